@@ -1,0 +1,24 @@
+cmake_minimum_required(VERSION 3.25)
+project(convoy VERSION 0.1.0 DESCRIPTION "Distributed, monitored training" LANGUAGES C CXX)
+
+option(CONVOY_WITH_TORCH "Build the libtorch adapter and the examples that use it" ON)
+option(CONVOY_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(CONVOY_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(CONVOY_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(CONVOY_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+set(CONVOY_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as thread or address,undefined")
+
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+# In order: a folder links only to those before it.
+add_subdirectory(core)
+
+add_subdirectory(collectives)
+
+add_subdirectory(checkpoint)
+
+if(CONVOY_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

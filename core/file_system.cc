@@ -1,0 +1,148 @@
+#include "core/file_system.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace convoy {
+namespace {
+
+using Path = FileSystem::Path;
+
+absl::Status SystemError(absl::string_view verb, const Path& path, int error = errno) {
+  const std::string message = absl::StrCat("Cannot ", verb, " ", path.string(), ": ",
+                                           std::generic_category().message(error));
+  switch (error) {
+    case ENOENT:
+    case ENOTDIR:
+      return absl::NotFoundError(message);
+    case EACCES:
+    case EPERM:
+    case EROFS:
+      return absl::PermissionDeniedError(message);
+    case EEXIST:
+    case EISDIR:
+    case ENOTEMPTY:
+      return absl::FailedPreconditionError(message);
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG:
+      return absl::ResourceExhaustedError(message);
+    default:
+      return absl::InternalError(message);
+  }
+}
+
+class PosixFile final : public ReadableFile, public WritableFile {
+ public:
+  static absl::StatusOr<std::unique_ptr<PosixFile>> Open(const Path& path, int flags) {
+    const char* verb = (flags & O_CREAT) != 0 ? "create" : "open";
+    // O_NONBLOCK, which regular files ignore, keeps a named pipe from blocking the open.
+    const int fd = open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666);
+    if (fd < 0) return SystemError(verb, path);
+    auto file = std::make_unique<PosixFile>(path, fd);
+    struct stat info {};
+    if (fstat(fd, &info) != 0) return SystemError(verb, path);
+    if (S_ISDIR(info.st_mode) && (flags & O_DIRECTORY) == 0) return SystemError(verb, path, EISDIR);
+    file->size_ = static_cast<uint64_t>(info.st_size);
+    return file;
+  }
+
+  PosixFile(Path path, int fd) : path_(std::move(path)), fd_(fd) {}
+  PosixFile(const PosixFile&) = delete;
+  PosixFile& operator=(const PosixFile&) = delete;
+  ~PosixFile() override { close(fd_); }
+
+  uint64_t size() const override { return size_; }
+
+  absl::Status ReadAt(uint64_t offset, std::span<std::byte> out) const override {
+    while (!out.empty()) {
+      const ssize_t count = pread(fd_, out.data(), out.size(), static_cast<off_t>(offset));
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) return SystemError("read", path_);
+      if (count == 0) {
+        return absl::DataLossError(absl::StrCat(path_.string(), " is cut off at byte ", offset));
+      }
+      out = out.subspan(static_cast<size_t>(count));
+      offset += static_cast<uint64_t>(count);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Append(std::span<const std::byte> bytes) override {
+    while (!bytes.empty()) {
+      const ssize_t count = write(fd_, bytes.data(), bytes.size());
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) return SystemError("write", path_);
+      bytes = bytes.subspan(static_cast<size_t>(count));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Sync() override {
+    return fsync(fd_) == 0 ? absl::OkStatus() : SystemError("sync", path_);
+  }
+
+ private:
+  const Path path_;
+  const int fd_;
+  uint64_t size_ = 0;
+};
+
+class PosixFileSystem final : public FileSystem {
+ public:
+  absl::StatusOr<std::unique_ptr<ReadableFile>> OpenForReading(const Path& path) override {
+    return PosixFile::Open(path, O_RDONLY);
+  }
+
+  absl::StatusOr<std::unique_ptr<WritableFile>> Create(const Path& path) override {
+    return PosixFile::Open(path, O_WRONLY | O_CREAT | O_TRUNC);
+  }
+
+  absl::StatusOr<std::vector<std::string>> List(const Path& directory) override {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
+         entry.increment(error)) {
+      names.push_back(entry->path().filename().string());
+    }
+    if (error) return SystemError("list", directory, error.value());
+    std::ranges::sort(names);
+    return names;
+  }
+
+  absl::Status MakeDirectory(const Path& path) override {
+    std::error_code error;
+    std::filesystem::create_directory(path, error);
+    return error ? SystemError("make the directory", path, error.value()) : absl::OkStatus();
+  }
+
+  absl::Status SyncDirectory(const Path& path) override {
+    const auto directory = PosixFile::Open(path, O_RDONLY | O_DIRECTORY);
+    return directory.ok() ? (*directory)->Sync() : directory.status();
+  }
+
+  absl::Status Rename(const Path& from, const Path& to) override {
+    std::error_code error;
+    std::filesystem::rename(from, to, error);
+    if (!error) return absl::OkStatus();
+    return SystemError(absl::StrCat("rename ", from.string(), " to"), to, error.value());
+  }
+
+  absl::Status Remove(const Path& path) override {
+    return std::remove(path.c_str()) == 0 ? absl::OkStatus() : SystemError("remove", path);
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<FileSystem> MakePosixFileSystem() { return std::make_shared<PosixFileSystem>(); }
+
+}  // namespace convoy

@@ -1,0 +1,64 @@
+// The file operations that durability depends on, so that a test can fail or forget each of them.
+// Every error names the path and the system's reason.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace convoy {
+
+// Thread-safe.
+class ReadableFile {
+ public:
+  virtual ~ReadableFile() = default;
+
+  virtual uint64_t size() const = 0;
+
+  // Fills all of `out`; DataLoss if the file ends first.
+  virtual absl::Status ReadAt(uint64_t offset, std::span<std::byte> out) const = 0;
+};
+
+// Not thread-safe. Destroying it closes the file without syncing.
+class WritableFile {
+ public:
+  virtual ~WritableFile() = default;
+
+  virtual absl::Status Append(std::span<const std::byte> bytes) = 0;
+
+  // Makes the contents durable, but not the file's name: sync its directory for that.
+  virtual absl::Status Sync() = 0;
+};
+
+// Thread-safe.
+class FileSystem {
+ public:
+  using Path = std::filesystem::path;
+
+  virtual ~FileSystem() = default;
+
+  virtual absl::StatusOr<std::unique_ptr<ReadableFile>> OpenForReading(const Path& path) = 0;
+  // Empties the file if it exists.
+  virtual absl::StatusOr<std::unique_ptr<WritableFile>> Create(const Path& path) = 0;
+
+  // The names in a directory, sorted. NotFound if it does not exist or is no directory.
+  virtual absl::StatusOr<std::vector<std::string>> List(const Path& directory) = 0;
+  // One level only; OK if the directory exists.
+  virtual absl::Status MakeDirectory(const Path& path) = 0;
+  // Makes the names in a directory durable.
+  virtual absl::Status SyncDirectory(const Path& path) = 0;
+
+  virtual absl::Status Rename(const Path& from, const Path& to) = 0;
+  // A file or an empty directory.
+  virtual absl::Status Remove(const Path& path) = 0;
+};
+
+std::shared_ptr<FileSystem> MakePosixFileSystem();
+
+}  // namespace convoy

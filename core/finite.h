@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "convoy/core/tensor.h"
+
+namespace convoy {
+
+// Whether no element is a NaN or an infinity. Only kF16, kBF16, kF32, kF64 and kC64 can fail.
+bool AllFinite(DType dtype, std::span<const std::byte> bytes);
+
+}  // namespace convoy

@@ -1,0 +1,18 @@
+// How convoy reports errors: as absl::Status, with one code for a clean end of input.
+#pragma once
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace convoy {
+
+// The one failure that stops training cleanly. Return it from an op, or let `.value()` throw it.
+// Its code is OutOfRange, but no other OutOfRange status, and no std::out_of_range, counts as one.
+absl::Status EndOfInput();
+bool IsEndOfInput(const absl::Status& status);
+
+// The exit code for a program that ends with `status`: 0 if it is OK; 2 for wrong usage or bad
+// input (InvalidArgument, NotFound, FailedPrecondition, PermissionDenied, DataLoss); else 1.
+int ExitCode(const absl::Status& status);
+
+}  // namespace convoy

@@ -1,0 +1,91 @@
+#include "core/stderr_logger.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <fstream>
+#include <mutex>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "spdlog/logger.h"
+#include "spdlog/sinks/stdout_sinks.h"
+
+namespace convoy {
+namespace {
+
+// Under mpirun standard error is a pipe, and what counts is where mpirun's own goes.
+std::string PathOfFinalStderr() {
+  const std::string parent = absl::StrCat("/proc/", getppid());
+  std::string name;
+  std::ifstream(parent + "/comm") >> name;
+  const bool is_mpirun =
+      name == "mpirun" || name == "mpiexec" || name == "prterun" || name == "orterun";
+  return is_mpirun ? parent + "/fd/2" : "";
+}
+
+// A descriptor of the terminal that shows standard error, or -1.
+int OpenTerminal() {
+  const char* term = std::getenv("TERM");  // NOLINT(concurrency-mt-unsafe): nothing sets it.
+  if (term != nullptr && absl::string_view(term) == "dumb") return -1;
+  if (isatty(STDERR_FILENO) != 0) return fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+  const int fd = open(PathOfFinalStderr().c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+  if (fd < 0 || isatty(fd) != 0) return fd;
+  close(fd);
+  return -1;
+}
+
+class StderrLogger final : public Logger {
+ public:
+  explicit StderrLogger(int rank)
+      : terminal_(rank == 0 ? OpenTerminal() : -1),
+        messages_("convoy", std::make_shared<spdlog::sinks::stderr_sink_st>()),
+        raw_("convoy", std::make_shared<spdlog::sinks::stderr_sink_st>()) {
+    messages_.set_pattern(absl::StrCat(terminal_ >= 0 ? kEraseLine : "", "%H:%M:%S ",
+                                       rank == 0 ? "" : absl::StrCat("[rank ", rank, "] "), "%v"));
+    raw_.set_pattern("%v");
+  }
+  StderrLogger(const StderrLogger&) = delete;
+  StderrLogger& operator=(const StderrLogger&) = delete;
+  ~StderrLogger() override {
+    if (terminal_ >= 0) close(terminal_);
+  }
+
+  void Write(Level level, absl::string_view message) override {
+    const char* label = "";
+    if (level == Level::kWarning) label = "warning: ";
+    if (level == Level::kError) label = "error: ";
+    const std::scoped_lock lock(mutex_);
+    messages_.log(spdlog::level::info, absl::StrCat(label, message));
+  }
+
+  bool ShowLiveLine(absl::string_view line) override {
+    if (terminal_ < 0) return false;
+    winsize size{};
+    if (ioctl(terminal_, TIOCGWINSZ, &size) == 0 && size.ws_col > 0) {
+      line = line.substr(0, size.ws_col - 1U);  // A line that wraps cannot be redrawn.
+    }
+    // mpirun forwards whole lines only, so a carriage return will not do: go up, and let the
+    // newline come back down to the start of this line.
+    const std::scoped_lock lock(mutex_);
+    raw_.log(spdlog::level::info, absl::StrCat(kEraseLine, line, kCursorUp));
+    return true;
+  }
+
+ private:
+  static constexpr const char* kEraseLine = "\x1b[2K";
+  static constexpr const char* kCursorUp = "\x1b[A";
+
+  const int terminal_;
+  std::mutex mutex_;
+  spdlog::logger messages_;
+  spdlog::logger raw_;
+};
+
+}  // namespace
+
+std::shared_ptr<Logger> MakeStderrLogger(int rank) { return std::make_shared<StderrLogger>(rank); }
+
+}  // namespace convoy

@@ -1,0 +1,7 @@
+#include "convoy/core/version.h"
+
+namespace convoy {
+
+const char* Version() { return CONVOY_VERSION; }
+
+}  // namespace convoy

@@ -1,0 +1,30 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+# convoy_add_test_program(NAME SOURCES ... LIBRARIES ...) builds a program that tests run.
+function(convoy_add_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  convoy_configure_target(${name})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES})
+  if(NOT CONVOY_SANITIZE)
+    # Optimizing GoogleTest's templates takes far longer than running the tests.
+    target_compile_options(${name} PRIVATE -O0)
+  endif()
+endfunction()
+
+# convoy_add_test(NAME SOURCES ... LIBRARIES ...) builds GoogleTest cases, each one a CTest test.
+function(convoy_add_test name)
+  convoy_add_test_program(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE convoy_test_support GTest::gmock_main)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES TIMEOUT 180)
+endfunction()
+
+add_subdirectory(support)
+
+add_subdirectory(core)
+
+add_subdirectory(collectives)
+
+add_subdirectory(checkpoint)

@@ -1,0 +1,101 @@
+#include <array>
+#include <cstdint>
+#include <limits>
+#include <stdexcept>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "convoy/core/tensor.h"
+#include "core/cancellation.h"
+#include "core/crc32c.h"
+#include "core/errors.h"
+#include "core/file_system.h"
+#include "core/finite.h"
+#include "tests/support/files.h"
+#include "tests/support/status_matchers.h"
+
+namespace convoy::test {
+namespace {
+
+using enum absl::StatusCode;
+
+TEST(ErrorsTest, OnlyTheExplicitEndOfInputCountsAsOne) {
+  EXPECT_TRUE(IsEndOfInput(EndOfInput()));
+  EXPECT_TRUE(IsEndOfInput(CatchExceptions([] { absl::StatusOr<int>(EndOfInput()).value(); })));
+  EXPECT_FALSE(IsEndOfInput(absl::OutOfRangeError("End of input")));
+  const absl::Status bug = CatchExceptions([] { throw std::out_of_range("index 9"); });
+  EXPECT_THAT(bug, FailsWith(kUnknown, "index 9"));
+  EXPECT_EQ(ExitCode(bug), 1);
+}
+
+TEST(ErrorsTest, AnErrorIsLocatedOnceEvenAfterCrossingRanks) {
+  const absl::Status located =
+      Locate(absl::AbortedError("boom"), {.rank = 1, .host = "b", .step = 7, .place = "op 'x'"});
+  const absl::Status elsewhere = Locate(DecodeStatus(EncodeStatus(located)), {.host = "a"});
+  EXPECT_EQ(elsewhere.code(), kAborted);
+  EXPECT_EQ(elsewhere.message(), "rank 1 on b, step 7, op 'x': boom");
+}
+
+TEST(CancellationTest, KeepsTheFirstReasonAndTellsCurrentSubscribers) {
+  Cancellation cancellation;
+  std::vector<std::string> told;
+  const auto kept = cancellation.OnCancel([&](const auto&) { told.emplace_back("kept"); });
+  cancellation.OnCancel([&](const auto&) { told.emplace_back("dropped"); }).reset();
+  EXPECT_FALSE(cancellation.WaitFor(absl::ZeroDuration()));
+
+  std::thread canceller([&] { EXPECT_TRUE(cancellation.Cancel(absl::InternalError("first"))); });
+  EXPECT_TRUE(cancellation.WaitFor(absl::InfiniteDuration()));
+  canceller.join();
+  EXPECT_FALSE(cancellation.Cancel(absl::InternalError("second")));
+  const auto late = cancellation.OnCancel([&](const auto&) { told.emplace_back("late"); });
+
+  EXPECT_THAT(cancellation.reason(), FailsWith(kInternal, "first"));
+  EXPECT_THAT(told, ::testing::ElementsAre("kept", "late"));
+}
+
+TEST(TensorTest, ViewsTakeTheirSpecFromWhatTheyWrap) {
+  std::vector<int16_t> numbers(3);
+  const double number = 0;
+  EXPECT_EQ(TensorView(numbers).spec().ToString(), "I16[3]");
+  EXPECT_EQ(ConstTensorView(number).spec().ToString(), "F64[]");
+  EXPECT_EQ((TensorSpec{DType::kF4, {2, 3}}).bytes(), 3U);
+  EXPECT_EQ(ParseDType("F8_E4M3FNUZ"), DType::kF8E4M3Fnuz);
+  EXPECT_EQ(ParseDType("f32"), std::nullopt);
+}
+
+TEST(FiniteTest, FindsANonFiniteValueAtAnyPosition) {
+  std::vector<float> values(100, std::numeric_limits<float>::max());
+  EXPECT_TRUE(AllFinite(DType::kF32, TensorView(values).bytes()));
+  for (float& value : values) {
+    value = -std::numeric_limits<float>::infinity();
+    EXPECT_FALSE(AllFinite(DType::kF32, TensorView(values).bytes()));
+    value = 1;
+  }
+  std::array<uint16_t, 1> bits = {0x7e00};  // A NaN as F16, a large number as BF16.
+  EXPECT_FALSE(AllFinite(DType::kF16, TensorView(bits).bytes()));
+  EXPECT_TRUE(AllFinite(DType::kBF16, TensorView(bits).bytes()));
+}
+
+TEST(Crc32cTest, MatchesTheStandardCheckValueWholeAndInPieces) {
+  const std::string digits = "123456789";
+  const auto bytes = std::as_bytes(std::span(digits));
+  EXPECT_EQ(Crc32c(bytes), 0xe3069283U);
+  EXPECT_EQ(Crc32c(bytes.subspan(4), Crc32c(bytes.first(4))), 0xe3069283U);
+}
+
+TEST(FileSystemTest, ErrorsNameThePath) {
+  const TempDirectory directory;
+  const auto files = MakePosixFileSystem();
+  EXPECT_THAT(files->OpenForReading(directory / "gone").status(), FailsWith(kNotFound, "/gone"));
+
+  WriteFile(directory / "short", "abc");
+  std::array<std::byte, 4> out{};
+  EXPECT_THAT(files->OpenForReading(directory / "short").value()->ReadAt(0, out),
+              FailsWith(kDataLoss, "short is cut off at byte 3"));
+  EXPECT_THAT(files->Create("/dev/full").value()->Append(out),
+              FailsWith(kResourceExhausted, "/dev/full"));
+}
+
+}  // namespace
+}  // namespace convoy::test
