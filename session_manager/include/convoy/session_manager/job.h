@@ -1,0 +1,72 @@
+// One rank's membership in a distributed job.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "convoy/collectives/communicator.h"
+#include "convoy/core/clock.h"
+#include "convoy/core/logger.h"
+#include "convoy/core/status.h"
+
+namespace convoy {
+
+class JobRuntime;
+
+struct JobOptions {
+  std::shared_ptr<Logger> logger;  // Default: standard error.
+  std::shared_ptr<Clock> clock;    // Default: the system's.
+};
+
+// Knows the ranks, and carries errors between them outside the data path: the first error on any
+// rank interrupts every rank's waits, and is the one that all of them report.
+//
+// Join once per process, before anything slow. The Job must outlive, and not move under, whatever
+// is given a reference to it. Only log() and clock() and the const methods are thread-safe.
+class Job {
+ public:
+  // Every rank calls it. Without mpirun or srun the job is this process alone, and MPI is not
+  // started. Fails if MPI sees another number of ranks than the launcher started.
+  static absl::StatusOr<Job> Join(JobOptions options = {});
+
+  explicit Job(std::shared_ptr<JobRuntime> runtime);  // For the library's own use.
+  Job(Job&& other) noexcept;
+  Job& operator=(Job&& other) = delete;
+  ~Job();  // Calls Finish if nobody has.
+
+  int rank() const;
+  int size() const;
+  bool is_chief() const { return rank() == 0; }
+  int local_rank() const;  // Among the ranks of this host.
+  int local_size() const;
+  const std::string& host() const;
+
+  // How many threads this rank should compute with: OMP_NUM_THREADS if set, else the host's cores
+  // over its ranks. Set it before building a model; it warns if the rank is bound to fewer cores.
+  int compute_threads() const;
+  void set_compute_threads(int threads);
+
+  // For the thread that runs the session. The reference stays good across recoveries.
+  Communicator& communicator();
+  Logger& log() const;
+  Clock& clock() const;
+
+  // Every rank calls it, last, with its own outcome; returns the exit code of the job's outcome.
+  // After a success it waits for the other ranks. After a failure anywhere the chief logs the first
+  // error, once, and a rank that has not come here within a few seconds has its process ended.
+  int Finish(const absl::Status& outcome);
+
+  // For the library's own use.
+  const std::shared_ptr<JobRuntime>& runtime() const { return runtime_; }
+
+ private:
+  std::shared_ptr<JobRuntime> runtime_;
+};
+
+// Joins the job, calls `body`, and finishes the job with what `body` returns or throws:
+//
+//   int main() { return convoy::Main([](convoy::Job& job) { ...; return session.Close(); }); }
+int Main(const std::function<absl::Status(Job&)>& body);
+
+}  // namespace convoy

@@ -1,0 +1,79 @@
+// How anything joins a checkpoint.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "convoy/core/tensor.h"
+
+namespace convoy {
+
+// The part of a global tensor that a rank owns: its elements from `offset` on, in row-major order.
+// The ranks' shards cover the tensor exactly once; a shard may be empty.
+struct Shard {
+  Shape global_shape;
+  int64_t offset = 0;
+};
+
+struct WriteOptions {
+  // Refuse to commit the checkpoint if the tensor holds a NaN or an infinity. For parameters.
+  bool must_be_finite = false;
+};
+
+// Names are relative to the State's own: "weight" in the State "model" is saved as "model/weight",
+// and "" as "model". Each call has copied what it needs when it returns. Misuse, such as a name
+// written twice, fails the save.
+class StateWriter {
+ public:
+  virtual ~StateWriter() = default;
+
+  // The same on every rank, so that one copy is saved.
+  virtual void Write(absl::string_view name, const ConstTensorView& tensor,
+                     const WriteOptions& options = {}) = 0;
+
+  // This rank's part of a tensor that is spread over the ranks.
+  virtual void WriteShard(absl::string_view name, const ConstTensorView& part, const Shard& shard,
+                          const WriteOptions& options = {}) = 0;
+
+  // This rank's own. Its size may differ from rank to rank, and from save to save.
+  virtual void WritePerRank(absl::string_view name, const ConstTensorView& tensor) = 0;
+};
+
+// A Read of a tensor that is missing or has another dtype or shape leaves `out` as it was, and
+// fails the restore once every State has been tried: one error lists all that does not fit,
+// including tensors that nobody read. Per-rank tensors are exempt where the number of ranks has
+// changed.
+class StateReader {
+ public:
+  virtual ~StateReader() = default;
+
+  // What was saved under `name`, if anything: for a sharded tensor the global shape, for a per-rank
+  // one this rank's. A rank that the saving job did not have finds no per-rank tensors.
+  virtual std::optional<TensorSpec> Find(absl::string_view name) const = 0;
+
+  // Reads what Write or WritePerRank saved. Returns whether `out` was filled.
+  virtual bool Read(absl::string_view name, const TensorView& out) = 0;
+
+  // Reads any part of what WriteShard or Write saved. Every rank calls it, for the same names in
+  // the same order. Returns whether `out` was filled.
+  virtual bool ReadShard(absl::string_view name, const TensorView& out, const Shard& shard) = 0;
+};
+
+// Something that the next step depends on. Both methods are called on every rank, between steps, on
+// the thread that runs the session. They may throw.
+class State {
+ public:
+  virtual ~State() = default;
+
+  // Changes nothing.
+  virtual absl::Status Save(StateWriter& writer) const = 0;
+
+  // Also called at the start of a fresh run, to give each rank the chief's replicated tensors.
+  virtual absl::Status Restore(StateReader& reader) = 0;
+};
+
+}  // namespace convoy

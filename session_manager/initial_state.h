@@ -1,0 +1,26 @@
+// The state of step 0: made the same on all ranks, and kept until there is a checkpoint.
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+
+namespace convoy {
+
+class Scaffold;
+
+// One copy in memory of this rank's state.
+class InitialState {
+ public:
+  // Every rank calls it, after the chief has initialized its state. Refuses ranks whose replicated
+  // tensors differ in name, dtype or shape, naming the tensor; else restores the chief's on every
+  // other rank. Per-rank and sharded tensors stay as they are. `scaffold` must outlive the result.
+  static absl::StatusOr<std::unique_ptr<InitialState>> Share(Scaffold& scaffold);
+
+  virtual ~InitialState() = default;
+
+  // Every rank calls it. Puts the state back to what it was when Share returned.
+  virtual absl::Status Restore() = 0;
+};
+
+}  // namespace convoy
