@@ -78,7 +78,6 @@ Command UnderMpirun(int ranks, const Command& command) {
                    "OMPI_MCA_pml=ob1",
                    "OMPI_MCA_btl=self,vader",
                    "OMPI_MCA_oob_tcp_if_include=lo",
-                   "PRTE_MCA_oob_tcp_if_include=lo",
                    CONVOY_MPIEXEC,
                    "--oversubscribe",
                    "--bind-to",

@@ -48,7 +48,8 @@ std::optional<DType> ParseDType(absl::string_view name);
 size_t DTypeBits(DType dtype);
 
 template <typename T>
-requires std::is_arithmetic_v<T> &&(sizeof(T) <= 8) constexpr DType DTypeOf() {
+  requires std::is_arithmetic_v<T> && (sizeof(T) <= 8)
+constexpr DType DTypeOf() {
   if constexpr (std::is_same_v<std::remove_cv_t<T>, bool>) return DType::kBool;
   if constexpr (std::is_floating_point_v<T>) return sizeof(T) == 4 ? DType::kF32 : DType::kF64;
   if constexpr (sizeof(T) == 1) return std::is_signed_v<T> ? DType::kI8 : DType::kU8;
@@ -82,21 +83,21 @@ class BasicTensorView {
 
   // One dimension over a vector, array or span of numbers.
   template <std::ranges::contiguous_range Range>
-  requires std::is_convertible_v<decltype(std::ranges::data(std::declval<Range&>())), Pointer>
+    requires std::is_convertible_v<decltype(std::ranges::data(std::declval<Range&>())), Pointer>
   BasicTensorView(Range&& range)  // NOLINT(google-explicit-constructor, *-forwarding-reference-*)
       : BasicTensorView(std::ranges::data(range), {DTypeOf<std::ranges::range_value_t<Range>>(),
                                                    {std::ranges::ssize(range)}}) {}
 
   // A scalar over one number.
   template <typename T>
-  requires std::is_arithmetic_v<T> && std::is_convertible_v<T*, Pointer> BasicTensorView(
-      T& number)  // NOLINT(google-explicit-constructor)
+    requires std::is_arithmetic_v<T> && std::is_convertible_v<T*, Pointer>
+  BasicTensorView(T& number)  // NOLINT(google-explicit-constructor)
       : BasicTensorView(&number, {DTypeOf<T>(), {}}) {}
 
   // A read-only view of a writable one.
   template <typename Other>
-  requires std::is_const_v<Byte> &&(!std::is_const_v<Other>)
-      BasicTensorView(const BasicTensorView<Other>& view)  // NOLINT(google-explicit-constructor)
+    requires std::is_const_v<Byte> && (!std::is_const_v<Other>)
+  BasicTensorView(const BasicTensorView<Other>& view)  // NOLINT(google-explicit-constructor)
       : BasicTensorView(view.data(), view.spec()) {}
 
   Byte* data() const { return data_; }
