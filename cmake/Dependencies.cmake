@@ -1,3 +1,9 @@
+# conda's GCC searches its environment unasked. Name the folder all the same, or clang-tidy and
+# clangd would not find the libraries' headers through compile_commands.json.
+if(PROJECT_IS_TOP_LEVEL AND DEFINED ENV{CONDA_PREFIX})
+  list(REMOVE_ITEM CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES "$ENV{CONDA_PREFIX}/include")
+endif()
+
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
