@@ -1,0 +1,55 @@
+// The two 16-bit floats, converted without branches so that loops over them vectorize.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+namespace convoy {
+
+struct Float16 {
+  uint16_t bits;
+};
+
+struct BFloat16 {
+  uint16_t bits;
+};
+
+namespace float16_detail {
+constexpr uint32_t kInfinity = 0x7f80'0000;
+constexpr uint32_t kBiasDifference = (127U - 15U) << 23;
+}  // namespace float16_detail
+
+inline float ToFloat(BFloat16 value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
+
+inline float ToFloat(Float16 value) {
+  const uint32_t magnitude = value.bits & 0x7fffU;
+  const float subnormal = static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24F;
+  uint32_t bits = (magnitude << 13) + float16_detail::kBiasDifference;
+  bits = magnitude >= 0x7c00 ? bits | float16_detail::kInfinity : bits;
+  bits = magnitude < 0x0400 ? std::bit_cast<uint32_t>(subnormal) : bits;
+  return std::bit_cast<float>(bits | ((value.bits & 0x8000U) << 16));
+}
+
+// These two round to nearest, ties to even.
+inline BFloat16 ToBFloat16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const bool is_nan = (bits & 0x7fff'ffff) > float16_detail::kInfinity;
+  const uint32_t rounded = bits + 0x7fff + ((bits >> 16) & 1);
+  return {static_cast<uint16_t>(is_nan ? 0x7fc0 : rounded >> 16)};
+}
+
+inline Float16 ToFloat16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const uint32_t magnitude = bits & 0x7fff'ffff;
+  // Floats next to 0.5 are 2^-24 apart, as subnormal halves are, so the adder does the rounding.
+  const uint32_t subnormal = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) -
+                             std::bit_cast<uint32_t>(0.5F);
+  uint32_t half =
+      (magnitude - float16_detail::kBiasDifference + 0xfff + ((magnitude >> 13) & 1)) >> 13;
+  half = magnitude < std::bit_cast<uint32_t>(0x1p-14F) ? subnormal : half;
+  half = magnitude >= std::bit_cast<uint32_t>(65520.0F) ? 0x7c00 : half;
+  half = magnitude > float16_detail::kInfinity ? 0x7e00 : half;
+  return {static_cast<uint16_t>(half | ((bits >> 16) & 0x8000))};
+}
+
+}  // namespace convoy
