@@ -24,5 +24,15 @@ if(NOT Protobuf_FOUND)
 endif()
 
 if(CONVOY_WITH_TORCH)
-  find_package(Torch CONFIG REQUIRED)
+  # In a block, so that the variables and flags that Torch's scripts set stay there.
+  block(PROPAGATE Torch_VERSION TORCH_LIBRARIES)
+    # A shared libtorch contains kineto, yet its script warns unless it finds it somewhere.
+    set(kineto_LIBRARY torch)
+    find_package(Torch CONFIG REQUIRED)
+  endblock()
+  # libtorch finds MKL by itself. These would put folders such as /lib first in every RPATH.
+  if(TARGET caffe2::mkl)
+    set_target_properties(caffe2::mkl PROPERTIES
+      INTERFACE_LINK_DIRECTORIES "" INTERFACE_LINK_LIBRARIES "")
+  endif()
 endif()
