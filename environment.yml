@@ -1,0 +1,23 @@
+# The toolchain and libraries that ./dev installs under .dev/conda.
+channels: [conda-forge, nodefaults]
+dependencies:
+  - gxx=14  # nvcc 13.0 refuses the newest GCC.
+  - cmake=3.31
+  - ninja
+  - ccache
+  - pkg-config
+  - openmpi=5
+  - pytorch=2.10=cpu*  # libtorch, and the Python package that tests and benchmarks compare with.
+  - libabseil
+  - libprotobuf
+  - cli11
+  - isa-l
+  - leveldb
+  - nlohmann_json
+  - snappy
+  - spdlog
+  - zlib
+  - gmock
+  - gtest
+  - numpy
+  - safetensors
