@@ -1,6 +1,7 @@
 #include "core/file_system.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "core/macros.h"
 
 namespace convoy {
 namespace {
@@ -60,6 +62,7 @@ class PosixFile final : public ReadableFile, public WritableFile {
   PosixFile& operator=(const PosixFile&) = delete;
   ~PosixFile() override { close(fd_); }
 
+  int fd() const { return fd_; }
   uint64_t size() const override { return size_; }
 
   absl::Status ReadAt(uint64_t offset, std::span<std::byte> out) const override {
@@ -82,6 +85,12 @@ class PosixFile final : public ReadableFile, public WritableFile {
       if (count < 0 && errno == EINTR) continue;
       if (count < 0) return SystemError("write", path_);
       bytes = bytes.subspan(static_cast<size_t>(count));
+      unflushed_ += static_cast<uint64_t>(count);
+    }
+    if (unflushed_ >= kWriteBackBytes) {
+      // Only a hint, so that the disk works while the rest is appended. Sync reports any error.
+      sync_file_range(fd_, 0, 0, SYNC_FILE_RANGE_WRITE);
+      unflushed_ = 0;
     }
     return absl::OkStatus();
   }
@@ -91,9 +100,35 @@ class PosixFile final : public ReadableFile, public WritableFile {
   }
 
  private:
+  static constexpr uint64_t kWriteBackBytes = 8 << 20;
+
   const Path path_;
   const int fd_;
   uint64_t size_ = 0;
+  uint64_t unflushed_ = 0;
+};
+
+// Whether `path` still names the open file.
+bool IsAt(const PosixFile& file, const Path& path) {
+  struct stat opened {};
+  struct stat named {};
+  return fstat(file.fd(), &opened) == 0 && stat(path.c_str(), &named) == 0 &&
+         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+class PosixLock final : public FileLock {
+ public:
+  PosixLock(Path path, std::unique_ptr<PosixFile> file)
+      : path_(std::move(path)), file_(std::move(file)) {}
+  PosixLock(const PosixLock&) = delete;
+  PosixLock& operator=(const PosixLock&) = delete;
+  ~PosixLock() override {
+    if (IsAt(*file_, path_)) unlink(path_.c_str());
+  }
+
+ private:
+  const Path path_;
+  const std::unique_ptr<PosixFile> file_;
 };
 
 class PosixFileSystem final : public FileSystem {
@@ -138,6 +173,23 @@ class PosixFileSystem final : public FileSystem {
 
   absl::Status Remove(const Path& path) override {
     return std::remove(path.c_str()) == 0 ? absl::OkStatus() : SystemError("remove", path);
+  }
+
+  absl::StatusOr<std::unique_ptr<FileLock>> TryLock(const Path& path,
+                                                    const std::string& note) override {
+    while (true) {
+      CONVOY_ASSIGN_OR_RETURN(auto file, PosixFile::Open(path, O_RDWR | O_CREAT));
+      if (flock(file->fd(), LOCK_EX | LOCK_NB) != 0) {
+        if (errno != EWOULDBLOCK) return SystemError("lock", path);
+        return absl::AlreadyExistsError(absl::StrCat(path.string(), " is locked"));
+      }
+      if (!IsAt(*file, path)) continue;  // The last holder removed it just after it was opened.
+      // The lock holds even where the disk has no room for the note.
+      if (ftruncate(file->fd(), 0) == 0 && file->Append(std::as_bytes(std::span(note))).ok()) {
+        file->Sync().IgnoreError();
+      }
+      return std::make_unique<PosixLock>(path, std::move(file));
+    }
   }
 };
 

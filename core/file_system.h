@@ -36,6 +36,12 @@ class WritableFile {
   virtual absl::Status Sync() = 0;
 };
 
+// Destroying it removes the lock's file and releases the lock.
+class FileLock {
+ public:
+  virtual ~FileLock() = default;
+};
+
 // Thread-safe.
 class FileSystem {
  public:
@@ -57,6 +63,11 @@ class FileSystem {
   virtual absl::Status Rename(const Path& from, const Path& to) = 0;
   // A file or an empty directory.
   virtual absl::Status Remove(const Path& path) = 0;
+
+  // Locks the file `path`, making it if need be, and leaves `note` in it for others to read.
+  // AlreadyExists, at once, if anyone holds it. The system releases the lock of a dead process.
+  virtual absl::StatusOr<std::unique_ptr<FileLock>> TryLock(const Path& path,
+                                                            const std::string& note) = 0;
 };
 
 std::shared_ptr<FileSystem> MakePosixFileSystem();

@@ -1,0 +1,84 @@
+#include "checkpoint/checkpoint_source.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "checkpoint/checkpoint_reader.h"
+#include "checkpoint/run_directory.h"
+#include "core/macros.h"
+
+namespace convoy {
+namespace {
+
+class CheckpointSource final : public TensorSource {
+ public:
+  CheckpointSource(std::shared_ptr<FileSystem> files, CheckpointReader reader)
+      : files_(std::move(files)),
+        reader_(std::move(reader)),
+        contents_{.format = "convoy checkpoint",
+                  .path = reader_.directory(),
+                  .step = reader_.manifest().step} {
+    for (const StoredTensor& tensor : reader_.manifest().tensors) {
+      contents_.tensors[tensor.FullName()] = tensor.spec;
+      tensors_[tensor.FullName()] = &tensor;
+    }
+  }
+
+  const Contents& contents() const override { return contents_; }
+
+  absl::Status Read(const std::string& name, std::span<std::byte> out) override {
+    const auto found = tensors_.find(name);
+    if (found == tensors_.end()) {
+      return absl::NotFoundError(
+          absl::StrCat(contents_.path.string(), " has no tensor '", name, "'"));
+    }
+    const StoredTensor& tensor = *found->second;
+    if (out.size() != tensor.spec.bytes()) {
+      return absl::InvalidArgumentError(absl::StrCat("'", name, "' has ", tensor.spec.bytes(),
+                                                     " bytes, and the buffer for it ", out.size()));
+    }
+    return reader_.Read(tensor.pieces, out);
+  }
+
+  absl::Status Verify() override {
+    Extents everything;
+    for (uint32_t file = 0; file < reader_.manifest().files.size(); ++file) {
+      everything.push_back({.file = file, .size = reader_.manifest().files[file].size});
+    }
+    return reader_.Verify(everything);
+  }
+
+ private:
+  const std::shared_ptr<FileSystem> files_;
+  CheckpointReader reader_;
+  Contents contents_;
+  std::map<std::string, const StoredTensor*> tensors_;
+};
+
+}  // namespace
+
+bool IsCheckpoint(FileSystem& files, const std::filesystem::path& directory) {
+  const auto names = files.List(directory);
+  return names.ok() && std::ranges::any_of(*names, IsCheckpointFileName);
+}
+
+absl::StatusOr<std::map<int64_t, std::filesystem::path>> ListCheckpoints(
+    FileSystem& files, const std::filesystem::path& run_dir) {
+  const RunPaths paths(run_dir);
+  CONVOY_ASSIGN_OR_RETURN(const auto names, files.List(paths.checkpoints()));
+  std::map<int64_t, std::filesystem::path> checkpoints;
+  for (const std::string& name : names) {
+    if (const auto step = ParseStep(name)) checkpoints[*step] = paths.Committed(*step);
+  }
+  return checkpoints;
+}
+
+absl::StatusOr<std::unique_ptr<TensorSource>> OpenCheckpoint(
+    std::shared_ptr<FileSystem> files, const std::filesystem::path& directory) {
+  CONVOY_ASSIGN_OR_RETURN(CheckpointReader reader, CheckpointReader::Open(*files, directory));
+  return std::make_unique<CheckpointSource>(std::move(files), std::move(reader));
+}
+
+}  // namespace convoy

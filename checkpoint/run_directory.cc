@@ -1,0 +1,266 @@
+#include "checkpoint/run_directory.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <random>
+#include <ranges>
+#include <span>
+#include <system_error>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
+#include "checkpoint/checkpoint_source.h"
+#include "core/macros.h"
+
+namespace convoy {
+namespace {
+
+using Path = std::filesystem::path;
+
+// Before "step-N", these name a folder that is being written, deleted, or replaced by another.
+constexpr const char* kStaging = ".staging-";
+constexpr const char* kDeleting = ".deleting-";
+constexpr const char* kReplaced = ".replaced-";
+
+constexpr absl::Duration kLockPatience = absl::Seconds(5);
+
+std::string StepName(int64_t step) { return absl::StrCat("step-", step); }
+
+Path WithPrefix(absl::string_view prefix, const Path& path) {
+  return path.parent_path() / absl::StrCat(prefix, path.filename().string());
+}
+
+bool Exists(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
+}
+
+bool IsLink(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_symlink(path, ignored);
+}
+
+// A new directory's name is durable only once its parent is synced.
+absl::Status MakeDirectories(FileSystem& files, const Path& path) {
+  if (!absl::IsNotFound(files.List(path).status())) return absl::OkStatus();
+  const Path parent = path.has_parent_path() ? path.parent_path() : ".";
+  if (parent != path) CONVOY_RETURN_IF_ERROR(MakeDirectories(files, parent));
+  CONVOY_RETURN_IF_ERROR(files.MakeDirectory(path));
+  return files.SyncDirectory(parent);
+}
+
+// The holder in words, then a line with the token. Empty if it cannot be read.
+std::string ReadLockNote(FileSystem& files, const RunPaths& paths) {
+  constexpr uint64_t kLongestNote = 1024;
+  const auto file = files.OpenForReading(paths.lock());
+  if (!file.ok()) return "";
+  std::string note(std::min((*file)->size(), kLongestNote), '\0');
+  return (*file)->ReadAt(0, std::as_writable_bytes(std::span(note))).ok() ? note : "";
+}
+
+absl::StatusOr<std::unique_ptr<FileLock>> Lock(FileSystem& files, Clock& clock,
+                                               const RunPaths& paths, const std::string& note) {
+  const absl::Time deadline = clock.Now() + kLockPatience;
+  while (clock.Now() < deadline) {
+    auto lock = files.TryLock(paths.lock(), note);
+    if (!absl::IsAlreadyExists(lock.status())) return lock;
+    clock.SleepFor(absl::Milliseconds(20));
+  }
+  std::string holder = ReadLockNote(files, paths);
+  holder = holder.substr(0, holder.find('\n'));
+  return absl::FailedPreconditionError(
+      absl::StrCat("It is in use by ", holder.empty() ? "another process" : holder,
+                   ". Stop that job, or use another run directory."));
+}
+
+}  // namespace
+
+std::optional<int64_t> ParseStep(absl::string_view name) {
+  int64_t step = 0;
+  if (!absl::SimpleAtoi(absl::StripPrefix(name, "step-"), &step)) return std::nullopt;
+  if (step < 0 || name != StepName(step)) return std::nullopt;
+  return step;
+}
+
+Path RunPaths::Committed(int64_t step) const { return checkpoints() / StepName(step); }
+
+Path RunPaths::Staging(int64_t step, absl::string_view token) const {
+  return checkpoints() / absl::StrCat(kStaging, StepName(step), "-", token);
+}
+
+bool SeesLock(FileSystem& files, const RunPaths& paths, absl::string_view token) {
+  return absl::EndsWith(ReadLockNote(files, paths), absl::StrCat("\n", token, "\n"));
+}
+
+absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Open(FileSystem& files, Clock& clock,
+                                                                 const Path& root,
+                                                                 absl::string_view host) {
+  const RunPaths paths(root);
+  CONVOY_RETURN_IF_ERROR(MakeDirectories(files, paths.checkpoints()));
+  std::random_device random;
+  const std::string token = absl::StrFormat("%08x%08x", random(), random());
+  const std::string note = absl::StrFormat(
+      "process %d on %s, since %s\n%s\n", getpid(), host,
+      absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", clock.Now(), absl::UTCTimeZone()), token);
+  CONVOY_ASSIGN_OR_RETURN(auto lock, Lock(files, clock, paths, note));
+  auto directory = std::make_unique<RunDirectory>(files, paths, token, std::move(lock));
+  CONVOY_RETURN_IF_ERROR(directory->ClearUp());
+  return directory;
+}
+
+RunDirectory::RunDirectory(FileSystem& files, RunPaths paths, std::string token,
+                           std::unique_ptr<FileLock> lock)
+    : files_(files), paths_(std::move(paths)), token_(std::move(token)), lock_(std::move(lock)) {}
+
+absl::Status RunDirectory::ClearUp() {
+  // A job that was killed may have made these names and not synced them.
+  CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(paths_.root()));
+  CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(paths_.checkpoints()));
+  CONVOY_ASSIGN_OR_RETURN(const auto names, files_.List(paths_.checkpoints()));
+  for (const std::string& name : names) {
+    const Path folder = paths_.checkpoints() / name;
+    const auto is = [&](const char* prefix) {
+      return absl::StartsWith(name, absl::StrCat(prefix, "step-"));
+    };
+    const auto step = is(kReplaced) ? ParseStep(absl::StripPrefix(name, kReplaced)) : std::nullopt;
+    if (step && !Exists(paths_.Committed(*step))) {
+      CONVOY_RETURN_IF_ERROR(files_.Rename(folder, paths_.Committed(*step)));
+      CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(paths_.checkpoints()));
+    } else if (step) {
+      Delete(folder, *step).IgnoreError();  // Like the two below, it only takes up room.
+    } else if (is(kStaging) || is(kDeleting)) {
+      RemoveFolder(folder).IgnoreError();
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Time RunDirectory::RunStart(absl::Time now) {
+  const auto checkpoints = ListCheckpoints(files_, paths_.root());
+  if (!checkpoints.ok()) return now;
+  for (const auto& [step, path] : std::views::reverse(*checkpoints)) {
+    if (const auto manifest = ReadManifest(files_, path); manifest.ok()) return manifest->run_start;
+  }
+  return now;
+}
+
+absl::Status RunDirectory::Stage(int64_t step) {
+  CONVOY_RETURN_IF_ERROR(Discard(step));
+  return files_.MakeDirectory(paths_.Staging(step, token_));
+}
+
+absl::Status RunDirectory::Commit(const Manifest& manifest) {
+  const Path staging = paths_.Staging(manifest.step, token_);
+  CONVOY_ASSIGN_OR_RETURN(const std::string bytes, EncodeManifest(manifest));
+  {
+    CONVOY_ASSIGN_OR_RETURN(const auto file, files_.Create(staging / kManifestName));
+    CONVOY_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(bytes))));
+    CONVOY_RETURN_IF_ERROR(file->Sync());
+  }
+  CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(staging));
+  CONVOY_RETURN_IF_ERROR(Publish(manifest.step));
+  summaries_[manifest.step] = {manifest.step, manifest.time - manifest.run_start, manifest.metric};
+  return absl::OkStatus();
+}
+
+absl::Status RunDirectory::Publish(int64_t step) {
+  const Path staging = paths_.Staging(step, token_);
+  const Path committed = paths_.Committed(step);
+  // No portable call swaps two folders. After a crash between the renames, ClearUp undoes the
+  // first.
+  const Path replaced = WithPrefix(kReplaced, committed);
+  const bool replacing = Exists(committed);
+  if (replacing) {
+    if (!IsOnlyOurs(committed)) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          committed.string(), " exists, and is not only a checkpoint's files. Move it away."));
+    }
+    CONVOY_RETURN_IF_ERROR(Delete(replaced, step));
+    CONVOY_RETURN_IF_ERROR(files_.Rename(committed, replaced));
+  }
+  absl::Status status = files_.Rename(staging, committed);
+  if (status.ok()) {
+    status = files_.SyncDirectory(paths_.checkpoints());
+    // A checkpoint that may not be durable must not be listed.
+    if (!status.ok()) files_.Rename(committed, staging).IgnoreError();
+  }
+  if (replacing) {
+    (status.ok() ? Delete(replaced, step) : files_.Rename(replaced, committed)).IgnoreError();
+  }
+  return status;
+}
+
+absl::Status RunDirectory::Discard(int64_t step) {
+  const Path staging = paths_.Staging(step, token_);
+  if (!Exists(staging)) return absl::OkStatus();
+  // It may have been renamed and renamed back: a power cut must not list it once it is emptied.
+  CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(paths_.checkpoints()));
+  return RemoveFolder(staging);
+}
+
+absl::StatusOr<Path> RunDirectory::SetAside(int64_t step) {
+  const Path first_choice = WithPrefix("damaged-", paths_.Committed(step));
+  Path aside = first_choice;
+  for (int copy = 2; Exists(aside); ++copy) aside = absl::StrCat(first_choice.string(), ".", copy);
+  summaries_.erase(step);
+  CONVOY_RETURN_IF_ERROR(files_.Rename(paths_.Committed(step), aside));
+  CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(paths_.checkpoints()));
+  return aside;
+}
+
+absl::Status RunDirectory::Trim(const RetentionPolicy& policy, int64_t just_saved) {
+  if (policy.keep_last == 0) return absl::OkStatus();
+  CONVOY_ASSIGN_OR_RETURN(const auto checkpoints, ListCheckpoints(files_, paths_.root()));
+  std::vector<CheckpointSummary> summaries;
+  for (const auto& [step, path] : checkpoints) {
+    if (const auto summary = Summary(step)) summaries.push_back(*summary);
+  }
+  absl::Status status;
+  for (const int64_t step : ExpiredSteps(summaries, just_saved, policy)) {
+    const Path committed = paths_.Committed(step);
+    if (!IsOnlyOurs(committed)) continue;
+    summaries_.erase(step);
+    status.Update(Delete(committed, step));
+  }
+  return status;
+}
+
+// Renames first, so that what is half deleted is never taken for a damaged checkpoint.
+absl::Status RunDirectory::Delete(const Path& folder, int64_t step) {
+  if (!Exists(folder)) return absl::OkStatus();
+  const Path deleting = WithPrefix(kDeleting, paths_.Committed(step));
+  CONVOY_RETURN_IF_ERROR(RemoveFolder(deleting));
+  CONVOY_RETURN_IF_ERROR(files_.Rename(folder, deleting));
+  CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(paths_.checkpoints()));
+  return RemoveFolder(deleting);
+}
+
+absl::Status RunDirectory::RemoveFolder(const Path& folder) {
+  if (!Exists(folder) || IsLink(folder)) return absl::OkStatus();
+  CONVOY_ASSIGN_OR_RETURN(const auto names, files_.List(folder));
+  for (const std::string& name : names) {
+    if (IsCheckpointFileName(name)) CONVOY_RETURN_IF_ERROR(files_.Remove(folder / name));
+  }
+  return files_.Remove(folder);
+}
+
+bool RunDirectory::IsOnlyOurs(const Path& folder) {
+  const auto names = files_.List(folder);
+  return !IsLink(folder) && names.ok() && std::ranges::all_of(*names, IsCheckpointFileName);
+}
+
+std::optional<CheckpointSummary> RunDirectory::Summary(int64_t step) {
+  if (!summaries_.contains(step)) {
+    const auto manifest = ReadManifest(files_, paths_.Committed(step));
+    if (!manifest.ok()) return std::nullopt;
+    summaries_[step] = {step, manifest->time - manifest->run_start, manifest->metric};
+  }
+  return summaries_[step];
+}
+
+}  // namespace convoy

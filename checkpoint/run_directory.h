@@ -1,0 +1,99 @@
+// Changing the checkpoints of a run directory so that no crash or power cut loses one.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/retention.h"
+#include "convoy/core/clock.h"
+#include "core/file_system.h"
+
+namespace convoy {
+
+// The N of "step-N".
+std::optional<int64_t> ParseStep(absl::string_view name);
+
+// Where things lie in a run directory. Ranks may reach it by different paths.
+class RunPaths {
+ public:
+  using Path = std::filesystem::path;
+
+  explicit RunPaths(Path root) : root_(std::move(root)) {}
+
+  const Path& root() const { return root_; }
+  Path lock() const { return root_ / "checkpoints.lock"; }
+  Path checkpoints() const { return root_ / "checkpoints"; }
+  Path Committed(int64_t step) const;
+
+  // The lock's token keeps a leftover rank of an earlier job out of this job's files.
+  Path Staging(int64_t step, absl::string_view token) const;
+
+ private:
+  Path root_;
+};
+
+// Whether `paths` lead to the very directory whose lock has `token`, and not to a namesake or copy.
+bool SeesLock(FileSystem& files, const RunPaths& paths, absl::string_view token);
+
+// A run directory, locked for as long as this object lives. Not thread-safe.
+class RunDirectory {
+ public:
+  using Path = std::filesystem::path;
+
+  // Makes the directory if need be, locks it, and clears up after a job that was killed. Gives a
+  // holder a few seconds to finish dying, then fails and names it. `files` must outlive the result.
+  static absl::StatusOr<std::unique_ptr<RunDirectory>> Open(FileSystem& files, Clock& clock,
+                                                            const Path& root,
+                                                            absl::string_view host);
+
+  // Use Open.
+  RunDirectory(FileSystem& files, RunPaths paths, std::string token,
+               std::unique_ptr<FileLock> lock);
+
+  const RunPaths& paths() const { return paths_; }
+  const std::string& token() const { return token_; }
+
+  // When the first job in this directory started, going by its checkpoints; else `now`.
+  absl::Time RunStart(absl::Time now);
+
+  // Makes the empty folder paths().Staging(step, token()).
+  absl::Status Stage(int64_t step);
+
+  // Adds the manifest to the staged files, which are synced already, and makes them the checkpoint
+  // of its step, in place of any other. OK means durable; after an error the step is as it was.
+  absl::Status Commit(const Manifest& manifest);
+
+  // Removes what was staged and not committed.
+  absl::Status Discard(int64_t step);
+
+  // Renames a checkpoint so that it is no longer listed, and returns where it is now.
+  absl::StatusOr<Path> SetAside(int64_t step);
+
+  // Deletes the checkpoints that `policy` does not keep. Spares one whose manifest cannot be read,
+  // that holds anyone else's files, or that is a link.
+  absl::Status Trim(const RetentionPolicy& policy, int64_t just_saved);
+
+ private:
+  absl::Status ClearUp();
+  absl::Status Publish(int64_t step);
+  absl::Status Delete(const Path& folder, int64_t step);
+  absl::Status RemoveFolder(const Path& folder);
+  bool IsOnlyOurs(const Path& folder);
+  std::optional<CheckpointSummary> Summary(int64_t step);
+
+  FileSystem& files_;
+  const RunPaths paths_;
+  const std::string token_;
+  const std::unique_ptr<FileLock> lock_;
+  std::map<int64_t, CheckpointSummary> summaries_;  // So that a manifest is read only once.
+};
+
+}  // namespace convoy
