@@ -4,12 +4,12 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <cstdlib>
 #include <fstream>
 #include <mutex>
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "core/environment.h"
 #include "spdlog/logger.h"
 #include "spdlog/sinks/stdout_sinks.h"
 
@@ -28,8 +28,7 @@ std::string PathOfFinalStderr() {
 
 // A descriptor of the terminal that shows standard error, or -1.
 int OpenTerminal() {
-  const char* term = std::getenv("TERM");  // NOLINT(concurrency-mt-unsafe): nothing sets it.
-  if (term != nullptr && absl::string_view(term) == "dumb") return -1;
+  if (FromEnvironment("TERM") == "dumb") return -1;
   if (isatty(STDERR_FILENO) != 0) return fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
   const int fd = open(PathOfFinalStderr().c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
   if (fd < 0 || isatty(fd) != 0) return fd;

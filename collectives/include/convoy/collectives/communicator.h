@@ -13,7 +13,7 @@
 namespace convoy {
 
 class CollectiveEngine;
-struct PendingCollective;
+struct Collective;
 
 // Integer sums wrap around, and an integer mean rounds toward zero. A NaN wins a min and a max.
 enum class ReduceOp : uint8_t { kSum, kMean, kMin, kMax };
@@ -32,7 +32,7 @@ struct ReduceOptions {
 class [[nodiscard]] Work {
  public:
   Work();  // Finished already.
-  explicit Work(std::shared_ptr<PendingCollective> pending);
+  Work(std::shared_ptr<CollectiveEngine> engine, std::shared_ptr<Collective> collective);
   Work(Work&& other) noexcept;
   Work& operator=(Work&& other) noexcept;
   ~Work();
@@ -44,8 +44,8 @@ class [[nodiscard]] Work {
   absl::Status Wait();
 
  private:
-  friend class GradientSync;
-  std::shared_ptr<PendingCollective> pending_;
+  std::shared_ptr<CollectiveEngine> engine_;
+  std::shared_ptr<Collective> collective_;
 };
 
 // Every rank starts the same collectives in the same order, from one thread at a time; ranks that

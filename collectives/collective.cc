@@ -1,0 +1,91 @@
+#include "collectives/collective.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "collectives/reduce.h"
+#include "convoy/core/status.h"
+
+namespace convoy {
+
+using Kind = Signature::Kind;
+
+std::string Signature::ToString() const {
+  constexpr std::array kOps = {"sum", "mean", "min", "max"};
+  const std::string data = absl::StrCat(bytes * 8 / DTypeBits(dtype), " x ", DTypeName(dtype));
+  const char* op_name = kOps.at(static_cast<size_t>(op));
+  std::string text = "a barrier";
+  if (kind == Kind::kAllReduce) text = absl::StrFormat("an all-reduce (%s of %s)", op_name, data);
+  if (kind == Kind::kAllGather) text = absl::StrFormat("an all-gather (%s)", data);
+  if (kind == Kind::kReduceScatter) {
+    text = absl::StrFormat("a reduce-scatter (%s of %s)", op_name, data);
+  }
+  if (kind == Kind::kBroadcast) {
+    text = absl::StrFormat("a broadcast (%d bytes from rank %d)", bytes, root);
+  }
+  return label[0] == '\0' ? text : absl::StrCat(text, " for '", label.data(), "'");
+}
+
+absl::Status CheckAgreement(std::span<const Header> headers) {
+  const auto withdrew = [](const Header& h) { return h.signature.kind == Kind::kWithdrawal; };
+  if (std::ranges::any_of(headers, withdrew)) return EndOfInput();
+
+  const Signature& first = headers.front().signature;
+  uint64_t part_bytes = 0;
+  for (size_t rank = 0; rank < headers.size(); ++rank) {
+    part_bytes += headers[rank].part_bytes;
+    if (headers[rank].signature == first) continue;
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "Ranks disagree: rank 0 is in %s, but rank %d is in %s. Every rank must make the same "
+        "collective calls, in the same order and with the same sizes.",
+        first.ToString(), rank, headers[rank].signature.ToString()));
+  }
+  const bool has_parts = first.kind == Kind::kAllGather || first.kind == Kind::kReduceScatter;
+  if (has_parts && part_bytes != first.bytes) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "In %s the ranks' parts add up to %d elements. They must add up to the whole.",
+        first.ToString(), part_bytes * 8 / DTypeBits(first.dtype)));
+  }
+  return absl::OkStatus();
+}
+
+std::shared_ptr<Collective> Collective::Make(Kind kind, absl::string_view label) {
+  auto collective = std::make_shared<Collective>();
+  Signature& signature = collective->header.signature;
+  signature.kind = kind;
+  label.copy(signature.label.data(), signature.label.size() - 1);
+  return collective;
+}
+
+std::shared_ptr<Collective> Collective::MakeReduction(Kind kind,
+                                                      std::span<const TensorView> tensors,
+                                                      const ReduceOptions& options) {
+  auto collective = Make(kind, options.label);
+  const DType dtype = tensors.empty() ? DType::kF32 : tensors.front().spec().dtype;
+  collective->header.signature.dtype = dtype;
+  collective->header.signature.op = options.op;
+  collective->header.weight = options.weight;
+  for (const TensorView& tensor : tensors) {
+    collective->AddTensor(tensor);
+    if (tensor.spec().dtype != dtype) {
+      collective->misuse = "its tensors differ in dtype. Reduce each dtype in a call of its own.";
+    }
+  }
+  if (!IsReducible(dtype)) {
+    collective->misuse = "only integers and floats of 16 bits or more can be reduced.";
+  } else if (options.weight < 0 || !std::isfinite(options.weight)) {
+    collective->misuse = absl::StrCat("its weight is ", options.weight, ". Give one of 0 or more.");
+  } else if (options.weight != 1 && (options.op != ReduceOp::kMean || !IsFloat(dtype))) {
+    collective->misuse = "only a mean of floats takes a weight.";
+  }
+  return collective;
+}
+
+void Collective::AddTensor(const TensorView& tensor) {
+  whole.Append(tensor.bytes());
+  header.signature.bytes = whole.size();
+}
+
+}  // namespace convoy

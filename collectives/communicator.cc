@@ -1,0 +1,137 @@
+#include "convoy/collectives/communicator.h"
+
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "collectives/collective.h"
+#include "collectives/engine.h"
+#include "core/errors.h"
+#include "core/macros.h"
+
+namespace convoy {
+namespace {
+
+using Kind = Signature::Kind;
+
+// A collective only reads what the caller gave it as const.
+TensorView AsInput(const ConstTensorView& view) {
+  return {const_cast<std::byte*>(view.data()), view.spec()};
+}
+
+void SetPart(Collective& collective, const TensorView& part) {
+  collective.part = part.bytes();
+  collective.header.part_bytes = collective.part.size();
+  if (part.spec().dtype != collective.header.signature.dtype) {
+    collective.misuse = absl::StrCat("its part is ", part.spec().ToString(), ", another dtype.");
+  }
+}
+
+}  // namespace
+
+Work::Work() = default;
+
+Work::Work(std::shared_ptr<CollectiveEngine> engine, std::shared_ptr<Collective> collective)
+    : engine_(std::move(engine)), collective_(std::move(collective)) {}
+
+Work::Work(Work&& other) noexcept = default;
+
+Work& Work::operator=(Work&& other) noexcept {
+  if (collective_) engine_->WaitFor(*collective_);
+  engine_ = std::move(other.engine_);
+  collective_ = std::move(other.collective_);
+  return *this;
+}
+
+Work::~Work() {
+  if (collective_) engine_->WaitFor(*collective_);
+}
+
+bool Work::Test() {
+  if (!collective_) return true;
+  engine_->Advance();
+  return collective_->done;
+}
+
+absl::Status Work::Wait() {
+  if (!collective_) return absl::OkStatus();
+  engine_->WaitFor(*collective_);
+  const std::string& error = collective_->encoded_error;
+  return error.empty() ? absl::OkStatus() : DecodeStatus(error);
+}
+
+Communicator::Communicator(std::shared_ptr<CollectiveEngine> engine) : engine_(std::move(engine)) {}
+
+int Communicator::rank() const { return engine_->rank(); }
+
+int Communicator::size() const { return engine_->size(); }
+
+std::string Communicator::transport() const { return engine_->transport(); }
+
+Work Communicator::AllReduce(const TensorView& tensor, const ReduceOptions& options) {
+  return AllReduce({&tensor, 1}, options);
+}
+
+Work Communicator::AllReduce(std::span<const TensorView> tensors, const ReduceOptions& options) {
+  return engine_->Start(Collective::MakeReduction(Kind::kAllReduce, tensors, options));
+}
+
+Work Communicator::Broadcast(const TensorView& tensor, int root) {
+  return Broadcast({&tensor, 1}, root);
+}
+
+Work Communicator::Broadcast(std::span<const TensorView> tensors, int root) {
+  auto collective = Collective::Make(Kind::kBroadcast);
+  collective->header.signature.root = root;
+  for (const TensorView& tensor : tensors) collective->AddTensor(tensor);
+  if (root < 0 || root >= size()) {
+    collective->misuse = absl::StrCat("the ranks are 0 to ", size() - 1, ".");
+  }
+  return engine_->Start(std::move(collective));
+}
+
+Work Communicator::AllGather(const ConstTensorView& part, const TensorView& whole) {
+  auto collective = Collective::Make(Kind::kAllGather);
+  collective->header.signature.dtype = whole.spec().dtype;
+  collective->AddTensor(whole);
+  SetPart(*collective, AsInput(part));
+  return engine_->Start(std::move(collective));
+}
+
+Work Communicator::ReduceScatter(const ConstTensorView& whole, const TensorView& part,
+                                 const ReduceOptions& options) {
+  const TensorView input = AsInput(whole);
+  auto collective = Collective::MakeReduction(Kind::kReduceScatter, {&input, 1}, options);
+  SetPart(*collective, part);
+  return engine_->Start(std::move(collective));
+}
+
+Work Communicator::Barrier(absl::string_view label) {
+  return engine_->Start(Collective::Make(Kind::kBarrier, label));
+}
+
+absl::StatusOr<std::string> Communicator::BroadcastString(std::string text, int root) {
+  uint64_t length = text.size();
+  CONVOY_RETURN_IF_ERROR(Broadcast(length, root).Wait());
+  text.resize(length);
+  CONVOY_RETURN_IF_ERROR(Broadcast(text, root).Wait());
+  return text;
+}
+
+absl::StatusOr<std::vector<std::string>> Communicator::AllGatherStrings(absl::string_view text) {
+  const uint64_t own_length = text.size();
+  std::vector<uint64_t> lengths(size());
+  CONVOY_RETURN_IF_ERROR(AllGather(own_length, lengths).Wait());
+  std::string joined(std::reduce(lengths.begin(), lengths.end()), '\0');
+  CONVOY_RETURN_IF_ERROR(AllGather(std::span(text.data(), text.size()), joined).Wait());
+
+  std::vector<std::string> texts;
+  size_t start = 0;
+  for (const uint64_t length : lengths) {
+    texts.push_back(joined.substr(start, length));
+    start += length;
+  }
+  return texts;
+}
+
+}  // namespace convoy

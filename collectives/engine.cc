@@ -1,0 +1,183 @@
+#include "collectives/engine.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "collectives/backoff.h"
+#include "core/errors.h"
+
+namespace convoy {
+
+using Kind = Signature::Kind;
+
+CollectiveEngine::CollectiveEngine(Fabrics fabrics, std::shared_ptr<const Cancellation> interrupt)
+    : transport_(std::move(fabrics.transport)),
+      interrupt_(std::move(interrupt)),
+      all_(std::move(fabrics.all)) {
+  if (fabrics.host) host_.emplace(std::move(fabrics.host));
+  if (fabrics.leaders) leaders_.emplace(std::move(fabrics.leaders));
+}
+
+CollectiveEngine::~CollectiveEngine() { SetBackgroundProgress(false); }
+
+Task CollectiveEngine::Run(Collective& collective) {
+  const Signature& signature = collective.header.signature;
+  co_await all_.Agree(collective.header, collective);
+  if (signature.kind == Kind::kAllReduce) {
+    // A mean of rounded means would not be the rounded mean.
+    const bool splits = signature.op != ReduceOp::kMean || IsFloat(signature.dtype);
+    const bool by_host = host_ && splits && !all_.RidesWithHeader(signature);
+    Task all_reduce = by_host ? AllReduceByHost(collective) : all_.AllReduce(collective);
+    co_await all_reduce;
+  } else if (signature.kind == Kind::kBroadcast) {
+    co_await all_.Broadcast(collective.whole, signature.root);
+  } else if (signature.kind == Kind::kAllGather) {
+    co_await all_.AllGather(collective);
+  } else if (signature.kind == Kind::kReduceScatter) {
+    co_await all_.ReduceScatter(collective);
+  }
+}
+
+// Within each host first, so that only one rank of a host uses the network.
+Task CollectiveEngine::AllReduceByHost(Collective& collective) {
+  co_await host_->Agree(collective.header, collective);
+  co_await host_->AllReduce(collective);
+  if (leaders_) {
+    Header for_host = collective.header;
+    for_host.weight = host_->total_weight();
+    co_await leaders_->Agree(for_host, collective);
+    co_await leaders_->AllReduce(collective);
+  }
+  co_await host_->Broadcast(collective.whole, 0);
+}
+
+Work CollectiveEngine::Start(std::shared_ptr<Collective> collective) {
+  ++started_;
+  if (!collective->misuse.empty()) {
+    Abort(absl::InvalidArgumentError(absl::StrCat(
+        "Cannot start ", collective->header.signature.ToString(), ": ", collective->misuse)));
+  } else if (interrupt_->cancelled()) {
+    Abort(interrupt_->reason());
+  }
+  {
+    const std::scoped_lock lock(queue_mutex_);
+    if (encoded_error_.empty() && !withdrawn_) {
+      queue_.push_back(collective);
+    } else {
+      collective->encoded_error =
+          encoded_error_.empty() ? EncodeStatus(EndOfInput()) : encoded_error_;
+      collective->done = true;
+    }
+  }
+  Advance();
+  if (background_.joinable() && !collective->done) queue_changed_.notify_one();
+  return {shared_from_this(), std::move(collective)};
+}
+
+std::shared_ptr<Collective> CollectiveEngine::Front() {
+  const std::scoped_lock lock(queue_mutex_);
+  return queue_.empty() ? nullptr : queue_.front();
+}
+
+void CollectiveEngine::Advance() {
+  const std::unique_lock drive(drive_mutex_, std::try_to_lock);
+  if (!drive) return;  // Another thread is at it.
+  while (const std::shared_ptr<Collective> collective = Front()) {
+    if (!running_) running_.emplace(Run(*collective));
+    if (!running_->Poll()) {
+      if (interrupt_->cancelled()) FailAll(interrupt_->reason());
+      return;
+    }
+    const absl::Status status = CatchExceptions([this] { running_->RethrowIfFailed(); });
+    if (!status.ok()) {
+      FailAll(status);
+      return;
+    }
+    running_.reset();
+    const std::scoped_lock lock(queue_mutex_);
+    queue_.pop_front();
+    collective->done = true;
+  }
+}
+
+void CollectiveEngine::WaitFor(const Collective& collective) {
+  Backoff backoff(std::chrono::milliseconds(20));
+  for (Advance(); !collective.done; Advance()) {
+    if (backoff.Pause(Rounds()) && wait_monitor_) {
+      if (const absl::Status status = wait_monitor_(); !status.ok()) Abort(status);
+    }
+  }
+}
+
+uint64_t CollectiveEngine::Rounds() const {
+  return all_.rounds() + (host_ ? host_->rounds() : 0) + (leaders_ ? leaders_->rounds() : 0);
+}
+
+void CollectiveEngine::FailAll(const absl::Status& reason) {
+  running_.reset();
+  const std::string encoded = EncodeStatus(reason);
+  const std::scoped_lock lock(queue_mutex_);
+  if (IsEndOfInput(reason)) {
+    withdrawn_ = true;
+  } else if (encoded_error_.empty()) {
+    encoded_error_ = encoded;
+  }
+  for (const std::shared_ptr<Collective>& collective : queue_) {
+    collective->encoded_error = encoded;
+    collective->done = true;
+  }
+  queue_.clear();
+}
+
+void CollectiveEngine::Abort(const absl::Status& reason) {
+  const std::scoped_lock drive(drive_mutex_);
+  FailAll(reason);
+}
+
+absl::Status CollectiveEngine::Withdraw() {
+  const absl::Status status = Start(Collective::Make(Kind::kWithdrawal)).Wait();
+  return IsEndOfInput(status) ? absl::OkStatus() : status;
+}
+
+void CollectiveEngine::Resume() {
+  const std::scoped_lock lock(queue_mutex_);
+  withdrawn_ = false;
+}
+
+absl::Status CollectiveEngine::Regroup(absl::string_view label) {
+  while (true) {
+    absl::Status status = Start(Collective::Make(Kind::kBarrier, label)).Wait();
+    if (!IsEndOfInput(status)) return status;
+    Resume();
+  }
+}
+
+void CollectiveEngine::SetBackgroundProgress(bool enabled) {
+  if (enabled == background_.joinable()) return;
+  {
+    const std::scoped_lock lock(queue_mutex_);
+    background_enabled_ = enabled;
+  }
+  if (enabled) {
+    background_ = std::thread(&CollectiveEngine::ProgressInBackground, this);
+  } else {
+    queue_changed_.notify_one();
+    background_.join();
+  }
+}
+
+void CollectiveEngine::ProgressInBackground() {
+  // Soon asleep, since the core may be one that the backward pass needs.
+  Backoff backoff(std::chrono::microseconds(100));
+  while (true) {
+    {
+      std::unique_lock lock(queue_mutex_);
+      queue_changed_.wait(lock, [this] { return !queue_.empty() || !background_enabled_; });
+      if (!background_enabled_) return;
+    }
+    Advance();
+    backoff.Pause(Rounds());
+  }
+}
+
+}  // namespace convoy

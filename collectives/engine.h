@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <thread>
+
+#include "collectives/collective.h"
+#include "collectives/group.h"
+#include "collectives/world.h"
+#include "core/cancellation.h"
+
+namespace convoy {
+
+// Runs a communicator's collectives, one after the other. Whoever starts, tests or waits for one
+// does the work, so a step needs no hand-over between threads; a background thread may help.
+class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
+ public:
+  // Once `interrupt` is cancelled, every unfinished or later collective fails with its reason.
+  CollectiveEngine(Fabrics fabrics, std::shared_ptr<const Cancellation> interrupt);
+  CollectiveEngine(const CollectiveEngine&) = delete;
+  CollectiveEngine& operator=(const CollectiveEngine&) = delete;
+  ~CollectiveEngine();
+
+  int rank() const { return all_.rank(); }
+  int size() const { return all_.size(); }
+  const std::string& transport() const { return transport_; }
+  // How many collectives have been started.
+  uint64_t started() const { return started_; }
+
+  Work Start(std::shared_ptr<Collective> collective);
+  // Does what can be done without waiting.
+  void Advance();
+  void WaitFor(const Collective& collective);
+
+  // For a rank that has run out of input. Whatever collective the others start next ends with
+  // EndOfInput, as does every later one on every rank until Resume. Returns once they know.
+  absl::Status Withdraw();
+  void Resume();
+  // A barrier at which a withdrawal, made or still to come, is over.
+  absl::Status Regroup(absl::string_view label);
+
+  // Keeps collectives moving while the caller computes. Worth it with a spare core or a network.
+  void SetBackgroundProgress(bool enabled);
+
+  // Called now and then during a long wait. An error from it fails the communicator.
+  using WaitMonitor = std::function<absl::Status()>;
+  void SetWaitMonitor(WaitMonitor monitor) { wait_monitor_ = std::move(monitor); }
+
+  // Fails every unfinished and later collective. The fabrics are not touched again.
+  void Abort(const absl::Status& reason);
+
+ private:
+  Task Run(Collective& collective);
+  Task AllReduceByHost(Collective& collective);
+  std::shared_ptr<Collective> Front();
+  uint64_t Rounds() const;
+  void FailAll(const absl::Status& reason);  // Needs drive_mutex_.
+  void ProgressInBackground();
+
+  const std::string transport_;
+  const std::shared_ptr<const Cancellation> interrupt_;
+  WaitMonitor wait_monitor_;
+  uint64_t started_ = 0;
+
+  std::mutex drive_mutex_;  // Held while a collective runs. Guards this block.
+  Group all_;
+  std::optional<Group> host_;
+  std::optional<Group> leaders_;
+  std::optional<Task> running_;
+
+  std::mutex queue_mutex_;  // Taken after drive_mutex_. Guards this block.
+  std::condition_variable queue_changed_;
+  std::deque<std::shared_ptr<Collective>> queue_;
+  std::string encoded_error_;
+  bool withdrawn_ = false;
+  bool background_enabled_ = false;
+
+  std::thread background_;
+};
+
+}  // namespace convoy

@@ -1,0 +1,193 @@
+#include "collectives/mpi_world.h"
+
+#include <mpi.h>
+#include <sched.h>
+#include <sys/statvfs.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "collectives/mpi_control_channel.h"
+#include "collectives/mpi_fabric.h"
+#include "collectives/shared_memory_fabric.h"
+#include "core/environment.h"
+
+namespace convoy {
+namespace {
+
+constexpr int kLanes = 2;  // The two communicators of a Connection.
+
+int RankIn(MPI_Comm comm) {
+  int rank = 0;
+  MPI_Comm_rank(comm, &rank);
+  return rank;
+}
+
+int SizeOf(MPI_Comm comm) {
+  int size = 0;
+  MPI_Comm_size(comm, &size);
+  return size;
+}
+
+int Largest(int value, MPI_Comm comm) {
+  MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MAX, comm);
+  return value;
+}
+
+int CoresOfAllRanks(MPI_Comm host) {
+  cpu_set_t cores;
+  CPU_ZERO(&cores);
+  sched_getaffinity(0, sizeof(cores), &cores);
+  MPI_Allreduce(MPI_IN_PLACE, &cores, sizeof(cores), MPI_BYTE, MPI_BOR, host);
+  return std::max(1, CPU_COUNT(&cores));
+}
+
+// A full /dev/shm shows as SIGBUS on a later write, so ask first, and leave MPI room for its own.
+bool SharedMemoryHasRoom(int ranks) {
+  constexpr size_t kLeftForMpi = 4 << 20;
+  struct statvfs info {};
+  return statvfs("/dev/shm", &info) == 0 &&
+         info.f_bavail * info.f_frsize >=
+             ranks * ((kLanes * SharedRegionBytes(ranks)) + kLeftForMpi);
+}
+
+// An MPI error in these calls ends the job, as is MPI's default; only the fabrics return theirs.
+class MpiWorld final : public World {
+ public:
+  MpiWorld(bool owns_mpi, bool wants_shared_memory) : owns_mpi_(owns_mpi) {
+    MPI_Comm_dup(MPI_COMM_WORLD, &all_);
+    MPI_Comm_split_type(all_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host_);
+    MPI_Comm_split(all_, RankIn(host_) == 0 ? 0 : MPI_UNDEFINED, 0, &leaders_);
+    placement_ = {.rank = RankIn(all_),
+                  .size = SizeOf(all_),
+                  .local_rank = RankIn(host_),
+                  .local_size = SizeOf(host_),
+                  .host = HostName(),
+                  .own_cores = AllowedCores(),
+                  .host_cores = CoresOfAllRanks(host_)};
+    control_ = MakeMpiControlChannel(Duplicate(all_));
+
+    // All hosts take the same way, so that one description fits the job.
+    const bool shares_hosts = Largest(placement_.local_size, all_) > 1;
+    if (Largest(wants_shared_memory ? 0 : 1, all_) != 0 || !shares_hosts) {
+      transport_ = "MPI";
+    } else if (Largest(SharedMemoryHasRoom(placement_.local_size) ? 0 : 1, all_) != 0) {
+      transport_ = "MPI, since /dev/shm is too small";
+    } else {
+      transport_ = on_one_host() ? "shared memory" : "shared memory and MPI";
+      AllocateWindow();
+    }
+  }
+
+  const Placement& placement() const override { return placement_; }
+  ControlChannel& control() override { return *control_; }
+  bool rank_is_process() const override { return true; }
+
+  Connection Connect() override {
+    if (window_ != MPI_WIN_NULL) {
+      std::fill_n(regions_[placement_.local_rank], kLanes * region_bytes(), std::byte{0});
+      MPI_Barrier(host_);
+    }
+    return {.training = MakeFabrics(0), .background = MakeFabrics(1)};
+  }
+
+  // After a failure MPI_Finalize may wait for ever; mpirun cleans up instead.
+  void Leave(bool together) override {
+    control_.reset();
+    if (!together) return;
+    if (window_ != MPI_WIN_NULL) MPI_Win_free(&window_);
+    if (owns_mpi_) MPI_Finalize();
+  }
+
+ private:
+  bool on_one_host() const { return placement_.local_size == placement_.size; }
+  size_t region_bytes() const { return SharedRegionBytes(placement_.local_size); }
+
+  static MPI_Comm Duplicate(MPI_Comm parent) {
+    MPI_Comm comm = MPI_COMM_NULL;
+    MPI_Comm_dup(parent, &comm);
+    MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    return comm;
+  }
+
+  void AllocateWindow() {
+    void* own = nullptr;
+    MPI_Win_allocate_shared(static_cast<MPI_Aint>(kLanes * region_bytes()), 1, MPI_INFO_NULL, host_,
+                            static_cast<void*>(&own), &window_);
+    regions_.resize(placement_.local_size);
+    for (int r = 0; r < placement_.local_size; ++r) {
+      MPI_Aint bytes = 0;
+      int unit = 0;
+      MPI_Win_shared_query(window_, r, &bytes, &unit, static_cast<void*>(&regions_[r]));
+    }
+  }
+
+  Fabrics MakeFabrics(int lane) {
+    Fabrics fabrics{.transport = transport_};
+    if (window_ != MPI_WIN_NULL) {
+      std::vector<std::byte*> regions = regions_;
+      for (std::byte*& region : regions) region += lane * region_bytes();
+      (on_one_host() ? fabrics.all : fabrics.host) =
+          MakeSharedMemoryFabric(placement_.local_rank, std::move(regions));
+    }
+    if (!fabrics.all) fabrics.all = MakeMpiFabric(Duplicate(all_));
+    if (fabrics.host && leaders_ != MPI_COMM_NULL) {
+      fabrics.leaders = MakeMpiFabric(Duplicate(leaders_));
+    }
+    return fabrics;
+  }
+
+  const bool owns_mpi_;
+  // Parents, which carry no collective that could be abandoned.
+  MPI_Comm all_ = MPI_COMM_NULL;
+  MPI_Comm host_ = MPI_COMM_NULL;
+  MPI_Comm leaders_ = MPI_COMM_NULL;
+  MPI_Win window_ = MPI_WIN_NULL;
+  std::vector<std::byte*> regions_;
+  Placement placement_;
+  std::string transport_;
+  std::unique_ptr<ControlChannel> control_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<World>> JoinMpiWorld() {
+  const std::string transport = FromEnvironment("CONVOY_TRANSPORT").value_or("auto");
+  if (transport != "auto" && transport != "mpi") {
+    return absl::InvalidArgumentError(
+        absl::StrCat("CONVOY_TRANSPORT is '", transport, "'. Set it to auto or mpi."));
+  }
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  if (finalized != 0) {
+    return absl::FailedPreconditionError("MPI has been finalized. Join once in each process.");
+  }
+  const bool owns_mpi = !MpiHasStarted();
+  int threading = 0;
+  if (owns_mpi) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading);
+  MPI_Query_thread(&threading);
+  if (threading < MPI_THREAD_MULTIPLE) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "convoy needs MPI_THREAD_MULTIPLE, but ", MpiLibraryName(),
+        " runs without it. If the program starts MPI itself, ask for it in MPI_Init_thread."));
+  }
+  return std::make_unique<MpiWorld>(owns_mpi, transport == "auto");
+}
+
+bool MpiHasStarted() {
+  int started = 0;
+  MPI_Initialized(&started);
+  return started != 0;
+}
+
+std::string MpiLibraryName() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string version = text.data();
+  return version.substr(0, version.find_first_of(",\n"));
+}
+
+}  // namespace convoy

@@ -1,0 +1,131 @@
+#include "collectives/reduce.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
+#include "core/float16.h"
+#include "core/vector_code.h"
+
+namespace convoy {
+namespace {
+
+using Contributions = std::span<const Contribution>;
+
+template <typename T>
+auto Widen(T value) {
+  if constexpr (std::is_class_v<T>) {
+    return ToFloat(value);
+  } else {
+    return value;
+  }
+}
+
+template <typename T, typename Wide>
+T Narrow(Wide value) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    return ToFloat16(value);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return ToBFloat16(value);
+  } else {
+    return static_cast<T>(value);
+  }
+}
+
+// out = finish(combine(... combine(weigh(c0), weigh(c1)) ...)), in tiles that stay in the L1 cache.
+template <typename T, typename Total>
+void Fold(Contributions contributions, std::span<std::byte> out, auto weigh, auto combine,
+          auto finish) {
+  constexpr size_t kTile = 1024 / sizeof(Total);
+  alignas(64) std::array<Total, kTile> totals;
+  const size_t count = out.size() / sizeof(T);
+  for (size_t start = 0; start < count; start += kTile) {
+    const size_t size = std::min(kTile, count - start);
+    for (const Contribution& contribution : contributions) {
+      const T* in = reinterpret_cast<const T*>(contribution.data) + start;
+      const auto weight = static_cast<Total>(contribution.weight);
+      const auto load = [&](size_t i) { return weigh(static_cast<Total>(Widen(in[i])), weight); };
+      if (&contribution == contributions.data()) {
+        for (size_t i = 0; i < size; ++i) totals[i] = load(i);
+      } else {
+        for (size_t i = 0; i < size; ++i) totals[i] = combine(totals[i], load(i));
+      }
+    }
+    T* result = reinterpret_cast<T*>(out.data()) + start;
+    for (size_t i = 0; i < size; ++i) result[i] = Narrow<T>(finish(totals[i]));
+  }
+}
+
+template <typename T>
+void ReduceAs(ReduceOp op, Contributions contributions, std::span<std::byte> out) {
+  using Wide = decltype(Widen(T{}));
+  const auto unweighted = [](auto value, auto /*weight*/) { return value; };
+  const auto as_is = [](auto total) { return total; };
+  const auto add = [](auto a, auto b) { return static_cast<decltype(a)>(a + b); };
+
+  if (op == ReduceOp::kMin) {
+    const auto least = [](Wide a, Wide b) { return b < a || std::isnan(b) ? b : a; };
+    Fold<T, Wide>(contributions, out, unweighted, least, as_is);
+  } else if (op == ReduceOp::kMax) {
+    const auto greatest = [](Wide a, Wide b) { return b > a || std::isnan(b) ? b : a; };
+    Fold<T, Wide>(contributions, out, unweighted, greatest, as_is);
+  } else if constexpr (std::is_integral_v<T>) {
+    if (op == ReduceOp::kSum) {
+      Fold<T, std::make_unsigned_t<T>>(contributions, out, unweighted, add, as_is);
+    } else {
+      using Exact = std::conditional_t<sizeof(T) < 8, int64_t, __int128_t>;
+      const auto count = static_cast<Exact>(contributions.size());
+      Fold<T, Exact>(contributions, out, unweighted, add, [count](Exact t) { return t / count; });
+    }
+  } else if (op == ReduceOp::kSum) {
+    Fold<T, Wide>(contributions, out, unweighted, add, as_is);
+  } else {
+    double sum = 0;
+    for (const Contribution& contribution : contributions) sum += contribution.weight;
+    const auto divisor = static_cast<Wide>(sum);
+    Fold<T, Wide>(
+        contributions, out, [](Wide value, Wide weight) { return value * weight; }, add,
+        [divisor](Wide total) { return total / divisor; });
+  }
+}
+
+// Gradients are floats, so only those are worth a version for each vector unit.
+CONVOY_VECTOR_CODE void ReduceFloats(DType dtype, ReduceOp op, Contributions contributions,
+                                     std::span<std::byte> out) {
+  if (dtype == DType::kF32) ReduceAs<float>(op, contributions, out);
+  if (dtype == DType::kF64) ReduceAs<double>(op, contributions, out);
+  if (dtype == DType::kF16) ReduceAs<Float16>(op, contributions, out);
+  if (dtype == DType::kBF16) ReduceAs<BFloat16>(op, contributions, out);
+}
+
+void ReduceIntegers(DType dtype, ReduceOp op, Contributions contributions,
+                    std::span<std::byte> out) {
+  if (dtype == DType::kU8) ReduceAs<uint8_t>(op, contributions, out);
+  if (dtype == DType::kI8) ReduceAs<int8_t>(op, contributions, out);
+  if (dtype == DType::kU16) ReduceAs<uint16_t>(op, contributions, out);
+  if (dtype == DType::kI16) ReduceAs<int16_t>(op, contributions, out);
+  if (dtype == DType::kU32) ReduceAs<uint32_t>(op, contributions, out);
+  if (dtype == DType::kI32) ReduceAs<int32_t>(op, contributions, out);
+  if (dtype == DType::kU64) ReduceAs<uint64_t>(op, contributions, out);
+  if (dtype == DType::kI64) ReduceAs<int64_t>(op, contributions, out);
+}
+
+}  // namespace
+
+bool IsReducible(DType dtype) { return dtype <= DType::kF64; }
+
+bool IsFloat(DType dtype) { return DType::kF16 <= dtype && dtype <= DType::kF64; }
+
+void Reduce(DType dtype, ReduceOp op, Contributions contributions, std::span<std::byte> out) {
+  if (contributions.empty()) {
+    std::ranges::fill(out, std::byte{0});
+  } else if (IsFloat(dtype)) {
+    ReduceFloats(dtype, op, contributions, out);
+  } else {
+    ReduceIntegers(dtype, op, contributions, out);
+  }
+}
+
+}  // namespace convoy

@@ -1,0 +1,24 @@
+// The arithmetic of a reduction.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "convoy/collectives/communicator.h"
+
+namespace convoy {
+
+struct Contribution {
+  const std::byte* data;
+  double weight;  // Positive. Used only by a mean of floats.
+};
+
+bool IsReducible(DType dtype);
+bool IsFloat(DType dtype);
+
+// Combines the contributions, element by element and in the order given, into `out`, which may be
+// one of them. With no contribution the result is zero.
+void Reduce(DType dtype, ReduceOp op, std::span<const Contribution> contributions,
+            std::span<std::byte> out);
+
+}  // namespace convoy

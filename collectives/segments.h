@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <span>
+#include <vector>
+
+namespace convoy {
+
+// Several pieces of memory, addressed as if they lay back to back.
+class Segments {
+ public:
+  void Append(std::span<std::byte> piece) {
+    if (piece.empty()) return;
+    pieces_.push_back({.start = size_, .bytes = piece});
+    size_ += piece.size();
+  }
+
+  size_t size() const { return size_; }
+
+  // Calls visit(piece, bytes_before_it) for what lies in [offset, offset + length).
+  void ForEach(size_t offset, size_t length, const auto& visit) const {
+    if (length == 0) return;
+    auto piece = std::ranges::upper_bound(pieces_, offset, {}, &Piece::start) - 1;
+    for (size_t done = 0; done < length; ++piece) {
+      std::span<std::byte> bytes = piece->bytes.subspan(offset + done - piece->start);
+      bytes = bytes.first(std::min(bytes.size(), length - done));
+      visit(bytes, done);
+      done += bytes.size();
+    }
+  }
+
+  void CopyTo(std::byte* to, size_t offset, size_t length) const {
+    ForEach(offset, length, [to](std::span<std::byte> piece, size_t done) {
+      std::memcpy(to + done, piece.data(), piece.size());
+    });
+  }
+
+  void CopyFrom(const std::byte* from, size_t offset, size_t length) const {
+    ForEach(offset, length, [from](std::span<std::byte> piece, size_t done) {
+      std::memcpy(piece.data(), from + done, piece.size());
+    });
+  }
+
+ private:
+  struct Piece {
+    size_t start;
+    std::span<std::byte> bytes;
+  };
+
+  std::vector<Piece> pieces_;
+  size_t size_ = 0;
+};
+
+}  // namespace convoy

@@ -1,0 +1,47 @@
+#include "collectives/world.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <optional>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "collectives/mpi_world.h"
+#include "core/environment.h"
+
+namespace convoy {
+
+absl::StatusOr<std::unique_ptr<World>> JoinWorld() {
+  // The first that is set counts: mpirun may itself run inside a Slurm step.
+  const char* variable = nullptr;
+  std::optional<int> launched;
+  for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    variable = name;
+    launched = IntFromEnvironment(name);
+    if (launched) break;
+  }
+  const bool alone = launched ? *launched == 1 : !FromEnvironment("PMIX_RANK");
+  if (alone && !MpiHasStarted()) return std::move(MakeThreadWorlds(1).front());
+
+  absl::StatusOr<std::unique_ptr<World>> world = JoinMpiWorld();
+  if (!world.ok() || !launched || *launched == (*world)->placement().size) return world;
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "The launcher started %d ranks (%s), but MPI sees %d. Launch with the mpirun of the MPI that "
+      "this program was built with (%s), or with srun --mpi=pmix.",
+      *launched, variable, (*world)->placement().size, MpiLibraryName()));
+}
+
+std::string HostName() {
+  std::array<char, HOST_NAME_MAX + 1> name{};
+  return gethostname(name.data(), HOST_NAME_MAX) == 0 ? name.data() : "an unnamed host";
+}
+
+int AllowedCores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+}  // namespace convoy

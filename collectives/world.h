@@ -1,0 +1,68 @@
+// The ranks of a job and the ways between them: processes under MPI, or threads of one process.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "collectives/control_channel.h"
+#include "collectives/fabric.h"
+
+namespace convoy {
+
+struct Placement {
+  int rank = 0;
+  int size = 1;
+  int local_rank = 0;
+  int local_size = 1;
+  std::string host;
+  int own_cores = 1;   // That this rank may run on.
+  int host_cores = 1;  // That any rank of this host may run on.
+};
+
+// What one communicator runs on.
+struct Fabrics {
+  std::string transport;
+  std::unique_ptr<Fabric> all;
+  // Only where some of several hosts have several ranks.
+  std::unique_ptr<Fabric> host;
+  std::unique_ptr<Fabric> leaders;  // Among the hosts' first ranks; null on the others.
+};
+
+// A job has one communicator for its training thread, and one for saving in the background.
+struct Connection {
+  Fabrics training;
+  Fabrics background;
+};
+
+class World {
+ public:
+  virtual ~World() = default;
+
+  virtual const Placement& placement() const = 0;
+  virtual ControlChannel& control() = 0;
+  // Whether the process is this rank alone, so that ending it ends nothing else.
+  virtual bool rank_is_process() const = 0;
+
+  // Blocks until every rank has called it, and cannot be interrupted: call it only when all are
+  // known to be coming, and none uses an earlier connection any more.
+  virtual Connection Connect() = 0;
+
+  // Last, when no fabric or channel is in use. `together` means that every rank is known to call
+  // it.
+  virtual void Leave(bool together) = 0;
+};
+
+// The world that the launcher made, or a world of one if there was no launcher.
+absl::StatusOr<std::unique_ptr<World>> JoinWorld();
+
+// One world for each rank, for use by threads. `ranks_per_host` makes them act as if on several
+// hosts.
+std::vector<std::unique_ptr<World>> MakeThreadWorlds(int size, int ranks_per_host = 0);
+
+// Of this process.
+std::string HostName();
+int AllowedCores();
+
+}  // namespace convoy
