@@ -18,6 +18,8 @@ add_subdirectory(collectives)
 
 add_subdirectory(checkpoint)
 
+add_subdirectory(session_manager)
+
 if(CONVOY_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -14,11 +14,13 @@ function(convoy_add_test_program name)
 endfunction()
 
 # convoy_add_test(NAME SOURCES ... LIBRARIES ...) builds GoogleTest cases, each one a CTest test.
+# Those that start mpirun have "Mpi" in their name, which gives them the label mpi.
 function(convoy_add_test name)
   convoy_add_test_program(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE convoy_test_support GTest::gmock_main)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-    PROPERTIES TIMEOUT 180)
+  set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+  gtest_discover_tests(${name} ${discovery} TEST_FILTER "-*Mpi*" PROPERTIES TIMEOUT 180)
+  gtest_discover_tests(${name} ${discovery} TEST_FILTER "*Mpi*" PROPERTIES TIMEOUT 180 LABELS mpi)
 endfunction()
 
 add_subdirectory(support)
@@ -28,3 +30,5 @@ add_subdirectory(core)
 add_subdirectory(collectives)
 
 add_subdirectory(checkpoint)
+
+add_subdirectory(session_manager)

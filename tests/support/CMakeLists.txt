@@ -2,3 +2,7 @@ add_library(convoy_test_support STATIC files.cc process.cc)
 convoy_configure_target(convoy_test_support)
 target_link_libraries(convoy_test_support PUBLIC convoy::core GTest::gmock)
 target_compile_definitions(convoy_test_support PRIVATE CONVOY_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+
+add_library(convoy_test_ranks STATIC ranks.cc)
+convoy_configure_target(convoy_test_ranks)
+target_link_libraries(convoy_test_ranks PUBLIC convoy::session_manager convoy_test_support)

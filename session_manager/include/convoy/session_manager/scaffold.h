@@ -1,0 +1,169 @@
+// What to run, what to save, and how to start.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "convoy/session_manager/job.h"
+#include "convoy/session_manager/op.h"
+#include "convoy/session_manager/state.h"
+#include "convoy/session_manager/step.h"
+
+namespace convoy {
+
+class Scaffold;
+class Session;
+
+// How a session becomes ready. Every piece is optional.
+struct Startup {
+  // On the chief alone, in this order, when there is no checkpoint; so without collectives. The
+  // other ranks then get the chief's replicated state.
+  AnyOp init_op;
+  Feeds init_feeds;
+  std::function<absl::Status(Scaffold&, Session&)> init_fn;
+
+  // Then on every rank, in this order, also after a restore. The two checks return the names of
+  // what is not ready yet.
+  Op<std::vector<std::string>> ready_for_local_init_op;
+  AnyOp local_init_op;
+  Op<std::vector<std::string>> ready_op;
+};
+
+namespace detail {
+
+template <typename Returned>
+struct ValueOf : std::type_identity<Returned> {};
+template <typename T>
+struct ValueOf<absl::StatusOr<T>> : std::type_identity<T> {};
+template <>
+struct ValueOf<absl::Status> : std::type_identity<std::monostate> {};
+template <>
+struct ValueOf<void> : std::type_identity<std::monostate> {};
+
+// Calls an op's function, whichever of the four kinds of result it has.
+template <typename T, typename Call>
+absl::StatusOr<Value> Compute(const Call& call) {
+  using Returned = std::decay_t<std::invoke_result_t<Call>>;
+  if constexpr (std::is_void_v<Returned>) {
+    call();
+    return Value(std::make_shared<T>());
+  } else if constexpr (std::is_same_v<Returned, absl::Status>) {
+    if (absl::Status status = call(); !status.ok()) return status;
+    return Value(std::make_shared<T>());
+  } else if constexpr (std::is_same_v<Returned, absl::StatusOr<T>>) {
+    Returned result = call();
+    if (!result.ok()) return std::move(result).status();
+    return Value(std::make_shared<T>(*std::move(result)));
+  } else {
+    return Value(std::make_shared<T>(call()));
+  }
+}
+
+}  // namespace detail
+
+// Every rank builds the same scaffold, on one thread, before it makes a session; while one is open
+// the scaffold is frozen. A mistake here, such as a name used twice or an addition to a frozen
+// scaffold, fails the job, so the next session or run reports it.
+//
+// The scaffold, and whatever its ops and states refer to, must outlive its sessions.
+class Scaffold {
+ public:
+  struct NamedState {
+    std::string name;
+    std::shared_ptr<State> state;
+  };
+
+  explicit Scaffold(Job& job) : job_(job) {}
+  Scaffold(const Scaffold&) = delete;
+  Scaffold& operator=(const Scaffold&) = delete;
+
+  // An op that calls `function` with the values of `inputs`, by const reference. The function
+  // returns a T, a StatusOr<T>, a Status or nothing, and may throw. Threads may run it at the same
+  // time. If it takes a Step& first, the op can run only as part of a step.
+  template <typename Function, typename... Inputs>
+  auto AddOp(std::string name, Function function, const Op<Inputs>&... inputs) {
+    return Add(/*trains=*/false, std::move(name), std::move(function), inputs...);
+  }
+
+  // Likewise, but a run that computes it is a step: it advances the global step, and all ranks make
+  // it. If the value is a scalar, the stock hooks take it for the loss.
+  template <typename Function, typename... Inputs>
+  auto AddTrainOp(std::string name, Function function, const Op<Inputs>&... inputs) {
+    return Add(/*trains=*/true, std::move(name), std::move(function), inputs...);
+  }
+
+  template <typename T>
+  Op<T> AddConstant(std::string name, T value) {
+    return AddOp(std::move(name), [value = std::move(value)] { return value; });
+  }
+
+  // An op that must be fed.
+  template <typename T>
+  Op<T> AddPlaceholder(std::string name) {
+    return AddOp(std::move(name), []() -> absl::StatusOr<T> {
+      return absl::InvalidArgumentError("It is a placeholder. Feed it a value.");
+    });
+  }
+
+  // Saved in every checkpoint, under `name`.
+  void AddState(std::string name, std::shared_ptr<State> state);
+  // The same for memory that holds the same on every rank, and never moves: a number, or weights.
+  void AddVariable(std::string name, const TensorView& variable, const WriteOptions& options = {});
+
+  void AddStepListener(std::shared_ptr<StepListener> listener);
+
+  Startup& startup() { return startup_; }
+  Job& job() const { return job_; }
+  const std::vector<NamedState>& states() const { return states_; }
+
+ private:
+  friend class Session;
+
+  template <typename Function, typename... Inputs>
+  auto Add(bool trains, std::string name, Function function, const Op<Inputs>&... inputs) {
+    constexpr bool kNeedsStep = !std::is_invocable_v<Function&, const Inputs&...>;
+    auto call = [function = std::move(function)]([[maybe_unused]] Step* step,
+                                                 const Inputs&... values) mutable {
+      if constexpr (kNeedsStep) {
+        return function(*step, values...);
+      } else {
+        return function(values...);
+      }
+    };
+    using T = typename detail::ValueOf<
+        std::invoke_result_t<decltype(call)&, Step*, const Inputs&...>>::type;
+    auto compute = [call = std::move(call)](Step* step, std::span<const void* const> in) mutable {
+      return [&]<size_t... I>(std::index_sequence<I...>) {
+        return detail::Compute<T>(
+            [&] { return call(step, *static_cast<const Inputs*>(in[I])...); });
+      }
+      (std::index_sequence_for<Inputs...>());
+    };
+    Op<T> op;
+    Register({.name = std::move(name),
+              .needs_step = kNeedsStep,
+              .trains = trains,
+              .compute = std::move(compute),
+              .to_scalar = &detail::ToScalar<T>},
+             {inputs...}, op);
+    return op;
+  }
+
+  void Register(detail::Node node, const std::vector<AnyOp>& inputs, AnyOp& handle);
+  bool MayAdd(const std::string& what);
+  void Refuse(const std::string& what, const std::string& why);
+
+  Job& job_;
+  Graph graph_;
+  std::vector<NamedState> states_;
+  std::vector<std::shared_ptr<StepListener>> listeners_;
+  Startup startup_;
+  std::weak_ptr<void> freeze_;  // Held by the open sessions.
+};
+
+}  // namespace convoy

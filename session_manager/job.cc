@@ -1,0 +1,50 @@
+#include "convoy/session_manager/job.h"
+
+#include <exception>
+#include <utility>
+
+#include "core/errors.h"
+#include "core/macros.h"
+#include "core/stderr_logger.h"
+#include "session_manager/job_runtime.h"
+
+namespace convoy {
+
+absl::StatusOr<Job> Job::Join(JobOptions options) {
+  CONVOY_ASSIGN_OR_RETURN(std::unique_ptr<World> world, JoinWorld());
+  return Job(std::make_shared<JobRuntime>(std::move(world), std::move(options)));
+}
+
+Job::Job(std::shared_ptr<JobRuntime> runtime) : runtime_(std::move(runtime)) {}
+
+Job::Job(Job&& other) noexcept = default;
+
+Job::~Job() {
+  if (!runtime_) return;
+  Finish(std::uncaught_exceptions() == 0
+             ? absl::OkStatus()
+             : absl::UnknownError("An exception destroyed the Job. convoy::Main shows its text."));
+}
+
+int Job::rank() const { return runtime_->placement().rank; }
+int Job::size() const { return runtime_->placement().size; }
+int Job::local_rank() const { return runtime_->placement().local_rank; }
+int Job::local_size() const { return runtime_->placement().local_size; }
+const std::string& Job::host() const { return runtime_->placement().host; }
+int Job::compute_threads() const { return runtime_->compute_threads(); }
+void Job::set_compute_threads(int threads) { runtime_->set_compute_threads(threads); }
+Communicator& Job::communicator() { return runtime_->communicator(); }
+Logger& Job::log() const { return runtime_->log(); }
+Clock& Job::clock() const { return runtime_->clock(); }
+int Job::Finish(const absl::Status& outcome) { return runtime_->Finish(outcome); }
+
+int Main(const std::function<absl::Status(Job&)>& body) {
+  absl::StatusOr<Job> job = Job::Join();
+  if (!job.ok()) {
+    MakeStderrLogger(0)->Error(job.status().message());
+    return ExitCode(job.status());
+  }
+  return job->Finish(CatchExceptions([&] { return body(*job); }));
+}
+
+}  // namespace convoy

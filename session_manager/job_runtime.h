@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+
+#include "collectives/world.h"
+#include "convoy/session_manager/job.h"
+#include "core/cancellation.h"
+#include "core/file_system.h"
+#include "session_manager/failure_protocol.h"
+
+namespace convoy {
+
+// What stands behind a Job. Shared, so that a thread which outlasts the Job still finds it.
+class JobRuntime {
+ public:
+  // Every rank calls it.
+  JobRuntime(std::unique_ptr<World> world, JobOptions options,
+             std::shared_ptr<FileSystem> file_system = MakePosixFileSystem());
+
+  // Thread-safe, down to ReportFailure.
+  const Placement& placement() const { return world_->placement(); }
+  Logger& log() const { return *options_.logger; }
+  Clock& clock() const { return *options_.clock; }
+  FileSystem& file_system() const { return *file_system_; }
+
+  // Cancelled by the first error of the current attempt, on any rank.
+  std::shared_ptr<Cancellation> failure() const { return protocol_.failure(); }
+
+  // The step that this rank is making, or has last made. It goes into errors.
+  void set_step(std::optional<int64_t> step) { step_ = step.value_or(-1); }
+  absl::Status Locate(const absl::Status& status, absl::string_view place = {}) const;
+
+  // Fails the attempt on every rank. Does not wait.
+  void ReportFailure(const absl::Status& error);
+
+  // The rest is for the training thread. Reports `error`, and returns the first of all ranks.
+  absl::Status AgreeOnFailure(const absl::Status& error);
+
+  // Every rank calls it, after a failure, when nothing uses the communicators. Returns whether all
+  // have; then a new attempt has begun, with new communicators.
+  bool Recover(absl::Duration timeout);
+
+  int Finish(const absl::Status& outcome);
+
+  Communicator& communicator() { return *communicator_; }
+  // For one other thread. A failure does not interrupt it; `background_interrupt` does.
+  Communicator& background_communicator() { return *background_communicator_; }
+  std::shared_ptr<Cancellation> background_interrupt() const { return background_interrupt_; }
+
+  int compute_threads() const { return compute_threads_; }
+  void set_compute_threads(int threads);
+
+ private:
+  void Connect();
+  void Disconnect(const absl::Status& reason);
+  void ChooseBackgroundProgress();
+
+  const std::unique_ptr<World> world_;
+  const JobOptions options_;
+  const std::shared_ptr<FileSystem> file_system_;
+  FailureProtocol protocol_;
+  std::atomic<int64_t> step_ = -1;
+  std::atomic<int> compute_threads_;
+  std::optional<Communicator> communicator_;
+  std::optional<Communicator> background_communicator_;
+  std::shared_ptr<Cancellation> background_interrupt_;
+  std::optional<int> exit_code_;
+};
+
+}  // namespace convoy

@@ -1,0 +1,65 @@
+#include "session_manager/run_plan.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "absl/strings/str_cat.h"
+#include "core/macros.h"
+
+namespace convoy {
+namespace {
+
+absl::Status Invalid(const AnyOp& op, absl::string_view problem) {
+  return absl::InvalidArgumentError(absl::StrCat("Op '", op.name(), "' ", problem));
+}
+
+absl::Status CheckHandle(const Graph& graph, const AnyOp& op, absl::string_view use) {
+  if (!op) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("Cannot ", use, " a null op. Use a handle that the scaffold returned."));
+  }
+  return Contains(graph, op) ? absl::OkStatus() : Invalid(op, "is not in this session's graph.");
+}
+
+}  // namespace
+
+bool Contains(const Graph& graph, const AnyOp& op) {
+  return op && op.node()->index < graph.size() && graph[op.node()->index] == op;
+}
+
+absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const RunArgs& args) {
+  enum class Need : uint8_t { kNone, kFed, kComputed };
+  std::vector<Need> needs(graph.size(), Need::kNone);
+  for (const Feed& feed : args.feeds) {
+    CONVOY_RETURN_IF_ERROR(CheckHandle(graph, feed.op(), "feed"));
+    if (std::exchange(needs[feed.op().node()->index], Need::kFed) == Need::kFed) {
+      return Invalid(feed.op(), "is fed twice. Only one hook, or the caller, may feed it.");
+    }
+  }
+  for (const AnyOp& fetch : args.fetches) {
+    CONVOY_RETURN_IF_ERROR(CheckHandle(graph, fetch, "fetch"));
+    if (std::exchange(needs[fetch.node()->index], Need::kComputed) == Need::kFed) {
+      return Invalid(fetch, "is both fed and fetched. Do one or the other.");
+    }
+  }
+
+  RunPlan plan;
+  const AnyOp* needs_step = nullptr;
+  for (size_t index = graph.size(); index-- > 0;) {
+    if (needs[index] != Need::kComputed) continue;
+    const detail::Node& node = *graph[index].node();
+    plan.order.push_back(index);
+    plan.is_step |= node.trains;
+    if (node.needs_step) needs_step = &graph[index];
+    for (const size_t input : node.inputs) {
+      if (needs[input] == Need::kNone) needs[input] = Need::kComputed;
+    }
+  }
+  if (needs_step != nullptr && !plan.is_step) {
+    return Invalid(*needs_step, "takes a Step, so it runs only together with a training op.");
+  }
+  std::ranges::reverse(plan.order);
+  return plan;
+}
+
+}  // namespace convoy

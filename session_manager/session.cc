@@ -1,0 +1,107 @@
+#include "convoy/session_manager/session.h"
+
+#include "absl/strings/str_cat.h"
+#include "collectives/engine.h"
+#include "core/errors.h"
+#include "core/macros.h"
+#include "session_manager/job_runtime.h"
+#include "session_manager/run_plan.h"
+
+namespace convoy {
+
+const Graph& SessionInterface::graph() const { return raw().graph_; }
+const std::string& SessionInterface::target() const { return raw().target_; }
+int64_t SessionInterface::global_step() const { return raw().global_step_; }
+
+std::shared_ptr<Session> Session::Create(Scaffold& scaffold) {
+  return std::shared_ptr<Session>(new Session(scaffold));
+}
+
+Session::Session(Scaffold& scaffold)
+    : job_(scaffold.job()),
+      runtime_(job_.runtime()),
+      graph_(scaffold.graph_),
+      listeners_(scaffold.listeners_),
+      target_(absl::StrCat("rank ", job_.rank(), " of ", job_.size(), " on ", job_.host())),
+      freeze_(scaffold.freeze_.lock()) {
+  if (!freeze_) scaffold.freeze_ = freeze_ = std::make_shared<std::monostate>();
+}
+
+absl::Status Session::Close() {
+  if (!closed_.exchange(true)) freeze_.reset();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Values> Session::DoRun(const RunArgs& args) {
+  if (closed_) return absl::FailedPreconditionError("The session is closed. Make a new one.");
+  CONVOY_ASSIGN_OR_RETURN(const RunPlan plan, PlanRun(graph_, args));
+  if (!plan.is_step) return Evaluate(plan, args, nullptr);
+
+  if (in_step_.exchange(true)) {
+    return absl::FailedPreconditionError(
+        "A step is already under way. Run training ops from one thread, and not from an op.");
+  }
+  absl::StatusOr<Values> values = RunStep(plan, args);
+  in_step_ = false;
+  return values;
+}
+
+absl::StatusOr<Values> Session::RunStep(const RunPlan& plan, const RunArgs& args) {
+  Step step(job_, global_step_ + 1);
+  runtime_->set_step(step.number());
+  CollectiveEngine& engine = step.communicator().engine();
+  const uint64_t collectives_before = engine.started();
+
+  absl::StatusOr<Values> values = CatchExceptions([&]() -> absl::StatusOr<Values> {
+    CONVOY_RETURN_IF_ERROR(runtime_->failure()->reason());
+    for (const auto& listener : listeners_) listener->StepBegins(step);
+    return Evaluate(plan, args, &step);
+  });
+  // Only a collective tells this rank that another has run out of input, so a step needs one.
+  if (values.ok() && job_.size() > 1 && engine.started() == collectives_before) {
+    if (absl::Status met = step.communicator().Barrier("a step").Wait(); !met.ok()) values = met;
+  }
+
+  // The other ranks hear first: the listeners may have collectives to wait for.
+  if (IsEndOfInput(values.status())) {
+    if (absl::Status told = engine.Withdraw(); !told.ok()) values = told;
+    runtime_->set_step(global_step_);
+  }
+  if (!values.ok() && !IsEndOfInput(values.status())) {
+    values = runtime_->Locate(values.status());
+    runtime_->ReportFailure(values.status());
+  }
+  for (const auto& listener : listeners_) listener->StepEnds(values.ok());
+  if (values.ok()) {
+    global_step_ = step.number();
+    last_step_ = std::move(step);
+  }
+  return values;
+}
+
+absl::StatusOr<Values> Session::Evaluate(const RunPlan& plan, const RunArgs& args,
+                                         Step* step) const {
+  std::vector<detail::Value> computed(graph_.size());
+  for (const Feed& feed : args.feeds) computed[feed.op().node()->index] = feed.value_;
+
+  std::vector<const void*> inputs;
+  for (const size_t index : plan.order) {
+    const detail::Node& node = *graph_[index].node();
+    inputs.clear();
+    for (const size_t input : node.inputs) inputs.push_back(computed[input].get());
+    auto value = CatchExceptions([&] { return node.compute(step, inputs); });
+    if (!value.ok()) return runtime_->Locate(value.status(), absl::StrCat("op '", node.name, "'"));
+    computed[index] = *std::move(value);
+    if (step != nullptr && node.trains && !step->loss_op_) {
+      step->loss_op_ = graph_[index];
+      step->loss_ = computed[index];
+    }
+  }
+
+  Values values;
+  values.values_.reserve(args.fetches.size());
+  for (const AnyOp& op : args.fetches) values.values_.emplace_back(op, computed[op.node()->index]);
+  return values;
+}
+
+}  // namespace convoy

@@ -1,0 +1,215 @@
+#include "convoy/session_manager/session_manager.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "collectives/engine.h"
+#include "core/errors.h"
+#include "core/macros.h"
+#include "session_manager/initial_state.h"
+#include "session_manager/job_runtime.h"
+
+namespace convoy {
+namespace {
+
+// While it lives, a long wait in a collective says what it is for, and ends after `max_wait`.
+class StartupWatch {
+ public:
+  StartupWatch(Job& job, const SessionManagerOptions& options)
+      : job_(job),
+        options_(options),
+        start_(job.clock().Now()),
+        next_notice_(std::min(options.poll_interval, absl::Seconds(5))) {
+    job_.communicator().engine().SetWaitMonitor([this] { return Check(); });
+  }
+  StartupWatch(const StartupWatch&) = delete;
+  StartupWatch& operator=(const StartupWatch&) = delete;
+  ~StartupWatch() { job_.communicator().engine().SetWaitMonitor(nullptr); }
+
+ private:
+  absl::Status Check() {
+    const absl::Duration waited = job_.clock().Now() - start_;
+    // The chief may itself spend `max_wait` waiting for a checkpoint.
+    const absl::Duration limit = options_.max_wait * (options_.wait_for_checkpoint ? 3 : 1);
+    const char* awaited = job_.is_chief() ? "the other ranks to join the session"
+                                          : "the chief (rank 0) to prepare the session";
+    if (waited >= limit) {
+      return absl::DeadlineExceededError(absl::StrCat("Gave up after waiting ",
+                                                      absl::FormatDuration(limit), " for ", awaited,
+                                                      ". If it is just slow, raise max_wait."));
+    }
+    if (waited >= next_notice_) {
+      next_notice_ = waited + options_.poll_interval;
+      // One voice for all the workers.
+      if (job_.rank() <= 1) job_.log().Info(absl::StrCat("Waiting for ", awaited));
+    }
+    return absl::OkStatus();
+  }
+
+  Job& job_;
+  const SessionManagerOptions& options_;
+  const absl::Time start_;
+  absl::Duration next_notice_;
+};
+
+// Sleeps in slices, so that another rank's error ends the sleep.
+absl::Status Sleep(Job& job, absl::Duration duration) {
+  const auto failure = job.runtime()->failure();
+  const absl::Time end = job.clock().Now() + duration;
+  for (absl::Time now = job.clock().Now(); now < end && !failure->cancelled();
+       now = job.clock().Now()) {
+    job.clock().SleepFor(std::min(end - now, absl::Milliseconds(50)));
+  }
+  return failure->reason();
+}
+
+// What a check says is not ready; empty if it passes or is absent.
+absl::StatusOr<std::string> RunCheck(Session& session, const Op<std::vector<std::string>>& check) {
+  if (!check) return "";
+  CONVOY_ASSIGN_OR_RETURN(const std::vector<std::string> names, session.Run(check));
+  if (names.empty()) return "";
+  return absl::StrCat("'", check.name(),
+                      "' says that these are not ready: ", absl::StrJoin(names, ", "));
+}
+
+absl::Status MeetWhenReady(Job& job) { return job.communicator().Barrier("ready checks").Wait(); }
+
+}  // namespace
+
+SessionManager::SessionManager(Scaffold& scaffold, SessionManagerOptions options)
+    : scaffold_(scaffold), options_(std::move(options)) {}
+
+SessionManager::~SessionManager() = default;
+
+// Makes a session, and has `work` make it ready.
+template <typename Work>
+absl::StatusOr<std::shared_ptr<Session>> SessionManager::Attempt(const Work& work) {
+  Job& job = scaffold_.job();
+  std::shared_ptr<Session> session = Session::Create(scaffold_);
+  const absl::Status status = CatchExceptions([&]() -> absl::Status {
+    const StartupWatch watch(job, options_);
+    CONVOY_RETURN_IF_ERROR(job.communicator().engine().Regroup("a new session"));
+    return work(*session);
+  });
+  if (status.ok()) return session;
+  session->Close().IgnoreError();
+  return job.runtime()->AgreeOnFailure(job.runtime()->Locate(status, "starting the session"));
+}
+
+absl::StatusOr<std::shared_ptr<Session>> SessionManager::CreateSession() {
+  return scaffold_.job().is_chief() ? PrepareSession() : WaitForSession();
+}
+
+absl::StatusOr<std::shared_ptr<Session>> SessionManager::PrepareSession() {
+  return Attempt([this](Session& session) -> absl::Status {
+    if (!session.job().is_chief()) {
+      return absl::FailedPreconditionError("Only the chief prepares. Call WaitForSession here.");
+    }
+    CONVOY_RETURN_IF_ERROR(RestoreOrInitialize(session));
+    CONVOY_ASSIGN_OR_RETURN(const std::string not_ready, InitializeLocally(session));
+    if (not_ready.empty()) return MeetWhenReady(session.job());
+    return absl::FailedPreconditionError(absl::StrCat(
+        session.restored_step() ? "After the restore, " : "After initialization, ", not_ready,
+        ". Set them in the scaffold's init op, init function or local init op."));
+  });
+}
+
+absl::StatusOr<std::shared_ptr<Session>> SessionManager::WaitForSession() {
+  return Attempt([this](Session& session) -> absl::Status {
+    Job& job = session.job();
+    if (job.is_chief()) {
+      return absl::FailedPreconditionError("The chief cannot wait. Call PrepareSession here.");
+    }
+    CONVOY_RETURN_IF_ERROR(RestoreOrInitialize(session));
+    const absl::Time deadline = job.clock().Now() + options_.max_wait;
+    while (true) {
+      CONVOY_ASSIGN_OR_RETURN(const std::string not_ready, InitializeLocally(session));
+      if (not_ready.empty()) return MeetWhenReady(job);
+      if (job.clock().Now() + options_.poll_interval > deadline) {
+        return absl::DeadlineExceededError(absl::StrCat(
+            "Gave up within ", absl::FormatDuration(options_.max_wait), ": ", not_ready, "."));
+      }
+      job.log().Info(absl::StrCat("Waiting, since ", not_ready));
+      CONVOY_RETURN_IF_ERROR(Sleep(job, options_.poll_interval));
+    }
+  });
+}
+
+absl::StatusOr<SessionManager::Recovered> SessionManager::RecoverSession() {
+  Recovered recovered;
+  const auto recover = [&](Session& session) -> absl::Status {
+    CONVOY_RETURN_IF_ERROR(Restore(session));
+    const bool restored = session.restored_step().has_value();
+    CONVOY_ASSIGN_OR_RETURN(const std::string not_ready, InitializeLocally(session, restored));
+    recovered.ready = restored && not_ready.empty();
+    return absl::OkStatus();
+  };
+  CONVOY_ASSIGN_OR_RETURN(recovered.session, Attempt(recover));
+  return recovered;
+}
+
+void SessionManager::ReleaseInitialState() {
+  if (!initial_state_ || !options_.saver || !options_.saver->latest_step()) return;
+  initial_state_.reset();
+  relies_on_checkpoint_ = true;
+}
+
+absl::Status SessionManager::RestoreOrInitialize(Session& session) {
+  CONVOY_RETURN_IF_ERROR(Restore(session));
+  if (session.restored_step()) {
+    initial_state_.reset();
+    relies_on_checkpoint_ = true;
+    return absl::OkStatus();
+  }
+  if (relies_on_checkpoint_) {
+    return absl::DataLossError(
+        "There is no checkpoint to go back to: the one that was saved or restored is gone.");
+  }
+  if (session.job().is_chief()) CONVOY_RETURN_IF_ERROR(Initialize(session));
+  if (initial_state_) return initial_state_->Restore();
+  CONVOY_ASSIGN_OR_RETURN(initial_state_, InitialState::Share(scaffold_));
+  return absl::OkStatus();
+}
+
+absl::Status SessionManager::Restore(Session& session) {
+  Job& job = session.job();
+  if (!options_.saver) return absl::OkStatus();
+  if (options_.wait_for_checkpoint && job.is_chief()) {
+    const absl::Time deadline = job.clock().Now() + options_.max_wait;
+    while (!options_.saver->HasCheckpoint() && job.clock().Now() < deadline) {
+      job.log().Info("Waiting for a checkpoint to appear");
+      CONVOY_RETURN_IF_ERROR(Sleep(job, options_.poll_interval));
+    }
+  }
+  CONVOY_ASSIGN_OR_RETURN(session.restored_step_, options_.saver->Restore());
+  session.global_step_ = session.restored_step_.value_or(0);
+  job.runtime()->set_step(session.restored_step_);
+  return absl::OkStatus();
+}
+
+absl::Status SessionManager::Initialize(Session& session) {
+  const Startup& startup = scaffold_.startup();
+  if (startup.init_op) {
+    CONVOY_RETURN_IF_ERROR(
+        session.Run({.fetches = {startup.init_op}, .feeds = startup.init_feeds}).status());
+  }
+  if (!startup.init_fn) return absl::OkStatus();
+  return session.job().runtime()->Locate(
+      CatchExceptions([&] { return startup.init_fn(scaffold_, session); }), "the init function");
+}
+
+// Returns what is not ready; empty if all is.
+absl::StatusOr<std::string> SessionManager::InitializeLocally(Session& session, bool check_ready) {
+  const Startup& startup = scaffold_.startup();
+  CONVOY_ASSIGN_OR_RETURN(std::string not_ready,
+                          RunCheck(session, startup.ready_for_local_init_op));
+  if (!not_ready.empty()) return not_ready;
+  if (startup.local_init_op) {
+    CONVOY_RETURN_IF_ERROR(session.Run({.fetches = {startup.local_init_op}}).status());
+  }
+  return check_ready ? RunCheck(session, startup.ready_op) : "";
+}
+
+}  // namespace convoy
