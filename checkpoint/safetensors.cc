@@ -168,8 +168,8 @@ absl::StatusOr<std::string> ReadJson(const ReadableFile& file, absl::string_view
   uint64_t length = 0;
   CONVOY_RETURN_IF_ERROR(file.ReadAt(0, std::as_writable_bytes(std::span(&length, 1))));
   if (length > file.size() - kLengthBytes) {
-    return BadFile(path, absl::StrCat("it announces a header of ", length, " bytes, but has only ",
-                                      file.size(), " bytes in all"));
+    return BadFile(path, absl::StrCat("it announces a header of ", length, " bytes, but only ",
+                                      file.size() - kLengthBytes, " follow"));
   }
   if (length > kMaxJsonBytes) {
     return BadFile(

@@ -1,2 +1,7 @@
-convoy_add_test(formats_test SOURCES safetensors_test.cc LIBRARIES convoy::checkpoint)
+convoy_add_test(formats_test
+  SOURCES safetensors_test.cc tensor_source_test.cc
+  LIBRARIES convoy::checkpoint nlohmann_json::nlohmann_json)
+target_compile_definitions(formats_test PRIVATE
+  CONVOY_CMAKE="${CMAKE_COMMAND}" CONVOY_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+
 convoy_add_test(store_test SOURCES store_test.cc LIBRARIES convoy::checkpoint)

@@ -26,6 +26,7 @@ class TensorSource {
     std::optional<int64_t> step;
     std::map<std::string, TensorSpec> tensors;
     std::vector<std::string> skipped;  // Tensors of a type that has no DType, such as strings.
+    bool checksummed = true;           // If not, a changed byte of a tensor goes unnoticed.
   };
 
   virtual ~TensorSource() = default;
@@ -42,7 +43,10 @@ class TensorSource {
 
 // `path` is a run directory (its newest good checkpoint, or that of `step`), one checkpoint, a
 // safetensors file, or a TensorFlow checkpoint's prefix or directory. Changes nothing on disk.
+// To find a run's newest good checkpoint it reads all of it, and adds what is wrong with each newer
+// one to `passed_over`. DataLoss means damage; a path of no known kind is InvalidArgument.
 absl::StatusOr<std::unique_ptr<TensorSource>> OpenTensorSource(
-    const std::filesystem::path& path, std::optional<int64_t> step = std::nullopt);
+    const std::filesystem::path& path, std::optional<int64_t> step = std::nullopt,
+    std::vector<absl::Status>* passed_over = nullptr);
 
 }  // namespace convoy

@@ -1,0 +1,127 @@
+#include "convoy/checkpoint/tensor_source.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "checkpoint/checkpoint_source.h"
+#include "checkpoint/safetensors_source.h"
+#include "checkpoint/tensorflow_prefix.h"
+#include "checkpoint/tensorflow_source.h"
+#include "core/macros.h"
+
+namespace convoy {
+namespace {
+
+using Path = std::filesystem::path;
+using Checkpoints = std::map<int64_t, Path>;
+using SourceOr = absl::StatusOr<std::unique_ptr<TensorSource>>;
+
+absl::Status NotASource(const Path& path, absl::string_view what) {
+  return absl::InvalidArgumentError(absl::StrCat("Cannot read ", path.string(), ": ", what));
+}
+
+constexpr const char* kUnknownKind =
+    "it is no run directory, convoy checkpoint, safetensors file or TensorFlow checkpoint";
+
+SourceOr OpenStep(const Path& run_dir, const Checkpoints& checkpoints, int64_t step) {
+  if (checkpoints.contains(step))
+    return OpenCheckpoint(MakePosixFileSystem(), checkpoints.at(step));
+  std::vector<int64_t> steps;
+  for (const auto& [other, path] : checkpoints) steps.push_back(other);
+  return absl::NotFoundError(absl::StrCat(run_dir.string(), " has no checkpoint of step ", step,
+                                          ". Its steps are ", absl::StrJoin(steps, ", "), "."));
+}
+
+SourceOr OpenNewestGood(const Path& run_dir, const Checkpoints& checkpoints,
+                        std::vector<absl::Status>* passed_over) {
+  std::string damage;
+  for (auto newest = checkpoints.rbegin(); newest != checkpoints.rend(); ++newest) {
+    SourceOr source = OpenCheckpoint(MakePosixFileSystem(), newest->second);
+    const absl::Status status = source.ok() ? (*source)->Verify() : source.status();
+    if (status.ok()) return source;
+    if (!absl::IsDataLoss(status)) return status;
+    absl::StrAppend(&damage, "\n  ", status.message());
+    if (passed_over != nullptr) passed_over->push_back(status);
+  }
+  return absl::DataLossError(
+      absl::StrCat("Every checkpoint of ", run_dir.string(), " is damaged:", damage));
+}
+
+// Goes by the first bytes, since names prove nothing.
+SourceOr OpenFile(const Path& path) {
+  CONVOY_ASSIGN_OR_RETURN(const auto file, MakePosixFileSystem()->OpenForReading(path));
+  std::string start(std::min<uint64_t>(file->size(), 64), '\0');
+  CONVOY_RETURN_IF_ERROR(file->ReadAt(0, std::as_writable_bytes(std::span(start))));
+  if (absl::StartsWith(start, "version ") && absl::StrContains(start, "git-lfs")) {
+    return NotASource(path, "it is a Git LFS pointer. Fetch the real file with `git lfs pull`.");
+  }
+  if (absl::StartsWith(start, "PK\3\4") && start.substr(4, 4) != std::string(4, '\0')) {
+    return NotASource(path,
+                      "it is a zip archive, as torch.save and Keras write. Convert it in Python, "
+                      "with the safetensors package.");
+  }
+  // The length of a safetensors header is below 2^32, and the header is a JSON object.
+  const size_t brace = start.find_first_not_of(" \t\r\n", 8);
+  const bool has_header = brace != std::string::npos && start[brace] == '{' &&
+                          start.substr(4, 4) == std::string(4, '\0');
+  if (has_header || path.extension() == ".safetensors") return OpenSafetensors(path);
+  return NotASource(path, kUnknownKind);
+}
+
+absl::Status ExplainDirectory(const Path& directory) {
+  const auto files = MakePosixFileSystem();
+  if (ListCheckpoints(*files, directory).ok()) {
+    return absl::NotFoundError(absl::StrCat("The run ", directory.string(), " has no checkpoint"));
+  }
+  CONVOY_ASSIGN_OR_RETURN(const auto names, files->List(directory));
+  for (const std::string& name : names) {
+    if (absl::EndsWith(name, ".safetensors")) {
+      return NotASource(directory, absl::StrCat("it is a directory. Name one file in it, such as ",
+                                                (directory / name).string()));
+    }
+    if (absl::StartsWith(name, "step-") && IsCheckpoint(*files, directory / name)) {
+      return NotASource(directory,
+                        absl::StrCat("name the run directory above it, or one checkpoint ",
+                                     "in it, such as ", (directory / name).string()));
+    }
+  }
+  return NotASource(directory, kUnknownKind);
+}
+
+// Anything but a run directory.
+SourceOr OpenSingle(const Path& path) {
+  std::error_code error;
+  const bool is_directory = std::filesystem::is_directory(path, error);
+  if (const auto files = MakePosixFileSystem(); is_directory && IsCheckpoint(*files, path)) {
+    return OpenCheckpoint(files, path);
+  }
+  CONVOY_ASSIGN_OR_RETURN(const std::optional<Path> prefix, FindTensorFlowPrefix(path));
+  if (prefix) return OpenTensorFlowCheckpoint(*prefix);
+  if (is_directory) return ExplainDirectory(path);
+  return OpenFile(path);
+}
+
+}  // namespace
+
+SourceOr OpenTensorSource(const Path& path, std::optional<int64_t> step,
+                          std::vector<absl::Status>* passed_over) {
+  if (path.empty()) return absl::InvalidArgumentError("The path to read tensors from is empty");
+  const auto checkpoints = ListCheckpoints(*MakePosixFileSystem(), path);
+  if (!checkpoints.ok() && !absl::IsNotFound(checkpoints.status())) return checkpoints.status();
+  if (checkpoints.ok() && !checkpoints->empty()) {
+    return step ? OpenStep(path, *checkpoints, *step)
+                : OpenNewestGood(path, *checkpoints, passed_over);
+  }
+  CONVOY_ASSIGN_OR_RETURN(auto source, OpenSingle(path));
+  if (step && source->contents().step != step) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(source->contents().path.string(), " is not of step ", *step,
+                     ". A step can be chosen only in a convoy run directory."));
+  }
+  return source;
+}
+
+}  // namespace convoy
