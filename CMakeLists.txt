@@ -20,6 +20,8 @@ add_subdirectory(checkpoint)
 
 add_subdirectory(session_manager)
 
+add_subdirectory(launch)
+
 if(CONVOY_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -32,3 +32,5 @@ add_subdirectory(collectives)
 add_subdirectory(checkpoint)
 
 add_subdirectory(session_manager)
+
+add_subdirectory(launch)

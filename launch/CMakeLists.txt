@@ -1,0 +1,16 @@
+convoy_add_program(convoy
+  SOURCES
+    compare.cc
+    diff.cc
+    elements.cc
+    export.cc
+    inspect.cc
+    main.cc
+    sources.cc
+    staged_file.cc
+    verify.cc
+  LIBRARIES
+    convoy::checkpoint
+    CLI11::CLI11
+    nlohmann_json::nlohmann_json
+)

@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <functional>
+#include <iostream>
+#include <span>
+#include <system_error>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "checkpoint/checkpoint_source.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/safetensors.h"
+#include "checkpoint/tensorflow_prefix.h"
+#include "core/errors.h"
+#include "core/macros.h"
+#include "launch/commands.h"
+#include "launch/sources.h"
+#include "launch/staged_file.h"
+
+namespace convoy {
+namespace {
+
+using Path = std::filesystem::path;
+using Contents = TensorSource::Contents;
+
+bool HasTensorUnder(const Contents& contents, const std::string& prefix) {
+  const auto first = contents.tensors.lower_bound(prefix);
+  return first != contents.tensors.end() && absl::StartsWith(first->first, prefix);
+}
+
+// "model" means "model/" where there is such a group, and then leaves "model_ema/" out.
+absl::StatusOr<std::string> CompletePrefix(const Contents& contents, const std::string& only) {
+  if (only.empty()) return only;
+  for (const std::string& prefix : {only + "/", only + ".", only}) {
+    if (HasTensorUnder(contents, prefix)) return prefix;
+  }
+  return absl::NotFoundError(absl::StrCat(contents.path.string(), " has no tensor under '", only,
+                                          "'. `convoy inspect` lists the names."));
+}
+
+// Follows links, and refuses whatever a rename must not replace.
+absl::StatusOr<Path> ResolveOutput(const Path& output, const Contents& source) {
+  const auto refuse = [&](absl::string_view reason) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("Cannot export to '", output.string(), "': ", reason, ". Name another file."));
+  };
+  if (!output.has_filename()) return refuse("it is no file name");
+  std::error_code error;
+  const Path path = weakly_canonical(absolute(output), error);
+  if (error) return refuse(error.message());
+  if (!is_directory(path.parent_path(), error)) return refuse("its directory does not exist");
+  for (const Path& name : {path, absolute(output)}) {
+    if (IsCheckpointFileName(name.filename().string()) &&
+        IsCheckpoint(*MakePosixFileSystem(), name.parent_path())) {
+      return refuse("it belongs to a convoy checkpoint");
+    }
+  }
+  if (!exists(path, error)) return path;
+  if (!is_regular_file(path, error)) return refuse("it is not a regular file");
+  if (equivalent(path, source.path, error)) return refuse("it is the source");
+  for (const Path& name : {path, output}) {
+    if (const auto prefix = FindTensorFlowPrefix(name); !prefix.ok() || prefix->has_value()) {
+      return refuse("it belongs to a TensorFlow checkpoint");
+    }
+  }
+  return path;
+}
+
+// Wider dtypes first, which aligns every tensor.
+std::vector<std::string> NamesInFileOrder(const Contents& contents, const std::string& prefix) {
+  std::vector<std::string> names;
+  for (const auto& [name, spec] : contents.tensors) {
+    if (absl::StartsWith(name, prefix)) names.push_back(name);
+  }
+  std::ranges::stable_sort(names, std::greater(), [&](const std::string& name) {
+    return DTypeBits(contents.tensors.at(name).dtype);
+  });
+  return names;
+}
+
+absl::Status Write(TensorSource& source, const std::vector<std::string>& names, size_t prefix_size,
+                   const Path& path) {
+  std::vector<SafetensorsEntry> entries;
+  size_t largest = 0;
+  for (const std::string& name : names) {
+    // A name that is all prefix stays as it is.
+    entries.push_back({name.substr(name.size() > prefix_size ? prefix_size : 0),
+                       source.contents().tensors.at(name)});
+    largest = std::max(largest, entries.back().spec.bytes());
+  }
+  CONVOY_ASSIGN_OR_RETURN(const std::string header, EncodeSafetensorsHeader(entries));
+  std::vector<std::byte> buffer(largest);
+
+  CONVOY_ASSIGN_OR_RETURN(const auto file, StagedFile::Create(path));
+  CONVOY_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(header))));
+  for (size_t i = 0; i < names.size(); ++i) {
+    const auto bytes = std::span(buffer).first(entries[i].spec.bytes());
+    CONVOY_RETURN_IF_ERROR(source.Read(names[i], bytes));
+    CONVOY_RETURN_IF_ERROR(file->Append(bytes));
+  }
+  return file->Commit();
+}
+
+}  // namespace
+
+absl::StatusOr<int> Export(const ExportOptions& options) {
+  CONVOY_ASSIGN_OR_RETURN(const auto source, OpenSource(options.source, options.step));
+  const Contents& contents = source->contents();
+  CONVOY_ASSIGN_OR_RETURN(const Path path, ResolveOutput(options.output, contents));
+  CONVOY_ASSIGN_OR_RETURN(const std::string prefix, CompletePrefix(contents, options.only));
+  const std::vector<std::string> names = NamesInFileOrder(contents, prefix);
+  CONVOY_RETURN_IF_ERROR(Prefix(absl::StrCat("Nothing was exported to ", options.output, ": "),
+                                Write(*source, names, prefix.size(), path)));
+  NoteSkipped(*source, prefix);
+  std::cout << "Exported " << Counted(names.size(), "tensor") << " of " << contents.path.string()
+            << " to " << options.output << '\n';
+  return 0;
+}
+
+}  // namespace convoy

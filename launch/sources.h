@@ -1,0 +1,33 @@
+// What the commands that read tensors share.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/strings/string_view.h"
+#include "convoy/checkpoint/tensor_source.h"
+
+namespace convoy {
+
+// OpenTensorSource, with a note for each damaged checkpoint that it passed over.
+absl::StatusOr<std::unique_ptr<TensorSource>> OpenSource(const std::filesystem::path& path,
+                                                         std::optional<int64_t> step);
+
+// The checkpoints by step; none if `path` is no run directory.
+std::map<int64_t, std::filesystem::path> RunCheckpoints(const std::filesystem::path& path);
+
+// Prints a note for each tensor under `prefix` whose type convoy cannot read.
+void NoteSkipped(const TensorSource& source, absl::string_view prefix = "");
+
+// A name from a file, with control characters escaped.
+std::string Printable(absl::string_view name);
+
+// Such as "1 tensor" or "3 tensors".
+std::string Counted(size_t count, absl::string_view noun);
+
+}  // namespace convoy

@@ -1,0 +1,320 @@
+// convoy inspect, verify, export and diff, run as a user runs them.
+#include <csignal>
+#include <filesystem>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "checkpoint/data_file.h"
+#include "checkpoint/safetensors.h"
+#include "convoy/core/version.h"
+#include "tests/support/files.h"
+#include "tests/support/process.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/wait.h"
+
+namespace convoy::test {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+
+fs::path Fixture(const fs::path& name) { return CONVOY_FIXTURES / name; }
+
+ProcessResult Convoy(Command arguments) {
+  arguments.insert(arguments.begin(), CONVOY_PROGRAM);
+  return RunProcess(arguments);
+}
+
+MATCHER_P2(Prints, code, text, "") {
+  return arg.exit_code == code && arg.out.find(text) != std::string::npos;
+}
+
+MATCHER_P2(Complains, code, text, "") {
+  return arg.exit_code == code && arg.err.find(text) != std::string::npos;
+}
+
+struct Tensor {
+  std::string name;
+  TensorSpec spec;
+  std::string bytes;
+};
+
+template <typename T>
+Tensor MakeTensor(const std::string& name, const std::vector<T>& values,
+                  DType dtype = DTypeOf<T>()) {
+  const size_t size = values.size() * sizeof(T);
+  return {name,
+          {dtype, {static_cast<int64_t>(size * 8 / DTypeBits(dtype))}},
+          {reinterpret_cast<const char*>(values.data()), size}};
+}
+
+void FlipLastByte(const fs::path& path) {
+  std::string bytes = ReadFile(path);
+  bytes.back() = static_cast<char>(~bytes.back());
+  WriteFile(path, bytes);
+}
+
+class CommandsTest : public ::testing::Test {
+ protected:
+  fs::path WriteSafetensors(const std::string& name, const std::vector<Tensor>& tensors) {
+    std::vector<SafetensorsEntry> entries;
+    std::string data;
+    for (const Tensor& tensor : tensors) {
+      entries.push_back({tensor.name, tensor.spec});
+      data += tensor.bytes;
+    }
+    WriteFile(inputs_ / name, EncodeSafetensorsHeader(entries).value() + data);
+    return inputs_ / name;
+  }
+
+  // Each tensor of the checkpoint holds its step.
+  fs::path Save(int64_t step) {
+    const ConstTensorView view(step);
+    std::vector<TensorPart> parts;
+    for (const char* name : {"model/w", "model_ema/w", "optimizer/w"}) {
+      parts.push_back({.name = name, .spec = view.spec(), .bytes = view.bytes()});
+    }
+    DataFile data = DataFile::Plan(0, parts).value();
+    fs::path directory = run_ / "checkpoints" / absl::StrCat("step-", step);
+    fs::create_directories(directory);
+    const auto file = MakePosixFileSystem()->Create(directory / DataFileName(0)).value();
+    EXPECT_OK(data.Write([&](auto chunk) { return file->Append(chunk); }));
+    Manifest manifest{.step = step, .ranks = std::vector<RankSetting>(1)};
+    EXPECT_OK(MergeRecords(std::vector{data.Record().value()}, manifest));
+    WriteFile(directory / kManifestName, EncodeManifest(manifest).value());
+    return directory;
+  }
+
+  std::vector<std::string> Outputs() {
+    return MakePosixFileSystem()->List(outputs_.path()).value();
+  }
+
+  TempDirectory inputs_;
+  TempDirectory outputs_;
+  const fs::path run_ = inputs_ / "my run";
+  const fs::path out_ = outputs_ / "out.safetensors";
+};
+
+TEST_F(CommandsTest, HasHelpAndAVersion) {
+  EXPECT_THAT(Convoy({"--version"}), Prints(0, Version()));
+  EXPECT_THAT(Convoy({"--help"}), Prints(0, "inspect"));
+  EXPECT_THAT(Convoy({"export", "--help"}), Prints(0, "--only"));
+}
+
+TEST_F(CommandsTest, WrongUsageAndMissingInputExitWithTwo) {
+  EXPECT_THAT(Convoy({}), Complains(2, "inspect"));
+  EXPECT_THAT(Convoy({"inspcet"}), Complains(2, "inspcet"));
+  EXPECT_THAT(Convoy({"export", run_}), Complains(2, "OUT"));
+  EXPECT_THAT(Convoy({"inspect", run_, "--step", "1.5"}), Complains(2, "whole number"));
+  for (const Command& command : std::vector<Command>{
+           {"inspect", run_}, {"verify", run_}, {"export", run_, out_}, {"diff", run_, run_}}) {
+    EXPECT_THAT(Convoy(command), Complains(2, run_.string()));
+  }
+  EXPECT_THAT(Convoy({"verify", Fixture("safetensors/README.md")}), Complains(2, "it is no run"));
+}
+
+TEST_F(CommandsTest, InspectListsNamesDtypesShapesAndTheStep) {
+  const ProcessResult result = Convoy({"inspect", Fixture("tensorflow/v1_saver")});
+  EXPECT_THAT(result, Prints(0, "TensorFlow checkpoint, step 42, 5 tensors, 128 bytes\n"));
+  EXPECT_THAT(result, Prints(0, "  dense_0/kernel  F32[4, 3]\n"));
+  EXPECT_THAT(result, Prints(0, "  vocabulary      (skipped"));
+
+  const fs::path path = WriteSafetensors("a", {MakeTensor<float>("w", {1, 2})});
+  EXPECT_EQ(Convoy({"inspect", path, "--json"}).out,
+            R"({"bytes":8,"format":"safetensors","path":")" + path.string() +
+                R"(","skipped":[],"step":null,"tensors":{"w":{"dtype":"F32","shape":[2]}}})"
+                "\n");
+}
+
+TEST_F(CommandsTest, ARunStandsForItsNewestGoodCheckpointOrTheChosenOne) {
+  const fs::path oldest = Save(9);
+  const fs::path middle = Save(10);
+  const fs::path newest = Save(100);
+  EXPECT_THAT(Convoy({"inspect", run_}), Prints(0, "step 100,"));
+  EXPECT_THAT(Convoy({"inspect", oldest}), Prints(0, "step 9,"));
+  EXPECT_THAT(Convoy({"inspect", run_, "--step", "010"}), Prints(0, "step 10,"));
+  EXPECT_THAT(Convoy({"inspect", run_, "--step", "11"}), Complains(2, "9, 10, 100"));
+
+  FlipLastByte(newest / DataFileName(0));
+  const ProcessResult result = Convoy({"inspect", run_});
+  EXPECT_THAT(result, Prints(0, "step 10,"));
+  EXPECT_THAT(result, Complains(0, (newest / DataFileName(0)).string()));
+  EXPECT_TRUE(exists(newest));
+  EXPECT_THAT(Convoy({"export", run_, out_, "--step", "100"}), Complains(2, newest.string()));
+
+  fs::remove(middle / kManifestName);
+  fs::resize_file(oldest / DataFileName(0), 10);
+  EXPECT_THAT(Convoy({"inspect", run_}), Complains(2, "Every checkpoint"));
+}
+
+TEST_F(CommandsTest, VerifyNamesEachDamagedCheckpointOfARun) {
+  const std::vector<fs::path> saved = {Save(1), Save(2), Save(3), Save(4)};
+  EXPECT_THAT(Convoy({"verify", run_}), Prints(0, "ok       " + saved[0].string()));
+
+  FlipLastByte(saved[0] / DataFileName(0));
+  FlipLastByte(saved[1] / kManifestName);
+  fs::remove(saved[2] / DataFileName(0));
+  const ProcessResult result = Convoy({"verify", run_});
+  for (const int i : {0, 1, 2}) {
+    EXPECT_THAT(result, Prints(1, "damaged  " + saved[i].string()));
+    EXPECT_THAT(Convoy({"verify", saved[i]}), Prints(1, "damaged"));
+  }
+  EXPECT_THAT(result, Prints(1, "ok       " + saved[3].string()));
+  EXPECT_THAT(Convoy({"verify", run_, "--step", "4"}), Prints(0, "ok"));
+}
+
+TEST_F(CommandsTest, VerifyChecksOtherFormatsAsFarAsTheyAllow) {
+  const auto verify = [](const char* name) { return Convoy({"verify", Fixture(name)}); };
+  EXPECT_THAT(verify("tensorflow/object_based"), Prints(0, "11 tensors"));
+  EXPECT_THAT(verify("tensorflow/flipped_data_bit"), Prints(1, "checksum"));
+  EXPECT_THAT(verify("tensorflow/missing_shard"), Prints(1, "model.data-00001-of-00002"));
+  EXPECT_THAT(verify("safetensors/dtypes.safetensors"), Prints(0, "no checksums"));
+  EXPECT_THAT(verify("safetensors/cut_off.safetensors"), Prints(1, "cut off"));
+}
+
+TEST_F(CommandsTest, AnExportIsIdenticalToItsSourceAndAligned) {
+  Save(5);
+  for (const fs::path& source :
+       {run_, Fixture("tensorflow/dtypes"), Fixture("tensorflow/partitioned"),
+        Fixture("tensorflow/scalars_and_empty"), Fixture("safetensors/no_tensors.safetensors"),
+        Fixture("safetensors/microscaling_dtypes.safetensors")}) {
+    EXPECT_THAT(Convoy({"export", source, out_}), Prints(0, "Exported"));
+    EXPECT_THAT(Convoy({"diff", source, out_}), Prints(0, "identical"));
+    const auto file = MakePosixFileSystem()->OpenForReading(out_).value();
+    const SafetensorsHeader header = ReadSafetensorsHeader(*file, "out").value();
+    for (const SafetensorsEntry& entry : header.entries) {
+      EXPECT_EQ(entry.offset * 8 % DTypeBits(entry.spec.dtype), 0) << entry.name;
+    }
+  }
+  EXPECT_THAT(Outputs(), ElementsAre("out.safetensors"));
+}
+
+TEST_F(CommandsTest, ExportTakesOnlyWhatIsUnderThePrefix) {
+  Save(5);
+  for (const char* prefix : {"model/", "model"}) {
+    EXPECT_THAT(Convoy({"export", run_, out_, "--only", prefix}), Prints(0, "1 tensor "));
+    EXPECT_THAT(Convoy({"inspect", out_}), Prints(0, "bytes\n  w  I64[]\n"));
+  }
+  EXPECT_THAT(Convoy({"export", run_, out_, "--only", "net/"}), Complains(2, "under 'net/'"));
+}
+
+TEST_F(CommandsTest, ExportSkipsStringsWithANote) {
+  EXPECT_THAT(Convoy({"export", Fixture("tensorflow/v1_saver"), out_}), Complains(0, "vocabulary"));
+  EXPECT_THAT(Convoy({"inspect", out_}).out, Not(HasSubstr("vocabulary")));
+}
+
+TEST_F(CommandsTest, AFailedExportLeavesNoFileAndKeepsAnOldOne) {
+  const fs::path damaged = Fixture("tensorflow/flipped_data_bit");
+  EXPECT_THAT(Convoy({"export", damaged, out_}), Complains(2, "checksum"));
+  const fs::path large = WriteSafetensors("large", {MakeTensor("w", std::vector<float>(100'000))});
+  EXPECT_THAT(RunProcess({"sh", "-c", R"(ulimit -f 64 && exec "$0" "$@")", CONVOY_PROGRAM, "export",
+                          large, out_}),
+              Complains(1, "File too large"));
+  EXPECT_THAT(Outputs(), IsEmpty());
+
+  WriteFile(out_, "old");
+  EXPECT_EQ(Convoy({"export", damaged, out_}).exit_code, 2);
+  EXPECT_EQ(ReadFile(out_), "old");
+}
+
+TEST_F(CommandsTest, AnInterruptedExportLeavesNoFile) {
+  // A hole in the file, far larger than what can be written before the signal comes.
+  constexpr int64_t kTensorBytes = 1 << 20;
+  std::vector<SafetensorsEntry> entries(8192, {"", {DType::kU8, {kTensorBytes}}});
+  for (size_t i = 0; i < entries.size(); ++i) entries[i].name = absl::StrCat(i);
+  WriteFile(inputs_ / "huge", EncodeSafetensorsHeader(entries).value());
+  fs::resize_file(inputs_ / "huge", entries.back().offset + kTensorBytes);
+
+  Process process({CONVOY_PROGRAM, "export", inputs_ / "huge", out_});
+  ASSERT_TRUE(WaitUntil([&] { return !Outputs().empty(); }));
+  kill(process.pid(), SIGTERM);
+  EXPECT_EQ(process.Wait().exit_code, 128 + SIGTERM);
+  EXPECT_THAT(Outputs(), IsEmpty());
+}
+
+TEST_F(CommandsTest, ExportNeverOverwritesItsSource) {
+  const fs::path file = WriteSafetensors("a", {MakeTensor<float>("w", {1})});
+  fs::create_symlink(file, out_);
+  const fs::path checkpoint = Save(1);
+  const fs::path tensorflow = inputs_ / "tensorflow";
+  fs::copy(Fixture("tensorflow/sharded"), tensorflow);
+  for (const auto& [source, output] : std::vector<std::pair<fs::path, fs::path>>{
+           {file, file},
+           {file, out_},
+           {out_, file},
+           {file, outputs_.path()},
+           {file, outputs_ / "absent/out.safetensors"},
+           {run_, checkpoint / DataFileName(0)},
+           {run_, checkpoint / kManifestName},
+           {tensorflow, tensorflow / "checkpoint"},
+           {tensorflow, tensorflow / "model.index"},
+           {tensorflow, tensorflow / "model.data-00001-of-00003"}}) {
+    EXPECT_THAT(Convoy({"export", source, output}), Complains(2, "Name another file")) << output;
+  }
+}
+
+TEST_F(CommandsTest, DiffSaysWhichTensorsDifferAndByHowMuch) {
+  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+  constexpr int64_t kBig = int64_t{1} << 62;
+  const std::string a = WriteSafetensors(
+      "a", {MakeTensor<float>("same", {kNan}), MakeTensor<float>("w", {1, 2, 3, kNan}),
+            MakeTensor<float>("zero", {0.0F}), MakeTensor<int64_t>("big", {kBig, -1}),
+            MakeTensor<float>("gone", {1}), MakeTensor<float>("type", {1})});
+  const std::string b = WriteSafetensors(
+      "b", {MakeTensor<float>("same", {kNan}), MakeTensor<float>("w", {1, 2.5, 2.75, 0}),
+            MakeTensor<float>("zero", {-0.0F}), MakeTensor<int64_t>("big", {kBig + 3, 1}),
+            MakeTensor<float>("new", {1}), MakeTensor<int32_t>("type", {1})});
+  const ProcessResult result = Convoy({"diff", a, b});
+  EXPECT_EQ(result.exit_code, 1);
+  EXPECT_EQ(result.out, absl::StrCat("big: 2 of 2 elements differ, by at most 3\n",
+                                     "gone: only in " + a + "\n", "new: only in " + b + "\n",
+                                     "type: F32[1] in " + a + ", but I32[1] in " + b + "\n",
+                                     "w: 3 of 4 elements differ, by at most 0.5, 1 with a NaN\n",
+                                     "zero: 1 of 1 element differs, by at most 0\n",
+                                     a + " and " + b + " differ in 6 of 7 tensors\n"));
+}
+
+TEST_F(CommandsTest, DiffDecodesEveryKindOfNumber) {
+  struct Case {
+    DType dtype;
+    std::vector<uint8_t> bytes;
+    const char* magnitude;
+  };
+  const std::vector<Case> cases = {
+      {DType::kI8, {0xFE}, "2"},
+      {DType::kU16, {0xFF, 0xFF}, "65535"},
+      {DType::kF16, {0x00, 0x3E}, "1.5"},
+      {DType::kBF16, {0x20, 0xC0}, "2.5"},
+      {DType::kC64, {0, 0, 0x40, 0x40, 0, 0, 0x80, 0x40}, "5"},
+      {DType::kF8E5M2, {0x7B}, "57344"},
+      {DType::kF8E4M3, {0x7E}, "448"},
+      {DType::kF8E5M2Fnuz, {0x7F}, "57344"},
+      {DType::kF8E4M3Fnuz, {0x7F}, "240"},
+      {DType::kF8E8M0, {0x82}, "8"},
+      {DType::kF6E2M3, {0xC0, 0x07, 0x00}, "7.5"},
+      {DType::kF6E3M2, {0x00, 0x00, 0x7C}, "28"},
+      {DType::kF4, {0x10}, "0.5"},
+  };
+  for (const auto& [dtype, bytes, magnitude] : cases) {
+    const std::vector<uint8_t> zeros(bytes.size());
+    EXPECT_THAT(Convoy({"diff", WriteSafetensors("a", {MakeTensor("w", zeros, dtype)}),
+                        WriteSafetensors("b", {MakeTensor("w", bytes, dtype)})}),
+                Prints(1, absl::StrCat("differs, by at most ", magnitude, "\n")))
+        << DTypeName(dtype);
+  }
+}
+
+TEST_F(CommandsTest, DiffAppliesTheStepToTheRun) {
+  ASSERT_EQ(Convoy({"export", Save(1), out_}).exit_code, 0);
+  Save(4);
+  EXPECT_THAT(Convoy({"diff", out_, run_}), Prints(1, "model/w: 1 of 1 element differs"));
+  EXPECT_THAT(Convoy({"diff", out_, run_, "--step", "1"}), Prints(0, "identical: 3 tensors"));
+}
+
+}  // namespace
+}  // namespace convoy::test
