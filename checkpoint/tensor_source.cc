@@ -1,6 +1,7 @@
 #include "convoy/checkpoint/tensor_source.h"
 
 #include <algorithm>
+#include <ranges>
 #include <system_error>
 
 #include "absl/strings/match.h"
@@ -38,9 +39,9 @@ SourceOr OpenStep(const Path& run_dir, const Checkpoints& checkpoints, int64_t s
 SourceOr OpenNewestGood(const Path& run_dir, const Checkpoints& checkpoints,
                         std::vector<absl::Status>* passed_over) {
   std::string damage;
-  for (auto newest = checkpoints.rbegin(); newest != checkpoints.rend(); ++newest) {
-    SourceOr source = OpenCheckpoint(MakePosixFileSystem(), newest->second);
-    const absl::Status status = source.ok() ? (*source)->Verify() : source.status();
+  for (const auto& [step, path] : std::views::reverse(checkpoints)) {
+    SourceOr source = OpenCheckpoint(MakePosixFileSystem(), path);
+    absl::Status status = source.ok() ? (*source)->Verify() : source.status();
     if (status.ok()) return source;
     if (!absl::IsDataLoss(status)) return status;
     absl::StrAppend(&damage, "\n  ", status.message());

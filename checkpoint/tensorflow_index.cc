@@ -64,7 +64,7 @@ size_t Elements(const Shape& shape) { return TensorSpec{.shape = shape}.elements
 std::string EncodeExtentNumber(int64_t number) {
   if (number == kWholeDimension) return "\x7f";
   auto value = static_cast<uint64_t>(number);
-  const auto size = static_cast<size_t>((std::bit_width(value) / 7) + 1);
+  const size_t size = (static_cast<size_t>(std::bit_width(value)) / 7) + 1;
   std::string bytes(size, '\0');
   for (size_t i = size; i-- > 0; value >>= 8) bytes[i] = static_cast<char>(value);
   for (size_t bit = 0; bit < size; ++bit) {

@@ -109,7 +109,7 @@ absl::StatusOr<Path> FollowStateFile(const Path& path) {
 
 absl::StatusOr<std::optional<Path>> FindInDirectory(const Path& directory) {
   if (IsFile(directory / kStateFile)) return FollowStateFile(directory / kStateFile);
-  if (const Path saved_model = directory / "variables" / "variables"; IsPrefix(saved_model)) {
+  if (Path saved_model = directory / "variables" / "variables"; IsPrefix(saved_model)) {
     return saved_model;
   }
   CONVOY_ASSIGN_OR_RETURN(auto names, MakePosixFileSystem()->List(directory));

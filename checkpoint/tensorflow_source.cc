@@ -38,7 +38,8 @@ absl::Status Scatter(ChecksummedReader& reader, const TensorFlowPiece& piece,
     }
     CONVOY_RETURN_IF_ERROR(
         reader.Read(out.subspan(element * DTypeBits(whole.dtype) / 8, run_bytes)));
-    for (size_t axis = outer_axes; axis-- > 0 && ++position[axis] == piece.shape[axis];) {
+    for (size_t axis = outer_axes; axis-- > 0;) {
+      if (++position[axis] < piece.shape[axis]) break;
       position[axis] = 0;
     }
   }

@@ -46,7 +46,7 @@ absl::StatusOr<Path> ResolveOutput(const Path& output, const Contents& source) {
   };
   if (!output.has_filename()) return refuse("it is no file name");
   std::error_code error;
-  const Path path = weakly_canonical(absolute(output), error);
+  Path path = weakly_canonical(absolute(output), error);
   if (error) return refuse(error.message());
   if (!is_directory(path.parent_path(), error)) return refuse("its directory does not exist");
   for (const Path& name : {path, absolute(output)}) {

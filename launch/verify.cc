@@ -53,7 +53,7 @@ absl::StatusOr<int> Verify(const VerifyOptions& options) {
   if (const auto run = RunCheckpoints(options.source); !run.empty() && !options.step) {
     return VerifyRun(run);
   }
-  const absl::Status status = Check(OpenSource(options.source, options.step));
+  absl::Status status = Check(OpenSource(options.source, options.step));
   if (status.ok()) return 0;
   if (!absl::IsDataLoss(status)) return status;
   PrintDamage(options.source, status);
