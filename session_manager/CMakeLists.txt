@@ -1,12 +1,23 @@
 convoy_add_library(session_manager
   SOURCES
+    agreement.cc
     arbiter.cc
+    background_save.cc
+    checkpoint_loader.cc
     failure_protocol.cc
+    initial_state.cc
     job.cc
     job_runtime.cc
+    loaded_state.cc
     op.cc
+    resume.cc
+    run_access.cc
     run_plan.cc
+    saver.cc
     scaffold.cc
     session.cc
     session_manager.cc
+    snapshot.cc
+    state_buffer.cc
+    warm_start.cc
   PUBLIC convoy::collectives convoy::checkpoint)

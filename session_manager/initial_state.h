@@ -14,7 +14,7 @@ class InitialState {
  public:
   // Every rank calls it, after the chief has initialized its state. Refuses ranks whose replicated
   // tensors differ in name, dtype or shape, naming the tensor; else restores the chief's on every
-  // other rank. Per-rank and sharded tensors stay as they are. `scaffold` must outlive the result.
+  // rank. Per-rank and sharded tensors stay as they are. `scaffold` must outlive the result.
   static absl::StatusOr<std::unique_ptr<InitialState>> Share(Scaffold& scaffold);
 
   virtual ~InitialState() = default;

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace convoy {
 
@@ -15,11 +16,25 @@ class Scaffold;
 struct SaverOptions {
   // Checkpoints go to run_dir/checkpoints/step-N/. Only the chief has to see it.
   std::filesystem::path run_dir;
-  // How many of the newest checkpoints to keep; 0 keeps all.
+
+  // After each save, the checkpoints that none of these rules keeps are deleted.
+  // How many of the highest steps to keep; 0 keeps all.
   int keep_last = 5;
+  // The first checkpoint at or after each multiple of so many steps; 0 for none.
+  int64_t keep_every_steps = 0;
+  // The first after each multiple of this time since the run first started; zero for none.
+  absl::Duration keep_every = absl::ZeroDuration();
+  // How many of those with the best metric to keep.
+  int keep_best = 0;
+  bool higher_is_better = false;
+
+  // How many saves in a row may fail for a fault of the storage, such as a full disk, with only a
+  // warning from Save and Poll. Wait reports every failure.
+  int tolerated_failures = 0;
 };
 
 // For the thread that runs the session. A method that every rank calls gives all the same outcome.
+// The first Restore or Save locks the run directory, and fails if another job holds it.
 class Saver {
  public:
   // Touches no file. `scaffold` must outlive the Saver.
@@ -32,21 +47,26 @@ class Saver {
   bool HasCheckpoint() const;
 
   // Every rank calls it. Restores the newest good checkpoint and returns its step, or nothing if
-  // there has never been one. Fails if there are checkpoints and none is good or fits.
+  // there has never been one. Fails if there are checkpoints and none is good or fits. Every byte
+  // is checked before any State is called; damaged checkpoints are named and set aside.
   absl::StatusOr<std::optional<int64_t>> Restore();
 
   // Every rank calls it, with the same step. Waits for the previous save, copies the state in
-  // memory, and returns; a thread writes and commits it, even if the job then fails.
-  absl::Status Save(int64_t step);
+  // memory, and returns; a thread writes and commits it, even if the job then fails. Does nothing
+  // if that step is latest_step(). The chief's `metric` is for SaverOptions::keep_best.
+  absl::Status Save(int64_t step, std::optional<double> metric = std::nullopt);
 
   // The error of a save that has failed in the background, if any. Does not wait, and is cheap.
+  // Ranks may learn of it at different calls. The next Save, Restore or Wait returns it too.
   absl::Status Poll();
 
   // Waits until the save in the background, if any, is durable or has failed. Involves no other
   // rank's training thread, so it may be called after the job has failed.
   absl::Status Wait();
 
-  // The step of the checkpoint that was last restored, or last given to Save and has not failed.
+  // The step of the checkpoint that was last restored, or last given to Save. A failed save is
+  // taken back by the next Save, Restore or Wait, so that ranks which make the same calls agree on
+  // it.
   std::optional<int64_t> latest_step() const;
 
  private:

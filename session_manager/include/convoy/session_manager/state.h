@@ -31,7 +31,8 @@ class StateWriter {
  public:
   virtual ~StateWriter() = default;
 
-  // The same on every rank, so that one copy is saved.
+  // The same on every rank, so that one copy is saved, which may be any rank's. Every rank calls
+  // it, for the same names in the same order.
   virtual void Write(absl::string_view name, const ConstTensorView& tensor,
                      const WriteOptions& options = {}) = 0;
 
@@ -64,7 +65,7 @@ class StateReader {
 };
 
 // Something that the next step depends on. Both methods are called on every rank, between steps, on
-// the thread that runs the session. They may throw.
+// the thread that runs the session; a warm start calls them on the chief alone. They may throw.
 class State {
  public:
   virtual ~State() = default;
@@ -72,7 +73,8 @@ class State {
   // Changes nothing.
   virtual absl::Status Save(StateWriter& writer) const = 0;
 
-  // Also called at the start of a fresh run, to give each rank the chief's replicated tensors.
+  // Also called at the start of a fresh run, on the chief too, with the chief's replicated tensors
+  // and the rank's own others.
   virtual absl::Status Restore(StateReader& reader) = 0;
 };
 

@@ -1,0 +1,61 @@
+#include "session_manager/initial_state.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "convoy/session_manager/job.h"
+#include "convoy/session_manager/scaffold.h"
+#include "core/macros.h"
+#include "session_manager/agreement.h"
+#include "session_manager/loaded_state.h"
+#include "session_manager/snapshot.h"
+
+namespace convoy {
+namespace {
+
+class InitialStateInMemory final : public InitialState {
+ public:
+  explicit InitialStateInMemory(Scaffold& scaffold) : scaffold_(scaffold) {}
+
+  absl::Status TakeTheChiefs() {
+    Agreement ranks(scaffold_.job().communicator());
+    const absl::StatusOr<Snapshot> snapshot = Snapshot::Capture(scaffold_, buffer_, {});
+    CONVOY_RETURN_IF_ERROR(ranks.Agree("copying the initial state", snapshot.status()));
+    CONVOY_RETURN_IF_ERROR(snapshot->CheckAcrossRanks(ranks));
+
+    std::vector<const Snapshot::Entry*> replicated;
+    for (const Snapshot::Entry& entry : snapshot->entries()) {
+      if (entry.kind == TensorKind::kReplicated) replicated.push_back(&entry);
+    }
+    std::ranges::sort(replicated, {}, &Snapshot::Entry::name);
+    std::vector<TensorView> views;
+    views.reserve(replicated.size());
+    for (const auto* entry : replicated) {
+      views.emplace_back(snapshot->bytes(*entry).data(), entry->spec);
+    }
+    loaded_ = LoadedState::Of(*snapshot, "The initial state");
+    return ranks.communicator().Broadcast(std::span<const TensorView>(views)).Wait();
+  }
+
+  absl::Status Restore() override {
+    const absl::Status restored = RestoreStates(scaffold_, loaded_);
+    return Agreement(scaffold_.job().communicator()).Agree("restoring the initial state", restored);
+  }
+
+ private:
+  Scaffold& scaffold_;
+  StateBuffer buffer_;
+  LoadedState loaded_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<InitialState>> InitialState::Share(Scaffold& scaffold) {
+  auto state = std::make_unique<InitialStateInMemory>(scaffold);
+  CONVOY_RETURN_IF_ERROR(state->TakeTheChiefs());
+  // On the chief too, so that a Restore that does not match its Save shows now and not at a resume.
+  CONVOY_RETURN_IF_ERROR(state->Restore());
+  return state;
+}
+
+}  // namespace convoy

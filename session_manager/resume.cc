@@ -1,0 +1,151 @@
+#include "session_manager/resume.h"
+
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "checkpoint/checkpoint_reader.h"
+#include "checkpoint/checkpoint_source.h"
+#include "convoy/session_manager/scaffold.h"
+#include "core/macros.h"
+#include "session_manager/agreement.h"
+#include "session_manager/checkpoint_loader.h"
+#include "session_manager/problem_list.h"
+
+namespace convoy {
+namespace {
+
+// The chief's way back through the checkpoints.
+class Candidates {
+ public:
+  explicit Candidates(RunAccess& run) : run_(run) {}
+
+  // The encoded manifest of the newest checkpoint that is not known to be damaged; an empty string
+  // if there are no checkpoints at all.
+  absl::StatusOr<std::string> Next() {
+    CONVOY_ASSIGN_OR_RETURN(const auto checkpoints, ListCheckpoints(run_.files, run_.paths.root()));
+    if (checkpoints.empty() && damages_.empty()) return "";
+    for (auto entry = checkpoints.rbegin(); entry != checkpoints.rend(); ++entry) {
+      const auto& [step, path] = *entry;
+      if (damages_.contains(step)) continue;
+      const auto reader = CheckpointReader::Open(run_.files, path);
+      if (absl::IsDataLoss(reader.status())) {
+        Reject(step, std::string(reader.status().message()));
+        continue;
+      }
+      CONVOY_RETURN_IF_ERROR(reader.status());
+      if (reader->manifest().step == step) return EncodeManifest(reader->manifest());
+      return absl::FailedPreconditionError(absl::StrCat(
+          path.string(), " holds step ", reader->manifest().step, ". Rename it, or move it away."));
+    }
+    std::vector<std::string> lines;
+    for (const auto& [step, damage] : damages_) lines.push_back(damage);
+    return absl::DataLossError(absl::StrCat(
+        "No checkpoint in ", run_.paths.root().string(), " is good:\n", ProblemList("found", lines),
+        "Put back a good copy, or remove ", run_.paths.checkpoints().string(), " to start over."));
+  }
+
+  void Reject(int64_t step, std::string damage) { damages_[step] = std::move(damage); }
+
+  // Only once a good one is in use: a directory emptied of its damaged ones would look like new.
+  void SetDamagedAside(Logger& log) {
+    for (const auto& [step, damage] : damages_) {
+      const auto aside = run_.directory->SetAside(step);
+      log.Warning(absl::StrCat(
+          "Passing over the checkpoint of step ", step, ". ", damage, ". ",
+          aside.ok() ? "It is now at " + aside->string() : std::string(aside.status().message())));
+    }
+  }
+
+ private:
+  RunAccess& run_;
+  std::map<int64_t, std::string, std::greater<>> damages_;
+};
+
+// For each rank, the first rank of its host. Results depend on this, and not on the hosts' names.
+std::vector<size_t> Placement(const std::vector<RankSetting>& ranks) {
+  std::map<std::string, size_t> first_ranks;
+  std::vector<size_t> placement;
+  placement.reserve(ranks.size());
+  for (const RankSetting& rank : ranks) {
+    placement.push_back(first_ranks.emplace(rank.host, placement.size()).first->second);
+  }
+  return placement;
+}
+
+std::vector<std::string> Changes(const Manifest& saved, const std::vector<RankSetting>& ranks,
+                                 const std::string& transport) {
+  if (saved.ranks.size() != ranks.size()) {
+    return {absl::StrCat("the number of ranks was ", saved.ranks.size(), " and is ", ranks.size())};
+  }
+  std::vector<std::string> changes;
+  if (Placement(saved.ranks) != Placement(ranks)) {
+    changes.emplace_back("the ranks are spread over the hosts in another way");
+  }
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    if (saved.ranks[rank].threads == ranks[rank].threads) continue;
+    changes.push_back(absl::StrCat("the number of threads of rank ", rank, " was ",
+                                   saved.ranks[rank].threads, " and is ", ranks[rank].threads));
+    break;
+  }
+  if (saved.transport != transport) {
+    changes.push_back(absl::StrCat("the transport was ", saved.transport, " and is ", transport));
+  }
+  return changes;
+}
+
+// Hands a checkpoint that is known to be good to the states.
+absl::Status Apply(Scaffold& scaffold, Agreement& ranks, CheckpointLoader& loader,
+                   const std::string& path) {
+  Job& job = scaffold.job();
+  LoadedState& loaded = loader.loaded();
+  loaded.origin = "The checkpoint " + path;
+  loaded.remedy = "Use the program that saved it, or another run directory.";
+  const absl::Status restored = RestoreStates(scaffold, loaded);
+  CONVOY_ASSIGN_OR_RETURN(const auto settings,
+                          ranks.Exchange("finishing a restore", restored, EncodeRankSetting(job)));
+  if (!job.is_chief()) return absl::OkStatus();
+  const std::vector<std::string> changes =
+      Changes(loader.manifest(), DecodeRankSettings(settings), job.communicator().transport());
+  if (!changes.empty()) {
+    job.log().Warning(absl::StrCat("Results may differ from those of an unbroken run: ",
+                                   absl::StrJoin(changes, "; ")));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<int64_t>> Resume(Scaffold& scaffold, RunAccess& run,
+                                              StateBuffer& buffer) {
+  Job& job = scaffold.job();
+  Agreement ranks(job.communicator());
+  Candidates candidates(run);
+  while (true) {
+    const absl::StatusOr<std::string> next = job.is_chief() ? candidates.Next() : "";
+    CONVOY_ASSIGN_OR_RETURN(const auto offers, ranks.Exchange("choosing a checkpoint",
+                                                              next.status(), next.value_or("")));
+    if (offers.front().empty()) return std::nullopt;
+    CONVOY_ASSIGN_OR_RETURN(Manifest manifest, DecodeManifest(offers.front(), "The manifest"));
+    const int64_t step = manifest.step;
+    const std::string path = run.paths.Committed(step).string();
+
+    CheckpointLoader loader(ranks, {run.files, path, std::move(manifest)}, run.shared);
+    CONVOY_ASSIGN_OR_RETURN(std::string damage, loader.Load(buffer));
+    if (!damage.empty()) {
+      candidates.Reject(step, std::move(damage));
+      continue;
+    }
+    CONVOY_RETURN_IF_ERROR(Apply(scaffold, ranks, loader, path));
+    if (job.is_chief()) {
+      candidates.SetDamagedAside(job.log());
+      job.log().Info("Resuming from " + path);
+    }
+    return step;
+  }
+}
+
+}  // namespace convoy

@@ -1,0 +1,19 @@
+// Choosing the checkpoint to go on from.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "session_manager/run_access.h"
+#include "session_manager/state_buffer.h"
+
+namespace convoy {
+
+class Scaffold;
+
+// Every rank calls it. Does the work of Saver::Restore, and uses `buffer` until it returns.
+absl::StatusOr<std::optional<int64_t>> Resume(Scaffold& scaffold, RunAccess& run,
+                                              StateBuffer& buffer);
+
+}  // namespace convoy

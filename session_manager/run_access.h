@@ -1,0 +1,37 @@
+// The run directory, as all ranks of a job have opened it together.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "checkpoint/manifest.h"
+#include "checkpoint/run_directory.h"
+#include "convoy/session_manager/job.h"
+#include "core/file_system.h"
+
+namespace convoy {
+
+struct RunAccess {
+  // Every rank calls it. The chief takes the lock, and the ranks find out whether all can see it.
+  static absl::StatusOr<std::unique_ptr<RunAccess>> Open(Job& job,
+                                                         const std::filesystem::path& run_dir);
+
+  FileSystem& files;
+  RunPaths paths;
+  std::string token;
+  bool shared = false;  // Whether every rank reads and writes files. If not, only the chief does.
+
+  // The chief's alone.
+  std::unique_ptr<RunDirectory> directory;
+  absl::Time run_start;
+};
+
+// This rank's setting as a payload for an Agreement, and all ranks' settings from their payloads.
+std::string EncodeRankSetting(const Job& job);
+std::vector<RankSetting> DecodeRankSettings(const std::vector<std::string>& payloads);
+
+}  // namespace convoy

@@ -1,0 +1,155 @@
+#include "convoy/session_manager/saver.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "checkpoint/checkpoint_source.h"
+#include "convoy/session_manager/scaffold.h"
+#include "core/macros.h"
+#include "session_manager/agreement.h"
+#include "session_manager/background_save.h"
+#include "session_manager/job_runtime.h"
+#include "session_manager/resume.h"
+#include "session_manager/run_access.h"
+
+namespace convoy {
+namespace {
+
+absl::Status CheckOptions(const SaverOptions& options) {
+  if (options.run_dir.empty()) return absl::InvalidArgumentError("A Saver needs a run_dir");
+  if (options.keep_last < 0 || options.keep_every_steps < 0 || options.keep_best < 0 ||
+      options.keep_every < absl::ZeroDuration() || options.tolerated_failures < 0) {
+    return absl::InvalidArgumentError("No count or period in SaverOptions may be negative");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+class Saver::Impl {
+ public:
+  Impl(Scaffold& scaffold, SaverOptions options)
+      : scaffold_(scaffold), job_(scaffold.job()), options_(std::move(options)) {}
+
+  bool HasCheckpoint() const {
+    const auto checkpoints = ListCheckpoints(job_.runtime()->file_system(), options_.run_dir);
+    return checkpoints.ok() && !checkpoints->empty();
+  }
+
+  absl::StatusOr<std::optional<int64_t>> Restore() {
+    CONVOY_RETURN_IF_ERROR(Open());
+    const absl::Status previous = WaitWithTolerance();
+    CONVOY_RETURN_IF_ERROR(Agreement(job_.communicator()).Agree("restoring", previous));
+    CONVOY_ASSIGN_OR_RETURN(durable_step_, Resume(scaffold_, *run_, buffer_));
+    return durable_step_;
+  }
+
+  absl::Status Save(int64_t step, std::optional<double> metric) {
+    CONVOY_RETURN_IF_ERROR(Open());
+    absl::Status status = WaitWithTolerance();
+    if (step < 0) status.Update(absl::InvalidArgumentError("Cannot save a negative step"));
+    std::optional<Snapshot> snapshot;
+    if (status.ok() && step != durable_step_) {
+      auto captured = Snapshot::Capture(scaffold_, buffer_,
+                                        {.writers = run_->shared ? job_.size() : 1, .step = step});
+      status = captured.status();
+      if (status.ok()) snapshot = *std::move(captured);
+    }
+    CONVOY_ASSIGN_OR_RETURN(const auto settings, Agreement(job_.communicator())
+                                                     .Exchange(absl::StrCat("saving step ", step),
+                                                               status, EncodeRankSetting(job_)));
+    if (!snapshot) return absl::OkStatus();
+
+    Manifest manifest{.step = step,
+                      .time = job_.clock().Now(),
+                      .run_start = run_->run_start,
+                      .metric = metric,
+                      .transport = job_.communicator().transport(),
+                      .ranks = DecodeRankSettings(settings)};
+    save_.emplace(job_, *run_, *std::move(snapshot), std::move(manifest), Retention());
+    pending_step_ = step;
+    warned_ = false;
+    return absl::OkStatus();
+  }
+
+  absl::Status Poll() { return save_ ? Tolerate(save_->Poll()) : absl::OkStatus(); }
+
+  absl::Status Wait() {
+    if (!save_) return absl::OkStatus();
+    absl::Status outcome = save_->Wait();
+    save_.reset();
+    if (outcome.ok()) durable_step_ = pending_step_;
+    failures_in_a_row_ = outcome.ok() ? 0 : failures_in_a_row_ + 1;
+    return outcome;
+  }
+
+  std::optional<int64_t> latest_step() const { return save_ ? pending_step_ : durable_step_; }
+
+ private:
+  absl::Status Open() {
+    if (run_) return absl::OkStatus();
+    CONVOY_RETURN_IF_ERROR(MarkLocated(CheckOptions(options_)));
+    CONVOY_ASSIGN_OR_RETURN(run_, RunAccess::Open(job_, options_.run_dir));
+    return absl::OkStatus();
+  }
+
+  absl::Status WaitWithTolerance() {
+    if (!save_) return absl::OkStatus();
+    absl::Status status = Tolerate(save_->Wait());
+    Wait().IgnoreError();
+    return status;
+  }
+
+  // Turns the outcome of the pending save into a warning, if the options say so.
+  absl::Status Tolerate(absl::Status outcome) {
+    if (!IsStorageFailure(outcome) || failures_in_a_row_ >= options_.tolerated_failures) {
+      return outcome;
+    }
+    if (job_.is_chief() && !std::exchange(warned_, true)) {
+      job_.log().Warning(absl::StrCat(outcome.message(), " Training goes on."));
+    }
+    return absl::OkStatus();
+  }
+
+  RetentionPolicy Retention() const {
+    return {.keep_last = options_.keep_last,
+            .keep_every_steps = options_.keep_every_steps,
+            .keep_every = options_.keep_every,
+            .keep_best = options_.keep_best,
+            .higher_is_better = options_.higher_is_better};
+  }
+
+  Scaffold& scaffold_;
+  Job& job_;
+  const SaverOptions options_;
+  std::unique_ptr<RunAccess> run_;
+  StateBuffer buffer_;
+  std::optional<int64_t> durable_step_;
+  int failures_in_a_row_ = 0;
+
+  // The save that has not been waited for. Last, since its thread uses the members above.
+  int64_t pending_step_ = 0;
+  bool warned_ = false;
+  std::optional<BackgroundSave> save_;
+};
+
+Saver::Saver(Scaffold& scaffold, SaverOptions options)
+    : impl_(std::make_unique<Impl>(scaffold, std::move(options))) {}
+
+Saver::~Saver() = default;
+
+bool Saver::HasCheckpoint() const { return impl_->HasCheckpoint(); }
+
+absl::StatusOr<std::optional<int64_t>> Saver::Restore() { return impl_->Restore(); }
+
+absl::Status Saver::Save(int64_t step, std::optional<double> metric) {
+  return impl_->Save(step, metric);
+}
+
+absl::Status Saver::Poll() { return impl_->Poll(); }
+
+absl::Status Saver::Wait() { return impl_->Wait(); }
+
+std::optional<int64_t> Saver::latest_step() const { return impl_->latest_step(); }
+
+}  // namespace convoy

@@ -1,0 +1,205 @@
+#include "session_manager/snapshot.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "checkpoint/tensor_size.h"
+#include "convoy/session_manager/job.h"
+#include "convoy/session_manager/scaffold.h"
+#include "core/errors.h"
+#include "core/macros.h"
+
+namespace convoy {
+namespace {
+
+// Smaller replicated tensors stay with the chief, so that a small model is one file.
+constexpr size_t kSmallestShare = 64 << 10;
+constexpr size_t kAlignment = 16;
+constexpr absl::string_view kSeparator("\0", 1);
+
+// Name, spec and writer of each replicated tensor, in order of name.
+absl::StatusOr<std::string> ListReplicated(const std::vector<Snapshot::Entry>& entries) {
+  std::map<absl::string_view, const Snapshot::Entry*> by_name;
+  for (const Snapshot::Entry& entry : entries) {
+    if (!by_name.emplace(entry.name, &entry).second) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "'", entry.name, "' is written twice. Give each tensor of the state a name of its own."));
+    }
+  }
+  std::string list;
+  for (const auto& [name, entry] : by_name) {
+    if (entry->kind != TensorKind::kReplicated) continue;
+    absl::StrAppend(&list, name, kSeparator, entry->spec.ToString(), kSeparator, entry->writer,
+                    kSeparator);
+  }
+  return list;
+}
+
+struct Listed {
+  std::string spec = "absent";
+  std::string writer;
+};
+
+absl::Status CompareLists(const std::string& chief_list, const std::string& own_list, int rank) {
+  std::map<std::string, std::pair<Listed, Listed>> tensors;
+  for (const std::string* list : {&chief_list, &own_list}) {
+    const std::vector<std::string> fields = absl::StrSplit(*list, '\0');
+    for (size_t i = 0; i + 2 < fields.size(); i += 3) {
+      auto& [chief, own] = tensors[fields[i]];
+      (list == &chief_list ? chief : own) = Listed{fields[i + 1], fields[i + 2]};
+    }
+  }
+  for (const auto& [name, listed] : tensors) {
+    if (listed.first.spec == listed.second.spec) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "The ranks' states differ: '", name, "' is ", listed.first.spec, " on rank 0 and ",
+        listed.second.spec, " on rank ", rank, ". Build the same model on every rank."));
+  }
+  for (const auto& [name, listed] : tensors) {
+    if (listed.first.writer == listed.second.writer) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("Ranks 0 and ", rank, " write '", name,
+                     "' at different points. Write replicated tensors in one order on all ranks."));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::string JoinNames(absl::string_view state, absl::string_view name) {
+  return absl::StrCat(state, name.empty() ? "" : "/", name);
+}
+
+absl::StatusOr<uint64_t> ShardBegin(const TensorSpec& part, const Shard& shard) {
+  const TensorSpec whole{part.dtype, shard.global_shape};
+  const auto offset = static_cast<uint64_t>(shard.offset);
+  const uint64_t bits = offset * DTypeBits(part.dtype);
+  if (CheckedBytes(whole) && CheckedBytes(part) && offset <= whole.elements() &&
+      part.elements() <= whole.elements() - offset && bits % 8 == 0) {
+    return bits / 8;
+  }
+  return absl::InvalidArgumentError(absl::StrCat("a shard of ", part.ToString(), " at element ",
+                                                 shard.offset, " does not fit in ",
+                                                 whole.ToString()));
+}
+
+class Snapshot::Writer final : public StateWriter {
+ public:
+  Writer(Snapshot& snapshot, int rank, std::optional<int> writers)
+      : snapshot_(snapshot), rank_(rank), share_sizes_(writers.value_or(0)) {}
+
+  absl::Status Visit(const std::string& name, const State& state) {
+    state_ = name;
+    const absl::Status returned = CatchExceptions([&] { return state.Save(*this); });
+    return misuse_.ok() ? returned : misuse_;
+  }
+
+  size_t used() const { return used_; }
+
+  void Write(absl::string_view name, const ConstTensorView& tensor,
+             const WriteOptions& options) override {
+    Entry entry{.spec = tensor.spec(), .must_be_finite = options.must_be_finite};
+    if (!share_sizes_.empty()) {
+      // Every rank makes the same choice, since all write the same tensors in the same order.
+      const size_t size = tensor.spec().bytes();
+      const auto share =
+          size < kSmallestShare ? share_sizes_.begin() : std::ranges::min_element(share_sizes_);
+      *share += size;
+      entry.writer = static_cast<int>(share - share_sizes_.begin());
+    }
+    const bool copy = share_sizes_.empty() || entry.writer == rank_;
+    Note(name, Add(name, std::move(entry), tensor, copy));
+  }
+
+  void WriteShard(absl::string_view name, const ConstTensorView& part, const Shard& shard,
+                  const WriteOptions& options) override {
+    const absl::StatusOr<uint64_t> begin = ShardBegin(part.spec(), shard);
+    Note(name, !begin.ok() ? begin.status()
+                           : Add(name,
+                                 {.kind = TensorKind::kSharded,
+                                  .spec = {part.spec().dtype, shard.global_shape},
+                                  .begin = *begin,
+                                  .must_be_finite = options.must_be_finite},
+                                 part, /*copy=*/true));
+  }
+
+  void WritePerRank(absl::string_view name, const ConstTensorView& tensor) override {
+    Note(name,
+         Add(name, {.kind = TensorKind::kPerRank, .spec = tensor.spec()}, tensor, /*copy=*/true));
+  }
+
+ private:
+  absl::Status Add(absl::string_view name, Entry entry, const ConstTensorView& tensor, bool copy) {
+    entry.name = JoinNames(state_, name);
+    if (absl::StrContains(entry.name, '\0')) {
+      return absl::InvalidArgumentError("a name may not hold a NUL byte");
+    }
+    if (!CheckedBytes(tensor.spec())) {
+      return absl::InvalidArgumentError(tensor.spec().ToString() + " is no valid shape");
+    }
+    entry.size = tensor.spec().bytes();
+    if (copy) {
+      CONVOY_RETURN_IF_ERROR(snapshot_.buffer_->Reserve(used_ + entry.size));
+      entry.offset = used_;
+      std::ranges::copy(tensor.bytes(), snapshot_.bytes(entry).begin());
+      used_ += (entry.size + kAlignment - 1) / kAlignment * kAlignment;
+    }
+    snapshot_.entries_.push_back(std::move(entry));
+    return absl::OkStatus();
+  }
+
+  void Note(absl::string_view name, const absl::Status& status) {
+    if (status.ok()) return;
+    misuse_.Update(Prefix(absl::StrCat("Cannot write '", JoinNames(state_, name), "': "), status));
+  }
+
+  Snapshot& snapshot_;
+  const int rank_;
+  std::vector<size_t> share_sizes_;
+  std::string state_;
+  size_t used_ = 0;
+  absl::Status misuse_;
+};
+
+absl::StatusOr<Snapshot> Snapshot::Capture(Scaffold& scaffold, StateBuffer& buffer,
+                                           const Options& options) {
+  const Job& job = scaffold.job();
+  Snapshot snapshot(buffer);
+  Writer writer(snapshot, job.rank(), options.writers);
+  for (const auto& [name, state] : scaffold.states()) {
+    const absl::Status status = writer.Visit(name, *state);
+    if (status.ok()) continue;
+    return Locate(status, {job.rank(), job.host(), options.step,
+                           absl::StrCat("saving the state '", name, "'")});
+  }
+  buffer.ReleaseFrom(writer.used());
+  return snapshot;
+}
+
+std::vector<TensorPart> Snapshot::Parts() const {
+  std::vector<TensorPart> parts;
+  for (const Entry& entry : entries_) {
+    if (!entry.offset) continue;
+    parts.push_back(
+        {entry.name, entry.kind, entry.spec, entry.begin, bytes(entry), entry.must_be_finite});
+  }
+  return parts;
+}
+
+absl::Status Snapshot::CheckAcrossRanks(Agreement& ranks) const {
+  constexpr const char* kDoing = "comparing the ranks' states";
+  const absl::StatusOr<std::string> list = ListReplicated(entries_);
+  const std::string digest = list.ok() ? absl::StrCat(std::hash<std::string>()(*list)) : "";
+  CONVOY_ASSIGN_OR_RETURN(const auto digests, ranks.Exchange(kDoing, list.status(), digest));
+  if (std::ranges::count(digests, digest) == std::ssize(digests)) return absl::OkStatus();
+  CONVOY_ASSIGN_OR_RETURN(const std::string chief_list,
+                          ranks.communicator().BroadcastString(*list));
+  return ranks.Agree(kDoing, CompareLists(chief_list, *list, ranks.communicator().rank()));
+}
+
+}  // namespace convoy

@@ -1,0 +1,43 @@
+#include "session_manager/state_buffer.h"
+
+#include <sys/mman.h>
+
+#include "absl/strings/str_cat.h"
+
+namespace convoy {
+namespace {
+
+size_t RoundUpToHugePages(size_t size) {
+  constexpr size_t kHugePage = 2 << 20;
+  return (size + kHugePage - 1) / kHugePage * kHugePage;
+}
+
+}  // namespace
+
+StateBuffer::~StateBuffer() {
+  if (data_ != nullptr) munmap(data_, capacity_);
+}
+
+absl::Status StateBuffer::Reserve(size_t size) {
+  if (data_ != nullptr && size <= capacity_) return absl::OkStatus();
+  // The room to spare is only addresses, until it is written to.
+  const size_t capacity = RoundUpToHugePages(size + (size / 8) + 1);
+  void* data = data_ == nullptr ? mmap(nullptr, capacity, PROT_READ | PROT_WRITE,
+                                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                                : mremap(data_, capacity_, capacity, MREMAP_MAYMOVE);
+  if (data == MAP_FAILED) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("Out of memory: no room for a copy of the state, of ", size, " bytes"));
+  }
+  madvise(data, capacity, MADV_HUGEPAGE);  // A hint, which spares the first copy most page faults.
+  data_ = static_cast<std::byte*>(data);
+  capacity_ = capacity;
+  return absl::OkStatus();
+}
+
+void StateBuffer::ReleaseFrom(size_t size) {
+  const size_t kept = RoundUpToHugePages(size);
+  if (kept < capacity_) madvise(data_ + kept, capacity_ - kept, MADV_DONTNEED);
+}
+
+}  // namespace convoy

@@ -1,0 +1,309 @@
+// Saving: what reaches the disk, and what happens when it cannot.
+#include "tests/session_manager/saver_test.h"
+
+#include <atomic>
+#include <cmath>
+#include <limits>
+#include <mutex>
+#include <set>
+#include <stdexcept>
+
+#include "checkpoint/checkpoint_source.h"
+#include "core/cancellation.h"
+#include "session_manager/background_save.h"
+#include "session_manager/job_runtime.h"
+#include "tests/support/fakes.h"
+#include "tests/support/wait.h"
+
+namespace convoy::test {
+
+INSTANTIATE_TEST_SUITE_P(Directory, SaverTest, ::testing::Bool(),
+                         [](const auto& test) { return test.param ? "Shared" : "Hidden"; });
+
+namespace {
+
+using Code = absl::StatusCode;
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+
+bool IsFileOfStep(const std::filesystem::path& path, int rank, int64_t step) {
+  return path.filename() == DataFileName(rank) &&
+         path.string().find(absl::StrCat("step-", step, "-")) != std::string::npos;
+}
+
+TEST_P(SaverTest, EachRankWritesAndReadsAShareOnlyIfAllSeeTheDirectory) {
+  std::mutex mutex;
+  std::set<int> writers;
+  std::set<int> readers;
+  before_ = [&](int rank, const std::string& operation, const Path& path) {
+    const std::scoped_lock lock(mutex);
+    if (operation == "append") writers.insert(rank);
+    if (operation == "read" && path.extension() == ".safetensors") readers.insert(rank);
+    return absl::OkStatus();
+  };
+  EXPECT_THAT(Run(3, [](Rank& rank) { EXPECT_OK(rank.SaveAndWait(7)); }), IsEmpty());
+  EXPECT_THAT(ExpectResumeFrom(3, 7), ElementsAre("Resuming from " + Checkpoint(7).string()));
+  const std::set<int> expected = shared() ? std::set{0, 1, 2} : std::set{0};
+  EXPECT_EQ(writers, expected);
+  EXPECT_EQ(readers, expected);
+  EXPECT_EQ(file_size(Checkpoint(7) / "rank-2.safetensors") > layer_size_ * 4, shared());
+}
+
+TEST_P(SaverTest, AWorkerWithADirectoryOfTheSameNameDoesNotWriteThere) {
+  SaveSteps(2, {1});
+  std::filesystem::copy(options_.run_dir, temp_ / "other",
+                        std::filesystem::copy_options::recursive);
+  RunRanks(2, [&](Job& job) {
+    Rank rank(job, {.run_dir = job.is_chief() ? options_.run_dir : temp_ / "other"}, layer_size_);
+    EXPECT_OK(rank.SaveAndWait(2));
+  });
+  EXPECT_THAT(List(temp_ / "other/checkpoints"), ElementsAre("step-1"));
+  ExpectResumeFrom(2, 2);
+}
+
+TEST_P(SaverTest, ASourceShowsShardedTensorsWholeAndPerRankOnesByRank) {
+  SaveSteps(2, {3});
+  const auto source = OpenCheckpoint(MakePosixFileSystem(), Checkpoint(3)).value();
+  EXPECT_EQ(source->contents().step, 3);
+  EXPECT_EQ(source->contents().tensors.at("model/moments").ToString(), "F64[7, 13]");
+  EXPECT_EQ(source->contents().tensors.at("rank-1/model/replay").ToString(), "U8[4]");
+  std::vector<double> moments(Values::kRows * Values::kColumns);
+  EXPECT_OK(source->Read("model/moments", TensorView(moments).bytes()));
+  EXPECT_EQ(moments, Values::At(3, 0, 1).moments);
+}
+
+TEST_P(SaverTest, ASlowSaveHoldsTheValuesOfItsOwnStep) {
+  Cancellation training_went_on;
+  before_ = [&](int /*rank*/, const std::string& operation, const Path& /*path*/) {
+    if (operation == "create") {
+      EXPECT_TRUE(training_went_on.WaitFor(absl::Minutes(1)));
+    }
+    return absl::OkStatus();
+  };
+  Run(2, [&](Rank& rank) {
+    rank.model.GoTo(5);
+    EXPECT_OK(rank.saver.Save(5));
+    for (auto& layer : rank.model.values.layers) std::ranges::fill(layer, -1.0F);
+    rank.model.GoTo(6);
+    EXPECT_OK(rank.saver.Poll());
+    EXPECT_EQ(rank.saver.latest_step(), 5);
+    EXPECT_OK(rank.job.communicator().Barrier().Wait());
+    training_went_on.Cancel(absl::OkStatus());
+  });
+  ExpectResumeFrom(2, 5);
+}
+
+TEST_P(SaverTest, AChiefThatIsAheadWaitsForTheWorkersState) {
+  Cancellation chief_has_copied;
+  Run(2, [&](Rank& rank) {
+    AddLambdaState(rank.scaffold, "signal", LambdaState([&](StateWriter& /*writer*/) {
+                     chief_has_copied.Cancel(absl::OkStatus());
+                   }));
+    EXPECT_OK(rank.saver.Restore());
+    if (!rank.job.is_chief()) {
+      EXPECT_TRUE(chief_has_copied.WaitFor(absl::Minutes(1)));
+      EXPECT_THAT(Folders(), IsEmpty());
+    }
+    EXPECT_OK(rank.SaveAndWait(9));
+  });
+  ExpectResumeFrom(2, 9);
+}
+
+TEST_P(SaverTest, AFailedWriteOfAWorkersFileReachesEveryRankAndIsNeverListed) {
+  layer_size_ = 600'000;
+  for (const std::string failing : {"create", "append", "sync"}) {
+    before_ = [&](int /*rank*/, const std::string& operation, const Path& path) {
+      if (operation != failing || !IsFileOfStep(path, 1, 2)) return absl::OkStatus();
+      return absl::PermissionDeniedError("Read-only file system");
+    };
+    Run(3, [&](Rank& rank) {
+      EXPECT_OK(rank.SaveAndWait(1));
+      EXPECT_OK(rank.saver.Save(2));
+      EXPECT_TRUE(WaitUntil([&] { return !rank.saver.Poll().ok(); }));
+      const absl::Status status = rank.saver.Save(3);
+      EXPECT_THAT(status, FailsWith(Code::kInternal, "step 2, saving a checkpoint: Read-only"));
+      EXPECT_EQ(ExitCode(status), 1);
+      EXPECT_EQ(rank.saver.latest_step(), 1);
+    });
+    EXPECT_THAT(Folders(), ElementsAre("step-1"));
+  }
+  ExpectResumeFrom(3, 1);
+}
+
+TEST_P(SaverTest, AnyOneFailedOperationGivesAllRanksOneOutcomeAndLosesNothing) {
+  bool reached_the_end = false;
+  for (int failing = 0; !reached_the_end; ++failing) {
+    SCOPED_TRACE(failing);
+    options_ = {.run_dir = temp_ / absl::StrCat(failing), .keep_last = 1};
+    layer_size_ = 10;
+    SaveSteps(2, {1});
+    std::atomic<int> operations = 0;
+    before_ = [&](int /*rank*/, const std::string& /*operation*/, const Path& /*path*/) {
+      return operations++ == failing ? absl::InternalError("I/O error") : absl::OkStatus();
+    };
+    std::vector<std::string> outcomes(2);
+    Run(2, [&](Rank& rank) {
+      absl::Status status = rank.saver.Restore().status();
+      if (status.ok()) status = rank.SaveAndWait(2);
+      outcomes[rank.job.rank()] = status.message();
+    });
+    reached_the_end = operations <= failing;
+    before_ = nullptr;
+    EXPECT_EQ(outcomes[0], outcomes[1]);
+    ExpectResumeFrom(2, outcomes[0].empty() ? 2 : 1);
+  }
+}
+
+TEST_P(SaverTest, ATolerantSaverWarnsOfAFailedSaveUntilTooManyFailInARow) {
+  options_.tolerated_failures = 1;
+  before_ = [&](int /*rank*/, const std::string& operation, const Path& path) {
+    const bool full =
+        operation == "append" &&
+        (IsFileOfStep(path, 1, 1) || IsFileOfStep(path, 1, 3) || IsFileOfStep(path, 1, 4));
+    return full ? absl::ResourceExhaustedError("No space left") : absl::OkStatus();
+  };
+  const Names log = Run(2, [](Rank& rank) {
+    for (int step = 1; step <= 4; ++step) EXPECT_OK(rank.saver.Save(step));
+    EXPECT_THAT(rank.saver.Save(5), FailsWith(Code::kResourceExhausted, "step 4"));
+  });
+  EXPECT_THAT(log, ElementsAre(AllOf(HasSubstr("warning"), HasSubstr("step 1")),
+                               AllOf(HasSubstr("step 3"), HasSubstr("Training goes on"))));
+  EXPECT_THAT(Folders(), ElementsAre("step-2"));
+  Run(2, [](Rank& rank) {
+    EXPECT_THAT(rank.SaveAndWait(3), FailsWith(Code::kResourceExhausted, "No space left"));
+  });
+}
+
+TEST_P(SaverTest, ANonFiniteParameterIsNamedAndNeverCommittedEvenByATolerantSaver) {
+  options_.tolerated_failures = 5;
+  layer_size_ = 300'000;
+  Run(2, [](Rank& rank) {
+    rank.model.values.layers[3].back() = std::numeric_limits<float>::infinity();
+    EXPECT_OK(rank.saver.Save(1));
+    EXPECT_THAT(rank.saver.Save(2), FailsWith(Code::kOutOfRange, "'model/layer3' holds a NaN"));
+    rank.model.GoTo(3);
+    if (!rank.job.is_chief()) rank.model.values.moments[0] = std::nan("");
+    EXPECT_OK(rank.saver.Save(3));
+    EXPECT_THAT(rank.saver.Wait(), FailsWith(Code::kOutOfRange, "'model/moments' holds a NaN"));
+  });
+  EXPECT_THAT(Folders(), IsEmpty());
+}
+
+TEST_P(SaverTest, MisuseOfTheWriterFailsTheSaveOnEveryRank) {
+  const std::vector<float> four(4);
+  using Misuse = std::function<void(StateWriter&, int rank)>;
+  const std::vector<std::pair<Misuse, std::string>> cases = {
+      {[&](StateWriter& writer, int /*rank*/) {
+         writer.Write("a", four);
+         writer.WritePerRank("a", four);
+       },
+       "'x/a' is written twice"},
+      {[&](StateWriter& writer, int rank) {
+         writer.WriteShard("a", four, {{9}, rank * 5});
+       },
+       "'x/a' has no shard that holds element 4"},
+      {[&](StateWriter& writer, int rank) {
+         writer.WriteShard("a", four, {{7}, rank * 3});
+       },
+       "'x/a' has shards that overlap at element 3"},
+      {[&](StateWriter& writer, int rank) {
+         writer.WriteShard("a", four, {{7}, rank * 4});
+       },
+       "'x/a': a shard of F32[4] at element 4 does not fit in F32[7]"},
+      {[&](StateWriter& writer, int rank) {
+         writer.WriteShard("a", four, {{8 + rank}, rank * 4});
+       },
+       "'x/a' is F32[8] on rank 0 but F32[9] on rank 1"},
+      {[&](StateWriter& writer, int rank) { writer.Write(rank == 0 ? "a" : "b", four); },
+       "'x/a' is F32[4] on rank 0 and absent on rank 1"},
+      {[&](StateWriter& writer, int /*rank*/) { writer.Write("\xff", four); }, "not UTF-8"},
+      {[&](StateWriter& /*writer*/, int rank) {
+         if (rank == 1) throw std::runtime_error("boom");
+       },
+       "step 1, saving the state 'x': boom"},
+  };
+  for (const auto& test : cases) {
+    Run(2, [&](Rank& rank) {
+      AddLambdaState(rank.scaffold, "x", LambdaState([&](StateWriter& writer) {
+                       test.first(writer, rank.job.rank());
+                     }));
+      EXPECT_THAT(rank.SaveAndWait(1).ToString(), HasSubstr(test.second));
+    });
+    EXPECT_THAT(Folders(), IsEmpty());
+  }
+}
+
+TEST_P(SaverTest, RanksThatSaveDifferentStepsAreRefused) {
+  Run(2, [](Rank& rank) {
+    EXPECT_THAT(
+        rank.saver.Save(7 + rank.job.rank()),
+        FailsWith(Code::kInvalidArgument, "Rank 0 is saving step 7 while rank 1 is saving step 8"));
+  });
+}
+
+TEST_P(SaverTest, ASaveThatAllRanksConfirmedIsCommittedAfterTheJobFails) {
+  Cancellation job_failed;
+  before_ = [&](int /*rank*/, const std::string& operation, const Path& /*path*/) {
+    if (operation == "create") job_failed.WaitFor(absl::Minutes(1));
+    return absl::OkStatus();
+  };
+  std::atomic<int> confirmed = 0;
+  Run(2, [&](Rank& rank) {
+    rank.model.GoTo(4);
+    EXPECT_OK(rank.saver.Save(4));
+    if (++confirmed == 2) rank.job.runtime()->ReportFailure(absl::UnknownError("boom"));
+    EXPECT_TRUE(rank.job.runtime()->failure()->WaitFor(absl::Minutes(1)));
+    job_failed.Cancel(absl::OkStatus());
+    EXPECT_OK(rank.saver.Wait());
+  });
+  ExpectResumeFrom(2, 4);
+}
+
+TEST_P(SaverTest, ASaveThatAFailureKeptOneRankFromStartingIsGivenUp) {
+  RunRanks(2, [&](Job& job) {
+    Scaffold scaffold(job);
+    StateBuffer buffer;
+    const auto run = RunAccess::Open(job, options_.run_dir).value();
+    if (!job.is_chief()) return;
+    BackgroundSave save(job, *run, Snapshot::Capture(scaffold, buffer, {}).value(), {}, {});
+    job.runtime()->ReportFailure(absl::UnknownError("boom"));
+    EXPECT_THAT(save.Wait(), FailsWith(Code::kUnknown, "boom"));
+  });
+  EXPECT_THAT(Folders(), IsEmpty());
+}
+
+TEST_P(SaverTest, AnUnusableOrBusyRunDirectoryIsTheUsersToFix) {
+  const auto expect_refusal = [&](const std::string& text) {
+    Run(2, [&](Rank& rank) {
+      const absl::Status status = rank.saver.Restore().status();
+      EXPECT_THAT(status.ToString(), HasSubstr(text));
+      EXPECT_EQ(ExitCode(status), 2);
+    });
+  };
+  ranks_options_.clock = [](int /*rank*/) { return std::make_shared<FakeClock>(); };
+  Job first = MakeSoloJob();
+  Rank holder(first, options_, 1);
+  EXPECT_OK(holder.SaveAndWait(1));
+  expect_refusal("It is in use by process");
+
+  WriteFile(temp_ / "file", "");
+  options_.run_dir = temp_ / "file/run";
+  expect_refusal("Cannot use the run directory " + options_.run_dir.string());
+  options_.keep_last = -1;
+  expect_refusal("negative");
+}
+
+TEST_P(SaverTest, KeepsTheLastThePeriodicAndTheBest) {
+  options_.keep_last = 1;
+  options_.keep_every_steps = 4;
+  options_.keep_best = 1;
+  Run(2, [](Rank& rank) {
+    for (int step = 1; step <= 6; ++step) EXPECT_OK(rank.saver.Save(step, std::abs(step - 2)));
+  });
+  EXPECT_THAT(Folders(), ElementsAre("step-2", "step-4", "step-6"));
+}
+
+}  // namespace
+}  // namespace convoy::test
