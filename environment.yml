@@ -21,3 +21,4 @@ dependencies:
   - gtest
   - numpy
   - safetensors
+  - packaging  # safetensors.torch imports it.

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "convoy/core/status.h"
 #include "core/finite.h"
 
 namespace convoy {
@@ -41,9 +42,7 @@ Task Group::Agree(Header header, const Collective& collective) {
   // One size for every collective, since the ranks do not know yet that they agree.
   co_await Exchange({Pattern::kAllGather, fabric_->cheap_message_bytes()});
   for (int r = 0; r < size(); ++r) std::memcpy(&headers_[r], fabric_->inbox(r), sizeof(Header));
-  if (absl::Status status = CheckAgreement(headers_); !status.ok()) {
-    throw absl::BadStatusOrAccess(std::move(status));
-  }
+  ThrowIfFailed(CheckAgreement(headers_));
 }
 
 bool Group::RidesWithHeader(const Signature& signature) const {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -47,7 +48,7 @@ int CoresOfAllRanks(MPI_Comm host) {
 // A full /dev/shm shows as SIGBUS on a later write, so ask first, and leave MPI room for its own.
 bool SharedMemoryHasRoom(int ranks) {
   constexpr size_t kLeftForMpi = 4 << 20;
-  struct statvfs info {};
+  struct statvfs info{};
   return statvfs("/dev/shm", &info) == 0 &&
          info.f_bavail * info.f_frsize >=
              ranks * ((kLanes * SharedRegionBytes(ranks)) + kLeftForMpi);
@@ -166,7 +167,11 @@ absl::StatusOr<std::unique_ptr<World>> JoinMpiWorld() {
   }
   const bool owns_mpi = !MpiHasStarted();
   int threading = 0;
-  if (owns_mpi) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading);
+  if (owns_mpi) {
+    // Open MPI's UCX component cannot make shared windows, but prints errors when it is asked.
+    setenv("OMPI_MCA_osc", "^ucx", /*overwrite=*/0);  // NOLINT(concurrency-mt-unsafe): as MPI_Init.
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threading);
+  }
   MPI_Query_thread(&threading);
   if (threading < MPI_THREAD_MULTIPLE) {
     return absl::FailedPreconditionError(absl::StrCat(

@@ -1,9 +1,9 @@
 #include "core/cancellation.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "core/errors.h"
+#include "core/wait.h"
 
 namespace convoy {
 
@@ -25,11 +25,8 @@ absl::Status Cancellation::reason() const {
 }
 
 bool Cancellation::WaitFor(absl::Duration timeout) const {
-  // A longer time would overflow the clock's time point.
-  const absl::Duration century = absl::Hours(24 * 365 * 100);
   std::unique_lock lock(mutex_);
-  return changed_.wait_for(lock, absl::ToChronoNanoseconds(std::min(timeout, century)),
-                           [this] { return cancelled(); });
+  return convoy::WaitFor(changed_, lock, timeout, [this] { return cancelled(); });
 }
 
 Cancellation::Subscription Cancellation::OnCancel(Callback callback) {

@@ -10,7 +10,7 @@ namespace convoy {
 
 // Nothing if the variable is unset or empty.
 inline std::optional<std::string> FromEnvironment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): convoy never sets one.
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): set only in Join.
   if (value == nullptr || *value == '\0') return std::nullopt;
   return value;
 }

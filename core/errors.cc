@@ -33,6 +33,10 @@ absl::Status EndOfInput() {
 
 bool IsEndOfInput(const absl::Status& status) { return HasMark(status, kEndOfInputMark); }
 
+void ThrowIfFailed(const absl::Status& status) {
+  if (!status.ok()) throw absl::BadStatusOrAccess(status);
+}
+
 int ExitCode(const absl::Status& status) {
   switch (status.code()) {
     case absl::StatusCode::kOk:

@@ -1,10 +1,10 @@
 #include "session_manager/failure_protocol.h"
 
-#include <algorithm>
 #include <cstdlib>
 #include <utility>
 
 #include "core/errors.h"
+#include "core/wait.h"
 
 namespace convoy {
 namespace {
@@ -42,18 +42,15 @@ void FailureProtocol::Report(const absl::Status& error) {
 
 absl::Status FailureProtocol::AwaitVerdict() {
   std::unique_lock lock(mutex_);
-  const bool answered = changed_.wait_for(lock, absl::ToChronoNanoseconds(kAnswerTimeout),
-                                          [this] { return !encoded_verdict_.empty() || over_; });
-  return answered && !encoded_verdict_.empty() ? DecodeStatus(encoded_verdict_)
-                                               : failure_->reason();
+  WaitFor(changed_, lock, kAnswerTimeout, [this] { return !encoded_verdict_.empty() || over_; });
+  return encoded_verdict_.empty() ? failure_->reason() : DecodeStatus(encoded_verdict_);
 }
 
 bool FailureProtocol::AskForRetry(absl::Duration timeout) {
   std::unique_lock lock(mutex_);
   const int32_t failed_attempt = attempt_;
   Send(kChief, Type::kWantsToRetry);
-  changed_.wait_for(lock, absl::ToChronoNanoseconds(std::min(timeout, absl::Hours(24 * 365))),
-                    [&] { return attempt_ != failed_attempt || no_retry_; });
+  WaitFor(changed_, lock, timeout, [&] { return attempt_ != failed_attempt || no_retry_; });
   return attempt_ != failed_attempt;
 }
 
@@ -61,8 +58,7 @@ void FailureProtocol::Leave(const std::string& own_text) {
   std::unique_lock lock(mutex_);
   leaving_ = true;
   Send(kChief, Type::kLeaving, own_text);
-  if (!changed_.wait_for(lock, absl::ToChronoNanoseconds(kLeavingGrace + kAnswerTimeout),
-                         [this] { return over_; })) {
+  if (!WaitFor(changed_, lock, kLeavingGrace + kAnswerTimeout, [this] { return over_; })) {
     log_.Error(Prefix("The chief does not answer. ", failure_->reason()).message());
   }
 }

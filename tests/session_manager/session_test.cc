@@ -28,12 +28,10 @@ TEST_F(SessionTest, ComputesEachNeededOpOnceAndNoOther) {
     return value;
   };
   const auto a = scaffold_.AddOp("a", [&] { return note("a", 3); });
-  const auto twice = scaffold_.AddOp(
-      "twice", [&](int x) { return note("twice", 2 * x); }, a);
-  scaffold_.AddOp(
-      "unwanted", [&](int x) { return note("unwanted", x); }, a);
-  const auto sum = scaffold_.AddOp(
-      "sum", [&](int x, int y) { return note("sum", x + y); }, a, twice);
+  const auto twice = scaffold_.AddOp("twice", [&](int x) { return note("twice", 2 * x); }, a);
+  scaffold_.AddOp("unwanted", [&](int x) { return note("unwanted", x); }, a);
+  const auto sum =
+      scaffold_.AddOp("sum", [&](int x, int y) { return note("sum", x + y); }, a, twice);
 
   const Values values = Session::Create(scaffold_)->Run({.fetches = {sum, a, sum}}).value();
   EXPECT_EQ(values[sum], 9);
@@ -44,10 +42,9 @@ TEST_F(SessionTest, ComputesEachNeededOpOnceAndNoOther) {
 
 TEST_F(SessionTest, AFeedReplacesAnOpAndWhatOnlyItNeeded) {
   const auto input = scaffold_.AddPlaceholder<std::string>("input");
-  const auto length = scaffold_.AddOp(
-      "length", [](const std::string& s) { return s.size(); }, input);
-  const auto next = scaffold_.AddOp(
-      "next", [](size_t n) { return n + 1; }, length);
+  const auto length =
+      scaffold_.AddOp("length", [](const std::string& s) { return s.size(); }, input);
+  const auto next = scaffold_.AddOp("next", [](size_t n) { return n + 1; }, length);
   const auto session = Session::Create(scaffold_);
 
   EXPECT_THAT(session->Run(next, {{input, "abc"}}), IsOkAndHolds(4U));
@@ -69,8 +66,7 @@ TEST_F(SessionTest, AnOpMayReturnAValueAStatusOrNothing) {
 TEST_F(SessionTest, OnlyARunOfATrainingOpIsAStep) {
   const auto constant = scaffold_.AddConstant("constant", 5);
   const auto number = scaffold_.AddOp("number", [](Step& step) { return step.number(); });
-  const auto train = scaffold_.AddTrainOp(
-      "train", [](int64_t n) { return 10 * n; }, number);
+  const auto train = scaffold_.AddTrainOp("train", [](int64_t n) { return 10 * n; }, number);
   const auto session = Session::Create(scaffold_);
 
   EXPECT_OK(session->Run(constant));

@@ -11,6 +11,9 @@ namespace convoy {
 absl::Status EndOfInput();
 bool IsEndOfInput(const absl::Status& status);
 
+// Does for a Status what `.value()` does for a StatusOr. Sessions and Main catch what it throws.
+void ThrowIfFailed(const absl::Status& status);
+
 // The exit code for a program that ends with `status`: 0 if it is OK; 2 for wrong usage or bad
 // input (InvalidArgument, NotFound, FailedPrecondition, PermissionDenied, DataLoss); else 1.
 int ExitCode(const absl::Status& status);

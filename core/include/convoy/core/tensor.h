@@ -83,7 +83,8 @@ class BasicTensorView {
 
   // One dimension over a vector, array or span of numbers.
   template <std::ranges::contiguous_range Range>
-    requires std::is_convertible_v<decltype(std::ranges::data(std::declval<Range&>())), Pointer>
+    requires std::is_arithmetic_v<std::ranges::range_value_t<Range>> &&
+             std::is_convertible_v<decltype(std::ranges::data(std::declval<Range&>())), Pointer>
   BasicTensorView(Range&& range)  // NOLINT(google-explicit-constructor, *-forwarding-reference-*)
       : BasicTensorView(std::ranges::data(range), {DTypeOf<std::ranges::range_value_t<Range>>(),
                                                    {std::ranges::ssize(range)}}) {}

@@ -141,8 +141,7 @@ class Scaffold {
       return [&]<size_t... I>(std::index_sequence<I...>) {
         return detail::Compute<T>(
             [&] { return call(step, *static_cast<const Inputs*>(in[I])...); });
-      }
-      (std::index_sequence_for<Inputs...>());
+      }(std::index_sequence_for<Inputs...>());
     };
     Op<T> op;
     Register({.name = std::move(name),
