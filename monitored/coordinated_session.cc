@@ -1,0 +1,132 @@
+#include "convoy/monitored/coordinated_session.h"
+
+#include <exception>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "core/errors.h"
+#include "core/macros.h"
+#include "session_manager/job_runtime.h"
+
+namespace convoy {
+
+absl::StatusOr<std::unique_ptr<CoordinatedSession>> CoordinatedSession::Create(
+    Scaffold& scaffold, SessionOptions options) {
+  CONVOY_RETURN_IF_ERROR(BeginHooks(options.hooks, scaffold));
+  CONVOY_ASSIGN_OR_RETURN(std::shared_ptr<Session> session,
+                          SessionManager(scaffold, options.manager).CreateSession());
+  return Wrap(std::move(session), options);
+}
+
+absl::StatusOr<std::unique_ptr<CoordinatedSession>> CoordinatedSession::Wrap(
+    std::shared_ptr<Session> session, const SessionOptions& options) {
+  std::unique_ptr<CoordinatedSession> coordinated(
+      new CoordinatedSession(std::move(session), options));
+  const absl::Status status = CatchExceptions([&] { return coordinated->Start(options); });
+  if (!status.ok()) return coordinated->Release(status);
+  return coordinated;
+}
+
+CoordinatedSession::CoordinatedSession(std::shared_ptr<Session> session,
+                                       const SessionOptions& options)
+    : session_(std::move(session)),
+      hooks_(options.hooks),
+      saver_(options.manager.saver),
+      coordinator_({.grace_period = options.grace_period, .end_of_input_is_clean = false}),
+      failure_(session_->job().runtime()->failure()) {}
+
+CoordinatedSession::~CoordinatedSession() {
+  if (closed_with_) return;
+  if (!failure_->cancelled() && std::uncaught_exceptions() == 0 && saver_) {
+    raw().job().log().Warning("The session was destroyed without Close, so its end is not saved.");
+  }
+  Release(absl::OkStatus()).IgnoreError();
+}
+
+absl::Status CoordinatedSession::Start(const SessionOptions& options) {
+  // First of the callbacks: once a queue is cancelled, its consumer must find the job failed, or it
+  // would tell the other ranks that the input has ended.
+  coordinator_.OnStop([runtime = raw().job().runtime()](const absl::Status& reason) {
+    if (!reason.ok()) runtime->ReportFailure(reason);
+  });
+  subscription_ = failure_->OnCancel(
+      [this](const absl::Status& reason) { coordinator_.RequestStop(reason).IgnoreError(); });
+
+  // In two passes, since runners may share a queue.
+  for (const auto& runner : options.queue_runners) runner->Reset();
+  for (const auto& runner : options.queue_runners) {
+    CONVOY_RETURN_IF_ERROR(runner->Start(session_, coordinator_));
+  }
+  CONVOY_ASSIGN_OR_RETURN(monitored_,
+                          MonitoredSession::Create(session_, options.hooks, coordinator_));
+  return absl::OkStatus();
+}
+
+bool CoordinatedSession::ShouldStop() {
+  if (closed_with_ || monitored_->ShouldStop() || !Failure().ok()) return true;
+  return coordinator_.ShouldStop() && !monitored_->votes();
+}
+
+absl::StatusOr<Values> CoordinatedSession::DoRun(const RunArgs& args) {
+  if (closed_with_) return absl::FailedPreconditionError("The session is closed. Make a new one.");
+  if (const absl::Status failure = Failure(); !failure.ok()) return StopThreads(failure);
+  if (coordinator_.ShouldStop() && monitored_->votes()) monitored_->RequestStop();
+
+  absl::StatusOr<Values> values = monitored_->Run(args);
+  if (values.ok()) return values;
+  // Neither the end of the input nor a run after a stop has failed the job. But a thread's error
+  // may be why the input ended.
+  CONVOY_RETURN_IF_ERROR(StopThreads(Failure()));
+  return values;
+}
+
+absl::Status CoordinatedSession::Close() {
+  if (closed_with_) return *closed_with_;
+  const absl::Status failure = Failure();
+  return Release(failure.ok() ? monitored_->End() : failure);
+}
+
+// A thread's error reaches the coordinator an instant before it reaches the job.
+absl::Status CoordinatedSession::Failure() const {
+  if (failure_->cancelled()) return failure_->reason();
+  return coordinator_.ShouldStop() ? coordinator_.status() : absl::OkStatus();
+}
+
+// Returns the job's first error, if there is one by now.
+absl::Status CoordinatedSession::StopThreads(absl::Status status) {
+  JobRuntime& runtime = *raw().job().runtime();
+  if (!status.ok()) runtime.ReportFailure(status);  // The other ranks need not wait for the join.
+  coordinator_.RequestStop(status).IgnoreError();
+  status.Update(coordinator_.Join());
+  if (status.ok()) return status;
+  return runtime.AgreeOnFailure(status);
+}
+
+absl::Status CoordinatedSession::Release(absl::Status status) {
+  Job& job = raw().job();
+  const bool had_failed = !status.ok();
+  status = StopThreads(status);
+  if (const std::string live = coordinator_.LiveThreads(); !live.empty()) {
+    if (had_failed) job.log().Warning(absl::StrCat("Still running after the grace period: ", live));
+    coordinator_.KeepAlive(session_);
+    for (const auto& hook : hooks_) coordinator_.KeepAlive(hook);
+  }
+  subscription_.reset();
+
+  if (const absl::Status saved = saver_ ? saver_->Wait() : absl::OkStatus(); !saved.ok()) {
+    if (status.ok()) status = job.runtime()->AgreeOnFailure(saved);
+    if (!absl::StrContains(status.message(), saved.message())) job.log().Warning(saved.message());
+  }
+  status.Update(session_->Close());
+
+  // The hooks may hold the saver, and the saver holds the run directory.
+  stop_requested_ = monitored_ && monitored_->stop_requested();
+  monitored_.reset();
+  hooks_.clear();
+  saver_.reset();
+  closed_with_ = status;
+  return status;
+}
+
+}  // namespace convoy

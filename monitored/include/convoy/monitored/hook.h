@@ -1,0 +1,118 @@
+// Code that runs around a session's runs.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "convoy/monitored/coordinator.h"
+#include "convoy/session_manager/session.h"
+
+namespace convoy {
+
+class MonitoredSession;
+
+// A hook's view of its session. Valid during the call that it is passed to.
+class HookContext {
+ public:
+  Job& job() const;
+  // The raw session: its runs bypass the hooks.
+  Session& session() const;
+  // Of this session. Start a hook's threads here, in AfterCreateSession.
+  Coordinator& coordinator() const;
+  int64_t global_step() const;
+
+  // Wishes, which any one rank may have. The current run goes on. A single rank acts when it is
+  // over; several ranks vote, and all act one step later.
+  void RequestStop();
+  void RequestSave();
+  // In AfterStep: whether the ranks have agreed to save now.
+  bool save_agreed() const;
+
+  // Stops after the current run, with no vote. Every rank must call it at the same point, which is
+  // safe for what follows from the step number or from reduced values.
+  void StopTogether();
+
+  // Says that this rank's state has gone bad: no later state of this session is saved, by any rank.
+  void BlockSaves();
+  bool saves_blocked() const;
+
+ protected:
+  explicit HookContext(MonitoredSession& owner) : owner_(owner) {}
+
+ private:
+  friend class MonitoredSession;
+  MonitoredSession& owner_;
+};
+
+class BeforeRunContext : public HookContext {
+ public:
+  const RunArgs& caller_args() const { return caller_args_; }
+  // Whether the caller's fetches make a step.
+  bool is_step() const;
+
+  // Adds to the same run. An op that two parties feed fails the run.
+  void Fetch(const AnyOp& op) { additions_.fetches.push_back(op); }
+  template <typename T>
+  void Feed(const Op<T>& op, std::type_identity_t<T> value) {
+    additions_.feeds.emplace_back(op, std::move(value));
+  }
+
+ private:
+  friend class MonitoredSession;
+  BeforeRunContext(MonitoredSession& owner, const RunArgs& caller_args, RunArgs& additions)
+      : HookContext(owner), caller_args_(caller_args), additions_(additions) {}
+
+  const RunArgs& caller_args_;
+  RunArgs& additions_;
+};
+
+class AfterRunContext : public HookContext {
+ public:
+  // What this hook fetched.
+  const Values& values() const { return values_; }
+  // The step that the run made; null if it was none.
+  const Step* step() const { return step_; }
+
+ private:
+  friend class MonitoredSession;
+  AfterRunContext(MonitoredSession& owner, Values values, const Step* step)
+      : HookContext(owner), values_(std::move(values)), step_(step) {}
+
+  Values values_;
+  const Step* step_;
+};
+
+// Every method is optional, runs on the session's thread, and may throw. Each visits the hooks in
+// the order of their list, and an error skips the rest, except in End. A hook that is on every rank
+// may use collectives.
+class Hook {
+ public:
+  virtual ~Hook() = default;
+
+  // For errors. By default the name of the class.
+  virtual std::string name() const;
+
+  // Once, while ops and state can still be added.
+  virtual absl::Status Begin(Scaffold& /*scaffold*/) { return absl::OkStatus(); }
+  // For each session, so again after a recovery. State is restored, and queue runners have started.
+  virtual absl::Status AfterCreateSession(HookContext& /*context*/) { return absl::OkStatus(); }
+
+  virtual absl::Status BeforeRun(BeforeRunContext& /*run*/) { return absl::OkStatus(); }
+  virtual absl::Status AfterRun(AfterRunContext& /*run*/) { return absl::OkStatus(); }
+
+  // After every hook's AfterRun of a step, when the vote is in. Checkpoints are taken here, so a
+  // hook changes its saved state in AfterRun, not here.
+  virtual absl::Status AfterStep(HookContext& /*context*/) { return absl::OkStatus(); }
+
+  // When the session is closed and nothing has failed. Its threads still run, unless the input
+  // ended.
+  virtual absl::Status End(HookContext& /*context*/) { return absl::OkStatus(); }
+};
+
+using Hooks = std::vector<std::shared_ptr<Hook>>;
+
+}  // namespace convoy

@@ -1,0 +1,68 @@
+// The wrapper that calls the hooks.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "convoy/monitored/hook.h"
+#include "convoy/session_manager/session.h"
+
+namespace convoy {
+
+class Vote;
+
+// Calls each hook's Begin. Do that once, before the first session is made.
+absl::Status BeginHooks(const Hooks& hooks, Scaffold& scaffold);
+
+// A run is every BeforeRun, one run of the raw session, every AfterRun, and after a step every
+// AfterStep. For one thread; every rank creates it, makes the same steps, and closes it.
+class MonitoredSession final : public SessionInterface {
+ public:
+  // Calls each hook's AfterCreateSession. `coordinator` must outlive the result.
+  static absl::StatusOr<std::unique_ptr<MonitoredSession>> Create(std::shared_ptr<Session> session,
+                                                                  Hooks hooks,
+                                                                  Coordinator& coordinator);
+  MonitoredSession(const MonitoredSession&) = delete;
+  MonitoredSession& operator=(const MonitoredSession&) = delete;
+  ~MonitoredSession() override;
+
+  // True once a stop is agreed, the input has ended, or a run has failed. Runs are then refused.
+  bool ShouldStop() override { return stopped_; }
+
+  // As HookContext::RequestStop, from between runs: it takes effect with the next.
+  void RequestStop();
+  bool stop_requested() const;
+  // Whether a stop has to be agreed with other ranks.
+  bool votes() const;
+
+  // Waits for the other ranks and calls each hook's End, once, unless a run has failed. Returns the
+  // session's first error. The raw session stays open.
+  absl::Status End();
+
+  // End, and then closes the raw session.
+  absl::Status Close() override;
+  Session& raw() const override { return *session_; }
+
+ private:
+  friend class HookContext;
+
+  MonitoredSession(std::shared_ptr<Session> session, Hooks hooks, Coordinator& coordinator);
+
+  absl::Status Start();
+  absl::StatusOr<Values> DoRun(const RunArgs& args) override;
+  absl::StatusOr<Values> RunWithHooks(const RunArgs& args);
+  absl::Status FinishStep();
+  absl::Status Fail(const absl::Status& error);
+
+  const std::shared_ptr<Session> session_;
+  const Hooks hooks_;
+  Coordinator& coordinator_;
+  std::unique_ptr<Vote> vote_;
+  std::vector<RunArgs> additions_;  // By hook, for the current run.
+  absl::Status error_;
+  bool stopped_ = false;
+  bool saves_blocked_ = false;
+  bool ended_ = false;
+};
+
+}  // namespace convoy
