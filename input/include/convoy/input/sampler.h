@@ -1,0 +1,46 @@
+// Which samples each rank trains on in each step.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "convoy/session_manager/scaffold.h"
+
+namespace convoy {
+
+struct SamplerOptions {
+  int64_t size = 0;          // Of the data set.
+  int64_t global_batch = 0;  // Over all ranks; from 1 to `size`.
+  uint64_t seed = 0;
+  bool shuffle = true;
+  std::string name = "sampler";  // In the checkpoint.
+};
+
+// Each epoch is a new shuffle, cut into global batches; the samples left over are skipped in that
+// epoch. The batches depend on the seed and the sizes alone, not on the number of ranks or the
+// platform, and take no memory for the order. The position is in the checkpoint, and moves only
+// when a step completes. A resumed run keeps its saved seed.
+//
+// Every rank makes it, with the same options. For the thread that makes the steps.
+class Sampler {
+ public:
+  static absl::StatusOr<Sampler> Create(Scaffold& scaffold, SamplerOptions options);
+
+  // The indices of this rank's share of the step's batch, which is also set as the step's weight.
+  // Shares differ by at most one sample, and may be empty. They are the same all through the step.
+  std::span<const int64_t> Batch(Step& step);
+
+  int64_t steps_per_epoch() const;
+  // Of the next batch, from 0.
+  int64_t epoch() const;
+
+ private:
+  class Position;
+  explicit Sampler(std::shared_ptr<Position> position);
+
+  std::shared_ptr<Position> position_;
+};
+
+}  // namespace convoy
