@@ -19,8 +19,24 @@ add_subdirectory(collectives)
 add_subdirectory(checkpoint)
 
 add_subdirectory(session_manager)
+add_subdirectory(monitored)
+add_subdirectory(input)
+add_subdirectory(hooks)
+
+# Everything but the adapter, for users.
+add_library(convoy_all INTERFACE)
+add_library(convoy::convoy ALIAS convoy_all)
+target_link_libraries(convoy_all INTERFACE convoy::hooks convoy::input)
+
+if(CONVOY_WITH_TORCH)
+  add_subdirectory(adapters/torch)
+endif()
 
 add_subdirectory(launch)
+
+if(CONVOY_BUILD_EXAMPLES AND CONVOY_WITH_TORCH)
+  add_subdirectory(examples/mnist)
+endif()
 
 if(CONVOY_BUILD_TESTS)
   enable_testing()

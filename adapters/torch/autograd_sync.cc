@@ -1,0 +1,196 @@
+#include "adapters/torch/autograd_sync.h"
+
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/zeros_like.h>
+#include <torch/csrc/autograd/engine.h>
+#include <torch/csrc/autograd/function.h>
+
+#include <functional>
+#include <memory>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "adapters/torch/tensor_spec.h"
+#include "core/errors.h"
+#include "core/macros.h"
+
+namespace convoy {
+namespace {
+
+using torch::autograd::variable_list;
+
+class PostHook final : public torch::autograd::FunctionPostHook {
+ public:
+  explicit PostHook(std::function<void(const at::Tensor& incoming)> call)
+      : call_(std::move(call)) {}
+
+  variable_list operator()(const variable_list& outputs, const variable_list& inputs) override {
+    call_(inputs.front());
+    return outputs;
+  }
+
+ private:
+  std::function<void(const at::Tensor&)> call_;
+};
+
+// Autograd may take a view of a tensor as a gradient while other nodes have yet to read that
+// tensor, as in `x + parameter.view(...)`. Averaging such a gradient in place would corrupt the
+// rest of the pass. So this accounts for every reference to the memory, and says yes if one is left
+// over.
+bool MayBeInUseElsewhere(const at::Tensor& gradient, const at::Tensor& incoming) {
+  size_t tensors = 1;
+  size_t views = gradient.is_view() ? 1 : 0;
+  const at::TensorBase* base = gradient.is_view() ? &gradient._base() : nullptr;
+  if (incoming.defined() && !incoming.is_same(gradient) && incoming.is_alias_of(gradient)) {
+    ++tensors;
+    if (incoming.is_view()) {
+      ++views;
+      base = &incoming._base();
+    }
+  }
+  if (base != nullptr && !base->is_same(incoming)) {
+    ++tensors;
+    if (base->use_count() > views) return true;
+  }
+  return gradient.storage().use_count() > tensors;
+}
+
+// Whether the elements lie in memory in the same order, and so the same on every rank.
+bool HasLayoutOf(const at::Tensor& gradient, const at::Tensor& parameter) {
+  if (!parameter.is_non_overlapping_and_dense()) return gradient.is_contiguous();
+  for (int64_t d = 0; d < parameter.dim(); ++d) {
+    if (parameter.size(d) > 1 && gradient.stride(d) != parameter.stride(d)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+AutogradSync::AutogradSync(NamedTensors parameters, size_t bucket_bytes)
+    : parameters_(std::move(parameters)), bucket_bytes_(bucket_bytes) {}
+
+AutogradSync::~AutogradSync() { RemoveHooks(); }
+
+void AutogradSync::BeginStep(Step& step) {
+  ThrowIfFailed(FollowFrozenParameters());
+  step_ = &step;
+}
+
+void AutogradSync::EndStep() {
+  if (std::exchange(in_pass_, false)) sync_->Abandon();
+  step_ = nullptr;
+  averaged_ = false;  // So that the next step syncs alike, whichever ranks call backward in it.
+}
+
+void AutogradSync::BackwardLocally(const at::Tensor& loss) {
+  local_ = true;
+  const absl::Cleanup restore = [this] { local_ = false; };
+  loss.backward();
+}
+
+absl::StatusOr<bool> AutogradSync::Settle() {
+  if (step_ == nullptr) return absl::FailedPreconditionError("Call Update inside a training op.");
+  CONVOY_RETURN_IF_ERROR(FollowFrozenParameters());
+  if (!averaged_) {
+    BeginPass();
+    CONVOY_RETURN_IF_ERROR(FinishPass());
+  }
+  return finite_;
+}
+
+void AutogradSync::DropGradients() {
+  for (const auto& [name, parameter] : parameters_) parameter.mutable_grad().reset();
+  averaged_ = false;
+}
+
+// Hooks the parameters that require a gradient now, if those have changed.
+absl::Status AutogradSync::FollowFrozenParameters() {
+  auto known = trained_.rbegin();
+  bool changed = !sync_;
+  for (const auto& [name, parameter] : parameters_) {
+    const Accumulator accumulator = torch::autograd::impl::grad_accumulator(parameter);
+    if (accumulator) changed |= known == trained_.rend() || (known++)->accumulator != accumulator;
+  }
+  if (!changed && known == trained_.rend()) return absl::OkStatus();
+
+  RemoveHooks();
+  sync_.reset();
+  std::vector<TensorSpec> specs;
+  for (auto entry = parameters_.rbegin(); entry != parameters_.rend(); ++entry) {
+    const auto& [name, parameter] = *entry;
+    if (!parameter.requires_grad()) continue;
+    if (!parameter.is_floating_point()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "Parameter '", name, "' is complex. Keep it real, and use view_as_complex in forward."));
+    }
+    CONVOY_ASSIGN_OR_RETURN(specs.emplace_back(), SpecOf(parameter));
+    const Accumulator accumulator = torch::autograd::impl::grad_accumulator(parameter);
+    const uintptr_t key = accumulator->add_post_hook(std::make_unique<PostHook>(
+        [this, index = trained_.size()](const at::Tensor& in) { OnGradient(index, in); }));
+    trained_.push_back(
+        {.name = name, .parameter = parameter, .accumulator = accumulator, .hook_key = key});
+  }
+  sync_.emplace(std::move(specs), bucket_bytes_);
+  averaged_ = false;
+  return absl::OkStatus();
+}
+
+void AutogradSync::RemoveHooks() {
+  for (const Trained& trained : trained_) trained.accumulator->del_post_hook(trained.hook_key);
+  trained_.clear();
+}
+
+void AutogradSync::OnGradient(size_t index, const at::Tensor& incoming) {
+  averaged_ = false;
+  if (step_ == nullptr || local_) return;
+  if (!in_pass_) {
+    BeginPass();
+    torch::autograd::Engine::get_default_engine().queue_callback(
+        [this] { ThrowIfFailed(FinishPass()); });
+  }
+  const at::Tensor& gradient = trained_[index].parameter.grad();
+  const bool is_dense = gradient.defined() && gradient.layout() == at::kStrided;
+  SetReady(index, is_dense && MayBeInUseElsewhere(gradient, incoming));
+}
+
+void AutogradSync::BeginPass() {
+  sync_->Begin(step_->communicator(), step_->samples());
+  in_pass_ = true;
+}
+
+void AutogradSync::SetReady(size_t index, bool must_copy) {
+  const c10::NoGradGuard no_grad;
+  Trained& trained = trained_[index];
+  at::Tensor& gradient = trained.parameter.mutable_grad();
+  const bool used = gradient.defined();
+  if (!used) {
+    gradient = at::zeros_like(trained.parameter);
+  } else if (gradient.layout() != at::kStrided) {
+    ThrowIfFailed(absl::InvalidArgumentError(
+        absl::StrCat("Parameter '", trained.name,
+                     "' has a sparse gradient. Turn its layer's sparse option off.")));
+  } else if (must_copy || !HasLayoutOf(gradient, trained.parameter)) {
+    gradient = at::empty_like(trained.parameter).copy_(gradient);
+  }
+  trained.gradient = gradient;
+  sync_->SetReady(index, MemoryOf(gradient), used);
+}
+
+absl::Status AutogradSync::FinishPass() {
+  for (size_t i = 0; i < trained_.size(); ++i) {
+    if (!sync_->is_ready(i)) SetReady(i, /*must_copy=*/false);
+  }
+  in_pass_ = false;
+  CONVOY_ASSIGN_OR_RETURN(const GradientSync::Outcome outcome, sync_->Finish());
+  for (size_t i = 0; i < trained_.size(); ++i) {
+    trained_[i].gradient.reset();
+    // An optimizer skips an undefined gradient, but would decay the weights on a zero one.
+    if (!outcome.used[i]) trained_[i].parameter.mutable_grad().reset();
+  }
+  averaged_ = true;
+  finite_ = outcome.finite;
+  return absl::OkStatus();
+}
+
+}  // namespace convoy

@@ -1,0 +1,88 @@
+// Data-parallel training of a libtorch model, on the CPU.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "convoy/collectives/gradient_sync.h"
+#include "convoy/session_manager/scaffold.h"
+#include "convoy/torch/tensors.h"
+
+namespace torch::nn {
+class Module;
+}  // namespace torch::nn
+
+namespace torch::optim {
+class LRScheduler;
+class Optimizer;
+}  // namespace torch::optim
+
+namespace convoy {
+
+// A model, as its tensors under the names that PyTorch's state_dict gives them.
+struct ModelTensors {
+  NamedTensors parameters;
+  NamedTensors buffers;
+};
+
+struct DataParallelOptions {
+  // In the checkpoint. A second model needs two names of its own.
+  std::string model_name = "model";
+  std::string optimizer_name = "optimizer";
+  // Saves an optimizer that is not one of libtorch's own.
+  std::shared_ptr<State> optimizer_state;
+  // Whether Update gives every rank the chief's buffers, such as batch-norm statistics. Turn it off
+  // only for buffers that never change: the checkpoint has the chief's.
+  bool share_buffers = true;
+  size_t bucket_bytes = GradientSync::kDefaultBucketBytes;
+};
+
+// Puts a model, its optimizer and libtorch's random numbers into the checkpoint, and keeps the
+// model the same on all ranks. Ranks start from the chief's weights, and are refused if their
+// models differ.
+//
+// Inside a step, `backward()` averages the gradients over the ranks as it goes, weighted by
+// Step::samples(), and has finished when it returns. Each rank calls it equally often before an
+// Update, except that a rank may skip a single call. Outside a step it stays local.
+//
+// Create also sets libtorch's threads to Job::compute_threads(), gives each worker a random seed of
+// its own, and tells malloc to keep freed memory for the next step. The model and the optimizer
+// must outlive the scaffold's sessions, and keep their tensors. For the thread that makes the
+// steps.
+class DataParallel {
+ public:
+  static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, ModelTensors model,
+                                             torch::optim::Optimizer& optimizer,
+                                             DataParallelOptions options = {});
+  static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, const torch::nn::Module& model,
+                                             torch::optim::Optimizer& optimizer,
+                                             DataParallelOptions options = {});
+
+  // Like `loss.backward()`, but only adds to this rank's gradients. The next `backward()` or Update
+  // averages the sum, which saves the traffic for all micro-batches but the last.
+  void Accumulate(const at::Tensor& loss);
+
+  // Steps the optimizer, and drops the gradients. If they are not finite it skips the optimizer, on
+  // all ranks, and marks the step. For use in an op: it throws its errors, and the session catches
+  // them.
+  void Update(Step& step);
+
+  // For LBFGS. `closure` computes the loss and calls backward(); the optimizer sees the ranks'
+  // mean. Returns the first such mean.
+  at::Tensor Update(Step& step, const std::function<at::Tensor()>& closure);
+
+ private:
+  class Replica;
+  explicit DataParallel(std::shared_ptr<Replica> replica);
+
+  std::shared_ptr<Replica> replica_;
+};
+
+// Puts a schedule's step count into the checkpoint. The learning rates are saved with the
+// optimizer.
+void AddScheduler(Scaffold& scaffold, torch::optim::LRScheduler& scheduler,
+                  std::string name = "scheduler");
+
+}  // namespace convoy

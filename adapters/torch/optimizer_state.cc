@@ -1,0 +1,268 @@
+#include "adapters/torch/optimizer_state.h"
+
+#include <torch/optim.h>
+
+#include <algorithm>
+#include <sstream>
+#include <string>
+#include <type_traits>
+#include <unordered_set>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace convoy {
+namespace {
+
+namespace optim = torch::optim;
+
+// Each optimizer's fields, listed once for saving and restoring.
+
+void Fields(optim::SGDOptions& o, auto& field) {
+  field("momentum", o.momentum());
+  field("dampening", o.dampening());
+  field("weight_decay", o.weight_decay());
+  field("nesterov", o.nesterov());
+}
+
+void Fields(optim::SGDParamState& s, auto& field) { field("momentum_buffer", s.momentum_buffer()); }
+
+template <typename T>
+  requires std::same_as<T, optim::AdamOptions> || std::same_as<T, optim::AdamWOptions>
+void Fields(T& o, auto& field) {
+  field("beta1", std::get<0>(o.betas()));
+  field("beta2", std::get<1>(o.betas()));
+  field("eps", o.eps());
+  field("weight_decay", o.weight_decay());
+  field("amsgrad", o.amsgrad());
+}
+
+template <typename T>
+  requires std::same_as<T, optim::AdamParamState> || std::same_as<T, optim::AdamWParamState>
+void Fields(T& s, auto& field) {
+  field("step", s.step());
+  field("exp_avg", s.exp_avg());
+  field("exp_avg_sq", s.exp_avg_sq());
+  field("max_exp_avg_sq", s.max_exp_avg_sq());
+}
+
+void Fields(optim::RMSpropOptions& o, auto& field) {
+  field("alpha", o.alpha());
+  field("eps", o.eps());
+  field("weight_decay", o.weight_decay());
+  field("momentum", o.momentum());
+  field("centered", o.centered());
+}
+
+void Fields(optim::RMSpropParamState& s, auto& field) {
+  field("step", s.step());
+  field("square_avg", s.square_avg());
+  field("momentum_buffer", s.momentum_buffer());
+  field("grad_avg", s.grad_avg());
+}
+
+void Fields(optim::AdagradOptions& o, auto& field) {
+  field("lr_decay", o.lr_decay());
+  field("weight_decay", o.weight_decay());
+  field("initial_accumulator_value", o.initial_accumulator_value());
+  field("eps", o.eps());
+}
+
+void Fields(optim::AdagradParamState& s, auto& field) {
+  field("step", s.step());
+  field("sum", s.sum());
+}
+
+void Fields(optim::LBFGSOptions& o, auto& field) {
+  field("max_iter", o.max_iter());
+  field("max_eval", o.max_eval());
+  field("tolerance_grad", o.tolerance_grad());
+  field("tolerance_change", o.tolerance_change());
+  field("history_size", o.history_size());
+}
+
+void Fields(optim::LBFGSParamState& s, auto& field) {
+  field("func_evals", s.func_evals());
+  field("n_iter", s.n_iter());
+  field("t", s.t());
+  field("prev_loss", s.prev_loss());
+  field("d", s.d());
+  field("H_diag", s.H_diag());
+  field("prev_flat_grad", s.prev_flat_grad());
+  field("old_dirs", s.old_dirs());
+  field("old_stps", s.old_stps());
+  field("ro", s.ro());
+  // `al` is scratch space, which each iteration writes before it reads.
+}
+
+struct FieldWriter {
+  void operator()(const std::string& name, const auto& value) {
+    using T = std::decay_t<decltype(value)>;
+    if constexpr (std::is_arithmetic_v<T>) {
+      writer.Write(prefix + name, value);
+    } else if constexpr (std::same_as<T, at::Tensor>) {
+      if (value.defined()) WriteTensor(writer, prefix + name, value);
+    } else if constexpr (std::ranges::range<T>) {
+      for (size_t i = 0; i < value.size(); ++i) (*this)(absl::StrCat(name, "/", i), value[i]);
+    } else if (value.has_value()) {
+      (*this)(name, *value);
+    }
+  }
+
+  StateWriter& writer;
+  std::string prefix;
+};
+
+struct FieldReader {
+  void operator()(const std::string& name, auto& value) {
+    using T = std::decay_t<decltype(value)>;
+    if constexpr (std::is_arithmetic_v<T>) {
+      reader.Read(prefix + name, value);
+    } else if constexpr (std::same_as<T, at::Tensor>) {
+      value = ReadNewTensor(reader, prefix + name, parameter);
+    } else if constexpr (std::ranges::range<T>) {
+      for (size_t i = 0; reader.Find(absl::StrCat(prefix, name, "/", i)); ++i) {
+        (*this)(absl::StrCat(name, "/", i), value.emplace_back());
+      }
+    } else if (reader.Find(prefix + name)) {
+      (*this)(name, value.emplace());
+    }
+  }
+
+  StateReader& reader;
+  std::string prefix;
+  at::Tensor parameter;
+};
+
+// The key of a parameter in Optimizer::state(): its address, as text in libtorch 1.13.
+template <typename Map>
+auto KeyIn(const Map& /*state*/, const at::Tensor& parameter) {
+  if constexpr (std::is_pointer_v<typename Map::key_type>) {
+    return parameter.unsafeGetTensorImpl();
+  } else {
+    return (std::ostringstream() << parameter.unsafeGetTensorImpl()).str();
+  }
+}
+
+template <typename Options, typename ParamState>
+class StockOptimizerState final : public State {
+ public:
+  // `first_field` is one that every parameter's state has.
+  StockOptimizerState(optim::Optimizer& optimizer, NamedTensors parameters, const char* kind,
+                      const char* first_field)
+      : optimizer_(optimizer),
+        parameters_(std::move(parameters)),
+        kind_(kind),
+        first_field_(first_field) {}
+
+  absl::Status Save(StateWriter& writer) const override {
+    ForEachGroup([&](std::string prefix) { return FieldWriter{writer, std::move(prefix)}; });
+    for (const auto& [name, parameter] : parameters_) {
+      const auto entry = optimizer_.state().find(KeyIn(optimizer_.state(), parameter));
+      if (entry == optimizer_.state().end()) continue;
+      FieldWriter field{writer, StatePrefix(name)};
+      Fields(dynamic_cast<ParamState&>(*entry->second), field);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Restore(StateReader& reader) override {
+    ForEachGroup([&](std::string prefix) { return FieldReader{reader, std::move(prefix)}; });
+    optimizer_.state().clear();
+    for (const auto& [name, parameter] : parameters_) {
+      if (!reader.Find(StatePrefix(name) + first_field_)) continue;  // It has not been stepped.
+      auto state = std::make_unique<ParamState>();
+      FieldReader field{reader, StatePrefix(name), parameter};
+      Fields(*state, field);
+      optimizer_.state()[KeyIn(optimizer_.state(), parameter)] = std::move(state);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  static std::string StatePrefix(const std::string& name) { return "state/" + name + "/"; }
+
+  // The kind is in the names, so that another optimizer's checkpoint does not fit.
+  void ForEachGroup(const auto& make_field) const {
+    for (size_t i = 0; i < optimizer_.param_groups().size(); ++i) {
+      auto& options = dynamic_cast<Options&>(optimizer_.param_groups()[i].options());
+      auto field = make_field(absl::StrCat(kind_, "/", i, "/"));
+      field("lr", options.lr());
+      Fields(options, field);
+    }
+  }
+
+  optim::Optimizer& optimizer_;
+  const NamedTensors parameters_;
+  const char* const kind_;
+  const char* const first_field_;
+};
+
+class SchedulerState final : public State {
+ public:
+  explicit SchedulerState(optim::LRScheduler& scheduler) : count_(scheduler.*Access::kCount) {}
+
+  absl::Status Save(StateWriter& writer) const override {
+    writer.Write("step_count", count_);
+    return absl::OkStatus();
+  }
+
+  absl::Status Restore(StateReader& reader) override {
+    reader.Read("step_count", count_);
+    return absl::OkStatus();
+  }
+
+ private:
+  // The count is protected, but a subclass may name it.
+  struct Access : optim::LRScheduler {
+    static constexpr auto kCount = &Access::step_count_;
+  };
+
+  unsigned& count_;
+};
+
+}  // namespace
+
+absl::Status CheckOptimizerTrains(const optim::Optimizer& optimizer,
+                                  const NamedTensors& parameters) {
+  std::unordered_set<const void*> known;
+  for (const auto& [name, parameter] : parameters) known.insert(parameter.unsafeGetTensorImpl());
+  for (const optim::OptimizerParamGroup& group : optimizer.param_groups()) {
+    for (const at::Tensor& tensor : group.params()) {
+      if (known.contains(tensor.unsafeGetTensorImpl())) continue;
+      return absl::InvalidArgumentError(absl::StrCat(
+          "The optimizer has a tensor of shape ", c10::str(tensor.sizes()),
+          " that is no parameter of the model, and would be neither averaged nor saved. Register "
+          "it with the model."));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<State>> MakeOptimizerState(optim::Optimizer& optimizer,
+                                                          NamedTensors parameters) {
+  std::shared_ptr<State> state;
+  const auto consider = [&]<typename Stock, typename Options, typename ParamState>(
+                            const char* kind, const char* first_field) {
+    if (dynamic_cast<Stock*>(&optimizer) == nullptr) return;
+    state = std::make_shared<StockOptimizerState<Options, ParamState>>(optimizer, parameters, kind,
+                                                                       first_field);
+  };
+  using namespace optim;  // NOLINT(google-build-using-namespace)
+  consider.operator()<SGD, SGDOptions, SGDParamState>("sgd", "momentum_buffer");
+  consider.operator()<Adam, AdamOptions, AdamParamState>("adam", "step");
+  consider.operator()<AdamW, AdamWOptions, AdamWParamState>("adamw", "step");
+  consider.operator()<RMSprop, RMSpropOptions, RMSpropParamState>("rmsprop", "step");
+  consider.operator()<Adagrad, AdagradOptions, AdagradParamState>("adagrad", "step");
+  consider.operator()<LBFGS, LBFGSOptions, LBFGSParamState>("lbfgs", "n_iter");
+  if (state) return state;
+  return absl::InvalidArgumentError(
+      "The optimizer is none of libtorch's own, so convoy cannot save it. Give a State that does "
+      "as DataParallelOptions::optimizer_state.");
+}
+
+void AddScheduler(Scaffold& scaffold, optim::LRScheduler& scheduler, std::string name) {
+  scaffold.AddState(std::move(name), std::make_shared<SchedulerState>(scheduler));
+}
+
+}  // namespace convoy

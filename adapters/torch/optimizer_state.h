@@ -1,0 +1,18 @@
+#pragma once
+
+#include <memory>
+
+#include "convoy/torch/data_parallel.h"
+
+namespace convoy {
+
+// Fails unless each of the optimizer's tensors is among `parameters`.
+absl::Status CheckOptimizerTrains(const torch::optim::Optimizer& optimizer,
+                                  const NamedTensors& parameters);
+
+// The options of each group and the state of each parameter, for any of libtorch's optimizers.
+// `parameters` has no tensor twice.
+absl::StatusOr<std::shared_ptr<State>> MakeOptimizerState(torch::optim::Optimizer& optimizer,
+                                                          NamedTensors parameters);
+
+}  // namespace convoy

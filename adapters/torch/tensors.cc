@@ -1,0 +1,100 @@
+#include "convoy/torch/tensors.h"
+
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_like.h>
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/str_cat.h"
+#include "adapters/torch/tensor_spec.h"
+
+namespace convoy {
+namespace {
+
+struct DTypePair {
+  at::ScalarType theirs;
+  DType ours;
+};
+
+constexpr auto kDTypes = std::to_array<DTypePair>({
+    {at::kFloat, DType::kF32},
+    {at::kDouble, DType::kF64},
+    {at::kHalf, DType::kF16},
+    {at::kBFloat16, DType::kBF16},
+    {at::kLong, DType::kI64},
+    {at::kInt, DType::kI32},
+    {at::kShort, DType::kI16},
+    {at::kChar, DType::kI8},
+    {at::kByte, DType::kU8},
+    {at::kBool, DType::kBool},
+    {at::kComplexFloat, DType::kC64},
+});
+
+[[noreturn]] void ThrowInvalid(const std::string& message) {
+  throw absl::BadStatusOrAccess(absl::InvalidArgumentError(message));
+}
+
+}  // namespace
+
+absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor) {
+  if (!tensor.defined()) return absl::InvalidArgumentError("The tensor is undefined.");
+  if (!tensor.is_cpu()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("The tensor is on ", tensor.device().str(), ". Move it to the CPU."));
+  }
+  if (tensor.layout() != at::kStrided) {
+    return absl::InvalidArgumentError("The tensor is sparse. Use a dense one.");
+  }
+  const auto* pair = std::ranges::find(kDTypes, tensor.scalar_type(), &DTypePair::theirs);
+  if (pair == kDTypes.end()) {
+    return absl::InvalidArgumentError(absl::StrCat("The tensor's dtype, ",
+                                                   c10::toString(tensor.scalar_type()),
+                                                   ", is not supported. Convert it."));
+  }
+  return TensorSpec{pair->ours, tensor.sizes().vec()};
+}
+
+TensorView MemoryOf(const at::Tensor& tensor) {
+  TensorSpec spec = SpecOf(tensor).value();
+  return {tensor.data_ptr(), std::move(spec)};
+}
+
+TensorView ViewOf(const at::Tensor& tensor) {
+  TensorView view = MemoryOf(tensor);
+  if (!tensor.is_contiguous()) ThrowInvalid("The tensor is not contiguous. Call contiguous().");
+  return view;
+}
+
+void WriteTensor(StateWriter& writer, absl::string_view name, const at::Tensor& tensor,
+                 const WriteOptions& options) {
+  const c10::NoGradGuard no_grad;
+  writer.Write(name, ViewOf(tensor.contiguous()), options);
+}
+
+bool ReadTensorInto(StateReader& reader, absl::string_view name, const at::Tensor& out) {
+  if (out.is_contiguous()) return reader.Read(name, ViewOf(out));
+  const c10::NoGradGuard no_grad;
+  const at::Tensor staged = at::empty(out.sizes(), out.options());
+  if (!reader.Read(name, ViewOf(staged))) return false;
+  // Unlike copy_, this works for an expanded tensor that already holds the same.
+  if (out.is_non_overlapping_and_dense() || !out.equal(staged)) out.copy_(staged);
+  return true;
+}
+
+at::Tensor ReadNewTensor(StateReader& reader, absl::string_view name, const at::Tensor& like) {
+  const std::optional<TensorSpec> spec = reader.Find(name);
+  if (!spec) return {};
+  const auto* pair = std::ranges::find(kDTypes, spec->dtype, &DTypePair::ours);
+  if (pair == kDTypes.end()) {
+    ThrowInvalid(absl::StrCat("'", name, "' is ", spec->ToString(), ", which is not supported."));
+  }
+  const at::TensorOptions options(pair->theirs);
+  const bool is_alike = like.defined() && like.sizes() == at::IntArrayRef(spec->shape);
+  at::Tensor tensor = is_alike ? at::empty_like(like, options) : at::empty(spec->shape, options);
+  ReadTensorInto(reader, name, tensor);
+  return tensor;
+}
+
+}  // namespace convoy

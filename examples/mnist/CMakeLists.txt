@@ -1,0 +1,8 @@
+# The benchmark's plain libtorch loop reads the same data.
+add_library(mnist_data STATIC idx.cc)
+convoy_configure_target(mnist_data)
+target_link_libraries(mnist_data PUBLIC convoy::core PRIVATE ZLIB::ZLIB)
+
+convoy_add_program(convoy-mnist
+  SOURCES flags.cc main.cc
+  LIBRARIES convoy::torch mnist_data CLI11::CLI11)

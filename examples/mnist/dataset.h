@@ -1,0 +1,40 @@
+#pragma once
+
+#include <torch/types.h>
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "examples/mnist/idx.h"
+
+namespace mnist {
+
+// Kept as bytes, and turned into tensors a batch at a time.
+class Dataset {
+ public:
+  explicit Dataset(LabelledImages data) : data_(std::move(data)) {}
+
+  int64_t size() const { return std::ssize(data_.labels); }
+
+  // Images of N x 1 x 28 x 28 with pixels in [0, 1], and their N labels.
+  std::pair<torch::Tensor, torch::Tensor> Gather(std::span<const int64_t> indices) const {
+    torch::Tensor images = torch::empty({std::ssize(indices), 1, kSide, kSide});
+    torch::Tensor labels = torch::empty({std::ssize(indices)}, torch::kLong);
+    auto* pixel = images.data_ptr<float>();
+    auto* label = labels.data_ptr<int64_t>();
+    for (const int64_t index : indices) {
+      const std::span source(&data_.pixels[index * kSide * kSide], kSide * kSide);
+      pixel = std::ranges::transform(source, pixel, ToUnit).out;
+      *label++ = data_.labels[index];
+    }
+    return {std::move(images), std::move(labels)};
+  }
+
+ private:
+  static float ToUnit(uint8_t byte) { return static_cast<float>(byte) / 255.0F; }
+
+  LabelledImages data_;
+};
+
+}  // namespace mnist

@@ -1,0 +1,114 @@
+// convoy-mnist: data-parallel training that can be killed and run again.
+// Every rank runs all of this file.
+#include <torch/optim/sgd.h>
+#include <torch/utils.h>
+
+#include <array>
+#include <cmath>
+#include <iostream>
+#include <numeric>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "convoy/hooks/monitored_training_session.h"
+#include "convoy/input/sampler.h"
+#include "convoy/torch/data_parallel.h"
+#include "examples/mnist/dataset.h"
+#include "examples/mnist/flags.h"
+#include "examples/mnist/models.h"
+#include "examples/mnist/step_timer.h"
+
+namespace mnist {
+namespace {
+
+struct Score {
+  double loss;
+  double accuracy;
+};
+
+// The ranks take turns at the batches, and add up what they found.
+Score Evaluate(convoy::Job& job, torch::nn::Sequential& model, const Dataset& data) {
+  constexpr int64_t kBatch = 100;
+  const torch::NoGradGuard no_grad;
+  std::array<double, 2> totals = {0, 0};
+  for (int64_t first = job.rank() * kBatch; first < data.size(); first += job.size() * kBatch) {
+    std::vector<int64_t> indices(std::min(kBatch, data.size() - first));
+    std::iota(indices.begin(), indices.end(), first);
+    const auto [images, labels] = data.Gather(indices);
+    const torch::Tensor scores = model->forward(images);
+    totals[0] += torch::cross_entropy_loss(scores, labels, {}, at::Reduction::Sum).item<double>();
+    totals[1] += scores.argmax(1).eq(labels).sum().item<double>();
+  }
+  convoy::ThrowIfFailed(job.communicator().AllReduce(totals).Wait());
+  const auto count = static_cast<double>(data.size());
+  return {.loss = totals[0] / count, .accuracy = totals[1] / count};
+}
+
+// An error may be returned, or thrown as `.value()` does. Either way it ends all ranks.
+absl::Status Train(convoy::Job& job, const Flags& flags) {
+  const Dataset training_set(ReadSplit(flags.data, "train").value());
+  const Dataset test_set(ReadSplit(flags.data, "t10k").value());
+  if (flags.threads) job.set_compute_threads(*flags.threads);
+
+  torch::manual_seed(flags.seed);
+  torch::nn::Sequential model = MakeModel(flags.model);
+  torch::optim::SGD sgd(model->parameters(), torch::optim::SGDOptions(flags.lr).momentum(0.9));
+
+  // The scaffold says what to run and what to save. The replica adds the model, the optimizer and
+  // the random numbers to it; the sampler adds its position.
+  convoy::Scaffold scaffold(job);
+  auto replica = convoy::DataParallel::Create(scaffold, *model, sgd).value();
+  const convoy::SamplerOptions order{
+      .size = training_set.size(), .global_batch = flags.batch, .seed = flags.seed};
+  auto sampler = convoy::Sampler::Create(scaffold, order).value();
+
+  const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
+    const auto [images, labels] = training_set.Gather(sampler.Batch(step));
+    torch::Tensor loss = torch::cross_entropy_loss(model->forward(images), labels);
+    loss.backward();       // Averages the gradients over the ranks as it goes.
+    replica.Update(step);  // Steps the optimizer.
+    return loss;
+  });
+
+  // The session restores the newest checkpoint, if there is one, and saves new ones.
+  const convoy::TrainingOptions options{
+      .run_dir = flags.run_dir,
+      .last_step = flags.steps.value_or(flags.epochs * sampler.steps_per_epoch()),
+      .save_every = {.steps = flags.save_every}};
+  auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
+  const int64_t resumed_from = session.global_step();
+
+  StepTimer timer;
+  while (!session.ShouldStop()) {
+    session.Run(train).IgnoreError();  // After an error the session stops, and Close returns it.
+    timer.Tick();
+  }
+  convoy::ThrowIfFailed(session.Close());
+
+  const Score score = Evaluate(job, model, test_set);
+  if (!std::isfinite(score.loss))
+    return absl::InternalError("The test loss is not finite. Lower --lr.");
+  if (job.is_chief() && flags.json) {
+    absl::PrintF(R"({"step": %d, "resumed_from": %d, "ranks": %d, "loss": %.6g, "accuracy": %.6g, )"
+                 "\"ms_per_step\": %.4g}\n",
+                 session.global_step(), resumed_from, job.size(), score.loss, score.accuracy,
+                 timer.milliseconds_per_step());
+  } else if (job.is_chief()) {
+    absl::PrintF("Test accuracy %.2f%%, loss %.4f, at step %d. Checkpoints are in %s.\n",
+                 100 * score.accuracy, score.loss, session.global_step(), flags.run_dir.string());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace mnist
+
+int main(int argc, char** argv) {
+  // Inside Main, even a bad flag gets one message, and not one from each rank.
+  return convoy::Main([&](convoy::Job& job) {
+    const mnist::Flags flags = mnist::ParseFlags(argc, argv).value();
+    if (flags.answer.empty()) return mnist::Train(job, flags);
+    if (job.is_chief()) std::cout << flags.answer;
+    return absl::OkStatus();
+  });
+}
