@@ -25,6 +25,7 @@ convoy_add_library(checkpoint
     data_file.cc
     leveldb_table.cc
     manifest.cc
+    page_buffer.cc
     retention.cc
     run_directory.cc
     safetensors.cc

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "checkpoint/page_buffer.h"
 #include "checkpoint/safetensors.h"
 #include "core/crc32c.h"
 #include "core/finite.h"
@@ -39,14 +40,13 @@ SafetensorsEntry EntryOf(const TensorPart& part, int rank) {
 // Gathers bytes into chunks, and takes their checksums while they are in the cache.
 class Chunker {
  public:
-  Chunker(StoredFile& file, const DataFile::Sink& sink)
-      : file_(file), sink_(sink), chunk_(std::min<uint64_t>(file.size, DataFile::kChunkBytes)) {}
+  Chunker(StoredFile& file, const DataFile::Sink& sink, std::span<std::byte> chunk)
+      : file_(file), sink_(sink), chunk_(chunk) {}
 
   // Clears `finite` if the bytes, taken as `dtype`, are not.
   absl::Status Add(std::span<const std::byte> bytes, DType dtype, bool& finite) {
     while (!bytes.empty()) {
-      const std::span room =
-          std::span(chunk_).subspan(used_, std::min(bytes.size(), chunk_.size() - used_));
+      const std::span room = chunk_.subspan(used_, std::min(bytes.size(), chunk_.size() - used_));
       std::memcpy(room.data(), bytes.data(), room.size());
       finite = finite && AllFinite(dtype, room);
       bytes = bytes.subspan(room.size());
@@ -57,7 +57,7 @@ class Chunker {
   }
 
   absl::Status Flush() {
-    const std::span full = std::span(chunk_).first(std::exchange(used_, 0));
+    const std::span full = chunk_.first(std::exchange(used_, 0));
     for (size_t at = 0; at < full.size(); at += kChecksumBlockBytes) {
       const size_t size = std::min<size_t>(kChecksumBlockBytes, full.size() - at);
       file_.checksums.push_back(Crc32c(full.subspan(at, size)));
@@ -68,7 +68,7 @@ class Chunker {
  private:
   StoredFile& file_;
   const DataFile::Sink& sink_;
-  std::vector<std::byte> chunk_;
+  const std::span<std::byte> chunk_;
   size_t used_ = 0;
 };
 
@@ -130,7 +130,10 @@ absl::StatusOr<DataFile> DataFile::Plan(int rank, std::vector<TensorPart> parts)
 }
 
 absl::Status DataFile::Write(const Sink& sink) {
-  Chunker chunker(file_, sink);
+  PageBuffer buffer;
+  const size_t chunk_size = std::min<uint64_t>(size(), kChunkBytes);
+  CONVOY_RETURN_IF_ERROR(buffer.Reserve(chunk_size));
+  Chunker chunker(file_, sink, buffer.bytes(0, chunk_size));
   bool finite = true;
   CONVOY_RETURN_IF_ERROR(chunker.Add(std::as_bytes(std::span(header_)), DType::kU8, finite));
   const TensorPart* first_not_finite = nullptr;

@@ -27,7 +27,7 @@ struct TensorPart {
 // it.
 class DataFile {
  public:
-  static constexpr size_t kChunkBytes = 1 << 20;
+  static constexpr size_t kChunkBytes = 4 << 20;
   using Sink = std::function<absl::Status(std::span<std::byte> chunk)>;
 
   // InvalidArgument for names that the format cannot hold.

@@ -50,7 +50,7 @@ class PosixFile final : public ReadableFile, public WritableFile {
     const int fd = open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666);
     if (fd < 0) return SystemError(verb, path);
     auto file = std::make_unique<PosixFile>(path, fd);
-    struct stat info {};
+    struct stat info{};
     if (fstat(fd, &info) != 0) return SystemError(verb, path);
     if (S_ISDIR(info.st_mode) && (flags & O_DIRECTORY) == 0) return SystemError(verb, path, EISDIR);
     file->size_ = static_cast<uint64_t>(info.st_size);
@@ -81,16 +81,13 @@ class PosixFile final : public ReadableFile, public WritableFile {
 
   absl::Status Append(std::span<const std::byte> bytes) override {
     while (!bytes.empty()) {
+      SetDirect(may_be_direct_ && SuitsDirectIo(bytes));
       const ssize_t count = write(fd_, bytes.data(), bytes.size());
       if (count < 0 && errno == EINTR) continue;
+      if (count < 0 && errno == EINVAL && direct_ && std::exchange(may_be_direct_, false)) continue;
       if (count < 0) return SystemError("write", path_);
       bytes = bytes.subspan(static_cast<size_t>(count));
-      unflushed_ += static_cast<uint64_t>(count);
-    }
-    if (unflushed_ >= kWriteBackBytes) {
-      // Only a hint, so that the disk works while the rest is appended. Sync reports any error.
-      sync_file_range(fd_, 0, 0, SYNC_FILE_RANGE_WRITE);
-      unflushed_ = 0;
+      size_ += static_cast<uint64_t>(count);
     }
     return absl::OkStatus();
   }
@@ -100,18 +97,34 @@ class PosixFile final : public ReadableFile, public WritableFile {
   }
 
  private:
-  static constexpr uint64_t kWriteBackBytes = 8 << 20;
+  // Passing by the page cache is faster, and keeps a second copy of the bytes out of memory.
+  bool SuitsDirectIo(std::span<const std::byte> bytes) const {
+    constexpr uint64_t kPage = 4096;
+    constexpr uint64_t kSmallest = 1 << 20;
+    return bytes.size() >= kSmallest && bytes.size() % kPage == 0 && size_ % kPage == 0 &&
+           reinterpret_cast<uintptr_t>(bytes.data()) % kPage == 0;
+  }
+
+  void SetDirect(bool direct) {
+    if (direct == direct_) return;
+    if (fcntl(fd_, F_SETFL, direct ? O_DIRECT : 0) == 0) {
+      direct_ = direct;
+    } else {
+      may_be_direct_ = false;
+    }
+  }
 
   const Path path_;
   const int fd_;
   uint64_t size_ = 0;
-  uint64_t unflushed_ = 0;
+  bool direct_ = false;
+  bool may_be_direct_ = true;
 };
 
 // Whether `path` still names the open file.
 bool IsAt(const PosixFile& file, const Path& path) {
-  struct stat opened {};
-  struct stat named {};
+  struct stat opened{};
+  struct stat named{};
   return fstat(file.fd(), &opened) == 0 && stat(path.c_str(), &named) == 0 &&
          opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
 }

@@ -30,6 +30,7 @@ class WritableFile {
  public:
   virtual ~WritableFile() = default;
 
+  // Large runs of whole, aligned pages go straight to the disk, where the system allows it.
   virtual absl::Status Append(std::span<const std::byte> bytes) = 0;
 
   // Makes the contents durable, but not the file's name: sync its directory for that.

@@ -18,6 +18,5 @@ convoy_add_library(session_manager
     session.cc
     session_manager.cc
     snapshot.cc
-    state_buffer.cc
     warm_start.cc
   PUBLIC convoy::collectives convoy::checkpoint)

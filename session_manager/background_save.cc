@@ -79,6 +79,7 @@ absl::Status BackgroundSave::Save(Agreement& ranks) {
 
   absl::StatusOr<DataFile> data = DataFile::Plan(location_.rank, snapshot_.Parts());
   absl::Status status = data.status();
+  if (!run_.shared) status.Update(inbox_.Reserve(DataFile::kChunkBytes));
   if (run_.directory) status.Update(AsStorageFailure(run_.directory->Stage(manifest_.step)));
   CONVOY_ASSIGN_OR_RETURN(const auto sizes,
                           ranks.Exchange("staging a save", Describe(status),
@@ -122,10 +123,9 @@ absl::Status BackgroundSave::WriteThroughChief(DataFile& data,
 }
 
 absl::Status BackgroundSave::Receive(int rank, uint64_t size) {
-  std::vector<std::byte> buffer(std::min<uint64_t>(size, DataFile::kChunkBytes));
   const auto receive = [&](const DataFile::Sink& sink) {
     while (size > 0) {
-      const std::span chunk = std::span(buffer).first(std::min<uint64_t>(size, buffer.size()));
+      const std::span chunk = inbox_.bytes(0, std::min<uint64_t>(size, DataFile::kChunkBytes));
       CONVOY_RETURN_IF_ERROR(communicator_.Broadcast(AsTensor(chunk), rank).Wait());
       size -= chunk.size();
       CONVOY_RETURN_IF_ERROR(sink(chunk));

@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "checkpoint/data_file.h"
 #include "checkpoint/manifest.h"
+#include "checkpoint/page_buffer.h"
 #include "checkpoint/retention.h"
 #include "convoy/session_manager/job.h"
 #include "core/cancellation.h"
@@ -60,6 +61,7 @@ class BackgroundSave {
   const std::shared_ptr<const Cancellation> job_failure_;
   const std::shared_ptr<Cancellation> interrupt_;
 
+  PageBuffer inbox_;  // For a chunk of another rank's file.
   std::atomic<bool> all_ranks_came_ = false;
   Cancellation outcome_;
   std::thread thread_;

@@ -55,7 +55,7 @@ CheckpointLoader::CheckpointLoader(Agreement& ranks, CheckpointReader reader, bo
   };
 }
 
-absl::StatusOr<std::string> CheckpointLoader::Load(StateBuffer& buffer) {
+absl::StatusOr<std::string> CheckpointLoader::Load(PageBuffer& buffer) {
   const int size = communicator_.size();
   Tensors replicated;
   std::vector<Tensors> per_rank(size);
@@ -104,7 +104,6 @@ absl::StatusOr<std::string> CheckpointLoader::Load(StateBuffer& buffer) {
 void CheckpointLoader::Place(const Tensors& tensors, std::span<std::byte> memory) {
   for (const StoredTensor* tensor : tensors) {
     const size_t size = tensor->spec.bytes();
-    // A sharded tensor must be the same to every rank, so it keeps its name.
     loaded_.tensors.emplace(
         tensor->name,
         LoadedTensor{.kind = tensor->kind, .spec = tensor->spec, .bytes = memory.first(size)});

@@ -11,9 +11,9 @@
 
 #include "absl/status/statusor.h"
 #include "checkpoint/checkpoint_reader.h"
+#include "checkpoint/page_buffer.h"
 #include "session_manager/agreement.h"
 #include "session_manager/loaded_state.h"
-#include "session_manager/state_buffer.h"
 
 namespace convoy {
 
@@ -28,7 +28,7 @@ class CheckpointLoader {
   // Checks every byte of the checkpoint, and puts the replicated tensors and this rank's own into
   // `buffer`. Sharded tensors stay on disk until a State says which part it wants. Returns what is
   // damaged, in words, or an empty string.
-  absl::StatusOr<std::string> Load(StateBuffer& buffer);
+  absl::StatusOr<std::string> Load(PageBuffer& buffer);
 
   // After a Load that found no damage. It refers to this loader and the buffer.
   LoadedState& loaded() { return loaded_; }

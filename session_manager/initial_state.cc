@@ -44,7 +44,7 @@ class InitialStateInMemory final : public InitialState {
 
  private:
   Scaffold& scaffold_;
-  StateBuffer buffer_;
+  PageBuffer buffer_;
   LoadedState loaded_;
 };
 

@@ -120,7 +120,7 @@ absl::Status Apply(Scaffold& scaffold, Agreement& ranks, CheckpointLoader& loade
 }  // namespace
 
 absl::StatusOr<std::optional<int64_t>> Resume(Scaffold& scaffold, RunAccess& run,
-                                              StateBuffer& buffer) {
+                                              PageBuffer& buffer) {
   Job& job = scaffold.job();
   Agreement ranks(job.communicator());
   Candidates candidates(run);

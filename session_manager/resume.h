@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
+#include "checkpoint/page_buffer.h"
 #include "session_manager/run_access.h"
-#include "session_manager/state_buffer.h"
 
 namespace convoy {
 
@@ -14,6 +14,6 @@ class Scaffold;
 
 // Every rank calls it. Does the work of Saver::Restore, and uses `buffer` until it returns.
 absl::StatusOr<std::optional<int64_t>> Resume(Scaffold& scaffold, RunAccess& run,
-                                              StateBuffer& buffer);
+                                              PageBuffer& buffer);
 
 }  // namespace convoy

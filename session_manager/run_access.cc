@@ -26,21 +26,21 @@ absl::Status Lock(const Job& job, RunAccess& run) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RunAccess>> RunAccess::Open(Job& job,
-                                                           const std::filesystem::path& run_dir) {
-  constexpr const char* kDoing = "opening the run directory";
-  auto run = std::make_unique<RunAccess>(
-      RunAccess{.files = job.runtime()->file_system(), .paths = RunPaths(run_dir)});
-  Agreement ranks(job.communicator());
-  const absl::Status locked = job.is_chief() ? Lock(job, *run) : absl::OkStatus();
-  CONVOY_ASSIGN_OR_RETURN(const auto tokens, ranks.Exchange(kDoing, locked, run->token));
-  run->token = tokens.front();
+RunAccess::RunAccess(Job& job, std::filesystem::path run_dir)
+    : files(job.runtime()->file_system()), paths(std::move(run_dir)) {}
 
-  const bool sees = job.is_chief() || SeesLock(run->files, run->paths, run->token);
+absl::Status RunAccess::Open(Job& job) {
+  constexpr const char* kDoing = "opening the run directory";
+  Agreement ranks(job.communicator());
+  const absl::Status locked = job.is_chief() && !directory ? Lock(job, *this) : absl::OkStatus();
+  CONVOY_ASSIGN_OR_RETURN(const auto tokens, ranks.Exchange(kDoing, locked, token));
+  token = tokens.front();
+
+  const bool sees = job.is_chief() || SeesLock(files, paths, token);
   CONVOY_ASSIGN_OR_RETURN(const auto objections,
                           ranks.Exchange(kDoing, absl::OkStatus(), sees ? "" : "hidden"));
-  run->shared = std::ranges::count(objections, "") == job.size();
-  return run;
+  shared = std::ranges::count(objections, "") == job.size();
+  return absl::OkStatus();
 }
 
 std::string EncodeRankSetting(const Job& job) {

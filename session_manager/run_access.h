@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
+#include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/run_directory.h"
@@ -16,9 +16,13 @@
 namespace convoy {
 
 struct RunAccess {
-  // Every rank calls it. The chief takes the lock, and the ranks find out whether all can see it.
-  static absl::StatusOr<std::unique_ptr<RunAccess>> Open(Job& job,
-                                                         const std::filesystem::path& run_dir);
+  // Touches no file.
+  RunAccess(Job& job, std::filesystem::path run_dir);
+
+  // Every rank calls it. The chief takes the lock unless it has it, and the ranks find out whether
+  // all see the directory. A failure of the job may cut it short on some ranks only: then call it
+  // again.
+  absl::Status Open(Job& job);
 
   FileSystem& files;
   RunPaths paths;

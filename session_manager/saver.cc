@@ -5,10 +5,10 @@
 #include "absl/strings/str_cat.h"
 #include "checkpoint/checkpoint_source.h"
 #include "convoy/session_manager/scaffold.h"
+#include "core/errors.h"
 #include "core/macros.h"
 #include "session_manager/agreement.h"
 #include "session_manager/background_save.h"
-#include "session_manager/job_runtime.h"
 #include "session_manager/resume.h"
 #include "session_manager/run_access.h"
 
@@ -29,29 +29,34 @@ absl::Status CheckOptions(const SaverOptions& options) {
 class Saver::Impl {
  public:
   Impl(Scaffold& scaffold, SaverOptions options)
-      : scaffold_(scaffold), job_(scaffold.job()), options_(std::move(options)) {}
+      : scaffold_(scaffold),
+        job_(scaffold.job()),
+        options_(std::move(options)),
+        run_(job_, options_.run_dir) {}
 
   bool HasCheckpoint() const {
-    const auto checkpoints = ListCheckpoints(job_.runtime()->file_system(), options_.run_dir);
+    const auto checkpoints = ListCheckpoints(run_.files, options_.run_dir);
     return checkpoints.ok() && !checkpoints->empty();
   }
 
   absl::StatusOr<std::optional<int64_t>> Restore() {
-    CONVOY_RETURN_IF_ERROR(Open());
     const absl::Status previous = WaitWithTolerance();
     CONVOY_RETURN_IF_ERROR(Agreement(job_.communicator()).Agree("restoring", previous));
-    CONVOY_ASSIGN_OR_RETURN(durable_step_, Resume(scaffold_, *run_, buffer_));
+    // Before a recovery, the job's failure may have stopped the ranks at different points.
+    failures_in_a_row_ = 0;
+    CONVOY_RETURN_IF_ERROR(Open());
+    CONVOY_ASSIGN_OR_RETURN(durable_step_, Resume(scaffold_, run_, buffer_));
     return durable_step_;
   }
 
   absl::Status Save(int64_t step, std::optional<double> metric) {
-    CONVOY_RETURN_IF_ERROR(Open());
+    if (!opened_) CONVOY_RETURN_IF_ERROR(Open());
     absl::Status status = WaitWithTolerance();
     if (step < 0) status.Update(absl::InvalidArgumentError("Cannot save a negative step"));
     std::optional<Snapshot> snapshot;
     if (status.ok() && step != durable_step_) {
       auto captured = Snapshot::Capture(scaffold_, buffer_,
-                                        {.writers = run_->shared ? job_.size() : 1, .step = step});
+                                        {.writers = run_.shared ? job_.size() : 1, .step = step});
       status = captured.status();
       if (status.ok()) snapshot = *std::move(captured);
     }
@@ -62,11 +67,11 @@ class Saver::Impl {
 
     Manifest manifest{.step = step,
                       .time = job_.clock().Now(),
-                      .run_start = run_->run_start,
+                      .run_start = run_.run_start,
                       .metric = metric,
                       .transport = job_.communicator().transport(),
                       .ranks = DecodeRankSettings(settings)};
-    save_.emplace(job_, *run_, *std::move(snapshot), std::move(manifest), Retention());
+    save_.emplace(job_, run_, *std::move(snapshot), std::move(manifest), Retention());
     pending_step_ = step;
     warned_ = false;
     return absl::OkStatus();
@@ -87,9 +92,9 @@ class Saver::Impl {
 
  private:
   absl::Status Open() {
-    if (run_) return absl::OkStatus();
     CONVOY_RETURN_IF_ERROR(MarkLocated(CheckOptions(options_)));
-    CONVOY_ASSIGN_OR_RETURN(run_, RunAccess::Open(job_, options_.run_dir));
+    CONVOY_RETURN_IF_ERROR(run_.Open(job_));
+    opened_ = true;
     return absl::OkStatus();
   }
 
@@ -122,8 +127,9 @@ class Saver::Impl {
   Scaffold& scaffold_;
   Job& job_;
   const SaverOptions options_;
-  std::unique_ptr<RunAccess> run_;
-  StateBuffer buffer_;
+  RunAccess run_;
+  bool opened_ = false;
+  PageBuffer buffer_;
   std::optional<int64_t> durable_step_;
   int failures_in_a_row_ = 0;
 

@@ -166,7 +166,7 @@ class Snapshot::Writer final : public StateWriter {
   absl::Status misuse_;
 };
 
-absl::StatusOr<Snapshot> Snapshot::Capture(Scaffold& scaffold, StateBuffer& buffer,
+absl::StatusOr<Snapshot> Snapshot::Capture(Scaffold& scaffold, PageBuffer& buffer,
                                            const Options& options) {
   const Job& job = scaffold.job();
   Snapshot snapshot(buffer);

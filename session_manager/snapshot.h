@@ -11,9 +11,9 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "checkpoint/data_file.h"
+#include "checkpoint/page_buffer.h"
 #include "convoy/session_manager/state.h"
 #include "session_manager/agreement.h"
-#include "session_manager/state_buffer.h"
 
 namespace convoy {
 
@@ -45,7 +45,7 @@ class Snapshot {
   };
 
   // Calls every State's Save, and involves no other rank. The snapshot lives in `buffer`.
-  static absl::StatusOr<Snapshot> Capture(Scaffold& scaffold, StateBuffer& buffer,
+  static absl::StatusOr<Snapshot> Capture(Scaffold& scaffold, PageBuffer& buffer,
                                           const Options& options);
 
   const std::vector<Entry>& entries() const { return entries_; }
@@ -63,9 +63,9 @@ class Snapshot {
  private:
   class Writer;
 
-  explicit Snapshot(StateBuffer& buffer) : buffer_(&buffer) {}
+  explicit Snapshot(PageBuffer& buffer) : buffer_(&buffer) {}
 
-  StateBuffer* buffer_;
+  PageBuffer* buffer_;
   std::vector<Entry> entries_;
 };
 

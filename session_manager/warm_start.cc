@@ -79,7 +79,7 @@ absl::Status Fill(const Match& match, std::span<std::byte> out, TensorSource& so
 
 absl::StatusOr<WarmStartReport> Load(Scaffold& scaffold, TensorSource& source,
                                      const WarmStartOptions& options) {
-  StateBuffer buffer;
+  PageBuffer buffer;
   CONVOY_ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::Capture(scaffold, buffer, {}));
   WarmStartReport report;
   CONVOY_ASSIGN_OR_RETURN(const auto matches,

@@ -21,7 +21,7 @@ int64_t NewestStep(const std::filesystem::path& run_dir) {
 TEST_P(SaverTest, AJobKilledInsideSavesResumesFromItsNewestWholeCheckpoint) {
   const auto command = [&](int64_t last_step) {
     return UnderMpirun(2, {CONVOY_SAVER_PROGRAM, options_.run_dir, absl::StrCat(last_step),
-                           shared() ? "shared" : "hidden", "100000"});
+                           shared() ? "shared" : "hidden", "600000"});
   };
   std::mt19937 random(shared() ? 1 : 2);
   int64_t newest = 0;

@@ -112,7 +112,7 @@ TEST_P(SaverTest, AChiefThatIsAheadWaitsForTheWorkersState) {
 }
 
 TEST_P(SaverTest, AFailedWriteOfAWorkersFileReachesEveryRankAndIsNeverListed) {
-  layer_size_ = 600'000;
+  layer_size_ = 1'200'000;
   for (const std::string failing : {"create", "append", "sync"}) {
     before_ = [&](int /*rank*/, const std::string& operation, const Path& path) {
       if (operation != failing || !IsFileOfStep(path, 1, 2)) return absl::OkStatus();
@@ -178,7 +178,7 @@ TEST_P(SaverTest, ATolerantSaverWarnsOfAFailedSaveUntilTooManyFailInARow) {
 
 TEST_P(SaverTest, ANonFiniteParameterIsNamedAndNeverCommittedEvenByATolerantSaver) {
   options_.tolerated_failures = 5;
-  layer_size_ = 300'000;
+  layer_size_ = 600'000;
   Run(2, [](Rank& rank) {
     rank.model.values.layers[3].back() = std::numeric_limits<float>::infinity();
     EXPECT_OK(rank.saver.Save(1));
@@ -200,21 +200,13 @@ TEST_P(SaverTest, MisuseOfTheWriterFailsTheSaveOnEveryRank) {
          writer.WritePerRank("a", four);
        },
        "'x/a' is written twice"},
-      {[&](StateWriter& writer, int rank) {
-         writer.WriteShard("a", four, {{9}, rank * 5});
-       },
+      {[&](StateWriter& writer, int rank) { writer.WriteShard("a", four, {{9}, rank * 5}); },
        "'x/a' has no shard that holds element 4"},
-      {[&](StateWriter& writer, int rank) {
-         writer.WriteShard("a", four, {{7}, rank * 3});
-       },
+      {[&](StateWriter& writer, int rank) { writer.WriteShard("a", four, {{7}, rank * 3}); },
        "'x/a' has shards that overlap at element 3"},
-      {[&](StateWriter& writer, int rank) {
-         writer.WriteShard("a", four, {{7}, rank * 4});
-       },
+      {[&](StateWriter& writer, int rank) { writer.WriteShard("a", four, {{7}, rank * 4}); },
        "'x/a': a shard of F32[4] at element 4 does not fit in F32[7]"},
-      {[&](StateWriter& writer, int rank) {
-         writer.WriteShard("a", four, {{8 + rank}, rank * 4});
-       },
+      {[&](StateWriter& writer, int rank) { writer.WriteShard("a", four, {{8 + rank}, rank * 4}); },
        "'x/a' is F32[8] on rank 0 but F32[9] on rank 1"},
       {[&](StateWriter& writer, int rank) { writer.Write(rank == 0 ? "a" : "b", four); },
        "'x/a' is F32[4] on rank 0 and absent on rank 1"},
@@ -264,14 +256,44 @@ TEST_P(SaverTest, ASaveThatAllRanksConfirmedIsCommittedAfterTheJobFails) {
 TEST_P(SaverTest, ASaveThatAFailureKeptOneRankFromStartingIsGivenUp) {
   RunRanks(2, [&](Job& job) {
     Scaffold scaffold(job);
-    StateBuffer buffer;
-    const auto run = RunAccess::Open(job, options_.run_dir).value();
+    PageBuffer buffer;
+    RunAccess run(job, options_.run_dir);
+    ASSERT_OK(run.Open(job));
     if (!job.is_chief()) return;
-    BackgroundSave save(job, *run, Snapshot::Capture(scaffold, buffer, {}).value(), {}, {});
+    BackgroundSave save(job, run, Snapshot::Capture(scaffold, buffer, {}).value(), {}, {});
     job.runtime()->ReportFailure(absl::UnknownError("boom"));
     EXPECT_THAT(save.Wait(), FailsWith(Code::kUnknown, "boom"));
   });
   EXPECT_THAT(Folders(), IsEmpty());
+}
+
+TEST_P(SaverTest, ARecoveryFromAFailureAtAnyFileOperationResumesTheRanksTogether) {
+  layer_size_ = 10;
+  bool reached_the_end = false;
+  for (int failing = 0; !reached_the_end; failing += 3) {
+    SCOPED_TRACE(failing);
+    options_.run_dir = temp_ / absl::StrCat(failing);
+    SaveSteps(2, {1});
+    std::atomic<JobRuntime*> chief = nullptr;
+    std::atomic<int> operations = 0;
+    before_ = [&](int rank, const std::string& /*operation*/, const Path& /*path*/) {
+      if (rank == 0 && operations++ == failing) chief.load()->ReportFailure(absl::AbortedError(""));
+      return absl::OkStatus();
+    };
+    Run(2, [&](Rank& rank) {
+      JobRuntime& runtime = *rank.job.runtime();
+      if (rank.job.is_chief()) chief = &runtime;
+      if (rank.saver.Restore().ok()) rank.SaveAndWait(2).IgnoreError();
+      if (rank.job.is_chief()) reached_the_end = operations.exchange(failing + 1) <= failing;
+      rank.job.communicator().Barrier().Wait().IgnoreError();
+      runtime.AgreeOnFailure(absl::AbortedError("")).IgnoreError();
+      ASSERT_TRUE(runtime.Recover(absl::Minutes(1)));
+      EXPECT_TRUE(rank.model.IsAt(rank.saver.Restore().value().value()));
+      EXPECT_OK(rank.SaveAndWait(3));
+    });
+    before_ = nullptr;
+    ExpectResumeFrom(2, 3);
+  }
 }
 
 TEST_P(SaverTest, AnUnusableOrBusyRunDirectoryIsTheUsersToFix) {

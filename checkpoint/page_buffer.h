@@ -8,14 +8,14 @@
 
 namespace convoy {
 
-// Memory for one copy of the state. It grows without copying, so there is never a second one, and
-// keeps its pages between uses, so a save does not wait for the system to supply them.
-class StateBuffer {
+// Memory in whole pages, as direct I/O needs it. It grows without copying, so there is never a
+// second copy of the state, and keeps its pages between uses, so a save does not wait for new ones.
+class PageBuffer {
  public:
-  StateBuffer() = default;
-  StateBuffer(const StateBuffer&) = delete;
-  StateBuffer& operator=(const StateBuffer&) = delete;
-  ~StateBuffer();
+  PageBuffer() = default;
+  PageBuffer(const PageBuffer&) = delete;
+  PageBuffer& operator=(const PageBuffer&) = delete;
+  ~PageBuffer();
 
   // Makes room for at least `size` bytes. Keeps the contents, but may move them.
   absl::Status Reserve(size_t size);

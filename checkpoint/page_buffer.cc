@@ -1,4 +1,4 @@
-#include "session_manager/state_buffer.h"
+#include "checkpoint/page_buffer.h"
 
 #include <sys/mman.h>
 
@@ -7,18 +7,17 @@
 namespace convoy {
 namespace {
 
-size_t RoundUpToHugePages(size_t size) {
-  constexpr size_t kHugePage = 2 << 20;
-  return (size + kHugePage - 1) / kHugePage * kHugePage;
-}
+constexpr size_t kHugePage = 2 << 20;
+
+size_t RoundUpToHugePages(size_t size) { return (size + kHugePage - 1) / kHugePage * kHugePage; }
 
 }  // namespace
 
-StateBuffer::~StateBuffer() {
+PageBuffer::~PageBuffer() {
   if (data_ != nullptr) munmap(data_, capacity_);
 }
 
-absl::Status StateBuffer::Reserve(size_t size) {
+absl::Status PageBuffer::Reserve(size_t size) {
   if (data_ != nullptr && size <= capacity_) return absl::OkStatus();
   // The room to spare is only addresses, until it is written to.
   const size_t capacity = RoundUpToHugePages(size + (size / 8) + 1);
@@ -27,15 +26,16 @@ absl::Status StateBuffer::Reserve(size_t size) {
                                 : mremap(data_, capacity_, capacity, MREMAP_MAYMOVE);
   if (data == MAP_FAILED) {
     return absl::ResourceExhaustedError(
-        absl::StrCat("Out of memory: no room for a copy of the state, of ", size, " bytes"));
+        absl::StrCat("Out of memory: a checkpoint needs a buffer of ", size, " bytes"));
   }
-  madvise(data, capacity, MADV_HUGEPAGE);  // A hint, which spares the first copy most page faults.
+  // A hint, which spares the first copy most page faults, and lets the disk take longer requests.
+  if (capacity > kHugePage) madvise(data, capacity, MADV_HUGEPAGE);
   data_ = static_cast<std::byte*>(data);
   capacity_ = capacity;
   return absl::OkStatus();
 }
 
-void StateBuffer::ReleaseFrom(size_t size) {
+void PageBuffer::ReleaseFrom(size_t size) {
   const size_t kept = RoundUpToHugePages(size);
   if (kept < capacity_) madvise(data_ + kept, capacity_ - kept, MADV_DONTNEED);
 }
