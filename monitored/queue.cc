@@ -32,6 +32,11 @@ size_t QueueBase::size() const {
   return size_;
 }
 
+int QueueBase::blocked_enqueues() const {
+  const std::scoped_lock lock(mutex_);
+  return blocked_enqueues_;
+}
+
 void QueueBase::Reset() {
   const std::scoped_lock lock(mutex_);
   DropItems();

@@ -32,5 +32,15 @@ add_subdirectory(collectives)
 add_subdirectory(checkpoint)
 
 add_subdirectory(session_manager)
+add_subdirectory(monitored)
+add_subdirectory(input)
+add_subdirectory(hooks)
 
 add_subdirectory(launch)
+
+if(CONVOY_WITH_TORCH)
+  add_subdirectory(adapters)
+endif()
+if(TARGET convoy-mnist)
+  add_subdirectory(examples)
+endif()

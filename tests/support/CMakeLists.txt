@@ -6,3 +6,8 @@ target_compile_definitions(convoy_test_support PRIVATE CONVOY_MPIEXEC="${MPIEXEC
 add_library(convoy_test_ranks STATIC ranks.cc)
 convoy_configure_target(convoy_test_ranks)
 target_link_libraries(convoy_test_ranks PUBLIC convoy::session_manager convoy_test_support)
+
+add_library(convoy_test_scenario STATIC scenario.cc)
+convoy_configure_target(convoy_test_scenario)
+target_compile_options(convoy_test_scenario PRIVATE -O0)
+target_link_libraries(convoy_test_scenario PUBLIC convoy::hooks convoy_test_ranks)

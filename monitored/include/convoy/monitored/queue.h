@@ -39,6 +39,8 @@ class QueueBase {
 
   bool closed() const;
   size_t size() const;
+  // How many threads wait for room. If some usually do, the input keeps up.
+  int blocked_enqueues() const;
 
   // Empties and opens the queue, for a new session. No thread may be using it.
   void Reset();

@@ -1,0 +1,80 @@
+#include <csignal>
+#include <random>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "gmock/gmock.h"
+#include "tests/support/process.h"
+#include "tests/support/wait.h"
+
+namespace convoy::test {
+namespace {
+
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+
+Command Trainer(const TempDirectory& run, int64_t last_step, const std::string& fault = "") {
+  return UnderMpirun(2, {CONVOY_TRAINER, run.path(), absl::StrCat(last_step), fault});
+}
+
+// The last step that the trainer has said it made, or -1.
+int64_t LastStep(const std::string& out) {
+  const size_t line = out.rfind("after ", out.rfind('\n') - 1);
+  return out.find('\n') == std::string::npos ? -1 : std::stoll(out.substr(line + 6));
+}
+
+TEST(MpiTorchTest, RanksMatchOneProcessWithTheSameGlobalBatch) {
+  for (const int ranks : {1, 2, 3}) {
+    const ProcessResult result = RunProcess(UnderMpirun(ranks, {CONVOY_EQUIVALENCE}));
+    EXPECT_EQ(result.exit_code, 0) << result;
+    EXPECT_EQ(CountOccurrences(result.out, "[  PASSED  ]"), ranks);
+  }
+}
+
+TEST(MpiTorchTest, ARunThatIsKilledAgainAndAgainEndsWithTheSameBits) {
+  const TempDirectory killed;
+  std::mt19937 random(2026);
+  int64_t reached = 0;
+  for (int kill_number = 0; kill_number < 5; ++kill_number) {
+    Process attempt(Trainer(killed, 1'000'000));
+    const int64_t target = reached + 4 + static_cast<int64_t>(random() % 9);
+    ASSERT_TRUE(
+        WaitUntil([&] { return LastStep(attempt.out()) >= target || attempt.HasExited(); }));
+    const std::vector<pid_t> ranks = attempt.Children();
+    ASSERT_EQ(ranks.size(), 2U) << attempt.err();
+    // Any point of a step, or of the save behind it.
+    std::this_thread::sleep_for(std::chrono::microseconds(random() % 10'000));
+    kill(ranks[random() % 2], SIGKILL);
+    reached = LastStep(attempt.Wait().out);
+  }
+  const ProcessResult last = RunProcess(Trainer(killed, reached + 10));
+  ASSERT_EQ(last.exit_code, 0) << last;
+  EXPECT_THAT(last.out, ::testing::Not(::testing::StartsWith("after 0\n")));
+
+  const TempDirectory straight;
+  ASSERT_EQ(RunProcess(Trainer(straight, reached + 10)).exit_code, 0);
+  const ProcessResult diff = RunProcess({CONVOY_COMMAND, "diff", killed.path(), straight.path()});
+  EXPECT_EQ(diff.exit_code, 0) << diff;
+}
+
+TEST(MpiTorchTest, RanksWhoseModelsDifferAreRefusedWithTheParametersName) {
+  const TempDirectory run;
+  const ProcessResult result = RunProcess(Trainer(run, 10, "wider"));
+  EXPECT_EQ(result.exit_code, 2) << result;
+  EXPECT_EQ(result.out, "");
+  EXPECT_EQ(CountOccurrences(result.err, "error: "), 1) << result;
+  EXPECT_THAT(result.err, ContainsRegex("_model/0\\.(weight|bias)"));
+}
+
+TEST(MpiTorchTest, AnExceptionOnOneRankEndsAllWithOneMessage) {
+  const TempDirectory run;
+  const ProcessResult result = RunProcess(Trainer(run, 10, "throw"));
+  EXPECT_EQ(result.exit_code, 1) << result;
+  EXPECT_EQ(CountOccurrences(result.err, "error: "), 1) << result;
+  EXPECT_THAT(result.err,
+              ContainsRegex("rank 1 on .+, step 5, op 'train': .*cannot be multiplied"));
+  EXPECT_THAT(result.err, ::testing::Not(HasSubstr("frame #")));
+}
+
+}  // namespace
+}  // namespace convoy::test

@@ -1,0 +1,105 @@
+// Runs the conformance suite on every back end.
+#include <unistd.h>
+
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "gmock/gmock.h"
+#include "tests/support/process.h"
+
+namespace convoy::test {
+namespace {
+
+using ::testing::HasSubstr;
+
+// Returns the digest.
+std::string ExpectConforms(const Command& command, const std::string& transport) {
+  const ProcessResult result = RunProcess(command);
+  EXPECT_EQ(result.exit_code, 0) << result;
+  EXPECT_THAT(result.out, HasSubstr("transport: " + transport + "\n"));
+  const size_t start = result.out.find("digest: ");
+  if (start == std::string::npos) return "none";
+  return result.out.substr(start, result.out.find('\n', start) - start);
+}
+
+std::string DigestOnThreads(int ranks, int ranks_per_host = 0) {
+  return ExpectConforms({CONVOY_CONFORMANCE, absl::StrCat(ranks), absl::StrCat(ranks_per_host),
+                         "--gtest_filter=*SameBits*"},
+                        "shared memory");
+}
+
+Command Join(Command first, const Command& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+class BackEndTest : public ::testing::TestWithParam<int> {};
+
+TEST_P(BackEndTest, ThreadsConform) {
+  ExpectConforms({CONVOY_CONFORMANCE, absl::StrCat(GetParam()), "0"}, "shared memory");
+}
+
+TEST_P(BackEndTest, AnMpiWindowConformsWithTheBitsOfThreads) {
+  EXPECT_EQ(ExpectConforms(UnderMpirun(GetParam(), {CONVOY_CONFORMANCE}), "shared memory"),
+            DigestOnThreads(GetParam()));
+}
+
+TEST_P(BackEndTest, MpiMessagesConformWithTheBitsOfThreads) {
+  const Command command =
+      UnderMpirun(GetParam(), {"env", "CONVOY_TRANSPORT=mpi", CONVOY_CONFORMANCE});
+  // One rank starts no MPI at all.
+  EXPECT_EQ(ExpectConforms(command, GetParam() == 1 ? "shared memory" : "MPI"),
+            DigestOnThreads(GetParam()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Ranks, BackEndTest, ::testing::Range(1, 6));
+
+TEST(HostsTest, ThreadsOnUnevenHostsConform) {
+  ExpectConforms({CONVOY_CONFORMANCE, "5", "2"}, "shared memory");
+}
+
+TEST(MpiHostsTest, ThreeHostsConform) {
+  if (const auto probe = RunProcess({CONVOY_TEST_HOSTS, "1", "--", "true"}); probe.exit_code != 0) {
+    GTEST_SKIP() << "Simulated hosts need namespaces and iproute2: " << probe.err;
+  }
+  const auto on_hosts = [](const std::string& hosts) -> Command {
+    return {CONVOY_TEST_HOSTS,
+            "3",
+            "--",
+            "env",
+            "LSAN_OPTIONS=detect_leaks=0",
+            CONVOY_MPIEXEC,
+            "--host",
+            hosts,
+            CONVOY_CONFORMANCE};
+  };
+  EXPECT_EQ(ExpectConforms(on_hosts("host1:2,host2:2,host3:1"), "shared memory and MPI"),
+            DigestOnThreads(5, 2));
+  EXPECT_EQ(ExpectConforms(on_hosts("host1,host2,host3"), "MPI"), DigestOnThreads(3));
+}
+
+TEST(MpiHostsTest, ASmallDevShmFallsBackToMessages) {
+  const Command with_small_shm = {"unshare",
+                                  geteuid() == 0 ? "-m" : "-rm",
+                                  "sh",
+                                  "-c",
+                                  R"(mount -t tmpfs -o size=9m tmpfs /dev/shm && exec "$@")",
+                                  "sh"};
+  if (const auto probe = RunProcess(Join(with_small_shm, {"true"})); probe.exit_code != 0) {
+    GTEST_SKIP() << "This needs a mount namespace: " << probe.err;
+  }
+  const Command two_ranks =
+      UnderMpirun(2, {"env", "OMPI_MCA_btl_vader_segment_size=2097152",
+                      "OMPI_MCA_btl_sm_segment_size=2097152", CONVOY_CONFORMANCE});
+  ExpectConforms(Join(with_small_shm, two_ranks), "MPI, since /dev/shm is too small");
+}
+
+TEST(MpiLaunchTest, AWorldOfAnotherSizeThanTheLaunchersIsRefused) {
+  const ProcessResult result =
+      RunProcess(UnderMpirun(1, {"env", "OMPI_COMM_WORLD_SIZE=2", CONVOY_CONFORMANCE}));
+  EXPECT_EQ(result.exit_code, 2) << result;
+  EXPECT_THAT(result.err, HasSubstr("started 2 ranks (OMPI_COMM_WORLD_SIZE), but MPI sees 1"));
+}
+
+}  // namespace
+}  // namespace convoy::test

@@ -1,0 +1,6 @@
+convoy_add_test(mnist_test SOURCES mnist_test.cc LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB)
+add_dependencies(mnist_test convoy-mnist convoy)
+target_compile_definitions(mnist_test PRIVATE
+  CONVOY_COMMAND="$<TARGET_FILE:convoy>"
+  CONVOY_MNIST="$<TARGET_FILE:convoy-mnist>"
+  CONVOY_SCORE_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/score_in_pytorch.py")

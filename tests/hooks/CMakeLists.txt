@@ -1,0 +1,1 @@
+convoy_add_test(stock_hooks_test SOURCES stock_hooks_test.cc LIBRARIES convoy_test_scenario)

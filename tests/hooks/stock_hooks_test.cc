@@ -1,0 +1,212 @@
+// Expectations are what TensorFlow 2.19's hooks do, unless a comment says how convoy departs. One
+// departure is general: a period in steps means its multiples, and does not count from the last
+// time.
+#include "convoy/hooks/stock_hooks.h"
+
+#include <cmath>
+
+#include "convoy/hooks/monitored_training_session.h"
+#include "tests/support/scenario.h"
+
+namespace convoy::test {
+namespace {
+
+using enum absl::StatusCode;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::EndsWith;
+using ::testing::Field;
+using ::testing::HasSubstr;
+using ::testing::Pair;
+
+class StockHooksTest : public ScenarioTest {
+ protected:
+  void Add(std::shared_ptr<Hook> hook) { options_.hooks.push_back(std::move(hook)); }
+
+  void ResumeFromStepFive() {
+    SaveCheckpoint(5);
+    UseSaver();
+  }
+
+  // The training op, made to take `duration`.
+  Op<int64_t> Taking(absl::Duration duration) {
+    const auto pass_time = [this, duration](int64_t step) {
+      clock_->SleepFor(duration);
+      return step;
+    };
+    return scaffold_.AddOp("timed", pass_time, train_);
+  }
+
+  absl::Status TrainWithLosses(const std::vector<double>& losses) {
+    const auto loss =
+        scaffold_.AddTrainOp("loss", [&](Step& s) { return losses.at(s.number() - 1); });
+    auto session = RecoverableSession::Create(scaffold_, options_).value();
+    while (!session.ShouldStop()) session.Run(loss).IgnoreError();
+    Record(absl::StrCat("stopped at ", session.global_step()));
+    return session.Close();
+  }
+};
+
+TEST_F(StockHooksTest, StopAfterStepsCountsFromTheRestoredStep) {
+  ResumeFromStepFive();
+  Add(StopAfterStepsHook(3));
+  Loop();
+  EXPECT_EQ(Events(), "create, step, run -> 6, step, run -> 7, step, run -> 8, close, loop ok");
+}
+
+TEST_F(StockHooksTest, StopAtStepStopsAfterTheRunThatReachesIt) {
+  ResumeFromStepFive();
+  Add(StopAtStepHook(7));
+  Loop();
+  EXPECT_EQ(Events(), "create, step, run -> 6, step, run -> 7, close, loop ok");
+}
+
+// TensorFlow trains one more step.
+TEST_F(StockHooksTest, ALastStepThatIsReachedAlreadyStopsBeforeAnyRun) {
+  ResumeFromStepFive();
+  Add(StopAtStepHook(5));
+  Loop();
+  EXPECT_EQ(Events(), "create, close, loop ok");
+}
+
+TEST_F(StockHooksTest, ARecoveryDoesNotMoveTheLastStep) {
+  Add(StopAfterStepsHook(4));
+  Add(CheckpointSaverHook(UseSaver(), {.steps = 2}));
+  failing_attempts_[4] = absl::AbortedError("planned");
+  Loop();
+  EXPECT_THAT(
+      Events(),
+      EndsWith("step ABORTED, close, create, step, run -> 3, step, run -> 4, close, loop ok"));
+}
+
+TEST_F(StockHooksTest, SavesAtTheStartByStepsAndAtTheEnd) {
+  Add(CheckpointSaverHook(UseSaver(), {.steps = 3}));
+  Loop(7);
+  EXPECT_THAT(StepsOnDisk(), ElementsAre(0, 3, 6, 7));
+}
+
+TEST_F(StockHooksTest, SavesByTime) {
+  Add(CheckpointSaverHook(UseSaver(), {.time = absl::Seconds(10)}));
+  Loop(4, Taking(absl::Seconds(5)));
+  EXPECT_THAT(StepsOnDisk(), ElementsAre(0, 2, 4));
+}
+
+// TensorFlow writes step 5 again, and then 8 and 9.
+TEST_F(StockHooksTest, TheRestoredCheckpointIsNotWrittenAgain) {
+  ResumeFromStepFive();
+  const auto written = std::filesystem::last_write_time(run_dir_ / "checkpoints/step-5");
+  Add(CheckpointSaverHook(options_.manager.saver, {.steps = 3}));
+  Loop(4);
+  EXPECT_THAT(StepsOnDisk(), ElementsAre(5, 6, 9));
+  EXPECT_TRUE(std::filesystem::last_write_time(run_dir_ / "checkpoints/step-5") == written);
+}
+
+TEST_F(StockHooksTest, ACheckpointHasWhatALaterHookDidInThatStep) {
+  int64_t seen = 0;
+  scaffold_.AddVariable("seen", seen);
+  Add(CheckpointSaverHook(UseSaver(), {.steps = 2}));
+  AddQuietHook("", [&](const std::string& callback, HookContext&) {
+    if (callback == "after") ++seen;
+    return absl::OkStatus();
+  });
+  failing_attempts_[4] = absl::AbortedError("planned");
+  Loop(4);
+  EXPECT_EQ(seen, 3);
+}
+
+TEST_F(StockHooksTest, TheStepCounterStartsWithTheFirstStep) {
+  std::vector<std::pair<int64_t, double>> reports;
+  Add(StepCounterHook({.steps = 3},
+                      [&](int64_t step, double rate) { reports.emplace_back(step, rate); }));
+  Loop(8, Taking(absl::Milliseconds(250)));
+  EXPECT_THAT(reports, ElementsAre(Pair(3, 4.0), Pair(6, 4.0)));
+}
+
+TEST_F(StockHooksTest, LoggingComputesItsOpsOnlyWhenDue) {
+  ResumeFromStepFive();
+  const auto calls = scaffold_.AddOp("calls", [count = 0]() mutable { return ++count; });
+  Add(LoggingHook({calls, scaffold_.AddConstant("half", 0.5)}, {.steps = 3}, /*at_end=*/true));
+  Loop(5);
+  EXPECT_THAT(log_->lines(),
+              ElementsAre(HasSubstr("Resuming"), "step 6: calls = 1, half = 0.5",
+                          "step 9: calls = 2, half = 0.5", "step 10: calls = 3, half = 0.5"));
+}
+
+TEST_F(StockHooksTest, ANanFailsTheRun) {
+  Add(NanGuardHook());
+  AddQuietHook("A");
+  EXPECT_THAT(TrainWithLosses({1, NAN}), FailsWith(kInternal, "step 2: the loss is NaN on rank 0"));
+  EXPECT_EQ(Events(), "create, stopped at 2");
+}
+
+TEST_F(StockHooksTest, ANanMayStopTheRunInstead) {
+  Add(NanGuardHook(OnNonFinite::kStop));
+  AddQuietHook("A");
+  EXPECT_OK(TrainWithLosses({1, NAN}));
+  EXPECT_EQ(Events(), "create, stopped at 2, A.end");
+}
+
+// TensorFlow lets the infinity pass, and saves the diverged state.
+TEST_F(StockHooksTest, ADivergedStateIsNotSavedEvenByAnEarlierHook) {
+  Add(CheckpointSaverHook(UseSaver(), {.steps = 2}));
+  Add(NanGuardHook(OnNonFinite::kStop));
+  EXPECT_OK(TrainWithLosses({1, INFINITY, NAN}));
+  EXPECT_EQ(Events(), "create, stopped at 2");
+  EXPECT_THAT(StepsOnDisk(), ElementsAre(0));
+}
+
+TEST(NanGuardOnRanksTest, NamesTheRankWhoseLossSpoiledTheGradients) {
+  const auto ranks = RunRanksWithStatus(3, [](Job& job) {
+    Scaffold scaffold(job);
+    const auto train = scaffold.AddTrainOp("train", [&](Step& step) {
+      if (step.number() == 3) step.MarkGradientsNotFinite();
+      return step.number() == 3 && job.rank() == 2 ? NAN : 1.0;
+    });
+    auto session = MonitoredTrainingSession(scaffold, {.last_step = 9}).value();
+    while (!session.ShouldStop()) session.Run(train).IgnoreError();
+    return session.Close();
+  });
+  EXPECT_THAT(ranks, Each(Field(&RankResult::status,
+                                FailsWith(kInternal, "step 3: the loss is NaN on rank 2"))));
+}
+
+TEST_F(StockHooksTest, ProgressWritesAPlainLineEveryFewSecondsWithoutATerminal) {
+  Add(ProgressHook(100));
+  Loop(12, Taking(absl::Milliseconds(500)));
+  EXPECT_THAT(log_->lines(),
+              ElementsAre("step 1/100 (1%)  loss 1.0000  2.0 steps/s  0:50 left",
+                          "step 11/100 (11%)  loss 11.0000  2.0 steps/s  0:45 left",
+                          "step 12/100 (12%)  loss 12.0000  2.0 steps/s  0:44 left"));
+}
+
+TEST_F(StockHooksTest, TheTrainingSessionSavesAndCallsChiefOnlyHooksFirstAndOnlyThere) {
+  struct Ending final : Hook {
+    Ending(std::string& all, char own) : ends(all), letter(own) {}
+    absl::Status End(HookContext& /*context*/) override {
+      ends += letter;
+      return absl::OkStatus();
+    }
+    std::string& ends;
+    char letter;
+  };
+  RunRanks(2, [&](Job& job) {
+    Scaffold scaffold(job);
+    const auto train = scaffold.AddTrainOp("train", [] {});
+    std::string ends;
+    const TrainingOptions options{.run_dir = run_dir_.path(),
+                                  .last_step = 2,
+                                  .chief_only_hooks = {std::make_shared<Ending>(ends, 'B')},
+                                  .hooks = {std::make_shared<Ending>(ends, 'A')}};
+    auto session = MonitoredTrainingSession(scaffold, options).value();
+    while (!session.ShouldStop()) EXPECT_OK(session.Run(train));
+    EXPECT_OK(session.Close());
+    EXPECT_EQ(ends, job.is_chief() ? "BA" : "A");
+
+    // Close has released the run directory, although the session still exists.
+    EXPECT_EQ(MonitoredTrainingSession(scaffold, options)->global_step(), 2);
+  });
+  EXPECT_THAT(StepsOnDisk(), ElementsAre(0, 2));
+}
+
+}  // namespace
+}  // namespace convoy::test
