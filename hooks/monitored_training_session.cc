@@ -2,10 +2,13 @@
 
 #include <utility>
 
+#include "hooks/audit.h"
+
 namespace convoy {
 
 absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
                                                             TrainingOptions options) {
+  const bool audited = RedirectForAudit(options);
   SessionOptions session{.queue_runners = std::move(options.queue_runners),
                          .manager = {.max_wait = options.max_wait},
                          .grace_period = options.grace_period};
@@ -18,6 +21,7 @@ absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
     options.checkpoints.run_dir = options.run_dir;
     session.manager.saver = std::make_shared<Saver>(scaffold, std::move(options.checkpoints));
     hooks.push_back(CheckpointSaverHook(session.manager.saver, options.save_every));
+    if (audited) hooks.push_back(AuditHook(session.manager.saver));
   }
   hooks.insert(hooks.end(), options.hooks.begin(), options.hooks.end());
   return RecoverableSession::Create(scaffold, std::move(session), options.recovery);

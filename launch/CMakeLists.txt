@@ -1,5 +1,6 @@
 convoy_add_program(convoy
   SOURCES
+    audit.cc
     compare.cc
     diff.cc
     elements.cc
@@ -11,6 +12,7 @@ convoy_add_program(convoy
     verify.cc
   LIBRARIES
     convoy::checkpoint
+    absl::cleanup
     CLI11::CLI11
     nlohmann_json::nlohmann_json
 )

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -37,5 +38,11 @@ struct DiffOptions {
   std::optional<int64_t> step;
 };
 absl::StatusOr<int> Diff(const DiffOptions& options);
+
+struct AuditOptions {
+  int ranks = 1;
+  std::vector<std::string> program;
+};
+absl::StatusOr<int> Audit(const AuditOptions& options);
 
 }  // namespace convoy

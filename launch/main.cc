@@ -85,6 +85,16 @@ void AddDiff(CLI::App& app, Action& chosen) {
   AddStep(arguments, options.step);
 }
 
+void AddAudit(CLI::App& app, Action& chosen) {
+  auto [arguments, options] = AddCommand(
+      app, chosen, "audit", Audit, "Check that a program resumes exactly; exit 1 if it does not");
+  arguments.add_option("-n", options.ranks, "Ranks, on this host")
+      ->check(CLI::Range(1, 4096))
+      ->required();
+  arguments.add_option("PROGRAM", options.program, "After --: the program and its arguments")
+      ->required();
+}
+
 absl::StatusOr<int> ParseAndRun(int argc, char** argv) {
   CLI::App app("Tools for distributed training runs and their checkpoints", "convoy");
   app.set_version_flag("--version", std::string("convoy ") + Version());
@@ -94,6 +104,7 @@ absl::StatusOr<int> ParseAndRun(int argc, char** argv) {
   AddVerify(app, chosen);
   AddExport(app, chosen);
   AddDiff(app, chosen);
+  AddAudit(app, chosen);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

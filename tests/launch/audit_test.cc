@@ -1,0 +1,65 @@
+#include <string>
+
+#include "gmock/gmock.h"
+#include "tests/support/process.h"
+
+namespace convoy::test {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+ProcessResult Audit(const Command& program) {
+  const TempDirectory scratch;
+  Command command = {"env",
+                     "TMPDIR=" + scratch.path().string(),
+                     "LSAN_OPTIONS=detect_leaks=0",
+                     "OMPI_MCA_pml=ob1",
+                     "OMPI_MCA_btl=self,vader",
+                     CONVOY_COMMAND,
+                     "audit",
+                     "-n",
+                     "2",
+                     "--"};
+  command.insert(command.end(), program.begin(), program.end());
+  ProcessResult result = RunProcess(command);
+  for (const auto& entry : std::filesystem::directory_iterator(scratch.path())) {
+    EXPECT_THAT(entry.path().filename().string(), Not(HasSubstr("convoy")));
+  }
+  return result;
+}
+
+TEST(MpiAuditTest, PassesASoundProgram) {
+  const ProcessResult result = Audit({CONVOY_AUDITED_PROGRAM, "sound"});
+  EXPECT_EQ(result.exit_code, 0) << result;
+  EXPECT_EQ(result.out,
+            "Exact: restarted at step 21, the program ends at step 40 with the same bits.\n");
+}
+
+TEST(MpiAuditTest, NamesTheFirstStateThatForgottenStateSpoils) {
+  const ProcessResult result = Audit({CONVOY_AUDITED_PROGRAM, "forgetful"});
+  EXPECT_EQ(result.exit_code, 1) << result;
+  EXPECT_THAT(result.out, HasSubstr("first difference is seen at step 22:\n  weight: "));
+  EXPECT_THAT(result.out, Not(HasSubstr("bystander")));
+}
+
+TEST(MpiAuditTest, CatchesStateThatMattersOnlyLater) {
+  const ProcessResult result = Audit({CONVOY_AUDITED_PROGRAM, "late"});
+  EXPECT_EQ(result.exit_code, 1) << result;
+  EXPECT_THAT(result.out, HasSubstr("first difference is seen at step 37:\n  weight: "));
+}
+
+TEST(MpiAuditTest, TellsAProgramThatIsNotRepeatableFromOneThatResumesBadly) {
+  const ProcessResult result = Audit({CONVOY_AUDITED_PROGRAM, "random"});
+  EXPECT_EQ(result.exit_code, 1) << result;
+  EXPECT_THAT(result.out, HasSubstr("Not repeatable, even without a restart."));
+}
+
+TEST(MpiAuditTest, NeverPassesAProgramThatSavesNothing) {
+  const ProcessResult result = Audit({"true"});
+  EXPECT_EQ(result.exit_code, 2) << result;
+  EXPECT_THAT(result.err, HasSubstr("saved nothing"));
+}
+
+}  // namespace
+}  // namespace convoy::test
