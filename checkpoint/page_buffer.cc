@@ -21,9 +21,13 @@ absl::Status PageBuffer::Reserve(size_t size) {
   if (data_ != nullptr && size <= capacity_) return absl::OkStatus();
   // The room to spare is only addresses, until it is written to.
   const size_t capacity = RoundUpToHugePages(size + (size / 8) + 1);
-  void* data = data_ == nullptr ? mmap(nullptr, capacity, PROT_READ | PROT_WRITE,
-                                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
-                                : mremap(data_, capacity_, capacity, MREMAP_MAYMOVE);
+  // mremap could choose the new addresses itself, but ThreadSanitizer would not see them change
+  // hands.
+  void* data = mmap(nullptr, capacity, data_ == nullptr ? PROT_READ | PROT_WRITE : PROT_NONE,
+                    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data != MAP_FAILED && data_ != nullptr) {
+    data = mremap(data_, capacity_, capacity, MREMAP_MAYMOVE | MREMAP_FIXED, data);
+  }
   if (data == MAP_FAILED) {
     return absl::ResourceExhaustedError(
         absl::StrCat("Out of memory: a checkpoint needs a buffer of ", size, " bytes"));

@@ -18,7 +18,7 @@ int64_t NewestStep(const std::filesystem::path& run_dir) {
   return checkpoints.ok() && !checkpoints->empty() ? checkpoints->rbegin()->first : 0;
 }
 
-TEST_P(SaverTest, AJobKilledInsideSavesResumesFromItsNewestWholeCheckpoint) {
+TEST_P(SaverTest, AnMpiJobKilledInsideSavesResumesFromItsNewestWholeCheckpoint) {
   const auto command = [&](int64_t last_step) {
     return UnderMpirun(2, {CONVOY_SAVER_PROGRAM, options_.run_dir, absl::StrCat(last_step),
                            shared() ? "shared" : "hidden", "600000"});

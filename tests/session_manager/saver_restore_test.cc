@@ -227,6 +227,9 @@ TEST_P(SaverTest, AFinishedRunThatIsMovedAndRunAgainChangesNoFile) {
 }
 
 TEST_P(SaverTest, AHundredThousandTensorsComeBack) {
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+  GTEST_SKIP() << "Takes half a minute under a sanitizer.";
+#endif
   const auto run = [&](bool saving) {
     Run(2, [&](Rank& rank) {
       std::vector<int32_t> expected(100'000);
