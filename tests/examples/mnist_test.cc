@@ -104,14 +104,15 @@ TEST_F(MpiMnistTest, TwoRanksOnGzippedFilesMatchOneProcess) {
 }
 
 TEST_F(MpiMnistTest, AKilledRunGoesOnFromItsLastCheckpointToTheSameBits) {
-  const Command flags = {"--steps", "1000", "--save-every", "250"};
   {
     Process first(OnTwoRanks({"--steps", "1000000", "--save-every", "250"}));
     ASSERT_TRUE(WaitUntil([&] { return fs::exists(runs_ / "run/checkpoints/step-250"); }));
     for (const pid_t rank : first.Children()) kill(rank, SIGKILL);
     EXPECT_NE(first.Wait().exit_code, 0);
   }
-  EXPECT_GE(ResultOf(OnTwoRanks(flags))["resumed_from"], 250);
+  const int64_t saved = ResultOf({CONVOY_COMMAND, "inspect", runs_ / "run", "--json"})["step"];
+  const Command flags = {"--steps", std::to_string(saved + 55)};
+  EXPECT_EQ(ResultOf(OnTwoRanks(flags))["resumed_from"], saved);
   ResultOf(OnTwoRanks(flags, "straight"));
   const ProcessResult diff =
       RunProcess({CONVOY_COMMAND, "diff", runs_ / "run", runs_ / "straight"});
