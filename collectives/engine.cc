@@ -10,9 +10,11 @@ namespace convoy {
 
 using Kind = Signature::Kind;
 
-CollectiveEngine::CollectiveEngine(Fabrics fabrics, std::shared_ptr<const Cancellation> interrupt)
+CollectiveEngine::CollectiveEngine(Fabrics fabrics, std::shared_ptr<const Cancellation> interrupt,
+                                   std::shared_ptr<ActivityTracker> activity)
     : transport_(std::move(fabrics.transport)),
       interrupt_(std::move(interrupt)),
+      activity_(std::move(activity)),
       all_(std::move(fabrics.all)) {
   if (fabrics.host) host_.emplace(std::move(fabrics.host));
   if (fabrics.leaders) leaders_.emplace(std::move(fabrics.leaders));
@@ -53,6 +55,7 @@ Task CollectiveEngine::AllReduceByHost(Collective& collective) {
 
 Work CollectiveEngine::Start(std::shared_ptr<Collective> collective) {
   ++started_;
+  if (refuses()) collective->misuse = refusal_;
   if (!collective->misuse.empty()) {
     Abort(absl::InvalidArgumentError(absl::StrCat(
         "Cannot start ", collective->header.signature.ToString(), ": ", collective->misuse)));
@@ -101,9 +104,13 @@ void CollectiveEngine::Advance() {
 }
 
 void CollectiveEngine::WaitFor(const Collective& collective) {
+  if (collective.done) return;
+  const ActivityScope scope(*activity_, Activity::kCollectiveWait, "a collective");
   Backoff backoff(std::chrono::milliseconds(20));
+  uint64_t rounds = Rounds();
   for (Advance(); !collective.done; Advance()) {
-    if (backoff.Pause(Rounds()) && wait_monitor_) {
+    if (const uint64_t now = Rounds(); std::exchange(rounds, now) != now) ActivityScope::Progress();
+    if (backoff.Pause(rounds) && wait_monitor_) {
       if (const absl::Status status = wait_monitor_(); !status.ok()) Abort(status);
     }
   }

@@ -9,10 +9,12 @@
 #include <optional>
 #include <string>
 #include <thread>
+#include <utility>
 
 #include "collectives/collective.h"
 #include "collectives/group.h"
 #include "collectives/world.h"
+#include "core/activity.h"
 #include "core/cancellation.h"
 
 namespace convoy {
@@ -22,7 +24,8 @@ namespace convoy {
 class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
  public:
   // Once `interrupt` is cancelled, every unfinished or later collective fails with its reason.
-  CollectiveEngine(Fabrics fabrics, std::shared_ptr<const Cancellation> interrupt);
+  CollectiveEngine(Fabrics fabrics, std::shared_ptr<const Cancellation> interrupt,
+                   std::shared_ptr<ActivityTracker> activity = std::make_shared<ActivityTracker>());
   CollectiveEngine(const CollectiveEngine&) = delete;
   CollectiveEngine& operator=(const CollectiveEngine&) = delete;
   ~CollectiveEngine();
@@ -52,6 +55,11 @@ class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
   using WaitMonitor = std::function<absl::Status()>;
   void SetWaitMonitor(WaitMonitor monitor) { wait_monitor_ = std::move(monitor); }
 
+  // While there is a reason, starting a collective is an error that gives it, on one rank too.
+  // Returns the previous one. `reason` must outlive its use.
+  const char* SetRefusal(const char* reason) { return std::exchange(refusal_, reason); }
+  bool refuses() const { return refusal_ != nullptr; }
+
   // Fails every unfinished and later collective. The fabrics are not touched again.
   void Abort(const absl::Status& reason);
 
@@ -65,7 +73,9 @@ class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
 
   const std::string transport_;
   const std::shared_ptr<const Cancellation> interrupt_;
+  const std::shared_ptr<ActivityTracker> activity_;
   WaitMonitor wait_monitor_;
+  const char* refusal_ = nullptr;
   uint64_t started_ = 0;
 
   std::mutex drive_mutex_;  // Held while a collective runs. Guards this block.

@@ -1,17 +1,22 @@
 #include "core/errors.h"
 
+#include <sysexits.h>
+
 #include <exception>
 #include <new>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/cord.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
 namespace convoy {
 namespace {
 
 constexpr const char* kEndOfInputMark = "convoy/end_of_input";
+constexpr const char* kPreemptedText =
+    "Stopped by a signal or a time limit. Run it again to go on.";
 constexpr const char* kLocatedMark = "convoy/located";
 
 bool HasMark(const absl::Status& status, absl::string_view mark) {
@@ -33,11 +38,19 @@ absl::Status EndOfInput() {
 
 bool IsEndOfInput(const absl::Status& status) { return HasMark(status, kEndOfInputMark); }
 
+absl::Status Preempted() { return absl::CancelledError(kPreemptedText); }
+
+// By its text, so that it stays one when a program adds words of its own.
+bool IsPreempted(const absl::Status& status) {
+  return absl::IsCancelled(status) && absl::StrContains(status.message(), kPreemptedText);
+}
+
 void ThrowIfFailed(const absl::Status& status) {
   if (!status.ok()) throw absl::BadStatusOrAccess(status);
 }
 
 int ExitCode(const absl::Status& status) {
+  if (IsPreempted(status)) return EX_TEMPFAIL;
   switch (status.code()) {
     case absl::StatusCode::kOk:
       return 0;

@@ -33,6 +33,15 @@ int Job::local_size() const { return runtime_->placement().local_size; }
 const std::string& Job::host() const { return runtime_->placement().host; }
 int Job::compute_threads() const { return runtime_->compute_threads(); }
 void Job::set_compute_threads(int threads) { runtime_->set_compute_threads(threads); }
+void Job::Progress() const { runtime_->activity().Progress(); }
+void Job::set_hang_timeout(absl::Duration timeout) { runtime_->vitals().set_hang_timeout(timeout); }
+void Job::set_startup_timeout(absl::Duration timeout) {
+  runtime_->vitals().set_startup_timeout(timeout);
+}
+std::filesystem::path Job::run_dir() const { return runtime_->vitals().run_dir(); }
+void Job::set_run_dir(const std::filesystem::path& directory) {
+  runtime_->vitals().set_run_dir(directory);
+}
 Communicator& Job::communicator() { return runtime_->communicator(); }
 Logger& Job::log() const { return runtime_->log(); }
 Clock& Job::clock() const { return runtime_->clock(); }

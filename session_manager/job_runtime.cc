@@ -97,10 +97,10 @@ void JobRuntime::set_compute_threads(int threads) {
 void JobRuntime::Connect() {
   Connection connection = world_->Connect();
   background_interrupt_ = std::make_shared<Cancellation>();
-  communicator_ =
-      Communicator(std::make_shared<CollectiveEngine>(std::move(connection.training), failure()));
-  background_communicator_ = Communicator(
-      std::make_shared<CollectiveEngine>(std::move(connection.background), background_interrupt_));
+  communicator_ = Communicator(std::make_shared<CollectiveEngine>(std::move(connection.training),
+                                                                  failure(), vitals_->activity()));
+  background_communicator_ = Communicator(std::make_shared<CollectiveEngine>(
+      std::move(connection.background), background_interrupt_, vitals_->activity()));
   ChooseBackgroundProgress();
 }
 

@@ -9,6 +9,7 @@
 #include "core/cancellation.h"
 #include "core/file_system.h"
 #include "session_manager/failure_protocol.h"
+#include "session_manager/vitals.h"
 
 namespace convoy {
 
@@ -24,6 +25,8 @@ class JobRuntime {
   Logger& log() const { return *options_.logger; }
   Clock& clock() const { return *options_.clock; }
   FileSystem& file_system() const { return *file_system_; }
+  ActivityTracker& activity() const { return *vitals_->activity(); }
+  Vitals& vitals() const { return *vitals_; }
 
   // Cancelled by the first error of the current attempt, on any rank.
   std::shared_ptr<Cancellation> failure() const { return protocol_.failure(); }
@@ -60,6 +63,7 @@ class JobRuntime {
   const std::unique_ptr<World> world_;
   const JobOptions options_;
   const std::shared_ptr<FileSystem> file_system_;
+  const std::shared_ptr<Vitals> vitals_ = std::make_shared<Vitals>();
   FailureProtocol protocol_;
   std::atomic<int64_t> step_ = -1;
   std::atomic<int> compute_threads_;

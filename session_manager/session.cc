@@ -48,6 +48,7 @@ absl::StatusOr<Values> Session::DoRun(const RunArgs& args) {
 
 absl::StatusOr<Values> Session::RunStep(const RunPlan& plan, const RunArgs& args) {
   Step step(job_, global_step_ + 1);
+  runtime_->activity().AdoptThread();
   runtime_->set_step(step.number());
   CollectiveEngine& engine = step.communicator().engine();
   const uint64_t collectives_before = engine.started();
@@ -89,6 +90,7 @@ absl::StatusOr<Values> Session::Evaluate(const RunPlan& plan, const RunArgs& arg
     const detail::Node& node = *graph_[index].node();
     inputs.clear();
     for (const size_t input : node.inputs) inputs.push_back(computed[input].get());
+    const ActivityScope scope(runtime_->activity(), Activity::kOp, node.name);
     auto value = CatchExceptions([&] { return node.compute(step, inputs); });
     if (!value.ok()) return runtime_->Locate(value.status(), absl::StrCat("op '", node.name, "'"));
     computed[index] = *std::move(value);

@@ -11,11 +11,17 @@ namespace convoy {
 absl::Status EndOfInput();
 bool IsEndOfInput(const absl::Status& status);
 
+// What a session's Close returns when a signal or a time limit has stopped training, after the
+// final save. Nothing has failed: return it from the program, and run the program again.
+absl::Status Preempted();
+bool IsPreempted(const absl::Status& status);
+
 // Does for a Status what `.value()` does for a StatusOr. Sessions and Main catch what it throws.
 void ThrowIfFailed(const absl::Status& status);
 
 // The exit code for a program that ends with `status`: 0 if it is OK; 2 for wrong usage or bad
-// input (InvalidArgument, NotFound, FailedPrecondition, PermissionDenied, DataLoss); else 1.
+// input (InvalidArgument, NotFound, FailedPrecondition, PermissionDenied, DataLoss); 75 if it was
+// preempted; else 1.
 int ExitCode(const absl::Status& status);
 
 }  // namespace convoy

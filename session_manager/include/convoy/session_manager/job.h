@@ -1,6 +1,7 @@
 // One rank's membership in a distributed job.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -46,6 +47,21 @@ class Job {
   // over its ranks. Set it before building a model; it warns if the rank is bound to fewer cores.
   int compute_threads() const;
   void set_compute_threads(int threads);
+
+  // Says that this rank is getting further. Ops, hooks, collectives and checkpoints do so by
+  // themselves; call it inside anything else that may outlast the hang timeout. Cheap.
+  void Progress() const;
+
+  // How long this rank may go without progress, from a session's first step until it is closed,
+  // before the job fails with a hang. Default: what `convoy run` was given, else 10 minutes.
+  void set_hang_timeout(absl::Duration timeout);
+  // The same for the time before and after, such as for loading data. Default: likewise, 2 hours.
+  void set_startup_timeout(absl::Duration timeout);
+
+  // What `convoy run` was given, else what was last set, else empty. A Saver sets it. Without
+  // `convoy run`, the job itself keeps its status and verdicts there.
+  std::filesystem::path run_dir() const;
+  void set_run_dir(const std::filesystem::path& directory);
 
   // For the thread that runs the session. The reference stays good across recoveries.
   Communicator& communicator();

@@ -1,0 +1,127 @@
+#include "core/activity.h"
+
+#include <unistd.h>
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace convoy {
+namespace {
+
+// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables): each thread's own.
+thread_local const ActivityScope* current_scope = nullptr;
+
+}  // namespace
+
+void ActivityTracker::AdoptThread() {
+  const std::scoped_lock lock(lock_);
+  if (innermost_ == nullptr) training_thread_ = std::this_thread::get_id();
+}
+
+ActivityTracker::Snapshot ActivityTracker::Observe() {
+  const std::scoped_lock lock(lock_);
+  const auto is_in = [this](Activity kind) {
+    return innermost_ != nullptr && innermost_->kind_ == kind;
+  };
+  const bool depends_on_others = is_in(Activity::kInputWait) || is_in(Activity::kSave);
+  if (std::exchange(others_progressed_, false) && depends_on_others) ++training_progress_;
+
+  Snapshot snapshot{.progress = training_progress_ + progress_,
+                    .waiting = is_in(Activity::kCollectiveWait) ||
+                               (is_in(Activity::kSave) && others_in_collectives_ > 0)};
+  for (const ActivityScope* scope = innermost_; scope != nullptr;
+       scope = scope->outer_in_tracker_) {
+    snapshot.place =
+        absl::StrCat(scope->Describe(), snapshot.place.empty() ? "" : ", ", snapshot.place);
+  }
+  return snapshot;
+}
+
+void ActivityTracker::StartTrace() {
+  const std::scoped_lock lock(trace_mutex_);
+  spans_.clear();
+  tracing_ = true;
+}
+
+std::vector<ActivityTracker::Span> ActivityTracker::StopTrace() {
+  const std::scoped_lock lock(trace_mutex_);
+  tracing_ = false;
+  return std::exchange(spans_, {});
+}
+
+ActivityScope::ActivityScope(Activity kind, absl::string_view name)
+    : ActivityScope(current_scope == nullptr ? nullptr : current_scope->tracker_, kind, name, {}) {}
+
+ActivityScope::ActivityScope(ActivityTracker* tracker, Activity kind, absl::string_view name,
+                             absl::string_view detail)
+    : tracker_(tracker),
+      kind_(kind),
+      name_(name),
+      detail_(detail),
+      outer_on_thread_(std::exchange(current_scope, this)) {
+  if (tracker_ == nullptr) return;
+  traced_ = tracker_->tracing_.load(std::memory_order_relaxed);
+  if (traced_ || is_wait()) begin_ = std::chrono::steady_clock::now();
+
+  const std::scoped_lock lock(tracker_->lock_);
+  on_training_thread_ = tracker_->training_thread_ == std::this_thread::get_id();
+  if (on_training_thread_) {
+    outer_in_tracker_ = std::exchange(tracker_->innermost_, this);
+  } else if (kind_ == Activity::kCollectiveWait) {
+    ++tracker_->others_in_collectives_;
+  }
+  CountProgress();
+}
+
+ActivityScope::~ActivityScope() {
+  current_scope = outer_on_thread_;
+  if (tracker_ == nullptr) return;
+  if (traced_ || is_wait()) Account();
+
+  const std::scoped_lock lock(tracker_->lock_);
+  if (on_training_thread_) {
+    tracker_->innermost_ = outer_in_tracker_;
+  } else if (kind_ == Activity::kCollectiveWait) {
+    --tracker_->others_in_collectives_;
+  }
+  CountProgress();
+}
+
+void ActivityScope::Progress() {
+  if (current_scope == nullptr || current_scope->tracker_ == nullptr) return;
+  const std::scoped_lock lock(current_scope->tracker_->lock_);
+  current_scope->CountProgress();
+}
+
+void ActivityScope::CountProgress() const {
+  if (on_training_thread_) {
+    ++tracker_->training_progress_;
+  } else {
+    tracker_->others_progressed_ = true;
+  }
+}
+
+void ActivityScope::Account() const {
+  const ActivityTracker::Time end = std::chrono::steady_clock::now();
+  if (on_training_thread_ && is_wait()) {
+    (kind_ == Activity::kInputWait ? tracker_->input_wait_ns_ : tracker_->collective_wait_ns_) +=
+        std::chrono::nanoseconds(end - begin_).count();
+  }
+  if (!traced_) return;
+  const std::scoped_lock lock(tracker_->trace_mutex_);
+  if (!tracker_->tracing_ || tracker_->spans_.size() == ActivityTracker::kMostSpans) return;
+  tracker_->spans_.push_back({kind_, FullName(), gettid(), on_training_thread_, begin_, end});
+}
+
+std::string ActivityScope::FullName() const {
+  return absl::StrCat(name_, detail_.empty() ? "" : "::", detail_);
+}
+
+std::string ActivityScope::Describe() const {
+  if (kind_ == Activity::kOp) return absl::StrCat("op '", name_, "'");
+  if (kind_ == Activity::kHook) return absl::StrCat("hook ", FullName());
+  return absl::StrCat(is_wait() ? "waiting for " : "", name_);
+}
+
+}  // namespace convoy
