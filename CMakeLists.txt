@@ -38,6 +38,10 @@ if(CONVOY_BUILD_EXAMPLES AND CONVOY_WITH_TORCH)
   add_subdirectory(examples/mnist)
 endif()
 
+if(CONVOY_BUILD_BENCHMARKS)
+  add_subdirectory(benchmarks)
+endif()
+
 if(CONVOY_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,3 @@
+convoy_add_program(convoy-bench-checkpoint
+  SOURCES checkpoint_benchmark.cc
+  LIBRARIES convoy::session_manager)
