@@ -21,7 +21,7 @@ class Reader final : public StateReader {
   absl::Status Visit(const std::string& name, State& state) {
     state_ = name;
     const size_t misfits_before = missing_.size() + different_.size();
-    const absl::Status returned = CatchExceptions([&] { return state.Restore(*this); });
+    absl::Status returned = CatchExceptions([&] { return state.Restore(*this); });
     if (!failure_.ok()) return failure_;
     if (returned.ok() || missing_.size() + different_.size() == misfits_before) return returned;
     refusals_.push_back(absl::StrCat("'", name, "': ", returned.message()));

@@ -1,6 +1,8 @@
 #include "session_manager/resume.h"
 
+#include <functional>
 #include <map>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -28,8 +30,7 @@ class Candidates {
   absl::StatusOr<std::string> Next() {
     CONVOY_ASSIGN_OR_RETURN(const auto checkpoints, ListCheckpoints(run_.files, run_.paths.root()));
     if (checkpoints.empty() && damages_.empty()) return "";
-    for (auto entry = checkpoints.rbegin(); entry != checkpoints.rend(); ++entry) {
-      const auto& [step, path] = *entry;
+    for (const auto& [step, path] : std::views::reverse(checkpoints)) {
       if (damages_.contains(step)) continue;
       const auto reader = CheckpointReader::Open(run_.files, path);
       if (absl::IsDataLoss(reader.status())) {
@@ -42,6 +43,7 @@ class Candidates {
           path.string(), " holds step ", reader->manifest().step, ". Rename it, or move it away."));
     }
     std::vector<std::string> lines;
+    lines.reserve(damages_.size());
     for (const auto& [step, damage] : damages_) lines.push_back(damage);
     return absl::DataLossError(absl::StrCat(
         "No checkpoint in ", run_.paths.root().string(), " is good:\n", ProblemList("found", lines),
