@@ -23,6 +23,13 @@ int64_t LastStep(const std::string& out) {
   return out.find('\n') == std::string::npos ? -1 : std::stoll(out.substr(line + 6));
 }
 
+void ExpectTheBitsOfAStraightRun(const TempDirectory& run, int64_t last_step) {
+  const TempDirectory straight;
+  ASSERT_EQ(RunProcess(Trainer(straight, last_step)).exit_code, 0);
+  const ProcessResult diff = RunProcess({CONVOY_COMMAND, "diff", run.path(), straight.path()});
+  EXPECT_EQ(diff.exit_code, 0) << diff;
+}
+
 TEST(MpiTorchTest, RanksMatchOneProcessWithTheSameGlobalBatch) {
   for (const int ranks : {1, 2, 3}) {
     const ProcessResult result = RunProcess(UnderMpirun(ranks, {CONVOY_EQUIVALENCE}));
@@ -50,11 +57,16 @@ TEST(MpiTorchTest, ARunThatIsKilledAgainAndAgainEndsWithTheSameBits) {
   const ProcessResult last = RunProcess(Trainer(killed, reached + 10));
   ASSERT_EQ(last.exit_code, 0) << last;
   EXPECT_THAT(last.out, ::testing::Not(::testing::StartsWith("after 0\n")));
+  ExpectTheBitsOfAStraightRun(killed, reached + 10);
+}
 
-  const TempDirectory straight;
-  ASSERT_EQ(RunProcess(Trainer(straight, reached + 10)).exit_code, 0);
-  const ProcessResult diff = RunProcess({CONVOY_COMMAND, "diff", killed.path(), straight.path()});
-  EXPECT_EQ(diff.exit_code, 0) << diff;
+// An epoch is five steps.
+TEST(MpiTorchTest, ResumingAtAnEpochsEndAndInItsMiddleGivesTheSameBits) {
+  const TempDirectory resumed;
+  for (const int64_t last_step : {5, 7, 11}) {
+    ASSERT_EQ(RunProcess(Trainer(resumed, last_step)).exit_code, 0);
+  }
+  ExpectTheBitsOfAStraightRun(resumed, 11);
 }
 
 TEST(MpiTorchTest, RanksWhoseModelsDifferAreRefusedWithTheParametersName) {
