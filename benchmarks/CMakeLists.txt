@@ -1,1 +1,5 @@
 add_subdirectory(checkpoint)
+
+if(TARGET convoy-mnist)
+  add_subdirectory(step_time)
+endif()
