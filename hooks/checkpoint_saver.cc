@@ -1,55 +1,66 @@
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "convoy/hooks/stock_hooks.h"
 #include "core/macros.h"
-#include "hooks/trigger.h"
 
 namespace convoy {
 namespace {
 
 class CheckpointSaver final : public Hook {
  public:
-  CheckpointSaver(std::shared_ptr<Saver> saver, Every every)
-      : saver_(std::move(saver)), trigger_(every) {}
+  CheckpointSaver(std::shared_ptr<Saver> saver, Every every, CheckpointListeners listeners)
+      : saver_(std::move(saver)), trigger_(every), listeners_(std::move(listeners)) {}
 
-  absl::Status Begin(Scaffold& /*scaffold*/) override {
-    return saver_ ? trigger_.Check() : absl::InvalidArgumentError("It needs a Saver.");
+  absl::Status Begin(Scaffold& scaffold) override {
+    if (!saver_) return absl::InvalidArgumentError("It needs a Saver.");
+    if (std::ranges::count(listeners_, nullptr) > 0) {
+      return absl::InvalidArgumentError("One of its listeners is null.");
+    }
+    CONVOY_RETURN_IF_ERROR(trigger_.Check());
+    return Tell(&CheckpointListener::Begin, scaffold);
   }
 
   absl::Status AfterCreateSession(HookContext& context) override {
-    trigger_.Restart(context.job().clock());
-    return trigger_.is_periodic() ? Save(context) : absl::OkStatus();
-  }
-
-  absl::Status AfterRun(AfterRunContext& run) override {
-    if (run.job().is_chief() && trigger_.DueByTime(run.job().clock())) {
-      run.RequestSave();
-      trigger_.Restart(run.job().clock());
-    }
-    return absl::OkStatus();
+    return trigger_.is_periodic() ? SaveUnlessBlocked(context) : absl::OkStatus();
   }
 
   absl::Status AfterStep(HookContext& context) override {
-    const bool due = trigger_.DueByStep(context.global_step()) || context.save_agreed();
-    return due ? Save(context) : saver_->Poll();
+    const bool due = trigger_.Due(context) || context.save_agreed();
+    return due ? SaveUnlessBlocked(context) : saver_->Poll();
   }
 
   absl::Status End(HookContext& context) override {
-    CONVOY_RETURN_IF_ERROR(Save(context));
-    return saver_->Wait();
+    CONVOY_RETURN_IF_ERROR(SaveUnlessBlocked(context));
+    CONVOY_RETURN_IF_ERROR(saver_->Wait());
+    return Tell(&CheckpointListener::End, context);
   }
 
  private:
+  template <typename Argument>
+  absl::Status Tell(absl::Status (CheckpointListener::*method)(Argument&), Argument& argument) {
+    for (const auto& listener : listeners_) CONVOY_RETURN_IF_ERROR((*listener.*method)(argument));
+    return absl::OkStatus();
+  }
+
   absl::Status Save(HookContext& context) {
+    trigger_.Restart();
+    const int64_t step = context.global_step();
+    const bool tells = !listeners_.empty() && saver_->latest_step() != step;
+    if (tells) CONVOY_RETURN_IF_ERROR(Tell(&CheckpointListener::BeforeSave, context));
+    CONVOY_RETURN_IF_ERROR(saver_->Save(step, context.save_metric()));
+    if (!tells) return absl::OkStatus();
+    CONVOY_RETURN_IF_ERROR(saver_->Wait());
+    return Tell(&CheckpointListener::AfterSave, context);
+  }
+
+  absl::Status SaveUnlessBlocked(HookContext& context) {
     Job& job = context.job();
     uint8_t blocked = context.saves_blocked() ? 1 : 0;
     CONVOY_RETURN_IF_ERROR(
         job.communicator().AllReduce(blocked, {.op = ReduceOp::kMax, .label = "a save"}).Wait());
-    if (blocked == 0) {
-      trigger_.Restart(job.clock());
-      return saver_->Save(context.global_step());
-    }
+    if (blocked == 0) return Save(context);
     if (job.is_chief()) {
       job.log().Warning(
           absl::StrCat("Step ", context.global_step(), " is not saved: a hook found it bad."));
@@ -59,12 +70,14 @@ class CheckpointSaver final : public Hook {
 
   const std::shared_ptr<Saver> saver_;
   Trigger trigger_;
+  const CheckpointListeners listeners_;
 };
 
 }  // namespace
 
-std::shared_ptr<Hook> CheckpointSaverHook(std::shared_ptr<Saver> saver, Every every) {
-  return std::make_shared<CheckpointSaver>(std::move(saver), every);
+std::shared_ptr<Hook> CheckpointSaverHook(std::shared_ptr<Saver> saver, Every every,
+                                          CheckpointListeners listeners) {
+  return std::make_shared<CheckpointSaver>(std::move(saver), every, std::move(listeners));
 }
 
 }  // namespace convoy

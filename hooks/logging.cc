@@ -3,7 +3,6 @@
 #include "absl/strings/str_cat.h"
 #include "convoy/hooks/stock_hooks.h"
 #include "core/macros.h"
-#include "hooks/trigger.h"
 #include "session_manager/run_plan.h"
 
 namespace convoy {
@@ -16,15 +15,9 @@ class Logging final : public Hook {
 
   absl::Status Begin(Scaffold& /*scaffold*/) override { return trigger_.Check(); }
 
-  absl::Status AfterCreateSession(HookContext& context) override {
-    trigger_.Restart(context.job().clock());
-    return absl::OkStatus();
-  }
-
   absl::Status BeforeRun(BeforeRunContext& run) override {
-    due_ = trigger_.Due(run.global_step() + 1, run.job().clock()) && run.is_step();
+    due_ = trigger_.Due(run);
     if (due_) {
-      trigger_.Restart(run.job().clock());
       for (const AnyOp& op : ops_) run.Fetch(op);
     }
     return absl::OkStatus();

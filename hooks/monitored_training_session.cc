@@ -1,28 +1,65 @@
 #include "convoy/hooks/monitored_training_session.h"
 
+#include <algorithm>
+#include <climits>
 #include <utility>
 
 #include "hooks/audit.h"
 
 namespace convoy {
+namespace {
+
+void AddGuards(const Job& job, TrainingOptions& options, Hooks& hooks) {
+  options.guard.run_dir = options.run_dir;
+  if (options.on_non_finite) hooks.push_back(NanGuardHook(*options.on_non_finite, options.guard));
+  if (options.on_non_finite == OnNonFinite::kRollBack) {
+    int& most = options.recovery.max_recoveries;
+    most = static_cast<int>(std::clamp<int64_t>(int64_t{most} + options.guard.limit, 0, INT_MAX));
+  }
+  if (options.name_stragglers && job.size() > 1) hooks.push_back(StragglerHook());
+}
+
+void AddSummaries(TrainingOptions& options, Hooks& hooks) {
+  if (!options.sinks && !options.run_dir.empty()) {
+    options.sinks =
+        Sinks{TensorBoardSink(options.run_dir), JsonLinesSink(options.run_dir / "metrics.jsonl")};
+  }
+  if (!options.sinks || options.sinks->empty()) return;
+  // The progress line shows the rate, so it is not printed.
+  hooks.push_back(StepCounterHook(options.summary_every, [](int64_t, double) {}));
+  hooks.push_back(SummarySaverHook(*options.sinks, options.summary_every));
+}
+
+void AddCheckpoints(Scaffold& scaffold, TrainingOptions& options, SessionOptions& session) {
+  if (options.run_dir.empty()) return;
+  options.checkpoints.run_dir = options.run_dir;
+  if (options.keep_best) {
+    options.checkpoints.keep_best = options.keep_best->count;
+    options.checkpoints.higher_is_better = options.keep_best->higher_is_better;
+    session.hooks.push_back(KeepBestHook(*options.keep_best));
+  }
+  session.manager.saver = std::make_shared<Saver>(scaffold, options.checkpoints);
+  session.hooks.push_back(
+      CheckpointSaverHook(session.manager.saver, options.save_every, options.checkpoint_listeners));
+}
+
+}  // namespace
 
 absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
                                                             TrainingOptions options) {
   const bool audited = RedirectForAudit(options);
+  if (options.run_dir.empty()) options.run_dir = scaffold.job().run_dir();
   SessionOptions session{.queue_runners = std::move(options.queue_runners),
                          .manager = {.max_wait = options.max_wait},
                          .grace_period = options.grace_period};
   Hooks& hooks = session.hooks;
-  if (scaffold.job().is_chief()) hooks = std::move(options.chief_only_hooks);
-  if (options.on_non_finite) hooks.push_back(NanGuardHook(*options.on_non_finite));
+  for (const auto& hook : options.chief_only_hooks) hooks.push_back(ChiefOnly(hook));
+  AddGuards(scaffold.job(), options, hooks);
   if (options.last_step) hooks.push_back(StopAtStepHook(*options.last_step));
   if (options.show_progress) hooks.push_back(ProgressHook(options.last_step));
-  if (!options.run_dir.empty()) {
-    options.checkpoints.run_dir = options.run_dir;
-    session.manager.saver = std::make_shared<Saver>(scaffold, std::move(options.checkpoints));
-    hooks.push_back(CheckpointSaverHook(session.manager.saver, options.save_every));
-    if (audited) hooks.push_back(AuditHook(session.manager.saver));
-  }
+  AddSummaries(options, hooks);
+  AddCheckpoints(scaffold, options, session);
+  if (audited) hooks.push_back(AuditHook(session.manager.saver));
   hooks.insert(hooks.end(), options.hooks.begin(), options.hooks.end());
   return RecoverableSession::Create(scaffold, std::move(session), options.recovery);
 }

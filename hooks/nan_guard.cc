@@ -1,68 +1,190 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "convoy/hooks/stock_hooks.h"
+#include "absl/strings/str_format.h"
+#include "convoy/hooks/guards.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "hooks/loss_history.h"
+#include "hooks/rollback_journal.h"
+#include "hooks/saved_numbers.h"
 
 namespace convoy {
 namespace {
 
-const char* Describe(double loss) { return std::isnan(loss) ? "NaN" : "infinite"; }
+constexpr const char* kRemedy = "Lower the learning rate, clip the gradients, or check the input.";
 
-// Every rank calls it.
-absl::StatusOr<std::string> FindCause(Communicator& communicator, double own_loss) {
-  std::vector<double> losses(communicator.size());
-  CONVOY_RETURN_IF_ERROR(communicator.AllGather(own_loss, losses).Wait());
-  const auto is_bad = [](double loss) { return !std::isfinite(loss); };
-  const auto first = std::ranges::find_if(losses, is_bad);
-  if (first == losses.end()) return "the gradients are not finite, although every loss is";
-  const auto others = std::ranges::count_if(losses, is_bad) - 1;
-  return absl::StrCat("the loss is ", Describe(*first), " on rank ", first - losses.begin(),
-                      others > 0 ? absl::StrCat(" and ", others, " more") : "");
+// What a rank tells the others of its step.
+struct Report {
+  double loss = 0;
+  double samples = 0;
+  double own_gradient_is_bad = 0;
+
+  bool has_bad_loss() const { return !std::isfinite(loss); }
+};
+
+Report ReportOn(const Step& step) {
+  // The mean over no samples is NaN, and counts for nothing.
+  return {.loss = step.samples() > 0 ? step.loss().value_or(0) : 0,
+          .samples = step.samples(),
+          .own_gradient_is_bad = step.bad_gradient() && step.bad_gradient()->is_own ? 1.0 : 0.0};
 }
 
-class NanGuard final : public Hook {
+absl::StatusOr<std::vector<Report>> Gather(Communicator& ranks, const Report& own) {
+  constexpr int64_t kFields = sizeof(Report) / sizeof(double);
+  std::vector<Report> reports(ranks.size());
+  CONVOY_RETURN_IF_ERROR(ranks
+                             .AllGather({&own, {DType::kF64, {kFields}}},
+                                        {reports.data(), {DType::kF64, {ranks.size(), kFields}}})
+                             .Wait());
+  return reports;
+}
+
+std::string DescribeLoss(double loss, int64_t rank) {
+  return absl::StrCat("the loss is ", std::isnan(loss) ? "NaN" : "infinite", " on rank ", rank);
+}
+
+// Every rank calls it. Empty if all is finite.
+absl::StatusOr<std::string> FindNonFinite(const Step& step, const std::vector<Report>& reports) {
+  std::string cause;
+  if (const auto bad = std::ranges::find_if(reports, &Report::has_bad_loss); bad != reports.end()) {
+    cause = DescribeLoss(bad->loss, bad - reports.begin());
+    const auto others = std::ranges::count_if(reports, &Report::has_bad_loss) - 1;
+    if (others > 0) absl::StrAppend(&cause, " and ", others, " more");
+  }
+  if (step.gradients_finite()) return cause;
+
+  if (cause.empty()) cause = "the gradients are not finite, although every loss is";
+  const auto source = std::ranges::find(reports, 1.0, &Report::own_gradient_is_bad);
+  const int rank = source == reports.end() ? 0 : static_cast<int>(source - reports.begin());
+  CONVOY_ASSIGN_OR_RETURN(const std::string name,
+                          step.communicator().BroadcastString(step.bad_gradient()->name, rank));
+  if (name.empty()) return cause;
+  return absl::StrCat(cause, "; the first bad gradient is that of '", name, "'",
+                      source == reports.end() ? "" : absl::StrCat(" on rank ", rank));
+}
+
+class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard> {
  public:
-  explicit NanGuard(OnNonFinite action) : action_(action) {}
+  NanGuard(OnNonFinite action, GuardOptions options)
+      : action_(action),
+        options_(std::move(options)),
+        journal_(std::make_shared<RollbackJournal>(options_.run_dir)) {}
 
-  absl::Status AfterRun(AfterRunContext& run) override {
-    const Step* step = run.step();
-    if (step == nullptr) return absl::OkStatus();
-    // The mean over no samples is NaN, and counts for nothing.
-    const double loss = step->samples() > 0 ? step->loss().value_or(0) : 0;
-    const bool all_ranks_know = !step->gradients_finite();
-    if (!all_ranks_know && std::isfinite(loss)) return absl::OkStatus();
-
-    run.BlockSaves();
-    std::string cause = absl::StrCat("the loss is ", Describe(loss), " on rank ", run.job().rank());
-    if (all_ranks_know) {
-      CONVOY_ASSIGN_OR_RETURN(cause, FindCause(run.job().communicator(), loss));
+  absl::Status Begin(Scaffold& scaffold) override {
+    if (options_.limit < 0 || !(options_.spike_deviations >= 0) || options_.spike_window < 2) {
+      return absl::InvalidArgumentError(
+          "Its limit and spike_deviations are 0 or more, and its spike_window 2 or more.");
     }
-    const std::string message =
-        absl::StrCat("Training diverged in step ", step->number(), ": ", cause,
-                     ". Lower the learning rate, clip the gradients, or check the input.");
-    if (action_ == OnNonFinite::kFail) return MarkLocated(absl::InternalError(message));
-
-    if (!all_ranks_know || run.job().is_chief()) run.job().log().Warning(message);
-    if (all_ranks_know) {
-      run.StopTogether();
-    } else {
-      run.RequestStop();
+    if (action_ == OnNonFinite::kSkip && watches_spikes()) {
+      return absl::InvalidArgumentError(
+          "A spike shows after its update, too late to skip that. Use kRollBack.");
+    }
+    if (action_ == OnNonFinite::kRollBack) scaffold.AddStepListener(journal_);
+    if (watches_spikes()) {
+      const SavedNumbers::Fields fields = {
+          {"steps", history_.steps}, {"mean", history_.mean}, {"variance", history_.variance}};
+      scaffold.AddState("loss_history", std::make_shared<SavedNumbers>(shared_from_this(), fields));
     }
     return absl::OkStatus();
   }
 
+  absl::Status AfterCreateSession(HookContext& context) override {
+    skipped_in_a_row_ = 0;
+    return action_ == OnNonFinite::kRollBack ? journal_->Load(context.job()) : absl::OkStatus();
+  }
+
+  absl::Status AfterRun(AfterRunContext& run) override {
+    const Step* step = run.step();
+    if (step == nullptr) return absl::OkStatus();
+    const Report own = ReportOn(*step);
+    // A failure reaches the other ranks by itself, so the usual step needs no message.
+    if (action_ == OnNonFinite::kFail && !watches_spikes() && step->gradients_finite()) {
+      return own.has_bad_loss() ? Act(run, DescribeLoss(own.loss, run.job().rank()))
+                                : absl::OkStatus();
+    }
+    CONVOY_ASSIGN_OR_RETURN(const auto reports, Gather(run.job().communicator(), own));
+    CONVOY_ASSIGN_OR_RETURN(std::string cause, FindNonFinite(*step, reports));
+    if (cause.empty() && watches_spikes()) cause = FindSpike(*step, reports);
+    if (!cause.empty()) return Act(run, cause);
+    skipped_in_a_row_ = 0;
+    return absl::OkStatus();
+  }
+
  private:
+  bool watches_spikes() const { return options_.spike_deviations > 0; }
+
+  // Empty if there is none, and then the loss joins the history.
+  std::string FindSpike(const Step& step, const std::vector<Report>& reports) {
+    double sum = 0;
+    double samples = 0;
+    for (const Report& report : reports) {
+      sum += report.loss * report.samples;
+      samples += report.samples;
+    }
+    if (samples == 0) return "";
+    const double loss = sum / samples;
+    if (history_.steps < options_.spike_window ||
+        loss <= history_.mean + (options_.spike_deviations * history_.deviation())) {
+      history_.Add(loss, options_.spike_window);
+      return "";
+    }
+    const auto worst = std::ranges::max_element(reports, {}, [](const Report& report) {
+      return std::pair(report.samples > 0, report.loss);
+    });
+    return absl::StrFormat("'%s' has spiked from about %.4g to %.4g, most of all on rank %d (%.4g)",
+                           step.loss_op().name(), history_.mean, loss, worst - reports.begin(),
+                           worst->loss);
+  }
+
+  absl::Status Act(AfterRunContext& run, const std::string& cause) {
+    const std::string what =
+        absl::StrCat("Training diverged in step ", run.global_step(), ": ", cause, ". ");
+    const auto warn = [&](absl::string_view sequel) {
+      if (run.job().is_chief()) run.job().log().Warning(absl::StrCat(what, sequel));
+      return absl::OkStatus();
+    };
+    if (action_ == OnNonFinite::kSkip && ++skipped_in_a_row_ <= options_.limit) {
+      return warn(run.step()->gradients_finite()
+                      ? "Its update stands, since no gradient was found bad."
+                      : "Its update is skipped.");
+    }
+    run.BlockSaves();
+    if (action_ == OnNonFinite::kStop) {
+      run.StopTogether();
+      return warn(kRemedy);
+    }
+    if (action_ == OnNonFinite::kRollBack && journal_->size() < options_.limit) {
+      CONVOY_RETURN_IF_ERROR(journal_->Add(run.job(), run.global_step(), cause));
+      return MarkLocated(absl::AbortedError(
+          absl::StrCat(what, "Rolling back to the last checkpoint, to skip that batch (",
+                       journal_->size(), " of at most ", options_.limit, " times).")));
+    }
+    std::string limit;
+    if (action_ == OnNonFinite::kSkip) {
+      limit = absl::StrCat("That is past the limit of ", options_.limit, " skips in a row. ");
+    } else if (action_ == OnNonFinite::kRollBack) {
+      limit = absl::StrCat("That is past the limit of ", options_.limit, " rollbacks",
+                           options_.run_dir.empty() ? "" : ", listed in ",
+                           journal_->path().string(), ". ");
+    }
+    return MarkLocated(absl::InternalError(absl::StrCat(what, limit, kRemedy)));
+  }
+
   const OnNonFinite action_;
+  const GuardOptions options_;
+  const std::shared_ptr<RollbackJournal> journal_;
+  LossHistory history_;
+  int skipped_in_a_row_ = 0;
 };
 
 }  // namespace
 
-std::shared_ptr<Hook> NanGuardHook(OnNonFinite action) {
-  return std::make_shared<NanGuard>(action);
+std::shared_ptr<Hook> NanGuardHook(OnNonFinite action, GuardOptions options) {
+  return std::make_shared<NanGuard>(action, std::move(options));
 }
 
 }  // namespace convoy

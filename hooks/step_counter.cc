@@ -3,7 +3,6 @@
 
 #include "absl/strings/str_format.h"
 #include "convoy/hooks/stock_hooks.h"
-#include "hooks/trigger.h"
 
 namespace convoy {
 namespace {
@@ -19,16 +18,19 @@ class StepCounter final : public Hook {
     return absl::OkStatus();
   }
 
-  absl::Status AfterStep(HookContext& context) override {
-    const Job& job = context.job();
-    const int64_t step = context.global_step();
+  absl::Status AfterRun(AfterRunContext& run) override {
+    if (run.step() == nullptr || (counted_from_ && !trigger_.Due(run))) return absl::OkStatus();
+    const int64_t step = run.global_step();
+    const absl::Time now = run.job().clock().Now();
     if (counted_from_) {
-      if (!trigger_.Due(step, job.clock())) return absl::OkStatus();
-      const double seconds = absl::ToDoubleSeconds(job.clock().Now() - trigger_.since());
-      Report(job, step, static_cast<double>(step - *counted_from_) / seconds);
+      const double rate =
+          static_cast<double>(step - *counted_from_) / absl::ToDoubleSeconds(now - since_);
+      run.Log("steps_per_second", rate);
+      Report(run.job(), step, rate);
     }
     counted_from_ = step;
-    trigger_.Restart(job.clock());
+    since_ = now;
+    trigger_.Restart();
     return absl::OkStatus();
   }
 
@@ -44,6 +46,7 @@ class StepCounter final : public Hook {
   Trigger trigger_;
   const StepRateSink sink_;
   std::optional<int64_t> counted_from_;
+  absl::Time since_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "convoy/input/sampler.h"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -15,24 +16,26 @@ class Sampler::Position final : public State, public StepListener {
       : job_(job), options_(std::move(options)), seed_(options_.seed) {}
 
   const SamplerOptions& options() const { return options_; }
-  int64_t epoch() const { return epoch_; }
+  int64_t epoch() const { return next_.epoch; }
 
   std::span<const int64_t> Batch(Step& step) {
-    if (!std::exchange(drawn_, true)) Draw();
+    if (!drawn_) {
+      drawn_ = next_;
+      for (int64_t i = 0; i < step.batches_to_skip(); ++i) drawn_ = After(*drawn_);
+      Draw(*drawn_);
+    }
     step.set_samples(static_cast<double>(indices_.size()));
     return indices_;
   }
 
   void StepEnds(bool completed) noexcept override {
-    if (std::exchange(drawn_, false) && completed) {
-      offset_ += options_.global_batch;
-      StartNextEpochIfShort();
-    }
+    if (drawn_ && completed) next_ = After(*drawn_);
+    drawn_.reset();
   }
 
   absl::Status Save(StateWriter& writer) const override {
-    writer.Write("epoch", epoch_);
-    writer.Write("offset", offset_);
+    writer.Write("epoch", next_.epoch);
+    writer.Write("offset", next_.offset);
     writer.Write("seed", seed_);
     writer.Write("size", options_.size);
     return absl::OkStatus();
@@ -40,43 +43,52 @@ class Sampler::Position final : public State, public StepListener {
 
   absl::Status Restore(StateReader& reader) override {
     int64_t saved_size = options_.size;
-    reader.Read("epoch", epoch_);
-    reader.Read("offset", offset_);
+    reader.Read("epoch", next_.epoch);
+    reader.Read("offset", next_.offset);
     reader.Read("seed", seed_);
     reader.Read("size", saved_size);
-    if (epoch_ < 0 || offset_ < 0) return absl::DataLossError("Its saved position is negative.");
+    if (next_.epoch < 0 || next_.offset < 0)
+      return absl::DataLossError("Its saved position is negative.");
     if (seed_ != options_.seed) {
       Warn(absl::StrFormat("keeps its saved seed, %d, and ignores the seed %d.", seed_,
                            options_.seed));
     }
-    if (saved_size != options_.size && offset_ > 0) {
+    if (saved_size != options_.size && next_.offset > 0) {
       Warn(absl::StrFormat("was saved with %d samples and now has %d, so a new epoch begins.",
                            saved_size, options_.size));
-      offset_ = options_.size;
+      next_.offset = options_.size;
     }
-    StartNextEpochIfShort();
+    next_ = InNextEpochIfShort(next_);
     return absl::OkStatus();
   }
 
  private:
-  void Draw() {
+  struct Place {
+    int64_t epoch = 0;
+    int64_t offset = 0;  // Of a global batch, in the epoch's order.
+  };
+
+  void Draw(Place place) {
     const int64_t share = options_.global_batch / job_.size();
     const int64_t larger_shares = options_.global_batch % job_.size();
     const int64_t rank = job_.rank();
-    int64_t position = offset_ + (rank * share) + std::min(rank, larger_shares);
+    int64_t position = place.offset + (rank * share) + std::min(rank, larger_shares);
     indices_.resize(share + (rank < larger_shares ? 1 : 0));
 
-    const Permutation order(options_.size, seed_, epoch_);
+    const Permutation order(options_.size, seed_, place.epoch);
     for (int64_t& index : indices_) {
       index = options_.shuffle ? static_cast<int64_t>(order[position]) : position;
       ++position;
     }
   }
 
-  void StartNextEpochIfShort() {
-    if (offset_ <= options_.size - options_.global_batch) return;
-    ++epoch_;
-    offset_ = 0;
+  Place After(Place place) const {
+    return InNextEpochIfShort({place.epoch, place.offset + options_.global_batch});
+  }
+
+  Place InNextEpochIfShort(Place place) const {
+    return place.offset <= options_.size - options_.global_batch ? place
+                                                                 : Place{place.epoch + 1, 0};
   }
 
   void Warn(const std::string& what) const {
@@ -86,9 +98,8 @@ class Sampler::Position final : public State, public StepListener {
   const Job& job_;
   const SamplerOptions options_;
   uint64_t seed_;
-  int64_t epoch_ = 0;
-  int64_t offset_ = 0;  // Of the next global batch, in the epoch's order.
-  bool drawn_ = false;  // In the current step.
+  Place next_;
+  std::optional<Place> drawn_;  // In the current step.
   std::vector<int64_t> indices_;
 };
 

@@ -5,27 +5,91 @@
 #include <cstdlib>
 #include <typeinfo>
 
+#include "collectives/engine.h"
 #include "convoy/monitored/monitored_session.h"
+#include "core/macros.h"
+#include "monitored/metric_sums.h"
 #include "monitored/vote.h"
 #include "session_manager/run_plan.h"
 
 namespace convoy {
+namespace {
+
+bool IsChiefOnly(const HookContext& context) {
+  return context.job().communicator().engine().refuses();
+}
+
+}  // namespace
 
 Job& HookContext::job() const { return session().job(); }
 Session& HookContext::session() const { return owner_.raw(); }
 Coordinator& HookContext::coordinator() const { return owner_.coordinator_; }
 int64_t HookContext::global_step() const { return owner_.global_step(); }
 
+void HookContext::Log(std::string name, Summary::Value value) {
+  owner_.logged_.push_back({.name = std::move(name), .value = std::move(value)});
+}
+
+absl::StatusOr<Metrics> HookContext::ReadMetrics() const {
+  MetricSums sums;
+  if (const Step* step = session().last_step()) {
+    if (const auto loss = step->loss()) sums.Add(step->loss_op().name(), *loss, step->samples());
+    CONVOY_RETURN_IF_ERROR(sums.Add(*step, step->samples()));
+  }
+  return sums.Reduce(job().communicator());
+}
+
+absl::StatusOr<double> HookContext::Reduce(double value, ReduceOp op) const {
+  const Step* step = session().last_step();
+  const bool is_weighted = op == ReduceOp::kMean && step != nullptr;
+  const ReduceOptions options{
+      .op = op, .weight = is_weighted ? step->samples() : 1, .label = "a hook's value"};
+  CONVOY_RETURN_IF_ERROR(job().communicator().AllReduce(value, options).Wait());
+  return value;
+}
+
 void HookContext::RequestStop() { owner_.vote_->Wish(Vote::kStop); }
 void HookContext::RequestSave() { owner_.vote_->Wish(Vote::kSave); }
-bool HookContext::save_agreed() const { return owner_.vote_->agreed(Vote::kSave); }
-void HookContext::StopTogether() { owner_.stopped_ = true; }
+bool HookContext::stop_agreed() const { return owner_.stop_agreed(); }
+bool HookContext::closing() const { return owner_.ended_; }
+
+bool HookContext::save_agreed() const {
+  return owner_.saves_now_ || owner_.vote_->agreed(Vote::kSave);
+}
+
+void HookContext::StopTogether() {
+  if (IsChiefOnly(*this)) {
+    RequestStop();
+  } else {
+    owner_.stopped_ = true;
+  }
+}
+
+void HookContext::SaveTogether(std::optional<double> metric) {
+  if (IsChiefOnly(*this)) {
+    RequestSave();
+  } else {
+    owner_.saves_now_ = true;
+    if (metric) owner_.save_metric_ = metric;
+  }
+}
+
+std::optional<double> HookContext::save_metric() const { return owner_.save_metric_; }
 void HookContext::BlockSaves() { owner_.saves_blocked_ = true; }
 bool HookContext::saves_blocked() const { return owner_.saves_blocked_; }
 
 bool BeforeRunContext::is_step() const {
   const absl::StatusOr<RunPlan> plan = PlanRun(session().graph(), caller_args_);
   return plan.ok() && plan->is_step;
+}
+
+std::optional<double> AfterLogContext::Scalar(absl::string_view name) const {
+  std::optional<double> last;
+  for (const Summary& summary : summaries_) {
+    const double* value = std::get_if<double>(&summary.value);
+    if (value != nullptr && summary.name == name) last = *value;
+  }
+  return last;
 }
 
 std::string Hook::name() const {

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "collectives/engine.h"
+#include "core/activity.h"
 #include "core/errors.h"
 #include "core/macros.h"
 #include "monitored/vote.h"
@@ -14,11 +15,12 @@ namespace convoy {
 namespace {
 
 template <typename Argument>
-absl::Status Call(const Job& job, Hook& hook, absl::Status (Hook::*method)(Argument&),
-                  const char* method_name, std::type_identity_t<Argument>& argument) {
+absl::Status CallHook(Hook& hook, const std::string& name, absl::Status (Hook::*method)(Argument&),
+                      const char* method_name, Argument& argument, const Job& job) {
+  const ActivityScope scope(job.runtime()->activity(), Activity::kHook, name, method_name);
   const absl::Status status = CatchExceptions([&] { return (hook.*method)(argument); });
   if (status.ok()) return absl::OkStatus();
-  return job.runtime()->Locate(status, absl::StrCat("hook ", hook.name(), "::", method_name));
+  return job.runtime()->Locate(status, absl::StrCat("hook ", name, "::", method_name));
 }
 
 // Ranks that make no steps need not stop at the same one.
@@ -32,7 +34,8 @@ bool RanksMoveInStep(const Session& session) {
 absl::Status BeginHooks(const Hooks& hooks, Scaffold& scaffold) {
   absl::Status status;
   for (size_t i = 0; i < hooks.size() && status.ok(); ++i) {
-    status = hooks[i] ? Call(scaffold.job(), *hooks[i], &Hook::Begin, "Begin", scaffold)
+    status = hooks[i] ? CallHook(*hooks[i], hooks[i]->name(), &Hook::Begin, "Begin", scaffold,
+                                 scaffold.job())
                       : absl::InvalidArgumentError(absl::StrCat("Hook ", i, " is null."));
   }
   return status.ok() ? status : scaffold.job().runtime()->AgreeOnFailure(status);
@@ -51,26 +54,38 @@ MonitoredSession::MonitoredSession(std::shared_ptr<Session> session, Hooks hooks
     : session_(std::move(session)),
       hooks_(std::move(hooks)),
       coordinator_(coordinator),
-      vote_(std::make_unique<Vote>(RanksMoveInStep(*session_) ? &session_->job().communicator()
-                                                              : nullptr)),
-      additions_(hooks_.size()) {}
+      vote_(std::make_unique<Vote>(
+          RanksMoveInStep(*session_) ? &session_->job().communicator() : nullptr,
+          session_->job().clock())),
+      additions_(hooks_.size()) {
+  for (const auto& hook : hooks_) names_.push_back(hook->name());
+}
 
 MonitoredSession::~MonitoredSession() = default;
 
+template <typename Context>
+absl::Status MonitoredSession::Call(size_t hook, absl::Status (Hook::*method)(Context&),
+                                    const char* method_name, Context& context) {
+  return CallHook(*hooks_[hook], names_[hook], method, method_name, context, session_->job());
+}
+
 absl::Status MonitoredSession::Start() {
   HookContext context(*this);
-  for (const auto& hook : hooks_) {
-    CONVOY_RETURN_IF_ERROR(
-        Call(raw().job(), *hook, &Hook::AfterCreateSession, "AfterCreateSession", context));
+  for (size_t i = 0; i < hooks_.size(); ++i) {
+    CONVOY_RETURN_IF_ERROR(Call(i, &Hook::AfterCreateSession, "AfterCreateSession", context));
   }
-  // Counted at once, so that a stop costs no step. The first step counts the same ballots again.
-  vote_->Cast();
-  if (votes()) CONVOY_RETURN_IF_ERROR(vote_->Count());
-  stopped_ |= votes() ? vote_->agreed(Vote::kStop) : stop_requested();
+  CONVOY_RETURN_IF_ERROR(DeliverLog());
+  CONVOY_RETURN_IF_ERROR(vote_->Open());
+  stopped_ |= stop_agreed();
   return absl::OkStatus();
 }
 
+bool MonitoredSession::stop_agreed() const {
+  return votes() ? vote_->agreed(Vote::kStop) : stop_requested();
+}
+
 void MonitoredSession::RequestStop() { vote_->Wish(Vote::kStop); }
+void MonitoredSession::RequestSave() { vote_->Wish(Vote::kSave); }
 bool MonitoredSession::stop_requested() const { return vote_->wished(Vote::kStop); }
 bool MonitoredSession::votes() const { return !vote_->is_alone(); }
 
@@ -82,7 +97,7 @@ absl::StatusOr<Values> MonitoredSession::DoRun(const RunArgs& args) {
   }
   absl::StatusOr<Values> values = RunWithHooks(args);
   if (values.ok()) {
-    stopped_ |= votes() ? vote_->agreed(Vote::kStop) : stop_requested();
+    stopped_ |= stop_agreed();
     return values;
   }
   if (!IsEndOfInput(values.status())) return Fail(values.status());
@@ -98,12 +113,11 @@ absl::StatusOr<Values> MonitoredSession::DoRun(const RunArgs& args) {
 }
 
 absl::StatusOr<Values> MonitoredSession::RunWithHooks(const RunArgs& args) {
-  const Job& job = raw().job();
   RunArgs merged = args;
   for (size_t i = 0; i < hooks_.size(); ++i) {
     RunArgs& added = additions_[i] = {};
     BeforeRunContext context(*this, args, added);
-    CONVOY_RETURN_IF_ERROR(Call(job, *hooks_[i], &Hook::BeforeRun, "BeforeRun", context));
+    CONVOY_RETURN_IF_ERROR(Call(i, &Hook::BeforeRun, "BeforeRun", context));
     merged.fetches.insert(merged.fetches.end(), added.fetches.begin(), added.fetches.end());
     merged.feeds.insert(merged.feeds.end(), added.feeds.begin(), added.feeds.end());
   }
@@ -111,22 +125,44 @@ absl::StatusOr<Values> MonitoredSession::RunWithHooks(const RunArgs& args) {
   const int64_t step_before = global_step();
   CONVOY_ASSIGN_OR_RETURN(const Values values, session_->Run(merged));
   const Step* step = global_step() != step_before ? session_->last_step() : nullptr;
+  if (step != nullptr) CONVOY_RETURN_IF_ERROR(vote_->Collect());
 
   for (size_t i = 0; i < hooks_.size(); ++i) {
     AfterRunContext context(*this, values.Only(additions_[i].fetches), step);
-    CONVOY_RETURN_IF_ERROR(Call(job, *hooks_[i], &Hook::AfterRun, "AfterRun", context));
+    CONVOY_RETURN_IF_ERROR(Call(i, &Hook::AfterRun, "AfterRun", context));
   }
+  CONVOY_RETURN_IF_ERROR(DeliverLog());
   if (step != nullptr) CONVOY_RETURN_IF_ERROR(FinishStep());
   return values.Only(args.fetches);
 }
 
 absl::Status MonitoredSession::FinishStep() {
-  CONVOY_RETURN_IF_ERROR(vote_->Count());
+  vote_->Count();
   HookContext context(*this);
-  for (const auto& hook : hooks_) {
-    CONVOY_RETURN_IF_ERROR(Call(raw().job(), *hook, &Hook::AfterStep, "AfterStep", context));
+  for (size_t i = 0; i < hooks_.size(); ++i) {
+    CONVOY_RETURN_IF_ERROR(Call(i, &Hook::AfterStep, "AfterStep", context));
   }
+  saves_now_ = false;
+  save_metric_.reset();
+  CONVOY_RETURN_IF_ERROR(DeliverLog());
   vote_->Cast();
+  return absl::OkStatus();
+}
+
+// What a hook logs in AfterLog is delivered in a further round.
+absl::Status MonitoredSession::DeliverLog() {
+  constexpr int kMostRounds = 10;
+  for (int round = 0; !logged_.empty(); ++round) {
+    if (round == kMostRounds) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "A hook logs '", logged_.front().name,
+          "' in every AfterLog, which never ends. Log there only in answer to others."));
+    }
+    AfterLogContext context(*this, std::exchange(logged_, {}));
+    for (size_t i = 0; i < hooks_.size(); ++i) {
+      CONVOY_RETURN_IF_ERROR(Call(i, &Hook::AfterLog, "AfterLog", context));
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -143,7 +179,8 @@ absl::Status MonitoredSession::End() {
   absl::Status status = job.communicator().engine().Regroup("closing the session");
   if (status.ok()) {
     HookContext context(*this);
-    for (const auto& hook : hooks_) status.Update(Call(job, *hook, &Hook::End, "End", context));
+    for (size_t i = 0; i < hooks_.size(); ++i) status.Update(Call(i, &Hook::End, "End", context));
+    status.Update(DeliverLog());
   }
   return status.ok() ? status : Fail(status);
 }

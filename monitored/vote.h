@@ -4,37 +4,54 @@
 #include <cstdint>
 
 #include "convoy/collectives/communicator.h"
+#include "convoy/core/clock.h"
 
 namespace convoy {
 
-// Turns any one rank's wish into a decision of all. Ballots are cast after one step and counted
-// after the next, by when they have long arrived, so no rank waits.
+// Turns any one rank's wish into a decision of all, and the chief's clock into everyone's. Ballots
+// are cast after one step and counted after the next, by when they have long arrived, so no rank
+// waits.
 class Vote {
  public:
   enum Topic : uint8_t { kStop, kSave, kTopics };
 
+  // The same on all ranks.
+  struct Times {
+    absl::Time session_start;
+    absl::Time last_step_end;
+    absl::Time now;
+  };
+
   // With no communicator the rank decides alone, and a wish is agreed at the next count.
-  explicit Vote(Communicator* communicator) : communicator_(communicator) {}
+  Vote(Communicator* communicator, const Clock& clock)
+      : communicator_(communicator), clock_(clock) {}
 
   bool is_alone() const { return communicator_ == nullptr; }
 
   void Wish(Topic topic) { wishes_.at(topic) = 1; }
   bool wished(Topic topic) const { return wishes_.at(topic) != 0; }
 
-  // Every rank calls these two in turn.
+  // Every rank calls Open, and then for each step the other three in this order: when its ops are
+  // done, when its hooks have had their say, and when they have acted.
+  absl::Status Open();
+  absl::Status Collect();
+  void Count();
   void Cast();
-  absl::Status Count();
 
   // By the last count.
   bool agreed(Topic topic) const { return agreed_.at(topic) != 0; }
+  const Times& times() const { return times_; }
 
  private:
-  using Ballot = std::array<uint8_t, kTopics>;
+  static constexpr size_t kTimeField = kTopics;
+  using Ballot = std::array<int64_t, kTopics + 1>;
 
   Communicator* const communicator_;
+  const Clock& clock_;
   Ballot wishes_{};  // A wish to stop stays; a wish to save is used up.
   Ballot ballot_{};
   Ballot agreed_{};
+  Times times_;
   Work counting_;
 };
 

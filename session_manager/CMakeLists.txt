@@ -18,5 +18,6 @@ convoy_add_library(session_manager
     session.cc
     session_manager.cc
     snapshot.cc
+    step.cc
     warm_start.cc
   PUBLIC convoy::collectives convoy::checkpoint)

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "convoy/hooks/monitored_training_session.h"
+#include "convoy/hooks/periodic_hook.h"
 #include "tests/support/scenario.h"
 
 namespace convoy::test {
@@ -18,6 +19,7 @@ using ::testing::EndsWith;
 using ::testing::Field;
 using ::testing::HasSubstr;
 using ::testing::Pair;
+using ::testing::UnorderedElementsAre;
 
 class StockHooksTest : public ScenarioTest {
  protected:
@@ -45,7 +47,58 @@ class StockHooksTest : public ScenarioTest {
     Record(absl::StrCat("stopped at ", session.global_step()));
     return session.Close();
   }
+
+  // Records each call, and asks for a stop after the save of `last_step`.
+  struct Listener final : CheckpointListener {
+    explicit Listener(StockHooksTest& owner, int64_t last = -1) : test(owner), last_step(last) {}
+
+    absl::Status Begin(Scaffold& /*scaffold*/) override { return test.Note("begin"); }
+    absl::Status BeforeSave(HookContext& c) override {
+      return test.Note("before", c.global_step());
+    }
+    absl::Status AfterSave(HookContext& c) override {
+      EXPECT_THAT(test.StepsOnDisk(), ::testing::Contains(c.global_step()));
+      if (c.global_step() == last_step) c.RequestStop();
+      return test.Note("after", c.global_step());
+    }
+    absl::Status End(HookContext& c) override { return test.Note("end", c.global_step()); }
+
+    StockHooksTest& test;
+    int64_t last_step;
+  };
+
+  struct RecordingSink final : Sink {
+    explicit RecordingSink(StockHooksTest& owner) : test(owner) {}
+
+    absl::Status Start(int64_t first_step) override { return test.Note("start", first_step); }
+    absl::Status Write(int64_t step, const Summaries& summaries) override {
+      return test.Note(summaries.front().name, step);
+    }
+    absl::Status Flush() override { return test.Note("flush"); }
+
+    StockHooksTest& test;
+  };
+
+  absl::Status Note(const std::string& what, std::optional<int64_t> step = std::nullopt) {
+    Record(step ? absl::StrCat(what, " ", *step) : what);
+    return absl::OkStatus();
+  }
 };
+
+// TensorFlow's timer, asked about 1, 1, 3, 4, 9, 10, 2 and 12, fires at 1, 4, 9 and 12.
+TEST_F(StockHooksTest, ATriggerFiresAtMultiplesAlsoWhenTheStepGoesBackAndOnlyForSteps) {
+  std::vector<int64_t> fired;
+  Add(CheckpointSaverHook(UseSaver(), {.steps = 2}));
+  Add(PeriodicHook("note", {.steps = 3}, [&](auto& run) { fired.push_back(run.global_step()); }));
+  const auto no_step = scaffold_.AddConstant("no step", 0);
+  failing_attempts_[4] = absl::AbortedError("planned");
+  auto session = RecoverableSession::Create(scaffold_, options_).value();
+  while (session.global_step() < 7) {
+    ASSERT_OK(session.Run(train_));
+    ASSERT_OK(session.Run(no_step));
+  }
+  EXPECT_THAT(fired, ElementsAre(3, 3, 6));
+}
 
 TEST_F(StockHooksTest, StopAfterStepsCountsFromTheRestoredStep) {
   ResumeFromStepFive();
@@ -99,6 +152,85 @@ TEST_F(StockHooksTest, TheRestoredCheckpointIsNotWrittenAgain) {
   Loop(4);
   EXPECT_THAT(StepsOnDisk(), ElementsAre(5, 6, 9));
   EXPECT_TRUE(std::filesystem::last_write_time(run_dir_ / "checkpoints/step-5") == written);
+}
+
+TEST_F(StockHooksTest, ListenersHearOfEachSave) {
+  Add(CheckpointSaverHook(UseSaver(), {.steps = 3}, {std::make_shared<Listener>(*this)}));
+  Loop(7);
+  EXPECT_EQ(Events(),
+            "begin, create, before 0, after 0, step, run -> 1, step, run -> 2, step, before 3, "
+            "after 3, run -> 3, step, run -> 4, step, run -> 5, step, before 6, after 6, run -> 6, "
+            "step, run -> 7, before 7, after 7, end 7, close, loop ok");
+}
+
+TEST_F(StockHooksTest, ListenersHearOfSavesByTimeAndOfTheLastOnlyOnce) {
+  Add(CheckpointSaverHook(UseSaver(), {.time = absl::Seconds(10)},
+                          {std::make_shared<Listener>(*this)}));
+  Loop(4, Taking(absl::Seconds(5)));
+  EXPECT_EQ(Events(),
+            "begin, create, before 0, after 0, step, run -> 1, step, before 2, after 2, run -> 2, "
+            "step, run -> 3, step, before 4, after 4, run -> 4, end 4, close, loop ok");
+}
+
+// TensorFlow tells them of step 5 again.
+TEST_F(StockHooksTest, ListenersDoNotHearOfTheRestoredCheckpoint) {
+  ResumeFromStepFive();
+  Add(CheckpointSaverHook(options_.manager.saver, {.steps = 3},
+                          {std::make_shared<Listener>(*this)}));
+  Loop(1);
+  EXPECT_EQ(Events(), "begin, create, step, before 6, after 6, run -> 6, end 6, close, loop ok");
+}
+
+TEST_F(StockHooksTest, AListenerCanStopTheTraining) {
+  Add(CheckpointSaverHook(UseSaver(), {.steps = 2}, {std::make_shared<Listener>(*this, 2)}));
+  Loop();
+  EXPECT_EQ(Events(),
+            "begin, create, before 0, after 0, step, run -> 1, step, before 2, after 2, run -> 2, "
+            "end 2, close, loop ok");
+}
+
+// TensorFlow's start marker has step 1, and so keeps step 0 of an abandoned start.
+TEST_F(StockHooksTest, TheSummarySaverFetchesInTheFirstStepAndWhenDue) {
+  const auto costly = scaffold_.AddOp("costly", [this] { return Note("fetch").ok(); });
+  Add(SummarySaverHook({std::make_shared<RecordingSink>(*this)}, {.steps = 3}, {costly}));
+  Loop(7);
+  EXPECT_EQ(Events(),
+            "create, step, fetch, start 0, costly 1, run -> 1, step, run -> 2, step, fetch, "
+            "costly 3, run -> 3, step, run -> 4, step, run -> 5, step, fetch, costly 6, run -> 6, "
+            "step, run -> 7, flush, close, loop ok");
+}
+
+TEST_F(StockHooksTest, FinalOpsRunWithTheirFeedsWhenTheInputEnds) {
+  const auto offset = scaffold_.AddPlaceholder<int>("offset");
+  const auto sum = scaffold_.AddOp("sum", [](int value) { return value + 2; }, offset);
+  Add(FinalOpsHook({.fetches = {sum}, .feeds = {{offset, 40}}},
+                   [&](const Values& values) { Record(absl::StrCat("final ", values[sum])); }));
+  failing_attempts_[3] = EndOfInput();
+  Loop();
+  EXPECT_THAT(Events(), EndsWith("step EndOfInput, run EndOfInput, final 42, close, loop ok"));
+}
+
+TEST_F(StockHooksTest, AFinalOpThatNeedsAStepIsRefusedBeforeTheTraining) {
+  Add(FinalOpsHook({.fetches = {train_}}, nullptr));
+  Loop();
+  EXPECT_EQ(Events(), "create, close, loop INVALID_ARGUMENT");
+}
+
+TEST_F(StockHooksTest, TheFeedHookFeedsEveryRun) {
+  const auto fed = scaffold_.AddPlaceholder<int64_t>("fed");
+  Add(FeedHook([fed, next = 0]() mutable { return Feeds{{fed, next += 10}}; }));
+  Loop(2, scaffold_.AddOp("sum", std::plus<int64_t>(), train_, fed));
+  EXPECT_EQ(Events(), "create, step, run -> 11, step, run -> 22, close, loop ok");
+}
+
+TEST_F(StockHooksTest, TheProfilerWritesATimelineWhenDueButNotForTheFirstStep) {
+  Add(ProfilerHook(run_dir_.path(), {.steps = 1}, /*steps=*/4));
+  Loop(7);
+  std::vector<std::string> files;
+  for (const auto& file : std::filesystem::directory_iterator(run_dir_.path())) {
+    files.push_back(file.path().filename());
+  }
+  EXPECT_THAT(files, UnorderedElementsAre("timeline-2.json", "timeline-6.json"));
 }
 
 TEST_F(StockHooksTest, ACheckpointHasWhatALaterHookDidInThatStep) {

@@ -1,4 +1,4 @@
-// The session that most programs want: restoring, saving, stopping, progress and the NaN guard.
+// The session that most programs want: restoring, saving, stopping, metrics and guards.
 #pragma once
 
 #include <cstdint>
@@ -13,16 +13,23 @@
 namespace convoy {
 
 struct TrainingOptions {
-  // Where checkpoints go. A run that is there is resumed. Empty: nothing is saved or restored.
+  // Where checkpoints, TensorBoard's events and metrics.jsonl go. A run that is there is resumed.
+  // If it is empty, that of `convoy run` is used; without either, nothing is saved or restored.
   std::filesystem::path run_dir;
   // The global step to stop at. Without one, a hook or the end of the input stops the run.
   std::optional<int64_t> last_step;
   // There is always a save at the end.
   Every save_every = {.time = absl::Minutes(10)};
   SaverOptions checkpoints;  // All but its run_dir.
+  CheckpointListeners checkpoint_listeners;
+  std::optional<KeepBest> keep_best;
 
-  // Hooks are called in this order: chief-only, stock, the others. Chief-only hooks cannot use
-  // collectives, or add state.
+  // When the steps' metrics and rate are written. What hooks log is written in any step.
+  Every summary_every = {.steps = 100};
+  // By default a TensorBoardSink and a JsonLinesSink in the run directory.
+  std::optional<Sinks> sinks;
+
+  // Hooks are called in this order: chief-only, stock, the others. See ChiefOnly.
   Hooks chief_only_hooks;
   Hooks hooks;
   std::vector<std::shared_ptr<QueueRunner>> queue_runners;
@@ -30,8 +37,10 @@ struct TrainingOptions {
   bool show_progress = true;
   // std::nullopt turns the guard off.
   std::optional<OnNonFinite> on_non_finite = OnNonFinite::kFail;
+  GuardOptions guard;  // All but its run_dir.
+  bool name_stragglers = true;
 
-  RecoveryOptions recovery;
+  RecoveryOptions recovery;  // Rollbacks come on top of its limit.
   absl::Duration max_wait = SessionManagerOptions().max_wait;
   absl::Duration grace_period = SessionOptions().grace_period;
 };

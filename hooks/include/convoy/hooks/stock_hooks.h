@@ -5,31 +5,44 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "absl/time/time.h"
+#include "convoy/hooks/guards.h"
+#include "convoy/hooks/sinks.h"
 #include "convoy/monitored/hook.h"
+#include "convoy/monitored/trigger.h"
 #include "convoy/session_manager/saver.h"
 
 namespace convoy {
-
-// When a hook acts: at each multiple of `steps`, so that a resume changes nothing, and whenever
-// `time` has passed since it last did. Zero turns either off.
-struct Every {
-  int64_t steps = 0;
-  absl::Duration time = absl::ZeroDuration();
-};
 
 // Stops once the global step has reached `last_step`; before the first run if it has already.
 std::shared_ptr<Hook> StopAtStepHook(int64_t last_step);
 // Stops `steps` steps after the one that the first session began from.
 std::shared_ptr<Hook> StopAfterStepsHook(int64_t steps);
 
-// Saves when due, on a hook's RequestSave, and at the end; with a period, also step 0 of a fresh
-// run. Time is the chief's. `saver` is the one in SessionManagerOptions.
-std::shared_ptr<Hook> CheckpointSaverHook(std::shared_ptr<Saver> saver, Every every);
+// Told of each new checkpoint, on every rank. Every method is optional, and may throw.
+class CheckpointListener {
+ public:
+  virtual ~CheckpointListener() = default;
 
-// Measures steps per second, from the end of a session's first step on. By default it logs them.
+  virtual absl::Status Begin(Scaffold& /*scaffold*/) { return absl::OkStatus(); }
+  virtual absl::Status BeforeSave(HookContext& /*context*/) { return absl::OkStatus(); }
+  // Once it is durable. So with a listener, training waits for each save, and none may fail.
+  virtual absl::Status AfterSave(HookContext& /*context*/) { return absl::OkStatus(); }
+  // After the last save.
+  virtual absl::Status End(HookContext& /*context*/) { return absl::OkStatus(); }
+};
+using CheckpointListeners = std::vector<std::shared_ptr<CheckpointListener>>;
+
+// Saves when due, on a hook's RequestSave, and at the end; with a period, also step 0 of a fresh
+// run. `saver` is the one in SessionManagerOptions.
+std::shared_ptr<Hook> CheckpointSaverHook(std::shared_ptr<Saver> saver, Every every,
+                                          CheckpointListeners listeners = {});
+
+// Measures steps per second, from the end of a session's first step on, and logs them as
+// "steps_per_second". They also go to `sink`, or without one are printed.
 using StepRateSink = std::function<void(int64_t step, double steps_per_second)>;
 std::shared_ptr<Hook> StepCounterHook(Every every = {.steps = 100}, StepRateSink sink = nullptr);
 
@@ -38,10 +51,36 @@ std::shared_ptr<Hook> StepCounterHook(Every every = {.steps = 100}, StepRateSink
 std::shared_ptr<Hook> LoggingHook(std::vector<AnyOp> ops, Every every = {.steps = 100},
                                   bool at_end = false);
 
-// Acts when a step's loss or averaged gradients hold a NaN or an infinity, and names the ranks
-// whose loss does. That step's state is never saved.
-enum class OnNonFinite : uint8_t { kFail, kStop };
-std::shared_ptr<Hook> NanGuardHook(OnNonFinite action = OnNonFinite::kFail);
+// Writes to the sinks whatever hooks log, and in step 1 and when due also the step's metrics and
+// the means of the scalar `ops`, which it fetches only then. A resumed run writes only the steps
+// after its checkpoint. A sink that fails is dropped with a warning.
+std::shared_ptr<Hook> SummarySaverHook(Sinks sinks, Every every = {.steps = 100},
+                                       std::vector<AnyOp> ops = {});
+
+// Makes a run, which must be no step, when the session closes, and hands over its values.
+std::shared_ptr<Hook> FinalOpsHook(RunArgs args, std::function<void(const Values&)> receive);
+
+// Calls `make_feeds` before every run, and feeds what it returns.
+std::shared_ptr<Hook> FeedHook(std::function<Feeds()> make_feeds);
+
+// These two watch a scalar that a hook logs on every rank, such as "eval/loss", in the steps. What
+// they have seen is in the checkpoint.
+struct EarlyStopping {
+  std::string metric;
+  bool higher_is_better = false;
+  int64_t patience = 5;  // Stops after so many values in a row that are no gain on the best.
+  double min_gain = 0;
+};
+std::shared_ptr<Hook> EarlyStoppingHook(const EarlyStopping& options);
+
+// Has each step saved whose value is among the `count` best so far. SaverOptions::keep_best and
+// higher_is_better must say the same, which TrainingOptions::keep_best sees to.
+struct KeepBest {
+  std::string metric;
+  bool higher_is_better = false;
+  int count = 1;
+};
+std::shared_ptr<Hook> KeepBestHook(const KeepBest& options);
 
 // Shows step, loss, rate and time left: as a live line on a terminal, else a line every few
 // seconds.

@@ -3,12 +3,14 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "convoy/monitored/coordinator.h"
+#include "convoy/monitored/summary.h"
 #include "convoy/session_manager/session.h"
 
 namespace convoy {
@@ -25,16 +27,35 @@ class HookContext {
   Coordinator& coordinator() const;
   int64_t global_step() const;
 
+  // Hands a value for the current step to every hook's AfterLog, on this rank. Sinks write the
+  // chief's.
+  void Log(std::string name, Summary::Value value);
+  void Log(std::string name, double value) { Log(std::move(name), Summary::Value(value)); }
+
+  // Every rank calls these two, and gets the same. The loss and what ops logged in the last step,
+  // as means over the ranks' samples; empty before the session's first step.
+  absl::StatusOr<Metrics> ReadMetrics() const;
+  // A mean is weighted by the ranks' samples in the last step.
+  absl::StatusOr<double> Reduce(double value, ReduceOp op = ReduceOp::kMean) const;
+
   // Wishes, which any one rank may have. The current run goes on. A single rank acts when it is
   // over; several ranks vote, and all act one step later.
   void RequestStop();
   void RequestSave();
   // In AfterStep: whether the ranks have agreed to save now.
   bool save_agreed() const;
+  // In AfterStep and End: whether the session stops on a wish, as it does when preempted.
+  bool stop_agreed() const;
+  // Whether the session is being closed, so that no step follows.
+  bool closing() const;
 
   // Stops after the current run, with no vote. Every rank must call it at the same point, which is
-  // safe for what follows from the step number or from reduced values.
+  // safe for what follows from the step number or from reduced values. From a chief-only hook it
+  // is only a wish.
   void StopTogether();
+  // Likewise saves this step, if called before AfterStep. `metric` is for SaverOptions::keep_best.
+  void SaveTogether(std::optional<double> metric = std::nullopt);
+  std::optional<double> save_metric() const;
 
   // Says that this rank's state has gone bad: no later state of this session is saved, by any rank.
   void BlockSaves();
@@ -45,6 +66,7 @@ class HookContext {
 
  private:
   friend class MonitoredSession;
+  friend class Trigger;
   MonitoredSession& owner_;
 };
 
@@ -60,6 +82,7 @@ class BeforeRunContext : public HookContext {
   void Feed(const Op<T>& op, std::type_identity_t<T> value) {
     additions_.feeds.emplace_back(op, std::move(value));
   }
+  void Feed(convoy::Feed feed) { additions_.feeds.push_back(std::move(feed)); }
 
  private:
   friend class MonitoredSession;
@@ -86,6 +109,21 @@ class AfterRunContext : public HookContext {
   const Step* step_;
 };
 
+class AfterLogContext : public HookContext {
+ public:
+  // What hooks have logged on this rank since the last AfterLog, all for the global step.
+  const Summaries& summaries() const { return summaries_; }
+  // The last scalar among them with that name.
+  std::optional<double> Scalar(absl::string_view name) const;
+
+ private:
+  friend class MonitoredSession;
+  AfterLogContext(MonitoredSession& owner, Summaries summaries)
+      : HookContext(owner), summaries_(std::move(summaries)) {}
+
+  Summaries summaries_;
+};
+
 // Every method is optional, runs on the session's thread, and may throw. Each visits the hooks in
 // the order of their list, and an error skips the rest, except in End. A hook that is on every rank
 // may use collectives.
@@ -104,8 +142,12 @@ class Hook {
   virtual absl::Status BeforeRun(BeforeRunContext& /*run*/) { return absl::OkStatus(); }
   virtual absl::Status AfterRun(AfterRunContext& /*run*/) { return absl::OkStatus(); }
 
+  // If hooks have logged on this rank: after all their AfterCreateSession, AfterRun, AfterStep or
+  // End.
+  virtual absl::Status AfterLog(AfterLogContext& /*log*/) { return absl::OkStatus(); }
+
   // After every hook's AfterRun of a step, when the vote is in. Checkpoints are taken here, so a
-  // hook changes its saved state in AfterRun, not here.
+  // hook logs and changes its saved state before, not here.
   virtual absl::Status AfterStep(HookContext& /*context*/) { return absl::OkStatus(); }
 
   // When the session is closed and nothing has failed. Its threads still run, unless the input
@@ -114,5 +156,9 @@ class Hook {
 };
 
 using Hooks = std::vector<std::shared_ptr<Hook>>;
+
+// Calls `hook` on the chief and does nothing elsewhere. It cannot leave the other ranks waiting: a
+// collective from it is an error, as is adding state.
+std::shared_ptr<Hook> ChiefOnly(std::shared_ptr<Hook> hook);
 
 }  // namespace convoy

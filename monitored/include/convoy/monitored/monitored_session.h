@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "convoy/monitored/hook.h"
@@ -31,6 +33,7 @@ class MonitoredSession final : public SessionInterface {
 
   // As HookContext::RequestStop, from between runs: it takes effect with the next.
   void RequestStop();
+  void RequestSave();  // Likewise.
   bool stop_requested() const;
   // Whether a stop has to be agreed with other ranks.
   bool votes() const;
@@ -45,6 +48,7 @@ class MonitoredSession final : public SessionInterface {
 
  private:
   friend class HookContext;
+  friend class Trigger;
 
   MonitoredSession(std::shared_ptr<Session> session, Hooks hooks, Coordinator& coordinator);
 
@@ -52,14 +56,24 @@ class MonitoredSession final : public SessionInterface {
   absl::StatusOr<Values> DoRun(const RunArgs& args) override;
   absl::StatusOr<Values> RunWithHooks(const RunArgs& args);
   absl::Status FinishStep();
+  absl::Status DeliverLog();
   absl::Status Fail(const absl::Status& error);
+  bool stop_agreed() const;
+
+  template <typename Context>
+  absl::Status Call(size_t hook, absl::Status (Hook::*method)(Context&), const char* method_name,
+                    Context& context);
 
   const std::shared_ptr<Session> session_;
   const Hooks hooks_;
+  std::vector<std::string> names_;  // By hook.
   Coordinator& coordinator_;
   std::unique_ptr<Vote> vote_;
   std::vector<RunArgs> additions_;  // By hook, for the current run.
+  Summaries logged_;                // Since the last AfterLog.
+  std::optional<double> save_metric_;
   absl::Status error_;
+  bool saves_now_ = false;
   bool stopped_ = false;
   bool saves_blocked_ = false;
   bool ended_ = false;

@@ -120,6 +120,7 @@ class Scaffold {
   Startup& startup() { return startup_; }
   Job& job() const { return job_; }
   const std::vector<NamedState>& states() const { return states_; }
+  const std::vector<std::shared_ptr<StepListener>>& listeners() const { return listeners_; }
 
  private:
   friend class Session;

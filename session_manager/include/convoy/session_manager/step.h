@@ -1,15 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <string>
+#include <utility>
 
 #include "convoy/session_manager/job.h"
+#include "convoy/session_manager/metrics.h"
 #include "convoy/session_manager/op.h"
 
 namespace convoy {
 
 // One run of a training op, which every rank makes. For the thread that runs the session.
-class Step {
+class Step : public MetricLog {
  public:
   Step(Job& job, int64_t number) : job_(&job), number_(number) {}
 
@@ -24,14 +28,31 @@ class Step {
   double samples() const { return samples_; }
   void set_samples(double samples) { samples_ = samples; }
 
+  // How many batches the input must pass over first, since a guard has rolled this step back. A
+  // Sampler does so by itself.
+  int64_t batches_to_skip() const { return batches_to_skip_; }
+  void SkipBatches(int64_t count) { batches_to_skip_ += count; }
+
+  // Time counts as input for as long as the result lives, in traces and when a rank is slow. Waits
+  // for a Queue count by themselves.
+  [[nodiscard]] std::shared_ptr<const void> ReadingInput() const;
+
+  struct BadGradient {
+    std::string name;     // Of the first that was not finite; may be empty.
+    bool is_own = false;  // Whether it is known to have been so on this rank, before averaging.
+  };
   // Whether the averaged gradients were finite. Whoever averages them clears it, on every rank.
-  bool gradients_finite() const { return gradients_finite_; }
-  void MarkGradientsNotFinite() { gradients_finite_ = false; }
+  bool gradients_finite() const { return !bad_gradient_; }
+  const std::optional<BadGradient>& bad_gradient() const { return bad_gradient_; }
+  void MarkGradientsNotFinite(std::string name = "", bool is_own = false) {
+    if (!bad_gradient_) bad_gradient_ = BadGradient{std::move(name), is_own};
+  }
 
   // Once the step is done: the value of its first training op on this rank, if that is a scalar.
   std::optional<double> loss() const {
     return loss_op_ ? loss_op_.node()->to_scalar(loss_.get()) : std::nullopt;
   }
+  const AnyOp& loss_op() const { return loss_op_; }
 
  private:
   friend class Session;
@@ -39,12 +60,13 @@ class Step {
   Job* job_;
   int64_t number_;
   double samples_ = 1;
-  bool gradients_finite_ = true;
+  int64_t batches_to_skip_ = 0;
+  std::optional<BadGradient> bad_gradient_;
   AnyOp loss_op_;
   detail::Value loss_;
 };
 
-// Told of every step, on the thread that runs the session.
+// Told of every step and evaluation, on the thread that runs the session.
 class StepListener {
  public:
   virtual ~StepListener() = default;
@@ -55,6 +77,11 @@ class StepListener {
   // After the ops. A step that is not `completed` failed or met the end of the input, and does not
   // count. The Step is not valid afterwards.
   virtual void StepEnds(bool /*completed*/) noexcept {}
+
+  // Around an evaluation, also one that fails: the second puts back whatever the evaluation may
+  // have changed. They may throw.
+  virtual void EvaluationBegins() {}
+  virtual void EvaluationEnds() {}
 };
 
 }  // namespace convoy

@@ -1,0 +1,39 @@
+#include <utility>
+
+#include "convoy/hooks/stock_hooks.h"
+#include "core/macros.h"
+#include "session_manager/run_plan.h"
+
+namespace convoy {
+namespace {
+
+class FinalOps final : public Hook {
+ public:
+  FinalOps(RunArgs args, std::function<void(const Values&)> receive)
+      : args_(std::move(args)), receive_(std::move(receive)) {}
+
+  // Now, and not when the training is over.
+  absl::Status AfterCreateSession(HookContext& context) override {
+    CONVOY_ASSIGN_OR_RETURN(const RunPlan plan, PlanRun(context.session().graph(), args_));
+    return plan.is_step ? absl::InvalidArgumentError("No final op may need a step.")
+                        : absl::OkStatus();
+  }
+
+  absl::Status End(HookContext& context) override {
+    CONVOY_ASSIGN_OR_RETURN(const Values values, context.session().Run(args_));
+    if (receive_) receive_(values);
+    return absl::OkStatus();
+  }
+
+ private:
+  const RunArgs args_;
+  const std::function<void(const Values&)> receive_;
+};
+
+}  // namespace
+
+std::shared_ptr<Hook> FinalOpsHook(RunArgs args, std::function<void(const Values&)> receive) {
+  return std::make_shared<FinalOps>(std::move(args), std::move(receive));
+}
+
+}  // namespace convoy

@@ -1,0 +1,144 @@
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "checkpoint/checkpoint_source.h"
+#include "checkpoint/run_directory.h"
+#include "core/errors.h"
+#include "core/macros.h"
+#include "hooks/evaluate.h"
+#include "hooks/sink_writer.h"
+#include "session_manager/checkpoint_loader.h"
+#include "session_manager/job_runtime.h"
+
+namespace convoy {
+namespace {
+
+// Takes no lock, so the training may delete a checkpoint at any moment.
+class Follower {
+ public:
+  Follower(Scaffold& scaffold, const FollowOptions& options)
+      : scaffold_(scaffold),
+        job_(scaffold.job()),
+        files_(job_.runtime()->file_system()),
+        options_(options) {}
+
+  // Restores the next checkpoint that can be read, and returns its step; nothing if none comes.
+  absl::StatusOr<std::optional<int64_t>> RestoreNext() {
+    while (true) {
+      Agreement ranks(job_.communicator());
+      const absl::StatusOr<std::string> next = job_.is_chief() ? AwaitManifest() : "";
+      CONVOY_ASSIGN_OR_RETURN(const auto offers, ranks.Exchange("waiting for a checkpoint",
+                                                                next.status(), next.value_or("")));
+      if (offers.front().empty()) return std::nullopt;
+      CONVOY_ASSIGN_OR_RETURN(Manifest manifest, DecodeManifest(offers.front(), "The manifest"));
+      step_ = manifest.step;
+      const absl::Status restored = Restore(std::move(manifest));
+      if (restored.ok()) return step_;
+
+      const absl::Status verdict = job_.is_chief() ? PassOver(restored) : absl::OkStatus();
+      CONVOY_RETURN_IF_ERROR(Agreement(job_.communicator()).Agree("passing over", verdict));
+    }
+  }
+
+  bool done() const { return options_.last_step && step_ >= *options_.last_step; }
+
+ private:
+  std::filesystem::path path() const { return RunPaths(options_.run_dir).Committed(step_); }
+
+  // For the chief. The encoded manifest of the next checkpoint; empty if none comes.
+  absl::StatusOr<std::string> AwaitManifest() {
+    Clock& clock = job_.clock();
+    const absl::Time deadline = clock.Now() + options_.max_wait;
+    while (!done()) {
+      job_.Progress();
+      CONVOY_RETURN_IF_ERROR(job_.runtime()->failure()->reason());
+      const auto checkpoints = ListCheckpoints(files_, options_.run_dir);
+      if (!absl::IsNotFound(checkpoints.status())) CONVOY_RETURN_IF_ERROR(checkpoints.status());
+      if (checkpoints.ok() && checkpoints->upper_bound(step_) != checkpoints->end()) {
+        step_ = checkpoints->upper_bound(step_)->first;
+        const auto reader = CheckpointReader::Open(files_, path());
+        if (reader.ok() && reader->manifest().step == step_) {
+          return EncodeManifest(reader->manifest());
+        }
+        CONVOY_RETURN_IF_ERROR(
+            PassOver(reader.ok() ? absl::DataLossError("It holds another step") : reader.status()));
+      } else if (clock.Now() < deadline) {
+        clock.SleepFor(std::min(options_.poll_interval, deadline - clock.Now()));
+      } else if (options_.last_step) {
+        return absl::DeadlineExceededError(absl::StrCat(
+            "No new checkpoint came to ", options_.run_dir.string(), " in ",
+            absl::FormatDuration(options_.max_wait), ". If the run is just slow, raise max_wait."));
+      } else {
+        break;
+      }
+    }
+    return "";
+  }
+
+  // For the chief. OK if the error is the checkpoint's, and not this program's.
+  absl::Status PassOver(const absl::Status& error) {
+    const bool is_gone = !IsCheckpoint(files_, path());
+    if (!is_gone && !absl::IsDataLoss(error)) return error;
+    job_.log().Warning(absl::StrCat(
+        "Passing over the checkpoint of step ", step_, ". ",
+        is_gone ? "It was deleted before it had been read." : std::string(error.message())));
+    return absl::OkStatus();
+  }
+
+  absl::Status Restore(Manifest manifest) {
+    Agreement ranks(job_.communicator());
+    CheckpointLoader loader(ranks, {files_, path(), std::move(manifest)}, /*shared=*/false);
+    CONVOY_ASSIGN_OR_RETURN(const std::string damage, loader.Load(buffer_));
+    if (!damage.empty()) return absl::DataLossError(damage);
+
+    LoadedState& loaded = loader.loaded();
+    loaded.origin = "The checkpoint " + path().string();
+    loaded.remedy = "Build the model as the training does.";
+    for (const auto& entry : loaded.tensors) {
+      const std::string& tensor = entry.first;
+      const auto is_owner = [&](const Scaffold::NamedState& state) {
+        return tensor == state.name || absl::StartsWith(tensor, state.name + "/");
+      };
+      if (std::ranges::none_of(scaffold_.states(), is_owner)) loaded.need_not_fit.insert(tensor);
+    }
+    return ranks.Agree("finishing a restore", RestoreStates(scaffold_, loaded));
+  }
+
+  Scaffold& scaffold_;
+  Job& job_;
+  FileSystem& files_;
+  const FollowOptions& options_;
+  PageBuffer buffer_;
+  int64_t step_ = -1;  // Of the last checkpoint that was tried.
+};
+
+absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,
+                    const FollowOptions& options) {
+  CONVOY_RETURN_IF_ERROR(CheckEvaluation(evaluation));
+  if (options.run_dir.empty() || options.poll_interval <= absl::ZeroDuration()) {
+    return absl::InvalidArgumentError("FollowRun needs a run_dir, and a poll_interval above 0.");
+  }
+  Follower follower(scaffold, options);
+  std::optional<SinkWriter> writer;
+  while (true) {
+    CONVOY_ASSIGN_OR_RETURN(const std::optional<int64_t> step, follower.RestoreNext());
+    if (!step) break;
+    CONVOY_ASSIGN_OR_RETURN(Summaries summaries, EvaluateAndPrint(scaffold, evaluation, *step));
+    if (!writer) writer.emplace(scaffold.job(), options.sinks, *step);
+    writer->Write(*step, std::move(summaries));
+  }
+  if (writer) writer->Flush();
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status FollowRun(Scaffold& scaffold, const Evaluation& evaluation,
+                       const FollowOptions& options) {
+  const absl::Status status = Follow(scaffold, evaluation, options);
+  return status.ok() ? status : scaffold.job().runtime()->AgreeOnFailure(status);
+}
+
+}  // namespace convoy

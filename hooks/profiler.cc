@@ -1,0 +1,123 @@
+#include <chrono>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "convoy/hooks/guards.h"
+#include "core/activity.h"
+#include "core/macros.h"
+#include "hooks/output.h"
+#include "session_manager/job_runtime.h"
+
+namespace convoy {
+namespace {
+
+constexpr int kMostSteps = 1000;
+
+const char* Category(Activity kind) {
+  switch (kind) {
+    case Activity::kOp:
+      return "op";
+    case Activity::kHook:
+      return "hook";
+    case Activity::kInputWait:
+      return "input";
+    case Activity::kCollectiveWait:
+      return "collective";
+    default:
+      return "checkpoint";
+  }
+}
+
+// This rank's part of a trace in Chrome's format, in which it is a process.
+std::string AsEvents(const Job& job, const std::vector<ActivityTracker::Span>& spans,
+                     ActivityTracker::Time origin) {
+  using Microseconds = std::chrono::duration<double, std::micro>;
+  const auto label = [&](const char* what, int thread, const std::string& name) {
+    return absl::StrFormat(R"({"ph":"M","name":"%s","pid":%d,"tid":%d,"args":{"name":%s}})", what,
+                           job.rank() + 1, thread, JsonString(name));
+  };
+  std::vector<std::string> events = {
+      label("process_name", 0, absl::StrFormat("rank %d on %s", job.rank(), job.host()))};
+  std::map<int, bool> threads;
+  for (const ActivityTracker::Span& span : spans) {
+    threads[span.thread] = span.on_training_thread;
+    events.push_back(absl::StrFormat(
+        R"({"ph":"X","cat":"%s","name":%s,"pid":%d,"tid":%d,"ts":%.3f,"dur":%.3f})",
+        Category(span.kind), JsonString(span.name), job.rank() + 1, span.thread,
+        Microseconds(span.begin - origin).count(), Microseconds(span.end - span.begin).count()));
+  }
+  for (const auto& [thread, trains] : threads) {
+    events.push_back(label("thread_name", thread, trains ? "training" : "background"));
+  }
+  return absl::StrJoin(events, ",\n");
+}
+
+class Profiler final : public Hook {
+ public:
+  Profiler(std::filesystem::path directory, Every every, int steps)
+      : directory_(std::move(directory)), trigger_(every), steps_(steps) {}
+
+  absl::Status Begin(Scaffold& /*scaffold*/) override {
+    if (steps_ >= 1 && steps_ <= kMostSteps) return trigger_.Check();
+    return absl::InvalidArgumentError(
+        absl::StrFormat("A trace has 1 to %d steps, not %d.", kMostSteps, steps_));
+  }
+
+  absl::Status AfterCreateSession(HookContext& context) override {
+    if (std::exchange(first_step_, std::nullopt)) context.job().runtime()->activity().StopTrace();
+    return absl::OkStatus();
+  }
+
+  // A trace ends here and not in AfterStep, so that it has every hook's.
+  absl::Status BeforeRun(BeforeRunContext& run) override {
+    const int64_t step = run.global_step() + 1;
+    if (first_step_ && step >= *first_step_ + steps_ && run.is_step()) {
+      CONVOY_RETURN_IF_ERROR(Finish(run.job()));
+    }
+    if (!trigger_.Due(run) || first_step_ || run.session().last_step() == nullptr) {
+      return absl::OkStatus();
+    }
+    // Hosts have different clocks, but leave a barrier at about the same time.
+    CONVOY_RETURN_IF_ERROR(run.job().communicator().Barrier("starting a trace").Wait());
+    origin_ = std::chrono::steady_clock::now();
+    first_step_ = step;
+    run.job().runtime()->activity().StartTrace();
+    return absl::OkStatus();
+  }
+
+  absl::Status End(HookContext& context) override {
+    return first_step_ ? Finish(context.job()) : absl::OkStatus();
+  }
+
+ private:
+  absl::Status Finish(Job& job) {
+    const auto path = directory_ / absl::StrFormat("timeline-%d.json", *first_step_);
+    first_step_.reset();
+    const std::string own = AsEvents(job, job.runtime()->activity().StopTrace(), origin_);
+    CONVOY_ASSIGN_OR_RETURN(const auto parts, job.communicator().AllGatherStrings(own));
+    if (!job.is_chief()) return absl::OkStatus();
+    const absl::Status written =
+        ReplaceFile(job.runtime()->file_system(), path,
+                    absl::StrFormat("{\"traceEvents\":[\n%s\n]}\n", absl::StrJoin(parts, ",\n")));
+    if (!written.ok()) job.log().Warning(absl::StrFormat("A trace is lost: %s", written.message()));
+    return absl::OkStatus();
+  }
+
+  const std::filesystem::path directory_;
+  Trigger trigger_;
+  const int steps_;
+  std::optional<int64_t> first_step_;  // Of the trace under way.
+  ActivityTracker::Time origin_;
+};
+
+}  // namespace
+
+std::shared_ptr<Hook> ProfilerHook(std::filesystem::path directory, Every every, int steps) {
+  return std::make_shared<Profiler>(std::move(directory), every, steps);
+}
+
+}  // namespace convoy

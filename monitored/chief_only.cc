@@ -1,0 +1,53 @@
+#include <utility>
+
+#include "convoy/monitored/hook.h"
+#include "core/macros.h"
+#include "monitored/no_collectives.h"
+
+namespace convoy {
+namespace {
+
+class ChiefOnlyHook final : public Hook {
+ public:
+  explicit ChiefOnlyHook(std::shared_ptr<Hook> hook) : hook_(std::move(hook)) {}
+
+  std::string name() const override { return hook_->name(); }
+
+  absl::Status Begin(Scaffold& scaffold) override {
+    const size_t states = scaffold.states().size();
+    CONVOY_RETURN_IF_ERROR(OnChief(&Hook::Begin, scaffold));
+    if (scaffold.states().size() == states) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        "A hook that runs on the chief alone cannot add state. Give it to every rank.");
+  }
+  absl::Status AfterCreateSession(HookContext& context) override {
+    return OnChief(&Hook::AfterCreateSession, context);
+  }
+  absl::Status BeforeRun(BeforeRunContext& run) override { return OnChief(&Hook::BeforeRun, run); }
+  absl::Status AfterRun(AfterRunContext& run) override { return OnChief(&Hook::AfterRun, run); }
+  absl::Status AfterLog(AfterLogContext& log) override { return OnChief(&Hook::AfterLog, log); }
+  absl::Status AfterStep(HookContext& context) override {
+    return OnChief(&Hook::AfterStep, context);
+  }
+  absl::Status End(HookContext& context) override { return OnChief(&Hook::End, context); }
+
+ private:
+  template <typename Argument>
+  absl::Status OnChief(absl::Status (Hook::*method)(Argument&), Argument& argument) {
+    if (!argument.job().is_chief()) return absl::OkStatus();
+    const NoCollectives alone(argument.job(),
+                              "this hook runs on the chief alone, so the other ranks would never "
+                              "join a collective. Give the hook to every rank.");
+    return (*hook_.*method)(argument);
+  }
+
+  const std::shared_ptr<Hook> hook_;
+};
+
+}  // namespace
+
+std::shared_ptr<Hook> ChiefOnly(std::shared_ptr<Hook> hook) {
+  return hook ? std::make_shared<ChiefOnlyHook>(std::move(hook)) : nullptr;
+}
+
+}  // namespace convoy

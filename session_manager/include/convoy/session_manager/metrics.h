@@ -1,0 +1,45 @@
+// Named numbers that a step or an evaluation batch leaves for the hooks.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "convoy/session_manager/op.h"
+
+namespace convoy {
+
+// Means over all ranks, by name.
+using Metrics = std::map<std::string, double>;
+
+// What one rank logs. Nothing is copied to the host, or sent, until a hook reads it.
+class MetricLog {
+ public:
+  // `value` is a number, or an engine's tensor with one element that no longer changes. It counts
+  // as the mean over this rank's samples, or over `weight` of them. A name may be logged several
+  // times, and by only some of the ranks.
+  template <typename T>
+  void Log(std::string name, T value, std::optional<double> weight = std::nullopt) {
+    entries_.push_back({.name = std::move(name),
+                        .value = std::make_shared<T>(std::move(value)),
+                        .to_scalar = &detail::ToScalar<T>,
+                        .weight = weight});
+  }
+
+ private:
+  friend class MetricSums;
+
+  struct Entry {
+    std::string name;
+    detail::Value value;
+    std::optional<double> (*to_scalar)(const void*) = nullptr;
+    std::optional<double> weight;
+  };
+
+  std::vector<Entry> entries_;
+};
+
+}  // namespace convoy
