@@ -22,6 +22,7 @@ add_subdirectory(session_manager)
 add_subdirectory(monitored)
 add_subdirectory(input)
 add_subdirectory(hooks)
+add_subdirectory(testing)
 
 # Everything but the adapter, for users.
 add_library(convoy_all INTERFACE)

@@ -3,22 +3,9 @@
 #include <filesystem>
 #include <string>
 
+#include "convoy/testing/temp_directory.h"
+
 namespace convoy::test {
-
-// A new, empty directory, removed with its contents on destruction.
-class TempDirectory {
- public:
-  TempDirectory();
-  TempDirectory(const TempDirectory&) = delete;
-  TempDirectory& operator=(const TempDirectory&) = delete;
-  ~TempDirectory();
-
-  const std::filesystem::path& path() const { return path_; }
-  std::filesystem::path operator/(const std::filesystem::path& name) const { return path_ / name; }
-
- private:
-  std::filesystem::path path_;
-};
 
 // These throw if they fail.
 std::string ReadFile(const std::filesystem::path& path);

@@ -1,0 +1,3 @@
+convoy_add_program(convoy-bench-hooks
+  SOURCES hooks_benchmark.cc
+  LIBRARIES convoy::hooks convoy::testing)
