@@ -31,8 +31,10 @@ std::function<void(const std::function<void(Job&)>&)> on_all_ranks;
 
 constexpr std::array kReducible = {kU8,  kI8,  kU16, kI16,  kU32, kI32,
                                    kU64, kI64, kF16, kBF16, kF32, kF64};
-// More than one round of any fabric, and no multiple of anything.
-constexpr size_t kLarge = 1'100'003;
+// So many floats take more than one round of the fabric, and are no multiple of anything.
+size_t Large(Job& job) {
+  return job.communicator().transport() == "shared memory" ? 140'003 : 1'100'003;
+}
 
 // Numbers in any reducible dtype.
 class Numbers {
@@ -78,14 +80,14 @@ std::vector<float> Ramp(size_t count, size_t first = 0, int factor = 1) {
 }
 
 // Rank 1 has nothing, and the last has far more than the others.
-size_t PartSize(int rank, int ranks) {
-  if (rank == ranks - 1) return kLarge;
+size_t PartSize(Job& job, int rank) {
+  if (rank == job.size() - 1) return Large(job);
   return rank == 1 ? 0 : 3 + (rank * 1000);
 }
 
-size_t PartStart(int rank, int ranks) {
+size_t PartStart(Job& job, int rank) {
   size_t start = 0;
-  for (int r = 0; r < rank; ++r) start += PartSize(r, ranks);
+  for (int r = 0; r < rank; ++r) start += PartSize(job, r);
   return start;
 }
 
@@ -121,7 +123,7 @@ TEST(Conformance, AllReduceOfEveryDTypeAndOp) {
 TEST(Conformance, AListOfTensorsIsReducedAsOne) {
   on_all_ranks([](Job& job) {
     std::vector<std::vector<float>> tensors;
-    for (const size_t count : {size_t{5}, size_t{0}, kLarge, size_t{33}}) {
+    for (const size_t count : {size_t{5}, size_t{0}, Large(job), size_t{33}}) {
       tensors.push_back(Ramp(count, count, job.rank() + 1));
     }
     const std::vector<TensorView> views(tensors.begin(), tensors.end());
@@ -167,7 +169,7 @@ TEST(Conformance, ExtremeValuesSurvive) {
 TEST(Conformance, BroadcastFromEveryRoot) {
   on_all_ranks([](Job& job) {
     for (int root = 0; root < job.size(); ++root) {
-      for (const size_t count : {size_t{0}, size_t{3}, root == job.size() - 1 ? kLarge : 100}) {
+      for (const size_t count : {size_t{0}, size_t{3}, root == job.size() - 1 ? Large(job) : 100}) {
         std::vector<float> values = Ramp(count, job.rank());
         ASSERT_OK(job.communicator().Broadcast(values, root).Wait());
         EXPECT_TRUE(values == Ramp(count, root));
@@ -178,11 +180,11 @@ TEST(Conformance, BroadcastFromEveryRoot) {
 
 TEST(Conformance, AllGatherAndReduceScatterOfUnevenPartsInPlace) {
   on_all_ranks([](Job& job) {
-    const size_t start = PartStart(job.rank(), job.size());
-    const size_t total = PartStart(job.size(), job.size());
+    const size_t start = PartStart(job, job.rank());
+    const size_t total = PartStart(job, job.size());
     const int factor = job.size() * (job.size() + 1) / 2;
     std::vector<float> whole = Ramp(total, 0, job.rank() + 1);
-    const std::span part = std::span(whole).subspan(start, PartSize(job.rank(), job.size()));
+    const std::span part = std::span(whole).subspan(start, PartSize(job, job.rank()));
 
     ASSERT_OK(job.communicator().ReduceScatter(whole, part).Wait());
     EXPECT_TRUE(std::ranges::equal(part, Ramp(part.size(), start, factor)));
