@@ -14,9 +14,12 @@
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/autograd_sync.h"
 #include "adapters/torch/optimizer_state.h"
+#include "adapters/torch/tensor_copies.h"
 #include "adapters/torch/tensor_spec.h"
+#include "adapters/torch/weight_average.h"
 #include "core/environment.h"
 #include "core/errors.h"
+#include "core/finite.h"
 #include "core/macros.h"
 
 namespace convoy {
@@ -25,7 +28,7 @@ namespace {
 constexpr const char* kGeneratorStateName = "torch_rng";
 
 // libtorch's default generator: one for the process, and so for the rank.
-class GeneratorState final : public State {
+class GeneratorState final : public State, public StepListener {
  public:
   // Ranks with one seed would all drop out the same units.
   explicit GeneratorState(int rank) {
@@ -46,8 +49,19 @@ class GeneratorState final : public State {
     return absl::OkStatus();
   }
 
+  void EvaluationBegins() override {
+    const std::scoped_lock lock(generator_.mutex());
+    before_evaluation_ = generator_.get_state();
+  }
+
+  void EvaluationEnds() override {
+    const std::scoped_lock lock(generator_.mutex());
+    generator_.set_state(before_evaluation_);
+  }
+
  private:
   mutable at::Generator generator_ = at::detail::getDefaultCPUGenerator();
+  at::Tensor before_evaluation_;
 };
 
 // glibc hands large blocks back to the system when they are freed, and the page faults of taking
@@ -78,6 +92,27 @@ absl::Status DropUndefinedAndCheck(NamedTensors& tensors) {
   return absl::OkStatus();
 }
 
+// Remembers each submodule's mode, since some may be in evaluation mode during training too.
+std::function<void(bool)> ModeSwitch(torch::nn::Module& model) {
+  using Modes = std::vector<std::pair<torch::nn::Module*, bool>>;
+  return [&model, modes = Modes()](bool evaluating) mutable {
+    if (evaluating) {
+      modes.clear();
+      model.apply([&](torch::nn::Module& part) { modes.emplace_back(&part, part.is_training()); });
+      model.eval();
+    } else {
+      for (const auto& [part, was_training] : modes) part->train(was_training);  // Parents first.
+    }
+  };
+}
+
+bool IsFinite(const at::Tensor& tensor) {
+  if (!tensor.defined() || tensor.layout() != at::kStrided) return true;
+  const at::Tensor dense = tensor.contiguous();
+  const TensorView view = ViewOf(dense);
+  return AllFinite(view.spec().dtype, view.bytes());
+}
+
 }  // namespace
 
 class DataParallel::Replica final : public State, public StepListener {
@@ -88,12 +123,52 @@ class DataParallel::Replica final : public State, public StepListener {
         distinct_parameters_(WithoutRepeats(model_.parameters)),
         optimizer_(optimizer),
         share_buffers_(options.share_buffers),
-        sync_(distinct_parameters_, options.bucket_bytes) {}
+        gradient_hooks_(options.gradient_hooks),
+        sync_(distinct_parameters_, options.bucket_bytes) {
+    for (const auto& group : optimizer_.param_groups()) {
+      first_options_.push_back(group.options().clone());
+    }
+    if (options.average_decay > 0) {
+      average_ = std::make_shared<WeightAverage>(distinct_parameters_, options.average_decay);
+    }
+    if (options.check_own_gradients) WatchOwnGradients();
+  }
+  Replica(const Replica&) = delete;
+  Replica& operator=(const Replica&) = delete;
+  ~Replica() override {
+    for (const auto& [parameter, hook] : own_gradient_checks_) parameter.remove_hook(hook);
+  }
 
   const NamedTensors& distinct_parameters() const { return distinct_parameters_; }
   AutogradSync& sync() { return sync_; }
+  const std::shared_ptr<WeightAverage>& average() const { return average_; }
 
-  void StepBegins(Step& step) override { sync_.BeginStep(step); }
+  void SetLearningRate(double rate) {
+    auto& groups = optimizer_.param_groups();
+    for (size_t i = 0; i < groups.size(); ++i) {
+      const double base = i < first_options_.size() ? first_options_.front()->get_lr() : 0;
+      groups[i].options().set_lr(base > 0 ? rate * (first_options_[i]->get_lr() / base) : rate);
+    }
+  }
+
+  void StepBegins(Step& step) override {
+    sync_.BeginStep(step);
+    if (share_buffers_) buffers_before_.Take(model_.buffers);
+  }
+
+  void EvaluationBegins() override {
+    buffers_before_.Take(model_.buffers);
+    if (model_.set_evaluating) model_.set_evaluating(true);
+    had_gradients_ = at::GradMode::is_enabled();
+    at::GradMode::set_enabled(false);
+  }
+
+  void EvaluationEnds() override {
+    at::GradMode::set_enabled(had_gradients_);
+    buffers_before_.PutBack();
+    buffers_before_ = {};
+    if (model_.set_evaluating) model_.set_evaluating(false);
+  }
 
   void StepEnds(bool completed) noexcept override {
     sync_.EndStep();
@@ -103,25 +178,31 @@ class DataParallel::Replica final : public State, public StepListener {
   absl::Status Update(Step& step) {
     CONVOY_ASSIGN_OR_RETURN(const bool finite, sync_.Settle());
     if (finite) {
+      RunGradientHooks(step);
       optimizer_.step();
     } else {
-      step.MarkGradientsNotFinite();
+      MarkNotFinite(step);
+      buffers_before_.PutBack();  // A NaN would stay in batch-norm statistics for good.
     }
-    return FinishUpdate(step);
+    return FinishUpdate(step, /*updated=*/finite);
   }
 
   at::Tensor Update(Step& step, const std::function<at::Tensor()>& closure) {
     at::Tensor first_loss = optimizer_.step([&] {
       sync_.DropGradients();
       at::Tensor loss = closure().detach().clone();
-      if (!sync_.Settle().value()) step.MarkGradientsNotFinite();
+      if (sync_.Settle().value()) {
+        RunGradientHooks(step);
+      } else {
+        MarkNotFinite(step);
+      }
       // The line search must take the same turns on every rank.
       const ReduceOptions mean{
           .op = ReduceOp::kMean, .weight = step.samples(), .label = "the loss"};
       ThrowIfFailed(step.communicator().AllReduce(ViewOf(loss), mean).Wait());
       return loss;
     });
-    ThrowIfFailed(FinishUpdate(step));
+    ThrowIfFailed(FinishUpdate(step, /*updated=*/true));
     return first_loss;
   }
 
@@ -148,8 +229,41 @@ class DataParallel::Replica final : public State, public StepListener {
   }
 
  private:
-  absl::Status FinishUpdate(Step& step) {
+  void WatchOwnGradients() {
+    for (const auto& named : distinct_parameters_) {
+      if (!named.second.requires_grad()) continue;
+      const auto check = [this, name = named.first](const at::Tensor& gradient) {
+        if (own_bad_gradient_.empty() && !IsFinite(gradient)) own_bad_gradient_ = name;
+      };
+      own_gradient_checks_.emplace_back(named.second, named.second.register_hook(check));
+    }
+  }
+
+  // The first is the first that the backward pass reaches, and so the nearest to the cause.
+  void MarkNotFinite(Step& step) const {
+    if (!own_bad_gradient_.empty() && step.samples() > 0) {
+      step.MarkGradientsNotFinite(own_bad_gradient_, /*is_own=*/true);
+      return;
+    }
+    const auto bad = std::find_if(distinct_parameters_.rbegin(), distinct_parameters_.rend(),
+                                  [](const auto& named) { return !IsFinite(named.second.grad()); });
+    step.MarkGradientsNotFinite(bad == distinct_parameters_.rend() ? "" : bad->first);
+  }
+
+  void RunGradientHooks(Step& step) const {
+    if (gradient_hooks_.empty()) return;
+    NamedTensors gradients;
+    for (const auto& [name, parameter] : distinct_parameters_) {
+      if (parameter.grad().defined()) gradients.emplace_back(name, parameter.grad());
+    }
+    const c10::NoGradGuard no_grad;
+    for (const GradientHook& hook : gradient_hooks_) hook(step, gradients);
+  }
+
+  absl::Status FinishUpdate(Step& step, bool updated) {
     sync_.DropGradients();
+    own_bad_gradient_.clear();
+    if (updated && average_) average_->Update();
     if (!share_buffers_ || model_.buffers.empty()) return absl::OkStatus();
     std::vector<TensorView> buffers;
     for (const auto& [name, buffer] : model_.buffers) {
@@ -163,7 +277,14 @@ class DataParallel::Replica final : public State, public StepListener {
   const NamedTensors distinct_parameters_;
   torch::optim::Optimizer& optimizer_;
   const bool share_buffers_;
+  const std::vector<GradientHook> gradient_hooks_;
   AutogradSync sync_;
+  std::vector<std::unique_ptr<torch::optim::OptimizerOptions>> first_options_;  // By group.
+  std::shared_ptr<WeightAverage> average_;
+  TensorCopies buffers_before_;  // The current step or evaluation.
+  bool had_gradients_ = true;    // Before the current evaluation.
+  std::vector<std::pair<at::Tensor, unsigned>> own_gradient_checks_;
+  std::string own_bad_gradient_;  // Since the last Update.
 };
 
 absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, ModelTensors model,
@@ -172,6 +293,9 @@ absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, ModelTenso
   CONVOY_RETURN_IF_ERROR(DropUndefinedAndCheck(model.parameters));
   CONVOY_RETURN_IF_ERROR(DropUndefinedAndCheck(model.buffers));
   CONVOY_RETURN_IF_ERROR(CheckOptimizerTrains(optimizer, model.parameters));
+  if (!(options.average_decay >= 0 && options.average_decay < 1)) {
+    return absl::InvalidArgumentError("An average_decay is below 1, such as 0.999, or 0 for none.");
+  }
   auto replica = std::make_shared<Replica>(std::move(model), optimizer, options);
   if (!options.optimizer_state) {
     CONVOY_ASSIGN_OR_RETURN(options.optimizer_state,
@@ -181,28 +305,37 @@ absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, ModelTenso
   scaffold.AddState(options.model_name, replica);
   scaffold.AddState(options.optimizer_name, options.optimizer_state);
   scaffold.AddStepListener(replica);
+  if (const auto& average = replica->average()) {
+    scaffold.AddState(options.model_name + "_average", average);
+    scaffold.AddVariable(options.model_name + "_average_updates", average->updates());
+    scaffold.AddStepListener(average);
+  }
   if (std::ranges::count(scaffold.states(), kGeneratorStateName, &Scaffold::NamedState::name) ==
       0) {
-    scaffold.AddState(kGeneratorStateName, std::make_shared<GeneratorState>(scaffold.job().rank()));
+    const auto generator = std::make_shared<GeneratorState>(scaffold.job().rank());
+    scaffold.AddState(kGeneratorStateName, generator);
+    scaffold.AddStepListener(generator);
     at::set_num_threads(scaffold.job().compute_threads());
     KeepFreedMemory();
   }
   return DataParallel(std::move(replica));
 }
 
-absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold,
-                                                  const torch::nn::Module& model,
+absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, torch::nn::Module& model,
                                                   torch::optim::Optimizer& optimizer,
                                                   DataParallelOptions options) {
-  return Create(
-      scaffold,
-      {.parameters = model.named_parameters().pairs(), .buffers = model.named_buffers().pairs()},
-      optimizer, std::move(options));
+  return Create(scaffold,
+                {.parameters = model.named_parameters().pairs(),
+                 .buffers = model.named_buffers().pairs(),
+                 .set_evaluating = ModeSwitch(model)},
+                optimizer, std::move(options));
 }
 
 DataParallel::DataParallel(std::shared_ptr<Replica> replica) : replica_(std::move(replica)) {}
 
 void DataParallel::Accumulate(const at::Tensor& loss) { replica_->sync().BackwardLocally(loss); }
+
+void DataParallel::SetLearningRate(double rate) { replica_->SetLearningRate(rate); }
 
 void DataParallel::Update(Step& step) { ThrowIfFailed(replica_->Update(step)); }
 

@@ -36,6 +36,14 @@ constexpr auto kDTypes = std::to_array<DTypePair>({
   throw absl::BadStatusOrAccess(absl::InvalidArgumentError(message));
 }
 
+at::TensorOptions OptionsFor(absl::string_view what, const TensorSpec& spec) {
+  const auto* pair = std::ranges::find(kDTypes, spec.dtype, &DTypePair::ours);
+  if (pair == kDTypes.end()) {
+    ThrowInvalid(absl::StrCat(what, " is ", spec.ToString(), ", which is not supported."));
+  }
+  return at::TensorOptions(pair->theirs);
+}
+
 }  // namespace
 
 absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor) {
@@ -67,6 +75,12 @@ TensorView ViewOf(const at::Tensor& tensor) {
   return view;
 }
 
+at::Tensor TensorOf(const ConstTensorView& view) {
+  at::Tensor tensor = at::empty(view.spec().shape, OptionsFor("The view", view.spec()));
+  std::ranges::copy(view.bytes(), static_cast<std::byte*>(tensor.data_ptr()));
+  return tensor;
+}
+
 void WriteTensor(StateWriter& writer, absl::string_view name, const at::Tensor& tensor,
                  const WriteOptions& options) {
   const c10::NoGradGuard no_grad;
@@ -86,11 +100,7 @@ bool ReadTensorInto(StateReader& reader, absl::string_view name, const at::Tenso
 at::Tensor ReadNewTensor(StateReader& reader, absl::string_view name, const at::Tensor& like) {
   const std::optional<TensorSpec> spec = reader.Find(name);
   if (!spec) return {};
-  const auto* pair = std::ranges::find(kDTypes, spec->dtype, &DTypePair::ours);
-  if (pair == kDTypes.end()) {
-    ThrowInvalid(absl::StrCat("'", name, "' is ", spec->ToString(), ", which is not supported."));
-  }
-  const at::TensorOptions options(pair->theirs);
+  const at::TensorOptions options = OptionsFor(absl::StrCat("'", name, "'"), *spec);
   const bool is_alike = like.defined() && like.sizes() == at::IntArrayRef(spec->shape);
   at::Tensor tensor = is_alike ? at::empty_like(like, options) : at::empty(spec->shape, options);
   ReadTensorInto(reader, name, tensor);

@@ -29,16 +29,24 @@ std::string CheckLearningRate(const std::string& text) {
   return absl::StrCat("'", text, "' is no number from 0 to 1e30");
 }
 
+std::string CheckSeconds(const std::string& text) {
+  double value = 0;
+  if (absl::SimpleAtod(text, &value) && value > 0 && value <= 1e9) return "";
+  return absl::StrCat("'", text, "' is no number of seconds above 0 and up to 1e9");
+}
+
 std::string CheckPath(const std::string& text) { return text.empty() ? "the path is empty" : ""; }
 
 }  // namespace
 
-absl::StatusOr<Flags> ParseFlags(int argc, char** argv) {
+absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
+                                 const std::filesystem::path& launchers_run_dir) {
   Flags flags;
   std::string data = DefaultDataFolder();
-  std::string run_dir;
+  std::string run_dir = launchers_run_dir;
   int64_t steps = 0;
   int threads = 0;
+  double hang_timeout = 0;
 
   CLI::App app("Trains a Fashion-MNIST classifier, alone or under mpirun.", "convoy-mnist");
   app.set_version_flag("--version", absl::StrCat("convoy-mnist ", convoy::Version()));
@@ -46,7 +54,7 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv) {
   app.add_option("--model", flags.model, "The network")
       ->check(CLI::IsMember({"mlp", "cnn", "wide"}));
   app.add_option("--data", data, "A folder of IDX files, plain or gzipped")->check(CheckPath);
-  app.add_option("--run-dir", run_dir, "For checkpoints. A run that is there is resumed")
+  app.add_option("--run-dir", run_dir, "For checkpoints and events. A run that is there is resumed")
       ->default_str("runs/mnist-MODEL")
       ->check(CheckPath);
   CLI::Option* steps_flag = app.add_option("--steps", steps, "The global step to stop at")
@@ -66,6 +74,12 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv) {
                                         ->transform(WholeNumber(1, 1024));
   app.add_option("--save-every", flags.save_every, "Steps between checkpoints; 0 saves at the end")
       ->transform(WholeNumber(0));
+  app.add_option("--eval-every", flags.eval_every, "Steps between evaluations; 0 for the end only")
+      ->transform(WholeNumber(0));
+  const CLI::Option* hang_flag =
+      app.add_option("--hang-timeout", hang_timeout, "Seconds without progress that are a hang")
+          ->default_str("600")
+          ->check(CheckSeconds);
   app.add_flag("--json", flags.json, "Print the result as JSON");
 
   try {
@@ -81,6 +95,7 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv) {
   flags.run_dir = run_dir.empty() ? "runs/mnist-" + flags.model : run_dir;
   if (steps_flag->count() > 0) flags.steps = steps;
   if (threads_flag->count() > 0) flags.threads = threads;
+  if (hang_flag->count() > 0) flags.hang_timeout = hang_timeout;
   return flags;
 }
 

@@ -20,12 +20,16 @@ struct Flags {
   double lr = 0.05;
   std::optional<int> threads;
   int64_t save_every = 200;
+  int64_t eval_every = 0;
+  std::optional<double> hang_timeout;  // In seconds.
   bool json = false;
 
   // The answer to --help or --version. If there is one, the program only prints it.
   std::string answer;
 };
 
-absl::StatusOr<Flags> ParseFlags(int argc, char** argv);
+// `launchers_run_dir` is what `convoy run` was given, or empty.
+absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
+                                 const std::filesystem::path& launchers_run_dir);
 
 }  // namespace mnist

@@ -3,13 +3,11 @@
 #include <torch/optim/sgd.h>
 #include <torch/utils.h>
 
-#include <array>
 #include <cmath>
 #include <iostream>
-#include <numeric>
-#include <vector>
 
 #include "absl/strings/str_format.h"
+#include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/sampler.h"
 #include "convoy/torch/data_parallel.h"
@@ -21,31 +19,9 @@
 namespace mnist {
 namespace {
 
-struct Score {
-  double loss;
-  double accuracy;
-};
-
-// The ranks take turns at the batches, and add up what they found.
-Score Evaluate(convoy::Job& job, torch::nn::Sequential& model, const Dataset& data) {
-  constexpr int64_t kBatch = 100;
-  const torch::NoGradGuard no_grad;
-  std::array<double, 2> totals = {0, 0};
-  for (int64_t first = job.rank() * kBatch; first < data.size(); first += job.size() * kBatch) {
-    std::vector<int64_t> indices(std::min(kBatch, data.size() - first));
-    std::iota(indices.begin(), indices.end(), first);
-    const auto [images, labels] = data.Gather(indices);
-    const torch::Tensor scores = model->forward(images);
-    totals[0] += torch::cross_entropy_loss(scores, labels, {}, at::Reduction::Sum).item<double>();
-    totals[1] += scores.argmax(1).eq(labels).sum().item<double>();
-  }
-  convoy::ThrowIfFailed(job.communicator().AllReduce(totals).Wait());
-  const auto count = static_cast<double>(data.size());
-  return {.loss = totals[0] / count, .accuracy = totals[1] / count};
-}
-
 // An error may be returned, or thrown as `.value()` does. Either way it ends all ranks.
 absl::Status Train(convoy::Job& job, const Flags& flags) {
+  if (flags.hang_timeout) job.set_hang_timeout(absl::Seconds(*flags.hang_timeout));
   const Dataset training_set(ReadSplit(flags.data, "train").value());
   const Dataset test_set(ReadSplit(flags.data, "t10k").value());
   if (flags.threads) job.set_compute_threads(*flags.threads);
@@ -70,11 +46,22 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
     return loss;
   });
 
-  // The session restores the newest checkpoint, if there is one, and saves new ones.
+  // The ranks share the test set. Meanwhile the replica keeps the model in evaluation mode.
+  const auto score_batch = [&](convoy::EvaluationBatch& batch) {
+    const auto [images, labels] = test_set.Gather(batch.indices());
+    const torch::Tensor scores = model->forward(images);
+    batch.Log("loss", torch::cross_entropy_loss(scores, labels));
+    batch.Log("accuracy", scores.argmax(1).eq(labels).to(torch::kDouble).mean());
+  };
+  const convoy::Evaluation test{.size = test_set.size(), .function = score_batch};
+
+  // The session restores the newest checkpoint, if there is one, saves new ones, and writes the
+  // loss for TensorBoard.
   const convoy::TrainingOptions options{
       .run_dir = flags.run_dir,
       .last_step = flags.steps.value_or(flags.epochs * sampler.steps_per_epoch()),
-      .save_every = {.steps = flags.save_every}};
+      .save_every = {.steps = flags.save_every},
+      .hooks = {convoy::EvaluationHook(test, {.steps = flags.eval_every}, /*at_end=*/false)}};
   auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
   const int64_t resumed_from = session.global_step();
 
@@ -85,17 +72,18 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   }
   convoy::ThrowIfFailed(session.Close());
 
-  const Score score = Evaluate(job, model, test_set);
-  if (!std::isfinite(score.loss))
-    return absl::InternalError("The test loss is not finite. Lower --lr.");
+  const convoy::Metrics score = convoy::Evaluate(scaffold, test).value();
+  const double loss = score.at("loss");
+  const double accuracy = score.at("accuracy");
+  if (!std::isfinite(loss)) return absl::InternalError("The test loss is not finite. Lower --lr.");
   if (job.is_chief() && flags.json) {
     absl::PrintF(R"({"step": %d, "resumed_from": %d, "ranks": %d, "loss": %.6g, "accuracy": %.6g, )"
                  "\"ms_per_step\": %.4g}\n",
-                 session.global_step(), resumed_from, job.size(), score.loss, score.accuracy,
+                 session.global_step(), resumed_from, job.size(), loss, accuracy,
                  timer.milliseconds_per_step());
   } else if (job.is_chief()) {
     absl::PrintF("Test accuracy %.2f%%, loss %.4f, at step %d. Checkpoints are in %s.\n",
-                 100 * score.accuracy, score.loss, session.global_step(), flags.run_dir.string());
+                 100 * accuracy, loss, session.global_step(), flags.run_dir.string());
   }
   return absl::OkStatus();
 }
@@ -106,7 +94,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
 int main(int argc, char** argv) {
   // Inside Main, even a bad flag gets one message, and not one from each rank.
   return convoy::Main([&](convoy::Job& job) {
-    const mnist::Flags flags = mnist::ParseFlags(argc, argv).value();
+    const mnist::Flags flags = mnist::ParseFlags(argc, argv, job.run_dir()).value();
     if (flags.answer.empty()) return mnist::Train(job, flags);
     if (job.is_chief()) std::cout << flags.answer;
     return absl::OkStatus();

@@ -17,12 +17,13 @@
 #include "tests/support/status_matchers.h"
 
 namespace convoy::test {
+
+Job* job = nullptr;  // Set by main.
+
 namespace {
 
 using torch::Tensor;
 using Weights = std::map<std::string, Tensor>;
-
-Job* job = nullptr;  // Set by main.
 
 constexpr int64_t kSamples = 42;
 constexpr int64_t kSteps = 5;

@@ -133,8 +133,7 @@ absl::Status Train(convoy::Job& job, const std::vector<std::string>& args) {
   const auto wobble = std::make_shared<WobbleHook>();
 
   const auto train = scaffold.AddTrainOp("train", [&](convoy::Step& step) {
-    const auto share = sampler.Batch(step);
-    Tensor x = data.index_select(0, torch::tensor(at::IntArrayRef(share.data(), share.size())));
+    Tensor x = data.index_select(0, convoy::TensorOf(sampler.Batch(step)));
     x = x + (0.1 * replay->AddAndSample(x.slice(0, 0, job.rank() + 1)));
     if (fault == "throw" && step.number() == 5) x = x.mm(torch::ones({3, 3}));
     for (Learner& learner : learners) learner.Learn(step, x, wobble->scale);

@@ -138,10 +138,25 @@ TEST_F(MpiMnistTest, AFinishedRunOnlyReportsUnlessItIsGivenMoreSteps) {
   ExpectRefusal(OnTwoRanks({"--model", "wide"}), "model/1.weight");
 }
 
+TEST_F(MpiMnistTest, EvaluatingOnTheWayWritesItsMetricsAndChangesNoBit) {
+  const json result = ResultOf(OnTwoRanks({"--steps", "100", "--eval-every", "50"}));
+  ResultOf(OnTwoRanks({"--steps", "100"}, "plain"));
+  const ProcessResult diff = RunProcess({CONVOY_COMMAND, "diff", runs_ / "run", runs_ / "plain"});
+  EXPECT_EQ(diff.exit_code, 0) << diff;
+
+  const std::string lines = ReadFile(runs_ / "run/metrics.jsonl");
+  EXPECT_EQ(CountOccurrences(lines, "\"eval/accuracy\""), 2) << lines;
+  const json last = json::parse(lines.substr(lines.rfind('{')));
+  EXPECT_EQ(last["step"], 100);
+  EXPECT_GT(last["loss"], 0);
+  EXPECT_NEAR(last["eval/loss"].get<double>(), result["loss"].get<double>(), 1e-6);
+}
+
 TEST_F(MpiMnistTest, ABadFlagGetsOneMessage) {
   ExpectRefusal(OnTwoRanks({"--stepz", "5"}), "--stepz");
   ExpectRefusal(OnTwoRanks({"--batch", "321"}), "321 does not fit a data set of 320");
   ExpectRefusal(Alone({"--steps", "-1"}), "--steps: '-1' is no whole number");
+  ExpectRefusal(Alone({"--hang-timeout", "0"}), "'0' is no number of seconds above 0");
   ExpectRefusal(Alone({"--lr", "nan"}), "--lr: 'nan' is no number");
 }
 

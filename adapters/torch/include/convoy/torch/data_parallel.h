@@ -5,9 +5,11 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "convoy/collectives/gradient_sync.h"
 #include "convoy/session_manager/scaffold.h"
+#include "convoy/torch/gradient_hooks.h"
 #include "convoy/torch/tensors.h"
 
 namespace torch::nn {
@@ -25,6 +27,8 @@ namespace convoy {
 struct ModelTensors {
   NamedTensors parameters;
   NamedTensors buffers;
+  // Called with true before an evaluation, and with false after it, to switch the model's mode.
+  std::function<void(bool)> set_evaluating;
 };
 
 struct DataParallelOptions {
@@ -37,6 +41,15 @@ struct DataParallelOptions {
   // only for buffers that never change: the checkpoint has the chief's.
   bool share_buffers = true;
   size_t bucket_bytes = GradientSync::kDefaultBucketBytes;
+
+  // Update calls them in this order.
+  std::vector<GradientHook> gradient_hooks;
+  // If above 0, and below 1: Update keeps a moving average of the parameters with this decay. It is
+  // saved as MODEL_average, and evaluations use it in their place.
+  double average_decay = 0;
+  // Checks this rank's gradients before they are averaged, so that the NaN guard can name the rank
+  // even where every loss is finite. It costs a pass over them.
+  bool check_own_gradients = false;
 };
 
 // Puts a model, its optimizer and libtorch's random numbers into the checkpoint, and keeps the
@@ -47,6 +60,9 @@ struct DataParallelOptions {
 // Step::samples(), and has finished when it returns. Each rank calls it equally often before an
 // Update, except that a rank may skip a single call. Outside a step it stays local.
 //
+// An evaluation runs in evaluation mode and without gradients. Afterwards the mode, the buffers and
+// the random numbers are as they were.
+//
 // Create also sets libtorch's threads to Job::compute_threads(), gives each worker a random seed of
 // its own, and tells malloc to keep freed memory for the next step. The model and the optimizer
 // must outlive the scaffold's sessions, and keep their tensors. For the thread that makes the
@@ -56,7 +72,7 @@ class DataParallel {
   static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, ModelTensors model,
                                              torch::optim::Optimizer& optimizer,
                                              DataParallelOptions options = {});
-  static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, const torch::nn::Module& model,
+  static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, torch::nn::Module& model,
                                              torch::optim::Optimizer& optimizer,
                                              DataParallelOptions options = {});
 
@@ -64,14 +80,17 @@ class DataParallel {
   // averages the sum, which saves the traffic for all micro-batches but the last.
   void Accumulate(const at::Tensor& loss);
 
-  // Steps the optimizer, and drops the gradients. If they are not finite it skips the optimizer, on
-  // all ranks, and marks the step. For use in an op: it throws its errors, and the session catches
-  // them.
+  // Steps the optimizer, and drops the gradients. If they are not finite, all ranks skip the
+  // optimizer, put back the shared buffers, and mark the step. For use in an op: it throws its
+  // errors, and the session catches them.
   void Update(Step& step);
 
   // For LBFGS. `closure` computes the loss and calls backward(); the optimizer sees the ranks'
   // mean. Returns the first such mean.
   at::Tensor Update(Step& step, const std::function<at::Tensor()>& closure);
+
+  // Of the optimizer's first group. The others keep the ratio to it that they had in Create.
+  void SetLearningRate(double rate);
 
  private:
   class Replica;

@@ -18,6 +18,9 @@ using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
 // A view of a contiguous tensor, which must outlive it.
 TensorView ViewOf(const at::Tensor& tensor);
 
+// A new tensor with a copy, such as of a batch's indices.
+at::Tensor TensorOf(const ConstTensorView& view);
+
 // As StateWriter::Write and StateReader::Read, for a tensor of any memory layout.
 void WriteTensor(StateWriter& writer, absl::string_view name, const at::Tensor& tensor,
                  const WriteOptions& options = {});
