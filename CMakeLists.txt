@@ -39,6 +39,10 @@ if(CONVOY_BUILD_EXAMPLES AND CONVOY_WITH_TORCH)
   add_subdirectory(examples/mnist)
 endif()
 
+if(CONVOY_BUILD_EXAMPLES)
+  add_subdirectory(examples/hooks)
+endif()
+
 if(CONVOY_BUILD_BENCHMARKS)
   add_subdirectory(benchmarks)
 endif()

@@ -20,5 +20,6 @@ dependencies:
   - gmock
   - gtest
   - numpy
+  - tensorboard  # Tests read the event files with it.
   - safetensors
   - packaging  # safetensors.torch imports it.

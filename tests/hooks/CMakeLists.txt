@@ -1,1 +1,16 @@
 convoy_add_test(stock_hooks_test SOURCES stock_hooks_test.cc LIBRARIES convoy_test_scenario)
+
+convoy_add_test_program(hooks_program SOURCES hooks_program.cc LIBRARIES convoy::convoy)
+
+convoy_add_test(hooks_test
+  SOURCES evaluation_test.cc guards_test.cc metrics_test.cc processes_test.cc
+          ${PROJECT_SOURCE_DIR}/examples/hooks/good_steps_test.cc
+  LIBRARIES convoy::convoy convoy_test_ranks nlohmann_json::nlohmann_json)
+add_dependencies(hooks_test hooks_program)
+target_compile_definitions(hooks_test PRIVATE
+  CONVOY_HOOKS_PROGRAM="$<TARGET_FILE:hooks_program>"
+  CONVOY_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+if(TARGET convoy-hooks-tour)
+  add_dependencies(hooks_test convoy-hooks-tour)
+  target_compile_definitions(hooks_test PRIVATE CONVOY_HOOKS_TOUR="$<TARGET_FILE:convoy-hooks-tour>")
+endif()

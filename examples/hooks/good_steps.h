@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+#include "convoy/monitored/hook.h"
+
+// Stops the training once the loss over all ranks has been below 0.01 in three steps.
+struct StopAfterGoodSteps : convoy::Hook {
+  absl::Status Begin(convoy::Scaffold& scaffold) override {
+    scaffold.AddVariable("good_steps", count);  // Now it is in every checkpoint.
+    return absl::OkStatus();
+  }
+  absl::Status AfterRun(convoy::AfterRunContext& run) override {
+    if (run.step() && run.ReadMetrics().value().at("loss") < 0.01) ++count;
+    if (count >= 3) run.StopTogether();
+    return absl::OkStatus();
+  }
+  int64_t count = 0;
+};

@@ -1,0 +1,228 @@
+// Evaluation, and the hooks that watch its results.
+#include "convoy/hooks/evaluation.h"
+
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <sstream>
+#include <thread>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "convoy/hooks/periodic_hook.h"
+#include "convoy/testing/hook_tester.h"
+#include "tests/support/files.h"
+#include "tests/support/ranks.h"
+#include "tests/support/status_matchers.h"
+
+namespace convoy::test {
+namespace {
+
+namespace fs = std::filesystem;
+using enum absl::StatusCode;
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Key;
+using ::testing::UnorderedElementsAre;
+
+void LogOne(EvaluationBatch& batch) { batch.Log("one", 1); }
+
+TEST(EvaluationTest, EachSampleCountsOnceWithAnUnevenLastBatchOrARankWithNone) {
+  for (const int ranks : {1, 2, 4}) {
+    for (const int64_t batch_size : {1, 4, 8, 100}) {
+      std::array<std::atomic<int>, 21> seen{};
+      const auto mean_square = [&](EvaluationBatch& batch) {
+        double sum = 0;
+        for (const int64_t index : batch.indices()) {
+          ++seen.at(index);
+          sum += static_cast<double>(index * index);
+        }
+        batch.Log("square", sum / static_cast<double>(batch.indices().size()));
+      };
+      RunRanks(ranks, [&](Job& job) {
+        const Metrics metrics = Evaluate(Scaffold(job), {21, batch_size, mean_square}).value();
+        EXPECT_NEAR(metrics.at("square"), 2870.0 / 21, 1e-12);
+      });
+      for (const auto& times : seen) EXPECT_EQ(times, 1);
+    }
+  }
+}
+
+// The error of a run whose evaluation does `fault` in rank 1's first batch.
+absl::Status OutcomeOf(const std::function<void(Job&)>& fault) {
+  HookTester tester(2, [&](Program& program) {
+    const auto function = [&, &job = program.scaffold.job()](EvaluationBatch& batch) {
+      if (batch.indices().front() == 4) fault(job);
+    };
+    program.options.hooks = {EvaluationHook({10, 4, function}, {.steps = 2})};
+  });
+  const RunResult result = tester.RunTo(9);
+  EXPECT_EQ(result.step, 2);
+  EXPECT_FALSE(fs::exists(tester.run_dir() / "checkpoints/step-2"));
+  return result.status;
+}
+
+TEST(EvaluationTest, AnIndexOutOfRangeFailsTheRunWithItsMessage) {
+  const absl::Status status = OutcomeOf([](Job&) { throw std::out_of_range("index 7 of 5"); });
+  EXPECT_FALSE(IsEndOfInput(status));
+  EXPECT_THAT(std::string(status.message()),
+              ::testing::ContainsRegex(
+                  "rank 1 on .*step 2, evaluation 'eval', samples 4 to 7: .*index 7 of 5"));
+}
+
+TEST(EvaluationTest, EvenAnEndOfInputIsAFailure) {
+  EXPECT_THAT(OutcomeOf([](Job&) { ThrowIfFailed(EndOfInput()); }),
+              FailsWith(kOutOfRange, "it should have 10 samples"));
+}
+
+TEST(EvaluationTest, ACollectiveInABatchIsAnError) {
+  EXPECT_THAT(OutcomeOf([](Job& job) { ThrowIfFailed(job.communicator().Barrier().Wait()); }),
+              FailsWith(kInvalidArgument, "a batch cannot use collectives"));
+}
+
+TEST(EvaluationTest, RunsWhenDueAndOnceForTheLastStep) {
+  HookTester tester(2, [](Program& program) {
+    program.options.hooks = {EvaluationHook({5, 2, LogOne}, {.steps = 3})};
+  });
+  EXPECT_THAT(tester.RunTo(3).log, ElementsAre("step 3: eval/one = 1"));
+  ASSERT_OK(tester.RunTo(7).status);
+  EXPECT_THAT(tester.Scalars("eval/one"), ElementsAre(Key(3), Key(6), Key(7)));
+}
+
+TEST(EvaluationTest, DoesNotHoldUpAStopThatWasAskedFor) {
+  HookTester tester(2, [](Program& program) {
+    program.options.hooks = {EvaluationHook({5, 2, LogOne}, {}),
+                             PeriodicHook("stop", {.steps = 2}, [](auto& r) { r.RequestStop(); })};
+  });
+  EXPECT_EQ(tester.RunTo(9).step, 3);
+  EXPECT_THAT(tester.Scalars("eval/one"), IsEmpty());
+}
+
+// Logs values[i] as "score" in step 10 * (i + 1).
+std::shared_ptr<Hook> Scores(const std::vector<double>& values) {
+  return PeriodicHook("scores", {.steps = 10}, [values](AfterRunContext& run) {
+    run.Log("score", values.at((run.global_step() / 10) - 1));
+  });
+}
+
+TEST(EarlyStoppingTest, ItsBestAndItsCountSurviveARestart) {
+  HookTester tester(2, [](Program& program) {
+    program.options.save_every = {.steps = 10};
+    program.options.hooks = {EarlyStoppingHook({.metric = "score", .patience = 5, .min_gain = 0.1}),
+                             Scores({5, 3, 4, NAN, 2.95, 3.5, 3.2, 1})};
+  });
+  EXPECT_EQ(tester.CrashAfter(55).step, 55);  // After three without a gain.
+  const RunResult result = tester.RunTo(1000);
+  EXPECT_OK(result.status);
+  EXPECT_EQ(result.step, 70);
+  EXPECT_THAT(result.log, Contains(HasSubstr("score has not improved on 3, of step 20, in 5")));
+  EXPECT_EQ(tester.RunTo(1000).step, 70);
+}
+
+TEST(EarlyStoppingTest, CanJoinARunAndWarnsOfAMetricThatNeverComes) {
+  Hooks hooks;
+  HookTester tester(1, [&](Program& program) { program.options.hooks = hooks; });
+  ASSERT_OK(tester.RunTo(1).status);
+  hooks = {EarlyStoppingHook({.metric = "typo"})};
+  EXPECT_THAT(tester.RunTo(2).log, Contains(HasSubstr("No hook logged 'typo'")));
+}
+
+TEST(KeepBestTest, TheBestCheckpointsOutliveRetentionAndARestart) {
+  HookTester tester(2, [](Program& program) {
+    program.options.save_every = {.steps = 7};
+    program.options.checkpoints.keep_last = 1;
+    program.options.keep_best = KeepBest{.metric = "score", .higher_is_better = true, .count = 2};
+    program.options.hooks = {Scores({1, 9, 5, 2, 6, 3})};
+  });
+  ASSERT_OK(tester.CrashAfter(36).status);
+  ASSERT_OK(tester.RunTo(65).status);
+  std::vector<std::string> kept;
+  for (const auto& entry : fs::directory_iterator(tester.run_dir() / "checkpoints")) {
+    kept.push_back(entry.path().filename());
+  }
+  EXPECT_THAT(kept, UnorderedElementsAre("step-20", "step-50", "step-65"));
+}
+
+// The training's weight is ten times its step.
+class FollowRunTest : public ::testing::Test {
+ protected:
+  // `meanwhile` is called on the chief, in each evaluation.
+  RankResult Follow(FollowOptions options, const std::function<void(double weight)>& meanwhile) {
+    options.run_dir = training_.run_dir();
+    options.sinks = {JsonLinesSink(output_ / "eval.jsonl")};
+    options.poll_interval = absl::Milliseconds(1);
+    return RunRanksWithStatus(2, [&](Job& job) {
+      double weight = -1;
+      Scaffold scaffold(job);
+      scaffold.AddVariable("weight", weight);
+      const auto function = [&](EvaluationBatch& batch) {
+        batch.Log("w", weight);
+        if (job.is_chief()) meanwhile(weight);
+      };
+      return FollowRun(scaffold, {.size = 2, .batch = 1, .function = function}, options);
+    })[0];
+  }
+
+  std::vector<int> StepsEvaluated() const {
+    std::vector<int> steps;
+    std::istringstream lines(ReadFile(output_ / "eval.jsonl"));
+    for (std::string line; std::getline(lines, line);) {
+      const int step = steps.emplace_back(std::stoi(line.substr(8)));
+      EXPECT_EQ(line, absl::StrCat("{\"step\":", step, ",\"eval/w\":", 10 * step, ".0}"));
+    }
+    return steps;
+  }
+
+  TempDirectory output_;
+  double weight_ = 0;
+  double momentum_ = 0;
+  HookTester training_{1, [this](Program& program) {
+                         program.scaffold.AddVariable("weight", weight_);
+                         program.scaffold.AddVariable("momentum", momentum_);
+                         program.options.checkpoints.keep_last = 3;
+                         program.loss = [this](Step&) { return weight_ += 10; };
+                       }};
+};
+
+TEST_F(FollowRunTest, KeepsUpWithARunThatDeletesCheckpointsBeforeTheirTurn) {
+  ASSERT_OK(training_.RunTo(2).status);
+  const auto train_on = [&](double weight) {
+    if (weight != 10) return;
+    EXPECT_OK(training_.RunTo(9).status);
+  };
+  EXPECT_OK(Follow({.last_step = 9}, train_on).status);
+  EXPECT_THAT(StepsEvaluated(), ElementsAre(0, 1, 7, 8, 9));
+
+  EXPECT_OK(Follow({.last_step = 9}, [](double) {}).status);
+  EXPECT_THAT(StepsEvaluated(), ElementsAre(0, 1, 7, 8, 9));
+}
+
+TEST_F(FollowRunTest, PassesOverCheckpointsThatAreHalfDeletedOrDamaged) {
+  ASSERT_OK(training_.RunTo(3).status);
+  fs::remove(training_.run_dir() / "checkpoints/step-1/rank-0.safetensors");
+  const fs::path flipped = training_.run_dir() / "checkpoints/step-2/rank-0.safetensors";
+  std::string bytes = ReadFile(flipped);
+  bytes.back() ^= 1;
+  WriteFile(flipped, bytes);
+
+  const RankResult chief = Follow({.max_wait = absl::Milliseconds(5)}, [](double) {});
+  EXPECT_OK(chief.status);
+  EXPECT_THAT(chief.log, Contains(HasSubstr("Passing over the checkpoint")).Times(2));
+  EXPECT_THAT(StepsEvaluated(), ElementsAre(3));
+}
+
+TEST_F(FollowRunTest, SurvivesRetentionInARunThatIsUnderWay) {
+  const std::jthread train([this] { EXPECT_OK(training_.RunTo(60).status); });
+  EXPECT_OK(Follow({.last_step = 60, .max_wait = absl::Minutes(1)}, [](double) {}).status);
+  EXPECT_THAT(StepsEvaluated(), Contains(60));
+}
+
+TEST_F(FollowRunTest, GivesUpOnALastStepThatNeverComes) {
+  EXPECT_THAT(Follow({.last_step = 1, .max_wait = absl::Milliseconds(5)}, nullptr).status,
+              FailsWith(kDeadlineExceeded, "No new checkpoint came"));
+}
+
+}  // namespace
+}  // namespace convoy::test
