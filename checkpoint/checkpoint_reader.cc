@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "core/activity.h"
 #include "core/crc32c.h"
 #include "core/macros.h"
 
@@ -125,6 +126,7 @@ absl::Status CheckpointReader::ReadWholeBlocks(uint32_t file, uint64_t offset,
                                                std::span<std::byte> out) {
   CONVOY_ASSIGN_OR_RETURN(const ReadableFile* opened, File(file));
   CONVOY_RETURN_IF_ERROR(opened->ReadAt(offset, out));
+  ActivityScope::Progress();
   for (size_t at = 0; at < out.size(); at += kChecksumBlockBytes) {
     const std::span block = out.subspan(at, std::min(kChecksumBlockBytes, out.size() - at));
     if (Crc32c(block) != manifest_.files[file].checksums[(offset + at) / kChecksumBlockBytes]) {

@@ -1,23 +1,75 @@
+// Short messages outside the data path, which depend on no MPI: a hub, and a link to it from each
+// process. They are authenticated by a random token, and not encrypted.
 #pragma once
 
+#include <chrono>
+#include <list>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include "absl/time/time.h"
+#include "absl/status/statusor.h"
+#include "collectives/link.h"
 
 namespace convoy {
 
-// Short messages between ranks, outside the data path. Those from one rank to another keep their
-// order. A rank may send to itself.
-class ControlChannel {
+// Not thread-safe.
+class ControlHub {
  public:
-  virtual ~ControlChannel() = default;
+  struct Event {
+    int peer = 0;
+    std::optional<std::string> message;  // Nothing: the peer has gone.
+  };
 
-  // Thread-safe, and never waits for the receiver.
-  virtual void Send(int to, std::string message) = 0;
+  // One that has only the peers that it is given.
+  ControlHub() = default;
+  // One that admits whoever has its ticket: from this host, or from any over IPv4.
+  static absl::StatusOr<std::unique_ptr<ControlHub>> Listen(bool this_host_only);
 
-  // From one thread, which must keep calling it for sends to make progress. May return early.
-  virtual std::optional<std::string> Receive(absl::Duration timeout) = 0;
+  // Addresses, port and token, for Dial. A secret: keep it off command lines and out of logs.
+  const std::string& ticket() const { return ticket_; }
+
+  void Add(Link link) { peers_.emplace(next_peer_++, std::move(link)); }
+
+  // Waits until something happens, here or on the descriptor `also`.
+  std::vector<Event> Poll(absl::Duration timeout, int also = -1);
+  // Answers those who dial, and leaves all messages for Poll.
+  void Admit(absl::Duration timeout);
+
+  // Never waits. A message to a peer that has gone is dropped.
+  void Send(int peer, absl::string_view message);
+
+ private:
+  struct Stranger {
+    Link link;
+    std::chrono::steady_clock::time_point deadline;
+  };
+
+  void AddStrangersTo(std::vector<pollfd>& interests) const;
+  void GreetStrangers();
+
+  Descriptor listener_;
+  std::string ticket_;
+  std::string greeting_;
+  std::string password_;
+  std::list<Stranger> strangers_;
+  std::map<int, Link> peers_;
+  int next_peer_ = 0;
 };
+
+// Tries all the hub's addresses at once. The hub must be polled meanwhile.
+absl::StatusOr<Link> Dial(absl::string_view ticket, absl::Duration timeout = absl::Seconds(30));
+
+// One rank's part of a job's control channel. The chief has a hub, and so may one other rank, its
+// deputy. Every rank has a link to each hub, the chief's first.
+struct ControlEnds {
+  std::unique_ptr<ControlHub> hub;
+  std::vector<Link> links;
+};
+
+// 32 hexadecimal digits that nobody can guess.
+std::string RandomToken();
 
 }  // namespace convoy

@@ -7,6 +7,9 @@
 
 namespace convoy {
 
+// Begins the text of an error from MPI, which is usually the echo of another rank's end.
+inline constexpr const char* kMpiFailed = "MPI failed in a collective: ";
+
 // One round of messages, the same on every rank.
 struct Round {
   enum class Pattern : uint8_t {

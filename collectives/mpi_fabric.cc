@@ -59,7 +59,7 @@ class MpiFabric final : public Fabric {
     std::array<char, MPI_MAX_ERROR_STRING> text{};
     int length = 0;
     MPI_Error_string(error_, text.data(), &length);
-    return absl::InternalError(absl::StrCat("MPI failed in a collective: ", text.data()));
+    return absl::InternalError(absl::StrCat(kMpiFailed, text.data()));
   }
 
   const std::byte* inbox(int from) const override { return inboxes() + (from * inbox_stride_); }

@@ -7,13 +7,14 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/mpi_control_channel.h"
 #include "collectives/mpi_fabric.h"
 #include "collectives/shared_memory_fabric.h"
 #include "core/environment.h"
+#include "core/errors.h"
 
 namespace convoy {
 namespace {
@@ -35,6 +36,21 @@ int SizeOf(MPI_Comm comm) {
 int Largest(int value, MPI_Comm comm) {
   MPI_Allreduce(MPI_IN_PLACE, &value, 1, MPI_INT, MPI_MAX, comm);
   return value;
+}
+
+std::string BroadcastText(std::string text, int root, MPI_Comm comm) {
+  int size = static_cast<int>(text.size());
+  MPI_Bcast(&size, 1, MPI_INT, root, comm);
+  text.resize(size);
+  MPI_Bcast(text.data(), size, MPI_CHAR, root, comm);
+  return text;
+}
+
+absl::Status FirstError(const absl::Status& own, MPI_Comm comm) {
+  const int size = SizeOf(comm);
+  const int first = size - Largest(own.ok() ? 0 : size - RankIn(comm), comm);
+  if (first == size) return absl::OkStatus();
+  return DecodeStatus(BroadcastText(EncodeStatus(own), first, comm));
 }
 
 int CoresOfAllRanks(MPI_Comm host) {
@@ -68,7 +84,6 @@ class MpiWorld final : public World {
                   .host = HostName(),
                   .own_cores = AllowedCores(),
                   .host_cores = CoresOfAllRanks(host_)};
-    control_ = MakeMpiControlChannel(Duplicate(all_));
 
     // All hosts take the same way, so that one description fits the job.
     const bool shares_hosts = Largest(placement_.local_size, all_) > 1;
@@ -83,8 +98,31 @@ class MpiWorld final : public World {
   }
 
   const Placement& placement() const override { return placement_; }
-  ControlChannel& control() override { return *control_; }
-  bool rank_is_process() const override { return true; }
+
+  absl::StatusOr<ControlEnds> OpenControl() override {
+    std::vector<int> owners = {0};
+    if (placement_.size > 1) owners.push_back(Deputy());
+    ControlEnds ends;
+    absl::Status status;
+    if (std::ranges::count(owners, placement_.rank) > 0) {
+      auto hub = ControlHub::Listen(on_one_host());
+      status = hub.status();
+      if (hub.ok()) ends.hub = *std::move(hub);
+    }
+    {
+      const std::jthread doorman([hub = ends.hub.get()](const std::stop_token& stop) {
+        while (hub != nullptr && !stop.stop_requested()) hub->Admit(absl::Milliseconds(2));
+      });
+      status = FirstError(status, all_);
+      for (size_t i = 0; i < owners.size() && status.ok(); ++i) {
+        auto link = Dial(BroadcastText(ends.hub ? ends.hub->ticket() : "", owners[i], all_));
+        status = FirstError(Locate(link.status(), {placement_.rank, placement_.host}), all_);
+        if (link.ok()) ends.links.push_back(*std::move(link));
+      }
+    }
+    if (!status.ok()) return status;
+    return ends;
+  }
 
   Connection Connect() override {
     if (window_ != MPI_WIN_NULL) {
@@ -96,7 +134,6 @@ class MpiWorld final : public World {
 
   // After a failure MPI_Finalize may wait for ever; mpirun cleans up instead.
   void Leave(bool together) override {
-    control_.reset();
     if (!together) return;
     if (window_ != MPI_WIN_NULL) MPI_Win_free(&window_);
     if (owns_mpi_) MPI_Finalize();
@@ -104,6 +141,14 @@ class MpiWorld final : public World {
 
  private:
   bool on_one_host() const { return placement_.local_size == placement_.size; }
+
+  // On another host than the chief, if there is one, so that it outlives that host.
+  int Deputy() const {
+    if (on_one_host()) return 1;
+    const bool with_chief = Largest(placement_.rank == 0 ? 1 : 0, host_) != 0;
+    return Largest(with_chief ? 0 : placement_.rank, all_);
+  }
+
   size_t region_bytes() const { return SharedRegionBytes(placement_.local_size); }
 
   static MPI_Comm Duplicate(MPI_Comm parent) {
@@ -149,7 +194,6 @@ class MpiWorld final : public World {
   std::vector<std::byte*> regions_;
   Placement placement_;
   std::string transport_;
-  std::unique_ptr<ControlChannel> control_;
 };
 
 }  // namespace

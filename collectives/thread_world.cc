@@ -4,7 +4,6 @@
 #include <tuple>
 #include <utility>
 
-#include "collectives/mailbox.h"
 #include "collectives/shared_memory_fabric.h"
 #include "collectives/world.h"
 
@@ -14,10 +13,6 @@ namespace {
 // What the ranks share.
 class Hub {
  public:
-  explicit Hub(int size) : mailboxes_(size) {}
-
-  Mailbox& mailbox(int rank) { return mailboxes_[rank]; }
-
   // The ranks that give the same `lane` and `group` get the same regions.
   std::vector<std::byte*> Regions(int lane, int group, int ranks) {
     const std::scoped_lock lock(mutex_);
@@ -29,15 +24,14 @@ class Hub {
   }
 
  private:
-  std::vector<Mailbox> mailboxes_;
   std::mutex mutex_;
   std::map<std::pair<int, int>, std::vector<std::byte>> memory_;
 };
 
-class ThreadWorld final : public World, ControlChannel {
+class ThreadWorld final : public World {
  public:
-  ThreadWorld(std::shared_ptr<Hub> hub, int rank, int size, int ranks_per_host)
-      : hub_(std::move(hub)),
+  ThreadWorld(std::shared_ptr<Hub> hub, int rank, int size, int ranks_per_host, ControlEnds control)
+      : hub_(std::move(hub)), control_(std::move(control)),
         host_index_(rank / ranks_per_host),
         hosts_((size + ranks_per_host - 1) / ranks_per_host),
         placement_{.rank = rank,
@@ -49,20 +43,13 @@ class ThreadWorld final : public World, ControlChannel {
                    .host_cores = AllowedCores()} {}
 
   const Placement& placement() const override { return placement_; }
-  ControlChannel& control() override { return *this; }
-  bool rank_is_process() const override { return false; }
+  absl::StatusOr<ControlEnds> OpenControl() override { return std::move(control_); }
   Connection Connect() override { return {.training = MakeFabrics(), .background = MakeFabrics()}; }
   void Leave(bool /*together*/) override {}
 
  private:
   static constexpr int kAll = -1;
   static constexpr int kLeaders = -2;
-
-  void Send(int to, std::string message) override { hub_->mailbox(to).Put(std::move(message)); }
-
-  std::optional<std::string> Receive(absl::Duration timeout) override {
-    return hub_->mailbox(placement_.rank).Take(timeout);
-  }
 
   Fabrics MakeFabrics() {
     const int lane = lanes_++;
@@ -79,6 +66,7 @@ class ThreadWorld final : public World, ControlChannel {
   }
 
   const std::shared_ptr<Hub> hub_;
+  ControlEnds control_;
   const int host_index_;
   const int hosts_;
   const Placement placement_;
@@ -88,11 +76,18 @@ class ThreadWorld final : public World, ControlChannel {
 }  // namespace
 
 std::vector<std::unique_ptr<World>> MakeThreadWorlds(int size, int ranks_per_host) {
-  const auto hub = std::make_shared<Hub>(size);
+  const auto hub = std::make_shared<Hub>();
+  std::vector<ControlEnds> controls(size);
+  controls.front().hub = std::make_unique<ControlHub>();
+  for (ControlEnds& control : controls) {
+    auto [near, far] = Link::MakePair();
+    control.links.push_back(std::move(near));
+    controls.front().hub->Add(std::move(far));
+  }
   std::vector<std::unique_ptr<World>> worlds(size);
   for (int rank = 0; rank < size; ++rank) {
     worlds[rank] =
-        std::make_unique<ThreadWorld>(hub, rank, size, ranks_per_host > 0 ? ranks_per_host : size);
+        std::make_unique<ThreadWorld>(hub, rank, size, ranks_per_host > 0 ? ranks_per_host : size, std::move(controls[rank]));
   }
   return worlds;
 }

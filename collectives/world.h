@@ -41,15 +41,15 @@ class World {
   virtual ~World() = default;
 
   virtual const Placement& placement() const = 0;
-  virtual ControlChannel& control() = 0;
-  // Whether the process is this rank alone, so that ending it ends nothing else.
-  virtual bool rank_is_process() const = 0;
+
+  // For a job that has no launcher to watch it. Every rank calls it, once, and all or none fail.
+  virtual absl::StatusOr<ControlEnds> OpenControl() = 0;
 
   // Blocks until every rank has called it, and cannot be interrupted: call it only when all are
   // known to be coming, and none uses an earlier connection any more.
   virtual Connection Connect() = 0;
 
-  // Last, when no fabric or channel is in use. `together` means that every rank is known to call
+  // Last, when no fabric is in use. `together` means that every rank is known to call
   // it.
   virtual void Leave(bool together) = 0;
 };

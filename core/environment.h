@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/strings/numbers.h"
+#include "absl/time/time.h"
 
 namespace convoy {
 
@@ -19,6 +20,13 @@ inline std::optional<int> IntFromEnvironment(const char* name) {
   int number = 0;
   if (!absl::SimpleAtoi(FromEnvironment(name).value_or(""), &number)) return std::nullopt;
   return number;
+}
+
+// A number of seconds above zero, which may have a fraction or be "inf".
+inline std::optional<absl::Duration> SecondsFromEnvironment(const char* name) {
+  double seconds = 0;
+  const bool is_number = absl::SimpleAtod(FromEnvironment(name).value_or(""), &seconds);
+  return is_number && seconds > 0 ? std::optional(absl::Seconds(seconds)) : std::nullopt;
 }
 
 }  // namespace convoy

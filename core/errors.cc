@@ -5,11 +5,14 @@
 #include <exception>
 #include <new>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/cord.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 
 namespace convoy {
 namespace {
@@ -94,6 +97,23 @@ absl::Status Locate(const absl::Status& status, const Location& location) {
 }
 
 bool IsLocated(const absl::Status& status) { return HasMark(status, kLocatedMark); }
+
+std::optional<Location> LocationOf(const absl::Status& status) {
+  const absl::string_view prefix = status.message().substr(0, status.message().find(": "));
+  const std::vector<absl::string_view> words =
+      absl::StrSplit(prefix, absl::ByAnyChar(", "), absl::SkipEmpty());
+  Location location;
+  if (!IsLocated(status) || words.size() < 4 || words[0] != "rank" || words[2] != "on" ||
+      !absl::SimpleAtoi(words[1], &location.rank)) {
+    return std::nullopt;
+  }
+  location.host = std::string(words[3]);
+  int64_t step = 0;
+  if (words.size() >= 6 && words[4] == "step" && absl::SimpleAtoi(words[5], &step)) {
+    location.step = step;
+  }
+  return location;
+}
 
 absl::Status MarkLocated(absl::Status status) {
   status.SetPayload(kLocatedMark, absl::Cord());

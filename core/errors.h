@@ -43,6 +43,9 @@ struct Location {
 absl::Status Locate(const absl::Status& status, const Location& location);
 bool IsLocated(const absl::Status& status);
 
+// The rank, host and step that Locate has put before the message, if it has.
+std::optional<Location> LocationOf(const absl::Status& status);
+
 // Keeps Locate from adding a location: for an error that is the whole job's, not one rank's.
 absl::Status MarkLocated(absl::Status status);
 

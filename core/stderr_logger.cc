@@ -29,7 +29,9 @@ std::string PathOfFinalStderr() {
 // A descriptor of the terminal that shows standard error, or -1.
 int OpenTerminal() {
   if (FromEnvironment("TERM") == "dumb") return -1;
-  if (isatty(STDERR_FILENO) != 0) return fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+  if (isatty(STDERR_FILENO) != 0 || FromEnvironment(kColumnsVariable)) {
+    return fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+  }
   const int fd = open(PathOfFinalStderr().c_str(), O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
   if (fd < 0 || isatty(fd) != 0) return fd;
   close(fd);
@@ -63,9 +65,10 @@ class StderrLogger final : public Logger {
   bool ShowLiveLine(absl::string_view line) override {
     if (terminal_ < 0) return false;
     winsize size{};
-    if (ioctl(terminal_, TIOCGWINSZ, &size) == 0 && size.ws_col > 0) {
-      line = line.substr(0, size.ws_col - 1U);  // A line that wraps cannot be redrawn.
-    }
+    const int columns = ioctl(terminal_, TIOCGWINSZ, &size) == 0
+                            ? size.ws_col
+                            : IntFromEnvironment(kColumnsVariable).value_or(0);
+    if (columns > 0) line = line.substr(0, columns - 1);  // A line that wraps cannot be redrawn.
     // mpirun forwards whole lines only, so a carriage return will not do: go up, and let the
     // newline come back down to the start of this line.
     const std::scoped_lock lock(mutex_);
@@ -74,9 +77,6 @@ class StderrLogger final : public Logger {
   }
 
  private:
-  static constexpr const char* kEraseLine = "\x1b[2K";
-  static constexpr const char* kCursorUp = "\x1b[A";
-
   const int terminal_;
   std::mutex mutex_;
   spdlog::logger messages_;

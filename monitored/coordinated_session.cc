@@ -72,6 +72,7 @@ absl::StatusOr<Values> CoordinatedSession::DoRun(const RunArgs& args) {
   if (closed_with_) return absl::FailedPreconditionError("The session is closed. Make a new one.");
   if (const absl::Status failure = Failure(); !failure.ok()) return StopThreads(failure);
   if (coordinator_.ShouldStop() && monitored_->votes()) monitored_->RequestStop();
+  PassOnSignals();
 
   absl::StatusOr<Values> values = monitored_->Run(args);
   if (values.ok()) return values;
@@ -84,7 +85,30 @@ absl::StatusOr<Values> CoordinatedSession::DoRun(const RunArgs& args) {
 absl::Status CoordinatedSession::Close() {
   if (closed_with_) return *closed_with_;
   const absl::Status failure = Failure();
-  return Release(failure.ok() ? monitored_->End() : failure);
+  absl::Status status = failure.ok() ? monitored_->End() : failure;
+  // One rank alone may have had the signal.
+  uint8_t preempted = preempting_ ? 1 : 0;
+  Job& job = raw().job();
+  if (status.ok()) {
+    status = job.communicator()
+                 .AllReduce(preempted, {.op = ReduceOp::kMax, .label = "preemption"})
+                 .Wait();
+  }
+  CONVOY_RETURN_IF_ERROR(Release(status));
+  if (preempted == 0) return absl::OkStatus();
+  job.runtime()->MarkPreempted();
+  if (job.is_chief()) job.log().Info(absl::StrCat("Preempted at step ", global_step()));
+  closed_with_ = Preempted();
+  return *closed_with_;
+}
+
+void CoordinatedSession::PassOnSignals() {
+  Vitals& vitals = raw().job().runtime()->vitals();
+  if (vitals.TakeSaveRequest()) monitored_->RequestSave();
+  if (!preempting_ && vitals.preempting() && !monitored_->ShouldStop()) {
+    preempting_ = true;
+    monitored_->RequestStop();
+  }
 }
 
 // A thread's error reaches the coordinator an instant before it reaches the job.

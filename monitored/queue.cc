@@ -1,8 +1,10 @@
 #include "convoy/monitored/queue.h"
 
 #include <algorithm>
+#include <optional>
 
 #include "absl/strings/str_format.h"
+#include "core/activity.h"
 #include "core/wait.h"
 
 namespace convoy {
@@ -73,6 +75,8 @@ absl::StatusOr<QueueBase::Lock> QueueBase::Claim(size_t& count, bool allow_fewer
   const auto is_settled = [&] {
     return closed_ ? size_ >= count || blocked_enqueues_ == 0 : size_ >= count + reserve;
   };
+  std::optional<ActivityScope> waiting;
+  if (!is_settled()) waiting.emplace(Activity::kInputWait, "input");
   if (!WaitFor(has_items_, lock, timeout, is_settled)) {
     return absl::DeadlineExceededError("The queue had too few items.");
   }

@@ -2,22 +2,28 @@ convoy_add_library(session_manager
   SOURCES
     agreement.cc
     arbiter.cc
+    arbiter_thread.cc
     background_save.cc
     checkpoint_loader.cc
     failure_protocol.cc
     initial_state.cc
     job.cc
     job_runtime.cc
+    job_settings.cc
     loaded_state.cc
     op.cc
     resume.cc
     run_access.cc
     run_plan.cc
+    run_status.cc
     saver.cc
     scaffold.cc
     session.cc
     session_manager.cc
     snapshot.cc
     step.cc
+    vitals.cc
     warm_start.cc
-  PUBLIC convoy::collectives convoy::checkpoint)
+    watchdog.cc
+  PUBLIC convoy::collectives convoy::checkpoint
+  PRIVATE nlohmann_json::nlohmann_json)

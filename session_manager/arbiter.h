@@ -1,42 +1,98 @@
 #pragma once
 
-#include <chrono>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "collectives/control_channel.h"
 #include "convoy/core/logger.h"
-#include "session_manager/control_message.h"
+#include "core/awake_clock.h"
+#include "session_manager/watchdog.h"
 
 namespace convoy {
 
-// The chief's part in a failure: it picks the first error, decides between another attempt and the
-// end, and logs the verdict once. For the thread that listens to the control channel.
+// How an attempt ended.
+struct Outcome {
+  std::optional<Verdict> failure;
+  bool preempted = false;
+};
+
+// Judges one attempt. It takes the ranks' pulse, picks the first error, decides between a recovery
+// and the end, and finds the outcome. It runs in the launcher if there is one, and else in the
+// chief, with a deputy in another rank. For the one thread that polls its hub.
 class Arbiter {
  public:
-  Arbiter(int ranks, ControlChannel& channel, Logger& log)
-      : ranks_(ranks), channel_(channel), log_(log) {}
+  enum class Seat : uint8_t {
+    kLauncher,  // Hears of crashes from agents.
+    kChief,
+    kDeputy,  // Speaks up only if the chief's process does not.
+  };
 
-  void Handle(const ControlMessage& message);
+  // `hub` and `log` must outlive it.
+  Arbiter(Seat seat, int ranks, const JobSettings& settings, ControlHub& hub, Logger& log);
 
-  // Ends the job if the ranks' time to leave is up. Call it often.
-  void CheckDeadline();
+  // For every event from a rank.
+  void Handle(const ControlHub::Event& event);
+  // After every poll, which must wait no longer than this.
+  void Tick();
+  static constexpr absl::Duration kTickInterval = absl::Milliseconds(25);
+
+  // Once there is one, record it, and then call Announce.
+  const std::optional<Outcome>& outcome() const { return outcome_; }
+  void Announce();
+
+  // Asks the ranks to save and stop. Only the first call counts.
+  void Preempt(absl::string_view reason);
+  bool preempting() const { return grace_ends_.has_value(); }
+  void AskToSave();
+
+  // A rank's process or host has gone. Of such news that comes at once, the likeliest cause of the
+  // rest becomes the verdict: that with the highest `weight`.
+  void ReportLoss(Verdict::Kind kind, int rank, std::string cause, int weight);
+
+  Watchdog& watchdog() { return watchdog_; }
+  absl::Duration Now() { return clock_.Now(); }
 
  private:
-  void Announce(ControlMessage::Type type, std::string payload = {});
-  void EndJob();
+  struct Loss {
+    Verdict::Kind kind;
+    int rank;
+    std::string cause;
+    int weight;
+  };
 
+  void Greet(int peer, ControlMessage& hello);
+  void HandleFailure(ControlMessage& message);
+  void Broadcast(const std::string& message);
+  void Pulse();
+  std::optional<Verdict> Judge(absl::Duration now) const;
+  Verdict ErrorVerdict() const;
+
+  const Seat seat_;
   const int ranks_;
-  ControlChannel& channel_;
+  const JobSettings settings_;
+  ControlHub& hub_;
   Logger& log_;
+  AwakeClock clock_;
+  const absl::Time start_;
+  Watchdog watchdog_;
+  std::map<int, int> rank_of_peer_;
+  absl::Duration next_pulse_;
 
-  int32_t attempt_ = 0;
-  std::string encoded_verdict_;
+  int round_ = 0;
+  std::string encoded_error_;  // The round's first.
   int ranks_retrying_ = 0;
   int ranks_leaving_ = 0;
   std::string common_text_;  // Of all the ranks that are leaving; empty if they differ.
-  std::optional<std::chrono::steady_clock::time_point> deadline_;
-  bool over_ = false;
+  std::optional<absl::Duration> leaving_ends_;
+
+  std::optional<Loss> loss_;
+  std::set<int> ranks_on_lost_hosts_;
+  absl::Duration loss_settles_;
+  std::optional<absl::Duration> grace_ends_;
+  bool dismissed_ = false;  // A deputy is, once any rank has heard the outcome.
+  std::optional<Outcome> outcome_;
 };
 
 }  // namespace convoy

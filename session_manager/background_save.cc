@@ -7,6 +7,7 @@
 #include "absl/strings/strip.h"
 #include "core/macros.h"
 #include "session_manager/job_runtime.h"
+#include "session_manager/run_status.h"
 
 namespace convoy {
 namespace {
@@ -36,6 +37,8 @@ BackgroundSave::BackgroundSave(Job& job, RunAccess& run, Snapshot snapshot, Mani
       retention_(retention),
       location_{job.rank(), job.host(), manifest_.step, "saving a checkpoint"},
       log_(job.log()),
+      vitals_(job.runtime()->vitals()),
+      step_time_(vitals_.step_time()),
       communicator_(job.runtime()->background_communicator()),
       job_failure_(job.runtime()->failure()),
       interrupt_(job.runtime()->background_interrupt()),
@@ -45,6 +48,8 @@ BackgroundSave::~BackgroundSave() { Wait().IgnoreError(); }
 
 absl::Status BackgroundSave::Wait() {
   constexpr absl::Duration kTick = absl::Milliseconds(50);
+  const ActivityScope scope(*vitals_.activity(), Activity::kSave,
+                            "waiting for a checkpoint to be written");
   absl::Duration since_failure;
   while (!outcome_.WaitFor(kTick)) {
     if (job_failure_->cancelled()) since_failure += kTick;
@@ -57,10 +62,12 @@ absl::Status BackgroundSave::Wait() {
 }
 
 void BackgroundSave::Run() {
+  const ActivityScope scope(*vitals_.activity(), Activity::kSave, "writing a checkpoint");
   Agreement ranks(communicator_);
   absl::Status status = CatchExceptions([&] { return Save(ranks); });
   // Tells the others of an exception. Any other error they know of already.
   if (!status.ok()) status = ranks.Agree("giving up a save", Describe(status));
+  if (status.ok()) vitals_.MarkSaved(step_time_);
   if (run_.directory && status.ok()) {
     const absl::Status trimmed =
         CatchExceptions([&] { return run_.directory->Trim(retention_, manifest_.step); });
@@ -103,8 +110,10 @@ absl::Status BackgroundSave::WriteFile(
   const auto file =
       run_.files.Create(run_.paths.Staging(manifest_.step, run_.token) / DataFileName(rank));
   if (!file.ok()) return AsStorageFailure(file.status());
-  CONVOY_RETURN_IF_ERROR(
-      fill([&](std::span<std::byte> chunk) { return AsStorageFailure((*file)->Append(chunk)); }));
+  CONVOY_RETURN_IF_ERROR(fill([&](std::span<std::byte> chunk) {
+    ActivityScope::Progress();
+    return AsStorageFailure((*file)->Append(chunk));
+  }));
   return AsStorageFailure((*file)->Sync());
 }
 
@@ -140,6 +149,7 @@ absl::Status BackgroundSave::Receive(int rank, uint64_t size) {
 
 absl::Status BackgroundSave::Commit(const std::vector<std::string>& records) {
   CONVOY_RETURN_IF_ERROR(MergeRecords(records, manifest_));
+  CONVOY_RETURN_IF_ERROR(CheckAttemptIsCurrent(vitals_.settings()));
   return AsStorageFailure(run_.directory->Commit(manifest_));
 }
 

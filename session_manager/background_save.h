@@ -20,6 +20,7 @@
 #include "session_manager/agreement.h"
 #include "session_manager/run_access.h"
 #include "session_manager/snapshot.h"
+#include "session_manager/vitals.h"
 
 namespace convoy {
 
@@ -57,6 +58,8 @@ class BackgroundSave {
   const RetentionPolicy retention_;
   const Location location_;
   Logger& log_;
+  Vitals& vitals_;
+  const std::chrono::nanoseconds step_time_;  // That this checkpoint makes safe.
   Communicator communicator_;
   const std::shared_ptr<const Cancellation> job_failure_;
   const std::shared_ptr<Cancellation> interrupt_;

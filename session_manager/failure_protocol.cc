@@ -1,26 +1,35 @@
 #include "session_manager/failure_protocol.h"
 
+#include <sys/eventfd.h>
+
+#include <algorithm>
 #include <cstdlib>
 #include <utility>
 
+#include "collectives/world.h"
+#include "core/awake_clock.h"
 #include "core/errors.h"
 #include "core/wait.h"
+#include "session_manager/arbiter_thread.h"
 
 namespace convoy {
 namespace {
 
-using Type = ControlMessage::Type;
-
-constexpr int kChief = 0;
 constexpr absl::Duration kAnswerTimeout = absl::Seconds(10);
+constexpr size_t kLongestError = 64 << 10;
 
 }  // namespace
 
-FailureProtocol::FailureProtocol(World& world, Logger& log) : world_(world), log_(log) {
-  if (world.placement().rank == kChief) {
-    arbiter_.emplace(world.placement().size, world.control(), log);
+FailureProtocol::FailureProtocol(ControlEnds ends, Options options)
+    : options_(std::move(options)), links_(std::move(ends.links)), alarm_(eventfd(0, EFD_CLOEXEC)) {
+  SendToAll(Pack(Say::kHello, kControlVersion, options_.rank, HostName()));
+  SendHeartbeat();
+  if (ends.hub) {
+    arbiter_ = std::make_unique<ArbiterThread>(
+        options_.rank == 0 ? Arbiter::Seat::kChief : Arbiter::Seat::kDeputy, options_.size,
+        std::move(ends.hub), *vitals(), *options_.log, options_.rank_is_process);
   }
-  listener_ = std::thread(&FailureProtocol::Listen, this);
+  listener_ = std::jthread([this](const std::stop_token& stop) { Listen(stop); });
 }
 
 FailureProtocol::~FailureProtocol() { StopListening(); }
@@ -35,84 +44,159 @@ void FailureProtocol::Report(const absl::Status& error) {
   {
     const std::scoped_lock lock(mutex_);
     failure = failure_;
-    if (!std::exchange(reported_, true)) Send(kChief, Type::kFailed, EncodeStatus(error));
+    if (!std::exchange(reported_, true)) {
+      SendHeartbeat();
+      Send(Pack(Say::kFailed, round_, EncodeStatus(error).substr(0, kLongestError)));
+    }
   }
   failure->Cancel(error);
 }
 
 absl::Status FailureProtocol::AwaitVerdict() {
+  const ActivityScope scope(*vitals()->activity(), Activity::kCollectiveWait, "the verdict");
   std::unique_lock lock(mutex_);
   WaitFor(changed_, lock, kAnswerTimeout, [this] { return !encoded_verdict_.empty() || over_; });
   return encoded_verdict_.empty() ? failure_->reason() : DecodeStatus(encoded_verdict_);
 }
 
 bool FailureProtocol::AskForRetry(absl::Duration timeout) {
+  const ActivityScope scope(*vitals()->activity(), Activity::kCollectiveWait, "a recovery");
   std::unique_lock lock(mutex_);
-  const int32_t failed_attempt = attempt_;
-  Send(kChief, Type::kWantsToRetry);
-  WaitFor(changed_, lock, timeout, [&] { return attempt_ != failed_attempt || no_retry_; });
-  return attempt_ != failed_attempt;
+  const int failed_round = round_;
+  Send(Pack(Say::kWantsToRetry, round_));
+  WaitFor(changed_, lock, timeout, [&] { return round_ != failed_round || no_retry_; });
+  return round_ != failed_round;
 }
 
 void FailureProtocol::Leave(const std::string& own_text) {
+  const ActivityScope scope(*vitals()->activity(), Activity::kCollectiveWait, "the verdict");
   std::unique_lock lock(mutex_);
   leaving_ = true;
-  Send(kChief, Type::kLeaving, own_text);
-  if (!WaitFor(changed_, lock, kLeavingGrace + kAnswerTimeout, [this] { return over_; })) {
-    log_.Error(Prefix("The chief does not answer. ", failure_->reason()).message());
-  }
+  SendHeartbeat();
+  Send(Pack(Say::kLeaving, round_, own_text.substr(0, kLongestError)));
+  WaitFor(changed_, lock, kLeavingGrace + kAnswerTimeout, [this] { return over_; });
+  // The arbiter does not answer, or had already seen the others finish.
+  if (!over_ || encoded_verdict_.empty()) options_.log->Error(failure_->reason().message());
+}
+
+absl::Status FailureProtocol::Complete(bool preempted) {
+  std::unique_lock lock(mutex_);
+  leaving_ = true;
+  SendHeartbeat();
+  // The chief's word alone counts, so that its last heartbeat is in the record.
+  if (options_.rank == 0) Send(Pack(Say::kFinished, preempted));
+  const ActivityScope scope(*vitals()->activity(), Activity::kCollectiveWait, "the end of the job");
+  changed_.wait(lock, [this] { return over_; });
+  return encoded_verdict_.empty() ? absl::OkStatus() : DecodeStatus(encoded_verdict_);
 }
 
 void FailureProtocol::StopListening() {
   if (!listener_.joinable()) return;
-  {
-    const std::scoped_lock lock(mutex_);
-    Send(world_.placement().rank, Type::kStopListening);
-    over_ = no_retry_ = true;  // The channel is about to go; nothing more is sent.
-  }
+  listener_.request_stop();
+  eventfd_write(alarm_.get(), 1);
   listener_.join();
+  arbiter_.reset();
+  const std::scoped_lock lock(mutex_);
+  over_ = no_retry_ = true;
+  links_.clear();
 }
 
-void FailureProtocol::Listen() {
-  while (true) {
-    if (const auto bytes = world_.control().Receive(absl::Milliseconds(100))) {
-      const ControlMessage message = ControlMessage::Decode(*bytes);
-      if (message.type == Type::kStopListening) return;
-      if (arbiter_) arbiter_->Handle(message);
+void FailureProtocol::Listen(const std::stop_token& stop) {
+  AwakeClock clock;
+  absl::Duration last_heard;
+  absl::Duration silence_limit = vitals()->settings().hang_timeout;
+  while (!stop.stop_requested()) {
+    for (const std::string& bytes : Receive()) {
+      ControlMessage message(bytes);
+      last_heard = clock.Now();
+      if (message.type() == Say::kPulse) silence_limit = message.Next<absl::Duration>();
       Handle(message);
+      if (message.type() == Say::kOver) return;
     }
-    if (arbiter_) arbiter_->CheckDeadline();
+    std::unique_lock lock(mutex_);
+    if (std::ranges::none_of(links_, &Link::open) ||
+        clock.Now() - last_heard > silence_limit + kOrphanMargin) {
+      lock.unlock();
+      const absl::Status cut_off = Locate(
+          absl::DeadlineExceededError("cut off from the rest of the job, so this rank ends."),
+          {options_.rank, HostName(), vitals()->step()});
+      options_.log->Error(cut_off.message());
+      End(cut_off);
+      return;
+    }
   }
 }
 
-void FailureProtocol::Handle(const ControlMessage& message) {
+std::vector<std::string> FailureProtocol::Receive() {
+  std::vector<pollfd> interests = {{.fd = alarm_.get(), .events = POLLIN}};
+  std::unique_lock lock(mutex_);
+  for (const Link& link : links_) interests.push_back(link.interest());
+  lock.unlock();
+  WaitForAny(interests, kPulseInterval);
+
+  lock.lock();
+  std::vector<std::string> messages;
+  for (Link& link : links_) {
+    while (auto message = link.Receive()) messages.push_back(*std::move(message));
+  }
+  return messages;
+}
+
+void FailureProtocol::Handle(ControlMessage message) {
+  if (message.type() == Say::kOver) {
+    End(DecodeStatus(message.Next<std::string>()));
+    return;
+  }
+  if (message.type() == Say::kPreempt) vitals()->AskToPreempt();
+  if (message.type() == Say::kSave) vitals()->AskToSave();
   // Cancelled first and with no lock held: its callbacks may report, and whoever has the verdict
-  // must find the attempt failed.
-  if (message.type == Type::kVerdict) failure()->Cancel(DecodeStatus(message.payload));
+  // must find the round failed.
+  const auto verdict = message.type() == Say::kVerdict ? message.Next<std::string>() : "";
+  if (!verdict.empty()) failure()->Cancel(DecodeStatus(verdict));
 
   const std::scoped_lock lock(mutex_);
-  if (message.type == Type::kVerdict) {
-    encoded_verdict_ = message.payload;
-  } else if (message.type == Type::kRetry) {
-    ++attempt_;
+  if (message.type() == Say::kPulse) {
+    SendHeartbeat();
+  } else if (message.type() == Say::kVerdict) {
+    encoded_verdict_ = verdict;
+  } else if (message.type() == Say::kRetry) {
+    ++round_;
     failure_ = std::make_shared<Cancellation>();
     encoded_verdict_.clear();
     reported_ = false;
-  } else if (message.type == Type::kNoRetry) {
+  } else if (message.type() == Say::kNoRetry) {
     no_retry_ = true;
-  } else if (message.type == Type::kOver) {
-    over_ = true;
-    if (!leaving_ && world_.rank_is_process()) {
-      // This rank is deep in a computation, or stuck, and not every launcher would end it.
-      std::_Exit(ExitCode(DecodeStatus(encoded_verdict_)));
-    }
   }
   changed_.notify_all();
 }
 
-void FailureProtocol::Send(int to, Type type, std::string payload) {
-  if (over_ && type != Type::kStopListening) return;
-  world_.control().Send(to, ControlMessage{type, attempt_, std::move(payload)}.Encode());
+void FailureProtocol::End(const absl::Status& outcome) {
+  std::unique_lock lock(mutex_);
+  SendToAll(Pack(Say::kGoodbye));
+  if (!outcome.ok()) {
+    // This rank is deep in a computation, or stuck, and not every launcher would end it.
+    if (!leaving_ && options_.rank_is_process) std::_Exit(ExitCode(outcome));
+    lock.unlock();
+    failure()->Cancel(outcome);
+    lock.lock();
+    if (encoded_verdict_.empty()) encoded_verdict_ = EncodeStatus(outcome);
+  } else {
+    encoded_verdict_.clear();
+  }
+  over_ = no_retry_ = true;
+  changed_.notify_all();
+}
+
+void FailureProtocol::Send(const std::string& message) {
+  if (!over_) links_.front().Send(message);
+}
+
+void FailureProtocol::SendToAll(const std::string& message) {
+  for (Link& link : links_) link.Send(message);
+}
+
+void FailureProtocol::SendHeartbeat() {
+  if (!over_) SendToAll(Pack(Say::kHeartbeat, vitals()->MakeHeartbeat()));
 }
 
 }  // namespace convoy

@@ -3,57 +3,79 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <thread>
+#include <vector>
 
-#include "collectives/world.h"
+#include "collectives/control_channel.h"
 #include "convoy/core/logger.h"
 #include "core/cancellation.h"
-#include "session_manager/arbiter.h"
+#include "session_manager/vitals.h"
 
 namespace convoy {
 
+class ArbiterThread;
+
 // How ranks agree on a failure, whatever their training threads are doing. A rank reports its error
-// to the chief; the chief announces the first as the verdict, which interrupts every rank; each
-// rank then asks for another attempt, or leaves. A thread listens on each rank. Thread-safe.
+// to the arbiter, which announces the first as the verdict, which interrupts every rank; each rank
+// then asks for another round, or leaves. A thread listens on each rank, and answers every pulse
+// with a heartbeat. Thread-safe.
 class FailureProtocol {
  public:
-  // `world` and `log` must outlive it.
-  FailureProtocol(World& world, Logger& log);
+  struct Options {
+    int rank = 0;
+    int size = 1;
+    // Whether the process is this rank alone. Only then is it ended when it is stuck or cut off.
+    bool rank_is_process = false;
+    std::shared_ptr<Vitals> vitals;
+    std::shared_ptr<Logger> log;
+  };
+
+  // Runs the arbiter or its deputy too, if `ends` has a hub.
+  FailureProtocol(ControlEnds ends, Options options);
   FailureProtocol(const FailureProtocol&) = delete;
   FailureProtocol& operator=(const FailureProtocol&) = delete;
   ~FailureProtocol();
 
-  // Of the current attempt. Cancelled by this rank's error, or by the verdict if that comes first.
+  const std::shared_ptr<Vitals>& vitals() const { return options_.vitals; }
+
+  // Of the current round. Cancelled by this rank's error, or by the verdict if that comes first.
   std::shared_ptr<Cancellation> failure() const;
 
   void Report(const absl::Status& error);
 
-  // The rest is for after a failure. This is the rank's own error if the chief does not answer.
+  // These are for after a failure. This is the rank's own error if the arbiter does not answer.
   absl::Status AwaitVerdict();
 
-  // Returns true once every rank has asked, and a new attempt has begun. Returns false if a rank
+  // Returns true once every rank has asked, and a new round has begun. Returns false if a rank
   // leaves instead, or on a timeout; then this one must leave too.
   bool AskForRetry(absl::Duration timeout);
 
   // Returns when the verdict has been logged. `own_text` is that of kLeaving.
   void Leave(const std::string& own_text);
 
+  // For when every rank has come to the end. Returns when the completion has been recorded, or with
+  // the failure that has prevented it.
+  absl::Status Complete(bool preempted);
+
   void StopListening();
 
  private:
-  void Listen();
-  void Handle(const ControlMessage& message);
-  void Send(int to, ControlMessage::Type type, std::string payload = {});  // Needs mutex_.
+  void Listen(const std::stop_token& stop);
+  std::vector<std::string> Receive();
+  void Handle(ControlMessage message);
+  void End(const absl::Status& outcome);
+  // These need mutex_.
+  void Send(const std::string& message);
+  void SendToAll(const std::string& message);
+  void SendHeartbeat();
 
-  World& world_;
-  Logger& log_;
-  std::optional<Arbiter> arbiter_;
+  const Options options_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  int32_t attempt_ = 0;
+  std::vector<Link> links_;  // To the arbiter, and to its deputy if it has one.
+  int round_ = 0;
   std::shared_ptr<Cancellation> failure_ = std::make_shared<Cancellation>();
   std::string encoded_verdict_;
   bool reported_ = false;
@@ -61,7 +83,9 @@ class FailureProtocol {
   bool leaving_ = false;
   bool over_ = false;
 
-  std::thread listener_;
+  std::unique_ptr<ArbiterThread> arbiter_;
+  Descriptor alarm_;  // Ends the listener's wait.
+  std::jthread listener_;
 };
 
 }  // namespace convoy

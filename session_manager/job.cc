@@ -11,8 +11,8 @@
 namespace convoy {
 
 absl::StatusOr<Job> Job::Join(JobOptions options) {
-  CONVOY_ASSIGN_OR_RETURN(std::unique_ptr<World> world, JoinWorld());
-  return Job(std::make_shared<JobRuntime>(std::move(world), std::move(options)));
+  CONVOY_ASSIGN_OR_RETURN(auto runtime, JobRuntime::Join(std::move(options)));
+  return Job(std::move(runtime));
 }
 
 Job::Job(std::shared_ptr<JobRuntime> runtime) : runtime_(std::move(runtime)) {}
@@ -38,7 +38,7 @@ void Job::set_hang_timeout(absl::Duration timeout) { runtime_->vitals().set_hang
 void Job::set_startup_timeout(absl::Duration timeout) {
   runtime_->vitals().set_startup_timeout(timeout);
 }
-std::filesystem::path Job::run_dir() const { return runtime_->vitals().run_dir(); }
+std::filesystem::path Job::run_dir() const { return runtime_->vitals().settings().run_dir; }
 void Job::set_run_dir(const std::filesystem::path& directory) {
   runtime_->vitals().set_run_dir(directory);
 }

@@ -8,6 +8,7 @@
 #include "collectives/engine.h"
 #include "core/environment.h"
 #include "core/errors.h"
+#include "core/macros.h"
 #include "core/stderr_logger.h"
 
 namespace convoy {
@@ -24,29 +25,77 @@ int DefaultComputeThreads(const Placement& placement) {
   return std::max(1, IntFromEnvironment("OMP_NUM_THREADS").value_or(share));
 }
 
+// Before MPI starts, so that the launcher sees a rank that hangs there.
+absl::StatusOr<std::unique_ptr<FailureProtocol>> ReportToLauncher(const std::string& ticket,
+                                                                  const JobOptions& options,
+                                                                  std::shared_ptr<Vitals> vitals) {
+  const int rank = IntFromEnvironment("OMPI_COMM_WORLD_RANK").value_or(0);
+  ControlEnds ends;
+  CONVOY_ASSIGN_OR_RETURN(Link link, Dial(ticket));
+  ends.links.push_back(std::move(link));
+  return std::make_unique<FailureProtocol>(
+      std::move(ends), FailureProtocol::Options{.rank = rank,
+                                                .rank_is_process = true,
+                                                .vitals = std::move(vitals),
+                                                .log = WithDefaults(options, rank).logger});
+}
+
+absl::StatusOr<std::unique_ptr<FailureProtocol>> ReportToChief(World& world,
+                                                               FailureProtocol::Options options) {
+  options.rank = world.placement().rank;
+  options.size = world.placement().size;
+  CONVOY_ASSIGN_OR_RETURN(ControlEnds ends, world.OpenControl());
+  return std::make_unique<FailureProtocol>(std::move(ends), std::move(options));
+}
+
 }  // namespace
+
+absl::StatusOr<std::shared_ptr<JobRuntime>> JobRuntime::Join(JobOptions options) {
+  CONVOY_ASSIGN_OR_RETURN(JobSettings settings, JobSettings::FromEnvironment());
+  const auto vitals = std::make_shared<Vitals>(std::move(settings));
+  vitals->ListenToSignals();
+  std::unique_ptr<FailureProtocol> protocol;
+  if (const auto ticket = FromEnvironment(kLauncherVariable)) {
+    CONVOY_ASSIGN_OR_RETURN(protocol, ReportToLauncher(*ticket, options, vitals));
+  }
+  const ActivityScope scope(*vitals->activity(), Activity::kCollectiveWait, "MPI to start");
+  CONVOY_ASSIGN_OR_RETURN(std::unique_ptr<World> world, JoinWorld());
+  options = WithDefaults(std::move(options), world->placement().rank);
+  if (!protocol) {
+    CONVOY_ASSIGN_OR_RETURN(
+        protocol,
+        ReportToChief(*world, {.rank_is_process = true, .vitals = vitals, .log = options.logger}));
+  }
+  return std::make_shared<JobRuntime>(std::move(world), std::move(protocol), std::move(options),
+                                      MakePosixFileSystem());
+}
 
 JobRuntime::JobRuntime(std::unique_ptr<World> world, JobOptions options,
                        std::shared_ptr<FileSystem> file_system)
+    : JobRuntime(std::move(world), nullptr, std::move(options), std::move(file_system)) {}
+
+JobRuntime::JobRuntime(std::unique_ptr<World> world, std::unique_ptr<FailureProtocol> protocol,
+                       JobOptions options, std::shared_ptr<FileSystem> file_system)
     : world_(std::move(world)),
       options_(WithDefaults(std::move(options), placement().rank)),
       file_system_(std::move(file_system)),
-      protocol_(*world_, log()),
+      protocol_(protocol ? std::move(protocol)
+                         : ReportToChief(*world_, {.vitals = std::make_shared<Vitals>(),
+                                                   .log = options_.logger})
+                               .value()),
       compute_threads_(DefaultComputeThreads(placement())) {
   Connect();
 }
 
 absl::Status JobRuntime::Locate(const absl::Status& status, absl::string_view place) const {
   if (status.ok()) return status;
-  Location location{
-      .rank = placement().rank, .host = placement().host, .place = std::string(place)};
-  if (const int64_t step = step_; step >= 0) location.step = step;
-  return convoy::Locate(status, location);
+  return convoy::Locate(status,
+                        {placement().rank, placement().host, vitals().step(), std::string(place)});
 }
 
 void JobRuntime::ReportFailure(const absl::Status& error) {
   // An end of input that comes this far was met where nothing can stop cleanly.
-  protocol_.Report(Locate(
+  protocol_->Report(Locate(
       IsEndOfInput(error)
           ? absl::OutOfRangeError("The input ended outside a session's run, where it cannot stop "
                                   "training cleanly. Read it in an op, and call Close at the end.")
@@ -55,13 +104,14 @@ void JobRuntime::ReportFailure(const absl::Status& error) {
 
 absl::Status JobRuntime::AgreeOnFailure(const absl::Status& error) {
   ReportFailure(error);
-  return protocol_.AwaitVerdict();
+  return protocol_->AwaitVerdict();
 }
 
 bool JobRuntime::Recover(absl::Duration timeout) {
   Disconnect(failure()->reason());
-  if (!protocol_.AskForRetry(timeout)) return false;
+  if (!protocol_->AskForRetry(timeout)) return false;
   set_step(std::nullopt);
+  vitals().RollBack();
   Connect();
   return true;
 }
@@ -69,17 +119,21 @@ bool JobRuntime::Recover(absl::Duration timeout) {
 int JobRuntime::Finish(const absl::Status& outcome) {
   if (exit_code_) return *exit_code_;
   std::fflush(nullptr);  // A failing peer may get this process killed.
-  absl::Status status = outcome;
+  vitals().set_training(false);
+  preempted_ |= IsPreempted(outcome);
+  absl::Status status = IsPreempted(outcome) ? absl::OkStatus() : outcome;
   if (status.ok()) status = communicator().engine().Regroup("the end of the job");
-  if (!status.ok()) {
+  if (status.ok()) {
+    status = protocol_->Complete(preempted_);
+  } else {
     status = AgreeOnFailure(status);
-    const bool is_own = !IsLocated(outcome) && !IsEndOfInput(outcome);
-    protocol_.Leave(is_own ? std::string(outcome.message()) : "");
+    const bool is_own = !IsLocated(outcome) && !IsEndOfInput(outcome) && !IsPreempted(outcome);
+    protocol_->Leave(is_own ? std::string(outcome.message()) : "");
   }
   Disconnect(absl::FailedPreconditionError("The job has finished."));
-  protocol_.StopListening();
+  protocol_->StopListening();
   world_->Leave(/*together=*/status.ok());
-  exit_code_ = ExitCode(status);
+  exit_code_ = ExitCode(status.ok() && preempted_ ? Preempted() : status);
   return *exit_code_;
 }
 
@@ -95,12 +149,13 @@ void JobRuntime::set_compute_threads(int threads) {
 }
 
 void JobRuntime::Connect() {
+  const ActivityScope scope(activity(), Activity::kCollectiveWait, "the ranks to connect");
   Connection connection = world_->Connect();
   background_interrupt_ = std::make_shared<Cancellation>();
   communicator_ = Communicator(std::make_shared<CollectiveEngine>(std::move(connection.training),
-                                                                  failure(), vitals_->activity()));
+                                                                  failure(), vitals().activity()));
   background_communicator_ = Communicator(std::make_shared<CollectiveEngine>(
-      std::move(connection.background), background_interrupt_, vitals_->activity()));
+      std::move(connection.background), background_interrupt_, vitals().activity()));
   ChooseBackgroundProgress();
 }
 

@@ -16,23 +16,29 @@ namespace convoy {
 // What stands behind a Job. Shared, so that a thread which outlasts the Job still finds it.
 class JobRuntime {
  public:
-  // Every rank calls it.
+  // For a rank that is a process. Every rank calls it.
+  static absl::StatusOr<std::shared_ptr<JobRuntime>> Join(JobOptions options);
+
+  // For a rank that is a thread, which hears no signals and keeps no status. Every rank calls it.
   JobRuntime(std::unique_ptr<World> world, JobOptions options,
              std::shared_ptr<FileSystem> file_system = MakePosixFileSystem());
+  // Use Join. `protocol` may be null for a thread.
+  JobRuntime(std::unique_ptr<World> world, std::unique_ptr<FailureProtocol> protocol,
+             JobOptions options, std::shared_ptr<FileSystem> file_system);
 
   // Thread-safe, down to ReportFailure.
   const Placement& placement() const { return world_->placement(); }
   Logger& log() const { return *options_.logger; }
   Clock& clock() const { return *options_.clock; }
   FileSystem& file_system() const { return *file_system_; }
-  ActivityTracker& activity() const { return *vitals_->activity(); }
-  Vitals& vitals() const { return *vitals_; }
+  ActivityTracker& activity() const { return *vitals().activity(); }
+  Vitals& vitals() const { return *protocol_->vitals(); }
 
   // Cancelled by the first error of the current attempt, on any rank.
-  std::shared_ptr<Cancellation> failure() const { return protocol_.failure(); }
+  std::shared_ptr<Cancellation> failure() const { return protocol_->failure(); }
 
   // The step that this rank is making, or has last made. It goes into errors.
-  void set_step(std::optional<int64_t> step) { step_ = step.value_or(-1); }
+  void set_step(std::optional<int64_t> step) { vitals().set_step(step); }
   absl::Status Locate(const absl::Status& status, absl::string_view place = {}) const;
 
   // Fails the attempt on every rank. Does not wait.
@@ -44,6 +50,9 @@ class JobRuntime {
   // Every rank calls it, after a failure, when nothing uses the communicators. Returns whether all
   // have; then a new attempt has begun, with new communicators.
   bool Recover(absl::Duration timeout);
+
+  // The ranks have agreed that a session stopped early: the job will not count as finished.
+  void MarkPreempted() { preempted_ = true; }
 
   int Finish(const absl::Status& outcome);
 
@@ -63,13 +72,12 @@ class JobRuntime {
   const std::unique_ptr<World> world_;
   const JobOptions options_;
   const std::shared_ptr<FileSystem> file_system_;
-  const std::shared_ptr<Vitals> vitals_ = std::make_shared<Vitals>();
-  FailureProtocol protocol_;
-  std::atomic<int64_t> step_ = -1;
+  const std::unique_ptr<FailureProtocol> protocol_;
   std::atomic<int> compute_threads_;
   std::optional<Communicator> communicator_;
   std::optional<Communicator> background_communicator_;
   std::shared_ptr<Cancellation> background_interrupt_;
+  bool preempted_ = false;
   std::optional<int> exit_code_;
 };
 

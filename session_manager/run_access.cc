@@ -7,11 +7,13 @@
 #include "core/macros.h"
 #include "session_manager/agreement.h"
 #include "session_manager/job_runtime.h"
+#include "session_manager/run_status.h"
 
 namespace convoy {
 namespace {
 
 absl::Status Lock(const Job& job, RunAccess& run) {
+  CONVOY_RETURN_IF_ERROR(CheckAttemptIsCurrent(job.runtime()->vitals().settings()));
   auto directory = RunDirectory::Open(run.files, job.clock(), run.paths.root(), job.host());
   if (!directory.ok()) {
     return absl::FailedPreconditionError(absl::StrCat("Cannot use the run directory ",
@@ -35,6 +37,7 @@ absl::Status RunAccess::Open(Job& job) {
   const absl::Status locked = job.is_chief() && !directory ? Lock(job, *this) : absl::OkStatus();
   CONVOY_ASSIGN_OR_RETURN(const auto tokens, ranks.Exchange(kDoing, locked, token));
   token = tokens.front();
+  job.set_run_dir(paths.root());
 
   const bool sees = job.is_chief() || SeesLock(files, paths, token);
   CONVOY_ASSIGN_OR_RETURN(const auto objections,

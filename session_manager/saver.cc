@@ -9,6 +9,7 @@
 #include "core/macros.h"
 #include "session_manager/agreement.h"
 #include "session_manager/background_save.h"
+#include "session_manager/job_runtime.h"
 #include "session_manager/resume.h"
 #include "session_manager/run_access.h"
 
@@ -40,6 +41,7 @@ class Saver::Impl {
   }
 
   absl::StatusOr<std::optional<int64_t>> Restore() {
+    const ActivityScope scope(activity(), Activity::kRestore, "restoring a checkpoint");
     const absl::Status previous = WaitWithTolerance();
     CONVOY_RETURN_IF_ERROR(Agreement(job_.communicator()).Agree("restoring", previous));
     // Before a recovery, the job's failure may have stopped the ranks at different points.
@@ -50,6 +52,7 @@ class Saver::Impl {
   }
 
   absl::Status Save(int64_t step, std::optional<double> metric) {
+    const ActivityScope scope(activity(), Activity::kSave, "saving a checkpoint");
     if (!opened_) CONVOY_RETURN_IF_ERROR(Open());
     absl::Status status = WaitWithTolerance();
     if (step < 0) status.Update(absl::InvalidArgumentError("Cannot save a negative step"));
@@ -91,6 +94,8 @@ class Saver::Impl {
   std::optional<int64_t> latest_step() const { return save_ ? pending_step_ : durable_step_; }
 
  private:
+  ActivityTracker& activity() const { return job_.runtime()->activity(); }
+
   absl::Status Open() {
     CONVOY_RETURN_IF_ERROR(MarkLocated(CheckOptions(options_)));
     CONVOY_RETURN_IF_ERROR(run_.Open(job_));

@@ -1,5 +1,7 @@
 #include "convoy/session_manager/session.h"
 
+#include <chrono>
+
 #include "absl/strings/str_cat.h"
 #include "collectives/engine.h"
 #include "core/errors.h"
@@ -28,7 +30,9 @@ Session::Session(Scaffold& scaffold)
 }
 
 absl::Status Session::Close() {
-  if (!closed_.exchange(true)) freeze_.reset();
+  if (closed_.exchange(true)) return absl::OkStatus();
+  freeze_.reset();
+  runtime_->vitals().set_training(false);
   return absl::OkStatus();
 }
 
@@ -41,7 +45,9 @@ absl::StatusOr<Values> Session::DoRun(const RunArgs& args) {
     return absl::FailedPreconditionError(
         "A step is already under way. Run training ops from one thread, and not from an op.");
   }
+  const auto start = std::chrono::steady_clock::now();
   absl::StatusOr<Values> values = RunStep(plan, args);
+  if (values.ok()) runtime_->vitals().AddStepTime(std::chrono::steady_clock::now() - start);
   in_step_ = false;
   return values;
 }
@@ -49,6 +55,7 @@ absl::StatusOr<Values> Session::DoRun(const RunArgs& args) {
 absl::StatusOr<Values> Session::RunStep(const RunPlan& plan, const RunArgs& args) {
   Step step(job_, global_step_ + 1);
   runtime_->activity().AdoptThread();
+  runtime_->vitals().set_training(true);
   runtime_->set_step(step.number());
   CollectiveEngine& engine = step.communicator().engine();
   const uint64_t collectives_before = engine.started();

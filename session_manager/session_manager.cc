@@ -60,6 +60,7 @@ absl::Status Sleep(Job& job, absl::Duration duration) {
   const absl::Time end = job.clock().Now() + duration;
   for (absl::Time now = job.clock().Now(); now < end && !failure->cancelled();
        now = job.clock().Now()) {
+    job.Progress();  // This wait has a limit of its own.
     job.clock().SleepFor(std::min(end - now, absl::Milliseconds(50)));
   }
   return failure->reason();

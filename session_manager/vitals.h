@@ -1,44 +1,64 @@
 #pragma once
 
+#include <atomic>
+#include <chrono>
 #include <filesystem>
 #include <memory>
 #include <mutex>
+#include <optional>
 
-#include "absl/time/time.h"
 #include "core/activity.h"
-#include "core/environment.h"
+#include "session_manager/control_message.h"
+#include "session_manager/job_settings.h"
 
 namespace convoy {
 
-// What a rank tells the job's arbiter about itself. Thread-safe.
+// What a rank tells the job's arbiter about itself, and what it has been asked to do. Thread-safe.
 class Vitals {
  public:
+  explicit Vitals(JobSettings settings = {}) : settings_(std::move(settings)) {}
+
   const std::shared_ptr<ActivityTracker>& activity() const { return activity_; }
 
-  void set_hang_timeout(absl::Duration timeout) {
-    const std::scoped_lock lock(mutex_);
-    hang_timeout_ = timeout;
-  }
-  void set_startup_timeout(absl::Duration timeout) {
-    const std::scoped_lock lock(mutex_);
-    startup_timeout_ = timeout;
-  }
+  JobSettings settings() const;
+  void set_hang_timeout(absl::Duration timeout);
+  void set_startup_timeout(absl::Duration timeout);
+  void set_run_dir(const std::filesystem::path& directory);  // Unless the launcher has.
 
-  std::filesystem::path run_dir() const {
-    const std::scoped_lock lock(mutex_);
-    return FromEnvironment("CONVOY_RUN_DIR").value_or(run_dir_);
+  std::optional<int64_t> step() const;
+  void set_step(std::optional<int64_t> step) {
+    step_.store(step.value_or(-1), std::memory_order_relaxed);
   }
-  void set_run_dir(const std::filesystem::path& directory) {
-    const std::scoped_lock lock(mutex_);
-    run_dir_ = directory;
-  }
+  void set_training(bool training) { training_.store(training, std::memory_order_relaxed); }
+
+  // The time that went into steps. A rollback forgets what no checkpoint holds.
+  void AddStepTime(std::chrono::nanoseconds time) { step_ns_ += time.count(); }
+  std::chrono::nanoseconds step_time() const { return std::chrono::nanoseconds(step_ns_); }
+  void MarkSaved(std::chrono::nanoseconds step_time) { saved_step_ns_ = step_time.count(); }
+  void RollBack() { step_ns_ = saved_step_ns_.load(); }
+
+  // From now on SIGTERM, SIGUSR1 and a first SIGINT ask for preemption, and SIGUSR2 for a save.
+  // Signals that the program handles or ignores are left alone.
+  void ListenToSignals();
+  void AskToPreempt() { preempting_ = true; }
+  void AskToSave() { save_asked_ = true; }
+  bool preempting() const;
+  bool TakeSaveRequest();
+
+  Heartbeat MakeHeartbeat() const;
 
  private:
   const std::shared_ptr<ActivityTracker> activity_ = std::make_shared<ActivityTracker>();
+  std::atomic<int64_t> step_ = -1;
+  std::atomic<bool> training_ = false;
+  std::atomic<int64_t> step_ns_ = 0;
+  std::atomic<int64_t> saved_step_ns_ = 0;
+  std::atomic<bool> hears_signals_ = false;
+  std::atomic<bool> preempting_ = false;
+  std::atomic<bool> save_asked_ = false;
+
   mutable std::mutex mutex_;
-  absl::Duration hang_timeout_ = absl::Minutes(10);
-  absl::Duration startup_timeout_ = absl::Hours(2);
-  std::filesystem::path run_dir_;
+  JobSettings settings_;
 };
 
 }  // namespace convoy

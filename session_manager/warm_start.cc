@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "convoy/session_manager/job.h"
 #include "convoy/session_manager/scaffold.h"
+#include "core/activity.h"
 #include "core/errors.h"
 #include "core/macros.h"
 #include "session_manager/loaded_state.h"
@@ -66,6 +67,7 @@ absl::StatusOr<std::vector<Match>> MatchNames(const Snapshot& snapshot,
 
 absl::Status Fill(const Match& match, std::span<std::byte> out, TensorSource& source,
                   const WarmStartOptions& options) {
+  ActivityScope::Progress();
   if (!options.convert) return source.Read(match.source_name, out);
   const TensorSpec& spec = source.contents().tensors.at(match.source_name);
   std::vector<std::byte> bytes(spec.bytes());

@@ -48,7 +48,8 @@ class CoordinatedSession final : public SessionInterface {
   bool ShouldStop() override;
 
   // Calls the hooks' End unless something has failed, stops and joins the threads, waits for a save
-  // in the background, and closes the raw session. Returns the first error.
+  // in the background, and closes the raw session. Returns the first error; or Preempted, on
+  // every rank, if a signal or a time limit has stopped the session.
   absl::Status Close() override;
 
   Session& raw() const override { return *session_; }
@@ -61,6 +62,7 @@ class CoordinatedSession final : public SessionInterface {
 
   absl::Status Start(const SessionOptions& options);
   absl::StatusOr<Values> DoRun(const RunArgs& args) override;
+  void PassOnSignals();
   absl::Status StopThreads(absl::Status status);
   absl::Status Release(absl::Status status);
   absl::Status Failure() const;
@@ -73,6 +75,7 @@ class CoordinatedSession final : public SessionInterface {
   std::shared_ptr<const void> subscription_;     // Passes the job's failure to the coordinator.
   std::unique_ptr<MonitoredSession> monitored_;
   std::optional<absl::Status> closed_with_;
+  bool preempting_ = false;
   bool stop_requested_ = false;  // By a hook, when the session was closed.
 };
 

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <thread>
+
+#include "session_manager/arbiter.h"
+#include "session_manager/run_status.h"
+#include "session_manager/vitals.h"
+
+namespace convoy {
+
+// An Arbiter inside a rank, for a job that has no launcher. It logs the verdict, and ends when it
+// has announced the outcome or is destroyed.
+class ArbiterThread {
+ public:
+  // `vitals` and `log` must outlive it. With `keeps_status`, it writes to the job's run directory.
+  ArbiterThread(Arbiter::Seat seat, int ranks, std::unique_ptr<ControlHub> hub,
+                const Vitals& vitals, Logger& log, bool keeps_status);
+
+ private:
+  void Run(const std::stop_token& stop);
+  void UpdateStatus();
+  absl::Status Record(const Outcome& outcome);
+
+  const Arbiter::Seat seat_;
+  const int ranks_;
+  const std::unique_ptr<ControlHub> hub_;
+  const Vitals& vitals_;
+  Logger& log_;
+  bool keeps_status_;
+  Arbiter arbiter_;
+  std::unique_ptr<StatusKeeper> status_;
+  Descriptor alarm_;  // Ends a poll.
+  std::jthread thread_;
+};
+
+}  // namespace convoy

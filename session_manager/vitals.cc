@@ -1,0 +1,76 @@
+#include "session_manager/vitals.h"
+
+#include <csignal>
+#include <utility>
+
+namespace convoy {
+namespace {
+
+// A signal is the whole process's, and its handler can reach nothing but globals.
+std::atomic<bool> preemption_signalled = false;
+std::atomic<bool> save_signalled = false;
+
+void NoteSignal(int signal) { (signal == SIGUSR2 ? save_signalled : preemption_signalled) = true; }
+
+bool Take(std::atomic<bool>& flag) { return flag && flag.exchange(false); }
+
+}  // namespace
+
+JobSettings Vitals::settings() const {
+  const std::scoped_lock lock(mutex_);
+  return settings_;
+}
+
+void Vitals::set_hang_timeout(absl::Duration timeout) {
+  const std::scoped_lock lock(mutex_);
+  settings_.hang_timeout = timeout;
+}
+
+void Vitals::set_startup_timeout(absl::Duration timeout) {
+  const std::scoped_lock lock(mutex_);
+  settings_.startup_timeout = timeout;
+}
+
+void Vitals::set_run_dir(const std::filesystem::path& directory) {
+  const std::scoped_lock lock(mutex_);
+  if (settings_.attempt == 0) settings_.run_dir = directory;
+}
+
+std::optional<int64_t> Vitals::step() const {
+  const int64_t step = step_;
+  return step >= 0 ? std::optional(step) : std::nullopt;
+}
+
+void Vitals::ListenToSignals() {
+  hears_signals_ = true;
+  for (const int signal : {SIGTERM, SIGUSR1, SIGUSR2, SIGINT}) {
+    struct sigaction action{};
+    if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
+    action.sa_handler = NoteSignal;
+    action.sa_flags = static_cast<int>(signal == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART);
+    sigaction(signal, &action, nullptr);
+  }
+}
+
+bool Vitals::preempting() const { return preempting_ || (hears_signals_ && preemption_signalled); }
+
+bool Vitals::TakeSaveRequest() {
+  return Take(save_asked_) || (hears_signals_ && Take(save_signalled));
+}
+
+Heartbeat Vitals::MakeHeartbeat() const {
+  ActivityTracker::Snapshot now = activity_->Observe();
+  const std::scoped_lock lock(mutex_);
+  return {.progress = now.progress,
+          .waiting = now.waiting,
+          .training = training_,
+          .preempting = preempting(),
+          .step = step_,
+          .place = std::move(now.place),
+          .hang_timeout = settings_.hang_timeout,
+          .startup_timeout = settings_.startup_timeout,
+          .step_time = absl::Nanoseconds(step_ns_.load()),
+          .saved_step_time = absl::Nanoseconds(saved_step_ns_.load())};
+}
+
+}  // namespace convoy
