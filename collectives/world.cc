@@ -1,10 +1,5 @@
 #include "collectives/world.h"
 
-#include <sched.h>
-#include <unistd.h>
-
-#include <array>
-#include <climits>
 #include <optional>
 #include <utility>
 
@@ -32,16 +27,6 @@ absl::StatusOr<std::unique_ptr<World>> JoinWorld() {
       "The launcher started %d ranks (%s), but MPI sees %d. Launch with the mpirun of the MPI that "
       "this program was built with (%s), or with srun --mpi=pmix.",
       *launched, variable, (*world)->placement().size, MpiLibraryName()));
-}
-
-std::string HostName() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  return gethostname(name.data(), HOST_NAME_MAX) == 0 ? name.data() : "an unnamed host";
-}
-
-int AllowedCores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
 }  // namespace convoy

@@ -3,11 +3,6 @@
 // The last two must agree at every save, or the checkpoint lacks something.
 #include "core/audit.h"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <cstdlib>
@@ -21,6 +16,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "core/macros.h"
+#include "launch/attempt.h"
 #include "launch/commands.h"
 #include "launch/compare.h"
 #include "launch/sources.h"
@@ -34,34 +30,24 @@ using Checkpoints = std::map<int64_t, fs::path>;
 constexpr size_t kDifferencesShown = 10;
 
 // The program's output goes to standard error, so that the verdict stands alone.
-absl::StatusOr<Checkpoints> RunProgram(const AuditOptions& options, const fs::path& run_dir,
+absl::StatusOr<Checkpoints> RunProgram(const AuditOptions& options, Signals& signals, const fs::path& run_dir,
                                        std::optional<int64_t> middle) {
-  std::vector<std::string> words = {
-      "env",
-      absl::StrCat(kAuditDirectoryVariable, "=", run_dir.string()),
-      absl::StrCat(kAuditStepVariable, "=", middle ? absl::StrCat(*middle) : ""),
-      "OMPI_ALLOW_RUN_AS_ROOT=1",
-      "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-      "mpirun",
-      "--oversubscribe",
-      "--bind-to",
-      "none",
-      "-n",
-      absl::StrCat(options.ranks)};
-  words.insert(words.end(), options.program.begin(), options.program.end());
-  std::vector<char*> arguments(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
-
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_adddup2(&files, STDERR_FILENO, STDOUT_FILENO);
-  pid_t pid = 0;
-  const int error = posix_spawnp(&pid, arguments[0], &files, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&files);
-  int status = 0;
-  if (error != 0 || waitpid(pid, &status, 0) != pid || status != 0) {
-    return absl::FailedPreconditionError("The program failed; its output is above.");
+  AttemptPlan plan{
+      .placement = {{"localhost", options.ranks}},
+      .orders = {.command = options.program,
+                 .environment = {absl::StrCat(kAuditDirectoryVariable, "=", run_dir.string()),
+                                 absl::StrCat(kAuditStepVariable, "=", middle ? absl::StrCat(*middle) : "")},
+                 .launch_id = NewLaunchId()},
+      .saves_on_signal = false};
+  CONVOY_ASSIGN_OR_RETURN(plan.settings, JobSettings::FromEnvironment());
+  plan.settings.run_dir = run_dir;
+  JobOutput output({}, JobOutput::Shown::kChiefOnStderr);
+  CONVOY_ASSIGN_OR_RETURN(const auto attempt, Attempt::Start(plan, signals, output));
+  const Outcome outcome = attempt->AwaitOutcome(nullptr);
+  attempt->EndRanks(outcome);
+  if (attempt->told_to_stop() || outcome.preempted) return absl::CancelledError("Interrupted.");
+  if (outcome.failure) {
+    return absl::FailedPreconditionError("The program failed: " + outcome.failure->message);
   }
   Checkpoints checkpoints = RunCheckpoints(run_dir);
   if (!checkpoints.empty()) return checkpoints;
@@ -103,10 +89,10 @@ absl::StatusOr<bool> RunsDiffer(const Checkpoints& straight, const Checkpoints& 
   return true;
 }
 
-absl::StatusOr<int> AuditIn(const fs::path& scratch, const AuditOptions& options) {
+absl::StatusOr<int> AuditIn(const fs::path& scratch, const AuditOptions& options, Signals& signals) {
   std::cerr << "convoy: run 1 of 3, straight through\n";
   CONVOY_ASSIGN_OR_RETURN(const Checkpoints first,
-                          RunProgram(options, scratch / "first", std::nullopt));
+                          RunProgram(options, signals, scratch / "first", std::nullopt));
   const int64_t last = first.rbegin()->first;
   if (last < 2) {
     return absl::FailedPreconditionError(
@@ -117,7 +103,7 @@ absl::StatusOr<int> AuditIn(const fs::path& scratch, const AuditOptions& options
 
   std::cerr << "convoy: run 2 of 3, straight through, saving from step " << middle << " on\n";
   CONVOY_ASSIGN_OR_RETURN(const Checkpoints straight,
-                          RunProgram(options, scratch / "straight", middle));
+                          RunProgram(options, signals, scratch / "straight", middle));
   CONVOY_ASSIGN_OR_RETURN(const bool varies, RunsDiffer(straight, first, "its repetition",
                                                         "Not repeatable, even without a restart."));
   if (varies) {
@@ -132,7 +118,7 @@ absl::StatusOr<int> AuditIn(const fs::path& scratch, const AuditOptions& options
   fs::create_directories(copy);
   fs::copy(straight.at(middle), copy);
   CONVOY_ASSIGN_OR_RETURN(const Checkpoints resumed,
-                          RunProgram(options, scratch / "resumed", middle));
+                          RunProgram(options, signals, scratch / "resumed", middle));
   CONVOY_ASSIGN_OR_RETURN(
       const bool differs,
       RunsDiffer(straight, resumed, "the resumed run",
@@ -150,6 +136,8 @@ absl::StatusOr<int> AuditIn(const fs::path& scratch, const AuditOptions& options
 }  // namespace
 
 absl::StatusOr<int> Audit(const AuditOptions& options) {
+  Signals signals;
+  const OrphanCatcher orphans;
   std::string scratch = fs::absolute(fs::temp_directory_path() / "convoy-audit-XXXXXX").string();
   if (mkdtemp(scratch.data()) == nullptr) {
     return absl::FailedPreconditionError(absl::StrCat("Cannot make ", scratch, ": ",
@@ -160,7 +148,7 @@ absl::StatusOr<int> Audit(const AuditOptions& options) {
     std::error_code ignored;
     fs::remove_all(scratch, ignored);
   };
-  return AuditIn(scratch, options);
+  return AuditIn(scratch, options, signals);
 }
 
 }  // namespace convoy

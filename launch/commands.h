@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 
 namespace convoy {
 
@@ -44,5 +45,48 @@ struct AuditOptions {
   std::vector<std::string> program;
 };
 absl::StatusOr<int> Audit(const AuditOptions& options);
+
+// Where and how processes are started.
+struct LaunchOptions {
+  std::string hosts;
+  std::string hostfile;
+  std::string mpirun;
+  std::vector<std::string> mpirun_flags;
+};
+
+struct RunOptions {
+  LaunchOptions launch;
+  std::vector<std::string> program;
+  std::string run_dir;
+  std::optional<int> ranks;
+  std::optional<int> min_ranks;
+  std::optional<int> threads;
+  int max_restarts = 3;
+  absl::Duration backoff = absl::Seconds(1);
+  // These override the environment.
+  std::optional<absl::Duration> hang_timeout;
+  std::optional<absl::Duration> startup_timeout;
+  std::optional<absl::Duration> grace;
+  std::optional<absl::Duration> time_limit;
+  bool all_output = false;
+};
+absl::StatusOr<int> Run(const RunOptions& options);
+
+struct StatusOptions {
+  std::string run_dir;
+  bool json = false;
+};
+absl::StatusOr<int> ShowStatus(const StatusOptions& options);
+
+struct DoctorOptions {
+  LaunchOptions launch;
+  std::string run_dir = ".";
+  absl::Duration timeout = absl::Seconds(20);
+};
+absl::StatusOr<int> Doctor(const DoctorOptions& options);
+
+// Not for users: see agent.h.
+struct AgentOptions {};
+absl::StatusOr<int> Agent(const AgentOptions& options);
 
 }  // namespace convoy

@@ -48,7 +48,7 @@ void Arbiter::Handle(const ControlHub::Event& event) {
     watchdog_.Hear(rank, message.Next<Heartbeat>(), Now());
     if (watchdog_.last_heartbeat(rank).preempting) Preempt(absl::StrCat("A signal to rank ", rank));
   } else if (message.type() == Say::kGoodbye) {
-    dismissed_ = true;
+    dismissed_ = seat_ != Seat::kLauncher;
   } else if (message.type() == Say::kFinished) {
     if (!outcome_) outcome_ = {.preempted = message.Next<bool>()};
   } else if (!outcome_ && message.Next<int>() == round_) {
@@ -97,7 +97,7 @@ void Arbiter::HandleFailure(ControlMessage& message) {
 void Arbiter::Tick() {
   const absl::Duration now = Now();
   if (now >= next_pulse_) Pulse();
-  if (outcome_ || (seat_ == Seat::kDeputy && dismissed_)) return;
+  if (outcome_ || dismissed_) return;
   if (absl::Now() - start_ >= settings_.TimeToTrain()) Preempt("The time limit is near");
   if (auto verdict = Judge(now)) outcome_ = {std::move(verdict)};
 }
@@ -115,7 +115,8 @@ std::optional<Verdict> Arbiter::Judge(absl::Duration now) const {
     verdict->lost_ranks.assign(ranks_on_lost_hosts_.begin(), ranks_on_lost_hosts_.end());
   } else if (seat_ == Seat::kDeputy) {
     verdict = watchdog_.CheckSilence(now, kDeputyMargin);
-  } else if (leaving_ends_ && (ranks_leaving_ == ranks_ || now >= *leaving_ends_)) {
+  } else if (leaving_ends_ &&
+             (ranks_leaving_ == ranks_ || (now >= *leaving_ends_ && !watchdog_.AnyIsSaving()))) {
     return ErrorVerdict();
   } else if (grace_ends_ && now >= *grace_ends_) {
     verdict = watchdog_.BlameSlowest(
@@ -143,7 +144,8 @@ Verdict Arbiter::ErrorVerdict() const {
 
 void Arbiter::Announce() {
   const auto& failure = outcome_->failure;
-  Broadcast(Pack(Say::kOver, EncodeStatus(failure ? MarkLocated(failure->status()) : absl::OkStatus())));
+  Broadcast(
+      Pack(Say::kOver, EncodeStatus(failure ? MarkLocated(failure->status()) : absl::OkStatus())));
 }
 
 void Arbiter::Preempt(absl::string_view reason) {

@@ -41,6 +41,8 @@ class Arbiter {
   // Once there is one, record it, and then call Announce.
   const std::optional<Outcome>& outcome() const { return outcome_; }
   void Announce();
+  // Whether a rank has heard the outcome from the job's other arbiter.
+  bool dismissed() const { return dismissed_; }
 
   // Asks the ranks to save and stop. Only the first call counts.
   void Preempt(absl::string_view reason);
@@ -91,7 +93,7 @@ class Arbiter {
   std::set<int> ranks_on_lost_hosts_;
   absl::Duration loss_settles_;
   std::optional<absl::Duration> grace_ends_;
-  bool dismissed_ = false;  // A deputy is, once any rank has heard the outcome.
+  bool dismissed_ = false;
   std::optional<Outcome> outcome_;
 };
 

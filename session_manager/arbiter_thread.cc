@@ -18,7 +18,7 @@ ArbiterThread::ArbiterThread(Arbiter::Seat seat, int ranks, std::unique_ptr<Cont
       hub_(std::move(hub)),
       vitals_(vitals),
       log_(log),
-      keeps_status_(keeps_status),
+      keeps_status_(keeps_status && vitals.settings().attempt == 0),
       arbiter_(seat, ranks, vitals.settings(), *hub_, log),
       alarm_(eventfd(0, EFD_CLOEXEC)),
       thread_([this](const std::stop_token& stop) { Run(stop); }) {}
@@ -30,6 +30,8 @@ void ArbiterThread::Run(const std::stop_token& stop) {
     for (const auto& event : hub_->Poll(Arbiter::kTickInterval, alarm_.get())) {
       arbiter_.Handle(event);
     }
+    // A chief that was stopped and wakes up must not write over its deputy's verdict.
+    if (arbiter_.dismissed() && !arbiter_.outcome()) return;
     arbiter_.Tick();
     if (seat_ == Arbiter::Seat::kChief) UpdateStatus();
   }
@@ -60,7 +62,8 @@ absl::Status ArbiterThread::Record(const Outcome& outcome) {
     return RecordFailureAsDeputy(run_dir, *outcome.failure);
   }
   if (!status_) return absl::OkStatus();
-  if (!outcome.failure) return status_->End(outcome.preempted ? State::kPreempted : State::kFinished);
+  if (!outcome.failure)
+    return status_->End(outcome.preempted ? State::kPreempted : State::kFinished);
   CONVOY_RETURN_IF_ERROR(status_->AddFailure(*outcome.failure));
   return status_->End(State::kFailed);
 }

@@ -76,12 +76,14 @@ void BackgroundSave::Run() {
     // What this leaves, the next job removes.
     run_.directory->Discard(manifest_.step).IgnoreError();
   }
+  vitals_.set_saving(false);
   outcome_.Cancel(status);
 }
 
 absl::Status BackgroundSave::Save(Agreement& ranks) {
   CONVOY_RETURN_IF_ERROR(ranks.Agree("starting a save", absl::OkStatus()));
   all_ranks_came_ = true;
+  vitals_.set_saving(true);
   CONVOY_RETURN_IF_ERROR(snapshot_.CheckAcrossRanks(ranks));
 
   absl::StatusOr<DataFile> data = DataFile::Plan(location_.rank, snapshot_.Parts());

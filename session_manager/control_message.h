@@ -43,7 +43,7 @@ enum class Say : uint8_t {
   kPreempt,
   kSave,
   // From an agent.
-  kAgentHello,   // kControlVersion, rank, host, the temporary folder of mpirun's daemon.
+  kAgentHello,   // kControlVersion, rank, host.
   kAgentAlive,   // Whether the rank's process is stopped.
   kAgentSignal,  // Its number.
   kOutput,       // Descriptor, bytes.
@@ -58,7 +58,8 @@ struct Heartbeat {
   bool waiting = false;
   bool training = false;  // From a session's first step until it is closed.
   bool preempting = false;
-  int64_t step = -1;  // Being made, or last made; -1 for none.
+  bool saving = false;  // Writing a checkpoint that all ranks have begun.
+  int64_t step = -1;    // Being made, or last made; -1 for none.
   std::string place;
   absl::Duration hang_timeout;
   absl::Duration startup_timeout;
@@ -66,8 +67,8 @@ struct Heartbeat {
   absl::Duration saved_step_time;  // The part of it that a checkpoint holds.
 
   static auto Fields(auto& self) {
-    return std::tie(self.progress, self.waiting, self.training, self.preempting, self.step,
-                    self.place, self.hang_timeout, self.startup_timeout, self.step_time,
+    return std::tie(self.progress, self.waiting, self.training, self.preempting, self.saving,
+                    self.step, self.place, self.hang_timeout, self.startup_timeout, self.step_time,
                     self.saved_step_time);
   }
 };

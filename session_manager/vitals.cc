@@ -65,6 +65,7 @@ Heartbeat Vitals::MakeHeartbeat() const {
           .waiting = now.waiting,
           .training = training_,
           .preempting = preempting(),
+          .saving = saving_,
           .step = step_,
           .place = std::move(now.place),
           .hang_timeout = settings_.hang_timeout,

@@ -30,6 +30,7 @@ class Vitals {
     step_.store(step.value_or(-1), std::memory_order_relaxed);
   }
   void set_training(bool training) { training_.store(training, std::memory_order_relaxed); }
+  void set_saving(bool saving) { saving_ = saving; }
 
   // The time that went into steps. A rollback forgets what no checkpoint holds.
   void AddStepTime(std::chrono::nanoseconds time) { step_ns_ += time.count(); }
@@ -51,6 +52,7 @@ class Vitals {
   const std::shared_ptr<ActivityTracker> activity_ = std::make_shared<ActivityTracker>();
   std::atomic<int64_t> step_ = -1;
   std::atomic<bool> training_ = false;
+  std::atomic<bool> saving_ = false;
   std::atomic<int64_t> step_ns_ = 0;
   std::atomic<int64_t> saved_step_ns_ = 0;
   std::atomic<bool> hears_signals_ = false;

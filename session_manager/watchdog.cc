@@ -16,7 +16,7 @@ namespace {
 using Kind = Verdict::Kind;
 
 // Several pulses without an answer: not yet a failure, but no sign of life either.
-constexpr absl::Duration kQuiet = 4 * kPulseInterval;
+constexpr absl::Duration kQuiet = absl::Milliseconds(800);
 constexpr absl::Duration kShortestSilenceLimit = absl::Seconds(1);
 // How much longer to wait where a silent rank may yet turn out to be the cause.
 constexpr absl::Duration kBenefitOfDoubt = absl::Milliseconds(1500);
@@ -41,8 +41,8 @@ std::string ListRanks(const std::vector<int>& ranks) {
 }  // namespace
 
 absl::Duration Watchdog::Rank::Silence(absl::Duration now) const {
-  return now - std::min({heard.value_or(now), agent_heard.value_or(now),
-                         stopped_since.value_or(now)});
+  return now -
+         std::min({heard.value_or(now), agent_heard.value_or(now), stopped_since.value_or(now)});
 }
 
 absl::Duration Watchdog::Rank::ProgressLimit() const {
@@ -57,7 +57,8 @@ Watchdog::Watchdog(int ranks, const JobSettings& settings, std::string host)
 
 void Watchdog::Hear(int rank, Heartbeat beat, absl::Duration now) {
   Rank& known = ranks_[rank];
-  if (!known.heard || beat.progress != known.beat.progress || beat.training != known.beat.training) {
+  if (!known.heard || beat.progress != known.beat.progress ||
+      beat.training != known.beat.training) {
     known.progressed = now;
   }
   known.beat = std::move(beat);
@@ -69,6 +70,10 @@ void Watchdog::HearAgent(int rank, bool rank_is_stopped, absl::Duration now) {
   known.agent_heard = now;
   known.stopped_since =
       rank_is_stopped ? std::optional(known.stopped_since.value_or(now)) : std::nullopt;
+}
+
+bool Watchdog::AnyIsSaving() const {
+  return std::ranges::any_of(ranks_, [](const Rank& rank) { return rank.beat.saving; });
 }
 
 absl::Duration Watchdog::SilenceLimit(int rank) const {
@@ -104,15 +109,15 @@ Verdict Watchdog::BlameSilent(int rank, absl::Duration now) const {
 
   std::vector<int> lost;
   std::vector<int> others;
-  for (int r = 0; r < size(); ++r) (answering.contains(ranks_[r].host) ? others : lost).push_back(r);
+  for (int r = 0; r < size(); ++r)
+    (answering.contains(ranks_[r].host) ? others : lost).push_back(r);
   // Without an agent, a host's only rank being stopped looks the same as the host being lost.
   const bool may_be_stopped = !culprit.agent_heard && lost.size() == 1;
-  Verdict verdict = Blame(
-      may_be_stopped ? Kind::kHang : Kind::kLostHost, rank,
-      absl::StrCat("no answer for ", limit, " from ", ListHosts(lost), ". ",
-                   may_be_stopped ? "The process is stopped, or that" : "That",
-                   " side is down, or the network is cut between it and ",
-                   others.empty() ? host_ : ListHosts(others), "."));
+  Verdict verdict = Blame(may_be_stopped ? Kind::kHang : Kind::kLostHost, rank,
+                          absl::StrCat("no answer for ", limit, " from ", ListHosts(lost), ". ",
+                                       may_be_stopped ? "The process is stopped, or that" : "That",
+                                       " side is down, or the network is cut between it and ",
+                                       others.empty() ? host_ : ListHosts(others), "."));
   verdict.lost_ranks = std::move(lost);
   return verdict;
 }
@@ -165,9 +170,9 @@ std::optional<Verdict> Watchdog::CheckDeadlock(absl::Duration now) const {
       .kind = Kind::kHang,
       .step = chief.beat.step >= 0 ? std::optional(chief.beat.step) : std::nullopt,
       .message = absl::StrCat("Every rank answers, but all have waited for each other for ",
-                              absl::FormatDuration(chief.ProgressLimit()), " (rank 0: ",
-                              chief.beat.place, "). MPI passes no data between ", ListHosts(all),
-                              ". Check that network, with convoy doctor."),
+                              absl::FormatDuration(chief.ProgressLimit()),
+                              " (rank 0: ", chief.beat.place, "). MPI passes no data between ",
+                              ListHosts(all), ". Check that network, with convoy doctor."),
       .code = absl::StatusCode::kDeadlineExceeded};
 }
 
@@ -200,11 +205,10 @@ Verdict Watchdog::Blame(Kind kind, int rank, absl::string_view cause) const {
 }
 
 Verdict Watchdog::BlameSlowest(absl::string_view cause) const {
-  const auto slowest = std::ranges::min_element(
-      ranks_, {}, [](const Rank& rank) {
-        const bool only_waits = rank.beat.waiting && !rank.stopped_since;
-        return std::pair(only_waits, only_waits ? *rank.heard : rank.progressed);
-      });
+  const auto slowest = std::ranges::min_element(ranks_, {}, [](const Rank& rank) {
+    const bool only_waits = rank.beat.waiting && !rank.stopped_since;
+    return std::pair(only_waits, only_waits ? *rank.heard : rank.progressed);
+  });
   return Blame(Kind::kHang, static_cast<int>(slowest - ranks_.begin()), cause);
 }
 

@@ -19,12 +19,14 @@ class Watchdog {
   Watchdog(int ranks, const JobSettings& settings, std::string host);
 
   void SetHost(int rank, std::string host) { ranks_[rank].host = std::move(host); }
+  const std::string& host(int rank) const { return ranks_[rank].host; }
   void Hear(int rank, Heartbeat beat, absl::Duration now);
   // An agent answers for the rank's host, even while the rank is stopped or has not yet joined.
   void HearAgent(int rank, bool rank_is_stopped, absl::Duration now);
 
   const Heartbeat& last_heartbeat(int rank) const { return ranks_[rank].beat; }
   bool has_joined(int rank) const { return ranks_[rank].heard.has_value(); }
+  bool AnyIsSaving() const;
   // How long the rank may be silent.
   absl::Duration SilenceLimit(int rank) const;
 

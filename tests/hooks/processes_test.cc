@@ -95,7 +95,7 @@ TEST_F(MpiHooksTest, ATraceHasEveryKindOfWorkOfAllRanksAndAFinishedRunChangesNoO
     kinds[event["pid"]].insert(event["cat"].get<std::string>());
     ops += event["name"] == "loss" ? 1 : 0;
   }
-  const std::set<std::string> all = {"collective", "hook", "input", "op"};
+  const std::set<std::string> all = {"checkpoint", "collective", "hook", "input", "op"};
   EXPECT_EQ(kinds, (std::map<int, std::set<std::string>>{{1, all}, {2, all}}));
   EXPECT_EQ(ops, 4);
 

@@ -8,3 +8,11 @@ convoy_add_test(audit_test SOURCES audit_test.cc)
 add_dependencies(audit_test audited_program convoy)
 target_compile_definitions(audit_test PRIVATE
   CONVOY_COMMAND="$<TARGET_FILE:convoy>" CONVOY_AUDITED_PROGRAM="$<TARGET_FILE:audited_program>")
+
+convoy_add_test_program(faulty_trainer SOURCES trainer.cc LIBRARIES convoy::convoy)
+convoy_add_test(launch_test
+  SOURCES cluster_test.cc parts_test.cc run_test.cc LIBRARIES convoy::hosts convoy::session_manager)
+add_dependencies(launch_test convoy faulty_trainer)
+target_compile_definitions(launch_test PRIVATE
+  CONVOY_PROGRAM="$<TARGET_FILE:convoy>" CONVOY_TRAINER="$<TARGET_FILE:faulty_trainer>"
+  CONVOY_TEST_HOSTS="${PROJECT_SOURCE_DIR}/tests/tools/test-hosts")

@@ -45,7 +45,7 @@ TEST_P(SaverTest, AnMpiJobKilledInsideSavesResumesFromItsNewestWholeCheckpoint) 
   EXPECT_EQ(last.out, absl::StrCat("from ", newest, "\n"));
   EXPECT_THAT(Folders(), ::testing::UnorderedElementsAre(absl::StrCat("step-", newest),
                                                          absl::StrCat("step-", newest + 1)));
-  EXPECT_THAT(List(options_.run_dir), ElementsAre("checkpoints"));
+  EXPECT_THAT(List(options_.run_dir), ElementsAre("checkpoints", "status.json", "status.lock"));
 }
 
 TEST_P(SaverTest, PythonOpensTheFilesAsTheyAre) {

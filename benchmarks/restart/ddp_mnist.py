@@ -1,0 +1,68 @@
+"""convoy-mnist's CNN under torchrun, as PyTorch's manual has it: DDP, and a checkpoint to resume.
+
+Arguments: the data folder, the run directory, and the steps between checkpoints.
+"""
+
+import gzip
+import itertools
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import nn
+
+GLOBAL_BATCH = 128
+
+
+def read_idx(folder: Path, name: str, header_bytes: int) -> torch.Tensor:
+    plain = folder / name
+    data = (
+        plain.read_bytes()
+        if plain.exists()
+        else gzip.decompress((folder / f"{name}.gz").read_bytes())
+    )
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8, offset=header_bytes)
+
+
+def main() -> None:
+    data, run_dir, save_every = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
+    # A store of its own for each attempt, or the new ranks would dial the old ones' ports.
+    attempt = os.environ["TORCHELASTIC_RESTART_COUNT"]
+    dist.init_process_group(
+        "gloo",
+        init_method=f"file://{run_dir}/store-{attempt}",
+        rank=int(os.environ["RANK"]),
+        world_size=int(os.environ["WORLD_SIZE"]),
+    )
+    images = read_idx(data, "train-images-idx3-ubyte", 16).view(-1, 1, 28, 28)
+    labels = read_idx(data, "train-labels-idx1-ubyte", 8).long()
+    model = nn.Sequential(
+        *(nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(1568, 128), nn.ReLU(), nn.Linear(128, 10)),
+    )
+    sgd = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+    start = 0
+    if saved := [int(path.stem.removeprefix("step-")) for path in run_dir.glob("step-*.pt")]:
+        start = max(saved)
+        state = torch.load(run_dir / f"step-{start}.pt")
+        model.load_state_dict(state["model"])
+        sgd.load_state_dict(state["sgd"])
+    replica = nn.parallel.DistributedDataParallel(model)
+
+    for step in itertools.count(start + 1):
+        batch = torch.randint(len(labels), (GLOBAL_BATCH // dist.get_world_size(),))
+        sgd.zero_grad()
+        torch.autograd.backward(
+            nn.functional.cross_entropy(replica(images[batch] / 255), labels[batch])
+        )
+        sgd.step()
+        if step % save_every == 0 and dist.get_rank() == 0:
+            torch.save({"model": model.state_dict(), "sgd": sgd.state_dict()}, run_dir / "draft")
+            (run_dir / "draft").rename(run_dir / f"step-{step}.pt")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,248 @@
+#include "launch/agent.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <fstream>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "collectives/control_channel.h"
+#include "collectives/world.h"
+#include "core/awake_clock.h"
+#include "core/environment.h"
+#include "core/macros.h"
+#include "launch/commands.h"
+#include "launch/mpirun.h"
+#include "launch/process.h"
+#include "session_manager/control_message.h"
+#include "session_manager/job_settings.h"
+
+namespace convoy {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kSharedMemory = "/dev/shm";
+// In an attempt's folder there: the id of a daemon whose files a later attempt may have to remove.
+constexpr const char* kDaemonNote = "daemon";
+// With this much on its way to the launcher, the rank's writes have to wait.
+constexpr size_t kMostUnsentBytes = 1 << 20;
+
+std::string FolderPrefix(const std::string& launch_id) {
+  return absl::StrCat("convoy-", launch_id, "-");
+}
+
+struct Pipe {
+  Descriptor read_end;
+  Descriptor write_end;
+};
+
+Pipe MakePipe() {
+  std::array<int, 2> ends = {-1, -1};
+  if (pipe2(ends.data(), O_CLOEXEC) == 0) fcntl(ends[0], F_SETFL, O_NONBLOCK);
+  return {Descriptor(ends[0]), Descriptor(ends[1])};
+}
+
+// A terminal, as mpirun gives, so that printed lines are not held back and lost in a crash.
+Pipe MakeLineBufferedPipe() {
+  Pipe terminal{Descriptor(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK)), Descriptor()};
+  const int fd = terminal.read_end.get();
+  if (fd < 0 || grantpt(fd) != 0 || unlockpt(fd) != 0) return MakePipe();
+  terminal.write_end = Descriptor(open(ptsname(fd), O_WRONLY | O_NOCTTY | O_CLOEXEC));
+  termios mode{};
+  if (tcgetattr(terminal.write_end.get(), &mode) != 0) return MakePipe();
+  cfmakeraw(&mode);
+  tcsetattr(terminal.write_end.get(), TCSANOW, &mode);
+  return terminal;
+}
+
+void BindToOwnCores(int threads) {
+  const int first = threads * IntFromEnvironment("OMPI_COMM_WORLD_LOCAL_RANK").value_or(0);
+  const int needed = threads * IntFromEnvironment("OMPI_COMM_WORLD_LOCAL_SIZE").value_or(1);
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) != 0 || CPU_COUNT(&cores) < needed) return;
+  for (int core = 0, index = 0; core < CPU_SETSIZE; ++core) {
+    if (!CPU_ISSET(core, &cores)) continue;
+    if (index < first || index >= first + threads) CPU_CLR(core, &cores);
+    ++index;
+  }
+  sched_setaffinity(0, sizeof(cores), &cores);
+}
+
+// The daemon that mpirun started on this host for this job; 0 on mpirun's own host.
+pid_t FindDaemon() {
+  std::string name;
+  std::ifstream(absl::StrCat("/proc/", getppid(), "/comm")) >> name;
+  return name == "prted" || name == "orted" ? getppid() : 0;
+}
+
+// Across a cut link it would wait for ever.
+void EndDaemon(pid_t daemon) {
+  if (getppid() == daemon) kill(daemon, SIGKILL);
+  RemoveMpirunFolders(daemon);
+  // Open MPI 4.1 names a daemon's folder for the job instead.
+  if (const auto folder = FromEnvironment("OMPI_MCA_orte_jobfam_session_dir")) {
+    std::error_code ignored;
+    if (fs::path(*folder).filename().string().starts_with("jf.")) fs::remove_all(*folder, ignored);
+  }
+}
+
+class RankAgent {
+ public:
+  RankAgent(Link launcher, Signals& signals) : launcher_(std::move(launcher)), signals_(signals) {}
+
+  // Returns, with the rank ended, whether it was the launcher that said so.
+  bool Serve() {
+    launcher_.Send(Pack(Say::kAgentHello, kControlVersion,
+                        IntFromEnvironment("OMPI_COMM_WORLD_RANK").value_or(0), HostName()));
+    while (!released_ && !hung_up_ && launcher_.open() &&
+           clock_.Now() - last_heard_ < orders_.silence_limit + kOrphanMargin) {
+      Wait();
+      while (const auto bytes = launcher_.Receive()) Handle(ControlMessage(*bytes));
+      while (const auto signal = signals_.Take()) {
+        hung_up_ |= signal == SIGHUP;
+        launcher_.Send(Pack(Say::kAgentSignal, *signal));
+      }
+      // In this order, so that the launcher has a rank's last words when it hears of its end.
+      const std::optional<int> status = rank_ ? rank_->Poll() : std::nullopt;
+      const bool forwarded = ForwardOutput();
+      if (status && forwarded && !std::exchange(reported_end_, true)) {
+        launcher_.Send(Pack(Say::kExited, *status));
+      }
+    }
+    rank_.reset();
+    ForwardOutput();
+    if (!orders_.launch_id.empty()) RemoveSharedMemory(orders_.launch_id, orders_.attempt);
+    return released_;
+  }
+
+ private:
+  void Wait() {
+    std::vector<pollfd> interests = {launcher_.interest(), {.fd = signals_.fd(), .events = POLLIN}};
+    if (launcher_.unsent_bytes() < kMostUnsentBytes) {
+      interests.push_back({.fd = output_.get(), .events = POLLIN});
+      interests.push_back({.fd = errors_.get(), .events = POLLIN});
+    }
+    WaitForAny(interests, kPulseInterval);
+  }
+
+  void Handle(ControlMessage message) {
+    last_heard_ = clock_.Now();
+    if (message.type() == Say::kPulse) {
+      orders_.silence_limit = message.Next<absl::Duration>();
+      launcher_.Send(Pack(Say::kAgentAlive, rank_ && rank_->is_stopped()));
+    } else if (message.type() == Say::kStart) {
+      orders_ = message.Next<AgentOrders>();
+      StartRank();
+    } else if (message.type() == Say::kRelease) {
+      released_ = true;
+    }
+  }
+
+  void StartRank() {
+    Pipe output = MakeLineBufferedPipe();
+    Pipe errors = MakePipe();
+    ChildOptions options{.command = orders_.command,
+                         .environment = orders_.environment,
+                         .output = output.write_end.get(),
+                         .errors = errors.write_end.get()};
+    // Open MPI leaves its shared memory behind when a rank is killed, so it gets one folder for it.
+    RemoveSharedMemory(orders_.launch_id, orders_.attempt - 1);
+    const std::string folder =
+        absl::StrCat(kSharedMemory, "/", FolderPrefix(orders_.launch_id), orders_.attempt);
+    if (mkdir(folder.c_str(), 0700) == 0 || errno == EEXIST) {
+      std::ofstream(fs::path(folder) / kDaemonNote) << FindDaemon();
+      for (const char* user : {"btl_vader", "osc_sm", "osc_rdma"}) {
+        const std::string name = absl::StrCat("OMPI_MCA_", user, "_backing_directory");
+        if (!FromEnvironment(name.c_str())) options.environment.push_back(name + "=" + folder);
+      }
+    }
+    if (orders_.threads > 0) BindToOwnCores(orders_.threads);
+
+    absl::StatusOr<Child> child = Child::Start(options);
+    if (!child.ok()) {
+      launcher_.Send(
+          Pack(Say::kOutput, STDERR_FILENO, absl::StrCat(child.status().message(), "\n")));
+      launcher_.Send(Pack(Say::kExited, W_EXITCODE(kCannotStart, 0)));
+      return;
+    }
+    rank_.emplace(*std::move(child));
+    output_ = std::move(output.read_end);
+    errors_ = std::move(errors.read_end);
+  }
+
+  // Returns whether there is no more for now.
+  bool ForwardOutput() {
+    const bool no_more_errors = Forward(errors_, STDERR_FILENO);
+    return Forward(output_, STDOUT_FILENO) && no_more_errors;
+  }
+
+  bool Forward(Descriptor& from, int stream) {
+    std::array<char, 32 << 10> buffer;
+    for (int reads = 0; from; ++reads) {
+      if (reads == 32 || launcher_.unsent_bytes() >= kMostUnsentBytes) return false;
+      const ssize_t count = read(from.get(), buffer.data(), buffer.size());
+      if (count < 0 && errno == EAGAIN) break;
+      if (count <= 0) from.Close();
+      if (count > 0) launcher_.Send(Pack(Say::kOutput, stream, std::string(buffer.data(), count)));
+    }
+    return true;
+  }
+
+  Link launcher_;
+  Signals& signals_;
+  AwakeClock clock_;
+  absl::Duration last_heard_;
+  AgentOrders orders_{.silence_limit = absl::Seconds(30)};
+  std::optional<Child> rank_;
+  Descriptor output_;
+  Descriptor errors_;
+  bool reported_end_ = false;
+  bool released_ = false;
+  bool hung_up_ = false;
+};
+
+}  // namespace
+
+void RemoveSharedMemory(const std::string& launch_id, int attempt) {
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(kSharedMemory, ignored)) {
+    const std::string name = entry.path().filename();
+    absl::string_view rest = name;
+    int number = 0;
+    if (absl::ConsumePrefix(&rest, FolderPrefix(launch_id)) && absl::SimpleAtoi(rest, &number) &&
+        number <= attempt) {
+      pid_t daemon = 0;
+      std::ifstream(entry.path() / kDaemonNote) >> daemon;
+      if (daemon > 0 && !fs::exists(absl::StrCat("/proc/", daemon, "/exe"), ignored))
+        RemoveMpirunFolders(daemon);
+      fs::remove_all(entry.path(), ignored);
+    }
+  }
+}
+
+absl::StatusOr<int> Agent(const AgentOptions& /*options*/) {
+  const auto ticket = FromEnvironment(kLauncherVariable);
+  if (!ticket) return absl::InvalidArgumentError("This command is for convoy run to start.");
+  const pid_t daemon = FindDaemon();
+  Signals signals;
+  bool released = false;
+  {
+    const OrphanCatcher orphans;
+    CONVOY_ASSIGN_OR_RETURN(Link launcher, Dial(*ticket));
+    released = RankAgent(std::move(launcher), signals).Serve();
+  }
+  if (!released && daemon != 0) EndDaemon(daemon);
+  return 0;
+}
+
+}  // namespace convoy

@@ -1,0 +1,308 @@
+#include "launch/attempt.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "collectives/world.h"
+#include "convoy/core/status.h"
+#include "core/macros.h"
+#include "core/stderr_logger.h"
+
+namespace convoy {
+namespace {
+
+using Kind = Verdict::Kind;
+
+// For a program to exit once the job is complete.
+constexpr absl::Duration kTimeToExit = absl::Seconds(10);
+// For agents, and then mpirun, to clean up.
+constexpr absl::Duration kTimeToCleanUp = absl::Seconds(2);
+constexpr absl::Duration kProbeTimeout = absl::Seconds(30);
+constexpr int kWrongUsage = 2;
+
+// When one rank goes, MPI makes others exit or abort, and mpirun ends their agents.
+enum Weight : uint8_t { kAgentEnded, kAborted, kExited, kKilled, kHostLost };
+
+bool IsPreemption(int signal) { return signal == SIGTERM || signal == SIGUSR1; }
+
+}  // namespace
+
+std::string NewLaunchId() { return RandomToken().substr(0, 12); }
+
+absl::StatusOr<std::unique_ptr<Attempt>> Attempt::Start(AttemptPlan plan, Signals& signals,
+                                                        JobOutput& output) {
+  const bool is_local = plan.placement.size() == 1 && IsThisHost(plan.placement.front().name);
+  CONVOY_ASSIGN_OR_RETURN(auto hub, ControlHub::Listen(is_local));
+  CONVOY_ASSIGN_OR_RETURN(auto mpirun,
+                          Mpirun::Start(plan.mpirun, plan.placement,
+                                        {absl::StrCat(kLauncherVariable, "=", hub->ticket())},
+                                        {PathOfThisProgram().string(), kAgentCommand}));
+  plan.orders.attempt = plan.settings.attempt;
+  plan.orders.silence_limit = plan.settings.hang_timeout;
+  for (std::string& entry : plan.settings.ToEnvironment()) {
+    plan.orders.environment.push_back(std::move(entry));
+  }
+  if (const int columns = JobOutput::TerminalColumns(); columns > 0) {
+    plan.orders.environment.push_back(absl::StrCat(kColumnsVariable, "=", columns));
+  }
+  output.BeginAttempt(plan.settings.attempt);
+  return std::make_unique<Attempt>(std::move(plan), signals, output, std::move(hub),
+                                   std::move(mpirun));
+}
+
+Attempt::Attempt(AttemptPlan plan, Signals& signals, JobOutput& output,
+                 std::unique_ptr<ControlHub> hub, std::unique_ptr<Mpirun> mpirun)
+    : plan_(std::move(plan)),
+      hosts_(HostsByRank(plan_.placement)),
+      signals_(signals),
+      output_(output),
+      hub_(std::move(hub)),
+      mpirun_(std::move(mpirun)),
+      arbiter_(Arbiter::Seat::kLauncher, static_cast<int>(hosts_.size()), plan_.settings, *hub_,
+               output),
+      agents_(hosts_.size()) {
+  for (int rank = 0; rank < size(); ++rank) {
+    arbiter_.watchdog().SetHost(rank, IsThisHost(hosts_[rank]) ? HostName() : hosts_[rank]);
+  }
+}
+
+Attempt::~Attempt() {
+  while (released_ && !mpirun_->Poll() && absl::Now() < *released_ + kTimeToCleanUp) {
+    absl::SleepFor(absl::Milliseconds(2));
+  }
+  mpirun_.reset();
+  RemoveSharedMemory(plan_.orders.launch_id, plan_.orders.attempt);
+}
+
+Outcome Attempt::AwaitOutcome(StatusKeeper* status) {
+  while (true) {
+    Poll();
+    if (status != nullptr) status->Update(arbiter_.watchdog().last_heartbeat(0));
+    if (std::optional<Outcome> outcome = Judge()) return *std::move(outcome);
+  }
+}
+
+void Attempt::Poll() {
+  const std::vector<ControlHub::Event> events = hub_->Poll(Arbiter::kTickInterval, signals_.fd());
+  TakeSignals();
+  for (const ControlHub::Event& event : events) {
+    const auto agent = rank_of_agent_.find(event.peer);
+    ControlMessage message(event.message ? absl::string_view(*event.message) : "");
+    if (agent != rank_of_agent_.end() && event.message) {
+      Handle(agent->second, message);
+    } else if (agent != rank_of_agent_.end()) {
+      HandleLostAgent(agent->second);
+    } else if (message.type() == Say::kAgentHello) {
+      Greet(event.peer, message);
+    } else {
+      arbiter_.Handle(event);
+    }
+  }
+  if (!released_) arbiter_.Tick();
+  if (arbiter_.Now() < next_pulse_) return;
+  next_pulse_ = arbiter_.Now() + kPulseInterval;
+  for (const auto& [peer, rank] : rank_of_agent_) {
+    hub_->Send(peer, Pack(Say::kPulse, arbiter_.watchdog().SilenceLimit(rank)));
+  }
+}
+
+void Attempt::TakeSignals() {
+  while (const std::optional<int> signal = signals_.Take()) {
+    if (signal == SIGUSR2) {
+      arbiter_.AskToSave();
+      continue;
+    }
+    told_to_stop_ = true;
+    aborted_ |= !plan_.saves_on_signal || (signal == SIGINT && std::exchange(interrupted_, true));
+    if (aborted_) continue;
+    arbiter_.Preempt(signal == SIGINT ? "Ctrl-C (once more ends the job at once)"
+                                      : SignalName(*signal));
+  }
+}
+
+void Attempt::Greet(int peer, ControlMessage& hello) {
+  const int version = hello.Next<int>();
+  const int rank = hello.Next<int>();
+  // An agent that is sent away makes mpirun end.
+  if (released_ || version != kControlVersion || rank < 0 || rank >= size() || agents_[rank].came) {
+    hub_->Send(peer, Pack(Say::kRelease));
+    return;
+  }
+  agents_[rank] = {.peer = peer, .came = true};
+  rank_of_agent_[peer] = rank;
+  arbiter_.watchdog().SetHost(rank, hello.Next<std::string>());
+  arbiter_.watchdog().HearAgent(rank, /*rank_is_stopped=*/false, arbiter_.Now());
+  hub_->Send(peer, Pack(Say::kStart, plan_.orders));
+}
+
+void Attempt::Handle(int rank, ControlMessage& message) {
+  if (message.type() == Say::kAgentAlive) {
+    arbiter_.watchdog().HearAgent(rank, message.Next<bool>(), arbiter_.Now());
+  } else if (message.type() == Say::kOutput) {
+    const int stream = message.Next<int>() == STDOUT_FILENO ? STDOUT_FILENO : STDERR_FILENO;
+    output_.Add(rank, stream, message.Next<std::string>());
+  } else if (message.type() == Say::kExited) {
+    HandleExit(rank, message.Next<int>());
+  } else if (message.type() == Say::kAgentSignal && !released_) {
+    const int signal = message.Next<int>();
+    if (signal == SIGUSR2) arbiter_.AskToSave();
+    if (IsPreemption(signal)) arbiter_.Preempt(absl::StrCat(SignalName(signal), " to rank ", rank));
+  }
+}
+
+void Attempt::HandleExit(int rank, int wait_status) {
+  agents_[rank].wait_status = wait_status;
+  const bool joined = arbiter_.watchdog().has_joined(rank);
+  if (WIFSIGNALED(wait_status) && IsPreemption(WTERMSIG(wait_status)) && !joined) {
+    preempted_unready_ = true;
+  }
+  if (wait_status == 0 && !joined) return;  // It may be no convoy program; see Judge.
+  Weight weight = WIFSIGNALED(wait_status) ? kKilled : kExited;
+  if (WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGABRT) weight = kAborted;
+  arbiter_.ReportLoss(Kind::kCrash, rank,
+                      absl::StrCat("the process ", DescribeEnd(wait_status),
+                                   wait_status == 0 ? " before the job was done." : "."),
+                      weight);
+}
+
+void Attempt::HandleLostAgent(int rank) {
+  rank_of_agent_.erase(*std::exchange(agents_[rank].peer, std::nullopt));
+  if (IsThisHost(hosts_[rank])) {
+    arbiter_.ReportLoss(Kind::kCrash, rank,
+                        "the process was killed, with the convoy agent that had started it.",
+                        kAgentEnded);
+  } else {
+    arbiter_.ReportLoss(Kind::kLostHost, rank,
+                        "the host is lost. It went down, or the job's processes there were killed.",
+                        kHostLost);
+  }
+}
+
+std::optional<Outcome> Attempt::Judge() {
+  if (aborted_) return Outcome{Verdict{.message = "Interrupted, and ended without a save."}};
+  if (preempted_unready_) return Outcome{.preempted = true};
+  if (std::optional<Outcome> outcome = arbiter_.outcome()) {
+    if (outcome->failure) outcome->failure = Refine(*std::move(outcome->failure));
+    return outcome;
+  }
+  const auto succeeded = [](const AgentState& agent) { return agent.wait_status == 0; };
+  if (!AnyRankJoined()) {
+    if (std::ranges::all_of(agents_, succeeded)) return Outcome{};
+    if (told_to_stop_) return Outcome{.preempted = true};  // There is nothing to save yet.
+  } else if (const auto left = std::ranges::find_if(agents_, succeeded); left != agents_.end()) {
+    arbiter_.ReportLoss(Kind::kCrash, static_cast<int>(left - agents_.begin()),
+                        "the process exited with status 0 without joining the job.", kAgentEnded);
+  }
+
+  // What the agents have to say explains more, and may still be on its way.
+  if (!mpirun_ended_ && mpirun_->Poll()) mpirun_ended_ = arbiter_.Now();
+  if (!mpirun_ended_ || arbiter_.Now() < *mpirun_ended_ + kPulseInterval) return std::nullopt;
+  if (!std::ranges::all_of(agents_, &AgentState::came)) return Outcome{ExplainFailedStart()};
+  return Outcome{Verdict{.kind = Kind::kCrash,
+                         .message = absl::StrCat("mpirun ", DescribeEnd(*mpirun_->Poll()),
+                                                 " before the job was done.")}};
+}
+
+// mpirun seldom says which host it could not reach, so each is tried alone.
+Verdict Attempt::ExplainFailedStart() {
+  Verdict verdict{.message = absl::StrCat("mpirun could not start the ranks. It says:\n",
+                                          mpirun_->Output()),
+                  .code = absl::StatusCode::kInvalidArgument};
+  if (mpirun_->Poll() && WIFSIGNALED(*mpirun_->Poll())) {
+    return {.kind = Kind::kCrash, .message = "mpirun " + DescribeEnd(*mpirun_->Poll()) + "."};
+  }
+  if (plan_.placement.size() == 1 && IsThisHost(hosts_.front())) return verdict;
+  const auto problems = ProbeHosts(plan_.mpirun, plan_.placement, kProbeTimeout);
+  if (!problems.ok() || (IsThisHost(hosts_.front()) && !problems->front().empty())) return verdict;
+
+  std::vector<std::string> lost;
+  for (int rank = 0, host = 0; rank < size(); ++rank) {
+    const bool is_first_there = rank == 0 || hosts_[rank] != hosts_[rank - 1];
+    if (is_first_there && rank > 0) ++host;
+    if ((*problems)[host].empty()) continue;
+    verdict.lost_ranks.push_back(rank);
+    if (is_first_there) lost.push_back(absl::StrCat(hosts_[rank], " (", (*problems)[host], ")"));
+  }
+  verdict.code = absl::StatusCode::kInternal;
+  verdict.kind = lost.empty() ? Kind::kCrash : Kind::kLostHost;
+  if (lost.empty()) return verdict;
+  verdict.rank = verdict.lost_ranks.front();
+  verdict.host = hosts_[*verdict.rank];
+  verdict.message = absl::StrCat("Cannot start ranks from ", HostName(), " on ",
+                                 absl::StrJoin(lost, ", "), ". convoy doctor checks the hosts.");
+  return verdict;
+}
+
+// Adds what only the agents know.
+Verdict Attempt::Refine(Verdict verdict) {
+  if (!verdict.rank || verdict.kind == Kind::kError) return verdict;
+  const AgentState& agent = agents_[*verdict.rank];
+  if (!agent.came) {
+    Verdict explained = ExplainFailedStart();
+    return explained.kind == Kind::kLostHost ? explained : verdict;
+  }
+  if (verdict.kind != Kind::kCrash || !agent.wait_status) return verdict;
+  const int code = WIFEXITED(*agent.wait_status) ? WEXITSTATUS(*agent.wait_status) : 0;
+  if (code == kWrongUsage || code == kCannotStart) {
+    verdict.kind = Kind::kError;
+    verdict.code = absl::StatusCode::kInvalidArgument;
+  }
+  const auto lines = output_.LastLines(*verdict.rank, STDERR_FILENO);
+  if (!lines.empty() && agent.wait_status != SIGKILL) {
+    absl::StrAppend(&verdict.message, " Its last lines:\n  ", absl::StrJoin(lines, "\n  "));
+  }
+  return verdict;
+}
+
+bool Attempt::AnyRankJoined() {
+  for (int rank = 0; rank < size(); ++rank) {
+    if (arbiter_.watchdog().has_joined(rank)) return true;
+  }
+  return false;
+}
+
+void Attempt::EndRanks(const Outcome& outcome) {
+  const auto wait_until = [this](absl::Duration timeout, const auto& is_done) {
+    const absl::Duration deadline = arbiter_.Now() + timeout;
+    while (!std::ranges::all_of(agents_, is_done) && arbiter_.Now() < deadline) Poll();
+  };
+  // Ranks that know the outcome exit by themselves, and write what they have buffered.
+  const bool ranks_know = arbiter_.outcome() && (!outcome.failure || outcome.failure->kind == Kind::kError);
+  if (ranks_know) {
+    arbiter_.Announce();
+    wait_until(outcome.failure ? kTimeToCleanUp : kTimeToExit,
+               [this](const AgentState& agent) { return agent.wait_status || !agent.peer || aborted_; });
+    if (!outcome.failure) NameLingerers();
+  }
+  output_.AddMpirunOutput(mpirun_->Output());
+
+  released_ = absl::Now();
+  for (const auto& [peer, rank] : rank_of_agent_) hub_->Send(peer, Pack(Say::kRelease));
+  const bool all_came = std::ranges::all_of(agents_, &AgentState::came);
+  const std::vector<int> lost = outcome.failure ? outcome.failure->lost_ranks : std::vector<int>();
+  wait_until(kTimeToCleanUp, [&](const AgentState& agent) {
+    return !agent.peer || std::ranges::count(lost, &agent - agents_.data()) > 0;
+  });
+  // mpirun would wait for those that are lost or yet to come.
+  if (!lost.empty() || !all_came) *released_ -= kTimeToCleanUp;
+  output_.EndAttempt();
+}
+
+void Attempt::NameLingerers() {
+  for (int rank = 0; rank < size(); ++rank) {
+    const std::optional<int> status = agents_[rank].wait_status;
+    const std::string name = absl::StrCat("rank ", rank, " on ", arbiter_.watchdog().host(rank));
+    if (!status && agents_[rank].peer) {
+      output_.Warning(absl::StrCat(name, " still runs after the job is done, and is ended."));
+    } else if (status && status != 0 && status != W_EXITCODE(ExitCode(Preempted()), 0)) {
+      output_.Warning(absl::StrCat(name, " ", DescribeEnd(*status), " after the job was done."));
+    }
+  }
+}
+
+}  // namespace convoy

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launch/agent.h"
+#include "launch/job_output.h"
+#include "launch/mpirun.h"
+#include "session_manager/arbiter.h"
+#include "session_manager/run_status.h"
+
+namespace convoy {
+
+struct AttemptPlan {
+  Hosts placement;
+  MpirunOptions mpirun;
+  JobSettings settings;
+  AgentOrders orders;  // The command, its environment, its threads and the launch's id.
+  // If not, a signal to the launcher ends the job at once.
+  bool saves_on_signal = true;
+};
+
+// One launch of a job, from mpirun's start until nothing of it is left. The launcher is its
+// arbiter, and an agent stands beside each rank.
+class Attempt {
+ public:
+  // `signals` and `output` must outlive the result.
+  static absl::StatusOr<std::unique_ptr<Attempt>> Start(AttemptPlan plan, Signals& signals,
+                                                        JobOutput& output);
+
+  // Use Start.
+  Attempt(AttemptPlan plan, Signals& signals, JobOutput& output, std::unique_ptr<ControlHub> hub,
+          std::unique_ptr<Mpirun> mpirun);
+  Attempt(const Attempt&) = delete;
+  Attempt& operator=(const Attempt&) = delete;
+  // Gives mpirun a moment to clean up after itself, and then does it instead.
+  ~Attempt();
+
+  // Returns as soon as the outcome is known. `status` may be null.
+  Outcome AwaitOutcome(StatusKeeper* status);
+  // Then this returns when no rank that can be reached is left. mpirun may still be ending.
+  void EndRanks(const Outcome& outcome);
+
+  // Whether the user, the scheduler or the time limit wants the job to end.
+  bool told_to_stop() const { return told_to_stop_; }
+
+ private:
+  struct AgentState {
+    std::optional<int> peer;  // While it is connected.
+    bool came = false;
+    std::optional<int> wait_status;  // Of its rank.
+  };
+
+  int size() const { return static_cast<int>(agents_.size()); }
+  void Poll();
+  void TakeSignals();
+  void Greet(int peer, ControlMessage& hello);
+  void Handle(int rank, ControlMessage& message);
+  void HandleExit(int rank, int wait_status);
+  void HandleLostAgent(int rank);
+  std::optional<Outcome> Judge();
+  Verdict ExplainFailedStart();
+  Verdict Refine(Verdict verdict);
+  bool AnyRankJoined();
+  void NameLingerers();
+
+  const AttemptPlan plan_;
+  const std::vector<std::string> hosts_;  // By rank.
+  Signals& signals_;
+  JobOutput& output_;
+  const std::unique_ptr<ControlHub> hub_;
+  std::unique_ptr<Mpirun> mpirun_;
+  Arbiter arbiter_;
+  std::vector<AgentState> agents_;
+  std::map<int, int> rank_of_agent_;  // By peer.
+  absl::Duration next_pulse_;
+  std::optional<absl::Duration> mpirun_ended_;
+  bool told_to_stop_ = false;
+  bool interrupted_ = false;
+  bool aborted_ = false;  // The user would not wait for a save.
+  bool preempted_unready_ = false;  // A signal met a rank that could not yet handle it.
+  std::optional<absl::Time> released_;
+};
+
+// For a launch's id.
+std::string NewLaunchId();
+
+}  // namespace convoy

@@ -1,0 +1,98 @@
+#include "launch/doctor.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "core/macros.h"
+#include "launch/attempt.h"
+#include "launch/commands.h"
+#include "launch/sources.h"
+
+namespace convoy {
+namespace {
+
+class Report {
+ public:
+  void Add(const std::string& line) {
+    std::cout << line << '\n';
+    if (absl::StartsWith(line, kFailMark)) ++problems_;
+  }
+
+  int Conclude() const {
+    std::cout << (problems_ == 0 ? "No problems" : Counted(problems_, "problem")) << " found.\n";
+    return problems_ == 0 ? 0 : 1;
+  }
+
+ private:
+  int problems_ = 0;
+};
+
+// Returns the hosts on which a process can be started, with one slot each.
+absl::StatusOr<Hosts> CheckReach(const Hosts& hosts, const AttemptPlan& plan, Report& report) {
+  CONVOY_ASSIGN_OR_RETURN(const auto problems,
+                          ProbeHosts(plan.mpirun, hosts, plan.settings.startup_timeout));
+  Hosts reached;
+  for (size_t i = 0; i < hosts.size(); ++i) {
+    const std::string& name = hosts[i].name;
+    if (problems[i].empty()) {
+      reached.push_back({name, 1});
+      continue;
+    }
+    report.Add(name);
+    report.Add(absl::StrCat(
+        kFailMark, "Cannot start a process there: ", problems[i], "\n        ",
+        IsThisHost(name) ? "Check that mpirun is Open MPI's, 4.1 or later, and its flags."
+                         : absl::StrCat("Check that `ssh ", name,
+                                        " true` works with no password, and that Open MPI and ",
+                                        PathOfThisProgram().string(), " are there too.")));
+  }
+  return reached;
+}
+
+}  // namespace
+
+absl::StatusOr<int> Doctor(const DoctorOptions& options) {
+  CONVOY_ASSIGN_OR_RETURN(const Hosts hosts,
+                          FindHosts(options.launch.hosts, options.launch.hostfile));
+  Signals signals;
+  const OrphanCatcher orphans;
+  Report report;
+  AttemptPlan plan{.mpirun = {options.launch.mpirun, options.launch.mpirun_flags},
+                   .settings = {.run_dir = std::filesystem::absolute(options.run_dir),
+                                .hang_timeout = options.timeout,
+                                .startup_timeout = options.timeout},
+                   .orders = {.command = {PathOfThisProgram().replace_filename(kDoctorRankProgram)},
+                              .launch_id = NewLaunchId()},
+                   .saves_on_signal = false};
+  const absl::StatusOr<Hosts> reached = CheckReach(hosts, plan, report);
+  if (absl::IsNotFound(reached.status())) {
+    report.Add(absl::StrCat(kFailMark, reached.status().message()));
+  } else {
+    CONVOY_ASSIGN_OR_RETURN(plan.placement, reached);
+  }
+  if (plan.placement.empty()) return report.Conclude();
+  if (plan.placement.size() == 1) plan.placement.front().slots = 2;  // Or MPI would not be used.
+
+  JobOutput output({}, JobOutput::Shown::kNone);
+  CONVOY_ASSIGN_OR_RETURN(const auto attempt, Attempt::Start(plan, signals, output));
+  const Outcome outcome = attempt->AwaitOutcome(nullptr);
+  attempt->EndRanks(outcome);
+  int rank = 0;
+  for (const Host& host : plan.placement) {
+    report.Add(host.name);
+    for (const std::string& line : output.LastLines(rank, STDOUT_FILENO)) report.Add(line);
+    rank += host.slots;
+  }
+  if (outcome.failure) {
+    report.Add("all hosts");
+    report.Add(absl::StrCat(
+        kFailMark, "The ranks could not work together: ", outcome.failure->message,
+        "\n        Let the hosts reach each other on all TCP ports. If they have several networks, "
+        "name one: --mca btl_tcp_if_include eth0."));
+  }
+  return report.Conclude();
+}
+
+}  // namespace convoy

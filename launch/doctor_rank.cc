@@ -1,0 +1,159 @@
+// convoy-doctor-rank: the checks of `convoy doctor` that run on each host.
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "collectives/mpi_world.h"
+#include "convoy/core/version.h"
+#include "convoy/session_manager/job.h"
+#include "core/descriptor.h"
+#include "core/macros.h"
+#include "launch/doctor.h"
+
+namespace convoy {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr double kMiB = 1 << 20;
+
+void Print(const char* mark, const auto&... words) {
+  std::cout << absl::StrCat(mark, words..., "\n") << std::flush;
+}
+
+double FreeMiB(const fs::path& folder) {
+  std::error_code error;
+  const fs::space_info space = fs::space(folder, error);
+  return error ? 0 : static_cast<double>(space.available) / kMiB;
+}
+
+std::string Size(double mib) {
+  return mib < 1024 ? absl::StrFormat("%.0f MiB", mib) : absl::StrFormat("%.1f GiB", mib / 1024);
+}
+
+// Why no file can be made in `folder`; empty if one can.
+std::string WhyNotWritable(const fs::path& folder) {
+  std::string path = folder / ".convoy-doctor-XXXXXX";
+  const Descriptor file(mkstemp(path.data()));
+  if (!file) return SystemReason();
+  std::string why = write(file.get(), "x", 1) == 1 && fsync(file.get()) == 0 ? "" : SystemReason();
+  unlink(path.c_str());
+  return why;
+}
+
+void CheckRunDirectory(const Job& job) {
+  fs::path folder = (job.run_dir().empty() ? fs::current_path() : job.run_dir()).lexically_normal();
+  std::error_code ignored;
+  while (!fs::exists(folder, ignored) && folder.has_relative_path()) folder = folder.parent_path();
+  const std::string why = WhyNotWritable(folder);
+  if (why.empty()) {
+    Print(kPassMark, "Run directory: ", folder.string(), " is writable, ", Size(FreeMiB(folder)),
+          " free");
+  } else if (job.is_chief()) {
+    Print(kFailMark, "Run directory: cannot write in ", folder.string(), ": ", why,
+          ". Choose another --run-dir, or fix its permissions.");
+  } else {
+    Print(kNoteMark, "Run directory: not writable here, so checkpoints go through the chief");
+  }
+}
+
+void CheckSharedMemory() {
+  constexpr double kEnoughMiB = 64;
+  const std::string why = WhyNotWritable("/dev/shm");
+  const double free = FreeMiB("/dev/shm");
+  if (!why.empty()) {
+    Print(kFailMark, "/dev/shm: ", why, ". Mount a tmpfs there; for Docker, pass --shm-size=1g.");
+  } else if (free <= kEnoughMiB) {
+    Print(kNoteMark, "/dev/shm: only ", Size(free),
+          " free, so several ranks here may be slower. For Docker, pass --shm-size=1g.");
+  } else {
+    Print(kPassMark, "/dev/shm: ", Size(free), " free");
+  }
+}
+
+// Calls a function of CUDA's driver or of NCCL; both return 0 for success.
+template <typename Argument>
+int Call(void* library, const char* name, Argument argument) {
+  const auto function = reinterpret_cast<int (*)(Argument)>(dlsym(library, name));
+  return function == nullptr ? -1 : function(argument);
+}
+
+void CheckGpus() {
+  constexpr int kNoDevice = 100;  // CUDA_ERROR_NO_DEVICE
+  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
+  if (driver == nullptr)
+    return Print(kNoteMark, "GPUs: no NVIDIA driver, so training is on the CPU");
+  int count = 0;
+  int error = Call(driver, "cuInit", 0U);
+  if (error == 0) error = Call(driver, "cuDeviceGetCount", &count);
+  if (error == kNoDevice)
+    return Print(kNoteMark, "GPUs: a driver, but no GPU. See CUDA_VISIBLE_DEVICES.");
+  if (error != 0) {
+    return Print(kFailMark, "GPUs: the driver fails with CUDA error ", error,
+                 ". Run nvidia-smi; after an update of the driver, reboot.");
+  }
+  int cuda = 0;
+  Call(driver, "cuDriverGetVersion", &cuda);
+  Print(kPassMark, "GPUs: ", count, ", with a driver for CUDA ", cuda / 1000, ".",
+        cuda % 1000 / 10);
+
+  int nccl = 0;
+  void* library = dlopen("libnccl.so.2", RTLD_LAZY);
+  if (library == nullptr || Call(library, "ncclGetVersion", &nccl) != 0) {
+    return Print(kNoteMark, "NCCL: no libnccl.so.2. For several GPUs, put it on LD_LIBRARY_PATH.");
+  }
+  Print(kPassMark, "NCCL: ", nccl / 10000, ".", nccl / 100 % 100, ".", nccl % 100);
+}
+
+absl::Status CheckVersions(Job& job) {
+  const std::string own = absl::StrCat("convoy ", Version(), ", ", MpiLibraryName());
+  CONVOY_ASSIGN_OR_RETURN(const std::string chiefs, job.communicator().BroadcastString(own));
+  if (own == chiefs) {
+    Print(kPassMark, "Versions: ", own);
+  } else {
+    Print(kFailMark, "Versions: ", own, ", but the first host has ", chiefs, ". Install the same.");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckAllReduce(Job& job) {
+  constexpr size_t kMiBs = 4;
+  std::vector<int32_t> values(kMiBs << 18, job.rank() + 1);
+  Communicator& ranks = job.communicator();
+  CONVOY_RETURN_IF_ERROR(ranks.Barrier().Wait());
+  const absl::Time start = job.clock().Now();
+  CONVOY_RETURN_IF_ERROR(ranks.AllReduce(values).Wait());
+  const double milliseconds = absl::ToDoubleMilliseconds(job.clock().Now() - start);
+  if (std::cmp_equal(std::ranges::count(values, job.size() * (job.size() + 1) / 2),
+                     values.size())) {
+    Print(kPassMark, absl::StrFormat("All-reduce: %d MiB among %d ranks in %.1f ms, over %s", kMiBs,
+                                     job.size(), milliseconds, ranks.transport()));
+  } else {
+    Print(kFailMark, "All-reduce: the sum is wrong. Test this host's memory and network.");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Examine(Job& job) {
+  CheckRunDirectory(job);
+  CheckSharedMemory();
+  CheckGpus();
+  CONVOY_RETURN_IF_ERROR(CheckVersions(job));
+  return CheckAllReduce(job);
+}
+
+}  // namespace
+}  // namespace convoy
+
+int main(int argc, char** argv) {
+  if (argc == 1) return convoy::Main(convoy::Examine);
+  std::cout << "convoy-doctor-rank " << convoy::Version() << '\n';
+  if (argv[1] != std::string("--version")) std::cout << "What `convoy doctor` runs on each host.\n";
+  return 0;
+}

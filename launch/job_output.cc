@@ -1,0 +1,121 @@
+#include "launch/job_output.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "core/environment.h"
+#include "core/stderr_logger.h"
+
+namespace convoy {
+namespace {
+
+constexpr size_t kLongestLine = 1 << 20;  // A longer one is passed on in pieces.
+constexpr size_t kLinesKept = 8;
+constexpr size_t kLongestKeptLine = 400;
+
+// A full disk or a closed terminal must not end the job.
+void WriteOrDrop(int fd, absl::string_view text) {
+  while (!text.empty()) {
+    const ssize_t count = write(fd, text.data(), text.size());
+    if (count <= 0) return;
+    text.remove_prefix(count);
+  }
+}
+
+Descriptor OpenLog(const std::filesystem::path& path) {
+  return Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+}
+
+std::string Timestamp() {
+  return absl::FormatTime("%Y-%m-%d %H:%M:%S", absl::Now(), absl::LocalTimeZone());
+}
+
+}  // namespace
+
+JobOutput::JobOutput(std::filesystem::path folder, Shown shown)
+    : folder_(std::move(folder)), shown_(shown), terminal_(MakeStderrLogger(0)) {
+  std::error_code error;
+  if (!folder_.empty()) std::filesystem::create_directories(folder_, error);
+  if (error) terminal_->Warning(absl::StrCat("No logs in ", folder_.string(), ": ", error.message()));
+}
+
+void JobOutput::Write(Level level, absl::string_view message) {
+  if (shown_ != Shown::kNone) terminal_->Write(level, message);
+  AppendToLog("convoy.log", absl::StrCat(Timestamp(), " ", message, "\n"));
+}
+
+void JobOutput::BeginAttempt(int attempt) {
+  attempt_ = attempt;
+  ranks_.clear();
+}
+
+void JobOutput::Add(int rank, int stream, absl::string_view bytes) {
+  std::string& text = ranks_[rank].streams[stream].unfinished;
+  text.append(bytes.data(), bytes.size());
+  size_t begin = 0;
+  for (size_t end = 0; (end = text.find('\n', begin)) != std::string::npos; begin = end + 1) {
+    AddLine(rank, stream, absl::string_view(text).substr(begin, end + 1 - begin));
+  }
+  text.erase(0, begin);
+  if (text.size() > kLongestLine) AddLine(rank, stream, std::exchange(text, {}));
+}
+
+void JobOutput::AddLine(int rank, int stream, absl::string_view line) {
+  if (shown_ == Shown::kAll && rank != 0) {
+    WriteOrDrop(stream, absl::StrCat("[", rank, "] ", line));
+  } else if (shown_ != Shown::kNone && rank == 0) {
+    WriteOrDrop(shown_ == Shown::kChiefOnStderr ? STDERR_FILENO : stream, line);
+  }
+  if (absl::ConsumePrefix(&line, kEraseLine) && absl::StrContains(line, kCursorUp)) return;
+
+  Rank& source = ranks_[rank];
+  if (!source.log && !folder_.empty()) {
+    source.log = OpenLog(LogOf(rank));
+    WriteOrDrop(source.log.get(), absl::StrCat("=== attempt ", attempt_, ", ", Timestamp(), "\n"));
+  }
+  WriteOrDrop(source.log.get(), line);
+  std::deque<std::string>& kept = source.streams[stream].last_lines;
+  kept.emplace_back(absl::StripSuffix(line, "\n").substr(0, kLongestKeptLine));
+  if (kept.size() > kLinesKept) kept.pop_front();
+}
+
+void JobOutput::AddMpirunOutput(absl::string_view text) {
+  if (text.empty()) return;
+  AppendToLog("mpirun.log", absl::StrCat("=== attempt ", attempt_, "\n", text, "\n"));
+}
+
+void JobOutput::EndAttempt() {
+  for (auto& [rank, source] : ranks_) {
+    for (auto& [stream, state] : source.streams) {
+      if (!state.unfinished.empty()) Add(rank, stream, "\n");
+    }
+  }
+}
+
+std::deque<std::string> JobOutput::LastLines(int rank, int stream) {
+  if (!ranks_[rank].streams[stream].unfinished.empty()) Add(rank, stream, "\n");
+  return ranks_[rank].streams[stream].last_lines;
+}
+
+std::filesystem::path JobOutput::LogOf(int rank) const {
+  return folder_.empty() ? folder_ : folder_ / absl::StrCat("rank-", rank, ".log");
+}
+
+int JobOutput::TerminalColumns() {
+  winsize size{};
+  const bool known = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0;
+  return known && FromEnvironment("TERM") != "dumb" ? size.ws_col : 0;
+}
+
+void JobOutput::AppendToLog(const char* name, absl::string_view text) {
+  if (!folder_.empty()) WriteOrDrop(OpenLog(folder_ / name).get(), text);
+}
+
+}  // namespace convoy

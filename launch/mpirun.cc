@@ -1,0 +1,178 @@
+#include "launch/mpirun.h"
+
+#include <fcntl.h>
+#include <glob.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <set>
+#include <span>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "core/environment.h"
+#include "core/macros.h"
+
+namespace convoy {
+namespace {
+
+using Words = std::vector<std::string>;
+
+bool Mentions(const Words& flags, absl::string_view part) {
+  return std::ranges::any_of(
+      flags, [&](const std::string& flag) { return absl::StrContains(flag, part); });
+}
+
+Words CommandLine(const MpirunOptions& options, const Hosts& placement, const Words& environment) {
+  std::string program = options.program;
+  if (program.empty()) program = FindProgram(CONVOY_MPIEXEC) ? CONVOY_MPIEXEC : "mpirun";
+  Words words = {program,
+                 "--allow-run-as-root",
+                 "--oversubscribe",
+                 "--host",
+                 ToString(placement),
+                 "-n",
+                 absl::StrCat(CountSlots(placement))};
+  // Left alone, mpirun would confine a rank and all its threads to one core.
+  if (!Mentions(options.flags, "-bind-to") && !Mentions(options.flags, "-cpu-") &&
+      !Mentions(options.flags, ":PE=") && !Mentions(options.flags, ":pe=")) {
+    words.insert(words.end(), {"--bind-to", "none"});
+  }
+  // By name, so that no value shows in a list of processes.
+  for (const std::string& entry : environment) {
+    words.insert(words.end(), {"-x", entry.substr(0, entry.find('='))});
+  }
+  words.insert(words.end(), options.flags.begin(), options.flags.end());
+  return words;
+}
+
+// On one host no network is needed, and looking for one takes most of MPI's start-up.
+Words DefaultsForOneHost(const Words& flags) {
+  const auto is_chosen = [&](const char* name) {
+    return FromEnvironment(absl::StrCat("OMPI_MCA_", name).c_str()) || Mentions(flags, name);
+  };
+  Words defaults;
+  if (!is_chosen("pml") && !is_chosen("btl")) {
+    defaults = {"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader"};
+  }
+  if (!is_chosen("oob_tcp_if_include") && !is_chosen("oob_tcp_if_exclude")) {
+    defaults.emplace_back("OMPI_MCA_oob_tcp_if_include=lo");
+  }
+  // Merely loading UCX, which patches the allocator for networks, would take each rank 0.4 s.
+  if (!FromEnvironment("UCX_MEM_EVENTS")) defaults.emplace_back("UCX_MEM_EVENTS=no");
+  return defaults;
+}
+
+absl::string_view FirstComplaint(absl::string_view output) {
+  for (const absl::string_view line : absl::StrSplit(output, '\n')) {
+    if (!absl::StrContains(line, "Warning")) return line;
+  }
+  return output;
+}
+
+bool SignalIsWaiting() {
+  sigset_t waiting;
+  sigpending(&waiting);
+  return sigismember(&waiting, SIGINT) == 1 || sigismember(&waiting, SIGTERM) == 1;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Mpirun>> Mpirun::Start(const MpirunOptions& options,
+                                                      const Hosts& placement,
+                                                      const Words& environment,
+                                                      const Words& command) {
+  Descriptor output(memfd_create("mpirun's output", MFD_CLOEXEC));
+  fcntl(output.get(), F_SETFL, O_APPEND);
+  // A scheduler may signal every process of a job, and on SIGTERM mpirun kills the ranks within
+  // two seconds. On SIGHUP it does the same, and cleans up.
+  ChildOptions child{.command = CommandLine(options, placement, environment),
+                     .output = output.get(),
+                     .errors = output.get(),
+                     .blocked_signals = {SIGTERM, SIGINT, SIGUSR1, SIGUSR2},
+                     .signal_when_orphaned = SIGHUP};
+  child.command.insert(child.command.end(), command.begin(), command.end());
+  if (placement.size() == 1 && IsThisHost(placement.front().name)) {
+    child.environment = DefaultsForOneHost(options.flags);
+  }
+  child.environment.insert(child.environment.end(), environment.begin(), environment.end());
+  absl::StatusOr<Child> started = Child::Start(child);
+  if (started.ok()) return std::make_unique<Mpirun>(*std::move(started), std::move(output));
+  return absl::NotFoundError(absl::StrCat(started.status().message(),
+                                          ". Install Open MPI, or name its mpirun with --mpirun."));
+}
+
+Mpirun::~Mpirun() {
+  child_.Kill();
+  RemoveMpirunFolders(child_.pid());
+}
+
+std::string Mpirun::Output() const {
+  std::string text(4096, '\0');
+  text.resize(std::max<ssize_t>(0, pread(output_.get(), text.data(), text.size(), 0)));
+  Words lines = absl::StrSplit(text, '\n');
+  std::erase_if(lines, [](const std::string& line) {
+    return line.find_first_not_of("-= ") == std::string::npos;
+  });
+  return absl::StrJoin(lines, "\n");
+}
+
+void RemoveMpirunFolders(pid_t pid) {
+  std::set<std::string> bases;
+  for (const char* name :
+       {"PRTE_MCA_prte_tmpdir_base", "OMPI_MCA_orte_tmpdir_base", "TMPDIR", "TEMP", "TMP"}) {
+    if (const auto base = FromEnvironment(name)) bases.insert(*base);
+  }
+  if (bases.empty()) bases = {"/tmp"};
+  for (const std::string& base : bases) {
+    // Releases of Open MPI 5 have named them in all but the last way, which is that of 4.1.
+    for (const std::string& name : {absl::StrCat("/ompi.", pid), absl::StrCat("/prted.", pid),
+                                    absl::StrCat("/prte*.", pid, ".", geteuid()),
+                                    absl::StrCat("/prte.*.", geteuid(), "/dvm.", pid),
+                                    absl::StrCat("/ompi.*.", geteuid(), "/pid.", pid)}) {
+      glob_t found{};
+      if (glob((base + name).c_str(), 0, nullptr, &found) != 0) continue;
+      for (const char* folder : std::span(found.gl_pathv, found.gl_pathc)) {
+        std::error_code ignored;
+        std::filesystem::remove_all(folder, ignored);
+      }
+      globfree(&found);
+    }
+  }
+}
+
+absl::StatusOr<Words> ProbeHosts(const MpirunOptions& options, const Hosts& hosts,
+                                 absl::Duration timeout) {
+  constexpr size_t kAtOnce = 64;
+  Words problems(hosts.size());
+  for (size_t first = 0; first < hosts.size(); first += kAtOnce) {
+    std::vector<std::unique_ptr<Mpirun>> probes;
+    for (size_t i = first; i < std::min(first + kAtOnce, hosts.size()); ++i) {
+      CONVOY_ASSIGN_OR_RETURN(probes.emplace_back(),
+                              Mpirun::Start(options, {{hosts[i].name, 1}}, {},
+                                            {PathOfThisProgram().string(), "--version"}));
+    }
+    const absl::Time deadline = absl::Now() + timeout;
+    for (size_t i = 0; i < probes.size(); ++i) {
+      Mpirun& probe = *probes[i];
+      while (!probe.Poll() && absl::Now() < deadline) {
+        if (SignalIsWaiting()) return absl::CancelledError("Interrupted.");
+        absl::SleepFor(absl::Milliseconds(10));
+      }
+      const std::string output = probe.Output();
+      if (!probe.Poll()) {
+        problems[first + i] = absl::StrCat("no answer for ", absl::FormatDuration(timeout));
+      } else if (probe.Poll() != 0 || !absl::StrContains(output, "convoy ")) {
+        problems[first + i] = absl::StrCat("mpirun says: ", FirstComplaint(output));
+      }
+    }
+  }
+  return problems;
+}
+
+}  // namespace convoy

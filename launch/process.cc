@@ -1,0 +1,203 @@
+#include "launch/process.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <fstream>
+#include <map>
+#include <tuple>
+#include <utility>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "core/environment.h"
+
+namespace convoy {
+namespace {
+
+// A process that is stuck in the kernel, as on a dead file server, does not die when it is killed.
+constexpr absl::Duration kTimeToDie = absl::Seconds(5);
+
+sigset_t SetOf(const std::vector<int>& signals) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (const int signal : signals) sigaddset(&set, signal);
+  return set;
+}
+
+std::vector<pid_t> ChildrenOfThisProcess() {
+  std::vector<pid_t> children;
+  std::ifstream list(absl::StrCat("/proc/self/task/", getpid(), "/children"));
+  for (pid_t child = 0; list >> child;) children.push_back(child);
+  return children;
+}
+
+[[noreturn]] void BecomeChild(const ChildOptions& options, pid_t parent, int report) {
+  setpgid(0, 0);
+  prctl(PR_SET_PDEATHSIG, options.signal_when_orphaned);
+  if (getppid() != parent) _exit(1);
+  dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  if (options.output >= 0) dup2(options.output, STDOUT_FILENO);
+  if (options.errors >= 0) dup2(options.errors, STDERR_FILENO);
+  const sigset_t blocked = SetOf(options.blocked_signals);
+  sigprocmask(SIG_SETMASK, &blocked, nullptr);
+
+  std::vector<std::string> environment = options.environment;
+  for (std::string& entry : environment) putenv(entry.data());
+  std::vector<std::string> words = options.command;
+  std::vector<char*> arguments(words.size() + 1);
+  for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
+  execvp(arguments.front(), arguments.data());
+  const int error = errno;
+  std::ignore = write(report, &error, sizeof(error));
+  _exit(1);
+}
+
+}  // namespace
+
+Signals::Signals() {
+  std::vector<int> signals = {SIGTERM, SIGINT, SIGUSR1, SIGUSR2, SIGCHLD, SIGPIPE};
+  struct sigaction hang_up{};
+  sigaction(SIGHUP, nullptr, &hang_up);
+  if (hang_up.sa_handler != SIG_IGN) signals.push_back(SIGHUP);  // As under nohup.
+  std::ignore = std::signal(SIGCHLD, SIG_DFL);  // Ignored, it would lose the children's statuses.
+  const sigset_t set = SetOf(signals);
+  sigprocmask(SIG_BLOCK, &set, &previous_);
+  fd_ = Descriptor(signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC));
+}
+
+Signals::~Signals() {
+  while (Take()) {
+  }
+  sigprocmask(SIG_SETMASK, &previous_, nullptr);
+}
+
+std::optional<int> Signals::Take() {
+  for (signalfd_siginfo info{}; read(fd(), &info, sizeof(info)) == sizeof(info);) {
+    if (info.ssi_signo != SIGCHLD && info.ssi_signo != SIGPIPE) return info.ssi_signo;
+  }
+  return std::nullopt;
+}
+
+absl::StatusOr<Child> Child::Start(const ChildOptions& options) {
+  std::array<int, 2> ends = {-1, -1};
+  const pid_t parent = getpid();
+  const pid_t pid = pipe2(ends.data(), O_CLOEXEC) == 0 ? fork() : -1;
+  if (pid == 0) BecomeChild(options, parent, ends[1]);
+  int error = errno;
+  const Descriptor report(ends[0]);
+  Descriptor(ends[1]).Close();
+  if (pid > 0) {
+    Child child(pid);
+    if (read(report.get(), &error, sizeof(error)) == 0) return child;
+  }
+  return absl::NotFoundError(
+      absl::StrCat("Cannot start ", options.command.front(), ": ", SystemReason(error)));
+}
+
+Child::Child(Child&& other) noexcept
+    : pid_(other.pid_), reaped_(std::exchange(other.reaped_, true)), status_(other.status_) {}
+
+// It is not reaped until Kill, so that its id cannot have become another's by then.
+std::optional<int> Child::Poll() {
+  siginfo_t info{};
+  if (!status_ && !reaped_ && waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
+      info.si_pid == pid_) {
+    status_ = info.si_code == CLD_EXITED ? W_EXITCODE(info.si_status, 0) : info.si_status;
+  }
+  return status_;
+}
+
+bool Child::is_stopped() const {
+  siginfo_t info{};
+  return !reaped_ && waitid(P_PID, pid_, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+         info.si_pid == pid_;
+}
+
+void Child::Kill() {
+  if (reaped_) return;
+  kill(-pid_, SIGKILL);
+  kill(pid_, SIGKILL);  // It may have left its group.
+  const absl::Time deadline = absl::Now() + kTimeToDie;
+  while (!Poll() && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(1));
+  waitpid(pid_, nullptr, WNOHANG);
+  reaped_ = true;
+}
+
+OrphanCatcher::OrphanCatcher() : inherited_(ChildrenOfThisProcess()) {
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+OrphanCatcher::~OrphanCatcher() {
+  const absl::Time deadline = absl::Now() + kTimeToDie;
+  // A hang-up first, on which agents and mpirun's daemons remove their files.
+  constexpr absl::Duration kTimeToCleanUp = absl::Milliseconds(300);
+  std::map<pid_t, absl::Time> told;
+  for (bool any = true; any && absl::Now() < deadline;) {
+    any = false;
+    for (const pid_t orphan : ChildrenOfThisProcess()) {
+      if (std::ranges::count(inherited_, orphan) > 0) continue;
+      any = true;
+      if (told.emplace(orphan, absl::Now()).second) kill(orphan, SIGHUP);
+      if (absl::Now() > told[orphan] + kTimeToCleanUp) kill(orphan, SIGKILL);
+      waitpid(orphan, nullptr, WNOHANG);
+    }
+    if (any) absl::SleepFor(absl::Milliseconds(1));
+  }
+  prctl(PR_SET_CHILD_SUBREAPER, 0);
+}
+
+std::string SignalName(int signal) {
+  constexpr std::array<std::pair<int, const char*>, 13> kNames = {{{SIGHUP, "SIGHUP"},
+                                                                   {SIGINT, "SIGINT"},
+                                                                   {SIGQUIT, "SIGQUIT"},
+                                                                   {SIGILL, "SIGILL"},
+                                                                   {SIGABRT, "SIGABRT"},
+                                                                   {SIGBUS, "SIGBUS"},
+                                                                   {SIGFPE, "SIGFPE"},
+                                                                   {SIGKILL, "SIGKILL"},
+                                                                   {SIGUSR1, "SIGUSR1"},
+                                                                   {SIGSEGV, "SIGSEGV"},
+                                                                   {SIGUSR2, "SIGUSR2"},
+                                                                   {SIGPIPE, "SIGPIPE"},
+                                                                   {SIGTERM, "SIGTERM"}}};
+  for (const auto& [number, name] : kNames) {
+    if (number == signal) return name;
+  }
+  return absl::StrCat("signal ", signal);
+}
+
+std::string DescribeEnd(int wait_status) {
+  if (WIFEXITED(wait_status)) return absl::StrCat("exited with status ", WEXITSTATUS(wait_status));
+  const int signal = WTERMSIG(wait_status);
+  return absl::StrCat("was killed by ", SignalName(signal), " (",
+                      signal == SIGKILL ? "from a user, or for lack of memory" : strsignal(signal),
+                      ")");
+}
+
+std::filesystem::path PathOfThisProgram() {
+  return std::filesystem::read_symlink("/proc/self/exe");
+}
+
+std::optional<std::filesystem::path> FindProgram(const std::string& name) {
+  const std::vector<std::string> folders =
+      absl::StrSplit(absl::StrContains(name, '/') ? "" : FromEnvironment("PATH").value_or(""), ':');
+  for (const std::filesystem::path folder : folders) {
+    std::error_code ignored;
+    const std::filesystem::path path = folder / name;
+    if (access(path.c_str(), X_OK) == 0 && std::filesystem::is_regular_file(path, ignored)) {
+      return std::filesystem::absolute(path);
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace convoy

@@ -1,0 +1,88 @@
+// Child processes and signals, for a program with one thread.
+#pragma once
+
+#include <sys/types.h>
+
+#include <csignal>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/descriptor.h"
+
+namespace convoy {
+
+// While it lives, the signals that end or warn a job, and SIGCHLD, wait to be taken.
+class Signals {
+ public:
+  Signals();
+  Signals(const Signals&) = delete;
+  Signals& operator=(const Signals&) = delete;
+  ~Signals();
+
+  // Readable while one is waiting.
+  int fd() const { return fd_.get(); }
+  // The next, other than SIGCHLD and SIGPIPE.
+  std::optional<int> Take();
+
+ private:
+  sigset_t previous_{};
+  Descriptor fd_;
+};
+
+struct ChildOptions {
+  std::vector<std::string> command;
+  std::vector<std::string> environment;  // NAME=VALUE to set, or NAME to unset.
+  int output = -1;                       // Where its standard output goes; -1 for the parent's.
+  int errors = -1;
+  std::vector<int> blocked_signals;
+  int signal_when_orphaned = SIGKILL;
+};
+
+// A process in a process group of its own, with no standard input. Destroying it kills the group.
+class Child {
+ public:
+  static absl::StatusOr<Child> Start(const ChildOptions& options);
+
+  Child(Child&& other) noexcept;
+  Child& operator=(Child&&) = delete;
+  ~Child() { Kill(); }
+
+  pid_t pid() const { return pid_; }
+  // Its wait status, once it has ended. Does not wait.
+  std::optional<int> Poll();
+  bool is_stopped() const;
+  void Kill();
+
+ private:
+  explicit Child(pid_t pid) : pid_(pid) {}
+
+  pid_t pid_;
+  bool reaped_ = false;
+  std::optional<int> status_;
+};
+
+// While it lives, descendants whose parent ends become this process's children. It then ends
+// those, so it must outlive every Child.
+class OrphanCatcher {
+ public:
+  OrphanCatcher();
+  OrphanCatcher(const OrphanCatcher&) = delete;
+  OrphanCatcher& operator=(const OrphanCatcher&) = delete;
+  ~OrphanCatcher();
+
+ private:
+  const std::vector<pid_t> inherited_;  // From a shell that replaced itself with this program.
+};
+
+// Such as "exited with status 1" or "was killed by SIGSEGV (Segmentation fault)".
+std::string DescribeEnd(int wait_status);
+std::string SignalName(int signal);
+
+std::filesystem::path PathOfThisProgram();
+// Looks on PATH unless `name` has a slash. Nothing if there is no such program.
+std::optional<std::filesystem::path> FindProgram(const std::string& name);
+
+}  // namespace convoy

@@ -1,0 +1,202 @@
+// The parts of launching that need no process: hosts, the watchdog, the channel and the status.
+#include <future>
+#include <random>
+
+#include "collectives/control_channel.h"
+#include "core/activity.h"
+#include "launch/hosts.h"
+#include "session_manager/run_status.h"
+#include "session_manager/watchdog.h"
+#include "tests/support/files.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/wait.h"
+
+namespace convoy::test {
+namespace {
+
+using absl::Seconds;
+using ::testing::ContainsRegex;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using Kind = Verdict::Kind;
+
+std::string Read(const std::string& hostfile) {
+  const absl::StatusOr<Hosts> hosts = ParseHostfile(hostfile, "F");
+  return hosts.ok() ? ToString(*hosts) : std::string(hosts.status().message());
+}
+
+TEST(HostsTest, AHostfileMayBeWrittenInAnyUsualWay) {
+  for (const char* text :
+       {"a slots=2\nb\n", "\xEF\xBB\xBF# Ours\r\n\r\n a\tslots = 2 # two\r\nb", "a:2\rb\r",
+        "a\nb\nA\n", "a 2\nb 1\n", "a:2, b", "a Slots=2 max_slots=8\nb cpu=1\n"}) {
+    EXPECT_EQ(Read(text), "a:2,b:1") << text;
+  }
+  EXPECT_EQ(Read("me@gpu[08-10,3] slots=2"), "me@gpu08:2,me@gpu09:2,me@gpu10:2,me@gpu3:2");
+}
+
+TEST(HostsTest, ABadHostfileIsRefusedWithItsLine) {
+  EXPECT_THAT(Read("a\nb slots=two"), HasSubstr("F, line 2: 'two' is no number"));
+  EXPECT_THAT(Read("a slot=2"), HasSubstr("'slot=2' is unknown"));
+  EXPECT_THAT(Read("a 0"), HasSubstr("'0' is no number"));
+  EXPECT_THAT(Read("-oProxyCommand"), HasSubstr("no host name"));
+  EXPECT_THAT(Read("a[1-4000000000]"), HasSubstr("at most 16384"));
+  EXPECT_THAT(Read("# None\n"), HasSubstr("names no host"));
+  EXPECT_THAT(Read(std::string("\xFF\xFE"
+                               "a\0",
+                               4)),
+              HasSubstr("UTF-16"));
+}
+
+TEST(HostsTest, SlurmGivesHostsAndSlots) {
+  EXPECT_EQ(ToString(ParseSlurmAllocation("n[1-2],r[1-2]x", "4(x3),2").value()),
+            "n1:4,n2:4,r1x:4,r2x:2");
+}
+
+TEST(HostsTest, SlotsFillInOrderAndFurtherRanksAreDealtOut) {
+  EXPECT_EQ(ToString(Place({{"a", 4}, {"b", 4}, {"c", 4}}, 5)), "a:4,b:1");
+  EXPECT_EQ(ToString(Place({{"a"}, {"b"}, {"c"}}, 7)), "a:3,b:2,c:2");
+}
+
+class WatchdogTest : public ::testing::Test {
+ protected:
+  WatchdogTest() {
+    for (int rank = 0; rank < 3; ++rank) watchdog_.SetHost(rank, rank < 2 ? "a" : "b");
+  }
+
+  // A letter for each rank: it Progresses, Waits, Hangs, or is Silent.
+  std::optional<Verdict> RunFor(absl::Duration time, const std::string& ranks) {
+    for (const absl::Duration end = now_ + time; now_ < end; now_ += kPulseInterval) {
+      for (int rank = 0; rank < 3; ++rank) {
+        Heartbeat beat = watchdog_.last_heartbeat(rank);
+        beat.progress += ranks[rank] == 'P' ? 1 : 0;
+        beat.waiting = ranks[rank] == 'W';
+        beat.training = true;
+        beat.step = 7;
+        if (ranks[rank] != 'S') watchdog_.Hear(rank, beat, now_);
+      }
+      if (auto verdict = watchdog_.Check(now_)) return verdict;
+    }
+    return std::nullopt;
+  }
+
+  Watchdog watchdog_{3, {.hang_timeout = Seconds(10), .startup_timeout = Seconds(100)}, "a"};
+  absl::Duration now_;
+};
+
+TEST_F(WatchdogTest, RanksMayWaitAnyTimeForOneThatProgresses) {
+  EXPECT_FALSE(RunFor(Seconds(1000), "WPW"));
+}
+
+TEST_F(WatchdogTest, EveryMixOfStatesGetsItsVerdictInTimeAndNeverBlamesAWaiter) {
+  for (const std::string ranks : {"HWW", "WHP", "WWH", "SWW", "WSW", "PWS", "HHW", "HSW"}) {
+    ASSERT_FALSE(RunFor(Seconds(1), "PPP"));
+    ASSERT_FALSE(RunFor(Seconds(9), ranks)) << ranks;
+    const std::optional<Verdict> verdict = RunFor(Seconds(4), ranks);
+    ASSERT_TRUE(verdict) << ranks;
+    EXPECT_EQ(verdict->rank, ranks.find(ranks.find('S') == std::string::npos ? 'H' : 'S')) << ranks;
+    EXPECT_EQ(verdict->step, 7);
+  }
+}
+
+TEST_F(WatchdogTest, WhenAllWaitNoRankIsBlamedAndEveryHostIsNamed) {
+  const std::optional<Verdict> verdict = RunFor(Seconds(13), "WWW");
+  ASSERT_TRUE(verdict);
+  EXPECT_EQ(verdict->rank, std::nullopt);
+  EXPECT_THAT(verdict->message, HasSubstr("a (ranks 0, 1), b (rank 2)"));
+}
+
+TEST(ActivityTest, OtherThreadsCountOnlyWhileTheTrainingThreadWaitsForThem) {
+  ActivityTracker tracker;
+  const auto other_thread_counts = [&] {
+    const uint64_t before = tracker.Observe().progress;
+    std::jthread([&] { const ActivityScope scope(tracker, Activity::kOp, "read"); }).join();
+    return tracker.Observe().progress != before;
+  };
+  const ActivityScope op(tracker, Activity::kOp, "loss");
+  EXPECT_FALSE(other_thread_counts());
+  const ActivityScope wait(Activity::kInputWait, "input");
+  EXPECT_TRUE(other_thread_counts());
+  EXPECT_EQ(tracker.Observe().place, "op 'loss', waiting for input");
+  EXPECT_FALSE(tracker.Observe().waiting);
+}
+
+TEST(ControlChannelTest, OnlyTheRightTokenGetsIn) {
+  const auto hub = ControlHub::Listen(/*this_host_only=*/true).value();
+  ASSERT_THAT(hub->ticket(), ContainsRegex("^127.0.0.1/"));
+  const auto speak = [&](const std::string& ticket, const char* message) {
+    auto dialing = std::async(std::launch::async, [&] { return Dial(ticket).value(); });
+    while (dialing.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
+      hub->Admit(absl::Milliseconds(1));
+    }
+    Link link = dialing.get();
+    link.Send(message);
+    return link;
+  };
+  Link stranger = speak(hub->ticket().substr(0, hub->ticket().size() - 1) + "x", "wrong");
+  const Link member = speak(hub->ticket(), "right");
+  std::vector<std::string> heard;
+  ASSERT_TRUE(WaitUntil([&] {
+    for (const auto& event : hub->Poll(absl::ZeroDuration()))
+      heard.push_back(event.message.value());
+    return !stranger.Receive() && !stranger.open() && !heard.empty();
+  }));
+  EXPECT_THAT(heard, ElementsAre("right"));
+}
+
+TEST(ControlChannelTest, LongMessagesArriveWholeAndOverlongOnesCloseTheLink) {
+  auto ends = Link::MakePair();
+  const std::string message(1 << 20, 'm');
+  ends.first.Send(message);
+  std::optional<std::string> received;
+  while (!received) {
+    ends.first.Receive();
+    received = ends.second.Receive();
+  }
+  EXPECT_TRUE(received == message);
+  ends.first.Send("too long");
+  EXPECT_EQ(ends.second.Receive(/*longest=*/4), std::nullopt);
+  EXPECT_FALSE(ends.second.open());
+}
+
+TEST(ControlChannelTest, AnyBytesReadAsSomeMessage) {
+  std::mt19937 random(1);
+  for (int i = 0; i < 2000; ++i) {
+    std::string bytes(random() % 120, '\0');
+    for (char& byte : bytes) byte = static_cast<char>(random());
+    EXPECT_LE(ControlMessage(bytes).Next<Heartbeat>().place.size(), bytes.size());
+    EXPECT_LE(ControlMessage(bytes).Next<std::vector<std::string>>().size(), bytes.size());
+  }
+}
+
+constexpr const char* kVersion1 = R"({"version":1,"state":"running","attempts":2,"ranks":4,
+  "step":812,"steps_per_second":3.5,"updated":1e9,"wall_seconds":300,"kept_seconds":200,
+  "saved_seconds":190,"failures":[{"attempt":1,"kind":"lost-host","rank":1,"host":"b","step":null,
+  "message":"gone"}]})";
+
+TEST(RunStatusTest, Version1StaysReadableAndARunThatNobodyHoldsHasFailed) {
+  const TempDirectory run;
+  WriteFile(run / "status.json", kVersion1);
+  const RunStatus status = ReadRunStatus(run.path()).value();
+  EXPECT_EQ(status.state, RunStatus::State::kFailed);
+  EXPECT_EQ(status.step, 812);
+  EXPECT_EQ(status.kept_time, Seconds(190));
+  ASSERT_EQ(status.failures.size(), 2U);
+  EXPECT_EQ(status.failures[0].verdict.kind, Kind::kLostHost);
+  EXPECT_THAT(status.failures[1].verdict.message, HasSubstr("processes are gone"));
+}
+
+TEST(RunStatusTest, ADamagedStatusIsReplacedAndANewerOneIsLeftAlone) {
+  const TempDirectory run;
+  WriteFile(run / "status.json", R"({"version":2})");
+  EXPECT_THAT(StatusKeeper::Open(run.path()).status(),
+              FailsWith(absl::StatusCode::kFailedPrecondition, "format version 2"));
+  WriteFile(run / "status.json", R"({"version":1,"sta)");
+  EXPECT_THAT(ReadRunStatus(run.path()).status(),
+              FailsWith(absl::StatusCode::kDataLoss, "damaged"));
+  const auto keeper = StatusKeeper::Open(run.path()).value();
+  EXPECT_OK(keeper->BeginAttempt(2));
+  EXPECT_EQ(ReadRunStatus(run.path()).value().state, RunStatus::State::kRunning);
+}
+
+}  // namespace
+}  // namespace convoy::test

@@ -1,0 +1,292 @@
+// `convoy run`, verdicts and preemption on one host, with real processes.
+#include <sched.h>
+
+#include "tests/launch/launch_test.h"
+
+namespace convoy::test {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ContainsRegex;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+using Kind = Verdict::Kind;
+
+constexpr const char* kEndless = "steps=1000000 save_every=0";
+
+using RunMpiTest = LaunchTest;
+
+TEST_F(RunMpiTest, AJobFinishesQuietlyAndRunningItAgainTouchesNoCheckpoint) {
+  const ProcessResult result = RunProcess(Launch("-n 2", ""));
+  EXPECT_THAT(result, ExitsWith(0, ""));
+  EXPECT_EQ(result.out, "rank 0 of 2 starts at step 0\n");
+  EXPECT_THAT(ReadFile(run_dir() + "/logs/rank-1.log"), HasSubstr("rank 1 of 2 starts"));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+  EXPECT_THAT(RunProcess(Convoy("status --json " + run_dir())).out,
+              AllOf(HasSubstr(R"("state":"finished")"), HasSubstr(R"("step":30)"),
+                    HasSubstr(R"("checkpoint_step":30)"), HasSubstr(R"("failures":[])")));
+  EXPECT_GE(Status().kept_time, absl::Milliseconds(60));
+  EXPECT_LT(Status().kept_time, Status().wall_time);
+
+  const auto written = std::filesystem::last_write_time(run_dir() + "/checkpoints");
+  EXPECT_EQ(RunProcess(Launch("-n 2", "")).out, "rank 0 of 2 starts at step 30\n");
+  EXPECT_EQ(std::filesystem::last_write_time(run_dir() + "/checkpoints"), written);
+}
+
+TEST_F(RunMpiTest, ArgumentsArriveIntactAndOtherFlagsGoToMpirun) {
+  const ProcessResult result = RunProcess(Launch(
+      "-n 1 -x GREETING=hello", Command{"sh", "-c", R"(printf '<%s>' "$GREETING" "$@")", "sh",
+                                        "a  b", "", "it's \"$x\"", ":", "--", "[a,b]"}));
+  EXPECT_EQ(result.out, "<hello><a  b><><it's \"$x\"><:><--><[a,b]>\n") << result;
+}
+
+TEST_F(RunMpiTest, WrongUsageIsNotRetried) {
+  EXPECT_THAT(RunProcess(Launch("-n 2 --no-such-flag", "")), ExitsWith(2, "no-such-flag"));
+  EXPECT_THAT(RunProcess(Launch("-n 2", Command{"sh", "-c", "echo bad >&2; exit 2"})),
+              ExitsWith(2, "exited with status 2. Its last lines:\n  bad"));
+  EXPECT_THAT(RunProcess(Launch("-n 2", "fault=bad_input always=1")), ExitsWith(2, "a bad sample"));
+  EXPECT_EQ(Status().attempts, 3);
+  EXPECT_THAT(RunProcess(Launch("-n 2", Command{"no-such-program"})), ExitsWith(2, "no program"));
+  EXPECT_THAT(RunProcess(Launch("-n 0", "")), ExitsWith(2, "whole number"));
+  EXPECT_THAT(RunProcess(Launch("--hang-timeout -1", "")), ExitsWith(2, "not a time"));
+}
+
+TEST_F(RunMpiTest, ARankThatExitsIsNamedWhileTheOthersCompute) {
+  EXPECT_THAT(RunProcess(Launch("-n 3 --max-restarts 0", "fault=exit1 others_ms=600000")),
+              ExitsWith(1, "rank 1 on .*: the process exited with status 1"));
+  EXPECT_EQ(Status().state, State::kFailed);
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+struct Fault {
+  const char* name;
+  const char* arguments;
+  Kind kind;
+  int rank;
+  const char* message;
+};
+
+class RestartMpiTest : public LaunchTest, public ::testing::WithParamInterface<Fault> {};
+
+TEST_P(RestartMpiTest, GetsOneVerdictAndEndsWithTheSameBits) {
+  const Fault& fault = GetParam();
+  const ProcessResult result = RunProcess(Launch("-n 4 --hang-timeout 1.5", fault.arguments));
+  EXPECT_THAT(result, ExitsWith(0, fault.message));
+  EXPECT_EQ(CountOccurrences(result.err, "error: "), 1) << result;
+  const Verdict verdict = Failure();
+  EXPECT_EQ(verdict.kind, fault.kind);
+  EXPECT_EQ(verdict.rank, fault.rank);
+  EXPECT_THAT(verdict.message, ContainsRegex(fault.message));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+  ExpectTheBitsOfAnUndisturbedRun();
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Faults, RestartMpiTest,
+    ::testing::Values(
+        Fault{"Throw", "fault=throw rank=2", Kind::kError, 2, "step 15, op 'train': boom"},
+        Fault{"KillInAllReduce", "fault=kill", Kind::kCrash, 1, "was killed by SIGKILL"},
+        Fault{"ExitWithZero", "fault=exit0 rank=0", Kind::kCrash, 0, "status 0 before the job"},
+        Fault{"Hang", "fault=hang rank=3", Kind::kHang, 3, "step 15, op 'train': no progress"},
+        Fault{"StoppedChief", "fault=stop rank=0", Kind::kHang, 0, "step 15.*stopped by a signal"}),
+    [](const auto& instance) { return instance.param.name; });
+
+TEST_F(RunMpiTest, TheSameErrorAtTheSameStepIsRetriedOnce) {
+  EXPECT_THAT(RunProcess(Launch("-n 2", "fault=throw always=1")),
+              ExitsWith(1, "the same error came twice at step 15"));
+  EXPECT_EQ(Status().attempts, 2);
+}
+
+TEST_F(RunMpiTest, AProgramThatAlwaysFailsReachesTheLimitAndShowsTheFirstError) {
+  const Command program = {"sh", "-c", "echo \"try $CONVOY_ATTEMPT\" >&2; exit 1"};
+  EXPECT_THAT(RunProcess(Launch("-n 1", program)),
+              ExitsWith(1, "limit of 3 restarts.*first failure was: .*try 1"));
+  EXPECT_EQ(Status().failures.size(), 4U);
+}
+
+TEST_F(RunMpiTest, StartUpHasItsOwnTimeout) {
+  EXPECT_THAT(
+      RunProcess(Launch("-n 2 --startup-timeout 3 --max-restarts 0", "fault=hang_at_start")),
+      ExitsWith(1, "rank 1 on .*no progress for 3s.*start-up timeout"));
+}
+
+TEST_F(RunMpiTest, ALongSaveAndALongEvaluationAfterTrainingAreNoHang) {
+  EXPECT_THAT(
+      RunProcess(Launch("-n 2 --hang-timeout 1", "save_every=0 save_ms=1500 after_ms=1500")),
+      ExitsWith(0, ""));
+  EXPECT_THAT(Status().failures, IsEmpty());
+}
+
+TEST_F(RunMpiTest, RanksThatReduceDifferentSizesAreToldSo) {
+  EXPECT_THAT(RunProcess(Launch("-n 2 --max-restarts 0", "fault=mismatch rank=0")).err,
+              ContainsRegex("rank 0 .*2000.*rank 1 .*1000"));
+}
+
+TEST_F(RunMpiTest, RanksRecoverInTheProcessFromAFailureInAnAllReduce) {
+  for (const std::string transport : {"auto", "mpi"}) {
+    std::filesystem::remove_all(run_dir());
+    EXPECT_THAT(
+        RunProcess(Launch("-n 3 -x CONVOY_TRANSPORT=" + transport, Trainer("fault=unavailable"))),
+        ExitsWith(0, "Recovering .*rank 1 .*a passing fault"));
+    EXPECT_EQ(Status().attempts, 1);
+    ExpectTheBitsOfAnUndisturbedRun();
+  }
+}
+
+TEST_F(RunMpiTest, ARankOfAnEarlierAttemptCannotUseTheRunDirectory) {
+  ASSERT_THAT(RunProcess(Launch("-n 2", "fault=kill")), ExitsWith(0, ""));
+  const Command late = {"env", "CONVOY_ATTEMPT=1", "CONVOY_RUN_DIR=" + run_dir()};
+  EXPECT_THAT(RunProcess(late + Trainer("steps=40")), ExitsWith(2, "left over from attempt 1"));
+  EXPECT_FALSE(HasCheckpoint(40));
+  EXPECT_EQ(Status().attempts, 2);
+}
+
+TEST_F(RunMpiTest, KillingTheLauncherEndsTheJobAndLeavesNothing) {
+  Process launcher(Launch("-n 2", kEndless));
+  ASSERT_TRUE(WaitForStep(1));
+  EXPECT_THAT(RunProcess(Launch("-n 2", "")), ExitsWith(2, "in use by another job"));
+  const auto shared_memory = SharedMemoryOf(PidOf(1));
+  EXPECT_THAT(shared_memory, Not(IsEmpty()));
+  kill(launcher.pid(), SIGKILL);
+  launcher.Wait();
+  EXPECT_EQ(Status().state, State::kFailed);
+  EXPECT_TRUE(WaitUntil([&] { return Leftovers().empty(); }))
+      << ::testing::PrintToString(Leftovers());
+  for (const auto& file : shared_memory) EXPECT_FALSE(std::filesystem::exists(file)) << file;
+}
+
+TEST_F(RunMpiTest, KillingMpirunRestartsTheJob) {
+  Process launcher(Launch("-n 2", "steps=600"));
+  ASSERT_TRUE(WaitForStep(1));
+  kill(launcher.Children().at(0), SIGKILL);
+  EXPECT_THAT(launcher.Wait(), ExitsWith(0, "Restart 1"));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+  ExpectTheBitsOfAnUndisturbedRun(600);
+}
+
+TEST_F(RunMpiTest, RanksMayUseAllCoresUnlessTheUserBindsThem) {
+  cpu_set_t cores;
+  ASSERT_EQ(sched_getaffinity(0, sizeof(cores), &cores), 0);
+  if (CPU_COUNT(&cores) < 2) GTEST_SKIP() << "It takes two cores.";
+  EXPECT_THAT(RunProcess(Launch("-n 2", "threads=2")).err, Not(HasSubstr("warning")));
+  EXPECT_THAT(RunProcess(Launch("-n 1 --bind-to hwthread", "threads=2")),
+              ExitsWith(0, "warning: 2 compute threads share the 1 core"));
+  const Command count = {"sh", "-c", "echo $OMP_NUM_THREADS; env -u OMP_NUM_THREADS nproc"};
+  EXPECT_EQ(RunProcess(Launch("-n 2 --threads 1", count)).out, "1\n1\n");
+}
+
+TEST_F(RunMpiTest, RanksThatComeUpInWorldsOfOneRefuseToTrain) {
+  EXPECT_THAT(
+      RunProcess(Environment() + UnderMpirun(1, Words("env OMPI_COMM_WORLD_SIZE=2") + Trainer(""))),
+      ExitsWith(2, "started 2 ranks .*but MPI sees 1"));
+}
+
+TEST_F(RunMpiTest, AProcessThatLingersAfterTheJobIsNamedAndEnded) {
+  EXPECT_THAT(RunProcess(Launch("-n 1", "fault=linger")), ExitsWith(0, "rank 0 on .* still runs"));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+using PreemptionMpiTest = LaunchTest;
+
+TEST_F(PreemptionMpiTest, ASignalToOneRankMakesAllSaveTheSameStep) {
+  EXPECT_THAT(RunProcess(Launch("-n 3", "fault=term rank=2")),
+              ExitsWith(75, "Preempted at step 17"));
+  EXPECT_EQ(Status().state, State::kPreempted);
+  EXPECT_TRUE(HasCheckpoint(17));
+  EXPECT_THAT(RunProcess(Launch("-n 3", "")), ExitsWith(0, ""));
+  ExpectTheBitsOfAnUndisturbedRun();
+}
+
+TEST_F(PreemptionMpiTest, ASaveMayOutlastMpirunsPatienceThoughEveryProcessGetsSigterm) {
+  Process launcher(Launch("-n 2", "steps=1000000 save_every=0 save_ms=2500"));
+  ASSERT_TRUE(WaitForStep(1));
+  for (const pid_t pid : {launcher.pid(), launcher.Children().at(0), PidOf(0), PidOf(1)}) {
+    kill(pid, SIGTERM);
+  }
+  EXPECT_THAT(launcher.Wait(), ExitsWith(75, "Preempted"));
+  EXPECT_TRUE(HasCheckpoint(Status().step));
+}
+
+TEST_F(PreemptionMpiTest, Sigusr2SavesAndGoesOnAndSigusr1Stops) {
+  Process launcher(Launch("-n 2", kEndless));
+  ASSERT_TRUE(WaitForStep(1));
+  kill(launcher.pid(), SIGUSR2);
+  ASSERT_TRUE(WaitUntil([&] {
+    return absl::StrContains(RunProcess(Convoy("status " + run_dir())).out, "Checkpoint  step");
+  }));
+  ASSERT_TRUE(WaitForStep(Status().step + 1));
+  kill(launcher.pid(), SIGUSR1);
+  EXPECT_THAT(launcher.Wait(), ExitsWith(75, "SIGUSR1: saving and stopping"));
+  EXPECT_THAT(Status().failures, IsEmpty());
+}
+
+TEST_F(PreemptionMpiTest, ASecondCtrlCEndsTheJobAtOnce) {
+  Process launcher(Launch("-n 2", "steps=1000000 step_ms=600000"));
+  ASSERT_TRUE(WaitForStep(1));
+  kill(launcher.pid(), SIGINT);
+  ASSERT_TRUE(WaitUntil([&] { return absl::StrContains(launcher.err(), "once more"); }));
+  kill(launcher.pid(), SIGINT);
+  EXPECT_THAT(launcher.Wait(), ExitsWith(1, "without a save"));
+  EXPECT_THAT(Leftovers(), IsEmpty());
+}
+
+TEST_F(PreemptionMpiTest, AJobThatOverrunsItsGraceIsEndedAndNotRestarted) {
+  Process launcher(Launch("-n 2 --grace 0.5", "fault=hang"));
+  ASSERT_TRUE(WaitForStep(15));
+  kill(launcher.pid(), SIGTERM);
+  EXPECT_THAT(launcher.Wait(), ExitsWith(1, "rank 1 .*grace time of 500ms"));
+  EXPECT_EQ(Status().attempts, 1);
+}
+
+TEST_F(PreemptionMpiTest, AJobStopsBeforeItsTimeLimit) {
+  EXPECT_THAT(RunProcess(Launch("-n 2 --time-limit 5", kEndless)), ExitsWith(75, "time limit"));
+  EXPECT_TRUE(HasCheckpoint(Status().step));
+}
+
+using BareMpiTest = LaunchTest;
+
+TEST_F(BareMpiTest, AHungChiefIsNamed) {
+  const ProcessResult result = RunProcess(Bare(3, "fault=hang rank=0 hang_timeout=1"));
+  EXPECT_THAT(result, ExitsWith(1, "rank 0 on .*step 15, op 'train': no progress"));
+  EXPECT_EQ(CountOccurrences(result.err, "error: "), 1) << result;
+  EXPECT_EQ(Failure().kind, Kind::kHang);
+}
+
+TEST_F(BareMpiTest, AStoppedChiefIsNamedByItsDeputy) {
+  const ProcessResult result =
+      RunProcess(Bare(3, "fault=stop rank=0 hang_timeout=1 step=150 steps=200"));
+  EXPECT_THAT(result.err, ContainsRegex("rank 0 on .*step 150.*It is stopped"));
+  EXPECT_EQ(Failure().rank, 0);
+  EXPECT_EQ(Status().state, State::kFailed);
+}
+
+TEST_F(BareMpiTest, AnErrorAndAPreemptionAreRecorded) {
+  EXPECT_THAT(RunProcess(Bare(2, "fault=throw")), ExitsWith(1, "rank 1 .*boom"));
+  EXPECT_EQ(Failure().step, 15);
+  EXPECT_THAT(RunProcess(Bare(2, "fault=term")), ExitsWith(75, "Preempted at step 17"));
+  EXPECT_EQ(Status().state, State::kPreempted);
+}
+
+TEST_F(LaunchTest, AProgramAloneSavesOnASignal) {
+  EXPECT_THAT(RunProcess(Trainer("fault=term rank=0") + Command{"run_dir=" + run_dir()}),
+              ExitsWith(75, "Preempted at step 16"));
+  EXPECT_TRUE(HasCheckpoint(16));
+}
+
+using DoctorMpiTest = LaunchTest;
+
+TEST_F(DoctorMpiTest, PassesHereAndGivesARemedyForWhatIsWrong) {
+  const ProcessResult healthy =
+      RunProcess(Convoy("doctor --hosts localhost --run-dir " + run_dir()));
+  EXPECT_THAT(healthy.out, ContainsRegex("ok +All-reduce.*No problems")) << healthy;
+  EXPECT_FALSE(std::filesystem::exists(run_dir()));
+  const ProcessResult unwritable =
+      RunProcess(Convoy("doctor --hosts localhost --run-dir /proc/run"));
+  EXPECT_EQ(unwritable.exit_code, 1);
+  EXPECT_THAT(unwritable.out, ContainsRegex("FAIL +Run directory.*Choose another"));
+  EXPECT_THAT(RunProcess(Convoy("doctor --mpirun /no/mpirun")).out, HasSubstr("Install Open MPI"));
+}
+
+}  // namespace
+}  // namespace convoy::test

@@ -1,0 +1,185 @@
+// A small data-parallel trainer that fails on request, for the tests of launching. Its arguments
+// are NAME=VALUE:
+//   run_dir, steps, save_every, threads, hang_timeout;
+//   step_ms, save_ms, restore_ms; after_ms, which the chief takes after training;
+//   fault, which strikes rank `rank` at step `step`, in the first attempt or with always=1 in all;
+//   pids, a folder for each process's Diary, which is named RANK.ATTEMPT.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <csignal>
+#include <fstream>
+#include <iostream>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "convoy/hooks/monitored_training_session.h"
+#include "convoy/input/sampler.h"
+#include "core/environment.h"
+
+namespace {
+
+class Arguments {
+ public:
+  Arguments(int argc, char** argv) {
+    for (int i = 1; i < argc; ++i)
+      values_.insert(std::pair<std::string, std::string>(absl::StrSplit(argv[i], '=')));
+  }
+
+  std::string Text(const std::string& name) const {
+    return values_.contains(name) ? values_.at(name) : "";
+  }
+  int Number(const std::string& name, int otherwise = 0) const {
+    return values_.contains(name) ? std::stoi(values_.at(name)) : otherwise;
+  }
+
+ private:
+  std::map<std::string, std::string> values_;
+};
+
+// Works for a while, and says so.
+void Toil(const convoy::Job& job, int milliseconds) {
+  for (; milliseconds > 0; milliseconds -= 20) {
+    absl::SleepFor(absl::Milliseconds(std::min(milliseconds, 20)));
+    job.Progress();
+  }
+}
+
+// Where a test learns this process's id, and then each phase that it enters.
+class Diary {
+ public:
+  explicit Diary(const std::string& folder) {
+    if (folder.empty()) return;
+    file_.open(folder + "/" + convoy::FromEnvironment("OMPI_COMM_WORLD_RANK").value_or("0") + "." +
+               convoy::FromEnvironment("CONVOY_ATTEMPT").value_or("1"));
+    Note(std::to_string(getpid()));
+  }
+
+  void Note(const std::string& line) {
+    if (std::exchange(last_, line) != line) file_ << line << '\n' << std::flush;
+  }
+
+ private:
+  std::ofstream file_;
+  std::string last_;
+};
+
+class SlowState final : public convoy::State {
+ public:
+  SlowState(const convoy::Job& job, const Arguments& arguments, Diary& diary)
+      : job_(job), arguments_(arguments), diary_(diary) {}
+
+  absl::Status Save(convoy::StateWriter& /*writer*/) const override {
+    if (trained) Spend("save");
+    return absl::OkStatus();
+  }
+  absl::Status Restore(convoy::StateReader& /*reader*/) override {
+    Spend("restore");
+    return absl::OkStatus();
+  }
+
+  bool trained = false;
+
+ private:
+  void Spend(const std::string& phase) const {
+    diary_.Note(phase);
+    Toil(job_, arguments_.Number(phase + "_ms"));
+  }
+
+  const convoy::Job& job_;
+  const Arguments& arguments_;
+  Diary& diary_;
+};
+
+// `reducing` has begun on this rank.
+void Strike(const std::string& fault, convoy::Work& reducing) {
+  if (fault == "throw") throw std::runtime_error("boom");
+  if (fault == "bad_input") convoy::ThrowIfFailed(absl::InvalidArgumentError("a bad sample"));
+  if (fault == "unavailable") convoy::ThrowIfFailed(absl::UnavailableError("a passing fault"));
+  if (fault == "exit0") _exit(0);
+  if (fault == "exit1") _exit(1);
+  if (fault == "hang") absl::SleepFor(absl::Hours(1));
+  const std::map<std::string, int> signals = {
+      {"kill", SIGKILL}, {"stop", SIGSTOP}, {"term", SIGTERM}};
+  if (!signals.contains(fault)) return;
+  reducing.Test();
+  kill(getpid(), signals.at(fault));
+}
+
+absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
+  const std::string fault = arguments.Text("fault");
+  bool is_due = job.rank() == arguments.Number("rank", 1) &&
+                (arguments.Number("always") != 0 ||
+                 convoy::IntFromEnvironment("CONVOY_ATTEMPT").value_or(1) == 1);
+  if (const int seconds = arguments.Number("hang_timeout")) {
+    job.set_hang_timeout(absl::Seconds(seconds));
+  }
+  if (const int threads = arguments.Number("threads")) job.set_compute_threads(threads);
+  if (fault == "hang_at_start" && is_due) absl::SleepFor(absl::Hours(1));
+
+  std::vector<double> weights(1000, 1);
+  std::vector<double> gradient(weights.size());
+  int64_t samples_seen = 0;
+  convoy::Scaffold scaffold(job);
+  scaffold.AddVariable("weights", weights);
+  scaffold.AddVariable("samples_seen", samples_seen);
+  const auto slow = std::make_shared<SlowState>(job, arguments, diary);
+  scaffold.AddState("slow", slow);
+  auto sampler = convoy::Sampler::Create(scaffold, {.size = 1000, .global_batch = 12}).value();
+
+  const auto train = scaffold.AddTrainOp("train", [&](convoy::Step& step) {
+    const bool strikes =
+        step.number() == arguments.Number("step", 15) && std::exchange(is_due, false);
+    diary.Note("step");
+    slow->trained = true;
+    const auto batch = sampler.Batch(step);
+    // Whole numbers, so that the result is the same for any number of ranks.
+    std::ranges::fill(gradient, 0);
+    for (const int64_t sample : batch)
+      gradient[sample % gradient.size()] += static_cast<double>(sample);
+    if (strikes && fault == "mismatch") gradient.resize(2 * gradient.size());
+    Toil(job, arguments.Number("step_ms", 2));
+    if (!strikes && fault == "exit1" && step.number() == arguments.Number("step", 15)) {
+      Toil(job, arguments.Number("others_ms"));
+    }
+
+    auto samples = static_cast<int64_t>(batch.size());
+    convoy::Work reducing = step.communicator().AllReduce(gradient);
+    if (strikes) Strike(fault, reducing);
+    convoy::ThrowIfFailed(reducing.Wait());
+    convoy::ThrowIfFailed(step.communicator().AllReduce(samples).Wait());
+    samples_seen += samples;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      weights[i] = std::fmod((3 * weights[i]) + gradient[i], 1'000'003);
+    }
+  });
+
+  const std::string run_dir = arguments.Text("run_dir");
+  auto session = convoy::MonitoredTrainingSession(
+                     scaffold, {.run_dir = run_dir.empty() ? job.run_dir().string() : run_dir,
+                                .last_step = arguments.Number("steps", 30),
+                                .save_every = {.steps = arguments.Number("save_every", 10)},
+                                .show_progress = false})
+                     .value();
+  std::cout << "rank " << job.rank() << " of " << job.size() << " starts at step "
+            << session.global_step() << '\n';
+  while (!session.ShouldStop()) session.Run(train).IgnoreError();
+  convoy::ThrowIfFailed(session.Close());
+  if (job.is_chief()) absl::SleepFor(absl::Milliseconds(arguments.Number("after_ms")));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const Arguments arguments(argc, argv);
+  Diary diary(arguments.Text("pids"));
+  const int code = convoy::Main([&](convoy::Job& job) { return Train(job, arguments, diary); });
+  if (arguments.Text("fault") == "linger") absl::SleepFor(absl::Hours(1));
+  return code;
+}
