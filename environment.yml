@@ -21,5 +21,6 @@ dependencies:
   - gtest
   - numpy
   - tensorboard  # Tests read the event files with it.
+  - setuptools<81  # TensorBoard's server imports pkg_resources, which later versions lack.
   - safetensors
   - packaging  # safetensors.torch imports it.

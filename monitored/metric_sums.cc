@@ -41,7 +41,7 @@ absl::StatusOr<Metrics> MetricSums::Reduce(Communicator& communicator) const {
   // Names travel too, since the ranks need not have logged the same ones.
   std::string own;
   for (const auto& [name, sum] : sums_) {
-    own.append(name.c_str()).push_back('\0');
+    own.append(name).push_back('\0');
     own.append(reinterpret_cast<const char*>(&sum), sizeof(sum));
   }
   CONVOY_ASSIGN_OR_RETURN(const auto messages, communicator.AllGatherStrings(own));

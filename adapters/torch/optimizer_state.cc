@@ -125,7 +125,8 @@ struct FieldReader {
         (*this)(absl::StrCat(name, "/", i), value.emplace_back());
       }
     } else if (reader.Find(prefix + name)) {
-      (*this)(name, value.emplace());
+      value.emplace();  // Returns nothing in libtorch 1.13.
+      (*this)(name, *value);
     }
   }
 

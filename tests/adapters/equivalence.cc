@@ -75,9 +75,7 @@ class EquivalenceTest : public ::testing::Test {
     auto sampler =
         Sampler::Create(scaffold, {kSamples, global_batch_, 0, /*shuffle=*/false}).value();
     const auto train = scaffold.AddTrainOp("loss", [&](Step& step) {
-      const auto share = sampler.Batch(step);
-      const Tensor indices =
-          torch::tensor(at::IntArrayRef(share.data(), share.size()), torch::kLong);
+      const Tensor indices = TensorOf(sampler.Batch(step));
       update_(replica, step, [&] { return loss_(weights, indices); });
     });
     auto session =

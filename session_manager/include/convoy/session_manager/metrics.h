@@ -21,7 +21,7 @@ class MetricLog {
   // `value` is a number, or an engine's tensor with one element that no longer changes. It counts
   // as the mean over this rank's samples, or over `weight` of them. A name may be logged several
   // times, and by only some of the ranks.
-  template <typename T>
+  template <typename T>  // NOLINTNEXTLINE(*-value-param): it is moved.
   void Log(std::string name, T value, std::optional<double> weight = std::nullopt) {
     entries_.push_back({.name = std::move(name),
                         .value = std::make_shared<T>(std::move(value)),

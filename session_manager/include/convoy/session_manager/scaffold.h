@@ -125,7 +125,7 @@ class Scaffold {
  private:
   friend class Session;
 
-  template <typename Function, typename... Inputs>
+  template <typename Function, typename... Inputs>  // NOLINTNEXTLINE(*-value-param): it is moved.
   auto Add(bool trains, std::string name, Function function, const Op<Inputs>&... inputs) {
     constexpr bool kNeedsStep = !std::is_invocable_v<Function&, const Inputs&...>;
     auto call = [function = std::move(function)]([[maybe_unused]] Step* step,
