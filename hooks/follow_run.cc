@@ -53,6 +53,7 @@ class Follower {
     const absl::Time deadline = clock.Now() + options_.max_wait;
     while (!done()) {
       job_.Progress();
+      if (job_.runtime()->vitals().preempting()) break;
       CONVOY_RETURN_IF_ERROR(job_.runtime()->failure()->reason());
       const auto checkpoints = ListCheckpoints(files_, options_.run_dir);
       if (!absl::IsNotFound(checkpoints.status())) CONVOY_RETURN_IF_ERROR(checkpoints.status());
@@ -130,7 +131,9 @@ absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,
     writer->Write(*step, std::move(summaries));
   }
   if (writer) writer->Flush();
-  return absl::OkStatus();
+  bool preempted = !follower.done() && scaffold.job().runtime()->vitals().preempting();
+  CONVOY_RETURN_IF_ERROR(scaffold.job().communicator().Broadcast(preempted).Wait());
+  return preempted ? Preempted() : absl::OkStatus();
 }
 
 }  // namespace
@@ -138,7 +141,8 @@ absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,
 absl::Status FollowRun(Scaffold& scaffold, const Evaluation& evaluation,
                        const FollowOptions& options) {
   const absl::Status status = Follow(scaffold, evaluation, options);
-  return status.ok() ? status : scaffold.job().runtime()->AgreeOnFailure(status);
+  if (status.ok() || IsPreempted(status)) return status;
+  return scaffold.job().runtime()->AgreeOnFailure(status);
 }
 
 }  // namespace convoy

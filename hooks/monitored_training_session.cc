@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "hooks/audit.h"
+#include "session_manager/job_runtime.h"
 
 namespace convoy {
 namespace {
@@ -48,7 +49,9 @@ void AddCheckpoints(Scaffold& scaffold, TrainingOptions& options, SessionOptions
 absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
                                                             TrainingOptions options) {
   const bool audited = RedirectForAudit(options);
-  if (options.run_dir.empty()) options.run_dir = scaffold.job().run_dir();
+  // Not Job::run_dir(), which may be that of an earlier session.
+  const JobSettings launcher = scaffold.job().runtime()->vitals().settings();
+  if (options.run_dir.empty() && launcher.attempt > 0) options.run_dir = launcher.run_dir;
   SessionOptions session{.queue_runners = std::move(options.queue_runners),
                          .manager = {.max_wait = options.max_wait},
                          .grace_period = options.grace_period};
