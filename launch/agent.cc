@@ -85,15 +85,21 @@ pid_t FindDaemon() {
   return name == "prted" || name == "orted" ? getppid() : 0;
 }
 
+// Open MPI 4.1 names a daemon's folder for the job, and not for the daemon's id.
+fs::path FindJobFolder() {
+  return FromEnvironment("OMPI_MCA_orte_jobfam_session_dir").value_or("");
+}
+
+void RemoveDaemonFolders(pid_t daemon, const fs::path& job_folder) {
+  RemoveMpirunFolders(daemon);
+  std::error_code ignored;
+  if (job_folder.filename().string().starts_with("jf.")) fs::remove_all(job_folder, ignored);
+}
+
 // Across a cut link it would wait for ever.
 void EndDaemon(pid_t daemon) {
   if (getppid() == daemon) kill(daemon, SIGKILL);
-  RemoveMpirunFolders(daemon);
-  // Open MPI 4.1 names a daemon's folder for the job instead.
-  if (const auto folder = FromEnvironment("OMPI_MCA_orte_jobfam_session_dir")) {
-    std::error_code ignored;
-    if (fs::path(*folder).filename().string().starts_with("jf.")) fs::remove_all(*folder, ignored);
-  }
+  RemoveDaemonFolders(daemon, FindJobFolder());
 }
 
 class RankAgent {
@@ -119,7 +125,7 @@ class RankAgent {
         launcher_.Send(Pack(Say::kExited, *status));
       }
     }
-    rank_.reset();
+    EndRank();
     ForwardOutput();
     if (!orders_.launch_id.empty()) RemoveSharedMemory(orders_.launch_id, orders_.attempt);
     return released_;
@@ -160,7 +166,7 @@ class RankAgent {
     const std::string folder =
         absl::StrCat(kSharedMemory, "/", FolderPrefix(orders_.launch_id), orders_.attempt);
     if (mkdir(folder.c_str(), 0700) == 0 || errno == EEXIST) {
-      std::ofstream(fs::path(folder) / kDaemonNote) << FindDaemon();
+      std::ofstream(fs::path(folder) / kDaemonNote) << FindDaemon() << ' ' << FindJobFolder();
       for (const char* user : {"btl_vader", "osc_sm", "osc_rdma"}) {
         const std::string name = absl::StrCat("OMPI_MCA_", user, "_backing_directory");
         if (!FromEnvironment(name.c_str())) options.environment.push_back(name + "=" + folder);
@@ -178,6 +184,14 @@ class RankAgent {
     rank_.emplace(*std::move(child));
     output_ = std::move(output.read_end);
     errors_ = std::move(errors.read_end);
+  }
+
+  void EndRank() {
+    if (!rank_) return;
+    rank_->Kill();
+    // LLVM's OpenMP, which libtorch may use, removes this file only on a clean exit.
+    unlink(
+        absl::StrCat(kSharedMemory, "/__KMP_REGISTERED_LIB_", rank_->pid(), "_", getuid()).c_str());
   }
 
   // Returns whether there is no more for now.
@@ -222,9 +236,11 @@ void RemoveSharedMemory(const std::string& launch_id, int attempt) {
     if (absl::ConsumePrefix(&rest, FolderPrefix(launch_id)) && absl::SimpleAtoi(rest, &number) &&
         number <= attempt) {
       pid_t daemon = 0;
-      std::ifstream(entry.path() / kDaemonNote) >> daemon;
-      if (daemon > 0 && !fs::exists(absl::StrCat("/proc/", daemon, "/exe"), ignored))
-        RemoveMpirunFolders(daemon);
+      fs::path job_folder;
+      std::ifstream(entry.path() / kDaemonNote) >> daemon >> job_folder;
+      if (daemon > 0 && !fs::exists(absl::StrCat("/proc/", daemon, "/exe"), ignored)) {
+        RemoveDaemonFolders(daemon, job_folder);
+      }
       fs::remove_all(entry.path(), ignored);
     }
   }
