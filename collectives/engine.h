@@ -48,6 +48,11 @@ class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
   // A barrier at which a withdrawal, made or still to come, is over.
   absl::Status Regroup(absl::string_view label);
 
+  // Held by the GradientSync whose buckets may start. Null while another holds it.
+  std::shared_ptr<void> TakeGradientTurn() {
+    return gradient_turn_.use_count() == 1 ? gradient_turn_ : nullptr;
+  }
+
   // Keeps collectives moving while the caller computes. Worth it with a spare core or a network.
   void SetBackgroundProgress(bool enabled);
 
@@ -77,6 +82,7 @@ class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
   WaitMonitor wait_monitor_;
   const char* refusal_ = nullptr;
   uint64_t started_ = 0;
+  const std::shared_ptr<void> gradient_turn_ = std::make_shared<char>();
 
   std::mutex drive_mutex_;  // Held while a collective runs. Guards this block.
   Group all_;

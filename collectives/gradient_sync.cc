@@ -26,6 +26,12 @@ GradientSync::GradientSync(std::vector<TensorSpec> gradients, size_t bucket_byte
 void GradientSync::Begin(Communicator& communicator, double weight) {
   Abandon();
   communicator_ = &communicator;
+  turn_ = communicator.engine().TakeGradientTurn();
+  if (!turn_) {
+    misuse_ = absl::FailedPreconditionError(
+        "Another GradientSync has begun and not finished, so their buckets could mix. Finish it "
+        "first, or give all gradients to one.");
+  }
   weight_ = weight;
   flags_.assign(specs_.size() + 1, 0);
   for (Bucket& bucket : buckets_) bucket.missing = bucket.end - bucket.begin;
@@ -50,7 +56,7 @@ void GradientSync::SetReady(size_t index, const TensorView& gradient, bool used)
   views_[index] = gradient;
   flags_[index] = used && weight_ > 0 ? 1 : 0;
   --std::ranges::upper_bound(buckets_, index, {}, &Bucket::end)->missing;
-  StartReadyBuckets();
+  if (turn_) StartReadyBuckets();
 }
 
 void GradientSync::StartReadyBuckets() {
@@ -93,6 +99,7 @@ void GradientSync::Abandon() {
   std::ranges::fill(views_, std::nullopt);
   started_ = 0;
   communicator_ = nullptr;
+  turn_.reset();
   misuse_ = absl::OkStatus();
 }
 

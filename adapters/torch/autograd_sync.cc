@@ -67,10 +67,18 @@ bool HasLayoutOf(const at::Tensor& gradient, const at::Tensor& parameter) {
 
 }  // namespace
 
-AutogradSync::AutogradSync(NamedTensors parameters, size_t bucket_bytes)
-    : parameters_(std::move(parameters)), bucket_bytes_(bucket_bytes) {}
+AutogradSync::AutogradSync(NamedTensors parameters, size_t bucket_bytes,
+                           const AutogradSync* sibling)
+    : parameters_(std::move(parameters)),
+      bucket_bytes_(bucket_bytes),
+      family_(sibling != nullptr ? sibling->family_ : std::make_shared<Family>()) {
+  family_->members.push_back(this);
+}
 
-AutogradSync::~AutogradSync() { RemoveHooks(); }
+AutogradSync::~AutogradSync() {
+  RemoveHooks();
+  std::erase(family_->members, this);
+}
 
 void AutogradSync::BeginStep(Step& step) {
   ThrowIfFailed(FollowFrozenParameters());
@@ -80,12 +88,15 @@ void AutogradSync::BeginStep(Step& step) {
 void AutogradSync::EndStep() {
   if (std::exchange(in_pass_, false)) sync_->Abandon();
   step_ = nullptr;
+  family_->in_backward = due_ = false;
   averaged_ = false;  // So that the next step syncs alike, whichever ranks call backward in it.
 }
 
 void AutogradSync::BackwardLocally(const at::Tensor& loss) {
-  local_ = true;
-  const absl::Cleanup restore = [this] { local_ = false; };
+  // Whether or not this rank's pass reaches them: another rank's may.
+  for (AutogradSync* member : family_->members) member->averaged_ = member->replicated_ = false;
+  family_->local = true;
+  const absl::Cleanup restore = [this] { family_->local = false; };
   loss.backward();
 }
 
@@ -93,8 +104,8 @@ absl::StatusOr<bool> AutogradSync::Settle() {
   if (step_ == nullptr) return absl::FailedPreconditionError("Call Update inside a training op.");
   CONVOY_RETURN_IF_ERROR(FollowFrozenParameters());
   if (!averaged_) {
-    BeginPass();
-    CONVOY_RETURN_IF_ERROR(FinishPass());
+    due_ = true;
+    CONVOY_RETURN_IF_ERROR(AverageWhatIsDue());
   }
   return finite_;
 }
@@ -142,16 +153,42 @@ void AutogradSync::RemoveHooks() {
 }
 
 void AutogradSync::OnGradient(size_t index, const at::Tensor& incoming) {
-  averaged_ = false;
-  if (step_ == nullptr || local_) return;
-  if (!in_pass_) {
-    BeginPass();
+  averaged_ = replicated_ = false;
+  if (step_ == nullptr || family_->local) return;
+  due_ = true;
+  if (!std::exchange(family_->in_backward, true)) {
+    if (is_alone()) BeginPass();
     torch::autograd::Engine::get_default_engine().queue_callback(
-        [this] { ThrowIfFailed(FinishPass()); });
+        [this] { ThrowIfFailed(AverageWhatIsDue()); });
   }
-  const at::Tensor& gradient = trained_[index].parameter.grad();
-  const bool is_dense = gradient.defined() && gradient.layout() == at::kStrided;
-  SetReady(index, is_dense && MayBeInUseElsewhere(gradient, incoming));
+  if (!is_alone()) return;
+
+  at::Tensor& gradient = trained_[index].parameter.mutable_grad();
+  if (gradient.defined() && gradient.layout() == at::kStrided &&
+      MayBeInUseElsewhere(gradient, incoming)) {
+    gradient = gradient.detach().clone();
+  }
+  SetReady(index);
+}
+
+// A rank that has skipped `backward()` comes here from Settle, and makes the same collectives.
+absl::Status AutogradSync::AverageWhatIsDue() {
+  family_->in_backward = false;
+  std::vector<uint8_t> due;
+  due.reserve(family_->members.size());
+  for (AutogradSync* member : family_->members)
+    due.push_back(std::exchange(member->due_, false) ? 1 : 0);
+  if (!is_alone()) {
+    const ReduceOptions any{.op = ReduceOp::kMax, .label = "which models to average"};
+    CONVOY_RETURN_IF_ERROR(step_->communicator().AllReduce(due, any).Wait());
+  }
+  for (size_t i = 0; i < due.size(); ++i) {
+    if (due[i] == 0) continue;
+    AutogradSync& member = *family_->members[i];
+    if (!member.in_pass_) member.BeginPass();
+    CONVOY_RETURN_IF_ERROR(member.FinishPass());
+  }
+  return absl::OkStatus();
 }
 
 void AutogradSync::BeginPass() {
@@ -159,7 +196,7 @@ void AutogradSync::BeginPass() {
   in_pass_ = true;
 }
 
-void AutogradSync::SetReady(size_t index, bool must_copy) {
+void AutogradSync::SetReady(size_t index) {
   const c10::NoGradGuard no_grad;
   Trained& trained = trained_[index];
   at::Tensor& gradient = trained.parameter.mutable_grad();
@@ -170,7 +207,7 @@ void AutogradSync::SetReady(size_t index, bool must_copy) {
     ThrowIfFailed(absl::InvalidArgumentError(
         absl::StrCat("Parameter '", trained.name,
                      "' has a sparse gradient. Turn its layer's sparse option off.")));
-  } else if (must_copy || !HasLayoutOf(gradient, trained.parameter)) {
+  } else if (!HasLayoutOf(gradient, trained.parameter)) {
     gradient = at::empty_like(trained.parameter).copy_(gradient);
   }
   trained.gradient = gradient;
@@ -179,7 +216,7 @@ void AutogradSync::SetReady(size_t index, bool must_copy) {
 
 absl::Status AutogradSync::FinishPass() {
   for (size_t i = 0; i < trained_.size(); ++i) {
-    if (!sync_->is_ready(i)) SetReady(i, /*must_copy=*/false);
+    if (!sync_->is_ready(i)) SetReady(i);
   }
   in_pass_ = false;
   CONVOY_ASSIGN_OR_RETURN(const GradientSync::Outcome outcome, sync_->Finish());
@@ -188,7 +225,7 @@ absl::Status AutogradSync::FinishPass() {
     // An optimizer skips an undefined gradient, but would decay the weights on a zero one.
     if (!outcome.used[i]) trained_[i].parameter.mutable_grad().reset();
   }
-  averaged_ = true;
+  averaged_ = replicated_ = true;
   finite_ = outcome.finite;
   return absl::OkStatus();
 }

@@ -3,6 +3,7 @@
 #include <torch/csrc/autograd/variable.h>
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,10 +15,13 @@
 namespace convoy {
 
 // Drives a GradientSync from libtorch's backward pass.
+//
+// One pass may reach several models, in an order that differs by rank. So only a model that has no
+// sibling is averaged during the pass; siblings take turns at its end.
 class AutogradSync {
  public:
-  // `parameters` has no tensor twice.
-  AutogradSync(NamedTensors parameters, size_t bucket_bytes);
+  // `parameters` has no tensor twice. `sibling` is that of another model of the scaffold, or null.
+  AutogradSync(NamedTensors parameters, size_t bucket_bytes, const AutogradSync* sibling);
   AutogradSync(const AutogradSync&) = delete;
   AutogradSync& operator=(const AutogradSync&) = delete;
   ~AutogradSync();
@@ -33,6 +37,10 @@ class AutogradSync {
 
   void DropGradients();
 
+  // Whether the gradients, if there are any, are known to be the same on all ranks.
+  bool replicated() const { return replicated_; }
+  void set_replicated(bool replicated) { replicated_ = replicated; }
+
  private:
   // A shared_ptr or an intrusive_ptr, depending on libtorch's version.
   using Accumulator = decltype(torch::autograd::impl::grad_accumulator(at::Tensor()));
@@ -45,22 +53,32 @@ class AutogradSync {
     at::Tensor gradient;  // Held while the sync has its memory.
   };
 
+  struct Family {
+    std::vector<AutogradSync*> members;  // In the same order on every rank.
+    bool in_backward = false;
+    bool local = false;
+  };
+
+  bool is_alone() const { return family_->members.size() == 1; }
   absl::Status FollowFrozenParameters();
   void RemoveHooks();
   void OnGradient(size_t index, const at::Tensor& incoming);
+  absl::Status AverageWhatIsDue();
   void BeginPass();
-  void SetReady(size_t index, bool must_copy);
+  void SetReady(size_t index);
   absl::Status FinishPass();
 
   const NamedTensors parameters_;
   const size_t bucket_bytes_;
+  const std::shared_ptr<Family> family_;
   std::vector<Trained> trained_;  // Last layer first.
   std::optional<GradientSync> sync_;
 
   Step* step_ = nullptr;
-  bool local_ = false;
+  bool due_ = false;  // The current backward pass has reached this model, or Settle needs it.
   bool in_pass_ = false;
   bool averaged_ = false;  // No gradient has changed since the last pass.
+  bool replicated_ = false;
   bool finite_ = true;
 };
 

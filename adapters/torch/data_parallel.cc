@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/autograd_sync.h"
 #include "adapters/torch/optimizer_state.h"
+#include "adapters/torch/saved_gradients.h"
 #include "adapters/torch/tensor_copies.h"
 #include "adapters/torch/tensor_spec.h"
 #include "adapters/torch/weight_average.h"
@@ -117,14 +118,15 @@ bool IsFinite(const at::Tensor& tensor) {
 
 class DataParallel::Replica final : public State, public StepListener {
  public:
-  Replica(ModelTensors model, torch::optim::Optimizer& optimizer,
+  Replica(const Scaffold& scaffold, ModelTensors model, torch::optim::Optimizer& optimizer,
           const DataParallelOptions& options)
-      : model_(std::move(model)),
+      : ranks_(scaffold.job().size()),
+        model_(std::move(model)),
         distinct_parameters_(WithoutRepeats(model_.parameters)),
         optimizer_(optimizer),
         share_buffers_(options.share_buffers),
         gradient_hooks_(options.gradient_hooks),
-        sync_(distinct_parameters_, options.bucket_bytes) {
+        sync_(distinct_parameters_, options.bucket_bytes, FindSibling(scaffold)) {
     for (const auto& group : optimizer_.param_groups()) {
       first_options_.push_back(group.options().clone());
     }
@@ -211,24 +213,27 @@ class DataParallel::Replica final : public State, public StepListener {
       WriteTensor(writer, name, tensor, {.must_be_finite = true});
     }
     for (const auto& [name, tensor] : model_.buffers) WriteTensor(writer, name, tensor);
-    // There are some only where a program accumulates them over several steps.
-    for (const auto& [name, parameter] : distinct_parameters_) {
-      if (!parameter.grad().defined()) continue;
-      writer.WritePerRank(name + "/grad", ViewOf(parameter.grad().contiguous()));
-    }
+    SaveGradients(writer, distinct_parameters_, sync_.replicated(), ranks_);
     return absl::OkStatus();
   }
 
   absl::Status Restore(StateReader& reader) override {
     for (const auto& [name, tensor] : model_.parameters) ReadTensorInto(reader, name, tensor);
     for (const auto& [name, tensor] : model_.buffers) ReadTensorInto(reader, name, tensor);
-    for (const auto& [name, parameter] : distinct_parameters_) {
-      parameter.mutable_grad() = ReadNewTensor(reader, name + "/grad", parameter);
-    }
+    CONVOY_ASSIGN_OR_RETURN(const bool replicated,
+                            RestoreGradients(reader, distinct_parameters_, ranks_));
+    sync_.set_replicated(replicated);
     return absl::OkStatus();
   }
 
  private:
+  static const AutogradSync* FindSibling(const Scaffold& scaffold) {
+    for (const auto& [name, state] : scaffold.states()) {
+      if (const auto* replica = dynamic_cast<const Replica*>(state.get())) return &replica->sync_;
+    }
+    return nullptr;
+  }
+
   void WatchOwnGradients() {
     for (const auto& named : distinct_parameters_) {
       if (!named.second.requires_grad()) continue;
@@ -273,6 +278,7 @@ class DataParallel::Replica final : public State, public StepListener {
     return step.communicator().Broadcast(buffers).Wait();
   }
 
+  const int ranks_;
   const ModelTensors model_;
   const NamedTensors distinct_parameters_;
   torch::optim::Optimizer& optimizer_;
@@ -296,10 +302,11 @@ absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, ModelTenso
   if (!(options.average_decay >= 0 && options.average_decay < 1)) {
     return absl::InvalidArgumentError("An average_decay is below 1, such as 0.999, or 0 for none.");
   }
-  auto replica = std::make_shared<Replica>(std::move(model), optimizer, options);
+  auto replica = std::make_shared<Replica>(scaffold, std::move(model), optimizer, options);
   if (!options.optimizer_state) {
-    CONVOY_ASSIGN_OR_RETURN(options.optimizer_state,
-                            MakeOptimizerState(optimizer, replica->distinct_parameters()));
+    CONVOY_ASSIGN_OR_RETURN(
+        options.optimizer_state,
+        MakeOptimizerState(scaffold.job(), optimizer, replica->distinct_parameters(), options));
   }
 
   scaffold.AddState(options.model_name, replica);

@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <unordered_set>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 
@@ -149,15 +150,23 @@ template <typename Options, typename ParamState>
 class StockOptimizerState final : public State {
  public:
   // `first_field` is one that every parameter's state has.
-  StockOptimizerState(optim::Optimizer& optimizer, NamedTensors parameters, const char* kind,
-                      const char* first_field)
-      : optimizer_(optimizer),
+  StockOptimizerState(const Job& job, optim::Optimizer& optimizer, NamedTensors parameters,
+                      const DataParallelOptions& options, const char* kind, const char* first_field)
+      : job_(job),
+        optimizer_(optimizer),
         parameters_(std::move(parameters)),
+        name_(options.optimizer_name),
+        restores_rates_(options.restore_learning_rate),
         kind_(kind),
-        first_field_(first_field) {}
+        first_field_(first_field) {
+    for (const auto& group : optimizer.param_groups())
+      given_rates_.push_back(group.options().get_lr());
+    first_rates_ = given_rates_;
+  }
 
   absl::Status Save(StateWriter& writer) const override {
     ForEachGroup([&](std::string prefix) { return FieldWriter{writer, std::move(prefix)}; });
+    writer.Write("first_lr", first_rates_);
     for (const auto& [name, parameter] : parameters_) {
       const auto entry = optimizer_.state().find(KeyIn(optimizer_.state(), parameter));
       if (entry == optimizer_.state().end()) continue;
@@ -169,6 +178,8 @@ class StockOptimizerState final : public State {
 
   absl::Status Restore(StateReader& reader) override {
     ForEachGroup([&](std::string prefix) { return FieldReader{reader, std::move(prefix)}; });
+    reader.Read("first_lr", first_rates_);
+    ChooseRates();
     optimizer_.state().clear();
     for (const auto& [name, parameter] : parameters_) {
       if (!reader.Find(StatePrefix(name) + first_field_)) continue;  // It has not been stepped.
@@ -183,6 +194,18 @@ class StockOptimizerState final : public State {
  private:
   static std::string StatePrefix(const std::string& name) { return "state/" + name + "/"; }
 
+  void ChooseRates() {
+    auto& groups = optimizer_.param_groups();
+    if (!restores_rates_) {
+      first_rates_ = given_rates_;
+      for (size_t i = 0; i < given_rates_.size(); ++i) groups[i].options().set_lr(given_rates_[i]);
+    } else if (first_rates_ != given_rates_ && job_.is_chief()) {
+      job_.log().Warning(absl::StrCat(
+          "'", name_, "' keeps its saved learning rate, ", groups.front().options().get_lr(),
+          ", although the program now starts from another, ", given_rates_.front(), "."));
+    }
+  }
+
   // The kind is in the names, so that another optimizer's checkpoint does not fit.
   void ForEachGroup(const auto& make_field) const {
     for (size_t i = 0; i < optimizer_.param_groups().size(); ++i) {
@@ -193,10 +216,15 @@ class StockOptimizerState final : public State {
     }
   }
 
+  const Job& job_;
   optim::Optimizer& optimizer_;
   const NamedTensors parameters_;
+  const std::string name_;
+  const bool restores_rates_;
   const char* const kind_;
   const char* const first_field_;
+  std::vector<double> given_rates_;  // By this program, for each group.
+  std::vector<double> first_rates_;  // By the one that began the run.
 };
 
 class SchedulerState final : public State {
@@ -240,14 +268,16 @@ absl::Status CheckOptimizerTrains(const optim::Optimizer& optimizer,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<State>> MakeOptimizerState(optim::Optimizer& optimizer,
-                                                          NamedTensors parameters) {
+absl::StatusOr<std::shared_ptr<State>> MakeOptimizerState(const Job& job,
+                                                          optim::Optimizer& optimizer,
+                                                          NamedTensors parameters,
+                                                          const DataParallelOptions& options) {
   std::shared_ptr<State> state;
   const auto consider = [&]<typename Stock, typename Options, typename ParamState>(
                             const char* kind, const char* first_field) {
     if (dynamic_cast<Stock*>(&optimizer) == nullptr) return;
-    state = std::make_shared<StockOptimizerState<Options, ParamState>>(optimizer, parameters, kind,
-                                                                       first_field);
+    state = std::make_shared<StockOptimizerState<Options, ParamState>>(job, optimizer, parameters,
+                                                                       options, kind, first_field);
   };
   using namespace optim;  // NOLINT(google-build-using-namespace)
   consider.operator()<SGD, SGDOptions, SGDParamState>("sgd", "momentum_buffer");

@@ -12,7 +12,9 @@ absl::Status CheckOptimizerTrains(const torch::optim::Optimizer& optimizer,
 
 // The options of each group and the state of each parameter, for any of libtorch's optimizers.
 // `parameters` has no tensor twice.
-absl::StatusOr<std::shared_ptr<State>> MakeOptimizerState(torch::optim::Optimizer& optimizer,
-                                                          NamedTensors parameters);
+absl::StatusOr<std::shared_ptr<State>> MakeOptimizerState(const Job& job,
+                                                          torch::optim::Optimizer& optimizer,
+                                                          NamedTensors parameters,
+                                                          const DataParallelOptions& options);
 
 }  // namespace convoy

@@ -67,7 +67,8 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
       ->transform(WholeNumber(1));
   app.add_option("--seed", flags.seed, "For the weights and the order of the samples")
       ->transform(WholeNumber(0, INT64_MAX));
-  app.add_option("--lr", flags.lr, "Of SGD with momentum 0.9. A resumed run keeps its own")
+  app.add_option("--lr", flags.lr,
+                 "Of SGD with momentum 0.9. Without it, a resumed run keeps its own")
       ->check(CheckLearningRate);
   const CLI::Option* threads_flag = app.add_option("--threads", threads, "Compute threads per rank")
                                         ->default_str("cores/ranks")
@@ -92,6 +93,7 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
     return absl::InvalidArgumentError(absl::StrCat(error.what(), ". See convoy-mnist --help."));
   }
   flags.data = data;
+  flags.lr_is_given = app.count("--lr") > 0;
   flags.run_dir = run_dir.empty() ? "runs/mnist-" + flags.model : run_dir;
   if (steps_flag->count() > 0) flags.steps = steps;
   if (threads_flag->count() > 0) flags.threads = threads;

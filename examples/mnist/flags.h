@@ -18,6 +18,7 @@ struct Flags {
   int64_t batch = 128;
   uint64_t seed = 1;
   double lr = 0.05;
+  bool lr_is_given = false;
   std::optional<int> threads;
   int64_t save_every = 200;
   int64_t eval_every = 0;

@@ -33,7 +33,8 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   // The scaffold says what to run and what to save. The replica adds the model, the optimizer and
   // the random numbers to it; the sampler adds its position.
   convoy::Scaffold scaffold(job);
-  auto replica = convoy::DataParallel::Create(scaffold, *model, sgd).value();
+  const convoy::DataParallelOptions resuming{.restore_learning_rate = !flags.lr_is_given};
+  auto replica = convoy::DataParallel::Create(scaffold, *model, sgd, resuming).value();
   const convoy::SamplerOptions order{
       .size = training_set.size(), .global_batch = flags.batch, .seed = flags.seed};
   auto sampler = convoy::Sampler::Create(scaffold, order).value();
@@ -83,7 +84,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
                  timer.milliseconds_per_step());
   } else if (job.is_chief()) {
     absl::PrintF("Test accuracy %.2f%%, loss %.4f, at step %d. Checkpoints are in %s.\n",
-                 100 * accuracy, loss, session.global_step(), flags.run_dir.string());
+                 100 * accuracy, loss, session.global_step(), job.run_dir().string());
   }
   return absl::OkStatus();
 }

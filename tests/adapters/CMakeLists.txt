@@ -10,3 +10,15 @@ target_compile_definitions(torch_test PRIVATE
   CONVOY_COMMAND="$<TARGET_FILE:convoy>"
   CONVOY_EQUIVALENCE="$<TARGET_FILE:torch_equivalence>"
   CONVOY_TRAINER="$<TARGET_FILE:torch_trainer>")
+
+# The README's program, as it stands there.
+set(readme ${PROJECT_SOURCE_DIR}/README.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${readme})
+file(READ ${readme} readme_text)
+string(REGEX MATCH "```cpp\n([^`]*)```" readme_block "${readme_text}")
+file(CONFIGURE OUTPUT readme_program.cc CONTENT "@CMAKE_MATCH_1@" @ONLY)
+convoy_add_test_program(readme_program
+  SOURCES ${CMAKE_CURRENT_BINARY_DIR}/readme_program.cc
+  LIBRARIES convoy::torch)
+add_dependencies(torch_test readme_program)
+target_compile_definitions(torch_test PRIVATE CONVOY_README_PROGRAM="$<TARGET_FILE:readme_program>")

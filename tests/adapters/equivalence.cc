@@ -256,6 +256,40 @@ TEST(ReplicaTest, RanksShareBuffersButNotRandomNumbers) {
   EXPECT_EQ(std::ranges::count(all, drawn), 1);
 }
 
+// Two models of one size, whose buckets could be taken for each other's.
+TEST(ReplicaTest, OneBackwardPassAveragesTwoModelsApartWhateverEachRankUses) {
+  const auto zero = [] { return torch::zeros({1}, torch::kDouble).requires_grad_(); };
+  const Tensor a = zero();
+  const Tensor rare = zero();
+  const Tensor b = zero();
+  const Tensor c = zero();
+  torch::optim::SGD first_sgd(std::vector{a, rare}, 1);
+  torch::optim::SGD second_sgd(std::vector{b, c}, 1);
+  Scaffold scaffold(*job);
+  auto first = DataParallel::Create(scaffold, {{{"a", a}, {"rare", rare}}}, first_sgd).value();
+  auto second =
+      DataParallel::Create(scaffold, {{{"b", b}, {"c", c}}}, second_sgd, {"second", "second_sgd"})
+          .value();
+  const auto train = scaffold.AddTrainOp("train", [&](Step& step) {
+    if (step.number() == 2 && !job->is_chief()) {
+      step.set_samples(0);
+    } else {
+      const Tensor loss = (100 * (b + c)) + a;
+      (job->is_chief() ? loss + (6 * rare) : loss).sum().backward();
+    }
+    second.Update(step);
+    first.Update(step);
+  });
+  auto session = MonitoredTrainingSession(scaffold, {.show_progress = false}).value();
+  for (int step = 0; step < 2; ++step) ASSERT_OK(session.Run(train));
+  EXPECT_OK(session.Close());
+
+  EXPECT_EQ(a.item<double>(), -2);
+  EXPECT_DOUBLE_EQ(rare.item<double>(), -6 - (6.0 / job->size()));
+  EXPECT_EQ(b.item<double>(), -200);
+  EXPECT_EQ(c.item<double>(), -200);
+}
+
 TEST(ReplicaTest, AnOptimizedTensorOutsideTheModelIsRefused) {
   torch::optim::SGD sgd(std::vector{Random({2, 5}).requires_grad_()}, 0.1);
   Scaffold scaffold(*job);

@@ -69,6 +69,29 @@ TEST(MpiTorchTest, ResumingAtAnEpochsEndAndInItsMiddleGivesTheSameBits) {
   ExpectTheBitsOfAStraightRun(resumed, 11);
 }
 
+TEST(MpiTorchTest, OnlyAveragedGradientsOfAnAccumulationMoveToOtherRanks) {
+  const TempDirectory run;
+  const Command on_three_ranks = UnderMpirun(3, {CONVOY_TRAINER, run.path(), "4"});
+  ASSERT_EQ(RunProcess(Trainer(run, 1)).exit_code, 0);
+  const ProcessResult refused = RunProcess(on_three_ranks);
+  EXPECT_EQ(refused.exit_code, 2) << refused;
+  EXPECT_THAT(refused.err, HasSubstr("each of 2 ranks was accumulating"));
+
+  ASSERT_EQ(RunProcess(Trainer(run, 2)).exit_code, 0);
+  EXPECT_THAT(RunProcess({CONVOY_COMMAND, "inspect", run.path()}).out,
+              HasSubstr("adam_model/0.weight/grad"));
+  const ProcessResult resumed = RunProcess(on_three_ranks);
+  EXPECT_EQ(resumed.exit_code, 0) << resumed;
+}
+
+TEST(MpiTorchTest, TheReadmesProgramLearns) {
+  const TempDirectory here;
+  const ProcessResult result =
+      RunProcess(UnderMpirun(2, {"env", "-C", here.path(), CONVOY_README_PROGRAM}));
+  EXPECT_EQ(result.exit_code, 0) << result;
+  EXPECT_THAT(result.err, HasSubstr("step 5000/5000 (100%)  loss 0.0000"));
+}
+
 TEST(MpiTorchTest, RanksWhoseModelsDifferAreRefusedWithTheParametersName) {
   const TempDirectory run;
   const ProcessResult result = RunProcess(Trainer(run, 10, "wider"));

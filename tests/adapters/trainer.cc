@@ -100,8 +100,9 @@ struct Learner {
       });
     } else {
       replica.Accumulate(loss());
-      if (kind == "adam" && step.number() % 4 != 0) return;
+      if (kind == "adam" && step.number() % 4 == 1) return;  // With each rank's own gradients.
       loss().backward();
+      if (kind == "adam" && step.number() % 4 != 0) return;  // With averaged ones.
       replica.Update(step);
     }
     schedule.step();

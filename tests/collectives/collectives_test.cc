@@ -101,6 +101,18 @@ TEST(GradientSyncTest, AnEarlyBucketIsAveragedWhileTheBackwardPassGoesOn) {
   });
 }
 
+TEST(GradientSyncTest, TwoCannotBeUnderWayAtOnce) {
+  Job job = MakeSoloJob();
+  GradientSync first({});
+  GradientSync second({});
+  first.Begin(job.communicator());
+  second.Begin(job.communicator());
+  EXPECT_THAT(second.Finish(), FailsWith(kFailedPrecondition, "Another GradientSync"));
+  EXPECT_OK(first.Finish());
+  second.Begin(job.communicator());
+  EXPECT_OK(second.Finish());
+}
+
 TEST(GradientSyncTest, AMissingOrMisshapenGradientIsNamed) {
   Job job = MakeSoloJob();
   std::vector<float> three(3);

@@ -179,11 +179,18 @@ TEST_F(MpiMnistTest, AMissingOrDamagedDataFileGetsOneMessage) {
   ExpectRefusal(OnTwoRanks({}), "There is no train-labels-idx1-ubyte[.gz] in");
 }
 
-TEST_F(MpiMnistTest, DivergenceFailsWithoutSavingItsState) {
+TEST_F(MpiMnistTest, DivergenceFailsWithoutSavingItsStateAndALowerRateGoesOn) {
   const ProcessResult result = RunProcess(OnTwoRanks({"--lr", "1e20", "--steps", "50"}));
   EXPECT_EQ(result.exit_code, 1) << result;
   EXPECT_EQ(CountOccurrences(result.err, "Training diverged in step"), 1) << result;
   EXPECT_FALSE(fs::exists(runs_ / "run/checkpoints/step-50"));
+
+  EXPECT_LT(ResultOf(Alone({"--lr", "0.01", "--steps", "50"}))["loss"], 2.0);
+  EXPECT_THAT(RunProcess(Alone({"--steps", "51"})).err,
+              HasSubstr("keeps its saved learning rate, 0.01"));
+  for (const char* inside : {"run/checkpoints", "run/checkpoints/step-50"}) {
+    ExpectRefusal(Alone({}, inside), "Give the run directory");
+  }
 }
 
 TEST_F(MpiMnistTest, ProgressIsALiveLineWhenMpirunIsOnATerminal) {

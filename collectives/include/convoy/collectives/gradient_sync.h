@@ -17,7 +17,8 @@ namespace convoy {
 // it are ready, so the order is the same on every rank however the gradients arrive. Gradients are
 // averaged where they lie, and the result does not depend on the buckets.
 //
-// Every rank makes the same calls of Begin and Finish. Not thread-safe.
+// Every rank makes the same calls of Begin and Finish, and one sync finishes before another begins.
+// Not thread-safe.
 class GradientSync {
  public:
   static constexpr size_t kDefaultBucketBytes = 4 << 20;
@@ -61,6 +62,7 @@ class GradientSync {
 
   // Of the current pass.
   Communicator* communicator_ = nullptr;
+  std::shared_ptr<void> turn_;
   double weight_ = 1;
   std::vector<std::optional<TensorView>> views_;
   std::vector<uint8_t> flags_;  // One "used" for each gradient, then "not finite".

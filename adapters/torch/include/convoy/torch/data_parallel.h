@@ -37,8 +37,11 @@ struct DataParallelOptions {
   std::string optimizer_name = "optimizer";
   // Saves an optimizer that is not one of libtorch's own.
   std::shared_ptr<State> optimizer_state;
+  // Whether a resume brings back a stock optimizer's saved learning rates, as a schedule needs. If
+  // not, those that it has in Create apply: a way to go on with a lower rate after a divergence.
+  bool restore_learning_rate = true;
   // Whether Update gives every rank the chief's buffers, such as batch-norm statistics. Turn it off
-  // only for buffers that never change: the checkpoint has the chief's.
+  // only for buffers that never change: the checkpoint has one rank's.
   bool share_buffers = true;
   size_t bucket_bytes = GradientSync::kDefaultBucketBytes;
 
@@ -86,7 +89,8 @@ class DataParallel {
   void Update(Step& step);
 
   // For LBFGS. `closure` computes the loss and calls backward(); the optimizer sees the ranks'
-  // mean. Returns the first such mean.
+  // mean. Returns the first such mean. Gradients that are not finite mark the step, but LBFGS goes
+  // on with them, so the NaN guard must not be set to skip.
   at::Tensor Update(Step& step, const std::function<at::Tensor()>& closure);
 
   // Of the optimizer's first group. The others keep the ratio to it that they had in Create.

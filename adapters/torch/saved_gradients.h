@@ -1,0 +1,47 @@
+// Gradients in a checkpoint. There are some only where a program accumulates them across steps.
+#pragma once
+
+#include "absl/strings/str_format.h"
+#include "convoy/torch/tensors.h"
+
+namespace convoy {
+
+// Averaged gradients are `replicated`, and fit any number of ranks. Others are each rank's own.
+inline void SaveGradients(StateWriter& writer, const NamedTensors& parameters, bool replicated,
+                          int ranks) {
+  bool has_own = false;
+  for (const auto& [name, parameter] : parameters) {
+    if (!parameter.grad().defined()) continue;
+    if (replicated) {
+      WriteTensor(writer, name + "/grad", parameter.grad());
+    } else {
+      writer.WritePerRank(name + "/own_grad", ViewOf(parameter.grad().contiguous()));
+      has_own = true;
+    }
+  }
+  if (has_own) writer.WritePerRank("own_grad/ranks", ranks);
+}
+
+// Returns whether it found replicated ones.
+inline absl::StatusOr<bool> RestoreGradients(StateReader& reader, const NamedTensors& parameters,
+                                             int ranks) {
+  int saved_ranks = ranks;
+  if (reader.Find("own_grad/ranks")) reader.Read("own_grad/ranks", saved_ranks);
+  if (saved_ranks != ranks) {
+    return absl::FailedPreconditionError(
+        absl::StrFormat("It was saved while each of %d ranks was accumulating gradients of its "
+                        "own, so it cannot go "
+                        "on with %d. Resume on %d ranks, and stop after a step that calls Update.",
+                        saved_ranks, ranks, saved_ranks));
+  }
+  bool replicated = false;
+  for (const auto& [name, parameter] : parameters) {
+    const bool is_shared = reader.Find(name + "/grad").has_value();
+    parameter.mutable_grad() =
+        ReadNewTensor(reader, name + (is_shared ? "/grad" : "/own_grad"), parameter);
+    replicated |= is_shared;
+  }
+  return replicated;
+}
+
+}  // namespace convoy
