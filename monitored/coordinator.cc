@@ -61,15 +61,17 @@ void Coordinator::StartThread(std::string name, ThreadBody body) {
   Shared::Thread& entry = shared_->threads.emplace_back(Shared::Thread{.name = std::move(name)});
   entry.thread = std::thread([shared = shared_, &entry, body = std::move(body)]() mutable {
     Coordinator coordinator(shared);
-    const absl::Status status = CatchExceptions([&] { return body(coordinator); });
-    if (!status.ok()) {
-      const std::string place =
-          IsLocated(status) ? "" : absl::StrCat("thread '", entry.name, "': ");
-      coordinator.RequestStop(Prefix(place, status)).IgnoreError();
-    }
-    body =
-        nullptr;  // Its destructor is the user's code too, and must fall within the grace period.
+    absl::Status status = CatchExceptions([&] { return body(coordinator); });
+    if (!IsLocated(status)) status = Prefix(absl::StrCat("thread '", entry.name, "': "), status);
+    if (!status.ok()) coordinator.RequestStop(status).IgnoreError();
+    const bool only_noticed_the_stop = absl::IsCancelled(status) || IsEndOfInput(status);
+    // Its destructor is the user's code too, and must fall within the grace period.
+    body = nullptr;
     const std::scoped_lock finish_lock(shared->mutex);
+    // What fails after a clean stop, such as a last flush, must not be lost.
+    if (!only_noticed_the_stop && !shared->joined && DecodeStatus(shared->encoded_status).ok()) {
+      shared->encoded_status = EncodeStatus(status);
+    }
     entry.finished = true;
     shared->changed.notify_all();
   });

@@ -49,6 +49,18 @@ TEST(CoordinatorTest, AThreadsExceptionStopsTheOthersAndNamesIt) {
   EXPECT_THAT(coordinator.Join(), FailsWith(kUnknown, "thread 'reader': row 9"));
 }
 
+TEST(CoordinatorTest, AThreadThatFailsWhileWindingDownIsHeardUnlessItWasOnlyCancelled) {
+  for (const absl::StatusCode code : {kDataLoss, kCancelled}) {
+    Coordinator coordinator;
+    coordinator.StartThread("writer", [code](Coordinator& own) {
+      own.WaitForStop();
+      return absl::Status(code, "the last flush");
+    });
+    coordinator.RequestStop();
+    EXPECT_EQ(coordinator.Join().code(), code == kDataLoss ? kDataLoss : kOk);
+  }
+}
+
 TEST(CoordinatorTest, AStragglerIsNamedAndKeepsItsData) {
   const auto join_with_straggler = [](bool ignore, const absl::Status& reason) {
     std::promise<void> release;

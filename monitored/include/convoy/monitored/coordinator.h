@@ -38,7 +38,8 @@ class Coordinator {
   Coordinator& operator=(const Coordinator&) = delete;
   ~Coordinator();  // Requests a stop, and joins.
 
-  // An error that the body returns or throws requests a stop.
+  // An error that the body returns or throws requests a stop. It also replaces an earlier stop that
+  // had no error, unless it is Cancelled or EndOfInput.
   void StartThread(std::string name, ThreadBody body);
   void StartLoop(std::string name, Loop loop);
 
@@ -50,7 +51,7 @@ class Coordinator {
   bool ShouldStop() const;
   // Returns false if no stop was requested within `timeout`.
   bool WaitForStop(absl::Duration timeout = absl::InfiniteDuration()) const;
-  // The error of the first request, if it had one.
+  // The first error, if there is one.
   absl::Status status() const;
 
   // Calls `callback` once with that status, in the order of registration: on the thread that
