@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "checkpoint/run_directory.h"
 #include "core/activity.h"
 #include "core/crc32c.h"
 #include "core/macros.h"
@@ -49,6 +50,12 @@ void Append(Extents& extents, const Extent& extent) {
 absl::StatusOr<CheckpointReader> CheckpointReader::Open(FileSystem& files,
                                                         const std::filesystem::path& directory) {
   CONVOY_ASSIGN_OR_RETURN(Manifest manifest, ReadManifest(files, directory));
+  const std::optional<int64_t> named_step = ParseStep(directory.filename().string());
+  if (named_step && *named_step != manifest.step &&
+      directory.parent_path().filename() == "checkpoints") {
+    return absl::FailedPreconditionError(absl::StrCat(
+        directory.string(), " holds step ", manifest.step, ". Rename it, or move it away."));
+  }
   CheckpointReader reader(files, directory, std::move(manifest));
   for (uint32_t file = 0; file < reader.manifest_.files.size(); ++file) {
     CONVOY_RETURN_IF_ERROR(reader.File(file).status());

@@ -54,6 +54,18 @@ absl::Status MakeDirectories(FileSystem& files, const Path& path) {
   return files.SyncDirectory(parent);
 }
 
+// Otherwise a run would start over there, although the user means to resume.
+absl::Status CheckIsNotInsideARun(FileSystem& files, const Path& root) {
+  const auto holds_a_checkpoint = [&](const std::string& name) {
+    return name == kManifestName || (ParseStep(name) && IsCheckpoint(files, root / name));
+  };
+  const auto names = files.List(root);
+  if (!names.ok() || std::ranges::none_of(*names, holds_a_checkpoint)) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "It is a checkpoint, or the folder of a run's checkpoints. Give the run directory, which "
+      "holds checkpoints/. To resume from an earlier step, move the later ones away.");
+}
+
 // The holder in words, then a line with the token. Empty if it cannot be read.
 std::string ReadLockNote(FileSystem& files, const RunPaths& paths) {
   constexpr uint64_t kLongestNote = 1024;
@@ -101,6 +113,7 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Open(FileSystem& fil
                                                                  const Path& root,
                                                                  absl::string_view host) {
   const RunPaths paths(root);
+  CONVOY_RETURN_IF_ERROR(CheckIsNotInsideARun(files, root));
   CONVOY_RETURN_IF_ERROR(MakeDirectories(files, paths.checkpoints()));
   std::random_device random;
   const std::string token = absl::StrFormat("%08x%08x", random(), random());
@@ -163,6 +176,12 @@ absl::Status RunDirectory::Commit(const Manifest& manifest) {
     CONVOY_RETURN_IF_ERROR(file->Sync());
   }
   CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(staging));
+  // Deleting the lock's file lets a second job in.
+  if (!ReadLockNote(files_, paths_).empty() && !SeesLock(files_, paths_, token_)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(paths_.lock().string(),
+                     " was replaced, and another job has taken over the run directory."));
+  }
   CONVOY_RETURN_IF_ERROR(Publish(manifest.step));
   summaries_[manifest.step] = {manifest.step, manifest.time - manifest.run_start, manifest.metric};
   return absl::OkStatus();

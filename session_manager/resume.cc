@@ -38,9 +38,7 @@ class Candidates {
         continue;
       }
       CONVOY_RETURN_IF_ERROR(reader.status());
-      if (reader->manifest().step == step) return EncodeManifest(reader->manifest());
-      return absl::FailedPreconditionError(absl::StrCat(
-          path.string(), " holds step ", reader->manifest().step, ". Rename it, or move it away."));
+      return EncodeManifest(reader->manifest());
     }
     std::vector<std::string> lines;
     lines.reserve(damages_.size());

@@ -155,6 +155,21 @@ TEST_F(RunDirectoryTest, ASecondJobIsRefusedWithTheHoldersName) {
   EXPECT_OK(Open(root_));
 }
 
+TEST_F(RunDirectoryTest, AJobWhoseLockWasTakenFromItCommitsNothing) {
+  std::filesystem::remove(root_ / "checkpoints.lock");
+  const auto second = Open(root_).value();
+  ASSERT_OK(run_->Stage(5));
+  EXPECT_THAT(run_->Commit({.step = 5}),
+              FailsWith(absl::StatusCode::kFailedPrecondition, "taken over"));
+}
+
+TEST_F(RunDirectoryTest, ACheckpointUnderAnotherStepsNameIsRefused) {
+  SaveAndTrim({.step = 5}, {});
+  std::filesystem::copy(root_ / "checkpoints/step-5", root_ / "checkpoints/step-9");
+  EXPECT_THAT(OpenTensorSource(root_).status(),
+              FailsWith(absl::StatusCode::kFailedPrecondition, "step-9 holds step 5"));
+}
+
 TEST_F(RunDirectoryTest, AHolderThatEndsAMomentLaterIsWaitedFor) {
   int attempts = 0;
   HookedFileSystem files([&](const std::string& operation, const Path& /*path*/) {
