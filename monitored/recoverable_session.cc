@@ -64,7 +64,6 @@ absl::Status RecoverableSession::RunStepFunction(
   while (true) {
     const bool had_stopped = current_->monitored_->ShouldStop();
     absl::Status status = CatchExceptions([&] { return function(*current_); });
-    manager_->ReleaseInitialState();
     if (IsEndOfInput(status)) coordinator().RequestStop();
     if (status.ok() || (current_->Failure().ok() && (had_stopped || IsEndOfInput(status)))) {
       return status;

@@ -58,6 +58,7 @@ class Saver::Impl {
     if (step < 0) status.Update(absl::InvalidArgumentError("Cannot save a negative step"));
     std::optional<Snapshot> snapshot;
     if (status.ok() && step != durable_step_) {
+      initial_state_.reset();  // First, so that there is never more than one copy of the state.
       auto captured = Snapshot::Capture(scaffold_, buffer_,
                                         {.writers = run_.shared ? job_.size() : 1, .step = step});
       status = captured.status();
@@ -92,6 +93,8 @@ class Saver::Impl {
   }
 
   std::optional<int64_t> latest_step() const { return save_ ? pending_step_ : durable_step_; }
+
+  void KeepUntilFirstSave(std::shared_ptr<void> state) { initial_state_ = std::move(state); }
 
  private:
   ActivityTracker& activity() const { return job_.runtime()->activity(); }
@@ -134,6 +137,7 @@ class Saver::Impl {
   const SaverOptions options_;
   RunAccess run_;
   bool opened_ = false;
+  std::shared_ptr<void> initial_state_;
   PageBuffer buffer_;
   std::optional<int64_t> durable_step_;
   int failures_in_a_row_ = 0;
@@ -162,5 +166,9 @@ absl::Status Saver::Poll() { return impl_->Poll(); }
 absl::Status Saver::Wait() { return impl_->Wait(); }
 
 std::optional<int64_t> Saver::latest_step() const { return impl_->latest_step(); }
+
+void Saver::KeepUntilFirstSave(std::shared_ptr<void> initial_state) {
+  impl_->KeepUntilFirstSave(std::move(initial_state));
+}
 
 }  // namespace convoy

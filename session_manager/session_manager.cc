@@ -151,26 +151,29 @@ absl::StatusOr<SessionManager::Recovered> SessionManager::RecoverSession() {
   return recovered;
 }
 
-void SessionManager::ReleaseInitialState() {
-  if (!initial_state_ || !options_.saver || !options_.saver->latest_step()) return;
-  initial_state_.reset();
-  relies_on_checkpoint_ = true;
-}
-
 absl::Status SessionManager::RestoreOrInitialize(Session& session) {
   CONVOY_RETURN_IF_ERROR(Restore(session));
   if (session.restored_step()) {
-    initial_state_.reset();
-    relies_on_checkpoint_ = true;
+    has_started_ = true;
     return absl::OkStatus();
   }
-  if (relies_on_checkpoint_) {
-    return absl::DataLossError(
-        "There is no checkpoint to go back to: the one that was saved or restored is gone.");
+  std::shared_ptr<InitialState> initial = initial_state_.lock();
+  if (has_started_ && !initial) {
+    return absl::InternalError(
+        "There is no checkpoint to go back to: it was deleted, or the first save did not finish. "
+        "Start the job again.");
   }
   if (session.job().is_chief()) CONVOY_RETURN_IF_ERROR(Initialize(session));
-  if (initial_state_) return initial_state_->Restore();
-  CONVOY_ASSIGN_OR_RETURN(initial_state_, InitialState::Share(scaffold_));
+  if (initial) return initial->Restore();
+
+  CONVOY_ASSIGN_OR_RETURN(initial, InitialState::Share(scaffold_));
+  has_started_ = true;
+  initial_state_ = initial;
+  if (options_.saver) {
+    options_.saver->KeepUntilFirstSave(std::move(initial));
+  } else {
+    initial_state_without_saver_ = std::move(initial);
+  }
   return absl::OkStatus();
 }
 

@@ -70,6 +70,9 @@ class Saver {
   std::optional<int64_t> latest_step() const;
 
  private:
+  friend class SessionManager;
+  void KeepUntilFirstSave(std::shared_ptr<void> initial_state);
+
   class Impl;
   std::unique_ptr<Impl> impl_;
 };

@@ -26,7 +26,7 @@ class SessionInterface {
   // every rank must make it. An op's error or exception comes back with rank, host, step and op.
   absl::StatusOr<Values> Run(const RunArgs& args) { return DoRun(args); }
 
-  template <typename T>
+  template <typename T>  // NOLINTNEXTLINE(*-value-param): it is moved.
   absl::StatusOr<T> Run(const Op<T>& fetch, Feeds feeds = {}) {
     const absl::StatusOr<Values> values = DoRun({.fetches = {fetch}, .feeds = std::move(feeds)});
     if (!values.ok()) return values.status();

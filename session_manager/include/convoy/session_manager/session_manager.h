@@ -51,9 +51,6 @@ class SessionManager {
   // For every rank, instead of the above. Restores if it can, and never initializes.
   absl::StatusOr<Recovered> RecoverSession();
 
-  // Frees the copy of step 0's state once a checkpoint has made it needless. Cheap.
-  void ReleaseInitialState();
-
  private:
   template <typename Work>
   absl::StatusOr<std::shared_ptr<Session>> Attempt(const Work& work);
@@ -64,8 +61,10 @@ class SessionManager {
 
   Scaffold& scaffold_;
   const SessionManagerOptions options_;
-  std::unique_ptr<InitialState> initial_state_;
-  bool relies_on_checkpoint_ = false;
+  bool has_started_ = false;
+  // The saver owns it if there is one, and frees it to make room for its first copy.
+  std::weak_ptr<InitialState> initial_state_;
+  std::shared_ptr<InitialState> initial_state_without_saver_;
 };
 
 }  // namespace convoy
