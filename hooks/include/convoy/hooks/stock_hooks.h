@@ -82,8 +82,8 @@ struct KeepBest {
 };
 std::shared_ptr<Hook> KeepBestHook(const KeepBest& options);
 
-// Shows step, loss, rate and time left: as a live line on a terminal, else a line every few
-// seconds.
+// Shows step, the chief's loss, rate and time left: as a live line on a terminal, else a line every
+// few seconds.
 std::shared_ptr<Hook> ProgressHook(std::optional<int64_t> last_step = std::nullopt);
 
 }  // namespace convoy
