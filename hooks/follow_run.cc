@@ -140,7 +140,7 @@ absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,
 
 absl::Status FollowRun(Scaffold& scaffold, const Evaluation& evaluation,
                        const FollowOptions& options) {
-  const absl::Status status = Follow(scaffold, evaluation, options);
+  absl::Status status = Follow(scaffold, evaluation, options);
   if (status.ok() || IsPreempted(status)) return status;
   return scaffold.job().runtime()->AgreeOnFailure(status);
 }

@@ -147,10 +147,10 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
       if (run.job().is_chief()) run.job().log().Warning(absl::StrCat(what, sequel));
       return absl::OkStatus();
     };
-    if (action_ == OnNonFinite::kSkip && ++skipped_in_a_row_ <= options_.limit) {
-      return warn(run.step()->gradients_finite()
-                      ? "Its update stands, since no gradient was found bad."
-                      : "Its update is skipped.");
+    // Only whoever finds the gradients bad leaves the update out.
+    const bool was_skipped = !run.step()->gradients_finite();
+    if (action_ == OnNonFinite::kSkip && was_skipped && ++skipped_in_a_row_ <= options_.limit) {
+      return warn("Its update is skipped.");
     }
     run.BlockSaves();
     if (action_ == OnNonFinite::kStop) {
@@ -164,7 +164,9 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
                        journal_->size(), " of at most ", options_.limit, " times).")));
     }
     std::string limit;
-    if (action_ == OnNonFinite::kSkip) {
+    if (action_ == OnNonFinite::kSkip && !was_skipped) {
+      limit = "Its update cannot be skipped, since no gradient sync found it bad. ";
+    } else if (action_ == OnNonFinite::kSkip) {
       limit = absl::StrCat("That is past the limit of ", options_.limit, " skips in a row. ");
     } else if (action_ == OnNonFinite::kRollBack) {
       limit = absl::StrCat("That is past the limit of ", options_.limit, " rollbacks",

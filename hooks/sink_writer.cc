@@ -34,7 +34,14 @@ void SinkWriter::Start() {
 void SinkWriter::Write(int64_t step, Summaries summaries) {
   if (step < first_step_ || sinks_.empty()) return;
   if (std::exchange(step_, step) != step) written_.clear();
-  std::erase_if(summaries, [this](const Summary& s) { return !written_.insert(s.name).second; });
+  std::erase_if(summaries, [&](const Summary& summary) {
+    if (written_.insert(summary.name).second) return false;
+    if (repeated_.insert(summary.name).second) {
+      job_.log().Warning(absl::StrCat("'", summary.name, "' is logged twice in step ", step,
+                                      ", and the sinks keep the first. Give each its own name."));
+    }
+    return true;
+  });
   if (summaries.empty()) return;
   Start();
   ForEachSink([&](Sink& sink) { return sink.Write(step, summaries); });

@@ -31,7 +31,8 @@ class SinkWriter {
   const int64_t first_step_;
   bool started_ = false;
   std::optional<int64_t> step_;
-  std::set<std::string> written_;  // In that step.
+  std::set<std::string> written_;   // In that step.
+  std::set<std::string> repeated_;  // Warned of already.
 };
 
 }  // namespace convoy

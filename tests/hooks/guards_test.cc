@@ -89,6 +89,13 @@ TEST_F(BadBatchTest, SkippingGoesOnUntilTooManyStepsInARowAreBad) {
   EXPECT_THAT(last_steps_, Each(7));
 }
 
+TEST_F(BadBatchTest, AnUpdateThatWasMadeCannotBeSkippedAndIsNotSaved) {
+  action_ = OnNonFinite::kSkip;
+  bad_batches_ = {3};
+  EXPECT_THAT(tester_.RunTo(20).status, FailsWith(kInternal, "cannot be skipped"));
+  EXPECT_FALSE(fs::exists(tester_.run_dir() / "checkpoints/step-4"));
+}
+
 TEST_F(BadBatchTest, ARollbackSkipsJustTheBadBatches) {
   bad_batches_ = {5, 6, 9};
   const RunResult result = tester_.RunTo(9);
