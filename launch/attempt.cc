@@ -103,6 +103,7 @@ void Attempt::Poll() {
       arbiter_.Handle(event);
     }
   }
+  output_.ShowWhatFits();
   if (!released_) arbiter_.Tick();
   if (arbiter_.Now() < next_pulse_) return;
   next_pulse_ = arbiter_.Now() + kPulseInterval;
@@ -210,9 +211,9 @@ std::optional<Outcome> Attempt::Judge() {
 
 // mpirun seldom says which host it could not reach, so each is tried alone.
 Verdict Attempt::ExplainFailedStart() {
-  Verdict verdict{.message = absl::StrCat("mpirun could not start the ranks. It says:\n",
-                                          mpirun_->Output()),
-                  .code = absl::StatusCode::kInvalidArgument};
+  Verdict verdict{
+      .message = absl::StrCat("mpirun could not start the ranks. It says:\n", mpirun_->Output()),
+      .code = absl::StatusCode::kInvalidArgument};
   if (mpirun_->Poll() && WIFSIGNALED(*mpirun_->Poll())) {
     return {.kind = Kind::kCrash, .message = "mpirun " + DescribeEnd(*mpirun_->Poll()) + "."};
   }
@@ -272,11 +273,13 @@ void Attempt::EndRanks(const Outcome& outcome) {
     while (!std::ranges::all_of(agents_, is_done) && arbiter_.Now() < deadline) Poll();
   };
   // Ranks that know the outcome exit by themselves, and write what they have buffered.
-  const bool ranks_know = arbiter_.outcome() && (!outcome.failure || outcome.failure->kind == Kind::kError);
+  const bool ranks_know =
+      arbiter_.outcome() && (!outcome.failure || outcome.failure->kind == Kind::kError);
   if (ranks_know) {
     arbiter_.Announce();
-    wait_until(outcome.failure ? kTimeToCleanUp : kTimeToExit,
-               [this](const AgentState& agent) { return agent.wait_status || !agent.peer || aborted_; });
+    wait_until(outcome.failure ? kTimeToCleanUp : kTimeToExit, [this](const AgentState& agent) {
+      return agent.wait_status || !agent.peer || aborted_;
+    });
     if (!outcome.failure) NameLingerers();
   }
   output_.AddMpirunOutput(mpirun_->Output());

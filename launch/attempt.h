@@ -80,7 +80,7 @@ class Attempt {
   std::optional<absl::Duration> mpirun_ended_;
   bool told_to_stop_ = false;
   bool interrupted_ = false;
-  bool aborted_ = false;  // The user would not wait for a save.
+  bool aborted_ = false;            // The user would not wait for a save.
   bool preempted_unready_ = false;  // A signal met a rank that could not yet handle it.
   std::optional<absl::Time> released_;
 };

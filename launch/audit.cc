@@ -30,13 +30,14 @@ using Checkpoints = std::map<int64_t, fs::path>;
 constexpr size_t kDifferencesShown = 10;
 
 // The program's output goes to standard error, so that the verdict stands alone.
-absl::StatusOr<Checkpoints> RunProgram(const AuditOptions& options, Signals& signals, const fs::path& run_dir,
-                                       std::optional<int64_t> middle) {
+absl::StatusOr<Checkpoints> RunProgram(const AuditOptions& options, Signals& signals,
+                                       const fs::path& run_dir, std::optional<int64_t> middle) {
   AttemptPlan plan{
       .placement = {{"localhost", options.ranks}},
       .orders = {.command = options.program,
                  .environment = {absl::StrCat(kAuditDirectoryVariable, "=", run_dir.string()),
-                                 absl::StrCat(kAuditStepVariable, "=", middle ? absl::StrCat(*middle) : "")},
+                                 absl::StrCat(kAuditStepVariable, "=",
+                                              middle ? absl::StrCat(*middle) : "")},
                  .launch_id = NewLaunchId()},
       .saves_on_signal = false};
   CONVOY_ASSIGN_OR_RETURN(plan.settings, JobSettings::FromEnvironment());
@@ -89,7 +90,8 @@ absl::StatusOr<bool> RunsDiffer(const Checkpoints& straight, const Checkpoints& 
   return true;
 }
 
-absl::StatusOr<int> AuditIn(const fs::path& scratch, const AuditOptions& options, Signals& signals) {
+absl::StatusOr<int> AuditIn(const fs::path& scratch, const AuditOptions& options,
+                            Signals& signals) {
   std::cerr << "convoy: run 1 of 3, straight through\n";
   CONVOY_ASSIGN_OR_RETURN(const Checkpoints first,
                           RunProgram(options, signals, scratch / "first", std::nullopt));

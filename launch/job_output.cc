@@ -1,9 +1,11 @@
 #include "launch/job_output.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <climits>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -16,7 +18,8 @@
 namespace convoy {
 namespace {
 
-constexpr size_t kLongestLine = 1 << 20;  // A longer one is passed on in pieces.
+constexpr size_t kLongestLine = 1 << 20;   // A longer one is passed on in pieces.
+constexpr size_t kMostUnshown = 64 << 20;  // Beyond it, lines are only in the logs.
 constexpr size_t kLinesKept = 8;
 constexpr size_t kLongestKeptLine = 400;
 
@@ -43,7 +46,30 @@ JobOutput::JobOutput(std::filesystem::path folder, Shown shown)
     : folder_(std::move(folder)), shown_(shown), terminal_(MakeStderrLogger(0)) {
   std::error_code error;
   if (!folder_.empty()) std::filesystem::create_directories(folder_, error);
-  if (error) terminal_->Warning(absl::StrCat("No logs in ", folder_.string(), ": ", error.message()));
+  if (error)
+    terminal_->Warning(absl::StrCat("No logs in ", folder_.string(), ": ", error.message()));
+}
+
+JobOutput::~JobOutput() {
+  EndAttempt();
+  for (const auto& [stream, text] : unshown_) WriteOrDrop(stream, text);
+}
+
+void JobOutput::Show(int stream, absl::string_view text) {
+  if (unshown_[stream].size() < kMostUnshown) absl::StrAppend(&unshown_[stream], text);
+  ShowWhatFits();
+}
+
+void JobOutput::ShowWhatFits() {
+  for (auto& [stream, text] : unshown_) {
+    size_t shown = 0;
+    pollfd reader{.fd = stream, .events = POLLOUT};
+    // A pipe that is ready takes PIPE_BUF bytes.
+    for (; shown < text.size() && poll(&reader, 1, 0) > 0; shown += PIPE_BUF) {
+      WriteOrDrop(stream, absl::string_view(text).substr(shown, PIPE_BUF));
+    }
+    text.erase(0, shown);
+  }
 }
 
 void JobOutput::Write(Level level, absl::string_view message) {
@@ -69,9 +95,9 @@ void JobOutput::Add(int rank, int stream, absl::string_view bytes) {
 
 void JobOutput::AddLine(int rank, int stream, absl::string_view line) {
   if (shown_ == Shown::kAll && rank != 0) {
-    WriteOrDrop(stream, absl::StrCat("[", rank, "] ", line));
+    Show(stream, absl::StrCat("[", rank, "] ", line));
   } else if (shown_ != Shown::kNone && rank == 0) {
-    WriteOrDrop(shown_ == Shown::kChiefOnStderr ? STDERR_FILENO : stream, line);
+    Show(shown_ == Shown::kChiefOnStderr ? STDERR_FILENO : stream, line);
   }
   if (absl::ConsumePrefix(&line, kEraseLine) && absl::StrContains(line, kCursorUp)) return;
 

@@ -21,13 +21,16 @@ class JobOutput final : public Logger {
   JobOutput(std::filesystem::path folder, Shown shown);
   JobOutput(const JobOutput&) = delete;
   JobOutput& operator=(const JobOutput&) = delete;
-  ~JobOutput() override { EndAttempt(); }
+  ~JobOutput() override;
 
   void Write(Level level, absl::string_view message) override;
 
   void BeginAttempt(int attempt);
   // `stream` is STDOUT_FILENO or STDERR_FILENO.
   void Add(int rank, int stream, absl::string_view bytes);
+  // A reader that is slow or paused must not hold up the launcher, so output waits in memory. This
+  // passes on what the terminal takes without blocking. Call it often.
+  void ShowWhatFits();
   void AddMpirunOutput(absl::string_view text);
   // Writes the lines that were left unfinished.
   void EndAttempt();
@@ -51,6 +54,7 @@ class JobOutput final : public Logger {
   };
 
   void AddLine(int rank, int stream, absl::string_view line);
+  void Show(int stream, absl::string_view text);
   void AppendToLog(const char* name, absl::string_view text);
 
   const std::filesystem::path folder_;
@@ -58,6 +62,7 @@ class JobOutput final : public Logger {
   const std::shared_ptr<Logger> terminal_;
   int attempt_ = 0;
   std::map<int, Rank> ranks_;
+  std::map<int, std::string> unshown_;  // By stream.
 };
 
 }  // namespace convoy

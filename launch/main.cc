@@ -4,6 +4,7 @@
 #include <functional>
 #include <iostream>
 #include <limits>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -84,6 +85,30 @@ void AddTime(CLI::App& arguments, const std::string& name, Target& target, const
 
 std::string CheckNotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
 
+// mpirun would take these without a word, and do something else than the user means.
+void RefuseLookalikes(const CLI::App& arguments, const std::vector<std::string>& mpirun_flags) {
+  const std::map<std::string, std::string> ours_for_theirs = {{"H", "--hosts"},
+                                                              {"host", "--hosts"},
+                                                              {"hostfile", "--hostfile"},
+                                                              {"machinefile", "--hostfile"},
+                                                              {"np", "-n"},
+                                                              {"n", "-n"},
+                                                              {"c", "-n"},
+                                                              {"N", "-n"}};
+  for (const std::string& flag : mpirun_flags) {
+    const size_t dashes = flag.find_first_not_of('-');
+    if (dashes == 0 || dashes == std::string::npos) continue;
+    const std::string name = flag.substr(dashes, flag.find('=') - dashes);
+    std::string meant = ours_for_theirs.contains(name) ? ours_for_theirs.at(name) : "";
+    for (const CLI::Option* option : arguments.get_options()) {
+      for (const std::string& own : option->get_lnames()) {
+        if (meant.empty() && dashes == 2 && own.starts_with(name)) meant = "--" + own;
+      }
+    }
+    if (!meant.empty()) throw CLI::ValidationError(flag, "it is spelled " + meant + " here");
+  }
+}
+
 void AddLaunchFlags(CLI::App& arguments, LaunchOptions& options) {
   CLI::Option* hosts =
       arguments
@@ -98,6 +123,7 @@ void AddLaunchFlags(CLI::App& arguments, LaunchOptions& options) {
   arguments.footer("Any other flag, such as --mca NAME VALUE or -x VARIABLE, goes to mpirun.");
   arguments.allow_extras()->parse_complete_callback([&] {
     options.mpirun_flags = arguments.remaining();
+    RefuseLookalikes(arguments, options.mpirun_flags);
     if (options.mpirun_flags.empty() || options.mpirun_flags.front().starts_with('-')) return;
     throw CLI::ValidationError(options.mpirun_flags.front(), "no flag. A program comes after --");
   });

@@ -89,7 +89,8 @@ class Supervisor {
       return absl::StrCat("the same error came twice at step ", *verdict.step);
     }
     if (std::cmp_greater(failures_.size(), options_.max_restarts)) {
-      return absl::StrCat("the limit of ", Counted(options_.max_restarts, "restart"), " is reached");
+      return absl::StrCat("the limit of ", Counted(options_.max_restarts, "restart"),
+                          " is reached");
     }
     return "";
   }
@@ -164,9 +165,11 @@ class Supervisor {
 
 absl::StatusOr<int> Run(const RunOptions& options) {
   if (options.program.empty()) {
-    return absl::InvalidArgumentError("Name the program after --: convoy run -n 2 --run-dir DIR -- PROGRAM");
+    return absl::InvalidArgumentError(
+        "Name the program after --: convoy run -n 2 --run-dir DIR -- PROGRAM");
   }
-  CONVOY_ASSIGN_OR_RETURN(const Hosts hosts, FindHosts(options.launch.hosts, options.launch.hostfile));
+  CONVOY_ASSIGN_OR_RETURN(const Hosts hosts,
+                          FindHosts(options.launch.hosts, options.launch.hostfile));
   const int ranks = options.ranks.value_or(CountSlots(hosts));
   if (options.min_ranks > ranks) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -184,7 +187,8 @@ absl::StatusOr<int> Run(const RunOptions& options) {
     return absl::NotFoundError(
         absl::StrCat("There is no program '", options.program.front(), "' to run."));
   }
-  if (const auto threads = options.threads ? options.threads : IntFromEnvironment("OMP_NUM_THREADS")) {
+  if (const auto threads =
+          options.threads ? options.threads : IntFromEnvironment("OMP_NUM_THREADS")) {
     plan.orders.environment.push_back(absl::StrCat("OMP_NUM_THREADS=", *threads));
   }
 
@@ -194,7 +198,8 @@ absl::StatusOr<int> Run(const RunOptions& options) {
   settings.hang_timeout = options.hang_timeout.value_or(settings.hang_timeout);
   settings.startup_timeout = options.startup_timeout.value_or(settings.startup_timeout);
   settings.grace = options.grace.value_or(settings.grace);
-  settings.time_limit = options.time_limit.value_or(settings.time_limit);
+  settings.time_limit =
+      std::min(settings.time_limit, options.time_limit.value_or(absl::InfiniteDuration()));
 
   CONVOY_ASSIGN_OR_RETURN(const auto status, StatusKeeper::Open(settings.run_dir));
   return Supervisor(options, std::move(plan), *status).Run();

@@ -16,8 +16,9 @@ namespace {
 constexpr size_t kFailuresShown = 10;
 
 std::string Rounded(absl::Duration time) {
+  if (time < absl::Milliseconds(100)) return "0s";
   const absl::Duration unit = time < absl::Minutes(1) ? absl::Milliseconds(100) : absl::Seconds(1);
-  return absl::FormatDuration(absl::Trunc(std::max(time, absl::ZeroDuration()), unit));
+  return absl::FormatDuration(absl::Trunc(time, unit));
 }
 
 void PrintRow(absl::string_view label, absl::string_view text) {
@@ -26,9 +27,10 @@ void PrintRow(absl::string_view label, absl::string_view text) {
 
 void Print(const RunStatus& status, std::optional<int64_t> checkpoint_step) {
   const bool running = status.state == RunStatus::State::kRunning;
-  PrintRow("State", absl::StrCat(NameOf(status.state),
-                                 running ? "" : " " + Rounded(absl::Now() - status.updated) + " ago",
-                                 ", attempt ", status.attempts, ", ", Counted(status.ranks, "rank")));
+  PrintRow("State",
+           absl::StrCat(NameOf(status.state),
+                        running ? "" : " " + Rounded(absl::Now() - status.updated) + " ago",
+                        ", attempt ", status.attempts, ", ", Counted(status.ranks, "rank")));
   PrintRow("Step", absl::StrCat(status.step,
                                 status.steps_per_second > 0
                                     ? absl::StrFormat(", %.4g steps/s", status.steps_per_second)
@@ -40,8 +42,8 @@ void Print(const RunStatus& status, std::optional<int64_t> checkpoint_step) {
                                    Rounded(status.wall_time), 100 * std::min(share, 1.0)));
 
   const size_t count = status.failures.size();
-  PrintRow("Failures", count == 0 ? "none"
-                                  : absl::StrCat(count, count > kFailuresShown ? "; the last:" : ""));
+  PrintRow("Failures",
+           count == 0 ? "none" : absl::StrCat(count, count > kFailuresShown ? "; the last:" : ""));
   for (size_t i = count - std::min(count, kFailuresShown); i < count; ++i) {
     const auto& [attempt, verdict] = status.failures[i];
     std::cout << "  attempt " << attempt << ", " << NameOf(verdict.kind) << ": "
@@ -54,8 +56,8 @@ void Print(const RunStatus& status, std::optional<int64_t> checkpoint_step) {
 absl::StatusOr<int> ShowStatus(const StatusOptions& options) {
   const absl::StatusOr<RunStatus> status = ReadRunStatus(options.run_dir);
   if (absl::IsNotFound(status.status())) {
-    return absl::NotFoundError(absl::StrCat(
-        "No job has run in ", options.run_dir, ": it has no status.json. Name a run directory."));
+    return absl::NotFoundError(absl::StrCat("No job has run in ", options.run_dir,
+                                            ": it has no status.json. Name a run directory."));
   }
   CONVOY_RETURN_IF_ERROR(status.status());
   std::optional<int64_t> checkpoint_step;

@@ -84,7 +84,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
                  timer.milliseconds_per_step());
   } else if (job.is_chief()) {
     absl::PrintF("Test accuracy %.2f%%, loss %.4f, at step %d. Checkpoints are in %s.\n",
-                 100 * accuracy, loss, session.global_step(), job.run_dir().string());
+                 100 * accuracy, loss, session.global_step(), flags.run_dir.string());
   }
   return absl::OkStatus();
 }

@@ -50,6 +50,17 @@ TEST_F(RunMpiTest, WrongUsageIsNotRetried) {
   EXPECT_THAT(RunProcess(Launch("-n 2", Command{"no-such-program"})), ExitsWith(2, "no program"));
   EXPECT_THAT(RunProcess(Launch("-n 0", "")), ExitsWith(2, "whole number"));
   EXPECT_THAT(RunProcess(Launch("--hang-timeout -1", "")), ExitsWith(2, "not a time"));
+  EXPECT_THAT(RunProcess(Launch("-H localhost:3", "")), ExitsWith(2, "spelled --hosts"));
+  EXPECT_THAT(RunProcess(Launch("--max-restart 0", "")), ExitsWith(2, "spelled --max-restarts"));
+}
+
+TEST_F(RunMpiTest, AReaderThatDoesNotReadHoldsUpNothingAndLosesNothing) {
+  // It reads only once the job is complete.
+  const Command piped = {
+      "sh", "-c", R"("$@" | { until grep -qs '"finished"' "$0"; do sleep 0.1; done; wc -c; })",
+      run_dir() + "/status.json"};
+  const ProcessResult result = RunProcess(piped + Launch("-n 1", Command{"seq", "100000"}));
+  EXPECT_EQ(result.out, "588895\n") << result;
 }
 
 TEST_F(RunMpiTest, ARankThatExitsIsNamedWhileTheOthersCompute) {
