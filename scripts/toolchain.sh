@@ -120,7 +120,8 @@ activate_toolchain() {
   export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   default OMPI_MCA_rmaps_base_oversubscribe 1
   default OMPI_MCA_hwloc_base_binding_policy none
-  default PRTE_MCA_rmaps_default_mapping_policy :oversubscribe
+  # By slot: oversubscribing by core, the default, would put every rank on the first host.
+  default PRTE_MCA_rmaps_default_mapping_policy slot:oversubscribe
   default PRTE_MCA_hwloc_default_binding_policy none
   # convoy's windows are shared memory. The UCX component would print errors for each of them.
   default OMPI_MCA_osc ^ucx
