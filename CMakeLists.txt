@@ -33,7 +33,10 @@ if(CONVOY_WITH_TORCH)
   add_subdirectory(adapters/torch)
 endif()
 
-add_subdirectory(launch)
+# The launcher has one thread, and its tests need mpirun, which ThreadSanitizer cannot follow.
+if(NOT CONVOY_SANITIZE STREQUAL "thread")
+  add_subdirectory(launch)
+endif()
 
 if(CONVOY_BUILD_EXAMPLES AND CONVOY_WITH_TORCH)
   add_subdirectory(examples/mnist)

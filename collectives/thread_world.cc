@@ -31,7 +31,8 @@ class Hub {
 class ThreadWorld final : public World {
  public:
   ThreadWorld(std::shared_ptr<Hub> hub, int rank, int size, int ranks_per_host, ControlEnds control)
-      : hub_(std::move(hub)), control_(std::move(control)),
+      : hub_(std::move(hub)),
+        control_(std::move(control)),
         host_index_(rank / ranks_per_host),
         hosts_((size + ranks_per_host - 1) / ranks_per_host),
         placement_{.rank = rank,
@@ -86,8 +87,8 @@ std::vector<std::unique_ptr<World>> MakeThreadWorlds(int size, int ranks_per_hos
   }
   std::vector<std::unique_ptr<World>> worlds(size);
   for (int rank = 0; rank < size; ++rank) {
-    worlds[rank] =
-        std::make_unique<ThreadWorld>(hub, rank, size, ranks_per_host > 0 ? ranks_per_host : size, std::move(controls[rank]));
+    worlds[rank] = std::make_unique<ThreadWorld>(
+        hub, rank, size, ranks_per_host > 0 ? ranks_per_host : size, std::move(controls[rank]));
   }
   return worlds;
 }

@@ -19,8 +19,10 @@ function(convoy_add_test name)
   convoy_add_test_program(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE convoy_test_support GTest::gmock_main)
   set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
-  gtest_discover_tests(${name} ${discovery} TEST_FILTER "-*Mpi*" PROPERTIES TIMEOUT 180)
-  gtest_discover_tests(${name} ${discovery} TEST_FILTER "*Mpi*" PROPERTIES TIMEOUT 180 LABELS mpi)
+  # Open MPI may load UCX, whose memory hooks would cost every process 0.4 s.
+  set(properties TIMEOUT 180 ENVIRONMENT UCX_MEM_EVENTS=no)
+  gtest_discover_tests(${name} ${discovery} TEST_FILTER "-*Mpi*" PROPERTIES ${properties})
+  gtest_discover_tests(${name} ${discovery} TEST_FILTER "*Mpi*" PROPERTIES ${properties} LABELS mpi)
 endfunction()
 
 add_subdirectory(support)
@@ -36,7 +38,9 @@ add_subdirectory(monitored)
 add_subdirectory(input)
 add_subdirectory(hooks)
 
-add_subdirectory(launch)
+if(TARGET convoy)
+  add_subdirectory(launch)
+endif()
 
 if(CONVOY_WITH_TORCH)
   add_subdirectory(adapters)

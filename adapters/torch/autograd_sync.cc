@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <memory>
+#include <ranges>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -128,8 +129,7 @@ absl::Status AutogradSync::FollowFrozenParameters() {
   RemoveHooks();
   sync_.reset();
   std::vector<TensorSpec> specs;
-  for (auto entry = parameters_.rbegin(); entry != parameters_.rend(); ++entry) {
-    const auto& [name, parameter] = *entry;
+  for (const auto& [name, parameter] : std::views::reverse(parameters_)) {
     if (!parameter.requires_grad()) continue;
     if (!parameter.is_floating_point()) {
       return absl::InvalidArgumentError(absl::StrCat(

@@ -125,7 +125,7 @@ absl::Status Train(convoy::Job& job, const std::vector<std::string>& args) {
 
   convoy::Scaffold scaffold(job);
   std::deque<Learner> learners;
-  for (const char* kind : {"sgd", "adam", "adamw", "rmsprop", "adagrad", "lbfgs"}) {
+  for (const char* kind : {"sgd", "adamw", "rmsprop", "adagrad", "adam", "lbfgs"}) {
     learners.emplace_back(scaffold, kind, fault == "wider" ? 6 : 5);
   }
   auto sampler = convoy::Sampler::Create(scaffold, {.size = 50, .global_batch = 9}).value();

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 
-def read_idx(path, header_bytes):
+def read_idx(path: Path, header_bytes: int) -> torch.Tensor:
     return torch.frombuffer(bytearray(path.read_bytes()[header_bytes:]), dtype=torch.uint8)
 
 

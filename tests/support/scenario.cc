@@ -130,9 +130,10 @@ void ScenarioTest::RunOnce(SessionInterface& session, const Op<int64_t>& op) {
 }
 
 void ScenarioTest::Loop(int limit, std::optional<Op<int64_t>> op) {
+  const Op<int64_t> looped = std::move(op).value_or(train_);
   absl::StatusOr<RecoverableSession> session = RecoverableSession::Create(scaffold_, options_);
   for (int runs = 0; session.ok() && runs < limit && !session->ShouldStop(); ++runs) {
-    RunOnce(*session, op.value_or(train_));
+    RunOnce(*session, looped);
   }
   Record("loop " + Outcome(session.ok() ? session->Close() : session.status()));
 }
