@@ -114,7 +114,7 @@ TEST_P(SaverTest, AChiefThatIsAheadWaitsForTheWorkersState) {
 TEST_P(SaverTest, AFailedWriteOfAWorkersFileReachesEveryRankAndIsNeverListed) {
   for (const std::string failing : {"create", "append", "sync"}) {
     layer_size_ = failing == "append" ? 1'200'000 : 20'000;
-    before_ = [&](int /*rank*/, const std::string& operation, const Path& path) {
+    before_ = [failing](int /*rank*/, const std::string& operation, const Path& path) {
       if (operation != failing || !IsFileOfStep(path, 1, 2)) return absl::OkStatus();
       return absl::PermissionDeniedError("Read-only file system");
     };
