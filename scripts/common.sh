@@ -1,8 +1,8 @@
 # Part of ./dev: messages, locks, and the record of which set-up steps are complete.
 # shellcheck shell=bash disable=SC2154  # ./dev sets the variables that its parts share.
 
-# All that ./dev downloads goes here.
-state_dir=$root/.dev
+# All that ./dev downloads goes here. Clones share it if .dev is a link.
+state_dir=$(realpath --canonicalize-missing "$root/.dev")
 
 say() { printf 'dev: %s\n' "$*" >&2; }
 
