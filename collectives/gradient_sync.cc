@@ -10,11 +10,11 @@
 
 namespace convoy {
 
-GradientSync::GradientSync(std::vector<TensorSpec> gradients, size_t bucket_bytes)
-    : specs_(std::move(gradients)), views_(specs_.size()) {
+GradientSync::GradientSync(std::vector<TensorSpec> gradients, GradientSyncOptions options)
+    : specs_(std::move(gradients)), options_(options), views_(specs_.size()) {
   size_t bytes = 0;
   for (size_t i = 0; i < specs_.size(); ++i) {
-    if (i == 0 || bytes >= bucket_bytes || specs_[i].dtype != specs_[i - 1].dtype) {
+    if (i == 0 || bytes >= options.bucket_bytes || specs_[i].dtype != specs_[i - 1].dtype) {
       buckets_.push_back({.begin = i});
       bytes = 0;
     }
@@ -23,7 +23,7 @@ GradientSync::GradientSync(std::vector<TensorSpec> gradients, size_t bucket_byte
   }
 }
 
-void GradientSync::Begin(Communicator& communicator, double weight) {
+void GradientSync::Begin(Communicator& communicator, double weight, bool check) {
   Abandon();
   communicator_ = &communicator;
   turn_ = communicator.engine().TakeGradientTurn();
@@ -33,6 +33,7 @@ void GradientSync::Begin(Communicator& communicator, double weight) {
         "first, or give all gradients to one.");
   }
   weight_ = weight;
+  check_ = check;
   flags_.assign(specs_.size() + 1, 0);
   for (Bucket& bucket : buckets_) bucket.missing = bucket.end - bucket.begin;
 }

@@ -35,6 +35,11 @@ ActivityTracker::Snapshot ActivityTracker::Observe() {
     snapshot.place =
         absl::StrCat(scope->Describe(), snapshot.place.empty() ? "" : ", ", snapshot.place);
   }
+  if (const GpuState gpu = gpu_state_; gpu != GpuState::kIdle) {
+    snapshot.waiting = gpu == GpuState::kWaitingForRanks;
+    absl::StrAppend(&snapshot.place, snapshot.place.empty() ? "" : ", ",
+                    snapshot.waiting ? "with its GPU in a collective" : "with its GPU computing");
+  }
   return snapshot;
 }
 

@@ -46,6 +46,11 @@ class ActivityTracker {
 
   void Progress() { progress_.fetch_add(1, std::memory_order_relaxed); }
 
+  // A host only queues work for its GPU, so while collectives are queued there, the GPU knows better
+  // than the training thread whether the rank only waits.
+  enum class GpuState : uint8_t { kIdle, kComputing, kWaitingForRanks };
+  void set_gpu_state(GpuState state) { gpu_state_ = state; }
+
   // For one watcher. What other threads do is progress only while the training thread waits for
   // them, so that a thread on a timer cannot hide a hang.
   Snapshot Observe();
@@ -78,6 +83,7 @@ class ActivityTracker {
   };
 
   std::atomic<uint64_t> progress_ = 0;
+  std::atomic<GpuState> gpu_state_ = GpuState::kIdle;
   std::atomic<int64_t> collective_wait_ns_ = 0;
   std::atomic<int64_t> input_wait_ns_ = 0;
 

@@ -68,10 +68,10 @@ bool HasLayoutOf(const at::Tensor& gradient, const at::Tensor& parameter) {
 
 }  // namespace
 
-AutogradSync::AutogradSync(NamedTensors parameters, size_t bucket_bytes,
+AutogradSync::AutogradSync(NamedTensors parameters, GradientSyncOptions options,
                            const AutogradSync* sibling)
     : parameters_(std::move(parameters)),
-      bucket_bytes_(bucket_bytes),
+      options_(options),
       family_(sibling != nullptr ? sibling->family_ : std::make_shared<Family>()) {
   family_->members.push_back(this);
 }
@@ -142,7 +142,7 @@ absl::Status AutogradSync::FollowFrozenParameters() {
     trained_.push_back(
         {.name = name, .parameter = parameter, .accumulator = accumulator, .hook_key = key});
   }
-  sync_.emplace(std::move(specs), bucket_bytes_);
+  sync_.emplace(std::move(specs), options_);
   averaged_ = false;
   return absl::OkStatus();
 }
@@ -192,7 +192,7 @@ absl::Status AutogradSync::AverageWhatIsDue() {
 }
 
 void AutogradSync::BeginPass() {
-  sync_->Begin(step_->communicator(), step_->samples());
+  sync_->Begin(step_->communicator(), step_->samples(), step_->checks_gradients());
   in_pass_ = true;
 }
 

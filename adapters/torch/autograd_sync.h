@@ -21,7 +21,7 @@ namespace convoy {
 class AutogradSync {
  public:
   // `parameters` has no tensor twice. `sibling` is that of another model of the scaffold, or null.
-  AutogradSync(NamedTensors parameters, size_t bucket_bytes, const AutogradSync* sibling);
+  AutogradSync(NamedTensors parameters, GradientSyncOptions options, const AutogradSync* sibling);
   AutogradSync(const AutogradSync&) = delete;
   AutogradSync& operator=(const AutogradSync&) = delete;
   ~AutogradSync();
@@ -69,7 +69,7 @@ class AutogradSync {
   absl::Status FinishPass();
 
   const NamedTensors parameters_;
-  const size_t bucket_bytes_;
+  const GradientSyncOptions options_;
   const std::shared_ptr<Family> family_;
   std::vector<Trained> trained_;  // Last layer first.
   std::optional<GradientSync> sync_;

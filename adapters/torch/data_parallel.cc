@@ -126,7 +126,7 @@ class DataParallel::Replica final : public State, public StepListener {
         optimizer_(optimizer),
         share_buffers_(options.share_buffers),
         gradient_hooks_(options.gradient_hooks),
-        sync_(distinct_parameters_, options.bucket_bytes, FindSibling(scaffold)) {
+        sync_(distinct_parameters_, options.sync, FindSibling(scaffold)) {
     for (const auto& group : optimizer_.param_groups()) {
       first_options_.push_back(group.options().clone());
     }

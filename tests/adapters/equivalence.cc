@@ -70,7 +70,7 @@ class EquivalenceTest : public ::testing::Test {
     const auto optimizer = make_optimizer_(TensorsOf(weights));
     Scaffold scaffold(*job);
     auto replica = DataParallel::Create(scaffold, {.parameters = {weights.begin(), weights.end()}},
-                                        *optimizer, {.bucket_bytes = 1})
+                                        *optimizer, {.sync = {.bucket_bytes = 1}})
                        .value();
     auto sampler =
         Sampler::Create(scaffold, {kSamples, global_batch_, 0, /*shuffle=*/false}).value();

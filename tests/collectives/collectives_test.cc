@@ -85,7 +85,7 @@ TEST(GradientSyncTest, AnEarlyBucketIsAveragedWhileTheBackwardPassGoesOn) {
     engine.SetBackgroundProgress(true);
     std::vector<float> early(100'000, job.is_chief() ? 1 : 3);
     std::vector<float> late = early;
-    GradientSync sync(std::vector<TensorSpec>(2, {DType::kF32, {100'000}}), /*bucket_bytes=*/1);
+    GradientSync sync(std::vector<TensorSpec>(2, {DType::kF32, {100'000}}), {.bucket_bytes = 1});
     sync.Begin(job.communicator());
     sync.SetReady(0, early);
 

@@ -223,7 +223,7 @@ TEST(Conformance, CollectivesInFlightFinishInAnyOrderOfWaiting) {
 TEST(Conformance, GradientsMayArriveInAnotherOrderOnEachRank) {
   on_all_ranks([](Job& job) {
     std::vector<std::vector<float>> gradients(4, std::vector<float>(3000));
-    GradientSync sync(std::vector<TensorSpec>(4, {kF32, {3000}}), /*bucket_bytes=*/20'000);
+    GradientSync sync(std::vector<TensorSpec>(4, {kF32, {3000}}), {.bucket_bytes = 20'000});
     for (const bool poisoned : {false, true}) {
       sync.Begin(job.communicator());
       for (size_t n = 0; n < 4; ++n) {

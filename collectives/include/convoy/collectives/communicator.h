@@ -1,6 +1,7 @@
-// Collectives on host memory.
+// Collectives on the memory of hosts and GPUs.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -9,6 +10,8 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "convoy/core/tensor.h"
+
+struct ncclComm;  // An ncclComm_t points to one.
 
 namespace convoy {
 
@@ -29,6 +32,9 @@ struct ReduceOptions {
 
 // A collective that has started. Its buffers belong to it until Wait has returned, or Test has
 // returned true; from then on, even after an error, nothing touches them. The destructor waits.
+//
+// On a GPU, finished means that the buffers' streams wait for the result. The host does not, so an
+// error that comes later fails the job, and the next collective.
 class [[nodiscard]] Work {
  public:
   Work();  // Finished already.
@@ -53,6 +59,10 @@ class [[nodiscard]] Work {
 //
 // A reduction gives the same bits on all ranks, and from run to run while the ranks keep their
 // hosts. 16-bit floats are added up as 32-bit floats.
+//
+// The tensors of one call are all the host's, or all on the GPU of Job::ChooseDevice. Those go over
+// NCCL, whose rules apply to rounding, 16-bit sums and NaNs, and which cannot reduce 16-bit
+// integers. There, a list's tensors have the same sizes on every rank.
 class Communicator {
  public:
   // A Job makes communicators.
@@ -61,7 +71,7 @@ class Communicator {
   int rank() const;
   int size() const;
 
-  // What carries the data, in words: "shared memory", "MPI", or both.
+  // What carries the data, in words, such as "shared memory" or "NCCL and MPI".
   std::string transport() const;
 
   // In place. A list of tensors of one dtype travels as if it were one tensor.
@@ -81,6 +91,12 @@ class Communicator {
                      const ReduceOptions& options = {});
 
   Work Barrier(absl::string_view label = {});
+
+  // For NCCL's other calls, such as ncclSend. `calls` runs once, maybe on another thread, inside a
+  // group, and makes its calls on the stream that it is given; it keeps neither argument. They are
+  // ordered against `caller` as any collective is. Ranks must agree on `label`.
+  using NcclCalls = std::function<absl::Status(ncclComm* communicator, CUstream_st* stream)>;
+  Work CallNccl(absl::string_view label, const OnGpu& caller, NcclCalls calls);
 
   // For messages whose size the others do not know. These two wait for their result.
   absl::StatusOr<std::string> BroadcastString(std::string text, int root = 0);

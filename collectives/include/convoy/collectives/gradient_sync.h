@@ -13,34 +13,43 @@
 
 namespace convoy {
 
+// The same on every rank.
+struct GradientSyncOptions {
+  size_t bucket_bytes = 4 << 20;
+  // kBF16 or kF16: 32-bit gradients are rounded to it for the journey, which halves the traffic.
+  std::optional<DType> wire_dtype;
+};
+
 // Neighbouring gradients of one dtype form a bucket. A bucket starts as soon as it and all before
 // it are ready, so the order is the same on every rank however the gradients arrive. Gradients are
-// averaged where they lie, and the result does not depend on the buckets.
+// averaged where they lie: all on the host, or all on the GPU. A gradient is any range of memory,
+// such as one layer's part of a flat buffer.
 //
 // Every rank makes the same calls of Begin and Finish, and one sync finishes before another begins.
 // Not thread-safe.
 class GradientSync {
  public:
-  static constexpr size_t kDefaultBucketBytes = 4 << 20;
-
   struct Outcome {
     bool finite = true;      // No averaged gradient holds a NaN or an infinity.
     std::vector<bool> used;  // By gradient: whether any rank computed it.
   };
 
   // List the gradients in the order in which they tend to become ready: last layer first.
-  explicit GradientSync(std::vector<TensorSpec> gradients,
-                        size_t bucket_bytes = kDefaultBucketBytes);
+  explicit GradientSync(std::vector<TensorSpec> gradients, GradientSyncOptions options = {});
 
   // `weight` is this rank's share in the mean, such as its number of samples. It may be 0.
-  void Begin(Communicator& communicator, double weight = 1);
+  // Gradients on a GPU count as finite unless every rank asks to `check` them, which makes Finish
+  // wait for the GPU: pass Step::checks_gradients(). Those on the host are always checked.
+  void Begin(Communicator& communicator, double weight = 1, bool check = false);
 
   // Once for each gradient. The memory belongs to the sync until Finish or Abandon returns. For a
-  // gradient that this rank did not compute, pass zeros and `used` = false.
+  // gradient that this rank did not compute, pass zeros and `used` = false. One on a GPU is ready
+  // as soon as the kernel that writes it has been launched on the view's stream.
   void SetReady(size_t index, const TensorView& gradient, bool used = true);
   bool is_ready(size_t index) const { return views_.at(index).has_value(); }
 
-  // Waits until every gradient is averaged. The outcome is the same on all ranks.
+  // Waits until every gradient is averaged; on a GPU, makes the gradients' streams wait. The
+  // outcome is the same on all ranks.
   absl::StatusOr<Outcome> Finish();
 
   // Instead of Finish, after a failure: waits until the buckets that have started are over.
@@ -53,17 +62,22 @@ class GradientSync {
     size_t missing = 0;
     std::shared_ptr<Collective> collective;
     Work work;
+    std::vector<uint16_t> narrowed;  // Host gradients in the wire's dtype.
   };
 
   void StartReadyBuckets();
+  void Start(Bucket& bucket);
+  absl::StatusOr<bool> AwaitBuckets();
 
   std::vector<TensorSpec> specs_;
+  GradientSyncOptions options_;
   std::vector<Bucket> buckets_;
 
   // Of the current pass.
   Communicator* communicator_ = nullptr;
   std::shared_ptr<void> turn_;
   double weight_ = 1;
+  bool check_ = false;
   std::vector<std::optional<TensorView>> views_;
   std::vector<uint8_t> flags_;  // One "used" for each gradient, then "not finite".
   size_t started_ = 0;

@@ -13,6 +13,8 @@
 
 #include "absl/strings/string_view.h"
 
+struct CUstream_st;  // A cudaStream_t points to one.
+
 namespace convoy {
 
 // The element types of the safetensors format. Collectives reduce the integers and kF16 to kF64;
@@ -72,14 +74,24 @@ struct TensorSpec {
   bool operator==(const TensorSpec&) const = default;
 };
 
-// Contiguous, row-major host memory, aligned for its type. Use the two aliases below.
+// Says that memory is a GPU's. Whatever convoy does with it comes after the work that `stream`
+// has been given so far, and before the work that it is given once convoy's call has finished.
+struct OnGpu {
+  int device = 0;  // As cudaSetDevice counts.
+  CUstream_st* stream = nullptr;
+
+  bool operator==(const OnGpu&) const = default;
+};
+
+// Contiguous, row-major memory, aligned for its type: the host's, unless it is OnGpu. Collectives,
+// gradient syncs and States take both; all else takes the host's. Use the two aliases below.
 template <typename Byte>
 class BasicTensorView {
  public:
   using Pointer = std::conditional_t<std::is_const_v<Byte>, const void*, void*>;
 
-  BasicTensorView(Pointer data, TensorSpec spec)
-      : data_(static_cast<Byte*>(data)), spec_(std::move(spec)) {}
+  BasicTensorView(Pointer data, TensorSpec spec, std::optional<OnGpu> gpu = std::nullopt)
+      : data_(static_cast<Byte*>(data)), spec_(std::move(spec)), gpu_(gpu) {}
 
   // One dimension over a vector, array or span of numbers.
   template <std::ranges::contiguous_range Range>
@@ -99,15 +111,17 @@ class BasicTensorView {
   template <typename Other>
     requires std::is_const_v<Byte> && (!std::is_const_v<Other>)
   BasicTensorView(const BasicTensorView<Other>& view)  // NOLINT(google-explicit-constructor)
-      : BasicTensorView(view.data(), view.spec()) {}
+      : BasicTensorView(view.data(), view.spec(), view.gpu()) {}
 
   Byte* data() const { return data_; }
   const TensorSpec& spec() const { return spec_; }
   std::span<Byte> bytes() const { return {data_, spec_.bytes()}; }
+  const std::optional<OnGpu>& gpu() const { return gpu_; }
 
  private:
   Byte* data_;
   TensorSpec spec_;
+  std::optional<OnGpu> gpu_;
 };
 
 using TensorView = BasicTensorView<std::byte>;

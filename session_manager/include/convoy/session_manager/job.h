@@ -1,9 +1,11 @@
 // One rank's membership in a distributed job.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "convoy/collectives/communicator.h"
@@ -18,6 +20,12 @@ class JobRuntime;
 struct JobOptions {
   std::shared_ptr<Logger> logger;  // Default: standard error.
   std::shared_ptr<Clock> clock;    // Default: the system's.
+};
+
+enum class DeviceChoice : uint8_t {
+  kAuto,  // GPUs, unless no rank can use one.
+  kCpu,
+  kCuda,
 };
 
 // Knows the ranks, and carries errors between them outside the data path: the first error on any
@@ -45,6 +53,15 @@ class Job {
   int local_rank() const;  // Among the ranks of this host.
   int local_size() const;
   const std::string& host() const;
+
+  // Every rank calls it, once, with the same choice, before it uses a GPU. Gives each rank the GPU
+  // of its local rank, makes that the calling thread's current device, and connects the GPUs with
+  // NCCL. The chief logs what was chosen, and why. Fails on all ranks if only some have a GPU, or if
+  // two would share one. `obstacle` is why the program's engine cannot use a GPU, if it cannot.
+  absl::Status ChooseDevice(DeviceChoice choice = DeviceChoice::kAuto,
+                            absl::string_view obstacle = {});
+  // This rank's GPU, as cudaSetDevice counts; nothing on the CPU.
+  std::optional<int> gpu() const;
 
   // How many threads this rank should compute with: OMP_NUM_THREADS if set, else the host's cores
   // over its ranks. Set it before building a model; it warns if the rank is bound to fewer cores.

@@ -33,12 +33,15 @@ struct Node {
   std::optional<double> (*to_scalar)(const void*) = nullptr;
 };
 
-// A number, or an engine's tensor with one element. Only this copies such a tensor to the host.
+// A number, libtorch's tensor with one element, or anything with a `double ReadScalar() const`.
+// Only this copies such a value to the host.
 template <typename T>
 std::optional<double> ToScalar(const void* value) {
   const T& typed = *static_cast<const T*>(value);
   if constexpr (std::is_arithmetic_v<T>) {
     return static_cast<double>(typed);
+  } else if constexpr (requires { typed.ReadScalar(); }) {
+    return typed.ReadScalar();
   } else if constexpr (requires {
                          typed.defined() && typed.numel(), typed.template item<double>();
                        }) {

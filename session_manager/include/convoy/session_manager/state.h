@@ -25,8 +25,8 @@ struct WriteOptions {
 };
 
 // Names are relative to the State's own: "weight" in the State "model" is saved as "model/weight",
-// and "" as "model". Each call has copied what it needs when it returns. Misuse, such as a name
-// written twice, fails the save.
+// and "" as "model". Each call has copied what it needs when it returns; for a tensor on a GPU, it
+// has put the copy on the tensor's stream. Misuse, such as a name written twice, fails the save.
 class StateWriter {
  public:
   virtual ~StateWriter() = default;

@@ -37,6 +37,11 @@ class Step : public MetricLog {
   // for a Queue count by themselves.
   [[nodiscard]] std::shared_ptr<const void> ReadingInput() const;
 
+  // Whether a guard wants to know if the averaged gradients are finite. On a GPU that makes the host
+  // wait, so it is found out only then. Every rank asks for it, or none, before the backward pass.
+  bool checks_gradients() const { return checks_gradients_; }
+  void CheckGradients() { checks_gradients_ = true; }
+
   struct BadGradient {
     std::string name;     // Of the first that was not finite; may be empty.
     bool is_own = false;  // Whether it is known to have been so on this rank, before averaging.
@@ -61,6 +66,7 @@ class Step : public MetricLog {
   int64_t number_;
   double samples_ = 1;
   int64_t batches_to_skip_ = 0;
+  bool checks_gradients_ = false;
   std::optional<BadGradient> bad_gradient_;
   AnyOp loss_op_;
   detail::Value loss_;

@@ -43,7 +43,7 @@ struct DataParallelOptions {
   // Whether Update gives every rank the chief's buffers, such as batch-norm statistics. Turn it off
   // only for buffers that never change: the checkpoint has one rank's.
   bool share_buffers = true;
-  size_t bucket_bytes = GradientSync::kDefaultBucketBytes;
+  GradientSyncOptions sync;
 
   // Update calls them in this order.
   std::vector<GradientHook> gradient_hooks;
