@@ -39,6 +39,7 @@ if(NOT CONVOY_SANITIZE STREQUAL "thread")
 endif()
 
 if(CONVOY_BUILD_EXAMPLES AND CONVOY_WITH_TORCH)
+  add_subdirectory(examples/common)
   add_subdirectory(examples/mnist)
 endif()
 

@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
+#include "examples/common/step_timer.h"
 #include "examples/mnist/dataset.h"
 #include "examples/mnist/models.h"
-#include "examples/mnist/step_timer.h"
 
 namespace {
 
@@ -27,7 +27,7 @@ double Train(const std::string& name, int64_t steps, int64_t batch) {
   torch::nn::Sequential model = mnist::MakeModel(name);
   torch::optim::SGD sgd(model->parameters(), torch::optim::SGDOptions(0.05).momentum(0.9));
 
-  mnist::StepTimer timer;
+  example::StepTimer timer;
   for (int64_t step = 0; step < steps; ++step) {
     const int64_t first = step % (data.size() / batch) * batch;
     const auto [images, labels] = data.Gather(std::span(order).subspan(first, batch));

@@ -5,4 +5,4 @@ target_link_libraries(mnist_data PUBLIC convoy::core PRIVATE ZLIB::ZLIB)
 
 convoy_add_program(convoy-mnist
   SOURCES flags.cc main.cc
-  LIBRARIES convoy::torch mnist_data CLI11::CLI11)
+  LIBRARIES convoy::torch mnist_data example_common)

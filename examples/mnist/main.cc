@@ -11,10 +11,11 @@
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/sampler.h"
 #include "convoy/torch/data_parallel.h"
+#include "examples/common/report.h"
+#include "examples/common/step_timer.h"
 #include "examples/mnist/dataset.h"
 #include "examples/mnist/flags.h"
 #include "examples/mnist/models.h"
-#include "examples/mnist/step_timer.h"
 
 namespace mnist {
 namespace {
@@ -60,13 +61,13 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   // loss for TensorBoard.
   const convoy::TrainingOptions options{
       .run_dir = flags.run_dir,
-      .last_step = flags.steps.value_or(flags.epochs * sampler.steps_per_epoch()),
+      .last_step = flags.LastStep(sampler.steps_per_epoch()),
       .save_every = {.steps = flags.save_every},
       .hooks = {convoy::EvaluationHook(test, {.steps = flags.eval_every}, /*at_end=*/false)}};
   auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
   const int64_t resumed_from = session.global_step();
 
-  StepTimer timer;
+  example::StepTimer timer;
   while (!session.ShouldStop()) {
     session.Run(train).IgnoreError();  // After an error the session stops, and Close returns it.
     timer.Tick();
@@ -78,10 +79,13 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   const double accuracy = score.at("accuracy");
   if (!std::isfinite(loss)) return absl::InternalError("The test loss is not finite. Lower --lr.");
   if (job.is_chief() && flags.json) {
-    absl::PrintF(R"({"step": %d, "resumed_from": %d, "ranks": %d, "loss": %.6g, "accuracy": %.6g, )"
-                 "\"ms_per_step\": %.4g}\n",
-                 session.global_step(), resumed_from, job.size(), loss, accuracy,
-                 timer.milliseconds_per_step());
+    const example::Report report{.step = session.global_step(),
+                                 .resumed_from = resumed_from,
+                                 .ranks = job.size(),
+                                 .loss = loss,
+                                 .accuracy = accuracy,
+                                 .ms_per_step = timer.milliseconds_per_step()};
+    std::cout << report.ToJsonLine();
   } else if (job.is_chief()) {
     absl::PrintF("Test accuracy %.2f%%, loss %.4f, at step %d. Checkpoints are in %s.\n",
                  100 * accuracy, loss, session.global_step(), flags.run_dir.string());

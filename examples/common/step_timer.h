@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstdint>
 
-namespace mnist {
+namespace example {
 
 // The mean time of a loop's steps, without the first 20 if there are more.
 class StepTimer {
@@ -29,4 +29,4 @@ class StepTimer {
   int64_t steps_ = 0;
 };
 
-}  // namespace mnist
+}  // namespace example

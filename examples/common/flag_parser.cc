@@ -1,0 +1,103 @@
+#include "examples/common/flag_parser.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "convoy/core/version.h"
+
+namespace example {
+namespace {
+
+std::string CheckSeconds(const std::string& text) {
+  double value = 0;
+  if (absl::SimpleAtod(text, &value) && value > 0 && value <= 1e9) return "";
+  return absl::StrCat("'", text, "' is no number of seconds above 0 and up to 1e9");
+}
+
+CLI::Option* AddPath(CLI::App& app, const std::string& name, std::filesystem::path& path,
+                     const std::string& help) {
+  const auto set = [&path](const std::string& text) { path = text; };
+  return app.add_option_function<std::string>(name, set, help)
+      ->default_str(path.string())
+      ->check(NonEmptyPath());
+}
+
+}  // namespace
+
+CLI::Validator WholeNumber(int64_t least, int64_t most) {
+  const auto check = [=](std::string& text) -> std::string {
+    int64_t value = 0;
+    if (!absl::SimpleAtoi(text, &value) || value < least || value > most) {
+      return absl::StrCat("'", text, "' is no whole number from ", least, " to ", most);
+    }
+    text = absl::StrCat(value);
+    return "";
+  };
+  return {check, ""};
+}
+
+CLI::Validator Number(double least, double most) {
+  const auto check = [=](const std::string& text) -> std::string {
+    double value = 0;
+    if (absl::SimpleAtod(text, &value) && value >= least && value <= most) return "";
+    return absl::StrCat("'", text, "' is no number from ", least, " to ", most);
+  };
+  return {check, ""};
+}
+
+CLI::Validator NonEmptyPath() {
+  const auto check = [](const std::string& text) -> std::string {
+    return text.empty() ? "the path is empty" : "";
+  };
+  return {check, ""};
+}
+
+FlagParser::FlagParser(const ProgramHelp& help, CommonFlags& flags)
+    : flags_(flags), app_(help.description, help.name) {
+  app_.set_version_flag("--version", absl::StrCat(help.name, " ", convoy::Version()));
+  app_.option_defaults()->always_capture_default()->take_last();
+  AddPath(app_, "--data", flags.data, help.data);
+  AddPath(app_, "--run-dir", flags.run_dir,
+          "For checkpoints and events. A run that is there is resumed")
+      ->default_str(help.default_run_dir);
+  CLI::Option* steps = app_.add_option("--steps", flags.steps, "The global step to stop at")
+                           ->default_str(flags.steps ? absl::StrCat(*flags.steps) : "")
+                           ->transform(WholeNumber(0));
+  app_.add_option("--epochs", flags.epochs, "The same in epochs")
+      ->default_str(flags.steps ? "" : absl::StrCat(flags.epochs))
+      ->transform(WholeNumber(0, 1'000'000))
+      ->excludes(steps);
+  app_.add_option("--batch", flags.batch, "The global batch, split across the ranks")
+      ->transform(WholeNumber(1));
+  app_.add_option("--seed", flags.seed, "For the weights and the order of the samples")
+      ->transform(WholeNumber(0, INT64_MAX));
+  app_.add_option("--lr", flags.lr, help.lr)->check(Number(0, 1e30));
+  app_.add_option("--threads", flags.threads, "Compute threads per rank")
+      ->default_str("cores/ranks")
+      ->transform(WholeNumber(1, 1024));
+  app_.add_option("--save-every", flags.save_every, "Steps between checkpoints; 0 saves at the end")
+      ->transform(WholeNumber(0));
+  app_.add_option("--eval-every", flags.eval_every, "Steps between evaluations; 0 for the end only")
+      ->transform(WholeNumber(0));
+  app_.add_option("--hang-timeout", flags.hang_timeout, "Seconds without progress that are a hang")
+      ->default_str("600")
+      ->check(CheckSeconds);
+  app_.add_flag("--json", flags.json, "Print the result as JSON");
+}
+
+absl::Status FlagParser::Parse(int argc, char** argv) {
+  try {
+    app_.parse(argc, argv);
+  } catch (const CLI::CallForHelp&) {
+    flags_.answer = app_.help();
+  } catch (const CLI::CallForVersion& version) {
+    flags_.answer = absl::StrCat(version.what(), "\n");
+  } catch (const CLI::ParseError& error) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(error.what(), ". See ", app_.get_name(), " --help."));
+  }
+  flags_.lr_is_given = app_.count("--lr") > 0;
+  if (app_.count("--epochs") > 0) flags_.steps.reset();
+  return absl::OkStatus();
+}
+
+}  // namespace example

@@ -1,0 +1,35 @@
+// The flags that convoy-mnist and convoy-lm have in common.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace example {
+
+// A program sets its own defaults here before it parses.
+struct CommonFlags {
+  int64_t LastStep(int64_t steps_per_epoch) const {
+    return steps.value_or(epochs * steps_per_epoch);
+  }
+
+  std::filesystem::path data;
+  std::filesystem::path run_dir;
+  std::optional<int64_t> steps;  // If there are none, `epochs` counts.
+  int64_t epochs = 0;
+  int64_t batch = 0;
+  uint64_t seed = 1;
+  double lr = 0;
+  bool lr_is_given = false;
+  std::optional<int> threads;
+  int64_t save_every = 200;
+  int64_t eval_every = 0;
+  std::optional<double> hang_timeout;  // In seconds.
+  bool json = false;
+
+  // The answer to --help or --version. If there is one, the program only prints it.
+  std::string answer;
+};
+
+}  // namespace example
