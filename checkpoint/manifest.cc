@@ -60,6 +60,10 @@ proto::Manifest ToProto(const Manifest& manifest) {
   out.set_time_micros(absl::ToUnixMicros(manifest.time));
   out.set_run_start_micros(absl::ToUnixMicros(manifest.run_start));
   if (manifest.metric) out.set_metric(*manifest.metric);
+  out.set_metric_name(manifest.metric_name);
+  if (manifest.training_times.back() > 0) {
+    for (const int64_t nanos : manifest.training_times) out.add_training_nanos(nanos);
+  }
   out.set_transport(manifest.transport);
   for (const RankSetting& setting : manifest.ranks) {
     proto::Manifest::Rank& rank = *out.add_ranks();
@@ -83,7 +87,11 @@ absl::StatusOr<Manifest> FromProto(const proto::Manifest& in, absl::string_view 
   Manifest manifest{.step = in.step(),
                     .time = absl::FromUnixMicros(in.time_micros()),
                     .run_start = absl::FromUnixMicros(in.run_start_micros()),
+                    .metric_name = in.metric_name(),
                     .transport = in.transport()};
+  if (in.training_nanos_size() == std::ssize(manifest.training_times)) {
+    std::ranges::copy(in.training_nanos(), manifest.training_times.begin());
+  }
   if (in.has_metric()) manifest.metric = in.metric();
   for (const auto& rank : in.ranks()) manifest.ranks.push_back({rank.host(), rank.threads()});
   for (const auto& file : in.files()) {

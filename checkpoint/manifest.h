@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
+#include "checkpoint/training_times.h"
 #include "convoy/core/tensor.h"
 #include "core/file_system.h"
 
@@ -56,6 +57,8 @@ struct Manifest {
   absl::Time time = absl::UnixEpoch();
   absl::Time run_start = absl::UnixEpoch();
   std::optional<double> metric;
+  std::string metric_name;
+  TrainingTimes training_times{};
   std::string transport;
   std::vector<RankSetting> ranks;
   std::vector<StoredFile> files;

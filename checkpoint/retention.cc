@@ -23,8 +23,8 @@ void KeepFirstOfEachPeriod(Checkpoints checkpoints, PeriodOf period_of, std::set
 
 void KeepBest(Checkpoints checkpoints, const RetentionPolicy& policy, std::set<int64_t>& kept) {
   std::vector<std::pair<double, int64_t>> ranked;  // Of equals, the earlier is the better.
-  for (const auto& [step, since_run_start, metric] : checkpoints) {
-    if (!metric || std::isnan(*metric)) continue;
+  for (const auto& [step, since_run_start, metric, metric_name] : checkpoints) {
+    if (!metric || std::isnan(*metric) || metric_name != policy.metric_name) continue;
     ranked.emplace_back(policy.higher_is_better ? -*metric : *metric, step);
   }
   std::ranges::sort(ranked);

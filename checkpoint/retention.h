@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -17,12 +18,14 @@ struct RetentionPolicy {
   absl::Duration keep_every = absl::ZeroDuration();
   int keep_best = 0;
   bool higher_is_better = false;
+  std::string metric_name;
 };
 
 struct CheckpointSummary {
   int64_t step = 0;
   absl::Duration since_run_start;
   std::optional<double> metric;
+  std::string metric_name;
 };
 
 // The steps that no rule keeps. `checkpoints` are in order of step. The one of `just_saved` counts

@@ -35,6 +35,10 @@ Path WithPrefix(absl::string_view prefix, const Path& path) {
   return path.parent_path() / absl::StrCat(prefix, path.filename().string());
 }
 
+CheckpointSummary Summarize(const Manifest& manifest) {
+  return {manifest.step, manifest.time - manifest.run_start, manifest.metric, manifest.metric_name};
+}
+
 bool Exists(const Path& path) {
   std::error_code ignored;
   return std::filesystem::exists(std::filesystem::symlink_status(path, ignored));
@@ -183,7 +187,7 @@ absl::Status RunDirectory::Commit(const Manifest& manifest) {
                      " was replaced, and another job has taken over the run directory."));
   }
   CONVOY_RETURN_IF_ERROR(Publish(manifest.step));
-  summaries_[manifest.step] = {manifest.step, manifest.time - manifest.run_start, manifest.metric};
+  summaries_[manifest.step] = Summarize(manifest);
   return absl::OkStatus();
 }
 
@@ -222,14 +226,23 @@ absl::Status RunDirectory::Discard(int64_t step) {
   return RemoveFolder(staging);
 }
 
-absl::StatusOr<Path> RunDirectory::SetAside(int64_t step) {
-  const Path first_choice = WithPrefix("damaged-", paths_.Committed(step));
+absl::StatusOr<Path> RunDirectory::SetAside(int64_t step, absl::string_view prefix) {
+  const Path first_choice = WithPrefix(prefix, paths_.Committed(step));
   Path aside = first_choice;
   for (int copy = 2; Exists(aside); ++copy) aside = absl::StrCat(first_choice.string(), ".", copy);
   summaries_.erase(step);
   CONVOY_RETURN_IF_ERROR(files_.Rename(paths_.Committed(step), aside));
   CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(paths_.checkpoints()));
   return aside;
+}
+
+absl::StatusOr<std::optional<int64_t>> RunDirectory::SetAsideAfter(int64_t step) {
+  CONVOY_ASSIGN_OR_RETURN(const auto checkpoints, ListCheckpoints(files_, paths_.root()));
+  for (const auto& [newest, path] : std::views::reverse(checkpoints)) {
+    if (newest <= step || newest == checkpoints.begin()->first) return newest;
+    CONVOY_RETURN_IF_ERROR(SetAside(newest, "rolled-back-").status());
+  }
+  return std::nullopt;
 }
 
 absl::Status RunDirectory::Trim(const RetentionPolicy& policy, int64_t just_saved) {
@@ -277,7 +290,8 @@ std::optional<CheckpointSummary> RunDirectory::Summary(int64_t step) {
   if (!summaries_.contains(step)) {
     const auto manifest = ReadManifest(files_, paths_.Committed(step));
     if (!manifest.ok()) return std::nullopt;
-    summaries_[step] = {step, manifest->time - manifest->run_start, manifest->metric};
+    summaries_[step] = Summarize(*manifest);
+    summaries_[step].step = step;
   }
   return summaries_[step];
 }

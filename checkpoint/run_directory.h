@@ -75,7 +75,10 @@ class RunDirectory {
   absl::Status Discard(int64_t step);
 
   // Renames a checkpoint so that it is no longer listed, and returns where it is now.
-  absl::StatusOr<Path> SetAside(int64_t step);
+  absl::StatusOr<Path> SetAside(int64_t step, absl::string_view prefix = "damaged-");
+  // Does so to those after `step`, newest first, except the oldest. Returns the newest that is
+  // left.
+  absl::StatusOr<std::optional<int64_t>> SetAsideAfter(int64_t step);
 
   // Deletes the checkpoints that `policy` does not keep. Spares one whose manifest cannot be read,
   // that holds anyone else's files, or that is a link.

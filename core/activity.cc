@@ -67,7 +67,8 @@ ActivityScope::ActivityScope(ActivityTracker* tracker, Activity kind, absl::stri
       outer_on_thread_(std::exchange(current_scope, this)) {
   if (tracker_ == nullptr) return;
   traced_ = tracker_->tracing_.load(std::memory_order_relaxed);
-  if (traced_ || is_wait()) begin_ = std::chrono::steady_clock::now();
+  if (traced_) begin_ = std::chrono::steady_clock::now();
+  if (is_wait()) wait_begin_ = tracker_->clock_->Now();
 
   const std::scoped_lock lock(tracker_->lock_);
   on_training_thread_ = tracker_->training_thread_ == std::this_thread::get_id();
@@ -108,12 +109,12 @@ void ActivityScope::CountProgress() const {
 }
 
 void ActivityScope::Account() const {
-  const ActivityTracker::Time end = std::chrono::steady_clock::now();
   if (on_training_thread_ && is_wait()) {
     (kind_ == Activity::kInputWait ? tracker_->input_wait_ns_ : tracker_->collective_wait_ns_) +=
-        std::chrono::nanoseconds(end - begin_).count();
+        absl::ToInt64Nanoseconds(tracker_->clock_->Now() - wait_begin_);
   }
   if (!traced_) return;
+  const ActivityTracker::Time end = std::chrono::steady_clock::now();
   const std::scoped_lock lock(tracker_->trace_mutex_);
   if (!tracker_->tracing_ || tracker_->spans_.size() == ActivityTracker::kMostSpans) return;
   tracker_->spans_.push_back({kind_, FullName(), gettid(), on_training_thread_, begin_, end});

@@ -4,12 +4,15 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/string_view.h"
+#include "convoy/core/clock.h"
 
 namespace convoy {
 
@@ -46,8 +49,8 @@ class ActivityTracker {
 
   void Progress() { progress_.fetch_add(1, std::memory_order_relaxed); }
 
-  // A host only queues work for its GPU, so while collectives are queued there, the GPU knows better
-  // than the training thread whether the rank only waits.
+  // A host only queues work for its GPU, so while collectives are queued there, the GPU knows
+  // better than the training thread whether the rank only waits.
   enum class GpuState : uint8_t { kIdle, kComputing, kWaitingForRanks };
   void set_gpu_state(GpuState state) { gpu_state_ = state; }
 
@@ -55,7 +58,9 @@ class ActivityTracker {
   // them, so that a thread on a timer cannot hide a hang.
   Snapshot Observe();
 
-  // Running totals of the training thread's finished waits.
+  // Running totals of the training thread's finished waits, by the job's clock. That thread
+  // sets it, before any other has entered a scope.
+  void set_clock(std::shared_ptr<const Clock> clock) { clock_ = std::move(clock); }
   std::chrono::nanoseconds collective_wait() const {
     return std::chrono::nanoseconds(collective_wait_ns_);
   }
@@ -84,6 +89,7 @@ class ActivityTracker {
 
   std::atomic<uint64_t> progress_ = 0;
   std::atomic<GpuState> gpu_state_ = GpuState::kIdle;
+  std::shared_ptr<const Clock> clock_ = MakeSystemClock();
   std::atomic<int64_t> collective_wait_ns_ = 0;
   std::atomic<int64_t> input_wait_ns_ = 0;
 
@@ -138,6 +144,7 @@ class ActivityScope {
   bool on_training_thread_ = false;
   bool traced_ = false;
   ActivityTracker::Time begin_;
+  absl::Time wait_begin_;
 };
 
 }  // namespace convoy

@@ -16,7 +16,7 @@ class Audit final : public Hook {
     active_ = absl::SimpleAtoi(FromEnvironment(kAuditStepVariable).value_or(""), &first_step_);
   }
 
-  absl::Status AfterStep(HookContext& context) override {
+  absl::Status SaveStep(HookContext& context) override {
     const int64_t since = context.global_step() - first_step_;
     const bool due = since == 0 || (since > 0 && std::has_single_bit(static_cast<uint64_t>(since)));
     return active_ && due ? saver_->Save(context.global_step()) : absl::OkStatus();

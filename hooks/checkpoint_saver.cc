@@ -26,7 +26,7 @@ class CheckpointSaver final : public Hook {
     return trigger_.is_periodic() ? SaveUnlessBlocked(context) : absl::OkStatus();
   }
 
-  absl::Status AfterStep(HookContext& context) override {
+  absl::Status SaveStep(HookContext& context) override {
     const bool due = trigger_.Due(context) || context.save_agreed();
     return due ? SaveUnlessBlocked(context) : saver_->Poll();
   }
@@ -45,7 +45,6 @@ class CheckpointSaver final : public Hook {
   }
 
   absl::Status Save(HookContext& context) {
-    trigger_.Restart();
     const int64_t step = context.global_step();
     const bool tells = !listeners_.empty() && saver_->latest_step() != step;
     if (tells) CONVOY_RETURN_IF_ERROR(Tell(&CheckpointListener::BeforeSave, context));

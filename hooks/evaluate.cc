@@ -9,8 +9,8 @@
 #include "core/errors.h"
 #include "core/macros.h"
 #include "monitored/metric_sums.h"
-#include "monitored/no_collectives.h"
 #include "session_manager/job_runtime.h"
+#include "session_manager/no_collectives.h"
 
 namespace convoy {
 namespace {

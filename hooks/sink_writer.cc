@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/errors.h"
-#include "monitored/no_collectives.h"
+#include "session_manager/no_collectives.h"
 
 namespace convoy {
 

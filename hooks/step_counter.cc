@@ -30,7 +30,6 @@ class StepCounter final : public Hook {
     }
     counted_from_ = step;
     since_ = now;
-    trigger_.Restart();
     return absl::OkStatus();
   }
 

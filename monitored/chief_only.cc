@@ -1,8 +1,9 @@
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "convoy/monitored/hook.h"
 #include "core/macros.h"
-#include "monitored/no_collectives.h"
+#include "session_manager/no_collectives.h"
 
 namespace convoy {
 namespace {
@@ -15,10 +16,13 @@ class ChiefOnlyHook final : public Hook {
 
   absl::Status Begin(Scaffold& scaffold) override {
     const size_t states = scaffold.states().size();
+    const size_t listeners = scaffold.listeners().size();
     CONVOY_RETURN_IF_ERROR(OnChief(&Hook::Begin, scaffold));
-    if (scaffold.states().size() == states) return absl::OkStatus();
-    return absl::InvalidArgumentError(
-        "A hook that runs on the chief alone cannot add state. Give it to every rank.");
+    const bool adds_state = scaffold.states().size() != states;
+    if (!adds_state && scaffold.listeners().size() == listeners) return absl::OkStatus();
+    return absl::InvalidArgumentError(absl::StrCat(
+        "A hook that runs on the chief alone cannot add ", adds_state ? "state" : "a step listener",
+        ", which would split the replicas. Give it to every rank."));
   }
   absl::Status AfterCreateSession(HookContext& context) override {
     return OnChief(&Hook::AfterCreateSession, context);
@@ -29,6 +33,7 @@ class ChiefOnlyHook final : public Hook {
   absl::Status AfterStep(HookContext& context) override {
     return OnChief(&Hook::AfterStep, context);
   }
+  absl::Status SaveStep(HookContext& context) override { return OnChief(&Hook::SaveStep, context); }
   absl::Status End(HookContext& context) override { return OnChief(&Hook::End, context); }
 
  private:

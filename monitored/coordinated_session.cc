@@ -12,7 +12,7 @@
 namespace convoy {
 
 absl::StatusOr<std::unique_ptr<CoordinatedSession>> CoordinatedSession::Create(
-    Scaffold& scaffold, SessionOptions options) {  // NOLINT(*-value-param): as RecoverableSession.
+    Scaffold& scaffold, const SessionOptions& options) {
   CONVOY_RETURN_IF_ERROR(BeginHooks(options.hooks, scaffold));
   CONVOY_ASSIGN_OR_RETURN(std::shared_ptr<Session> session,
                           SessionManager(scaffold, options.manager).CreateSession());

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <typeinfo>
 
+#include "absl/strings/str_cat.h"
 #include "collectives/engine.h"
 #include "convoy/monitored/monitored_session.h"
 #include "core/macros.h"
@@ -27,7 +28,8 @@ Coordinator& HookContext::coordinator() const { return owner_.coordinator_; }
 int64_t HookContext::global_step() const { return owner_.global_step(); }
 
 void HookContext::Log(std::string name, Summary::Value value) {
-  owner_.logged_.push_back({.name = std::move(name), .value = std::move(value)});
+  Summaries& logged = IsChiefOnly(*this) ? owner_.logged_alone_ : owner_.logged_;
+  logged.push_back({.name = std::move(name), .value = std::move(value)});
 }
 
 absl::StatusOr<Metrics> HookContext::ReadMetrics() const {
@@ -52,6 +54,7 @@ void HookContext::RequestStop() { owner_.vote_->Wish(Vote::kStop); }
 void HookContext::RequestSave() { owner_.vote_->Wish(Vote::kSave); }
 bool HookContext::stop_agreed() const { return owner_.stop_agreed(); }
 bool HookContext::closing() const { return owner_.ended_; }
+bool HookContext::step_is_open() const { return owner_.step_is_open_; }
 
 bool HookContext::save_agreed() const {
   return owner_.saves_now_ || owner_.vote_->agreed(Vote::kSave);
@@ -68,6 +71,8 @@ void HookContext::StopTogether() {
 void HookContext::SaveTogether(std::optional<double> metric) {
   if (IsChiefOnly(*this)) {
     RequestSave();
+  } else if (!step_is_open()) {
+    owner_.saves_next_ = true;
   } else {
     owner_.saves_now_ = true;
     if (metric) owner_.save_metric_ = metric;
@@ -81,6 +86,19 @@ bool HookContext::saves_blocked() const { return owner_.saves_blocked_; }
 bool BeforeRunContext::is_step() const {
   const absl::StatusOr<RunPlan> plan = PlanRun(session().graph(), caller_args_);
   return plan.ok() && plan->is_step;
+}
+
+void BeforeRunContext::Fetch(const AnyOp& op) {
+  (IsChiefOnly(*this) ? additions_.lone_fetches : additions_.fetches).push_back(op);
+}
+
+void BeforeRunContext::Feed(convoy::Feed feed) {
+  if (IsChiefOnly(*this) && is_step()) {
+    ThrowIfFailed(absl::InvalidArgumentError(
+        absl::StrCat("This hook runs on the chief alone, so feeding '", feed.op().name(),
+                     "' would split the replicas. Give the hook to every rank.")));
+  }
+  additions_.feeds.push_back(std::move(feed));
 }
 
 std::optional<double> AfterLogContext::Scalar(absl::string_view name) const {

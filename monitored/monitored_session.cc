@@ -10,6 +10,7 @@
 #include "core/macros.h"
 #include "monitored/vote.h"
 #include "session_manager/job_runtime.h"
+#include "session_manager/no_collectives.h"
 
 namespace convoy {
 namespace {
@@ -21,6 +22,11 @@ absl::Status CallHook(Hook& hook, const std::string& name, absl::Status (Hook::*
   const absl::Status status = CatchExceptions([&] { return (hook.*method)(argument); });
   if (status.ok()) return absl::OkStatus();
   return job.runtime()->Locate(status, absl::StrCat("hook ", name, "::", method_name));
+}
+
+template <typename T>
+void Append(std::vector<T>& to, const std::vector<T>& more) {
+  to.insert(to.end(), more.begin(), more.end());
 }
 
 // Ranks that make no steps need not stop at the same one.
@@ -56,7 +62,7 @@ MonitoredSession::MonitoredSession(std::shared_ptr<Session> session, Hooks hooks
       coordinator_(coordinator),
       vote_(std::make_unique<Vote>(
           RanksMoveInStep(*session_) ? &session_->job().communicator() : nullptr,
-          session_->job().clock())),
+          session_->job().clock(), session_->job().runtime()->training_times())),
       additions_(hooks_.size()) {
   for (const auto& hook : hooks_) names_.push_back(hook->name());
 }
@@ -69,12 +75,17 @@ absl::Status MonitoredSession::Call(size_t hook, absl::Status (Hook::*method)(Co
   return CallHook(*hooks_[hook], names_[hook], method, method_name, context, session_->job());
 }
 
-absl::Status MonitoredSession::Start() {
+absl::Status MonitoredSession::CallAll(absl::Status (Hook::*method)(HookContext&),
+                                       const char* method_name) {
   HookContext context(*this);
   for (size_t i = 0; i < hooks_.size(); ++i) {
-    CONVOY_RETURN_IF_ERROR(Call(i, &Hook::AfterCreateSession, "AfterCreateSession", context));
+    CONVOY_RETURN_IF_ERROR(Call(i, method, method_name, context));
   }
-  CONVOY_RETURN_IF_ERROR(DeliverLog());
+  return DeliverLog();
+}
+
+absl::Status MonitoredSession::Start() {
+  CONVOY_RETURN_IF_ERROR(CallAll(&Hook::AfterCreateSession, "AfterCreateSession"));
   CONVOY_RETURN_IF_ERROR(vote_->Open());
   stopped_ |= stop_agreed();
   return absl::OkStatus();
@@ -104,6 +115,7 @@ absl::StatusOr<Values> MonitoredSession::DoRun(const RunArgs& args) {
 
   // It may have come from a hook, or from a run that only this rank made.
   stopped_ = true;
+  step_is_open_ = false;
   CollectiveEngine& engine = raw().job().communicator().engine();
   if (votes()) {
     if (const absl::Status told = engine.Withdraw(); !told.ok()) return Fail(told);
@@ -118,14 +130,17 @@ absl::StatusOr<Values> MonitoredSession::RunWithHooks(const RunArgs& args) {
     RunArgs& added = additions_[i] = {};
     BeforeRunContext context(*this, args, added);
     CONVOY_RETURN_IF_ERROR(Call(i, &Hook::BeforeRun, "BeforeRun", context));
-    merged.fetches.insert(merged.fetches.end(), added.fetches.begin(), added.fetches.end());
-    merged.feeds.insert(merged.feeds.end(), added.feeds.begin(), added.feeds.end());
+    Append(merged.fetches, added.fetches);
+    Append(merged.feeds, added.feeds);
+    Append(merged.lone_fetches, added.lone_fetches);
+    Append(added.fetches, added.lone_fetches);
   }
 
   const int64_t step_before = global_step();
   CONVOY_ASSIGN_OR_RETURN(const Values values, session_->Run(merged));
   const Step* step = global_step() != step_before ? session_->last_step() : nullptr;
   if (step != nullptr) CONVOY_RETURN_IF_ERROR(vote_->Collect());
+  step_is_open_ = step != nullptr;
 
   for (size_t i = 0; i < hooks_.size(); ++i) {
     AfterRunContext context(*this, values.Only(additions_[i].fetches), step);
@@ -138,13 +153,12 @@ absl::StatusOr<Values> MonitoredSession::RunWithHooks(const RunArgs& args) {
 
 absl::Status MonitoredSession::FinishStep() {
   vote_->Count();
-  HookContext context(*this);
-  for (size_t i = 0; i < hooks_.size(); ++i) {
-    CONVOY_RETURN_IF_ERROR(Call(i, &Hook::AfterStep, "AfterStep", context));
-  }
+  saves_now_ |= std::exchange(saves_next_, false);
+  CONVOY_RETURN_IF_ERROR(CallAll(&Hook::AfterStep, "AfterStep"));
+  step_is_open_ = false;
+  CONVOY_RETURN_IF_ERROR(CallAll(&Hook::SaveStep, "SaveStep"));
   saves_now_ = false;
   save_metric_.reset();
-  CONVOY_RETURN_IF_ERROR(DeliverLog());
   vote_->Cast();
   return absl::OkStatus();
 }
@@ -152,16 +166,26 @@ absl::Status MonitoredSession::FinishStep() {
 // What a hook logs in AfterLog is delivered in a further round.
 absl::Status MonitoredSession::DeliverLog() {
   constexpr int kMostRounds = 10;
-  for (int round = 0; !logged_.empty(); ++round) {
+  for (int round = 0; !logged_.empty() || !logged_alone_.empty(); ++round) {
     if (round == kMostRounds) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "A hook logs '", logged_.front().name,
+          "A hook logs '", (logged_.empty() ? logged_alone_ : logged_).front().name,
           "' in every AfterLog, which never ends. Log there only in answer to others."));
     }
-    AfterLogContext context(*this, std::exchange(logged_, {}));
-    for (size_t i = 0; i < hooks_.size(); ++i) {
-      CONVOY_RETURN_IF_ERROR(Call(i, &Hook::AfterLog, "AfterLog", context));
-    }
+    if (!logged_.empty()) CONVOY_RETURN_IF_ERROR(Deliver(logged_));
+    if (logged_alone_.empty()) continue;
+    const NoCollectives alone(raw().job(),
+                              "this answers a value from a hook that runs on the chief alone, so "
+                              "the other ranks would never join. Give that hook to every rank.");
+    CONVOY_RETURN_IF_ERROR(Deliver(logged_alone_));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status MonitoredSession::Deliver(Summaries& logged) {
+  AfterLogContext context(*this, std::exchange(logged, {}));
+  for (size_t i = 0; i < hooks_.size(); ++i) {
+    CONVOY_RETURN_IF_ERROR(Call(i, &Hook::AfterLog, "AfterLog", context));
   }
   return absl::OkStatus();
 }

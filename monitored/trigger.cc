@@ -12,28 +12,24 @@ absl::Status Trigger::Check() const {
   return absl::InvalidArgumentError("Its period is negative. Use 0 for never.");
 }
 
-bool Trigger::Due(const BeforeRunContext& run) {
-  Trigger after = *this;
-  const bool due = after.DueAt(run.global_step() + 1, run);
-  if (due && !run.is_step()) return false;  // Asked only now, since it plans the run.
-  *this = after;
-  return due;
+bool Trigger::Due(const BeforeRunContext& run) const {
+  return DueAt(run.global_step() + 1, run) && run.is_step();  // Last, since it plans the run.
 }
 
-bool Trigger::Due(const AfterRunContext& run) {
+bool Trigger::Due(const AfterRunContext& run) const {
   return run.step() != nullptr && DueAt(run.global_step(), run);
 }
 
-bool Trigger::DueAt(int64_t step, const HookContext& context) {
-  const bool by_step = every_.steps > 0 && step % every_.steps == 0;
-  if (every_.time <= absl::ZeroDuration()) return by_step;
+bool Trigger::Due(const HookContext& after_step) const {
+  return DueAt(after_step.global_step(), after_step);
+}
 
-  // From the end of the last action, so that a slow one still leaves time for training.
-  const Vote::Times& times = context.owner_.vote_->times();
-  if (acted_) since_ = times.last_step_end;
-  since_ = std::max(since_, times.session_start);
-  acted_ = by_step || times.now - since_ >= every_.time;
-  return acted_;
+bool Trigger::DueAt(int64_t step, const HookContext& context) const {
+  if (every_.steps > 0 && step % every_.steps == 0) return true;
+  if (every_.time <= absl::ZeroDuration()) return false;
+  const int64_t period = std::max<int64_t>(1, absl::ToInt64Nanoseconds(every_.time));
+  const Vote::Interval& last = context.owner_.vote_->last_interval();
+  return last.begin / period != last.end / period;
 }
 
 }  // namespace convoy

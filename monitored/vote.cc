@@ -1,7 +1,5 @@
 #include "monitored/vote.h"
 
-#include <limits>
-
 #include "core/macros.h"
 
 namespace convoy {
@@ -9,19 +7,17 @@ namespace convoy {
 // Counted at once, so that a stop costs no step. The first step counts the same ballots again.
 absl::Status Vote::Open() {
   Cast();
-  CONVOY_RETURN_IF_ERROR(Collect());
-  if (!is_alone()) Count();
-  times_.session_start = times_.last_step_end;
+  last_interval_ = is_alone() ? Interval{times_[1], times_[2]} : Interval{times_[0], times_[1]};
+  if (is_alone()) return absl::OkStatus();
+  CONVOY_RETURN_IF_ERROR(counting_.Wait());
+  Count();
   return absl::OkStatus();
 }
 
 absl::Status Vote::Collect() {
-  if (is_alone()) {
-    times_.now = clock_.Now();
-    return absl::OkStatus();
-  }
-  CONVOY_RETURN_IF_ERROR(counting_.Wait());
-  times_.now = times_.last_step_end = absl::FromUnixNanos(ballot_[kTimeField]);
+  times_ = {times_[1], times_[2], times_[2] + absl::ToInt64Nanoseconds(clock_.Now() - step_start_)};
+  if (!is_alone()) CONVOY_RETURN_IF_ERROR(counting_.Wait());
+  last_interval_ = {last_interval_.end, is_alone() ? times_.back() : ballot_[kTimeField]};
   return absl::OkStatus();
 }
 
@@ -31,13 +27,10 @@ void Vote::Count() {
 }
 
 void Vote::Cast() {
-  if (is_alone()) {
-    times_.now = times_.last_step_end = clock_.Now();
-    return;
-  }
+  step_start_ = clock_.Now();
+  if (is_alone()) return;
   ballot_ = wishes_;
-  ballot_[kTimeField] = communicator_->rank() == 0 ? absl::ToUnixNanos(clock_.Now())
-                                                   : std::numeric_limits<int64_t>::min();
+  ballot_[kTimeField] = communicator_->rank() == 0 ? times_.back() : 0;
   wishes_[kSave] = 0;
   counting_ = communicator_->AllReduce(ballot_, {.op = ReduceOp::kMax, .label = "the hooks' vote"});
 }

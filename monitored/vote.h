@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 
+#include "checkpoint/training_times.h"
 #include "convoy/collectives/communicator.h"
 #include "convoy/core/clock.h"
 
@@ -15,16 +16,16 @@ class Vote {
  public:
   enum Topic : uint8_t { kStop, kSave, kTopics };
 
-  // The same on all ranks.
-  struct Times {
-    absl::Time session_start;
-    absl::Time last_step_end;
-    absl::Time now;
+  // Of training time, in nanoseconds.
+  struct Interval {
+    int64_t begin = 0;
+    int64_t end = 0;
   };
 
   // With no communicator the rank decides alone, and a wish is agreed at the next count.
-  Vote(Communicator* communicator, const Clock& clock)
-      : communicator_(communicator), clock_(clock) {}
+  // It keeps `times` up to date, for the checkpoints.
+  Vote(Communicator* communicator, const Clock& clock, TrainingTimes& times)
+      : communicator_(communicator), clock_(clock), times_(times) {}
 
   bool is_alone() const { return communicator_ == nullptr; }
 
@@ -40,7 +41,8 @@ class Vote {
 
   // By the last count.
   bool agreed(Topic topic) const { return agreed_.at(topic) != 0; }
-  const Times& times() const { return times_; }
+  // That of the last step whose time all ranks know.
+  const Interval& last_interval() const { return last_interval_; }
 
  private:
   static constexpr size_t kTimeField = kTopics;
@@ -48,10 +50,12 @@ class Vote {
 
   Communicator* const communicator_;
   const Clock& clock_;
+  TrainingTimes& times_;
   Ballot wishes_{};  // A wish to stop stays; a wish to save is used up.
   Ballot ballot_{};
   Ballot agreed_{};
-  Times times_;
+  absl::Time step_start_;
+  Interval last_interval_;
   Work counting_;
 };
 

@@ -84,6 +84,7 @@ JobRuntime::JobRuntime(std::unique_ptr<World> world, std::unique_ptr<FailureProt
                                                    .log = options_.logger})
                                .value()),
       compute_threads_(DefaultComputeThreads(placement())) {
+  activity().set_clock(options_.clock);
   Connect();
 }
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "checkpoint/training_times.h"
 #include "collectives/world.h"
 #include "convoy/session_manager/job.h"
 #include "core/cancellation.h"
@@ -54,6 +55,9 @@ class JobRuntime {
   // The ranks have agreed that a session stopped early: the job will not count as finished.
   void MarkPreempted() { preempted_ = true; }
 
+  // A session's vote advances them, and checkpoints hold the chief's.
+  TrainingTimes& training_times() { return training_times_; }
+
   int Finish(const absl::Status& outcome);
 
   Communicator& communicator() { return *communicator_; }
@@ -77,6 +81,7 @@ class JobRuntime {
   std::optional<Communicator> communicator_;
   std::optional<Communicator> background_communicator_;
   std::shared_ptr<Cancellation> background_interrupt_;
+  TrainingTimes training_times_{};
   bool preempted_ = false;
   std::optional<int> exit_code_;
 };

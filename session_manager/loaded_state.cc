@@ -37,6 +37,7 @@ class Reader final : public StateReader {
     std::vector<std::string> extra;
     for (const auto& [name, tensor] : loaded_.tensors) {
       if (asked_for_.contains(&tensor) || loaded_.need_not_fit.contains(name)) continue;
+      if (name.starts_with("optional/")) continue;
       extra.push_back(absl::StrCat("'", name, "' ", tensor.spec.ToString()));
     }
     return absl::StrCat(ProblemList("missing", missing_), ProblemList("extra", extra),

@@ -15,6 +15,7 @@
 #include "core/macros.h"
 #include "session_manager/agreement.h"
 #include "session_manager/checkpoint_loader.h"
+#include "session_manager/job_runtime.h"
 #include "session_manager/problem_list.h"
 
 namespace convoy {
@@ -107,6 +108,7 @@ absl::Status Apply(Scaffold& scaffold, Agreement& ranks, CheckpointLoader& loade
   const absl::Status restored = RestoreStates(scaffold, loaded);
   CONVOY_ASSIGN_OR_RETURN(const auto settings,
                           ranks.Exchange("finishing a restore", restored, EncodeRankSetting(job)));
+  job.runtime()->training_times() = loader.manifest().training_times;
   if (!job.is_chief()) return absl::OkStatus();
   const std::vector<std::string> changes =
       Changes(loader.manifest(), DecodeRankSettings(settings), job.communicator().transport());

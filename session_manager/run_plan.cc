@@ -28,7 +28,7 @@ bool Contains(const Graph& graph, const AnyOp& op) {
 }
 
 absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const RunArgs& args) {
-  enum class Need : uint8_t { kNone, kFed, kComputed };
+  enum class Need : uint8_t { kNone, kFed, kLone, kComputed };
   std::vector<Need> needs(graph.size(), Need::kNone);
   for (const Feed& feed : args.feeds) {
     CONVOY_RETURN_IF_ERROR(CheckHandle(graph, feed.op(), "feed"));
@@ -36,23 +36,33 @@ absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const RunArgs& args) {
       return Invalid(feed.op(), "is fed twice. Only one hook, or the caller, may feed it.");
     }
   }
-  for (const AnyOp& fetch : args.fetches) {
-    CONVOY_RETURN_IF_ERROR(CheckHandle(graph, fetch, "fetch"));
-    if (std::exchange(needs[fetch.node()->index], Need::kComputed) == Need::kFed) {
-      return Invalid(fetch, "is both fed and fetched. Do one or the other.");
+  for (const Need need : {Need::kLone, Need::kComputed}) {
+    for (const AnyOp& fetch : need == Need::kLone ? args.lone_fetches : args.fetches) {
+      CONVOY_RETURN_IF_ERROR(CheckHandle(graph, fetch, "fetch"));
+      if (std::exchange(needs[fetch.node()->index], need) == Need::kFed) {
+        return Invalid(fetch, "is both fed and fetched. Do one or the other.");
+      }
     }
   }
 
   RunPlan plan;
   const AnyOp* needs_step = nullptr;
   for (size_t index = graph.size(); index-- > 0;) {
-    if (needs[index] != Need::kComputed) continue;
+    if (needs[index] < Need::kLone) continue;
     const detail::Node& node = *graph[index].node();
+    if (needs[index] == Need::kLone) {
+      if (node.trains) {
+        return Invalid(graph[index],
+                       "trains, but only one rank fetches it, as a hook on the chief alone does. "
+                       "Fetch it only in runs that have it on every rank.");
+      }
+      plan.lone.push_back(index);
+    }
     plan.order.push_back(index);
     plan.is_step |= node.trains;
     if (node.needs_step) needs_step = &graph[index];
     for (const size_t input : node.inputs) {
-      if (needs[input] == Need::kNone) needs[input] = Need::kComputed;
+      if (needs[input] != Need::kFed) needs[input] = std::max(needs[input], needs[index]);
     }
   }
   if (needs_step != nullptr && !plan.is_step) {

@@ -10,6 +10,7 @@ bool Contains(const Graph& graph, const AnyOp& op);
 
 struct RunPlan {
   std::vector<size_t> order;  // The ops to compute, each after its inputs.
+  std::vector<size_t> lone;   // Those among them that only lone fetches need.
   bool is_step = false;
 };
 

@@ -73,12 +73,29 @@ class Saver::Impl {
                       .time = job_.clock().Now(),
                       .run_start = run_.run_start,
                       .metric = metric,
+                      .metric_name = metric ? options_.metric_name : "",
+                      .training_times = job_.runtime()->training_times(),
                       .transport = job_.communicator().transport(),
                       .ranks = DecodeRankSettings(settings)};
     save_.emplace(job_, run_, *std::move(snapshot), std::move(manifest), Retention());
     pending_step_ = step;
     warned_ = false;
     return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::optional<int64_t>> SetAsideAfter(int64_t step) {
+    if (!opened_) CONVOY_RETURN_IF_ERROR(Open());
+    absl::Status status = WaitWithTolerance();
+    absl::StatusOr<std::optional<int64_t>> left = std::optional<int64_t>();
+    if (status.ok() && run_.directory) left = run_.directory->SetAsideAfter(step);
+    status.Update(left.status());
+    CONVOY_ASSIGN_OR_RETURN(const auto steps,
+                            Agreement(job_.communicator())
+                                .Exchange("setting checkpoints aside", status,
+                                          left.ok() && *left ? absl::StrCat(**left) : ""));
+    durable_step_.reset();
+    if (!steps.front().empty()) durable_step_ = std::stoll(steps.front());
+    return durable_step_;
   }
 
   absl::Status Poll() { return save_ ? Tolerate(save_->Poll()) : absl::OkStatus(); }
@@ -129,7 +146,8 @@ class Saver::Impl {
             .keep_every_steps = options_.keep_every_steps,
             .keep_every = options_.keep_every,
             .keep_best = options_.keep_best,
-            .higher_is_better = options_.higher_is_better};
+            .higher_is_better = options_.higher_is_better,
+            .metric_name = options_.metric_name};
   }
 
   Scaffold& scaffold_;
@@ -159,6 +177,10 @@ absl::StatusOr<std::optional<int64_t>> Saver::Restore() { return impl_->Restore(
 
 absl::Status Saver::Save(int64_t step, std::optional<double> metric) {
   return impl_->Save(step, metric);
+}
+
+absl::StatusOr<std::optional<int64_t>> Saver::SetAsideAfter(int64_t step) {
+  return impl_->SetAsideAfter(step);
 }
 
 absl::Status Saver::Poll() { return impl_->Poll(); }

@@ -1,5 +1,6 @@
 #include "convoy/session_manager/session.h"
 
+#include <algorithm>
 #include <chrono>
 
 #include "absl/strings/str_cat.h"
@@ -7,6 +8,7 @@
 #include "core/errors.h"
 #include "core/macros.h"
 #include "session_manager/job_runtime.h"
+#include "session_manager/no_collectives.h"
 #include "session_manager/run_plan.h"
 
 namespace convoy {
@@ -98,6 +100,12 @@ absl::StatusOr<Values> Session::Evaluate(const RunPlan& plan, const RunArgs& arg
     inputs.clear();
     for (const size_t input : node.inputs) inputs.push_back(computed[input].get());
     const ActivityScope scope(runtime_->activity(), Activity::kOp, node.name);
+    std::optional<NoCollectives> alone;
+    if (std::ranges::count(plan.lone, index) > 0) {
+      alone.emplace(job_,
+                    "only a hook that runs on the chief alone fetches this op, so the other ranks "
+                    "would never join a collective. Give the hook to every rank.");
+    }
     auto value = CatchExceptions([&] { return node.compute(step, inputs); });
     if (!value.ok()) return runtime_->Locate(value.status(), absl::StrCat("op '", node.name, "'"));
     computed[index] = *std::move(value);
@@ -110,6 +118,9 @@ absl::StatusOr<Values> Session::Evaluate(const RunPlan& plan, const RunArgs& arg
   Values values;
   values.values_.reserve(args.fetches.size());
   for (const AnyOp& op : args.fetches) values.values_.emplace_back(op, computed[op.node()->index]);
+  for (const AnyOp& op : args.lone_fetches) {
+    values.values_.emplace_back(op, computed[op.node()->index]);
+  }
   return values;
 }
 

@@ -40,7 +40,8 @@ struct Evaluation {
 absl::StatusOr<Metrics> Evaluate(const Scaffold& scaffold, const Evaluation& evaluation);
 
 // Evaluates when due, logs the metrics for the other hooks, and prints them. `at_end` also does so
-// for the last step, except after a RequestStop or a preemption, which must not wait.
+// for the last step, except after a RequestStop or a preemption, which must not wait. State that a
+// guard has found bad is never evaluated.
 std::shared_ptr<Hook> EvaluationHook(Evaluation evaluation, Every every, bool at_end = true);
 
 struct FollowOptions {
@@ -56,6 +57,7 @@ struct FollowOptions {
 // For a job beside the training, whose every rank calls it. Restores each checkpoint of the run in
 // turn, evaluates it, prints the metrics and writes them to the sinks. One that is damaged, or is
 // deleted before it has been read, is passed over. `scaffold` needs only the states that it uses.
+// Started again, it goes on after the last step that its sinks hold.
 absl::Status FollowRun(Scaffold& scaffold, const Evaluation& evaluation,
                        const FollowOptions& options);
 

@@ -15,8 +15,9 @@ enum class OnNonFinite : uint8_t {
   kStop,
   // Goes on, since DataParallel has left out an update whose gradients were not finite.
   kSkip,
-  // Fails with Aborted, so that a RecoverableSession, or the next start, goes back to the last
-  // checkpoint. When the step comes again, it is told to skip a batch: see Step::batches_to_skip.
+  // Fails with Aborted, so that a RecoverableSession, or the next start, goes back to a checkpoint
+  // and leaves out the suspect batches: the step's own, for a spike also the one before, and four
+  // times as many whenever that has not helped. See Step::batches_to_skip.
   kRollBack,
 };
 
@@ -33,7 +34,8 @@ struct GuardOptions {
 };
 
 // Acts when a step's loss or averaged gradients hold a NaN or an infinity, or the loss spikes, and
-// names the first rank and tensor. Unless it is skipped, that step's state is never saved.
+// names the first rank and tensor. Unless it is skipped, that step's state is never saved. It reads
+// the loss and has the gradients checked in every step, so the host waits for its GPU.
 std::shared_ptr<Hook> NanGuardHook(OnNonFinite action = OnNonFinite::kFail,
                                    GuardOptions options = {});
 

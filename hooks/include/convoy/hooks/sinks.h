@@ -4,6 +4,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
+#include <set>
+#include <string>
 #include <vector>
 
 #include "convoy/core/logger.h"
@@ -16,8 +19,19 @@ class Sink {
  public:
   virtual ~Sink() = default;
 
+  struct Held {
+    std::optional<int64_t> step;  // Nothing if the sink holds none.
+    std::set<std::string> names;
+  };
+  // Before Start: the last step up to `step` that earlier processes wrote, and its names. With it a
+  // restarted FollowRun goes on where it was, and a final evaluation that a kill cut short is
+  // written by the next start.
+  virtual absl::StatusOr<Held> LastUpTo(int64_t /*step*/) const {
+    return absl::UnimplementedError("The sink cannot tell what it holds.");
+  }
+
   // Before a session's first Write. What the sink holds of `first_step` and later steps is from
-  // training that was lost, and no longer counts.
+  // training that was lost, and no longer counts. Write may still add to the step before.
   virtual absl::Status Start(int64_t /*first_step*/) { return absl::OkStatus(); }
 
   // Steps never fall, and a step has each name once. What is written must survive a kill.

@@ -63,22 +63,25 @@ std::shared_ptr<Hook> FinalOpsHook(RunArgs args, std::function<void(const Values
 // Calls `make_feeds` before every run, and feeds what it returns.
 std::shared_ptr<Hook> FeedHook(std::function<Feeds()> make_feeds);
 
-// These two watch a scalar that a hook logs on every rank, such as "eval/loss", in the steps. What
-// they have seen is in the checkpoint.
+// These two watch a scalar. One that a hook logs on every rank, such as "eval/loss", counts
+// whenever a step has it; the loss, or what an op logs, is read `every` so often. What they have
+// seen is in the checkpoint, and is forgotten if the metric or its direction changes.
 struct EarlyStopping {
   std::string metric;
   bool higher_is_better = false;
   int64_t patience = 5;  // Stops after so many values in a row that are no gain on the best.
   double min_gain = 0;
+  Every every = {.steps = 100};
 };
 std::shared_ptr<Hook> EarlyStoppingHook(const EarlyStopping& options);
 
-// Has each step saved whose value is among the `count` best so far. SaverOptions::keep_best and
-// higher_is_better must say the same, which TrainingOptions::keep_best sees to.
+// Has each step saved whose value is among the `count` best so far. SaverOptions::keep_best,
+// higher_is_better and metric_name must say the same, which TrainingOptions::keep_best sees to.
 struct KeepBest {
   std::string metric;
   bool higher_is_better = false;
   int count = 1;
+  Every every = {.steps = 100};
 };
 std::shared_ptr<Hook> KeepBestHook(const KeepBest& options);
 

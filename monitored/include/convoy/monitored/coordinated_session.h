@@ -30,8 +30,8 @@ struct SessionOptions {
 class CoordinatedSession final : public SessionInterface {
  public:
   // Calls the hooks' Begin, has a SessionManager make a session, and wraps it. It never recovers.
-  static absl::StatusOr<std::unique_ptr<CoordinatedSession>> Create(Scaffold& scaffold,
-                                                                    SessionOptions options = {});
+  static absl::StatusOr<std::unique_ptr<CoordinatedSession>> Create(
+      Scaffold& scaffold, const SessionOptions& options = {});
 
   // Starts the queue runners on a session that is ready, and calls the hooks' AfterCreateSession.
   // After an error, nothing runs and `session` is closed.

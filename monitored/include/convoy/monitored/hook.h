@@ -42,18 +42,22 @@ class HookContext {
   // over; several ranks vote, and all act one step later.
   void RequestStop();
   void RequestSave();
-  // In AfterStep: whether the ranks have agreed to save now.
+  // In AfterStep and SaveStep: whether the ranks have agreed to save now.
   bool save_agreed() const;
-  // In AfterStep and End: whether the session stops on a wish, as it does when preempted.
+  // From AfterStep on: whether the session stops on a wish, as it does when preempted.
   bool stop_agreed() const;
   // Whether the session is being closed, so that no step follows.
   bool closing() const;
+  // Whether the global step's checkpoint, if it gets one, is still to be taken: from the step's
+  // AfterRun until its SaveStep.
+  bool step_is_open() const;
 
   // Stops after the current run, with no vote. Every rank must call it at the same point, which is
   // safe for what follows from the step number or from reduced values. From a chief-only hook it
   // is only a wish.
   void StopTogether();
-  // Likewise saves this step, if called before AfterStep. `metric` is for SaverOptions::keep_best.
+  // Likewise saves this step while it is open, with `metric` for SaverOptions::keep_best. At any
+  // other time it saves the next step, without the metric.
   void SaveTogether(std::optional<double> metric = std::nullopt);
   std::optional<double> save_metric() const;
 
@@ -76,13 +80,14 @@ class BeforeRunContext : public HookContext {
   // Whether the caller's fetches make a step.
   bool is_step() const;
 
-  // Adds to the same run. An op that two parties feed fails the run.
-  void Fetch(const AnyOp& op) { additions_.fetches.push_back(op); }
+  // Adds to the same run. An op that two parties feed fails the run. A chief-only hook cannot feed
+  // a step, and what only it fetches cannot use collectives.
+  void Fetch(const AnyOp& op);
   template <typename T>
   void Feed(const Op<T>& op, std::type_identity_t<T> value) {
-    additions_.feeds.emplace_back(op, std::move(value));
+    Feed(convoy::Feed(op, std::move(value)));
   }
-  void Feed(convoy::Feed feed) { additions_.feeds.push_back(std::move(feed)); }
+  void Feed(convoy::Feed feed);
 
  private:
   friend class MonitoredSession;
@@ -142,13 +147,15 @@ class Hook {
   virtual absl::Status BeforeRun(BeforeRunContext& /*run*/) { return absl::OkStatus(); }
   virtual absl::Status AfterRun(AfterRunContext& /*run*/) { return absl::OkStatus(); }
 
-  // If hooks have logged on this rank: after all their AfterCreateSession, AfterRun, AfterStep or
-  // End.
+  // If hooks have logged on this rank: after all their AfterCreateSession, AfterRun, AfterStep,
+  // SaveStep or End. What chief-only hooks logged comes in a call of its own, without collectives.
   virtual absl::Status AfterLog(AfterLogContext& /*log*/) { return absl::OkStatus(); }
 
-  // After every hook's AfterRun of a step, when the vote is in. Checkpoints are taken here, so a
-  // hook logs and changes its saved state before, not here.
+  // After every hook's AfterRun of a step, when the vote is in.
   virtual absl::Status AfterStep(HookContext& /*context*/) { return absl::OkStatus(); }
+
+  // Last in a step, and only for taking checkpoints: no hook's saved state may change here.
+  virtual absl::Status SaveStep(HookContext& /*context*/) { return absl::OkStatus(); }
 
   // When the session is closed and nothing has failed. Its threads still run, unless the input
   // ended.
@@ -157,8 +164,9 @@ class Hook {
 
 using Hooks = std::vector<std::shared_ptr<Hook>>;
 
-// Calls `hook` on the chief and does nothing elsewhere. It cannot leave the other ranks waiting: a
-// collective from it is an error, as is adding state.
+// Calls `hook` on the chief and does nothing elsewhere. It can neither leave the other ranks
+// waiting nor split the replicas: a collective is an error, as are adding state or a step listener,
+// and feeding a step.
 std::shared_ptr<Hook> ChiefOnly(std::shared_ptr<Hook> hook);
 
 }  // namespace convoy

@@ -17,7 +17,8 @@ class Vote;
 absl::Status BeginHooks(const Hooks& hooks, Scaffold& scaffold);
 
 // A run is every BeforeRun, one run of the raw session, every AfterRun, and after a step every
-// AfterStep. For one thread; every rank creates it, makes the same steps, and closes it.
+// AfterStep and SaveStep. For one thread; every rank creates it, makes the same steps, and closes
+// it.
 class MonitoredSession final : public SessionInterface {
  public:
   // Calls each hook's AfterCreateSession. `coordinator` must outlive the result.
@@ -56,7 +57,9 @@ class MonitoredSession final : public SessionInterface {
   absl::StatusOr<Values> DoRun(const RunArgs& args) override;
   absl::StatusOr<Values> RunWithHooks(const RunArgs& args);
   absl::Status FinishStep();
+  absl::Status CallAll(absl::Status (Hook::*method)(HookContext&), const char* method_name);
   absl::Status DeliverLog();
+  absl::Status Deliver(Summaries& logged);
   absl::Status Fail(const absl::Status& error);
   bool stop_agreed() const;
 
@@ -71,9 +74,12 @@ class MonitoredSession final : public SessionInterface {
   std::unique_ptr<Vote> vote_;
   std::vector<RunArgs> additions_;  // By hook, for the current run.
   Summaries logged_;                // Since the last AfterLog.
+  Summaries logged_alone_;          // Likewise, by chief-only hooks.
   std::optional<double> save_metric_;
   absl::Status error_;
+  bool step_is_open_ = false;
   bool saves_now_ = false;
+  bool saves_next_ = false;
   bool stopped_ = false;
   bool saves_blocked_ = false;
   bool ended_ = false;

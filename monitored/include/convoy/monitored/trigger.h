@@ -8,15 +8,17 @@
 
 namespace convoy {
 
-// At each multiple of `steps`, so that a resume changes nothing, and whenever `time` has passed
-// since the hook last acted or the session began. Zero turns either off.
+// At each multiple of `steps`, and whenever the training time passes a multiple of `time`. Zero
+// turns either off. Training time is the chief's, leaves out what hooks do after a step, and is
+// saved with each checkpoint. So a resume changes neither.
 struct Every {
   int64_t steps = 0;
   absl::Duration time = absl::ZeroDuration();
 };
 
-// Follows an Every, and gives the same answers on all ranks. Time is the chief's, and travels with
-// the vote, so that among several ranks it is a step late. Ask at every step, from one method.
+// Follows an Every, and gives the same answers on all ranks. Time is known when a step's ops are
+// done, so it is a step late in BeforeRun; among several ranks it travels with the vote, which
+// takes one more.
 class Trigger {
  public:
   explicit Trigger(Every every) : every_(every) {}
@@ -26,19 +28,14 @@ class Trigger {
   bool is_periodic() const { return every_.steps > 0 || every_.time > absl::ZeroDuration(); }
 
   // For the step that is about to be made, or that was just made. A run that is no step never is.
-  bool Due(const BeforeRunContext& run);
-  bool Due(const AfterRunContext& run);
-  bool Due(const HookContext& after_step) { return DueAt(after_step.global_step(), after_step); }
-
-  // Counts the time from the end of this step, as if the hook had been due in it.
-  void Restart() { acted_ = true; }
+  bool Due(const BeforeRunContext& run) const;
+  bool Due(const AfterRunContext& run) const;
+  bool Due(const HookContext& after_step) const;
 
  private:
-  bool DueAt(int64_t step, const HookContext& context);
+  bool DueAt(int64_t step, const HookContext& context) const;
 
   Every every_;
-  absl::Time since_ = absl::InfinitePast();
-  bool acted_ = false;  // In the last step, whose end `since_` has yet to be set to.
 };
 
 }  // namespace convoy

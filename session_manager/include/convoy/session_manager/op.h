@@ -94,6 +94,9 @@ using Feeds = std::vector<Feed>;
 struct RunArgs {
   std::vector<AnyOp> fetches;
   Feeds feeds;
+  // Fetches that the other ranks do not make. What only these need can neither train nor use
+  // collectives. For the thread that makes the steps.
+  std::vector<AnyOp> lone_fetches;
 };
 
 // The values that a run fetched.

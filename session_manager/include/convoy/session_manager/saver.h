@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
@@ -27,6 +28,8 @@ struct SaverOptions {
   // How many of those with the best metric to keep.
   int keep_best = 0;
   bool higher_is_better = false;
+  // Saved with each metric. Those that were saved under another name are not compared.
+  std::string metric_name;
 
   // How many saves in a row may fail for a fault of the storage, such as a full disk, with only a
   // warning from Save and Poll. Wait reports every failure.
@@ -55,6 +58,10 @@ class Saver {
   // memory, and returns; a thread writes and commits it, even if the job then fails. Does nothing
   // if that step is latest_step(). The chief's `metric` is for SaverOptions::keep_best.
   absl::Status Save(int64_t step, std::optional<double> metric = std::nullopt);
+
+  // Every rank calls it. Renames the checkpoints after `step` to rolled-back-step-N, so that the
+  // next Restore goes back further, but always leaves the oldest. Returns the newest that is left.
+  absl::StatusOr<std::optional<int64_t>> SetAsideAfter(int64_t step);
 
   // The error of a save that has failed in the background, if any. Does not wait, and is cheap.
   // Ranks may learn of it at different calls. The next Save, Restore or Wait returns it too.

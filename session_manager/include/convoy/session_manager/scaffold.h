@@ -110,7 +110,8 @@ class Scaffold {
     });
   }
 
-  // Saved in every checkpoint, under `name`.
+  // Saved in every checkpoint, under `name`. A name that begins with "optional/" lets a program
+  // without that state resume.
   void AddState(std::string name, std::shared_ptr<State> state);
   // The same for memory that holds the same on every rank, and never moves: a number, or weights.
   void AddVariable(std::string name, const TensorView& variable, const WriteOptions& options = {});

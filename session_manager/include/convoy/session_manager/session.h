@@ -15,6 +15,7 @@
 
 namespace convoy {
 
+class Saver;
 struct RunPlan;
 
 // What a Session and each of its wrappers offer.
@@ -71,6 +72,8 @@ class Session final : public SessionInterface, public std::enable_shared_from_th
   Job& job() const { return job_; }
   // The step of the checkpoint that this session began from, if any.
   std::optional<int64_t> restored_step() const { return restored_step_; }
+  // What the session was restored through; null if it has none, or no longer.
+  std::shared_ptr<Saver> saver() const { return saver_.lock(); }
   // The last step that this session completed, or null. For the thread that makes the steps.
   const Step* last_step() const { return last_step_ ? &*last_step_ : nullptr; }
 
@@ -90,6 +93,7 @@ class Session final : public SessionInterface, public std::enable_shared_from_th
   const std::vector<std::shared_ptr<StepListener>> listeners_;
   const std::string target_;
   std::shared_ptr<void> freeze_;
+  std::weak_ptr<Saver> saver_;
   std::optional<int64_t> restored_step_;
   std::optional<Step> last_step_;
   std::atomic<int64_t> global_step_ = 0;
