@@ -1,4 +1,13 @@
 convoy_add_library(torch
-  SOURCES autograd_sync.cc data_parallel.cc gradient_hooks.cc optimizer_state.cc tensors.cc
+  SOURCES
+    autograd_sync.cc
+    data_parallel.cc
+    generator_state.cc
+    gradient_hooks.cc
+    master_weights.cc
+    optimizer_state.cc
+    replica.cc
+    script_module.cc
+    tensors.cc
   PUBLIC convoy::convoy ${TORCH_LIBRARIES}
   PRIVATE absl::cleanup)

@@ -1,17 +1,29 @@
 #include "convoy/torch/gradient_hooks.h"
 
+#include <ATen/ops/stack.h>
+
 #include <cmath>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/gradient_norms.h"
 
 namespace convoy {
 namespace {
 
-double NormOf(const at::Tensor& gradient) {
-  const bool is_short = gradient.element_size() < 4;
-  const auto norm = (is_short ? gradient.to(at::kFloat) : gradient).norm().item<double>();
+// The L2 norms as doubles on the host, which waits for the device once and not for each.
+at::Tensor NormsOf(const NamedTensors& gradients) {
+  const auto compute = [&](at::ScalarType at_least) {
+    std::vector<at::Tensor> norms;
+    norms.reserve(gradients.size());
+    for (const auto& [name, gradient] : gradients) {
+      norms.push_back(gradient.to(c10::promoteTypes(gradient.scalar_type(), at_least)).norm());
+    }
+    return at::stack(norms).cpu().to(at::kDouble);
+  };
+  const at::Tensor norms = compute(at::kFloat);
   // Squares overflow a float long before the gradient does.
-  return std::isfinite(norm) ? norm : gradient.to(at::kDouble).norm().item<double>();
+  return std::isfinite(norms.sum().item<double>()) ? norms : compute(at::kDouble);
 }
 
 }  // namespace
@@ -22,8 +34,7 @@ GradientHook ClipGradientNorm(double max_norm) {
       ThrowIfFailed(absl::InvalidArgumentError(
           absl::StrCat("Cannot clip gradients to the norm ", max_norm, ". Give one above 0.")));
     }
-    double norm = 0;
-    for (const auto& [name, gradient] : gradients) norm = std::hypot(norm, NormOf(gradient));
+    double norm = gradients.empty() ? 0 : NormsOf(gradients).norm().item<double>();
     // Its rounding depends on a rank's threads, and the replicas must scale alike.
     const ReduceOptions largest{.op = ReduceOp::kMax, .label = "the gradient norm"};
     ThrowIfFailed(step.communicator().AllReduce(norm, largest).Wait());
@@ -33,13 +44,25 @@ GradientHook ClipGradientNorm(double max_norm) {
   };
 }
 
-GradientHook LogGradientNorms(int64_t every_steps) {
-  return [every_steps](Step& step, const NamedTensors& gradients) {
-    if (every_steps <= 0 || step.number() % every_steps != 0 || !step.job().is_chief()) return;
-    for (const auto& [name, gradient] : gradients) {
-      step.Log("gradient_norms/" + name, NormOf(gradient), /*weight=*/1);
-    }
-  };
+void GradientNormLog::Measure(const NamedTensors& gradients) {
+  if (!wanted_ || gradients.empty() || !norms_.empty()) return;
+  const at::Tensor norms = NormsOf(gradients);
+  int64_t index = 0;
+  for (const auto& [name, gradient] : gradients) {
+    norms_.emplace_back("gradient_norms/" + name, norms[index++].item<double>());
+  }
+}
+
+absl::Status GradientNormLog::BeforeRun(BeforeRunContext& run) {
+  wanted_ = trigger_.Due(run) && run.job().is_chief();
+  norms_.clear();
+  return absl::OkStatus();
+}
+
+absl::Status GradientNormLog::AfterRun(AfterRunContext& run) {
+  wanted_ = false;
+  for (const auto& [name, norm] : norms_) run.Log(name, norm);
+  return absl::OkStatus();
 }
 
 }  // namespace convoy

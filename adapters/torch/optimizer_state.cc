@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "core/macros.h"
 
 namespace convoy {
 namespace {
@@ -146,27 +147,105 @@ auto KeyIn(const Map& /*state*/, const at::Tensor& parameter) {
   }
 }
 
+// Decides between the learning rates that a restore has brought back and the program's own.
+class RateChoice {
+ public:
+  RateChoice(const Job& job, optim::Optimizer& optimizer, const DataParallelOptions& options)
+      : job_(job),
+        optimizer_(optimizer),
+        name_(options.optimizer_name),
+        restores_rates_(options.restore_learning_rate) {
+    for (const auto& group : optimizer.param_groups()) {
+      given_rates_.push_back(group.options().get_lr());
+    }
+    first_rates_ = given_rates_;
+  }
+
+  void Save(StateWriter& writer) const { writer.Write("first_lr", first_rates_); }
+
+  // After the groups have got their saved rates.
+  void Restore(StateReader& reader) {
+    reader.Read("first_lr", first_rates_);
+    auto& groups = optimizer_.param_groups();
+    if (!restores_rates_) {
+      first_rates_ = given_rates_;
+      for (size_t i = 0; i < given_rates_.size(); ++i) groups[i].options().set_lr(given_rates_[i]);
+    } else if (first_rates_ != given_rates_ && job_.is_chief()) {
+      job_.log().Warning(absl::StrCat(
+          "'", name_, "' keeps its saved learning rate, ", groups.front().options().get_lr(),
+          ", although the program now starts from another, ", given_rates_.front(), "."));
+    }
+  }
+
+ private:
+  const Job& job_;
+  optim::Optimizer& optimizer_;
+  const std::string name_;
+  const bool restores_rates_;
+  std::vector<double> given_rates_;  // By this program, for each group.
+  std::vector<double> first_rates_;  // By the one that began the run.
+};
+
+// The user's State, and the learning rates, which a scheduler changes behind its back.
+class OwnOptimizerState final : public State {
+ public:
+  OwnOptimizerState(const Job& job, optim::Optimizer& optimizer, const DataParallelOptions& options)
+      : optimizer_(optimizer), own_(options.optimizer_state), rates_(job, optimizer, options) {}
+
+  absl::Status Save(StateWriter& writer) const override {
+    const auto& groups = optimizer_.param_groups();
+    for (size_t i = 0; i < groups.size(); ++i) {
+      const double rate = groups[i].options().get_lr();
+      writer.Write(RateName(i), rate);
+    }
+    rates_.Save(writer);
+    return own_->Save(writer);
+  }
+
+  absl::Status Restore(StateReader& reader) override {
+    CONVOY_RETURN_IF_ERROR(own_->Restore(reader));
+    auto& groups = optimizer_.param_groups();
+    for (size_t i = 0; i < groups.size(); ++i) {
+      double rate = 0;
+      if (reader.Read(RateName(i), rate)) groups[i].options().set_lr(rate);
+    }
+    rates_.Restore(reader);
+    return absl::OkStatus();
+  }
+
+ private:
+  static std::string RateName(size_t group) { return absl::StrCat("own/", group, "/lr"); }
+
+  optim::Optimizer& optimizer_;
+  const std::shared_ptr<State> own_;
+  RateChoice rates_;
+};
+
+// The base class's get_lr throws, and nothing else tells whether it was overridden.
+bool HasLearningRates(const optim::Optimizer& optimizer) {
+  try {
+    for (const auto& group : optimizer.param_groups()) group.options().get_lr();
+    return true;
+  } catch (const c10::Error&) {
+    return false;
+  }
+}
+
 template <typename Options, typename ParamState>
 class StockOptimizerState final : public State {
  public:
   // `first_field` is one that every parameter's state has.
   StockOptimizerState(const Job& job, optim::Optimizer& optimizer, NamedTensors parameters,
                       const DataParallelOptions& options, const char* kind, const char* first_field)
-      : job_(job),
-        optimizer_(optimizer),
+      : optimizer_(optimizer),
         parameters_(std::move(parameters)),
-        name_(options.optimizer_name),
-        restores_rates_(options.restore_learning_rate),
         kind_(kind),
-        first_field_(first_field) {
-    for (const auto& group : optimizer.param_groups())
-      given_rates_.push_back(group.options().get_lr());
-    first_rates_ = given_rates_;
-  }
+        first_field_(first_field),
+        rates_(job, optimizer, options) {}
 
   absl::Status Save(StateWriter& writer) const override {
     ForEachGroup([&](std::string prefix) { return FieldWriter{writer, std::move(prefix)}; });
-    writer.Write("first_lr", first_rates_);
+    rates_.Save(writer);
     for (const auto& [name, parameter] : parameters_) {
       const auto entry = optimizer_.state().find(KeyIn(optimizer_.state(), parameter));
       if (entry == optimizer_.state().end()) continue;
@@ -178,8 +257,7 @@ class StockOptimizerState final : public State {
 
   absl::Status Restore(StateReader& reader) override {
     ForEachGroup([&](std::string prefix) { return FieldReader{reader, std::move(prefix)}; });
-    reader.Read("first_lr", first_rates_);
-    ChooseRates();
+    rates_.Restore(reader);
     optimizer_.state().clear();
     for (const auto& [name, parameter] : parameters_) {
       if (!reader.Find(StatePrefix(name) + first_field_)) continue;  // It has not been stepped.
@@ -194,18 +272,6 @@ class StockOptimizerState final : public State {
  private:
   static std::string StatePrefix(const std::string& name) { return "state/" + name + "/"; }
 
-  void ChooseRates() {
-    auto& groups = optimizer_.param_groups();
-    if (!restores_rates_) {
-      first_rates_ = given_rates_;
-      for (size_t i = 0; i < given_rates_.size(); ++i) groups[i].options().set_lr(given_rates_[i]);
-    } else if (first_rates_ != given_rates_ && job_.is_chief()) {
-      job_.log().Warning(absl::StrCat(
-          "'", name_, "' keeps its saved learning rate, ", groups.front().options().get_lr(),
-          ", although the program now starts from another, ", given_rates_.front(), "."));
-    }
-  }
-
   // The kind is in the names, so that another optimizer's checkpoint does not fit.
   void ForEachGroup(const auto& make_field) const {
     for (size_t i = 0; i < optimizer_.param_groups().size(); ++i) {
@@ -216,15 +282,11 @@ class StockOptimizerState final : public State {
     }
   }
 
-  const Job& job_;
   optim::Optimizer& optimizer_;
   const NamedTensors parameters_;
-  const std::string name_;
-  const bool restores_rates_;
   const char* const kind_;
   const char* const first_field_;
-  std::vector<double> given_rates_;  // By this program, for each group.
-  std::vector<double> first_rates_;  // By the one that began the run.
+  RateChoice rates_;
 };
 
 class SchedulerState final : public State {
@@ -252,17 +314,34 @@ class SchedulerState final : public State {
 
 }  // namespace
 
-absl::Status CheckOptimizerTrains(const optim::Optimizer& optimizer,
-                                  const NamedTensors& parameters) {
+absl::Status CheckOptimizerTrains(const optim::Optimizer& optimizer, const NamedTensors& parameters,
+                                  const MasterWeights& masters) {
+  std::unordered_set<const void*> optimized;
+  for (const optim::OptimizerParamGroup& group : optimizer.param_groups()) {
+    for (const at::Tensor& tensor : group.params()) optimized.insert(tensor.unsafeGetTensorImpl());
+  }
   std::unordered_set<const void*> known;
-  for (const auto& [name, parameter] : parameters) known.insert(parameter.unsafeGetTensorImpl());
+  for (const auto& [name, parameter] : parameters) {
+    const at::Tensor master = masters.Find(parameter);
+    known.insert((master.defined() ? master : parameter).unsafeGetTensorImpl());
+    if (!master.defined()) continue;
+    if (optimized.contains(parameter.unsafeGetTensorImpl())) {
+      return absl::InvalidArgumentError(absl::StrCat("The optimizer has parameter '", name,
+                                                     "', which has a master. Give it the master."));
+    }
+    if (master.device() != parameter.device()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "Parameter '", name, "' is on ", parameter.device().str(), " and its master on ",
+          master.device().str(), ". Move the model before asking for its masters."));
+    }
+  }
   for (const optim::OptimizerParamGroup& group : optimizer.param_groups()) {
     for (const at::Tensor& tensor : group.params()) {
       if (known.contains(tensor.unsafeGetTensorImpl())) continue;
       return absl::InvalidArgumentError(absl::StrCat(
           "The optimizer has a tensor of shape ", c10::str(tensor.sizes()),
           " that is no parameter of the model, and would be neither averaged nor saved. Register "
-          "it with the model."));
+          "it with the model, or if it is a master, set DataParallelOptions::masters."));
     }
   }
   return absl::OkStatus();
@@ -272,7 +351,13 @@ absl::StatusOr<std::shared_ptr<State>> MakeOptimizerState(const Job& job,
                                                           optim::Optimizer& optimizer,
                                                           NamedTensors parameters,
                                                           const DataParallelOptions& options) {
-  std::shared_ptr<State> state;
+  std::shared_ptr<State> state = options.optimizer_state;
+  if (state) {
+    if (HasLearningRates(optimizer)) {
+      state = std::make_shared<OwnOptimizerState>(job, optimizer, options);
+    }
+    return state;
+  }
   const auto consider = [&]<typename Stock, typename Options, typename ParamState>(
                             const char* kind, const char* first_field) {
     if (dynamic_cast<Stock*>(&optimizer) == nullptr) return;

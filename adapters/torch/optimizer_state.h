@@ -6,12 +6,12 @@
 
 namespace convoy {
 
-// Fails unless each of the optimizer's tensors is among `parameters`.
+// Fails unless each of the optimizer's tensors is among `parameters`, or is the master of one.
 absl::Status CheckOptimizerTrains(const torch::optim::Optimizer& optimizer,
-                                  const NamedTensors& parameters);
+                                  const NamedTensors& parameters, const MasterWeights& masters);
 
-// The options of each group and the state of each parameter, for any of libtorch's optimizers.
-// `parameters` has no tensor twice.
+// The options of each group and the state of each parameter, for any of libtorch's optimizers,
+// or else the user's State. `parameters` are as the optimizer has them, with no tensor twice.
 absl::StatusOr<std::shared_ptr<State>> MakeOptimizerState(const Job& job,
                                                           torch::optim::Optimizer& optimizer,
                                                           NamedTensors parameters,

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <vector>
 
-#include "adapters/torch/tensor_spec.h"
 #include "convoy/torch/tensors.h"
 
 namespace convoy {
 
-// Remembers tensors' bits, to put them back.
+// Remembers tensors' values, to put them back. Taking the same tensors again reuses the memory.
 class TensorCopies {
  public:
   void Take(const NamedTensors& tensors) {
@@ -18,24 +16,27 @@ class TensorCopies {
       // Any other is an expanded constant, which nothing can update in place.
       if (!tensor.is_non_overlapping_and_dense()) continue;
       if (count == copies_.size()) copies_.emplace_back();
-      const std::span<const std::byte> bytes = MemoryOf(tensor).bytes();
-      copies_[count].tensor = tensor;
-      copies_[count++].bytes.assign(bytes.begin(), bytes.end());
+      Copy& copy = copies_[count++];
+      // Writing through this alias is no change in autograd's eyes, so a live graph stays valid.
+      copy.original = tensor.variable_data();
+      if (copy.values.defined() && copy.values.sizes() == tensor.sizes() &&
+          copy.values.dtype() == tensor.dtype()) {
+        copy.values.copy_(copy.original);
+      } else {
+        copy.values = copy.original.clone();
+      }
     }
     copies_.resize(count);
   }
 
   void PutBack() const {
-    for (const Copy& copy : copies_) {
-      const std::span<std::byte> bytes = MemoryOf(copy.tensor).bytes();
-      if (bytes.size() == copy.bytes.size()) std::ranges::copy(copy.bytes, bytes.data());
-    }
+    for (const Copy& copy : copies_) copy.original.copy_(copy.values);
   }
 
  private:
   struct Copy {
-    at::Tensor tensor;
-    std::vector<std::byte> bytes;
+    at::Tensor original;
+    at::Tensor values;
   };
 
   std::vector<Copy> copies_;

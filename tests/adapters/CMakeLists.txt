@@ -1,6 +1,6 @@
 # libtorch has one random generator for a process, so these ranks are processes.
 convoy_add_test_program(torch_equivalence
-  SOURCES equivalence.cc training_aids.cc
+  SOURCES equivalence.cc real_models.cc training_aids.cc
   LIBRARIES convoy::torch convoy_test_support)
 convoy_add_test_program(torch_trainer SOURCES trainer.cc LIBRARIES convoy::torch)
 
@@ -9,6 +9,7 @@ add_dependencies(torch_test torch_equivalence torch_trainer convoy)
 target_compile_definitions(torch_test PRIVATE
   CONVOY_COMMAND="$<TARGET_FILE:convoy>"
   CONVOY_EQUIVALENCE="$<TARGET_FILE:torch_equivalence>"
+  CONVOY_EXPORT_SCRIPTS="${CMAKE_CURRENT_SOURCE_DIR}/export_scripts.py"
   CONVOY_TRAINER="$<TARGET_FILE:torch_trainer>")
 
 # The README's program, as it stands there.

@@ -32,10 +32,30 @@ void ExpectTheBitsOfAStraightRun(const TempDirectory& run, int64_t last_step) {
 
 TEST(MpiTorchTest, RanksMatchOneProcessWithTheSameGlobalBatch) {
   for (const int ranks : {1, 2, 3}) {
-    const ProcessResult result = RunProcess(UnderMpirun(ranks, {CONVOY_EQUIVALENCE}));
+    const ProcessResult result =
+        RunProcess(UnderMpirun(ranks, {CONVOY_EQUIVALENCE, "--gtest_filter=-*ScriptTest.*"}));
     EXPECT_EQ(result.exit_code, 0) << result;
     EXPECT_EQ(CountOccurrences(result.out, "[  PASSED  ]"), ranks);
   }
+}
+
+TEST(MpiTorchTest, ModulesExportedFromPythonMatchOneProcessAndResumeExactly) {
+  if (RunProcess({"env", "python3", "-c", "import torch"}).exit_code != 0) {
+    GTEST_SKIP() << "This needs a python3 with torch.";
+  }
+  const TempDirectory scripts;
+  const ProcessResult exported = RunProcess({"python3", CONVOY_EXPORT_SCRIPTS, scripts.path()});
+  ASSERT_EQ(exported.exit_code, 0) << exported;
+  const auto run = [&](int ranks, const std::string& suite) {
+    return RunProcess(
+        UnderMpirun(ranks, {"env", "SCRIPTS=" + scripts.path().string(), CONVOY_EQUIVALENCE,
+                            "--gtest_color=no", "--gtest_filter=" + suite + ".*"}));
+  };
+  const ProcessResult trained = run(2, "ScriptTest");
+  EXPECT_EQ(trained.exit_code, 0) << trained;
+  EXPECT_EQ(CountOccurrences(trained.out, "[  PASSED  ] 3 tests"), 2) << trained;
+  const ProcessResult refused = run(1, "FailingScriptTest");
+  EXPECT_THAT(refused.out, HasSubstr("[  PASSED  ] 1 test")) << refused;
 }
 
 TEST(MpiTorchTest, ARunThatIsKilledAgainAndAgainEndsWithTheSameBits) {
@@ -99,6 +119,14 @@ TEST(MpiTorchTest, RanksWhoseModelsDifferAreRefusedWithTheParametersName) {
   EXPECT_EQ(result.out, "");
   EXPECT_EQ(CountOccurrences(result.err, "error: "), 1) << result;
   EXPECT_THAT(result.err, ContainsRegex("_model/0\\.(weight|bias)"));
+}
+
+TEST(MpiTorchTest, ASparseGradientOnOneRankIsRefusedWithTheParametersName) {
+  const TempDirectory run;
+  const ProcessResult result = RunProcess(Trainer(run, 10, "sparse"));
+  EXPECT_EQ(result.exit_code, 2) << result;
+  EXPECT_EQ(CountOccurrences(result.err, "error: "), 1) << result;
+  EXPECT_THAT(result.err, HasSubstr("Parameter '0.weight' has a sparse gradient"));
 }
 
 TEST(MpiTorchTest, AnExceptionOnOneRankEndsAllWithOneMessage) {

@@ -137,6 +137,10 @@ absl::Status Train(convoy::Job& job, const std::vector<std::string>& args) {
     Tensor x = data.index_select(0, convoy::TensorOf(sampler.Batch(step)));
     x = x + (0.1 * replay->AddAndSample(x.slice(0, 0, job.rank() + 1)));
     if (fault == "throw" && step.number() == 5) x = x.mm(torch::ones({3, 3}));
+    if (fault == "sparse") {
+      const Tensor table = learners.front().model->parameters().front();
+      torch::embedding(table, torch::arange(2), -1, false, /*sparse=*/true).sum().backward();
+    }
     for (Learner& learner : learners) learner.Learn(step, x, wobble->scale);
   });
 

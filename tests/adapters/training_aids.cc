@@ -99,6 +99,7 @@ class TwoWeightsTest : public ::testing::Test {
       return loss;
     });
     training.show_progress = false;
+    training.hooks.push_back(replica.GradientNormsHook({.steps = 3}));
     training.hooks.push_back(PeriodicHook("read", {.steps = 1}, [this](AfterRunContext& run) {
       metrics_ = run.ReadMetrics().value();
     }));
@@ -118,12 +119,28 @@ class TwoWeightsTest : public ::testing::Test {
 
 TEST_F(TwoWeightsTest, ClippingScalesTheGradientsToTheNormAndLogsIt) {
   ASSERT_OK(
-      Train({.gradient_hooks = {ClipGradientNorm(100), ClipGradientNorm(1), LogGradientNorms(1)}},
-            {.last_step = 1}));
+      Train({.gradient_hooks = {ClipGradientNorm(100), ClipGradientNorm(1)}}, {.last_step = 1}));
   EXPECT_DOUBLE_EQ(a_.item<double>(), -2 * 0.6);
   EXPECT_DOUBLE_EQ(b_.item<double>(), -1 * 0.8);
   EXPECT_DOUBLE_EQ(metrics_.at("gradient_norm"), 5);
-  EXPECT_DOUBLE_EQ(metrics_.at("gradient_norms/b"), 0.8);
+}
+
+TEST_F(TwoWeightsTest, ClippingCopesWithSquaresThatOverflowAFloat) {
+  const Tensor gradient = torch::full({4}, 1e30F);
+  Step step(*job, 1);
+  ClipGradientNorm(1)(step, {{"w", gradient}});
+  EXPECT_NEAR(gradient[0].item<double>(), 0.5, 1e-6);
+}
+
+TEST_F(TwoWeightsTest, GradientNormsReachTheSinksInStepsWithoutASummary) {
+  const TempDirectory own;
+  ASSERT_OK(Train({.gradient_hooks = {ClipGradientNorm(1)}},
+                  {.last_step = 7, .sinks = Sinks{JsonLinesSink(own / "metrics.jsonl")}}));
+  if (!job->is_chief()) return;
+  const std::string lines = ReadFile(own / "metrics.jsonl");
+  EXPECT_THAT(lines, ::testing::ContainsRegex(R"("step":3,[^}]*"gradient_norms/b":4)"));
+  EXPECT_THAT(lines, ::testing::ContainsRegex(R"("step":6,[^}]*"gradient_norms/a":3)"));
+  EXPECT_THAT(lines, ::testing::Not(::testing::HasSubstr(R"("step":4,)")));
 }
 
 TEST_F(TwoWeightsTest, EvaluationSeesTheMovingAverageWhichSurvivesARestart) {

@@ -8,9 +8,15 @@
 #include <vector>
 
 #include "convoy/collectives/gradient_sync.h"
+#include "convoy/monitored/trigger.h"
 #include "convoy/session_manager/scaffold.h"
 #include "convoy/torch/gradient_hooks.h"
+#include "convoy/torch/master_weights.h"
 #include "convoy/torch/tensors.h"
+
+namespace torch::jit {
+struct Module;
+}  // namespace torch::jit
 
 namespace torch::nn {
 class Module;
@@ -35,9 +41,10 @@ struct DataParallelOptions {
   // In the checkpoint. A second model needs two names of its own.
   std::string model_name = "model";
   std::string optimizer_name = "optimizer";
-  // Saves an optimizer that is not one of libtorch's own.
+  // Saves an optimizer of your own, or a subclass of libtorch's that has more state: all but its
+  // groups' learning rates, which convoy saves if their options have get_lr.
   std::shared_ptr<State> optimizer_state;
-  // Whether a resume brings back a stock optimizer's saved learning rates, as a schedule needs. If
+  // Whether a resume brings back the optimizer's saved learning rates, as a schedule needs. If
   // not, those that it has in Create apply: a way to go on with a lower rate after a divergence.
   bool restore_learning_rate = true;
   // Whether Update gives every rank the chief's buffers, such as batch-norm statistics. Turn it off
@@ -53,6 +60,9 @@ struct DataParallelOptions {
   // Checks this rank's gradients before they are averaged, so that the NaN guard can name the rank
   // even where every loss is finite. It costs a pass over them.
   bool check_own_gradients = false;
+  // Where the optimizer's tensors came from, if it has masters in place of the parameters. They are
+  // saved as MODEL_masters.
+  MasterWeights masters;
 };
 
 // Puts a model, its optimizer and libtorch's random numbers into the checkpoint, and keeps the
@@ -64,7 +74,7 @@ struct DataParallelOptions {
 // Update, except that a rank may skip a single call. Outside a step it stays local.
 //
 // An evaluation runs in evaluation mode and without gradients. Afterwards the mode, the buffers and
-// the random numbers are as they were.
+// the random numbers are as they were. Autocast's cache is cleared whenever the weights change.
 //
 // Create also sets libtorch's threads to Job::compute_threads(), gives each worker a random seed of
 // its own, and tells malloc to keep freed memory for the next step. The model and the optimizer
@@ -74,10 +84,15 @@ class DataParallel {
  public:
   static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, ModelTensors model,
                                              torch::optim::Optimizer& optimizer,
-                                             DataParallelOptions options = {});
+                                             const DataParallelOptions& options = {});
   static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, torch::nn::Module& model,
                                              torch::optim::Optimizer& optimizer,
-                                             DataParallelOptions options = {});
+                                             const DataParallelOptions& options = {});
+  // Also saves the script's mutable attributes, as MODEL_attributes, and turns off TorchScript's
+  // graph optimizer on this thread, for an exact resume. Call it before the first forward pass.
+  static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, torch::jit::Module& model,
+                                             torch::optim::Optimizer& optimizer,
+                                             const DataParallelOptions& options = {});
 
   // Like `loss.backward()`, but only adds to this rank's gradients. The next `backward()` or Update
   // averages the sum, which saves the traffic for all micro-batches but the last.
@@ -95,6 +110,10 @@ class DataParallel {
 
   // Of the optimizer's first group. The others keep the ratio to it that they had in Create.
   void SetLearningRate(double rate);
+
+  // A hook that, when due, logs the L2 norm of each averaged gradient as "gradient_norms/NAME", as
+  // it is before the gradient hooks.
+  std::shared_ptr<Hook> GradientNormsHook(Every every);
 
  private:
   class Replica;

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "convoy/session_manager/step.h"
+#include "convoy/torch/tensors.h"
+#include "core/finite.h"
+
+namespace convoy {
+
+// Names the gradient behind a step that is not finite. Of several, it takes the first that the
+// backward pass reaches, which is the nearest to the cause.
+class BadGradientFinder {
+ public:
+  // With `check_own`, it looks at each of this rank's gradients before that is averaged.
+  BadGradientFinder(NamedTensors parameters, bool check_own) : parameters_(std::move(parameters)) {
+    if (!check_own) return;
+    for (const auto& named : parameters_) {
+      if (!named.second.requires_grad()) continue;
+      const auto check = [this, name = named.first](const at::Tensor& gradient) {
+        if (own_.empty() && !IsFinite(gradient)) own_ = name;
+      };
+      hooks_.emplace_back(named.second, named.second.register_hook(check));
+    }
+  }
+  BadGradientFinder(const BadGradientFinder&) = delete;
+  BadGradientFinder& operator=(const BadGradientFinder&) = delete;
+  ~BadGradientFinder() {
+    for (const auto& [parameter, hook] : hooks_) parameter.remove_hook(hook);
+  }
+
+  void Mark(Step& step) const {
+    if (!own_.empty() && step.samples() > 0) {
+      step.MarkGradientsNotFinite(own_, /*is_own=*/true);
+      return;
+    }
+    const auto bad = std::find_if(parameters_.rbegin(), parameters_.rend(),
+                                  [](const auto& named) { return !IsFinite(named.second.grad()); });
+    step.MarkGradientsNotFinite(bad == parameters_.rend() ? "" : bad->first);
+  }
+
+  // For when the gradients are dropped.
+  void Forget() { own_.clear(); }
+
+ private:
+  static bool IsFinite(const at::Tensor& tensor) {
+    if (!tensor.defined() || tensor.layout() != at::kStrided) return true;
+    if (!tensor.is_cpu()) return tensor.isfinite().all().item<bool>();
+    const at::Tensor dense = tensor.contiguous();  // One pass, where libtorch makes several.
+    const TensorView view = ViewOf(dense);
+    return AllFinite(view.spec().dtype, view.bytes());
+  }
+
+  const NamedTensors parameters_;
+  std::vector<std::pair<at::Tensor, unsigned>> hooks_;
+  std::string own_;
+};
+
+}  // namespace convoy

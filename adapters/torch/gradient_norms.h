@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "convoy/monitored/trigger.h"
+#include "convoy/torch/tensors.h"
+
+namespace convoy {
+
+// Logs each gradient's norm in the steps that are due. It is a hook because sinks get what a hook
+// logs in any step, but a step's own metrics only when a summary is due.
+class GradientNormLog final : public Hook {
+ public:
+  explicit GradientNormLog(Every every) : trigger_(every) {}
+
+  // From Update.
+  void Measure(const NamedTensors& gradients);
+
+  std::string name() const override { return "GradientNormsHook"; }
+  absl::Status Begin(Scaffold& /*scaffold*/) override { return trigger_.Check(); }
+  absl::Status BeforeRun(BeforeRunContext& run) override;
+  absl::Status AfterRun(AfterRunContext& run) override;
+
+ private:
+  Trigger trigger_;
+  bool wanted_ = false;
+  std::vector<std::pair<std::string, double>> norms_;
+};
+
+}  // namespace convoy
