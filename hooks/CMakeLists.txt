@@ -27,6 +27,7 @@ convoy_add_library(hooks
     keep_best.cc
     learning_rate.cc
     logging.cc
+    metric_watcher.cc
     monitored_training_session.cc
     nan_guard.cc
     output.cc

@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "convoy/hooks/stock_hooks.h"
 #include "core/macros.h"
+#include "hooks/bad_state.h"
 
 namespace convoy {
 namespace {
@@ -55,11 +56,9 @@ class CheckpointSaver final : public Hook {
   }
 
   absl::Status SaveUnlessBlocked(HookContext& context) {
-    Job& job = context.job();
-    uint8_t blocked = context.saves_blocked() ? 1 : 0;
-    CONVOY_RETURN_IF_ERROR(
-        job.communicator().AllReduce(blocked, {.op = ReduceOp::kMax, .label = "a save"}).Wait());
-    if (blocked == 0) return Save(context);
+    const Job& job = context.job();
+    CONVOY_ASSIGN_OR_RETURN(const bool is_bad, StateIsBad(context, "a save"));
+    if (!is_bad) return Save(context);
     if (job.is_chief()) {
       job.log().Warning(
           absl::StrCat("Step ", context.global_step(), " is not saved: a hook found it bad."));

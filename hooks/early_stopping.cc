@@ -1,28 +1,22 @@
-#include <utility>
-
 #include "absl/strings/str_format.h"
 #include "convoy/hooks/stock_hooks.h"
-#include "hooks/saved_numbers.h"
-#include "hooks/watched_metric.h"
+#include "hooks/metric_watcher.h"
 
 namespace convoy {
 namespace {
 
-class EarlyStopper final : public Hook, public std::enable_shared_from_this<EarlyStopper> {
+class EarlyStopper final : public MetricWatcher {
  public:
   explicit EarlyStopper(const EarlyStopping& options)
-      : options_(options), metric_(options.metric, options.higher_is_better) {}
+      : MetricWatcher(options.metric, options.higher_is_better, options.every), options_(options) {}
 
   absl::Status Begin(Scaffold& scaffold) override {
-    if (options_.metric.empty() || options_.patience < 1 || !(options_.min_gain >= 0)) {
+    if (options_.patience < 1 || !(options_.min_gain >= 0)) {
       return absl::InvalidArgumentError(
-          "It needs a metric, a patience of 1 or more, and a min_gain of 0 or more.");
+          "It needs a patience of 1 or more, and a min_gain of 0 or more.");
     }
-    const SavedNumbers::Fields fields = {
-        {"best", best_}, {"best_step", best_step_}, {"without_gain", without_gain_}};
-    scaffold.AddState("early_stopping/" + options_.metric,
-                      std::make_shared<SavedNumbers>(shared_from_this(), fields));
-    return absl::OkStatus();
+    return AddState(scaffold, "optional/early_stopping/",
+                    {{"best", best_}, {"best_step", best_step_}, {"without_gain", without_gain_}});
   }
 
   absl::Status AfterCreateSession(HookContext& context) override {
@@ -30,26 +24,18 @@ class EarlyStopper final : public Hook, public std::enable_shared_from_this<Earl
     return absl::OkStatus();
   }
 
-  absl::Status AfterLog(AfterLogContext& log) override {
-    CONVOY_ASSIGN_OR_RETURN(const std::optional<double> value, metric_.Read(log));
-    if (!value) return absl::OkStatus();
-    if (metric_.IsBetter(*value, best_, options_.min_gain)) {
-      best_ = *value;
-      best_step_ = log.global_step();
+ private:
+  void See(HookContext& context, double value) override {
+    if (IsBetter(value, best_, options_.min_gain)) {
+      best_ = value;
+      best_step_ = context.global_step();
       without_gain_ = 0;
     } else {
       ++without_gain_;
     }
-    StopIfOutOfPatience(log);
-    return absl::OkStatus();
+    StopIfOutOfPatience(context);
   }
 
-  absl::Status End(HookContext& context) override {
-    metric_.WarnIfNeverSeen(context);
-    return absl::OkStatus();
-  }
-
- private:
   void StopIfOutOfPatience(HookContext& context) const {
     if (without_gain_ < options_.patience) return;
     context.StopTogether();
@@ -60,8 +46,7 @@ class EarlyStopper final : public Hook, public std::enable_shared_from_this<Earl
   }
 
   const EarlyStopping options_;
-  WatchedMetric metric_;
-  double best_ = metric_.worst();
+  double best_ = worst();
   int64_t best_step_ = 0;
   int64_t without_gain_ = 0;
 };

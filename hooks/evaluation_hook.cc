@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "core/macros.h"
+#include "hooks/bad_state.h"
 #include "hooks/evaluate.h"
 
 namespace convoy {
@@ -22,8 +23,9 @@ class Evaluator final : public Hook {
     return absl::OkStatus();
   }
 
-  absl::Status AfterRun(AfterRunContext& run) override {
-    return trigger_.Due(run) ? Run(run) : absl::OkStatus();
+  // Not in AfterRun, so that every guard has seen the step, wherever it is in the list.
+  absl::Status AfterStep(HookContext& context) override {
+    return trigger_.Due(context) ? Run(context) : absl::OkStatus();
   }
 
   absl::Status End(HookContext& context) override {
@@ -34,6 +36,8 @@ class Evaluator final : public Hook {
  private:
   absl::Status Run(HookContext& context) {
     evaluated_step_ = context.global_step();
+    CONVOY_ASSIGN_OR_RETURN(const bool is_bad, StateIsBad(context, "an evaluation"));
+    if (is_bad) return absl::OkStatus();
     CONVOY_ASSIGN_OR_RETURN(Summaries summaries,
                             EvaluateAndPrint(*scaffold_, evaluation_, context.global_step()));
     for (auto& [name, value] : summaries) context.Log(std::move(name), std::move(value));

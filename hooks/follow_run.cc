@@ -42,6 +42,19 @@ class Follower {
     }
   }
 
+  // For the chief. Passes over the checkpoints whose results the sinks hold.
+  absl::Status GoOnFrom(SinkWriter& writer) {
+    const auto checkpoints = ListCheckpoints(files_, options_.run_dir);
+    if (absl::IsNotFound(checkpoints.status())) return absl::OkStatus();
+    CONVOY_RETURN_IF_ERROR(checkpoints.status());
+    if (checkpoints->empty()) return absl::OkStatus();
+    if (const std::optional<int64_t> held = writer.GoOnUpTo(checkpoints->rbegin()->first)) {
+      step_ = *held;
+      job_.log().Info(absl::StrCat("The sinks hold the results up to step ", step_, " already."));
+    }
+    return absl::OkStatus();
+  }
+
   bool done() const { return options_.last_step && step_ >= *options_.last_step; }
 
  private:
@@ -122,15 +135,15 @@ absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,
     return absl::InvalidArgumentError("FollowRun needs a run_dir, and a poll_interval above 0.");
   }
   Follower follower(scaffold, options);
-  std::optional<SinkWriter> writer;
+  SinkWriter writer(scaffold.job(), options.sinks, std::nullopt);
+  if (scaffold.job().is_chief()) CONVOY_RETURN_IF_ERROR(follower.GoOnFrom(writer));
   while (true) {
     CONVOY_ASSIGN_OR_RETURN(const std::optional<int64_t> step, follower.RestoreNext());
     if (!step) break;
     CONVOY_ASSIGN_OR_RETURN(Summaries summaries, EvaluateAndPrint(scaffold, evaluation, *step));
-    if (!writer) writer.emplace(scaffold.job(), options.sinks, *step);
-    writer->Write(*step, std::move(summaries));
+    writer.Write(*step, std::move(summaries));
   }
-  if (writer) writer->Flush();
+  writer.Flush();
   bool preempted = !follower.done() && scaffold.job().runtime()->vitals().preempting();
   CONVOY_RETURN_IF_ERROR(scaffold.job().communicator().Broadcast(preempted).Wait());
   return preempted ? Preempted() : absl::OkStatus();

@@ -42,13 +42,22 @@ class JsonLines final : public Sink {
  public:
   explicit JsonLines(std::filesystem::path path) : path_(std::move(path)) {}
 
+  absl::StatusOr<Held> LastUpTo(int64_t step) const override {
+    if (std::error_code ignored; !std::filesystem::exists(path_, ignored)) return Held();
+    CONVOY_ASSIGN_OR_RETURN(const Lines lines, LinesBefore(step + 1));
+    Held held{.step = StepOf(lines.last), .names = JsonKeys(lines.last)};
+    held.names.erase("step");
+    if (held.names.contains("step_")) held.names.insert("step");
+    return held;
+  }
+
   absl::Status Start(int64_t first_step) override {
     CONVOY_RETURN_IF_ERROR(MakeDirectories(*MakePosixFileSystem(), path_.parent_path()));
-    last_step_.reset();
     if (!std::ofstream(path_, std::ios::app)) return Failure(errno);
-    CONVOY_ASSIGN_OR_RETURN(const uint64_t kept, SizeBefore(first_step));
+    CONVOY_ASSIGN_OR_RETURN(const Lines kept, LinesBefore(first_step));
+    last_step_ = kept.last.ends_with('}') ? StepOf(kept.last) : std::nullopt;
     std::error_code error;
-    std::filesystem::resize_file(path_, kept, error);
+    std::filesystem::resize_file(path_, kept.size, error);
     if (error) return Failure(error.value());
     file_ = std::ofstream(path_, std::ios::in | std::ios::ate);
     return file_ ? absl::OkStatus() : Failure(errno);
@@ -70,11 +79,17 @@ class JsonLines final : public Sink {
   }
 
  private:
-  // Of the lines that stay. A last line that a kill has cut short goes too.
-  absl::StatusOr<uint64_t> SizeBefore(int64_t first_step) const {
+  struct Lines {
+    uint64_t size = 0;
+    std::string last;
+  };
+
+  // Without a last line that a kill has cut short.
+  absl::StatusOr<Lines> LinesBefore(int64_t first_step) const {
     std::ifstream file(path_);
     if (!file) return Failure(errno);
     uint64_t size = 0;
+    std::string last;
     for (std::string line; std::getline(file, line); size += line.size() + 1) {
       const bool is_cut = file.eof();
       const std::optional<int64_t> step = StepOf(line);
@@ -86,8 +101,9 @@ class JsonLines final : public Sink {
         return absl::FailedPreconditionError(absl::StrCat(
             path_.string(), " has a line at byte ", size, " that no sink wrote. Move it away."));
       }
+      last = line;
     }
-    return size;
+    return Lines{size, last};
   }
 
   absl::Status Failure(int error) const {

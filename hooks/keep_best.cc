@@ -1,48 +1,44 @@
 #include <algorithm>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "convoy/hooks/stock_hooks.h"
-#include "hooks/saved_numbers.h"
-#include "hooks/watched_metric.h"
+#include "hooks/metric_watcher.h"
 
 namespace convoy {
 namespace {
 
 constexpr int kMostKept = 10'000;
+constexpr const char* kStatePrefix = "optional/keep_best/";
 
-class BestKeeper final : public Hook, public std::enable_shared_from_this<BestKeeper> {
+class BestKeeper final : public MetricWatcher {
  public:
   explicit BestKeeper(const KeepBest& options)
-      : count_(options.count), metric_(options.metric, options.higher_is_better) {}
+      : MetricWatcher(options.metric, options.higher_is_better, options.every),
+        count_(options.count) {}
 
   absl::Status Begin(Scaffold& scaffold) override {
-    if (metric_.name().empty() || count_ < 1 || count_ > kMostKept) {
+    if (count_ < 1 || count_ > kMostKept) {
       return absl::InvalidArgumentError(
-          absl::StrCat("It needs a metric, and a count from 1 to ", kMostKept, "."));
+          absl::StrCat("It needs a count from 1 to ", kMostKept, "."));
     }
-    best_.assign(count_, metric_.worst());
-    scaffold.AddState("keep_best", std::make_shared<SavedNumbers>(
-                                       shared_from_this(), SavedNumbers::Fields{{"best", best_}}));
-    return absl::OkStatus();
-  }
-
-  absl::Status AfterLog(AfterLogContext& log) override {
-    CONVOY_ASSIGN_OR_RETURN(const std::optional<double> value, metric_.Read(log));
-    if (!value || !metric_.IsBetter(*value, best_.back())) return absl::OkStatus();
-    best_.back() = *value;
-    std::ranges::sort(best_, [this](double a, double b) { return metric_.IsBetter(a, b); });
-    log.SaveTogether(value);
-    return absl::OkStatus();
-  }
-
-  absl::Status End(HookContext& context) override {
-    metric_.WarnIfNeverSeen(context);
-    return absl::OkStatus();
+    for (const auto& [name, state] : scaffold.states()) {
+      if (!name.starts_with(kStatePrefix)) continue;
+      return absl::InvalidArgumentError("A checkpoint has one metric. Use only one such hook.");
+    }
+    best_.assign(count_, worst());
+    return AddState(scaffold, kStatePrefix, {{"best", best_}});
   }
 
  private:
+  void See(HookContext& context, double value) override {
+    if (!IsBetter(value, best_.back())) return;
+    best_.back() = value;
+    std::ranges::sort(best_, [this](double a, double b) { return IsBetter(a, b); });
+    context.SaveTogether(value);
+  }
+
   const int count_;
-  WatchedMetric metric_;
   std::vector<double> best_;  // Best first.
 };
 

@@ -37,6 +37,7 @@ void AddCheckpoints(Scaffold& scaffold, TrainingOptions& options, SessionOptions
   if (options.keep_best) {
     options.checkpoints.keep_best = options.keep_best->count;
     options.checkpoints.higher_is_better = options.keep_best->higher_is_better;
+    options.checkpoints.metric_name = options.keep_best->metric;
     session.hooks.push_back(KeepBestHook(*options.keep_best));
   }
   session.manager.saver = std::make_shared<Saver>(scaffold, options.checkpoints);

@@ -1,11 +1,13 @@
 #include <algorithm>
 #include <cmath>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "convoy/hooks/guards.h"
+#include "convoy/session_manager/saver.h"
 #include "core/errors.h"
 #include "core/macros.h"
 #include "hooks/loss_history.h"
@@ -67,6 +69,10 @@ absl::StatusOr<std::string> FindNonFinite(const Step& step, const std::vector<Re
                       source == reports.end() ? "" : absl::StrCat(" on rank ", rank));
 }
 
+struct GradientCheck final : StepListener {
+  void StepBegins(Step& step) override { step.CheckGradients(); }
+};
+
 class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard> {
  public:
   NanGuard(OnNonFinite action, GuardOptions options)
@@ -83,11 +89,13 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
       return absl::InvalidArgumentError(
           "A spike shows after its update, too late to skip that. Use kRollBack.");
     }
+    scaffold.AddStepListener(std::make_shared<GradientCheck>());
     if (action_ == OnNonFinite::kRollBack) scaffold.AddStepListener(journal_);
     if (watches_spikes()) {
       const SavedNumbers::Fields fields = {
           {"steps", history_.steps}, {"mean", history_.mean}, {"variance", history_.variance}};
-      scaffold.AddState("loss_history", std::make_shared<SavedNumbers>(shared_from_this(), fields));
+      scaffold.AddState("optional/loss_history",
+                        std::make_shared<SavedNumbers>(shared_from_this(), fields));
     }
     return absl::OkStatus();
   }
@@ -108,8 +116,10 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
     }
     CONVOY_ASSIGN_OR_RETURN(const auto reports, Gather(run.job().communicator(), own));
     CONVOY_ASSIGN_OR_RETURN(std::string cause, FindNonFinite(*step, reports));
-    if (cause.empty() && watches_spikes()) cause = FindSpike(*step, reports);
     if (!cause.empty()) return Act(run, cause);
+    if (watches_spikes()) cause = FindSpike(*step, reports);
+    // A loss is computed before its own update, so the batch before is as likely to be the cause.
+    if (!cause.empty()) return Act(run, cause, /*suspect_steps=*/2);
     skipped_in_a_row_ = 0;
     return absl::OkStatus();
   }
@@ -140,7 +150,30 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
                            worst->loss);
   }
 
-  absl::Status Act(AfterRunContext& run, const std::string& cause) {
+  // Returns what it has done, in words. The checkpoints go first: after a kill in between, the
+  // step is only found bad again.
+  absl::StatusOr<std::string> PrepareRollback(const AfterRunContext& run, const std::string& cause,
+                                              int64_t suspect_steps) {
+    RollbackJournal::Steps steps = journal_->Suspects(run.global_step(), suspect_steps);
+    std::optional<int64_t> checkpoint;
+    if (const std::shared_ptr<Saver> saver = run.session().saver()) {
+      CONVOY_ASSIGN_OR_RETURN(checkpoint, saver->SetAsideAfter(steps.first - 1));
+    }
+    const int64_t back_to = checkpoint.value_or(0);
+    const bool falls_short = back_to >= steps.first;
+    steps.first = std::clamp(back_to + 1, steps.first, steps.last);
+    CONVOY_RETURN_IF_ERROR(journal_->Add(run.job(), steps, cause));
+    return absl::StrCat(
+        "Rolling back to step ", back_to, ", to skip ",
+        steps.count() == 1 ? "that batch"
+                           : absl::StrCat("the batches of steps ", steps.first, " to ", steps.last),
+        " (", journal_->size(), " of at most ", options_.limit, " times).",
+        falls_short
+            ? " The cause may lie earlier, but no older checkpoint is left: raise keep_last."
+            : "");
+  }
+
+  absl::Status Act(AfterRunContext& run, const std::string& cause, int64_t suspect_steps = 1) {
     const std::string what =
         absl::StrCat("Training diverged in step ", run.global_step(), ": ", cause, ". ");
     const auto warn = [&](absl::string_view sequel) {
@@ -158,10 +191,8 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
       return warn(kRemedy);
     }
     if (action_ == OnNonFinite::kRollBack && journal_->size() < options_.limit) {
-      CONVOY_RETURN_IF_ERROR(journal_->Add(run.job(), run.global_step(), cause));
-      return MarkLocated(absl::AbortedError(
-          absl::StrCat(what, "Rolling back to the last checkpoint, to skip that batch (",
-                       journal_->size(), " of at most ", options_.limit, " times).")));
+      CONVOY_ASSIGN_OR_RETURN(const std::string plan, PrepareRollback(run, cause, suspect_steps));
+      return MarkLocated(absl::AbortedError(what + plan));
     }
     std::string limit;
     if (action_ == OnNonFinite::kSkip && !was_skipped) {

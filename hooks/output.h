@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string>
 
 #include "absl/status/status.h"
@@ -19,6 +20,8 @@ absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,
 
 // In quotes. Bytes that are no UTF-8 are replaced.
 std::string JsonString(const std::string& text);
+// Of an object; none if the text is no object.
+std::set<std::string> JsonKeys(const std::string& text);
 // The shortest that reads back the same; null if it is not finite.
 std::string JsonNumber(double number);
 

@@ -34,9 +34,14 @@ class Progress final : public Hook {
   absl::Status AfterStep(HookContext& context) override {
     if (!context.job().is_chief()) return absl::OkStatus();
     const absl::Time now = context.job().clock().Now();
-    if (now - measured_at_ < kRedrawInterval) return absl::OkStatus();
+    const bool plain_line_is_due = now - logged_at_ >= kPlainLineInterval;
+    // A line that nobody sees is not made, since reading the loss makes the host wait for a GPU.
+    if (now - measured_at_ < kRedrawInterval || !(is_live_ || plain_line_is_due)) {
+      return absl::OkStatus();
+    }
     const std::string line = Measure(context, now);
-    if (!context.job().log().ShowLiveLine(line) && now - logged_at_ >= kPlainLineInterval) {
+    is_live_ = context.job().log().ShowLiveLine(line);
+    if (!is_live_ && plain_line_is_due) {
       context.job().log().Info(line);
       logged_at_ = now;
       logged_step_ = context.global_step();
@@ -85,6 +90,7 @@ class Progress final : public Hook {
   absl::Time measured_at_;
   int64_t logged_step_ = 0;
   absl::Time logged_at_;
+  bool is_live_ = false;
   double recent_steps_ = 0;
   double recent_seconds_ = 0;
 };

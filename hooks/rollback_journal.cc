@@ -1,7 +1,9 @@
 #include "hooks/rollback_journal.h"
 
 #include <algorithm>
+#include <optional>
 #include <span>
+#include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -16,6 +18,17 @@ namespace convoy {
 namespace {
 
 constexpr uint64_t kMostBytes = 16 << 20;
+constexpr int64_t kGrowth = 4;
+
+std::optional<RollbackJournal::Steps> ParseSteps(absl::string_view word) {
+  const size_t dash = word.find('-');
+  RollbackJournal::Steps steps;
+  const bool is_valid =
+      absl::SimpleAtoi(word.substr(0, dash), &steps.first) &&
+      absl::SimpleAtoi(word.substr(dash == absl::string_view::npos ? 0 : dash + 1), &steps.last) &&
+      steps.first >= 1 && steps.first <= steps.last;
+  return is_valid ? std::optional(steps) : std::nullopt;
+}
 
 absl::StatusOr<std::string> ReadIfThere(FileSystem& files, const std::filesystem::path& path) {
   const auto file = files.OpenForReading(path);
@@ -38,27 +51,54 @@ absl::Status RollbackJournal::Load(Job& job) {
   }
   CONVOY_ASSIGN_OR_RETURN(text_, job.communicator().BroadcastString(text_));
   if (!text_.empty() && text_.back() != '\n') text_ += '\n';
-  steps_.clear();
+  entries_.clear();
+  skips_.clear();
   for (const absl::string_view line : absl::StrSplit(text_, '\n', absl::SkipWhitespace())) {
-    if (!absl::SimpleAtoi(line.substr(0, line.find(' ')), &steps_.emplace_back())) {
-      return absl::DataLossError(absl::StrCat("Entry ", steps_.size(), " of ", path_.string(),
+    const std::optional<Steps> steps = ParseSteps(line.substr(0, line.find(' ')));
+    if (!steps) {
+      return absl::DataLossError(absl::StrCat("Entry ", size() + 1, " of ", path_.string(),
                                               " does not begin with a step. Mend or remove it."));
     }
+    Apply(*steps);
   }
   return absl::OkStatus();
 }
 
-absl::Status RollbackJournal::Add(Job& job, int64_t step, const std::string& cause) {
-  steps_.push_back(step);
-  absl::StrAppend(&text_, step, " ", absl::StrReplaceAll(cause, {{"\n", " "}}), "\n");
+absl::Status RollbackJournal::Add(Job& job, Steps steps, const std::string& cause) {
+  Apply(steps);
+  if (steps.count() > 1) absl::StrAppend(&text_, steps.first, "-");
+  absl::StrAppend(&text_, steps.last, " ", absl::StrReplaceAll(cause, {{"\n", " "}}), "\n");
   const bool writes = job.is_chief() && !path_.empty();
   return Agreement(job.communicator())
       .Agree("recording a rollback",
              writes ? ReplaceFile(job.runtime()->file_system(), path_, text_) : absl::OkStatus());
 }
 
+// A fault that lies in the weights shows again at about the same step, whatever its batch.
+RollbackJournal::Steps RollbackJournal::Suspects(int64_t bad_step, int64_t count) const {
+  if (!entries_.empty()) {
+    const Steps& previous = entries_.back();
+    if (bad_step >= previous.last && bad_step - previous.last < previous.count()) {
+      count = kGrowth * previous.count();
+    }
+  }
+  return {.first = std::max<int64_t>(1, bad_step - count + 1), .last = bad_step};
+}
+
+// What was left out before stays so, although its turn now comes sooner.
+void RollbackJournal::Apply(Steps steps) {
+  entries_.push_back(steps);
+  std::map<int64_t, int64_t> skips = {{steps.first, steps.count()}};
+  for (const auto& [step, batches] : skips_) {
+    skips[step < steps.first ? step : std::max(steps.first, step - steps.count())] += batches;
+  }
+  skips_ = std::move(skips);
+}
+
 void RollbackJournal::StepBegins(Step& step) {
-  step.SkipBatches(std::ranges::count(steps_, step.number()));
+  if (const auto skip = skips_.find(step.number()); skip != skips_.end()) {
+    step.SkipBatches(skip->second);
+  }
 }
 
 }  // namespace convoy

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -9,11 +10,18 @@
 
 namespace convoy {
 
-// The steps that were rolled back, each of which then skips a batch. Kept apart from the
-// checkpoints, which a rollback goes back in: a line for each, with the step, a space and the
-// cause.
+// The rollbacks so far, and the batches that they leave out. Kept apart from the checkpoints, which
+// a rollback goes back in: a line for each, with its steps ("6" or "5-6"), a space and the cause.
 class RollbackJournal final : public StepListener {
  public:
+  // Steps whose batches, as they were at that time, are left out.
+  struct Steps {
+    int64_t first = 0;
+    int64_t last = 0;  // The one that was bad.
+
+    int64_t count() const { return last - first + 1; }
+  };
+
   // Without a run directory it lives in memory.
   explicit RollbackJournal(const std::filesystem::path& run_dir)
       : path_(run_dir.empty() ? "" : run_dir / "rollbacks.txt") {}
@@ -21,17 +29,23 @@ class RollbackJournal final : public StepListener {
   // Every rank calls these two; only the chief touches the file.
   absl::Status Load(Job& job);
   // Durable on return, on any rank.
-  absl::Status Add(Job& job, int64_t step, const std::string& cause);
+  absl::Status Add(Job& job, Steps steps, const std::string& cause);
 
-  int64_t size() const { return std::ssize(steps_); }
+  // The last `count` steps up to `bad_step`, or more if the last rollback was for the same fault.
+  Steps Suspects(int64_t bad_step, int64_t count) const;
+
+  int64_t size() const { return std::ssize(entries_); }
   const std::filesystem::path& path() const { return path_; }
 
   void StepBegins(Step& step) override;
 
  private:
+  void Apply(Steps steps);
+
   const std::filesystem::path path_;
   std::string text_;
-  std::vector<int64_t> steps_;
+  std::vector<Steps> entries_;
+  std::map<int64_t, int64_t> skips_;  // By step, the batches to pass over before its own.
 };
 
 }  // namespace convoy

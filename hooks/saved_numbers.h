@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,7 +12,8 @@
 namespace convoy {
 
 // A stock hook's state. It may be missing from a checkpoint, so that the hook can join a run that
-// is under way. Shares its memory with the hook, which the scaffold outlives.
+// is under way, and a list may have had another length: its first elements are then restored.
+// Shares its memory with the hook, which the scaffold outlives.
 class SavedNumbers final : public State {
  public:
   using Fields = std::vector<std::pair<std::string, TensorView>>;
@@ -31,11 +33,13 @@ class SavedNumbers final : public State {
   absl::Status Restore(StateReader& reader) override {
     for (size_t i = 0; i < fields_.size(); ++i) {
       const auto& [name, view] = fields_[i];
-      if (reader.Find(name)) {
-        reader.Read(name, view);
-      } else {
-        std::ranges::copy(initial_[i], view.data());
-      }
+      std::ranges::copy(initial_[i], view.data());
+      const std::optional<TensorSpec> spec = reader.Find(name);
+      if (!spec) continue;
+      const TensorSpec saved{view.spec().dtype, spec->shape};
+      std::vector<std::byte> bytes(saved.bytes());
+      if (!reader.Read(name, {bytes.data(), saved})) continue;
+      std::copy_n(bytes.begin(), std::min(bytes.size(), view.bytes().size()), view.data());
     }
     return absl::OkStatus();
   }

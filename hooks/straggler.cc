@@ -23,24 +23,25 @@ using Times = std::array<double, kFields>;
 Times TimesSoFar(const Job& job) {
   using Seconds = std::chrono::duration<double>;
   const ActivityTracker& activity = job.runtime()->activity();
-  return {Seconds(std::chrono::steady_clock::now().time_since_epoch()).count(),
+  return {absl::ToDoubleSeconds(job.clock().Now() - absl::UnixEpoch()),
           Seconds(activity.collective_wait()).count(), Seconds(activity.input_wait()).count()};
 }
 
+double Busy(const Times& times) { return times[kElapsed] - times[kForRanks]; }
+
 struct Lag {
   int rank = 0;
-  double seconds = 0;   // That the others waited longer than it did, on average.
+  double seconds = 0;   // That it was busy for longer than the others, on average.
   double of_input = 0;  // That it waited longer for input than they did.
   double share = 0;     // Of the time.
 };
 
-// The slowest rank is the one that waits least for the others.
 Lag FindLag(const std::vector<Times>& ranks) {
-  const auto slowest = std::ranges::min_element(ranks, {}, [](auto& t) { return t[kForRanks]; });
+  const auto slowest = std::ranges::max_element(ranks, {}, Busy);
   const auto others = static_cast<double>(ranks.size() - 1);
   Lag lag{.rank = static_cast<int>(slowest - ranks.begin())};
   for (const Times& times : ranks) {
-    lag.seconds += (times[kForRanks] - (*slowest)[kForRanks]) / others;
+    lag.seconds += (Busy(*slowest) - Busy(times)) / others;
     lag.of_input += ((*slowest)[kForInput] - times[kForInput]) / others;
   }
   lag.share = lag.seconds / (*slowest)[kElapsed];
@@ -94,7 +95,7 @@ class Straggler final : public Hook {
     if (!job.is_chief()) return absl::OkStatus();
     const bool on_input = lag.of_input > lag.seconds / 2;
     job.log().Warning(absl::StrFormat(
-        "Rank %d on %s is slow on %s: in steps %d to %d the others waited %.3g ms a step for it, "
+        "Rank %d on %s is slow on %s: in steps %d to %d the others waited %.4g ms a step for it, "
         "%.0f%% of the time. %s",
         lag.rank, host, on_input ? "input" : "compute", start_step_ + 1, context.global_step(),
         1e3 * lag.seconds / static_cast<double>(context.global_step() - start_step_),

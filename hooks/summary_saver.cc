@@ -45,6 +45,11 @@ class SummarySaver final : public Hook {
   }
 
   absl::Status AfterLog(AfterLogContext& log) override {
+    if (log.session().restored_step() == log.global_step()) {
+      // What hooks log at the end comes after the final save, so a kill may have kept it out.
+      if (!log.closing()) return absl::OkStatus();
+      writer_->CompleteStepBefore();
+    }
     writer_->Write(log.global_step(), log.summaries());
     return log.closing() ? End(log) : absl::OkStatus();
   }

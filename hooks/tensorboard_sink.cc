@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <functional>
+#include <ranges>
 #include <span>
 #include <utility>
 
@@ -49,9 +51,52 @@ void Fill(events::Value& value, const Image& image) {
   out.set_png(image.png);
 }
 
+// Stops at a record that is cut short or damaged, as TensorBoard does.
+absl::Status ForEachEvent(const ReadableFile& file,
+                          const std::function<void(const events::Event&)>& visit) {
+  constexpr uint64_t kHeaderBytes = 12;
+  constexpr uint64_t kFrameBytes = 16;
+  std::string record;
+  for (uint64_t at = 0; file.size() - at >= kFrameBytes; at += record.size()) {
+    uint64_t length = 0;
+    CONVOY_RETURN_IF_ERROR(file.ReadAt(at, std::as_writable_bytes(std::span(&length, 1))));
+    if (length > std::min<uint64_t>(kMostEventBytes, file.size() - at - kFrameBytes)) break;
+    record.resize(kFrameBytes + length);
+    CONVOY_RETURN_IF_ERROR(file.ReadAt(at, std::as_writable_bytes(std::span(record))));
+    const std::string payload = record.substr(kHeaderBytes, length);
+    std::string intact;
+    AppendRecord(intact, payload);
+    events::Event event;
+    if (record != intact || !event.ParseFromString(payload)) break;
+    visit(event);
+  }
+  return absl::OkStatus();
+}
 class TensorBoard final : public Sink {
  public:
   explicit TensorBoard(std::filesystem::path directory) : directory_(std::move(directory)) {}
+
+  // From the newest file back, since each one's start marker voids the later steps of those before.
+  absl::StatusOr<Held> LastUpTo(int64_t step) const override {
+    const auto names = files_->List(directory_ / ".");
+    if (absl::IsNotFound(names.status())) return Held();
+    CONVOY_RETURN_IF_ERROR(names.status());
+    Held held;
+    for (const std::string& name : std::views::reverse(*names)) {
+      if (!absl::StartsWith(name, kFilePrefix) || held.step > step) continue;
+      const int64_t last_valid = step;
+      CONVOY_ASSIGN_OR_RETURN(const auto file, files_->OpenForReading(directory_ / name));
+      CONVOY_RETURN_IF_ERROR(ForEachEvent(*file, [&](const events::Event& event) {
+        if (event.session_log().status() == events::SessionLog::START) {
+          step = std::min(step, event.step() - 1);
+        }
+        if (!event.has_summary() || event.step() > last_valid || event.step() < held.step) return;
+        if (event.step() != held.step) held = {.step = event.step()};
+        for (const events::Value& value : event.summary().value()) held.names.insert(value.tag());
+      }));
+    }
+    return held;
+  }
 
   // TensorBoard drops what earlier files have from a start marker's step on. One of its loaders
   // ignores the first marker, so a fresh run writes one too.
@@ -61,12 +106,15 @@ class TensorBoard final : public Sink {
     CONVOY_ASSIGN_OR_RETURN(file_, files_->Create(directory_ / name));
     events::Event event;
     event.set_file_version("brain.Event:2");
-    CONVOY_RETURN_IF_ERROR(Append(0, event));
+    std::string records;
+    Frame(records, 0, event);
     event.mutable_session_log()->set_status(events::SessionLog::START);
-    return Append(first_step, event);
+    Frame(records, first_step, event);
+    return Append(records);
   }
 
   absl::Status Write(int64_t step, const Summaries& summaries) override {
+    std::string records;  // One write, so that a kill does not leave half of them.
     for (const Summary& summary : summaries) {
       events::Event event;
       events::Value& out = *event.mutable_summary()->add_value();
@@ -76,9 +124,9 @@ class TensorBoard final : public Sink {
         return absl::InvalidArgumentError(
             absl::StrFormat("'%s' is over 1 GiB, too large for an event.", summary.name));
       }
-      CONVOY_RETURN_IF_ERROR(Append(step, event));
+      Frame(records, step, event);
     }
-    return absl::OkStatus();
+    return Append(records);
   }
 
   absl::Status Flush() override { return file_ ? file_->Sync() : absl::OkStatus(); }
@@ -98,13 +146,15 @@ class TensorBoard final : public Sink {
     return absl::StrFormat("%s%010d.%s.%d.0", kFilePrefix, seconds, HostName(), getpid());
   }
 
-  absl::Status Append(int64_t step, events::Event& event) {
-    if (!file_) return absl::FailedPreconditionError("Call the sink's Start first.");
+  static void Frame(std::string& records, int64_t step, events::Event& event) {
     event.set_wall_time(absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()));
     event.set_step(step);
-    std::string record;
-    AppendRecord(record, event.SerializeAsString());
-    return file_->Append(std::as_bytes(std::span(record)));
+    AppendRecord(records, event.SerializeAsString());
+  }
+
+  absl::Status Append(const std::string& records) {
+    if (!file_) return absl::FailedPreconditionError("Call the sink's Start first.");
+    return file_->Append(std::as_bytes(std::span(records)));
   }
 
   const std::filesystem::path directory_;

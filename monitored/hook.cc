@@ -34,10 +34,7 @@ void HookContext::Log(std::string name, Summary::Value value) {
 
 absl::StatusOr<Metrics> HookContext::ReadMetrics() const {
   MetricSums sums;
-  if (const Step* step = session().last_step()) {
-    if (const auto loss = step->loss()) sums.Add(step->loss_op().name(), *loss, step->samples());
-    CONVOY_RETURN_IF_ERROR(sums.Add(*step, step->samples()));
-  }
+  if (const Step* step = session().last_step()) CONVOY_RETURN_IF_ERROR(sums.Add(*step));
   return sums.Reduce(job().communicator());
 }
 

@@ -24,6 +24,7 @@ void MetricSums::Add(const std::string& name, double value, double weight) {
 
 absl::Status MetricSums::Add(const MetricLog& log, double samples) {
   for (const MetricLog::Entry& entry : log.entries_) {
+    if (!Wants(entry.name)) continue;
     const auto refuse = [&](absl::string_view problem) {
       return absl::InvalidArgumentError(absl::StrCat("The metric '", entry.name, "' ", problem));
     };
@@ -35,6 +36,13 @@ absl::Status MetricSums::Add(const MetricLog& log, double samples) {
     Add(entry.name, *value, weight);
   }
   return absl::OkStatus();
+}
+
+absl::Status MetricSums::Add(const Step& step) {
+  if (const std::string name = step.loss_op().name(); Wants(name)) {
+    if (const std::optional<double> loss = step.loss()) Add(name, *loss, step.samples());
+  }
+  return Add(step, step.samples());
 }
 
 absl::StatusOr<Metrics> MetricSums::Reduce(Communicator& communicator) const {

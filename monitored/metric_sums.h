@@ -1,20 +1,28 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
+#include <utility>
 
 #include "convoy/collectives/communicator.h"
-#include "convoy/session_manager/metrics.h"
+#include "convoy/session_manager/step.h"
 
 namespace convoy {
 
 // Adds up one rank's metrics, and then all ranks'.
 class MetricSums {
  public:
+  MetricSums() = default;
+  // Reads no value of a log or a step but those with that name.
+  explicit MetricSums(std::string only) : only_(std::move(only)) {}
+
   // A value of weight 0 is ignored: the mean over no samples is NaN.
   void Add(const std::string& name, double value, double weight);
   // `samples` is the weight of those that were logged without one.
   absl::Status Add(const MetricLog& log, double samples);
+  // Its loss, and what its ops logged.
+  absl::Status Add(const Step& step);
 
   // Every rank calls it, and gets the same bits.
   absl::StatusOr<Metrics> Reduce(Communicator& communicator) const;
@@ -28,6 +36,9 @@ class MetricSums {
     double constant = 0;  // NaN once two values differ. Keeps rounding out of a mean of equals.
   };
 
+  bool Wants(const std::string& name) const { return !only_ || name == *only_; }
+
+  std::optional<std::string> only_;
   std::map<std::string, Sum> sums_;
 };
 

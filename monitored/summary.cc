@@ -91,9 +91,15 @@ absl::StatusOr<std::string> EncodePng(const Image& image, const std::string& row
   return png;
 }
 
+absl::Status CheckIsOnHost(const ConstTensorView& tensor) {
+  if (!tensor.gpu()) return absl::OkStatus();
+  return absl::InvalidArgumentError("A summary's tensor is on a GPU. Copy it to the host first.");
+}
+
 }  // namespace
 
 absl::StatusOr<Histogram> Histogram::Of(const ConstTensorView& tensor, int buckets) {
+  CONVOY_RETURN_IF_ERROR(CheckIsOnHost(tensor));
   if (buckets < 1 || buckets > kMostBuckets) {
     return absl::InvalidArgumentError(
         absl::StrCat("A histogram has 1 to ", kMostBuckets, " buckets, not ", buckets, "."));
@@ -126,6 +132,7 @@ absl::StatusOr<Histogram> Histogram::Of(const ConstTensorView& tensor, int bucke
 }
 
 absl::StatusOr<Image> Image::Of(const ConstTensorView& pixels) {
+  CONVOY_RETURN_IF_ERROR(CheckIsOnHost(pixels));
   const TensorSpec& spec = pixels.spec();
   const int64_t channels = spec.shape.size() == 3 ? spec.shape[2] : 1;
   if (spec.shape.size() < 2 || spec.shape.size() > 3 || spec.elements() == 0 ||

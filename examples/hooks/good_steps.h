@@ -12,7 +12,11 @@ struct StopAfterGoodSteps : convoy::Hook {
   }
   absl::Status AfterRun(convoy::AfterRunContext& run) override {
     if (run.step() && run.ReadMetrics().value().at("loss") < 0.01) ++count;
-    if (count >= 3) run.StopTogether();
+    return AfterCreateSession(run);
+  }
+  // Also after a restore, so that a run which has stopped trains no further.
+  absl::Status AfterCreateSession(convoy::HookContext& context) override {
+    if (count >= 3) context.StopTogether();
     return absl::OkStatus();
   }
   int64_t count = 0;

@@ -1,4 +1,4 @@
-#include "examples/hooks/good_steps.h"
+#include "good_steps.h"
 
 #include "convoy/testing/hook_tester.h"
 #include "gtest/gtest.h"
@@ -9,5 +9,8 @@ TEST(StopAfterGoodStepsTest, KeepsItsCountThroughACrash) {
     program.options.hooks = {std::make_shared<StopAfterGoodSteps>()};
   });
   EXPECT_EQ(tester.CrashAfter(25).step, 25);
-  EXPECT_EQ(tester.RunTo(100).step, 30);
+  const convoy::test::RunResult resumed = tester.RunTo(100);
+  EXPECT_EQ(resumed.steps.front(), 21);  // The last checkpoint was that of step 20.
+  EXPECT_EQ(resumed.step, 30);
+  EXPECT_TRUE(tester.RunTo(100).steps.empty());
 }

@@ -3,7 +3,9 @@ convoy_add_test(stock_hooks_test SOURCES stock_hooks_test.cc LIBRARIES convoy_te
 convoy_add_test_program(hooks_program SOURCES hooks_program.cc LIBRARIES convoy::convoy)
 
 convoy_add_test(hooks_test
-  SOURCES evaluation_test.cc guards_test.cc metrics_test.cc processes_test.cc
+  SOURCES chief_only_test.cc evaluation_test.cc guards_test.cc metrics_test.cc processes_test.cc
+          straggler_test.cc watchers_test.cc
+          ${PROJECT_SOURCE_DIR}/examples/hooks/clean_accuracy_test.cc
           ${PROJECT_SOURCE_DIR}/examples/hooks/good_steps_test.cc
   LIBRARIES convoy::convoy convoy_test_ranks nlohmann_json::nlohmann_json)
 add_dependencies(hooks_test hooks_program)

@@ -1,4 +1,3 @@
-// Evaluation, and the hooks that watch its results.
 #include "convoy/hooks/evaluation.h"
 
 #include <array>
@@ -25,7 +24,6 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Key;
-using ::testing::UnorderedElementsAre;
 
 void LogOne(EvaluationBatch& batch) { batch.Log("one", 1); }
 
@@ -56,6 +54,7 @@ absl::Status OutcomeOf(const std::function<void(Job&)>& fault) {
     const auto function = [&, &job = program.scaffold.job()](EvaluationBatch& batch) {
       if (batch.indices().front() == 4) fault(job);
     };
+    program.options.save_every = {.steps = 2};
     program.options.hooks = {EvaluationHook({10, 4, function}, {.steps = 2})};
   });
   const RunResult result = tester.RunTo(9);
@@ -91,6 +90,18 @@ TEST(EvaluationTest, RunsWhenDueAndOnceForTheLastStep) {
   EXPECT_THAT(tester.Scalars("eval/one"), ElementsAre(Key(3), Key(6), Key(7)));
 }
 
+TEST(EvaluationTest, TheNextStartWritesAFinalEvaluationThatWasCutShortAndOnlyOnce) {
+  HookTester tester(
+      2, [](Program& program) { program.options.hooks = {EvaluationHook({5, 2, LogOne}, {})}; });
+  ASSERT_OK(tester.CrashAfter(10).status);
+  ASSERT_THAT(tester.Scalars("eval/one"), IsEmpty());
+  for (int start = 0; start < 2; ++start) {
+    EXPECT_THAT(tester.RunTo(10).steps, IsEmpty());
+    EXPECT_THAT(tester.Scalars("eval/one"), ElementsAre(Key(10)));
+    EXPECT_EQ(tester.Scalars("loss").size(), 10U);
+  }
+}
+
 TEST(EvaluationTest, DoesNotHoldUpAStopThatWasAskedFor) {
   HookTester tester(2, [](Program& program) {
     program.options.hooks = {EvaluationHook({5, 2, LogOne}, {}),
@@ -100,58 +111,13 @@ TEST(EvaluationTest, DoesNotHoldUpAStopThatWasAskedFor) {
   EXPECT_THAT(tester.Scalars("eval/one"), IsEmpty());
 }
 
-// Logs values[i] as "score" in step 10 * (i + 1).
-std::shared_ptr<Hook> Scores(const std::vector<double>& values) {
-  return PeriodicHook("scores", {.steps = 10}, [values](AfterRunContext& run) {
-    run.Log("score", values.at((run.global_step() / 10) - 1));
-  });
-}
-
-TEST(EarlyStoppingTest, ItsBestAndItsCountSurviveARestart) {
-  HookTester tester(2, [](Program& program) {
-    program.options.save_every = {.steps = 10};
-    program.options.hooks = {EarlyStoppingHook({.metric = "score", .patience = 5, .min_gain = 0.1}),
-                             Scores({5, 3, 4, NAN, 2.95, 3.5, 3.2, 1})};
-  });
-  EXPECT_EQ(tester.CrashAfter(55).step, 55);  // After three without a gain.
-  const RunResult result = tester.RunTo(1000);
-  EXPECT_OK(result.status);
-  EXPECT_EQ(result.step, 70);
-  EXPECT_THAT(result.log, Contains(HasSubstr("score has not improved on 3, of step 20, in 5")));
-  EXPECT_EQ(tester.RunTo(1000).step, 70);
-}
-
-TEST(EarlyStoppingTest, CanJoinARunAndWarnsOfAMetricThatNeverComes) {
-  Hooks hooks;
-  HookTester tester(1, [&](Program& program) { program.options.hooks = hooks; });
-  ASSERT_OK(tester.RunTo(1).status);
-  hooks = {EarlyStoppingHook({.metric = "typo"})};
-  EXPECT_THAT(tester.RunTo(2).log, Contains(HasSubstr("No hook logged 'typo'")));
-}
-
-TEST(KeepBestTest, TheBestCheckpointsOutliveRetentionAndARestart) {
-  HookTester tester(2, [](Program& program) {
-    program.options.save_every = {.steps = 7};
-    program.options.checkpoints.keep_last = 1;
-    program.options.keep_best = KeepBest{.metric = "score", .higher_is_better = true, .count = 2};
-    program.options.hooks = {Scores({1, 9, 5, 2, 6, 3})};
-  });
-  ASSERT_OK(tester.CrashAfter(36).status);
-  ASSERT_OK(tester.RunTo(65).status);
-  std::vector<std::string> kept;
-  for (const auto& entry : fs::directory_iterator(tester.run_dir() / "checkpoints")) {
-    kept.push_back(entry.path().filename());
-  }
-  EXPECT_THAT(kept, UnorderedElementsAre("step-20", "step-50", "step-65"));
-}
-
 // The training's weight is ten times its step.
 class FollowRunTest : public ::testing::Test {
  protected:
   // `meanwhile` is called on the chief, in each evaluation.
   RankResult Follow(FollowOptions options, const std::function<void(double weight)>& meanwhile) {
     options.run_dir = training_.run_dir();
-    options.sinks = {JsonLinesSink(output_ / "eval.jsonl")};
+    options.sinks.push_back(JsonLinesSink(output_ / "eval.jsonl"));
     options.poll_interval = absl::Milliseconds(1);
     return RunRanksWithStatus(2, [&](Job& job) {
       double weight = -1;
@@ -181,6 +147,7 @@ class FollowRunTest : public ::testing::Test {
   HookTester training_{1, [this](Program& program) {
                          program.scaffold.AddVariable("weight", weight_);
                          program.scaffold.AddVariable("momentum", momentum_);
+                         program.options.save_every = {.steps = 1};
                          program.options.checkpoints.keep_last = 3;
                          program.loss = [this](Step&) { return weight_ += 10; };
                        }};
@@ -194,9 +161,31 @@ TEST_F(FollowRunTest, KeepsUpWithARunThatDeletesCheckpointsBeforeTheirTurn) {
   };
   EXPECT_OK(Follow({.last_step = 9}, train_on).status);
   EXPECT_THAT(StepsEvaluated(), ElementsAre(0, 1, 7, 8, 9));
+}
 
-  EXPECT_OK(Follow({.last_step = 9}, [](double) {}).status);
-  EXPECT_THAT(StepsEvaluated(), ElementsAre(0, 1, 7, 8, 9));
+TEST_F(FollowRunTest, StartedAgainItEvaluatesOnlyWhatItsSinksLack) {
+  std::vector<double> weights;
+  const auto note = [&](double weight) { weights.push_back(weight); };
+  ASSERT_OK(training_.RunTo(2).status);
+  ASSERT_OK(Follow({.last_step = 2}, note).status);
+  ASSERT_OK(training_.RunTo(3).status);
+  ASSERT_OK(Follow({.last_step = 3}, note).status);
+  ASSERT_OK(Follow({.last_step = 3}, note).status);
+  EXPECT_THAT(weights, ElementsAre(0, 10, 20, 30));
+  EXPECT_THAT(StepsEvaluated(), ElementsAre(0, 1, 2, 3));
+}
+
+TEST_F(FollowRunTest, ANewSinkCatchesUpAndAnOldOneKeepsWhatItHas) {
+  const auto ignore = [](double) {};
+  ASSERT_OK(training_.RunTo(2).status);
+  ASSERT_OK(Follow({.last_step = 2}, ignore).status);
+  const std::string before = ReadFile(output_ / "eval.jsonl");
+  ASSERT_OK(training_.RunTo(3).status);
+  ASSERT_OK(
+      Follow({.sinks = {JsonLinesSink(output_ / "new.jsonl")}, .last_step = 3}, ignore).status);
+  EXPECT_THAT(StepsEvaluated(), ElementsAre(0, 1, 2, 3));
+  EXPECT_EQ(before.substr(0, before.find('\n') + 1) + ReadFile(output_ / "new.jsonl"),
+            ReadFile(output_ / "eval.jsonl"));
 }
 
 TEST_F(FollowRunTest, PassesOverCheckpointsThatAreHalfDeletedOrDamaged) {

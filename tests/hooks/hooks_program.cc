@@ -1,6 +1,7 @@
 // hooks_program RUN_DIR LAST_STEP [FAULT] trains with every kind of summary, and rolls back a bad
 // batch in step 7. FAULT is one of:
-//   kill-in-step-11, kill-in-bad-step, kill-in-rollback  The last rank dies of SIGKILL there.
+//   kill-in-step-11, kill-in-bad-step, kill-in-rollback, kill-in-final-evaluation
+//     The last rank dies of SIGKILL there.
 //   slow-evaluation  The chief evaluates for longer than the hang timeout.
 #include <array>
 #include <cmath>
@@ -65,6 +66,11 @@ absl::Status Train(convoy::Job& job, const std::vector<std::string>& args) {
                 convoy::ProfilerHook(args[1] + "/traces", {.steps = 3}, /*steps=*/2)},
       .on_non_finite = convoy::OnNonFinite::kRollBack,
       .guard = {.limit = 1}};
+  const auto score = [&](convoy::EvaluationBatch& batch) {
+    if (dies_of("kill-in-final-evaluation")) raise(SIGKILL);
+    batch.Log("score", 7);
+  };
+  options.hooks.push_back(convoy::EvaluationHook({job.size(), 1, score, "final"}, {}));
   if (fault == "slow-evaluation") {
     job.set_hang_timeout(absl::Seconds(1));
     const auto dawdle = [&](convoy::EvaluationBatch& /*batch*/) {

@@ -4,9 +4,11 @@
 #include <cmath>
 #include <vector>
 
+#include "absl/strings/str_join.h"
 #include "convoy/hooks/learning_rate.h"
 #include "convoy/hooks/periodic_hook.h"
 #include "convoy/testing/hook_tester.h"
+#include "convoy/testing/ranks.h"
 #include "tests/support/fakes.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
@@ -70,6 +72,62 @@ TEST(MetricsTest, ATensorIsReadOnlyWhenAHookAsksAndMustBeAScalar) {
   EXPECT_THAT(tester.Scalars("lazy"), ElementsAre(Pair(1, 1), Pair(10, 2), Pair(20, 3)));
 }
 
+// As a value on a GPU, whose every read makes the host wait.
+struct DeviceValue {
+  double ReadScalar() const {
+    reads->push_back(step);
+    return 1;
+  }
+
+  std::vector<int64_t>* reads = nullptr;
+  int64_t step = 0;
+};
+
+struct Reads {
+  std::vector<int64_t> of_loss;
+  std::vector<int64_t> of_metric;
+};
+
+// By rank, the steps whose values were read. Steps take half a second, and there is no terminal.
+std::array<Reads, 2> ReadsIn25Steps(TrainingOptions options) {
+  const TempDirectory run_dir;
+  options.run_dir = run_dir.path();
+  options.last_step = 25;
+  options.summary_every = {.steps = 10};
+  std::array<Reads, 2> reads;
+  const auto train = [&](Job& job) {
+    Scaffold scaffold(job);
+    Reads& own = reads.at(job.rank());
+    const auto op = scaffold.AddTrainOp("loss", [&](Step& step) {
+      job.clock().SleepFor(absl::Milliseconds(500));
+      step.Log("metric", DeviceValue{&own.of_metric, step.number()});
+      return DeviceValue{&own.of_loss, step.number()};
+    });
+    auto session = MonitoredTrainingSession(scaffold, options).value();
+    while (!session.ShouldStop()) session.Run(op).IgnoreError();
+    return session.Close();
+  };
+  const RanksOptions fake{.clock = [](int) { return std::make_shared<FakeClock>(); }};
+  EXPECT_OK(RunRanksWithStatus(2, train, fake)[0].status);
+  return reads;
+}
+
+TEST(MetricsTest, WithoutTheGuardAValueIsReadOnlyForALineOrASink) {
+  const auto reads =
+      ReadsIn25Steps({.keep_best = KeepBest{.metric = "other", .every = {.steps = 1}},
+                      .on_non_finite = std::nullopt});
+  // The progress line is written in steps 1, 11, 21 and 25.
+  EXPECT_THAT(reads[0].of_loss, ElementsAre(1, 1, 10, 11, 20, 21, 25));
+  EXPECT_THAT(reads[1].of_loss, ElementsAre(1, 10, 20));
+  for (const Reads& rank : reads) EXPECT_THAT(rank.of_metric, ElementsAre(1, 10, 20));
+}
+
+TEST(MetricsTest, TheGuardReadsTheLossOnceInEachStepAndNothingElse) {
+  const Reads worker = ReadsIn25Steps({.sinks = Sinks()})[1];
+  EXPECT_EQ(worker.of_loss.size(), 25U);
+  EXPECT_EQ(worker.of_metric.size(), 0U);
+}
+
 TEST(SummaryTest, AHistogramCountsEachFiniteElementOnce) {
   const std::vector<float> values = {0, 1, 1, NAN, 2.5, 4, INFINITY};
   const Histogram histogram = Histogram::Of(values, 4).value();
@@ -87,6 +145,12 @@ TEST(SummaryTest, WhatIsNoImageIsRefusedBeforeItIsRead) {
   };
   EXPECT_THAT(of_shape({3, 28, 28}).status(), FailsWith(kInvalidArgument, "is no image"));
   EXPECT_THAT(of_shape({1 << 20, 1 << 20}).status(), FailsWith(kInvalidArgument, "256 MiB"));
+}
+
+TEST(SummaryTest, ATensorOnAGpuIsRefusedBeforeItIsRead) {
+  const ConstTensorView on_gpu(nullptr, {DType::kF32, {2, 2}}, OnGpu{});
+  EXPECT_THAT(Histogram::Of(on_gpu).status(), FailsWith(kInvalidArgument, "is on a GPU"));
+  EXPECT_THAT(Image::Of(on_gpu).status(), FailsWith(kInvalidArgument, "is on a GPU"));
 }
 
 TEST(SinksTest, JsonLinesHasOneLineForEachStepAndForgetsLostSteps) {
@@ -110,6 +174,43 @@ TEST(SinksTest, JsonLinesHasOneLineForEachStepAndForgetsLostSteps) {
   }
 }
 
+TEST(SinksTest, BothFileSinksTellWhatTheyHoldAndForgetLostSteps) {
+  const TempDirectory directory;
+  for (const auto& sink :
+       {JsonLinesSink(directory / "a/m.jsonl"), TensorBoardSink(directory / "b")}) {
+    const auto last_up_to = [&](int64_t step) {
+      const Sink::Held held = sink->LastUpTo(step).value();
+      return absl::StrCat(held.step.value_or(-1), " ", absl::StrJoin(held.names, " "));
+    };
+    EXPECT_EQ(last_up_to(9), "-1 ");
+    ASSERT_OK(sink->Start(0));
+    for (const int64_t step : {1, 3, 5}) ASSERT_OK(sink->Write(step, {{"a", 1.0}}));
+    EXPECT_EQ(last_up_to(9), "5 a");
+    EXPECT_EQ(last_up_to(2), "1 a");
+    ASSERT_OK(sink->Start(4));
+    EXPECT_EQ(last_up_to(9), "3 a");
+    ASSERT_OK(sink->Write(3, {{"b", 2.0}}));
+    EXPECT_EQ(last_up_to(9), "3 a b");
+  }
+  EXPECT_EQ(ReadFile(directory / "a/m.jsonl"),
+            "{\"step\":1,\"a\":1.0}\n{\"step\":3,\"a\":1.0,\"b\":2.0}\n");
+}
+
+TEST(SinksTest, AnEventThatAKillCutShortIsNotHeld) {
+  const TempDirectory directory;
+  const auto sink = TensorBoardSink(directory.path());
+  ASSERT_OK(sink->Start(0));
+  ASSERT_OK(sink->Write(1, {{"a", 1.0}}));
+  const auto path = std::filesystem::directory_iterator(directory.path())->path();
+  const size_t first_step_size = ReadFile(path).size();
+  ASSERT_OK(sink->Write(2, {{"a", 1.0}}));
+  const std::string whole = ReadFile(path);
+  for (size_t size = first_step_size; size <= whole.size(); ++size) {
+    WriteFile(path, whole.substr(0, size));
+    EXPECT_EQ(sink->LastUpTo(9)->step, size == whole.size() ? 2 : 1);
+  }
+}
+
 TEST(SinksTest, SomeoneElsesFileIsKeptAndTrainingGoesOnWithAWarning) {
   HookTester tester(2, [](Program& program) {
     program.options.sinks->push_back(JsonLinesSink(program.options.run_dir / "notes"));
@@ -125,6 +226,7 @@ TEST(SinksTest, SomeoneElsesFileIsKeptAndTrainingGoesOnWithAWarning) {
 TEST(SinksTest, TheTerminalGetsEachStepOnceOverARestart) {
   RecordingLogger terminal;
   HookTester tester(2, [&](Program& program) {
+    program.options.save_every = {.steps = 2};
     program.options.sinks = Sinks();
     program.options.hooks = {SummarySaverHook({TerminalSink(terminal)}, {.steps = 2})};
     program.loss = [](Step& step) { return step.job().rank(); };
@@ -147,7 +249,26 @@ TEST(TriggerTest, TimeIsTheChiefsAndFallsDueInTheSameStepOnAllRanks) {
     })};
   });
   ASSERT_OK(tester.RunTo(14).status);
-  EXPECT_THAT(steps, Each(ElementsAre(5, 9, 13)));
+  EXPECT_THAT(steps, Each(ElementsAre(5, 8, 11, 14)));
+}
+
+TEST(TriggerTest, APeriodInSecondsFallsDueInTheSameStepsWhereverTheRunIsInterrupted) {
+  for (const int ranks : {1, 2}) {
+    const auto set_up = [](Program& program) {
+      program.options.save_every = {.steps = 2};
+      program.options.hooks = {PeriodicHook("note", {.time = absl::Milliseconds(3500)},
+                                            [](auto& run) { run.Log("due", 1); })};
+    };
+    for (int64_t interrupted = 1; interrupted <= 7; ++interrupted) {
+      HookTester tester(ranks, set_up);
+      ASSERT_OK(tester.RunTo(interrupted).status);
+      ASSERT_OK(tester.CrashAfter(interrupted + 3).status);
+      ASSERT_OK(tester.RunTo(13).status);
+      EXPECT_THAT(tester.Scalars("due"),
+                  ElementsAre(Key(4 + ranks), Key(7 + ranks), Key(11 + ranks)))
+          << "Interrupted after " << interrupted;
+    }
+  }
 }
 
 TEST(TriggerTest, AnActionThatOutlastsItsPeriodStillLeavesTimeForTraining) {
@@ -158,7 +279,7 @@ TEST(TriggerTest, AnActionThatOutlastsItsPeriodStillLeavesTimeForTraining) {
     })};
   });
   ASSERT_OK(tester.RunTo(12).status);
-  EXPECT_THAT(tester.Scalars("acted"), ElementsAre(Key(4), Key(8), Key(12)));
+  EXPECT_THAT(tester.Scalars("acted"), ElementsAre(Key(4), Key(7), Key(10)));
 }
 
 TEST(OwnHookTest, ALambdaFetchesReducesAndLogsOnStepsThatAResumeDoesNotMove) {
@@ -176,7 +297,7 @@ TEST(OwnHookTest, ALambdaFetchesReducesAndLogsOnStepsThatAResumeDoesNotMove) {
   ASSERT_OK(tester.CrashAfter(4).status);
   ASSERT_OK(tester.RunTo(10).status);
   EXPECT_THAT(tester.Scalars("sum"), ElementsAre(Pair(3, 3), Pair(6, 3), Pair(9, 3)));
-  EXPECT_EQ(computed, 6);
+  EXPECT_EQ(computed, 8);  // The crash has cost step 3.
 }
 
 TEST(OwnHookTest, ALambdasErrorNamesIt) {
@@ -200,36 +321,6 @@ TEST(OwnHookTest, LoggingWithoutEndIsAnError) {
   EXPECT_THAT(tester.RunTo(9).status, FailsWith(kInvalidArgument, "'echo' in every AfterLog"));
 }
 
-TEST(ChiefOnlyTest, ACollectiveIsAnErrorThatSaysSoEvenOnOneRankAndEvenIfIgnored) {
-  for (const int ranks : {1, 3}) {
-    HookTester tester(ranks, [](Program& program) {
-      program.options.chief_only_hooks = {
-          PeriodicHook("alone", {.steps = 2}, [](auto& run) { run.Reduce(1).IgnoreError(); })};
-    });
-    EXPECT_THAT(tester.RunTo(9).status, FailsWith(kInvalidArgument, "runs on the chief alone"));
-  }
-}
-
-TEST(ChiefOnlyTest, StoppingOrSavingTogetherBecomesAWish) {
-  HookTester tester(3, [](Program& program) {
-    program.options.save_every = {};
-    program.options.chief_only_hooks = {
-        PeriodicHook("save", {.steps = 3}, [](auto& run) { run.SaveTogether(); }),
-        PeriodicHook("stop", {.steps = 5}, [](auto& run) { run.StopTogether(); })};
-  });
-  const RunResult result = tester.RunTo(9);
-  EXPECT_OK(result.status);
-  EXPECT_EQ(result.step, 6);
-  EXPECT_TRUE(std::filesystem::exists(tester.run_dir() / "checkpoints/step-4"));
-}
-
-TEST(ChiefOnlyTest, AddingStateIsRefused) {
-  HookTester tester(2, [](Program& program) {
-    program.options.chief_only_hooks = {EarlyStoppingHook({.metric = "x"})};
-  });
-  EXPECT_THAT(tester.RunTo(1).status, FailsWith(kInvalidArgument, "cannot add state"));
-}
-
 TEST(LearningRateTest, WarmsUpDecaysAndGoesOnAfterARestart) {
   const WarmupAndDecay cosine{.peak = 8,
                               .warmup_steps = 2,
@@ -238,6 +329,7 @@ TEST(LearningRateTest, WarmsUpDecaysAndGoesOnAfterARestart) {
                               .floor = 4};
   std::vector<double> set;
   HookTester tester(1, [&](Program& program) {
+    program.options.save_every = {.steps = 3};
     program.options.hooks = {LearningRateHook(cosine, [&](double rate) { set.push_back(rate); })};
   });
   ASSERT_OK(tester.CrashAfter(3).status);

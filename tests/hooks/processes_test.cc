@@ -63,9 +63,12 @@ TEST_F(MpiHooksTest, KillsBeforeAndDuringARollbackLoseNeitherTheCountNorTheSkip)
   EXPECT_EQ(Losses(), ExpectedLosses(9));
 }
 
-TEST_F(MpiHooksTest, AfterARollbackAndAKillEachStepIsOnceInJsonLinesAndInTensorBoard) {
+TEST_F(MpiHooksTest, AfterARollbackAndKillsEachStepIsOnceInJsonLinesAndInTensorBoard) {
   EXPECT_NE(Train(15, "kill-in-step-11").exit_code, 0);
+  EXPECT_NE(Train(15, "kill-in-final-evaluation").exit_code, 0);
+  ASSERT_TRUE(fs::exists(run_ / "checkpoints/step-15"));
   ASSERT_EQ(Train(15).exit_code, 0);
+  EXPECT_EQ(CountOccurrences(ReadFile(run_ / "metrics.jsonl"), R"("final/score":7.0})"), 1);
   EXPECT_EQ(Losses(), ExpectedLosses(15));
 
   if (RunProcess({"env", "python3", "-c", "import tensorboard, PIL"}).exit_code != 0) {
@@ -76,6 +79,7 @@ TEST_F(MpiHooksTest, AfterARollbackAndAKillEachStepIsOnceInJsonLinesAndInTensorB
   ASSERT_EQ(reader.exit_code, 0) << reader;
   json expected = json::parse(R"({
     "zero": [[5, 0], [10, 0], [15, 0]],
+    "final": [[15, 7]],
     "spread": [[1, 2], [4, 2]],
     "picture": [[2, 1], [255, 0, 0, 0, 51, 255]],
     "note": ["caf\u00e9 5", "caf\u00e9 10", "caf\u00e9 15"],

@@ -18,6 +18,7 @@ def main() -> None:
     found = {
         "loss": [[event.step, event.value] for event in scripts.Scalars("loss")],
         "zero": [[event.step, event.value] for event in scripts.Scalars("zero")],
+        "final": [[event.step, event.value] for event in scripts.Scalars("final/score")],
         "spread": [spread.bucket_limit, spread.bucket],
         "picture": [picture.size, list(picture.tobytes())],
         "note": [event.tensor_proto.string_val[0].decode() for event in server.Tensors("note")],

@@ -17,7 +17,8 @@ namespace convoy::test {
 // What one rank of one run is made of.
 struct Program {
   Scaffold& scaffold;
-  // Set to save every step and write its metrics, and to show no progress. Add the hooks here.
+  // Set to save every 10 steps, to write every step's metrics, and to show no progress. Add the
+  // hooks here.
   TrainingOptions options;
   // The body of the training op, "loss".
   std::function<double(Step&)> loss = [](Step& /*step*/) { return 0.0; };
@@ -26,6 +27,7 @@ struct Program {
 struct RunResult {
   absl::Status status;           // The job's first error.
   int64_t step = 0;              // The chief's global step at the end.
+  std::vector<int64_t> steps;    // All that it began, in order: after a recovery some come again.
   std::vector<std::string> log;  // The chief's. Warnings begin with "warning: ".
 };
 
@@ -39,11 +41,13 @@ class HookTester {
 
   // Starts the program, which resumes from its last checkpoint, and closes it at `last_step`.
   RunResult RunTo(int64_t last_step) { return Run(last_step, /*crashes=*/false); }
-  // Likewise, but then ends it as a crash would: with no End, and so no last save.
+  // Likewise, but then ends it as a crash would: with no End, and so no last save. The next start
+  // repeats the steps since the last checkpoint.
   RunResult CrashAfter(int64_t last_step) { return Run(last_step, /*crashes=*/true); }
 
-  // By step, what TensorBoard would show under that name, over all runs so far.
-  std::map<int64_t, double> Scalars(const std::string& name) const;
+  // By step, what TensorBoard would show under that name, over all runs so far. A step that was
+  // written twice is there twice.
+  std::multimap<int64_t, double> Scalars(const std::string& name) const;
   const std::filesystem::path& run_dir() const { return run_dir_.path(); }
 
  private:

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "convoy/monitored/trigger.h"
+
+namespace convoy {
+
+// Fetches ops with the steps that are due, and then calls a function.
+class Periodic : public Hook {
+ public:
+  using Function = std::function<absl::Status(AfterRunContext&)>;
+
+  Periodic(std::string name, Every every, std::vector<AnyOp> fetches, Function function)
+      : name_(std::move(name)),
+        trigger_(every),
+        fetches_(std::move(fetches)),
+        function_(std::move(function)) {}
+
+  std::string name() const override { return name_; }
+  absl::Status Begin(Scaffold& scaffold) override;
+  absl::Status BeforeRun(BeforeRunContext& run) override;
+  absl::Status AfterRun(AfterRunContext& run) override;
+
+ protected:
+  const std::vector<AnyOp>& fetches() const { return fetches_; }
+
+ private:
+  const std::string name_;
+  const Trigger trigger_;
+  const std::vector<AnyOp> fetches_;
+  const Function function_;
+  bool due_ = false;
+};
+
+}  // namespace convoy
