@@ -5,11 +5,15 @@ option(CONVOY_WITH_TORCH "Build the libtorch adapter and the examples that use i
 option(CONVOY_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(CONVOY_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(CONVOY_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(CONVOY_INSTALL "Make the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(CONVOY_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 set(CONVOY_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as thread or address,undefined")
 
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
+if(CONVOY_INSTALL)
+  include(cmake/Package.cmake)
+endif()
 
 # In order: a folder links only to those before it.
 add_subdirectory(core)
@@ -28,6 +32,8 @@ add_subdirectory(testing)
 add_library(convoy_all INTERFACE)
 add_library(convoy::convoy ALIAS convoy_all)
 target_link_libraries(convoy_all INTERFACE convoy::hooks convoy::input)
+set_target_properties(convoy_all PROPERTIES EXPORT_NAME convoy)
+convoy_install_target(convoy_all)
 
 if(CONVOY_WITH_TORCH)
   add_subdirectory(adapters/torch)

@@ -1,36 +1,65 @@
+# Also installed, where find_package(convoy) reads it with CONVOY_IS_INSTALLED set.
+
+# find_package. Without it the build fails, and an installed convoy counts as not found.
+macro(convoy_find package)
+  if(NOT CONVOY_IS_INSTALLED)
+    find_package(${package} ${ARGN} REQUIRED)
+  else()
+    find_package(${package} ${ARGN} QUIET)
+    if(NOT ${package}_FOUND)
+      list(APPEND convoy_missing ${package})
+    endif()
+  endif()
+endmacro()
+
 # conda's GCC searches its environment unasked. Name the folder all the same, or clang-tidy and
 # clangd would not find the libraries' headers through compile_commands.json.
-if(PROJECT_IS_TOP_LEVEL AND DEFINED ENV{CONDA_PREFIX})
+if(PROJECT_IS_TOP_LEVEL AND NOT CONVOY_IS_INSTALLED AND DEFINED ENV{CONDA_PREFIX})
   list(REMOVE_ITEM CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES "$ENV{CONDA_PREFIX}/include")
 endif()
 
-find_package(Threads REQUIRED)
-find_package(absl CONFIG REQUIRED)
-find_package(spdlog CONFIG REQUIRED)
-find_package(nlohmann_json CONFIG REQUIRED)
-find_package(CLI11 CONFIG REQUIRED)
-find_package(ZLIB REQUIRED)
-find_package(leveldb CONFIG REQUIRED)
+convoy_find(Threads)
+convoy_find(absl CONFIG)
+convoy_find(spdlog CONFIG)
+convoy_find(nlohmann_json CONFIG)
+convoy_find(ZLIB)
+convoy_find(leveldb CONFIG)
+if(NOT CONVOY_IS_INSTALLED)
+  convoy_find(CLI11 CONFIG)  # For the programs alone.
+endif()
 
 set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI 3.0 REQUIRED COMPONENTS CXX)
+convoy_find(MPI 3.0 COMPONENTS CXX)
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
+convoy_find(PkgConfig)
+if(NOT CONVOY_IS_INSTALLED)
+  pkg_check_modules(ISAL REQUIRED IMPORTED_TARGET libisal)
+elseif(PkgConfig_FOUND)
+  pkg_check_modules(ISAL QUIET IMPORTED_TARGET libisal)
+  if(NOT ISAL_FOUND)
+    list(APPEND convoy_missing libisal)
+  endif()
+endif()
 
 # Before Torch, which would otherwise define Protobuf's targets its own way. Debian ships no config.
 find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)
-  find_package(Protobuf MODULE REQUIRED)
+  convoy_find(Protobuf MODULE)
 endif()
 
 if(CONVOY_WITH_TORCH)
   # In a block, so that the variables and flags that Torch's scripts set stay there.
-  block(PROPAGATE Torch_VERSION TORCH_LIBRARIES)
+  block(PROPAGATE Torch_VERSION TORCH_LIBRARIES convoy_missing)
     # A shared libtorch contains kineto, yet its script warns unless it finds it somewhere.
     set(kineto_LIBRARY torch)
-    find_package(Torch CONFIG REQUIRED)
+    convoy_find(Torch CONFIG)
   endblock()
+  # Behind a target, so that the installed package holds none of their paths.
+  if(NOT TARGET convoy::libtorch)
+    add_library(convoy::libtorch INTERFACE IMPORTED)
+    target_link_libraries(convoy::libtorch INTERFACE ${TORCH_LIBRARIES})
+  endif()
+  set(TORCH_LIBRARIES convoy::libtorch)
   # libtorch finds MKL by itself. These would put folders such as /lib first in every RPATH.
   if(TARGET caffe2::mkl)
     set_target_properties(caffe2::mkl PROPERTIES

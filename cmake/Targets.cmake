@@ -19,8 +19,45 @@ function(convoy_configure_target target)
   endif()
 endfunction()
 
+# Has a target of the calling folder installed. A library joins the CMake package, and so do the
+# project's other libraries that it links to, such as protoc's code.
+function(convoy_install_target target)
+  get_target_property(type ${target} TYPE)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  get_property(installed GLOBAL PROPERTY CONVOY_INSTALLED_TARGETS)
+  if(NOT CONVOY_INSTALL OR target IN_LIST installed OR folder MATCHES "^(benchmarks|tests)(/|$)")
+    return()
+  endif()
+  if(type STREQUAL "EXECUTABLE")
+    # The dependencies stay where they are, as in a conda environment.
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+    install(TARGETS ${target})
+  elseif(folder MATCHES "^examples/")
+    return()
+  else()
+    install(TARGETS ${target} EXPORT convoy-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+    # When the folder is done, since it may add links later.
+    cmake_language(EVAL CODE "cmake_language(DEFER CALL convoy_install_links ${target})")
+  endif()
+  set_property(GLOBAL APPEND PROPERTY CONVOY_INSTALLED_TARGETS ${target})
+  add_dependencies(convoy_installable ${target})
+endfunction()
+
+function(convoy_install_links target)
+  get_target_property(links ${target} INTERFACE_LINK_LIBRARIES)
+  list(TRANSFORM links REPLACE "^\\$<LINK_ONLY:(.*)>$" "\\1")
+  foreach(link IN LISTS links)
+    if(TARGET ${link} AND NOT link MATCHES "::")
+      get_target_property(imported ${link} IMPORTED)
+      if(NOT imported)
+        convoy_install_target(${link})
+      endif()
+    endif()
+  endforeach()
+endfunction()
+
 # convoy_add_library(NAME SOURCES ... [PUBLIC libraries...] [PRIVATE libraries...])
-# Makes convoy::NAME, whose public headers are in the calling folder's include/.
+# Makes convoy::NAME, whose public headers are in the calling folder's include/, and installs it.
 function(convoy_add_library name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
   add_library(convoy_${name} STATIC ${arg_SOURCES})
@@ -29,13 +66,22 @@ function(convoy_add_library name)
   target_include_directories(convoy_${name} PUBLIC
     $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
   target_link_libraries(convoy_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+
+  set_target_properties(convoy_${name} PROPERTIES EXPORT_NAME ${name})
+  convoy_install_target(convoy_${name})
+  get_property(installed GLOBAL PROPERTY CONVOY_INSTALLED_TARGETS)
+  if(convoy_${name} IN_LIST installed AND IS_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/include)
+    install(DIRECTORY include/ TYPE INCLUDE)
+  endif()
 endfunction()
 
-# convoy_add_program(NAME SOURCES ... LIBRARIES ...) makes bin/NAME in the build folder.
+# convoy_add_program(NAME SOURCES ... LIBRARIES ...) makes bin/NAME in the build folder, and
+# installs it unless it is a benchmark.
 function(convoy_add_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   convoy_configure_target(${name})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES})
+  convoy_install_target(${name})
 endfunction()

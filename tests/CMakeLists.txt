@@ -38,6 +38,10 @@ add_subdirectory(monitored)
 add_subdirectory(input)
 add_subdirectory(hooks)
 
+if(CONVOY_INSTALL)
+  add_subdirectory(install)
+endif()
+
 if(TARGET convoy)
   add_subdirectory(launch)
 endif()

@@ -1,0 +1,24 @@
+# The files that find_package(convoy) reads. Targets.cmake installs the targets themselves.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+add_custom_target(convoy_installable)  # All that is installed, and no more.
+
+block()
+  set(destination ${CMAKE_INSTALL_LIBDIR}/cmake/convoy)
+  # The package finds its dependencies for the options that it was built with.
+  set(settings "")
+  get_cmake_property(options CACHE_VARIABLES)
+  list(FILTER options INCLUDE REGEX "^CONVOY_WITH_")
+  foreach(option IN LISTS options)
+    string(APPEND settings "set(${option} ${${option}})\n")
+  endforeach()
+  configure_file(cmake/convoy-config.cmake.in package/convoy-config.cmake @ONLY)
+  write_basic_package_version_file(package/convoy-config-version.cmake
+    COMPATIBILITY SameMinorVersion)
+
+  install(EXPORT convoy-targets NAMESPACE convoy:: DESTINATION ${destination})
+  install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${destination})
+  install(FILES cmake/Dependencies.cmake DESTINATION ${destination})
+  install(FILES LICENSE TYPE DOC)
+endblock()

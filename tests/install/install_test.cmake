@@ -1,0 +1,75 @@
+# Installs the build, moves the tree, and uses it as someone without the source would.
+cmake_minimum_required(VERSION 3.25)
+
+# Leaves what it printed in `output`.
+function(run)
+  execute_process(COMMAND ${ARGN} RESULT_VARIABLE result OUTPUT_VARIABLE out ERROR_VARIABLE out)
+  if(NOT result EQUAL 0)
+    message(FATAL_ERROR "${ARGN} ended with ${result}:\n${out}")
+  endif()
+  set(output "${out}" PARENT_SCOPE)
+endfunction()
+
+set(prefix "${SCRATCH_DIR}/moved tree")
+file(REMOVE_RECURSE ${SCRATCH_DIR})
+run(${CMAKE_COMMAND} --install ${BUILD_DIR} --prefix ${SCRATCH_DIR}/first)
+file(RENAME ${SCRATCH_DIR}/first ${prefix})
+
+file(GLOB_RECURSE package_files ${prefix}/*.cmake)
+foreach(file IN LISTS package_files)
+  file(READ ${file} text)
+  foreach(place ${SOURCE_DIR} ${BUILD_DIR} $ENV{CONDA_PREFIX})
+    string(FIND "${text}" "${place}/" at)
+    if(at GREATER_EQUAL 0)
+      message(FATAL_ERROR "${file} names ${place}.")
+    endif()
+  endforeach()
+endforeach()
+
+file(GLOB_RECURSE headers ${prefix}/include/*.h)
+foreach(header IN LISTS headers)
+  file(STRINGS ${header} included REGEX "^#include \"")
+  list(TRANSFORM included REPLACE "^#include \"([^\"]*)\".*" "\\1")
+  foreach(name IN LISTS included)
+    if((name MATCHES "^convoy/" OR EXISTS ${SOURCE_DIR}/${name})
+       AND NOT EXISTS ${prefix}/include/${name})
+      message(FATAL_ERROR "${header} includes ${name}, which is not installed.")
+    endif()
+  endforeach()
+endforeach()
+
+file(GLOB programs RELATIVE ${prefix}/bin ${prefix}/bin/*)
+if(WITH_LAUNCHER AND NOT ("convoy" IN_LIST programs AND "convoy-doctor-rank" IN_LIST programs))
+  message(FATAL_ERROR "The launcher's programs are not among: ${programs}")
+endif()
+foreach(program IN LISTS programs)
+  if(program MATCHES "bench")
+    message(FATAL_ERROR "The benchmark ${program} is installed.")
+  endif()
+  run(${prefix}/bin/${program} --version)
+endforeach()
+
+set(project ${SCRATCH_DIR}/project)
+file(COPY ${SOURCE_DIR}/tests/install/project/ ${SOURCE_DIR}/examples/hooks/good_steps.h
+  ${SOURCE_DIR}/examples/hooks/good_steps_test.cc DESTINATION ${project})
+set(configure ${CMAKE_COMMAND} -S ${project} -G ${GENERATOR} -DCMAKE_CXX_COMPILER=${COMPILER})
+file(WRITE ${project}/paths.cmake
+  "set(CMAKE_PREFIX_PATH \"${prefix};${DEPENDENCIES}\" CACHE STRING \"\")")
+run(${configure} -C ${project}/paths.cmake -B ${project}/build -DWITH_TORCH=${WITH_TORCH})
+run(${CMAKE_COMMAND} --build ${project}/build)
+run(${project}/build/good_steps_test)
+if(NOT output MATCHES "PASSED  \\] 1 test")
+  message(FATAL_ERROR "The hook's test did not run:\n${output}")
+endif()
+if(WITH_TORCH)
+  run(${project}/build/with_torch)
+endif()
+
+execute_process(
+  COMMAND ${configure} -B ${project}/build -DCMAKE_DISABLE_FIND_PACKAGE_leveldb=ON
+  OUTPUT_QUIET ERROR_VARIABLE output)
+if(NOT output MATCHES "dependencies were not found: leveldb")
+  message(FATAL_ERROR "A missing dependency is not named:\n${output}")
+endif()
+
+file(REMOVE_RECURSE ${SCRATCH_DIR})
