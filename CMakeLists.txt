@@ -47,6 +47,7 @@ endif()
 if(CONVOY_BUILD_EXAMPLES AND CONVOY_WITH_TORCH)
   add_subdirectory(examples/common)
   add_subdirectory(examples/mnist)
+  add_subdirectory(examples/lm)
 endif()
 
 if(CONVOY_BUILD_EXAMPLES)

@@ -4,3 +4,11 @@ target_compile_definitions(mnist_test PRIVATE
   CONVOY_COMMAND="$<TARGET_FILE:convoy>"
   CONVOY_MNIST="$<TARGET_FILE:convoy-mnist>"
   CONVOY_SCORE_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/score_in_pytorch.py")
+
+convoy_add_test(lm_test
+  SOURCES lm_test.cc lm_text_test.cc
+  LIBRARIES lm_text nlohmann_json::nlohmann_json)
+add_dependencies(lm_test convoy-lm convoy)
+target_compile_definitions(lm_test PRIVATE
+  CONVOY_COMMAND="$<TARGET_FILE:convoy>"
+  CONVOY_LM="$<TARGET_FILE:convoy-lm>")

@@ -1,0 +1,83 @@
+#include "examples/lm/flags.h"
+
+#include <unistd.h>
+
+#include "absl/strings/str_format.h"
+#include "examples/common/flag_parser.h"
+
+namespace lm {
+namespace {
+
+using example::Number;
+using example::WholeNumber;
+
+constexpr const char* kDefaultRunDir = "runs/lm";
+
+void AddOwnFlags(CLI::App& app, Flags& flags) {
+  const auto add_count = [&](const char* name, auto& value, const char* help, int64_t least,
+                             int64_t most) {
+    return app.add_option(name, value, help)->transform(WholeNumber(least, most));
+  };
+  add_count("--context", flags.model.context, "Bytes in a window; a batch counts windows", 1, 8192);
+  add_count("--width", flags.model.width, "Features for each byte", 1, 8192);
+  add_count("--layers", flags.model.layers, "Transformer blocks", 1, 128);
+  add_count("--heads", flags.model.heads, "Attention heads, which share the width", 1, 256);
+  app.add_option("--dropout", flags.model.dropout, "The share of features that is dropped")
+      ->check(Number(0, 0.99));
+  add_count("--warmup-steps", flags.warmup_steps, "Until the rate reaches --lr", 0, 1'000'000'000);
+  add_count("--decay-steps", flags.decay_steps, "The step at which it has fallen to a tenth", 1,
+            1'000'000'000'000)
+      ->default_str(absl::StrFormat("max(steps, %d)", kDefaultSteps));
+  add_count("--accumulate", flags.accumulate, "Parts into which a rank splits its share of a batch",
+            1, 1'000'000);
+  app.add_option("--clip", flags.clip, "The largest norm of the gradients; 0 for no limit")
+      ->check(Number(0, 1e30));
+  app.add_flag("--bf16", flags.bf16, "Train with matrix products in bfloat16");
+  add_count("--sample-bytes", flags.sample_bytes, "Of the sample at the end", 0, 100'000);
+}
+
+// Better than being killed for it minutes later. Activations come on top.
+absl::Status CheckMemory(const GptOptions& model) {
+  const int64_t parameters =
+      model.width * ((12 * model.width * model.layers) + model.context + 256);
+  const int64_t needed = parameters * 16;  // A weight, its gradient and AdamW's two moments.
+  const int64_t available = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  if (needed <= available) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "This model takes over %d GiB of memory, and the host has %d. Lower --width or --layers.",
+      needed >> 30, available >> 30));
+}
+
+}  // namespace
+
+absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
+                                 const std::filesystem::path& launchers_run_dir) {
+  Flags flags{{.run_dir = launchers_run_dir.empty() ? kDefaultRunDir : launchers_run_dir,
+               .steps = kDefaultSteps,
+               .batch = 32,
+               .lr = 0.001}};
+  example::FlagParser parser(
+      {.name = "convoy-lm",
+       .description = "Trains a byte-level GPT on any text, alone or under mpirun.",
+       .data = "A text file, or a folder of them. Without it, convoy's own sources",
+       .default_run_dir = kDefaultRunDir,
+       .lr = "The peak rate of AdamW. Without it, a resumed run keeps its own"},
+      flags);
+  AddOwnFlags(parser.app(), flags);
+
+  if (absl::Status parsed = parser.Parse(argc, argv); !parsed.ok()) return parsed;
+  if (flags.model.width % flags.model.heads != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--width %d is no multiple of --heads %d. Change either.",
+                        flags.model.width, flags.model.heads));
+  }
+  if (flags.decay_steps && *flags.decay_steps <= flags.warmup_steps) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--decay-steps %d is not past --warmup-steps %d. Change either.",
+                        *flags.decay_steps, flags.warmup_steps));
+  }
+  if (absl::Status fits = CheckMemory(flags.model); !fits.ok()) return fits;
+  return flags;
+}
+
+}  // namespace lm

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+#include "absl/status/statusor.h"
+#include "examples/common/flags.h"
+#include "examples/lm/gpt_options.h"
+
+namespace lm {
+
+inline constexpr int64_t kDefaultSteps = 500;
+
+// An empty `data` stands for the project's own sources.
+struct Flags : example::CommonFlags {
+  GptOptions model;
+  int64_t warmup_steps = 20;
+  std::optional<int64_t> decay_steps;
+  int64_t accumulate = 1;
+  double clip = 1;
+  bool bf16 = false;
+  int64_t sample_bytes = 256;
+};
+
+// `launchers_run_dir` is what `convoy run` was given, or empty.
+absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
+                                 const std::filesystem::path& launchers_run_dir);
+
+}  // namespace lm

@@ -1,0 +1,146 @@
+// A byte-level GPT and its optimizer, in plain libtorch.
+#pragma once
+
+#include <torch/nn/modules/container/sequential.h>
+#include <torch/nn/modules/embedding.h>
+#include <torch/nn/modules/linear.h>
+#include <torch/nn/modules/normalization.h>
+#include <torch/optim/adamw.h>
+#include <torch/utils.h>
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "examples/lm/gpt_options.h"
+
+namespace lm {
+
+// Causal self-attention and a two-layer perceptron. Each reads the normalized stream, and adds to
+// it.
+class Block : public torch::nn::Module {
+ public:
+  explicit Block(const GptOptions& options) : heads_(options.heads), dropout_(options.dropout) {
+    const int64_t width = options.width;
+    const torch::nn::LayerNormOptions norm({width});
+    attention_norm_ = register_module("attention_norm", torch::nn::LayerNorm(norm));
+    attention_in_ = register_module("attention_in", torch::nn::Linear(width, 3 * width));
+    attention_out_ = register_module("attention_out", torch::nn::Linear(width, width));
+    mlp_norm_ = register_module("mlp_norm", torch::nn::LayerNorm(norm));
+    mlp_in_ = register_module("mlp_in", torch::nn::Linear(width, 4 * width));
+    mlp_out_ = register_module("mlp_out", torch::nn::Linear(4 * width, width));
+  }
+
+  torch::Tensor forward(torch::Tensor x) {
+    x = x + Drop(attention_out_(Attend(attention_in_(attention_norm_(x)))));
+    return x + Drop(mlp_out_(torch::gelu(mlp_in_(mlp_norm_(x)))));
+  }
+
+ private:
+  // Written out, since libtorch's fused attention has no deterministic backward pass on a GPU.
+  torch::Tensor Attend(const torch::Tensor& packed) const {
+    const int64_t length = packed.size(1);
+    // The queries, keys and values, each as batch x head x position x feature.
+    const std::vector<torch::Tensor> qkv =
+        packed.view({packed.size(0), length, 3, heads_, -1}).permute({2, 0, 3, 1, 4}).unbind();
+    const torch::Tensor hide_future =
+        torch::full({length, length}, -INFINITY, packed.options()).triu(1);
+    const torch::Tensor scores =
+        (qkv[0] / std::sqrt(qkv[0].size(3))).matmul(qkv[1].transpose(2, 3));
+    return (scores + hide_future).softmax(3).matmul(qkv[2]).transpose(1, 2).flatten(2);
+  }
+
+  torch::Tensor Drop(const torch::Tensor& x) const {
+    return torch::dropout(x, dropout_, is_training());
+  }
+
+  int64_t heads_;
+  double dropout_;
+  torch::nn::LayerNorm attention_norm_ = nullptr;
+  torch::nn::Linear attention_in_ = nullptr;
+  torch::nn::Linear attention_out_ = nullptr;
+  torch::nn::LayerNorm mlp_norm_ = nullptr;
+  torch::nn::Linear mlp_in_ = nullptr;
+  torch::nn::Linear mlp_out_ = nullptr;
+};
+
+class Gpt : public torch::nn::Module {
+ public:
+  explicit Gpt(const GptOptions& options) : options_(options) {
+    bytes_ = register_module("bytes", torch::nn::Embedding(256, options.width));
+    positions_ = register_parameter("positions", torch::empty({options.context, options.width}));
+    for (int64_t i = 0; i < options.layers; ++i)
+      blocks_->push_back(std::make_shared<Block>(options));
+    register_module("blocks", blocks_);
+    norm_ =
+        register_module("norm", torch::nn::LayerNorm(torch::nn::LayerNormOptions({options.width})));
+
+    // As in GPT-2, the layers that add to the stream start smaller the more of them there are.
+    for (const auto& named : named_parameters()) {
+      const double shrink =
+          named.key().ends_with("_out.weight") ? std::sqrt(2 * options.layers) : 1;
+      if (named.value().dim() > 1) named.value().detach().normal_(0, 0.02 / shrink);
+      if (named.key().ends_with(".bias")) named.value().detach().zero_();
+    }
+  }
+
+  // From batch x length bytes, as longs, the scores of each next byte: batch x length x 256.
+  torch::Tensor forward(const torch::Tensor& bytes) {
+    torch::Tensor x = bytes_(bytes) + positions_.slice(0, 0, bytes.size(1));
+    x = blocks_->forward(torch::dropout(x, options_.dropout, is_training()));
+    return torch::linear(norm_(x), bytes_->weight);  // The output's weights are the embedding's.
+  }
+
+  // The mean cross entropy, in nats, of each window's bytes after the first. `windows` may be of
+  // any integer type, and on any device.
+  torch::Tensor Loss(const torch::Tensor& windows) {
+    const torch::Tensor bytes = windows.to(positions_.device()).to(torch::kLong);
+    const torch::Tensor scores = forward(bytes.slice(1, 0, -1)).to(torch::kFloat);
+    return torch::cross_entropy_loss(scores.flatten(0, 1), bytes.slice(1, 1).flatten());
+  }
+
+  // Draws the `count` bytes that follow a prompt, which is not empty.
+  std::string Continue(const std::string& prompt, int64_t count, double temperature) {
+    const torch::NoGradGuard no_grad;
+    std::vector<int64_t> text;
+    for (const char byte : prompt) text.push_back(static_cast<uint8_t>(byte));
+    std::string drawn;
+    while (std::ssize(drawn) < count) {
+      const std::vector recent(text.end() - std::min(options_.context, std::ssize(text)),
+                               text.end());
+      const torch::Tensor scores =
+          forward(torch::tensor(recent).to(positions_.device()).unsqueeze(0));
+      text.push_back((scores[0][-1].cpu() / temperature).softmax(0).multinomial(1).item<int64_t>());
+      drawn += static_cast<char>(text.back());
+    }
+    return drawn;
+  }
+
+ private:
+  GptOptions options_;
+  torch::nn::Embedding bytes_ = nullptr;
+  torch::Tensor positions_;
+  torch::nn::Sequential blocks_;
+  torch::nn::LayerNorm norm_ = nullptr;
+};
+
+// Matrices decay; biases and the norms' gains do not.
+inline torch::optim::AdamW MakeAdamW(const Gpt& model, double rate) {
+  std::vector<torch::Tensor> matrices;
+  std::vector<torch::Tensor> vectors;
+  for (const torch::Tensor& parameter : model.parameters()) {
+    (parameter.dim() > 1 ? matrices : vectors).push_back(parameter);
+  }
+  using torch::optim::AdamWOptions;
+  const auto options = [&](double decay) {
+    return std::make_unique<AdamWOptions>(
+        AdamWOptions(rate).betas({0.9, 0.99}).weight_decay(decay));
+  };
+  const std::vector<torch::optim::OptimizerParamGroup> groups = {{matrices, options(0.1)},
+                                                                 {vectors, options(0)}};
+  return torch::optim::AdamW(groups, AdamWOptions(rate));
+}
+
+}  // namespace lm

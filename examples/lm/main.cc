@@ -1,0 +1,179 @@
+// convoy-lm: a small GPT, with what training a transformer takes. examples/mnist explains the parts
+// that the two have in common. Every rank runs all of this file.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <iostream>
+
+#include "absl/strings/str_format.h"
+#include "convoy/hooks/evaluation.h"
+#include "convoy/hooks/learning_rate.h"
+#include "convoy/hooks/monitored_training_session.h"
+#include "convoy/input/sampler.h"
+#include "convoy/torch/data_parallel.h"
+#include "examples/common/report.h"
+#include "examples/common/step_timer.h"
+#include "examples/lm/autocast.h"
+#include "examples/lm/flags.h"
+#include "examples/lm/gpt.h"
+#include "examples/lm/own_sources.h"
+#include "examples/lm/printable.h"
+#include "examples/lm/windows.h"
+
+namespace lm {
+namespace {
+
+Text OpenText(const Flags& flags) {
+  if (flags.data.empty()) return {"convoy's own sources", OwnSources()};
+  return Text::Open(flags.data, /*except=*/flags.run_dir).value();
+}
+
+torch::Tensor Gather(const Windows& windows, std::span<const int64_t> indices) {
+  const std::vector<uint8_t> bytes = windows.Gather(indices);
+  return convoy::TensorOf(bytes).view({std::ssize(indices), windows.window_bytes()});
+}
+
+// The flags that a resumed run must know of, and that no tensor's shape gives away.
+struct SavedFlags {
+  double peak_rate = 0;
+  int64_t heads = 0;
+};
+
+void SaveFlags(convoy::Scaffold& scaffold, const Flags& flags, SavedFlags& saved) {
+  scaffold.AddVariable("flags/lr", saved.peak_rate);
+  scaffold.AddVariable("flags/heads", saved.heads);
+  // It runs on every rank, after any restore.
+  scaffold.startup().local_init_op = scaffold.AddOp("check flags", [&] {
+    if (flags.lr_is_given) saved.peak_rate = flags.lr;
+    if (saved.heads == flags.model.heads) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        absl::StrFormat("The run in %s has --heads %d. Give that, or another --run-dir.",
+                        flags.run_dir.string(), saved.heads));
+  });
+}
+
+// A run of fewer steps than the default is the start of that run, so it can be made longer without
+// a jump in its rate.
+convoy::Schedule MakeSchedule(const Flags& flags, int64_t last_step, const double& peak_rate) {
+  const convoy::WarmupAndDecay shape{
+      .peak = 1,
+      .warmup_steps = flags.warmup_steps,
+      .decay = convoy::WarmupAndDecay::Decay::kCosine,
+      .last_step =
+          flags.decay_steps.value_or(std::max({last_step, kDefaultSteps, flags.warmup_steps + 1})),
+      .floor = 0.1};
+  return [shape, &peak_rate](int64_t step) { return peak_rate * shape(step); };
+}
+
+// Goes on from the first bytes of the held-out text.
+std::string Sample(Gpt& model, const Windows& held_out, const Flags& flags) {
+  const std::vector<uint8_t> first = held_out.Gather(std::array<int64_t, 1>{0});
+  const std::string prompt(first.begin(), first.begin() + std::min<int64_t>(16, std::ssize(first)));
+  model.eval();
+  torch::manual_seed(flags.seed);
+  return Printable(model.Continue(prompt, flags.sample_bytes, /*temperature=*/0.8));
+}
+
+absl::Status Train(convoy::Job& job, const Flags& flags) {
+  if (flags.hang_timeout) job.set_hang_timeout(absl::Seconds(*flags.hang_timeout));
+  const Split text = SplitText(OpenText(flags), flags.model.context, flags.batch).value();
+  if (flags.threads) job.set_compute_threads(*flags.threads);
+
+  const torch::Device device = torch::kCPU;
+  torch::manual_seed(flags.seed);
+  Gpt model(flags.model);
+  model.to(device);  // Its batches follow it there.
+  torch::optim::AdamW adamw = MakeAdamW(model, flags.lr);
+
+  SavedFlags saved{.peak_rate = flags.lr, .heads = flags.model.heads};
+  convoy::Scaffold scaffold(job);
+  SaveFlags(scaffold, flags, saved);
+  convoy::DataParallelOptions updates{.restore_learning_rate = false};  // The schedule sets it.
+  if (flags.clip > 0) updates.gradient_hooks = {convoy::ClipGradientNorm(flags.clip)};
+  auto replica = convoy::DataParallel::Create(scaffold, model, adamw, updates).value();
+  const convoy::SamplerOptions order{
+      .size = text.training.size(), .global_batch = flags.batch, .seed = flags.seed};
+  auto sampler = convoy::Sampler::Create(scaffold, order).value();
+
+  const auto loss_of = [&](const torch::Tensor& windows) {
+    const Bf16Autocast autocast(device, flags.bf16);
+    return model.Loss(windows);
+  };
+  const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
+    const torch::Tensor share = Gather(text.training, sampler.Batch(step));
+    const int64_t parts = std::min(flags.accumulate, share.size(0));  // None if it is empty.
+    torch::Tensor mean_loss = torch::zeros({}, device);
+    for (int64_t i = 0; i < parts; ++i) {
+      const torch::Tensor part =
+          share.slice(0, share.size(0) * i / parts, share.size(0) * (i + 1) / parts);
+      const torch::Tensor loss =
+          loss_of(part) * (static_cast<double>(part.size(0)) / step.samples());
+      if (i + 1 < parts) {
+        replica.Accumulate(loss);  // Stays on this rank.
+      } else {
+        loss.backward();  // Averages the sum of all parts over the ranks.
+      }
+      mean_loss += loss.detach();
+    }
+    replica.Update(step);
+    return mean_loss;
+  });
+
+  const auto score_batch = [&](convoy::EvaluationBatch& batch) {
+    batch.Log("loss", model.Loss(Gather(text.held_out, batch.indices())));
+  };
+  // In parts no larger than training's, which are known to fit in memory.
+  const convoy::Evaluation held_out{
+      .size = text.held_out.size(),
+      .batch = std::clamp<int64_t>(flags.batch / job.size() / flags.accumulate, 1, 64),
+      .function = score_batch};
+
+  const int64_t last_step = flags.LastStep(sampler.steps_per_epoch());
+  const convoy::TrainingOptions options{
+      .run_dir = flags.run_dir,
+      .last_step = last_step,
+      .save_every = {.steps = flags.save_every},
+      .summary_every = {.steps = 10},
+      .hooks = {convoy::LearningRateHook(MakeSchedule(flags, last_step, saved.peak_rate),
+                                         [&](double rate) { replica.SetLearningRate(rate); }),
+                convoy::EvaluationHook(held_out, {.steps = flags.eval_every}, /*at_end=*/false)}};
+  auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
+  example::Report report{.resumed_from = session.global_step(), .ranks = job.size()};
+
+  example::StepTimer timer;
+  while (!session.ShouldStop()) {
+    session.Run(train).IgnoreError();
+    timer.Tick();
+  }
+  convoy::ThrowIfFailed(session.Close());
+
+  report.step = session.global_step();
+  report.ms_per_step = timer.milliseconds_per_step();
+  report.loss = convoy::Evaluate(scaffold, held_out).value().at("loss");
+  if (!std::isfinite(report.loss)) {
+    return absl::InternalError("The held-out loss is not finite. Lower --lr.");
+  }
+  if (!job.is_chief()) return absl::OkStatus();
+  if (flags.sample_bytes > 0)
+    std::cout << "Sample:\n" << Sample(model, text.held_out, flags) << "\n\n";
+  if (flags.json) {
+    std::cout << report.ToJsonLine();
+  } else {
+    std::cout << absl::StrFormat(
+        "Held-out loss %.4f nats a byte, at step %d. Checkpoints are in %s.\n", report.loss,
+        report.step, flags.run_dir.string());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace lm
+
+int main(int argc, char** argv) {
+  return convoy::Main([&](convoy::Job& job) {
+    const lm::Flags flags = lm::ParseFlags(argc, argv, job.run_dir()).value();
+    if (flags.answer.empty()) return lm::Train(job, flags);
+    if (job.is_chief()) std::cout << flags.answer;
+    return absl::OkStatus();
+  });
+}

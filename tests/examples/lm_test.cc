@@ -1,0 +1,180 @@
+#include <cmath>
+#include <csignal>
+#include <filesystem>
+#include <map>
+#include <random>
+#include <string>
+
+#include "absl/strings/str_split.h"
+#include "gmock/gmock.h"
+#include "nlohmann/json.hpp"
+#include "tests/support/process.h"
+#include "tests/support/wait.h"
+
+namespace convoy::test {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+using ::testing::HasSubstr;
+
+json ReportOf(const Command& command) {
+  const ProcessResult result = RunProcess(command);
+  EXPECT_EQ(result.exit_code, 0) << result;
+  return json::parse(result.out.substr(result.out.rfind('\n', result.out.size() - 2) + 1));
+}
+
+double LossOf(const Command& command) { return ReportOf(command).at("loss"); }
+
+// With a tiny model, on words in a random order.
+class MpiLmTest : public ::testing::Test {
+ protected:
+  MpiLmTest() {
+    const std::vector<std::string> words = {"rank ", "step ", "checkpoint ", "resume\n", "größe "};
+    std::mt19937 random(1);
+    while (text_.size() < 20'000) text_ += words[random() % words.size()];
+    WriteFile(here_ / "text", text_);
+  }
+
+  Command On(int ranks, const std::string& flags, const std::string& run = "run") const {
+    Command command = {CONVOY_LM, "--data", here_ / "text", "--run-dir", here_ / run};
+    const std::string all = "--json --threads 1 --width 32 --context 16 --batch 7 " + flags;
+    for (const auto word : absl::StrSplit(all, ' ', absl::SkipEmpty())) command.emplace_back(word);
+    return ranks == 1 ? command : UnderMpirun(ranks, command);
+  }
+
+  void ExpectSameBits(const std::string& run, const std::string& other) const {
+    const ProcessResult diff = RunProcess({CONVOY_COMMAND, "diff", here_ / run, here_ / other});
+    EXPECT_EQ(diff.exit_code, 0) << diff;
+  }
+
+  void ExpectRefused(int ranks, const std::string& flags, const std::string& why) const {
+    const ProcessResult result = RunProcess(On(ranks, flags));
+    EXPECT_EQ(result.exit_code, 2) << result;
+    EXPECT_EQ(result.out, "");
+    EXPECT_EQ(CountOccurrences(result.err, why), 1) << result;
+  }
+
+  // By step.
+  std::map<int64_t, double> Metric(const std::string& name, const std::string& run = "run") const {
+    std::map<int64_t, double> values;
+    const std::string lines = ReadFile(here_ / run / "metrics.jsonl");
+    for (const auto line : absl::StrSplit(lines, '\n', absl::SkipEmpty())) {
+      const json step = json::parse(line);
+      if (step.contains(name)) values[step["step"]] = step[name];
+    }
+    return values;
+  }
+
+  TempDirectory here_;
+  std::string text_;
+};
+
+TEST_F(MpiLmTest, TheDefaultsLearnEnglishWithin150Steps) {
+  const fs::path english = "/usr/share/common-licenses/GPL-3";
+  if (!fs::exists(english)) GTEST_SKIP() << "This needs the English text in " << english;
+  const Command command = {CONVOY_LM,     "--data",  english, "--run-dir",
+                           here_ / "run", "--steps", "150",   "--json"};
+  EXPECT_LT(LossOf(UnderMpirun(2, command)), 3.0);
+}
+
+TEST_F(MpiLmTest, WithoutDataItTrainsOnTheProjectsSourcesAndPrintsASample) {
+  const ProcessResult result = RunProcess({"env", "-C", here_.path(), CONVOY_LM, "--steps", "2"});
+  EXPECT_EQ(result.exit_code, 0) << result;
+  EXPECT_THAT(result.out, ::testing::StartsWith("Sample:\n"));
+  EXPECT_GT(result.out.find("\n\nHeld-out loss"), 256U);
+  EXPECT_THAT(result.out, HasSubstr("at step 2. Checkpoints are in runs/lm."));
+}
+
+TEST_F(MpiLmTest, RanksAndAccumulationChangeOnlyTheRounding) {
+  const std::string flags = "--steps 30 --dropout 0 --lr 0.003";
+  const double alone = LossOf(On(1, flags, "alone"));
+  EXPECT_LT(alone, 4.0);
+  EXPECT_NEAR(LossOf(On(2, flags, "two")), alone, 1e-4);
+  EXPECT_NEAR(LossOf(On(3, flags + " --accumulate 2", "three")), alone, 1e-4);
+  // Clipping and AdamW would hide a wrong scale from the loss.
+  EXPECT_NEAR(Metric("gradient_norm", "three").at(1), Metric("gradient_norm", "alone").at(1), 1e-4);
+
+  // One rank has no window, and the other fewer than parts.
+  const std::string single = flags + " --batch 1 --accumulate 3";
+  EXPECT_NEAR(LossOf(On(2, single, "idle")), LossOf(On(1, single, "busy")), 1e-4);
+}
+
+TEST_F(MpiLmTest, AKilledRunEndsWithTheSameBitsAndTheSameSample) {
+  const std::string flags = "--accumulate 2 --decay-steps 400 ";
+  {
+    Process first(On(2, flags + "--steps 1000000 --save-every 15 --eval-every 10"));
+    ASSERT_TRUE(WaitUntil([&] { return fs::exists(here_ / "run/checkpoints/step-15"); }));
+    kill(first.Children().back(), SIGKILL);
+    EXPECT_NE(first.Wait().exit_code, 0);
+  }
+  const int64_t saved = ReportOf({CONVOY_COMMAND, "inspect", here_ / "run", "--json"})["step"];
+  const std::string rest = flags + "--steps " + std::to_string(saved + 20);
+  const std::string resumed = RunProcess(On(2, rest)).out;
+  const std::string straight = RunProcess(On(2, rest, "straight")).out;
+  EXPECT_THAT(resumed, HasSubstr("\"resumed_from\": " + std::to_string(saved) + ","));
+  EXPECT_EQ(resumed.substr(0, resumed.rfind('{')), straight.substr(0, straight.rfind('{')));
+  ExpectSameBits("run", "straight");
+}
+
+TEST_F(MpiLmTest, Bf16IsCloseToFullPrecisionAndAShortRunGoesOnExactly) {
+  LossOf(On(2, "--bf16 --steps 25 --eval-every 5"));
+  const double loss = LossOf(On(2, "--bf16 --steps 40"));
+  LossOf(On(2, "--bf16 --steps 40", "straight"));
+  ExpectSameBits("run", "straight");
+  const double full = LossOf(On(2, "--steps 40", "full"));
+  EXPECT_NE(loss, full);
+  EXPECT_NEAR(loss, full, 0.05);
+}
+
+TEST_F(MpiLmTest, TheRateWarmsUpAndDecaysAndARunKeepsItsPeakOnOtherRanks) {
+  LossOf(On(1, "--decay-steps 60 --steps 20 --lr 0.01"));
+  EXPECT_EQ(ReportOf(On(2, "--decay-steps 60 --steps 60"))["resumed_from"], 20);
+  LossOf(On(1, "--decay-steps 60 --steps 70 --lr 0.02"));
+  std::map<int64_t, double> rates = Metric("learning_rate");
+  for (const auto& [step, rate] :
+       std::map<int64_t, double>{{10, 0.005}, {20, 0.01}, {40, 0.0055}, {60, 0.001}, {70, 0.002}}) {
+    EXPECT_NEAR(rates[step], rate, 1e-9) << step;
+  }
+  ExpectRefused(2, "--heads 2", "has --heads 4");
+  ExpectRefused(1, "--width 64", "model/positions");
+}
+
+TEST_F(MpiLmTest, AFolderGivesTheSameBitsAsItsFilesJoined) {
+  LossOf(On(1, "--epochs 1 --batch 100", "joined"));
+  fs::remove(here_ / "text");
+  fs::create_directories(here_ / "text/more");
+  WriteFile(here_ / "text/a.txt", text_.substr(0, 1001));
+  WriteFile(here_ / "text/more/b", text_.substr(1001));
+  LossOf(On(1, "--steps 3 --batch 100", "text/run"));  // Its own files must not become text.
+  EXPECT_EQ(ReportOf(On(1, "--epochs 1 --batch 100", "text/run"))["step"], 11);
+  ExpectSameBits("text/run", "joined");
+}
+
+// A model that could see the byte that it predicts, or the held-out text, would get below this.
+TEST_F(MpiLmTest, RandomBytesTrainButCannotBePredicted) {
+  std::mt19937 random(2);
+  for (char& byte : text_) byte = static_cast<char>(random());
+  WriteFile(here_ / "text", text_);
+  EXPECT_NEAR(LossOf(On(1, "--steps 200 --batch 16 --lr 0.003")), std::log(256) + 0.1, 0.12);
+  const std::string out = RunProcess(On(1, "--steps 200 --batch 16 --lr 0.003")).out;
+  EXPECT_NO_THROW(json(out).dump());  // It would for anything but UTF-8.
+  EXPECT_THAT(out, HasSubstr("\\x"));
+}
+
+TEST_F(MpiLmTest, BadInputGetsOneMessageAndLeavesNoRun) {
+  ExpectRefused(2, "--heads 5", "--width 32 is no multiple of --heads 5");
+  ExpectRefused(1, "--dropout 1", "--dropout: '1' is no number from 0 to 0.99");
+  ExpectRefused(1, "--decay-steps 20", "is not past --warmup-steps 20");
+  ExpectRefused(1, "--width 8192 --layers 128", "GiB of memory");
+  WriteFile(here_ / "text", "To be");
+  ExpectRefused(2, "", "too short: there are 5 bytes in " + (here_ / "text").string());
+  fs::remove(here_ / "text");
+  ExpectRefused(2, "", "text: No such file or directory");
+  fs::create_directory(here_ / "text");
+  ExpectRefused(1, "", "too short: there are 0 bytes");
+  EXPECT_FALSE(fs::exists(here_ / "run"));
+}
+
+}  // namespace
+}  // namespace convoy::test
