@@ -9,8 +9,6 @@
 namespace convoy {
 namespace {
 
-uint32_t Masked(uint32_t crc32c) { return std::rotr(crc32c, 15) + 0xA282EAD8U; }
-
 template <typename Number>
 std::string LittleEndian(Number number) {
   std::string bytes;
@@ -20,10 +18,14 @@ std::string LittleEndian(Number number) {
 
 void AppendWithChecksum(std::string& out, absl::string_view bytes) {
   out.append(bytes.data(), bytes.size());
-  out += LittleEndian(Masked(Crc32c(std::as_bytes(std::span(bytes.data(), bytes.size())))));
+  out += LittleEndian(MaskedCrc32c(bytes));
 }
 
 }  // namespace
+
+uint32_t MaskedCrc32c(absl::string_view bytes) {
+  return std::rotr(Crc32c(std::as_bytes(std::span(bytes.data(), bytes.size()))), 15) + 0xA282EAD8U;
+}
 
 void AppendRecord(std::string& out, absl::string_view payload) {
   AppendWithChecksum(out, LittleEndian<uint64_t>(payload.size()));

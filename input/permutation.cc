@@ -4,22 +4,14 @@
 #include <bit>
 #include <utility>
 
+#include "input/mix.h"
+
 namespace convoy {
-namespace {
-
-// The output function of SplitMix64.
-uint64_t Mix(uint64_t x) {
-  x = (x ^ (x >> 30)) * 0xbf58'476d'1ce4'e5b9;
-  x = (x ^ (x >> 27)) * 0x94d0'49bb'1331'11eb;
-  return x ^ (x >> 31);
-}
-
-}  // namespace
 
 // Halves of fewer than three bits would mix poorly.
 Permutation::Permutation(uint64_t size, uint64_t seed, uint64_t epoch)
     : size_(size), half_bits_(std::max(3, static_cast<int>(std::bit_width(size - 1) + 1) / 2)) {
-  uint64_t state = Mix(Mix(seed) + epoch);
+  uint64_t state = Mix(seed, epoch);
   for (uint64_t& key : keys_) key = Mix(state += 0x9e37'79b9'7f4a'7c15);
 }
 

@@ -1,12 +1,13 @@
 #include "convoy/input/sampler.h"
 
-#include <algorithm>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_format.h"
 #include "input/permutation.h"
+#include "input/resume_warnings.h"
+#include "input/share.h"
 
 namespace convoy {
 
@@ -38,20 +39,23 @@ class Sampler::Position final : public State, public StepListener {
     writer.Write("offset", next_.offset);
     writer.Write("seed", seed_);
     writer.Write("size", options_.size);
+    writer.Write("global_batch", options_.global_batch);
     return absl::OkStatus();
   }
 
   absl::Status Restore(StateReader& reader) override {
     int64_t saved_size = options_.size;
+    int64_t saved_batch = options_.global_batch;
     reader.Read("epoch", next_.epoch);
     reader.Read("offset", next_.offset);
     reader.Read("seed", seed_);
     reader.Read("size", saved_size);
+    if (reader.Find("global_batch")) reader.Read("global_batch", saved_batch);
     if (next_.epoch < 0 || next_.offset < 0)
       return absl::DataLossError("Its saved position is negative.");
-    if (seed_ != options_.seed) {
-      Warn(absl::StrFormat("keeps its saved seed, %d, and ignores the seed %d.", seed_,
-                           options_.seed));
+    if (seed_ != options_.seed) Warn(KeepsItsSeed(seed_, options_.seed));
+    if (saved_batch != options_.global_batch) {
+      Warn(HasAnotherBatch(saved_batch, options_.global_batch));
     }
     if (saved_size != options_.size && next_.offset > 0) {
       Warn(absl::StrFormat("was saved with %d samples and now has %d, so a new epoch begins.",
@@ -69,11 +73,9 @@ class Sampler::Position final : public State, public StepListener {
   };
 
   void Draw(Place place) {
-    const int64_t share = options_.global_batch / job_.size();
-    const int64_t larger_shares = options_.global_batch % job_.size();
-    const int64_t rank = job_.rank();
-    int64_t position = place.offset + (rank * share) + std::min(rank, larger_shares);
-    indices_.resize(share + (rank < larger_shares ? 1 : 0));
+    const Share share = Share::Of(options_.global_batch, job_.rank(), job_.size());
+    int64_t position = place.offset + share.first;
+    indices_.resize(share.size);
 
     const Permutation order(options_.size, seed_, place.epoch);
     for (int64_t& index : indices_) {

@@ -16,6 +16,7 @@ convoy_add_program(convoy
     main.cc
     mpirun.cc
     process.cc
+    records.cc
     run.cc
     sources.cc
     staged_file.cc
@@ -23,6 +24,7 @@ convoy_add_program(convoy
     verify.cc
   LIBRARIES
     convoy::hosts
+    convoy::input
     convoy::session_manager
     absl::cleanup
     CLI11::CLI11

@@ -40,6 +40,13 @@ struct DiffOptions {
 };
 absl::StatusOr<int> Diff(const DiffOptions& options);
 
+struct RecordsOptions {
+  std::string file;
+  bool sequence = false;
+  bool skip_damaged = false;
+};
+absl::StatusOr<int> PrintRecords(const RecordsOptions& options);
+
 struct AuditOptions {
   int ranks = 1;
   std::vector<std::string> program;

@@ -209,6 +209,14 @@ void AddDiff(CLI::App& app, Action& chosen) {
   AddStep(arguments, options.step);
 }
 
+void AddRecords(CLI::App& app, Action& chosen) {
+  auto [arguments, options] = AddCommand(app, chosen, "records", PrintRecords,
+                                         "Print each Example of a TFRecord file as a line of JSON");
+  arguments.add_option("FILE", options.file, "Plain, gzip or zlib")->required();
+  arguments.add_flag("--sequence", options.sequence, "The records are SequenceExamples");
+  arguments.add_flag("--skip-damaged", options.skip_damaged, "Count damaged records, and go on");
+}
+
 void AddAudit(CLI::App& app, Action& chosen) {
   auto [arguments, options] = AddCommand(
       app, chosen, "audit", Audit, "Check that a program resumes exactly; exit 1 if it does not");
@@ -239,6 +247,7 @@ absl::StatusOr<int> ParseAndRun(int argc, char** argv) {
   AddVerify(app, chosen);
   AddExport(app, chosen);
   AddDiff(app, chosen);
+  AddRecords(app, chosen);
   AddAudit(app, chosen);
   AddCommand(app, chosen, kAgentCommand, Agent, "").arguments.group("");
   try {

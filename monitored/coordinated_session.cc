@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "monitored/scaffold_hook.h"
 #include "session_manager/job_runtime.h"
 
 namespace convoy {
@@ -14,9 +15,11 @@ namespace convoy {
 absl::StatusOr<std::unique_ptr<CoordinatedSession>> CoordinatedSession::Create(
     Scaffold& scaffold, const SessionOptions& options) {
   CONVOY_RETURN_IF_ERROR(BeginHooks(options.hooks, scaffold));
+  SessionOptions completed = options;
+  AddScaffoldHooks(scaffold, completed.hooks);
   CONVOY_ASSIGN_OR_RETURN(std::shared_ptr<Session> session,
                           SessionManager(scaffold, options.manager).CreateSession());
-  return Wrap(std::move(session), options);
+  return Wrap(std::move(session), completed);
 }
 
 absl::StatusOr<std::unique_ptr<CoordinatedSession>> CoordinatedSession::Wrap(

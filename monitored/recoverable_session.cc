@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "monitored/scaffold_hook.h"
 #include "session_manager/job_runtime.h"
 
 namespace convoy {
@@ -15,6 +16,7 @@ absl::StatusOr<RecoverableSession> RecoverableSession::Create(Scaffold& scaffold
                                                               SessionOptions options,
                                                               RecoveryOptions recovery) {
   CONVOY_RETURN_IF_ERROR(BeginHooks(options.hooks, scaffold));
+  AddScaffoldHooks(scaffold, options.hooks);
   RecoverableSession session(scaffold, std::move(options), recovery);
   if (const absl::Status opened = session.Open(); !opened.ok()) {
     CONVOY_RETURN_IF_ERROR(session.Recover(opened));

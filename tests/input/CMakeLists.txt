@@ -1,1 +1,33 @@
-convoy_add_test(input_test SOURCES sampler_test.cc LIBRARIES convoy::convoy convoy_test_ranks)
+convoy_add_test(input_test
+  SOURCES pipeline_resume_test.cc pipeline_test.cc pipeline_run.cc sampler_test.cc
+  LIBRARIES convoy::convoy convoy_test_ranks)
+
+set(proto tensorflow/core/example/example)
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(
+  OUTPUT ${generated}/${proto}.pb.cc ${generated}/${proto}.pb.h
+  COMMAND protobuf::protoc --proto_path=${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=generated
+          ${CMAKE_CURRENT_SOURCE_DIR}/${proto}.proto
+  DEPENDS ${proto}.proto
+  VERBATIM)
+set_source_files_properties(${generated}/${proto}.pb.cc PROPERTIES COMPILE_OPTIONS -w)
+
+convoy_add_test(records_test
+  SOURCES example_test.cc records_test.cc ${generated}/${proto}.pb.cc
+  LIBRARIES convoy::input protobuf::libprotobuf)
+target_include_directories(records_test SYSTEM PRIVATE ${generated})
+
+if(TARGET convoy)
+  convoy_add_test(records_command_test
+    SOURCES records_command_test.cc LIBRARIES nlohmann_json::nlohmann_json)
+  add_dependencies(records_command_test convoy)
+  target_compile_definitions(records_command_test PRIVATE
+    CONVOY_COMMAND="$<TARGET_FILE:convoy>"
+    CONVOY_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures/records")
+endif()
+
+if(CONVOY_WITH_TORCH)
+  convoy_add_test(dataset_pipeline_test
+    SOURCES dataset_pipeline_test.cc LIBRARIES convoy::torch convoy_test_ranks)
+endif()

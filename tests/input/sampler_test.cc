@@ -12,10 +12,13 @@ namespace convoy::test {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::Contains;
 using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::Gt;
+using ::testing::HasSubstr;
 using ::testing::Lt;
+using ::testing::Not;
 using Batches = std::vector<std::vector<int64_t>>;
 
 // The global batches of the steps up to `last_step`, put together from the ranks' shares.
@@ -95,6 +98,21 @@ TEST(SamplerTest, AResumeWithAnotherBatchGoesOnFromTheSameSample) {
   Draw(1, {.size = 9, .global_batch = 2, .shuffle = false}, 2, run_dir.path());
   EXPECT_EQ(Draw(1, {.size = 9, .global_batch = 3, .shuffle = false}, 4, run_dir.path()),
             (Batches{{4, 5, 6}, {0, 1, 2}}));
+}
+
+TEST(SamplerTest, AResumeWithAnotherBatchWarns) {
+  const TempDirectory run_dir;
+  const auto log_of_resume = [&](int64_t batch) {
+    const auto resume = [&](Job& job) {
+      Scaffold scaffold(job);
+      Sampler::Create(scaffold, {.size = 9, .global_batch = batch}).value();
+      return MonitoredTrainingSession(scaffold, {.run_dir = run_dir.path()}).value().Close();
+    };
+    return RunRanksWithStatus(1, resume)[0].log;
+  };
+  Draw(1, {.size = 9, .global_batch = 2}, 2, run_dir.path());
+  EXPECT_THAT(log_of_resume(2), Not(Contains(HasSubstr("global batch"))));
+  EXPECT_THAT(log_of_resume(3), Contains(HasSubstr("a global batch of 2 and now has 3")));
 }
 
 TEST(SamplerTest, ABatchThatDoesNotFitIsRefused) {

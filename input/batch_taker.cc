@@ -1,0 +1,213 @@
+#include "input/batch_taker.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/errors.h"
+#include "core/macros.h"
+
+namespace convoy {
+namespace {
+
+constexpr int kMostDamageWarnings = 10;
+
+template <typename Number>
+absl::StatusOr<std::vector<Number>> FromAllRanks(Job& job, const Number& own) {
+  std::vector<Number> all(job.size());
+  CONVOY_RETURN_IF_ERROR(job.communicator().AllGather(std::span(&own, 1), all).Wait());
+  return all;
+}
+
+}  // namespace
+
+std::shared_ptr<Prefetcher> BatchTaker::Current::Get() const {
+  const std::scoped_lock lock(mutex_);
+  return prefetcher_.lock();
+}
+
+void BatchTaker::Current::Set(const std::shared_ptr<Prefetcher>& prefetcher) {
+  const std::scoped_lock lock(mutex_);
+  prefetcher_ = prefetcher;
+}
+
+BatchTaker::BatchTaker(Scaffold& scaffold, std::shared_ptr<const Source> source,
+                       PipelineOptions options, const Map& map)
+    : job_(scaffold.job()),
+      source_(std::move(source)),
+      options_(std::move(options)),
+      taken_{.setting = Setting()},
+      trained_(taken_) {
+  read_op_ = scaffold.AddOp(options_.name + "/read", [current = current_] {
+    const std::shared_ptr<Prefetcher> prefetcher = current->Get();
+    return prefetcher ? prefetcher->Read() : EndOfInput();
+  });
+  for (int lane = 0; lane < options_.threads; ++lane) {
+    map_ops_.push_back(
+        scaffold.AddOp(absl::StrCat(options_.name, "/map", lane), [current = current_, lane, map] {
+          const std::shared_ptr<Prefetcher> prefetcher = current->Get();
+          return prefetcher ? prefetcher->Map(lane, map) : EndOfInput();
+        }));
+  }
+}
+
+Position::Setting BatchTaker::Setting() const {
+  return {.seed = options_.seed,
+          .global_batch = options_.global_batch,
+          .own_streams = has_own_stream() ? job_.size() : 0,
+          .fingerprint = source_->fingerprint()};
+}
+
+absl::Status BatchTaker::Save(StateWriter& writer) const {
+  trained_.Save(writer);
+  return absl::OkStatus();
+}
+
+absl::Status BatchTaker::Restore(StateReader& reader) {
+  prefetcher_.reset();
+  CONVOY_ASSIGN_OR_RETURN(const auto warnings, trained_.Restore(reader, Setting()));
+  taken_ = trained_;
+  for (const auto& [text, is_own] : warnings) {
+    if (is_own || job_.is_chief()) job_.log().Warning(absl::StrCat("'", name(), "' ", text));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BatchTaker::CheckSameSource() {
+  const Position::Setting& setting = trained_.setting;
+  const uint64_t own = Mix(setting.fingerprint, setting.global_batch);
+  CONVOY_ASSIGN_OR_RETURN(const std::vector<uint64_t> all, FromAllRanks(job_, own));
+  const auto other = std::ranges::find_if(all, [&](uint64_t each) { return each != all.front(); });
+  if (other == all.end()) return absl::OkStatus();
+  return MarkLocated(absl::FailedPreconditionError(
+      absl::StrCat("Ranks 0 and ", other - all.begin(), " give '", name(),
+                   "' different data or options. Give all the same files, by name and size, or use "
+                   "Sharding::kOwnStream.")));
+}
+
+absl::Status BatchTaker::AfterCreateSession(HookContext& context) {
+  if (is_in_use_->exchange(true)) {
+    return absl::FailedPreconditionError("Another session reads this input. Close that first.");
+  }
+  context.coordinator().OnStop(
+      [is_in_use = is_in_use_](const absl::Status&) { *is_in_use = false; });
+  taken_ = trained_;
+  Prefetcher::Plan plan{.source = source_,
+                        .start = {.seed = taken_.setting.seed,
+                                  .epoch = taken_.statistics.epoch,
+                                  .bookmark = taken_.bookmark,
+                                  .epochs = options_.epochs},
+                        .batch = options_.global_batch,
+                        .keep_short_batch = options_.keep_short_batch,
+                        .lanes = options_.threads,
+                        .prefetch = options_.prefetch};
+  if (has_own_stream()) {
+    plan.start.seed = Mix(plan.start.seed, job_.rank());
+    plan.batch = Share::Of(options_.global_batch, job_.rank(), job_.size()).size;
+  } else {
+    CONVOY_RETURN_IF_ERROR(CheckSameSource());
+    plan.rank = job_.rank();
+    plan.ranks = job_.size();
+  }
+  prefetcher_ = std::make_shared<Prefetcher>(std::move(plan));
+  current_->Set(prefetcher_);
+  return Prefetcher::Start(prefetcher_, context.session(), context.coordinator(), read_op_,
+                           map_ops_);
+}
+
+void BatchTaker::StepEnds(bool completed) noexcept {
+  if (!std::exchange(took_in_this_step_, false)) return;
+  if (completed) {
+    trained_ = taken_;
+  } else {
+    prefetcher_.reset();  // The session stops, and the next one starts from `trained_`.
+  }
+}
+
+absl::StatusOr<detail::Value> BatchTaker::Take(Step& step) {
+  if (!prefetcher_) {
+    return absl::FailedPreconditionError(
+        "Its threads do not run. They need a new MonitoredTrainingSession, RecoverableSession or "
+        "CoordinatedSession::Create.");
+  }
+  took_in_this_step_ = true;
+  for (int64_t i = 0; i < step.batches_to_skip(); ++i) {
+    CONVOY_RETURN_IF_ERROR(NextBatch().status());
+  }
+  CONVOY_ASSIGN_OR_RETURN(Item item, NextBatch());
+  if (!item.error.empty()) return DecodeStatus(item.error);
+  step.set_samples(static_cast<double>(item.share.size));
+  return std::move(item.batch);
+}
+
+absl::StatusOr<Item> BatchTaker::NextBatch() {
+  while (true) {
+    CONVOY_ASSIGN_OR_RETURN(Item item, NextItem());
+    CONVOY_ASSIGN_OR_RETURN(const bool epoch_ends, HasAnyRankRunOut(item));
+    if (!epoch_ends) {
+      taken_.bookmark = std::move(item.drawn.after);
+      return item;
+    }
+    CONVOY_RETURN_IF_ERROR(EndEpoch(std::move(item)));
+  }
+}
+
+absl::StatusOr<Item> BatchTaker::NextItem() {
+  CONVOY_ASSIGN_OR_RETURN(Item item, prefetcher_->Take());
+  if (item.kind == Item::Kind::kReadError) return DecodeStatus(item.error);
+  const Damage& damage = item.drawn.damage;
+  taken_.statistics.damaged_records += damage.count;
+  if (damage.count > 0 && (has_own_stream() || job_.is_chief()) &&
+      damage_warnings_ < kMostDamageWarnings) {
+    job_.log().Warning(absl::StrCat(
+        "'", name(), "' skips damaged records, ", taken_.statistics.damaged_records, " so far. ",
+        damage.first, ++damage_warnings_ < kMostDamageWarnings ? "" : " More are only counted."));
+  }
+  return item;
+}
+
+absl::StatusOr<bool> BatchTaker::HasAnyRankRunOut(const Item& item) {
+  uint8_t has_run_out = item.kind == Item::Kind::kEndOfEpoch ? 1 : 0;
+  if (has_run_out != 0 && taken_.bookmark.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(has_own_stream() ? "This rank's stream has " : "The data has ", item.size,
+                     " samples, too few for one batch. Give it more, or lower the global batch of ",
+                     options_.global_batch, "."));
+  }
+  if (has_own_stream()) {
+    const ReduceOptions any{.op = ReduceOp::kMax, .label = "the end of an epoch"};
+    CONVOY_RETURN_IF_ERROR(job_.communicator().AllReduce(has_run_out, any).Wait());
+  }
+  return has_run_out != 0;
+}
+
+// `item` is the first that the epoch does not use.
+absl::Status BatchTaker::EndEpoch(Item item) {
+  PipelineStatistics& statistics = taken_.statistics;
+  prefetcher_->Abandon(statistics.epoch);
+  int64_t unused = item.size;
+  while (item.kind != Item::Kind::kEndOfEpoch) {
+    CONVOY_ASSIGN_OR_RETURN(item, NextItem());
+    unused += item.size;
+  }
+  std::string reason = "too few for a batch";
+  if (has_own_stream()) {
+    CONVOY_ASSIGN_OR_RETURN(const std::vector<int64_t> all, FromAllRanks(job_, unused));
+    unused = std::reduce(all.begin(), all.end());
+    const auto [least, most] = std::ranges::minmax_element(all);
+    reason = absl::StrCat("rank ", least - all.begin(), " has run out, and rank ",
+                          most - all.begin(), " has ", *most, " left");
+  }
+  if (std::exchange(last_unused_, unused) != unused && unused > 0 && job_.is_chief()) {
+    job_.log().Info(absl::StrCat("'", name(), "' leaves ", unused,
+                                 unused == 1 ? " sample" : " samples", " of epoch ",
+                                 statistics.epoch, " unused: ", reason, "."));
+  }
+  statistics.unused_samples += unused;
+  ++statistics.epoch;
+  taken_.bookmark.clear();
+  return absl::OkStatus();
+}
+
+}  // namespace convoy

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "convoy/input/pipeline.h"
+#include "input/position.h"
+#include "input/prefetcher.h"
+#include "monitored/scaffold_hook.h"
+
+namespace convoy {
+
+// The training thread's end of a pipeline. It starts the threads for each session, takes their
+// batches, keeps the ranks in one epoch, and has the position.
+class BatchTaker final : public detail::Batches, public State, public ScaffoldHook {
+ public:
+  // Adds the threads' ops to the scaffold.
+  BatchTaker(Scaffold& scaffold, std::shared_ptr<const Source> source, PipelineOptions options,
+             const Map& map);
+
+  absl::StatusOr<detail::Value> Take(Step& step) override;
+  PipelineStatistics statistics() const override { return taken_.statistics; }
+
+  absl::Status Save(StateWriter& writer) const override;
+  absl::Status Restore(StateReader& reader) override;
+
+  std::string name() const override { return options_.name; }
+  absl::Status AfterCreateSession(HookContext& context) override;
+  void StepEnds(bool completed) noexcept override;
+
+ private:
+  // How the ops find the session's prefetcher. It is the threads' and the coordinator's to keep.
+  class Current {
+   public:
+    std::shared_ptr<Prefetcher> Get() const;
+    void Set(const std::shared_ptr<Prefetcher>& prefetcher);
+
+   private:
+    mutable std::mutex mutex_;
+    std::weak_ptr<Prefetcher> prefetcher_;
+  };
+
+  bool has_own_stream() const { return options_.sharding != Sharding::kBySample; }
+  Position::Setting Setting() const;
+  absl::Status CheckSameSource();
+
+  absl::StatusOr<Item> NextBatch();
+  absl::StatusOr<Item> NextItem();
+  absl::StatusOr<bool> HasAnyRankRunOut(const Item& item);
+  absl::Status EndEpoch(Item item);
+
+  Job& job_;
+  const std::shared_ptr<const Source> source_;
+  const PipelineOptions options_;
+  const std::shared_ptr<Current> current_ = std::make_shared<Current>();
+  AnyOp read_op_;
+  std::vector<AnyOp> map_ops_;
+
+  std::shared_ptr<Prefetcher> prefetcher_;  // Null unless it goes on from `taken_`.
+  // Set while a session's coordinator has not stopped, so that its threads may ask `current_`.
+  const std::shared_ptr<std::atomic<bool>> is_in_use_ = std::make_shared<std::atomic<bool>>(false);
+  Position taken_;
+  Position trained_;  // By completed steps.
+  bool took_in_this_step_ = false;
+  int damage_warnings_ = 0;
+  int64_t last_unused_ = 0;
+};
+
+}  // namespace convoy

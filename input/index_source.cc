@@ -1,0 +1,69 @@
+#include <algorithm>
+
+#include "input/permutation.h"
+#include "input/source.h"
+
+namespace convoy {
+namespace {
+
+// Its bookmark is the position in the epoch's order.
+class IndexStream final : public Stream {
+ public:
+  IndexStream(int64_t size, bool shuffle, const StreamStart& start)
+      : size_(size),
+        shuffle_(shuffle),
+        seed_(start.seed),
+        epoch_(start.epoch),
+        position_(start.bookmark.empty() ? 0 : start.bookmark[0]) {}
+
+  absl::StatusOr<Drawn> Draw(int64_t count) override {
+    const Permutation order(std::max<int64_t>(size_, 1), seed_, epoch_);
+    Drawn drawn{.samples = std::vector<Indices::Sample>(std::min(count, size_ - position_))};
+    for (Indices::Sample& sample : std::get<std::vector<Indices::Sample>>(drawn.samples)) {
+      sample.index = shuffle_ ? static_cast<int64_t>(order[position_]) : position_;
+      sample.seed = SampleSeed(seed_, epoch_, sample.index);
+      ++position_;
+    }
+    drawn.after = {position_};
+    if (drawn.size() < count) {
+      ++epoch_;
+      position_ = 0;
+    }
+    return drawn;
+  }
+
+ private:
+  const int64_t size_;
+  const bool shuffle_;
+  const uint64_t seed_;
+  int64_t epoch_;
+  int64_t position_;
+};
+
+class IndexSource final : public Source {
+ public:
+  IndexSource(int64_t size, bool shuffle) : size_(size), shuffle_(shuffle) {}
+
+  uint64_t fingerprint() const override { return Mix(size_, shuffle_ ? 1 : 0); }
+
+  absl::StatusOr<std::unique_ptr<Stream>> Open(const StreamStart& start,
+                                               const std::atomic<bool>& /*stop*/) const override {
+    const Bookmark& bookmark = start.bookmark;
+    if (!bookmark.empty() && (bookmark.size() != 1 || bookmark[0] < 0 || bookmark[0] > size_)) {
+      return BadBookmark();
+    }
+    return std::make_unique<IndexStream>(size_, shuffle_, start);
+  }
+
+ private:
+  const int64_t size_;
+  const bool shuffle_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Source> MakeIndexSource(int64_t size, bool shuffle) {
+  return std::make_shared<IndexSource>(size, shuffle);
+}
+
+}  // namespace convoy

@@ -1,0 +1,108 @@
+#include "input/prefetcher.h"
+
+#include <utility>
+
+#include "core/errors.h"
+#include "core/macros.h"
+
+namespace convoy {
+
+Prefetcher::Prefetcher(Plan plan) : plan_(std::move(plan)), epoch_(plan_.start.epoch) {
+  const size_t ready = (int64_t{plan_.prefetch} + plan_.lanes - 1) / plan_.lanes;
+  for (int lane = 0; lane < plan_.lanes; ++lane) {
+    lanes_.push_back({std::make_shared<Queue<Item>>(QueueOptions{.capacity = ready}),
+                      std::make_shared<Queue<Item>>(QueueOptions{.capacity = ready})});
+  }
+}
+
+absl::Status Prefetcher::Start(const std::shared_ptr<Prefetcher>& self, Session& session,
+                               Coordinator& coordinator, const AnyOp& read,
+                               const std::vector<AnyOp>& maps) {
+  coordinator.OnStop([self](const absl::Status&) { self->Cancel(); });
+  const auto start = [&](const AnyOp& op, std::shared_ptr<QueueBase> queue) {
+    return QueueRunner(op.name(), std::move(queue), {op})
+        .Start(session.shared_from_this(), coordinator);
+  };
+  CONVOY_RETURN_IF_ERROR(start(read, self->lanes_.front().drawn));
+  for (size_t lane = 0; lane < maps.size(); ++lane) {
+    CONVOY_RETURN_IF_ERROR(start(maps[lane], self->lanes_[lane].mapped));
+  }
+  return absl::OkStatus();
+}
+
+void Prefetcher::Cancel() {
+  cancelled_ = true;
+  for (const Lane& lane : lanes_) {
+    lane.drawn->Cancel();
+    lane.mapped->Cancel();
+  }
+}
+
+absl::StatusOr<Drawn> Prefetcher::Draw() {
+  if (!stream_) {
+    CONVOY_ASSIGN_OR_RETURN(stream_, plan_.source->Open(plan_.start, cancelled_));
+  }
+  return stream_->Draw(plan_.batch);
+}
+
+absl::Status Prefetcher::Read() {
+  if (plan_.start.epochs && epoch_ >= *plan_.start.epochs) return EndLanes();
+  absl::StatusOr<Drawn> drawn = CatchExceptions([this] { return Draw(); });
+  if (cancelled_) return EndLanes();
+  if (!drawn.ok()) {
+    Deal({.kind = Item::Kind::kReadError, .error = EncodeStatus(drawn.status())}).IgnoreError();
+    return EndLanes();
+  }
+
+  const int64_t size = drawn->size();
+  Item end{.kind = Item::Kind::kEndOfEpoch, .epoch = epoch_};
+  if (size == plan_.batch || (size > 0 && plan_.keep_short_batch)) {
+    CONVOY_RETURN_IF_ERROR(Deal({.epoch = epoch_,
+                                 .size = size,
+                                 .share = Share::Of(size, plan_.rank, plan_.ranks),
+                                 .drawn = *std::move(drawn)}));
+    if (size == plan_.batch) return absl::OkStatus();
+  } else {
+    end.size = size;
+    end.drawn.damage = drawn->damage;
+  }
+  ++epoch_;
+  return Deal(std::move(end));
+}
+
+absl::Status Prefetcher::Deal(Item item) {
+  const bool is_open = lanes_[dealt_++ % lanes_.size()].drawn->Enqueue(std::move(item)).ok();
+  return is_open ? absl::OkStatus() : EndLanes();
+}
+
+absl::Status Prefetcher::EndLanes() {
+  stream_.reset();
+  for (const Lane& lane : lanes_) lane.drawn->Close();
+  return EndOfInput();
+}
+
+absl::Status Prefetcher::Map(size_t lane, const detail::Batches::Map& map) {
+  CONVOY_ASSIGN_OR_RETURN(Item item, lanes_[lane].drawn->Dequeue());
+  if (item.kind == Item::Kind::kBatch && item.epoch > abandoned_epoch_) {
+    const auto share_of = [&](const auto& samples) -> detail::Batches::Samples {
+      return std::span(samples).subspan(item.share.first, item.share.size);
+    };
+    auto batch = CatchExceptions([&] { return map(std::visit(share_of, item.drawn.samples)); });
+    if (batch.ok()) {
+      item.batch = *std::move(batch);
+    } else {
+      item.error = EncodeStatus(batch.status());
+    }
+  }
+  item.drawn.samples = std::vector<Record>();
+  item.drawn.memory.clear();
+  return lanes_[lane].mapped->Enqueue(std::move(item));
+}
+
+absl::StatusOr<Item> Prefetcher::Take() {
+  absl::StatusOr<Item> item = lanes_[taken_ % lanes_.size()].mapped->Dequeue();
+  if (item.ok()) ++taken_;
+  return item;
+}
+
+}  // namespace convoy

@@ -1,0 +1,220 @@
+#include <algorithm>
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "core/activity.h"
+#include "core/crc32c.h"
+#include "core/errors.h"
+#include "core/macros.h"
+#include "input/file_mixer.h"
+#include "input/record_store.h"
+#include "input/source.h"
+
+namespace convoy {
+namespace {
+
+// Lends stores and takes them back from any thread, since fresh memory costs more than reading.
+class StorePool : public std::enable_shared_from_this<StorePool> {
+ public:
+  std::shared_ptr<RecordStore> Lend() {
+    std::unique_lock lock(mutex_);
+    std::unique_ptr<RecordStore> store = std::move(spare_);
+    lock.unlock();
+    if (!store) store = std::make_unique<RecordStore>();
+    store->Clear();
+    return {store.release(), [self = shared_from_this()](RecordStore* used) {
+              const std::scoped_lock return_lock(self->mutex_);
+              self->spare_.reset(used);
+            }};
+  }
+
+  bool has_spare() const {
+    const std::scoped_lock lock(mutex_);
+    return spare_ != nullptr;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::unique_ptr<RecordStore> spare_;
+};
+
+// Records that are shuffled among themselves.
+struct Window {
+  int64_t size() const { return store ? std::ssize(store->records()) : 0; }
+
+  int64_t epoch = 0;
+  int64_t number = 0;  // In its epoch.
+  Bookmark start;      // The mixer's place before its first record.
+  std::shared_ptr<RecordStore> store;
+  bool is_complete = false;
+  bool ends_epoch = false;
+  Damage damage;
+  std::string error;  // Encoded. It counts only once the window is needed.
+};
+
+struct Files {
+  std::vector<ListedFile> list;
+  RecordFiles options;
+  bool shuffle = true;
+};
+
+// While it hands out one window, it fills the next at the same pace, so that no batch waits for a
+// whole window. Its bookmark is the window's number, how many records of it are taken, and its
+// start.
+class RecordStream final : public Stream {
+ public:
+  RecordStream(const Files& files, const StreamStart& start, const std::atomic<bool>& stop)
+      : files_(files), seed_(start.seed), epochs_(start.epochs), stop_(stop) {
+    BeginEpoch(start.epoch);
+  }
+
+  absl::Status GoTo(std::span<const int64_t> bookmark) {
+    if (bookmark.size() < 2 || bookmark[0] < 0 || bookmark[1] < 0) return BadBookmark();
+    CONVOY_RETURN_IF_ERROR(mixer_->GoTo(bookmark.subspan(2), stop_));
+    BeginWindow(ahead_.epoch, bookmark[0]);
+    CONVOY_RETURN_IF_ERROR(EnterNextWindow());
+    taken_ = std::min(bookmark[1], window_.size());
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Drawn> Draw(int64_t count) override {
+    Drawn drawn;
+    auto& records = std::get<std::vector<Record>>(drawn.samples);
+    records.reserve(count);
+    while (std::ssize(records) < count) {
+      if (taken_ < window_.size()) {
+        TakeUpTo(count, records);
+        drawn.memory.push_back(window_.store);
+      } else if (std::exchange(window_.ends_epoch, false)) {
+        break;
+      } else {
+        CONVOY_RETURN_IF_ERROR(EnterNextWindow());
+        drawn.damage.Add(window_.damage);
+      }
+    }
+    drawn.after = {window_.number, taken_};
+    drawn.after.insert(drawn.after.end(), window_.start.begin(), window_.start.end());
+    ReadAhead(count);
+    return drawn;
+  }
+
+ private:
+  void TakeUpTo(int64_t count, std::vector<Record>& records) {
+    const std::vector<Record>& all = window_.store->records();
+    const Permutation order(all.size(), Mix(seed_, window_.number), window_.epoch);
+    for (; taken_ < window_.size() && std::ssize(records) < count; ++taken_) {
+      records.push_back(all[files_.shuffle ? order[taken_] : taken_]);
+    }
+  }
+
+  void BeginEpoch(int64_t epoch) {
+    mixer_.emplace(files_.list, files_.options, files_.shuffle, seed_, epoch);
+    BeginWindow(epoch, 0);
+  }
+
+  void BeginWindow(int64_t epoch, int64_t number) {
+    ahead_ = {.epoch = epoch, .number = number};
+    mixer_->AppendPlace(ahead_.start);
+  }
+
+  absl::Status EnterNextWindow() {
+    window_.store.reset();
+    while (!ahead_.is_complete) {
+      if (stop_) return absl::CancelledError();
+      ReadRecord();
+      if (ahead_.size() % kRecordsPerProgress == 0) ActivityScope::Progress();
+    }
+    if (!ahead_.error.empty()) return DecodeStatus(ahead_.error);
+    window_ = std::move(ahead_);
+    window_.damage = mixer_->TakeDamage();
+    taken_ = 0;
+    if (window_.ends_epoch) {
+      BeginEpoch(window_.epoch + 1);
+    } else {
+      BeginWindow(window_.epoch, window_.number + 1);
+    }
+    return absl::OkStatus();
+  }
+
+  void ReadAhead(int64_t count) {
+    if (epochs_ && ahead_.epoch >= *epochs_) return;
+    // Batches that are under way still use the last window. Wait for its memory, and then catch up.
+    if (!ahead_.store && stores_lent_ >= 2 && !pool_->has_spare()) return;
+    for (int64_t i = 0; i < 2 * count && ahead_.size() < taken_; ++i) {
+      if (ahead_.is_complete || stop_) break;
+      ReadRecord();
+    }
+  }
+
+  void ReadRecord() {
+    if (!ahead_.store) {
+      ahead_.store = pool_->Lend();
+      ++stores_lent_;
+    }
+    const absl::StatusOr<Record> record = mixer_->Next();
+    if (record.ok()) {
+      ahead_.store->Add(*record);
+    } else if (IsEndOfInput(record.status())) {
+      ahead_.ends_epoch = true;
+    } else {
+      ahead_.error = EncodeStatus(record.status());
+    }
+    ahead_.is_complete = !record.ok() || ahead_.size() >= files_.options.window_records ||
+                         std::cmp_greater_equal(ahead_.store->bytes(), files_.options.window_bytes);
+  }
+
+  static constexpr int64_t kRecordsPerProgress = 64;
+
+  const Files& files_;
+  const uint64_t seed_;
+  const std::optional<int64_t> epochs_;
+  const std::atomic<bool>& stop_;
+  const std::shared_ptr<StorePool> pool_ = std::make_shared<StorePool>();
+  int64_t stores_lent_ = 0;
+  std::optional<FileMixer> mixer_;
+  Window window_;
+  int64_t taken_ = 0;
+  Window ahead_;
+};
+
+class RecordSource final : public Source {
+ public:
+  explicit RecordSource(Files files) : files_(std::move(files)) {}
+
+  // Folders are left out, since data may be moved, or lie elsewhere on another host.
+  uint64_t fingerprint() const override {
+    const RecordFiles& options = files_.options;
+    uint64_t sum = Mix(options.window_records, options.window_bytes, options.open_files,
+                       files_.shuffle ? 1 : 0);
+    for (const ListedFile& file : files_.list) {
+      const std::string name = std::filesystem::path(file.path).filename();
+      sum = Mix(sum, Crc32c(std::as_bytes(std::span(name))), file.size);
+    }
+    return sum;
+  }
+
+  absl::StatusOr<std::unique_ptr<Stream>> Open(const StreamStart& start,
+                                               const std::atomic<bool>& stop) const override {
+    auto stream = std::make_unique<RecordStream>(files_, start, stop);
+    if (!start.bookmark.empty()) CONVOY_RETURN_IF_ERROR(stream->GoTo(start.bookmark));
+    return stream;
+  }
+
+ private:
+  const Files files_;
+};
+
+}  // namespace
+
+std::shared_ptr<const Source> MakeRecordSource(std::vector<ListedFile> files, RecordFiles options,
+                                               bool shuffle) {
+  if (!shuffle) {
+    options.open_files = 1;
+    options.window_records = std::min<int64_t>(options.window_records, 1024);
+  }
+  return std::make_shared<RecordSource>(Files{std::move(files), std::move(options), shuffle});
+}
+
+}  // namespace convoy

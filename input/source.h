@@ -1,0 +1,78 @@
+// Where a pipeline's samples come from, and in which order. No threads and no ranks.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "convoy/input/pipeline.h"
+#include "input/file_patterns.h"
+#include "input/mix.h"
+#include "input/record_file.h"
+
+namespace convoy {
+
+// Where a stream is within an epoch, in numbers that only its source understands. Empty at the
+// start. Checkpoints hold them, so their meaning must never change.
+using Bookmark = std::vector<int64_t>;
+
+// Samples that follow each other in a stream.
+struct Drawn {
+  int64_t size() const {
+    return std::visit([](const auto& list) { return std::ssize(list); }, samples);
+  }
+
+  std::variant<std::vector<Record>, std::vector<Indices::Sample>> samples;
+  std::vector<std::shared_ptr<const void>> memory;  // That the records point into.
+  Bookmark after;
+  Damage damage;  // That has come to light since the last draw.
+};
+
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  // Fewer than `count`, or none, only at the end of an epoch. The next call then begins another.
+  virtual absl::StatusOr<Drawn> Draw(int64_t count) = 0;
+};
+
+struct StreamStart {
+  uint64_t seed = 0;
+  int64_t epoch = 0;
+  Bookmark bookmark;
+  std::optional<int64_t> epochs;  // Nothing past these is read ahead.
+};
+
+// Never changes. It must outlive its streams, and the samples that they gave.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  // A bookmark holds for any source with the same fingerprint.
+  virtual uint64_t fingerprint() const = 0;
+
+  // Once `stop` is set, a long call of this or the stream gives up with Cancelled.
+  virtual absl::StatusOr<std::unique_ptr<Stream>> Open(const StreamStart& start,
+                                                       const std::atomic<bool>& stop) const = 0;
+};
+
+std::shared_ptr<const Source> MakeIndexSource(int64_t size, bool shuffle);
+// `files` stand in for the patterns of `options`.
+std::shared_ptr<const Source> MakeRecordSource(std::vector<ListedFile> files, RecordFiles options,
+                                               bool shuffle);
+
+// For a sample's augmentation. `numbers` tell it from the other samples of its source.
+template <typename... Numbers>
+uint64_t SampleSeed(uint64_t seed, int64_t epoch, Numbers... numbers) {
+  constexpr uint64_t kApartFromShuffles = 0x5a4d'504c;
+  return Mix(kApartFromShuffles, seed, epoch, numbers...);
+}
+
+inline absl::Status BadBookmark() {
+  return absl::DataLossError("Its saved position makes no sense. Use an earlier checkpoint.");
+}
+
+}  // namespace convoy

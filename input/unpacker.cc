@@ -1,0 +1,56 @@
+#include "input/unpacker.h"
+
+#include <algorithm>
+#include <climits>
+#include <new>
+#include <utility>
+
+#include "core/macros.h"
+
+namespace convoy {
+
+bool Unpacker::Recognizes(absl::string_view head) {
+  if (head.size() < 2) return false;
+  const unsigned first = static_cast<unsigned char>(head[0]);
+  const unsigned both = (first << 8) | static_cast<unsigned char>(head[1]);
+  return both == 0x1f8b || ((first & 0x8f) == Z_DEFLATED && both % 31 == 0);
+}
+
+Unpacker::Unpacker(absl::string_view head, ReadSome read) : read_(std::move(read)), packed_(head) {
+  constexpr size_t kLeastBuffer = 64 << 10;
+  constexpr int kEitherHeader = 32;
+  packed_.resize(std::max(head.size(), kLeastBuffer));
+  stream_.next_in = reinterpret_cast<Bytef*>(packed_.data());
+  stream_.avail_in = static_cast<uInt>(head.size());
+  if (inflateInit2(&stream_, MAX_WBITS + kEitherHeader) != Z_OK) throw std::bad_alloc();
+}
+
+Unpacker::~Unpacker() { inflateEnd(&stream_); }
+
+absl::StatusOr<size_t> Unpacker::Read(std::span<char> out) {
+  const auto room = static_cast<uInt>(std::min<size_t>(out.size(), UINT_MAX));
+  stream_.next_out = reinterpret_cast<Bytef*>(out.data());
+  stream_.avail_out = room;
+  while (stream_.avail_out == room && !is_truncated_ && corruption_.empty()) {
+    if (stream_.avail_in == 0) {
+      CONVOY_ASSIGN_OR_RETURN(const size_t count, read_(packed_));
+      if (count == 0 && between_streams_) break;
+      stream_.next_in = reinterpret_cast<Bytef*>(packed_.data());
+      stream_.avail_in = static_cast<uInt>(count);
+    }
+    const int result = inflate(&stream_, Z_NO_FLUSH);
+    between_streams_ = result == Z_STREAM_END;
+    if (result == Z_STREAM_END) {
+      inflateReset(&stream_);
+    } else if (result == Z_BUF_ERROR) {
+      is_truncated_ = true;
+    } else if (result == Z_MEM_ERROR) {
+      throw std::bad_alloc();
+    } else if (result != Z_OK) {
+      corruption_ = stream_.msg != nullptr ? stream_.msg : zError(result);
+    }
+  }
+  return room - stream_.avail_out;
+}
+
+}  // namespace convoy

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <zlib.h>
+
+#include <functional>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace convoy {
+
+// Unpacks gzip or zlib data. Streams that follow each other count as one.
+class Unpacker {
+ public:
+  // Fills some of the span, and says how much; 0 at the end.
+  using ReadSome = std::function<absl::StatusOr<size_t>(std::span<char>)>;
+
+  static bool Recognizes(absl::string_view head);
+
+  // The packed data is `head`, and then what `read` gives.
+  Unpacker(absl::string_view head, ReadSome read);
+  Unpacker(const Unpacker&) = delete;
+  Unpacker& operator=(const Unpacker&) = delete;
+  ~Unpacker();
+
+  // As ReadSome. Damage ends the data, after all that came before it.
+  absl::StatusOr<size_t> Read(std::span<char> out);
+
+  // Once the data has ended: whether it broke off, or what else was wrong with it.
+  bool is_truncated() const { return is_truncated_; }
+  const std::string& corruption() const { return corruption_; }
+
+ private:
+  ReadSome read_;
+  std::string packed_;
+  z_stream stream_{};
+  bool between_streams_ = false;
+  bool is_truncated_ = false;
+  std::string corruption_;
+};
+
+}  // namespace convoy
