@@ -3,12 +3,17 @@
 #include <torch/types.h>
 
 #include <algorithm>
+#include <numeric>
 #include <span>
 #include <utility>
+#include <vector>
 
 #include "examples/mnist/idx.h"
 
 namespace mnist {
+
+// Images of N x 1 x 28 x 28 with pixels in [0, 1], and their N labels.
+using Batch = std::pair<torch::Tensor, torch::Tensor>;
 
 // Kept as bytes, and turned into tensors a batch at a time.
 class Dataset {
@@ -17,8 +22,13 @@ class Dataset {
 
   int64_t size() const { return std::ssize(data_.labels); }
 
-  // Images of N x 1 x 28 x 28 with pixels in [0, 1], and their N labels.
-  std::pair<torch::Tensor, torch::Tensor> Gather(std::span<const int64_t> indices) const {
+  Batch All() const {
+    std::vector<int64_t> indices(size());
+    std::iota(indices.begin(), indices.end(), 0);
+    return Gather(indices);
+  }
+
+  Batch Gather(std::span<const int64_t> indices) const {
     torch::Tensor images = torch::empty({std::ssize(indices), 1, kSide, kSide});
     torch::Tensor labels = torch::empty({std::ssize(indices)}, torch::kLong);
     auto* pixel = images.data_ptr<float>();

@@ -15,16 +15,30 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
   example::FlagParser parser(
       {.name = "convoy-mnist",
        .description = "Trains a Fashion-MNIST classifier, alone or under mpirun.",
-       .data = "A folder of IDX files, plain or gzipped",
+       .data = "A folder of IDX files, plain or gzipped, or of TFRecord files",
        .default_run_dir = "runs/mnist-MODEL",
        .lr = "Of SGD with momentum 0.9. Without it, a resumed run keeps its own"},
       flags);
   parser.app()
       .add_option("--model", flags.model, "The network")
       ->check(CLI::IsMember({"mlp", "cnn", "wide"}));
+  std::string records_folder;
+  CLI::Option* write_records =
+      parser.app()
+          .add_option("--write-records", records_folder,
+                      "Only write the IDX files to this folder as TFRecords")
+          ->check(example::NonEmptyPath());
+  std::string compression = "none";
+  parser.app()
+      .add_option("--compression", compression, "Of the files that --write-records writes")
+      ->check(CLI::IsMember({"none", "gzip", "zlib"}))
+      ->needs(write_records);
 
   if (absl::Status parsed = parser.Parse(argc, argv); !parsed.ok()) return parsed;
   if (flags.run_dir.empty()) flags.run_dir = "runs/mnist-" + flags.model;
+  flags.write_records = records_folder;
+  if (compression == "gzip") flags.compression = convoy::Compression::kGzip;
+  if (compression == "zlib") flags.compression = convoy::Compression::kZlib;
   return flags;
 }
 

@@ -4,12 +4,15 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "convoy/input/records.h"
 #include "examples/common/flags.h"
 
 namespace mnist {
 
 struct Flags : example::CommonFlags {
   std::string model = "cnn";
+  std::filesystem::path write_records;  // If it is set, the program only writes them.
+  convoy::Compression compression = convoy::Compression::kNone;
 };
 
 // `launchers_run_dir` is what `convoy run` was given, or empty.

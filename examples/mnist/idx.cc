@@ -35,7 +35,8 @@ absl::StatusOr<fs::path> Find(const fs::path& folder, const std::string& stem, i
       fs::is_directory(folder, unreadable)
           ? absl::StrCat("There is no ", stem, "-", format, "[.gz] in ", folder.string())
           : absl::StrCat("There is no data folder ", folder.string()),
-      ". Give --data a folder with the four IDX files, or install dataset-fashion-mnist."));
+      ". Give --data a folder with the four IDX files or with TFRecord files, or install "
+      "dataset-fashion-mnist."));
 }
 
 // Up to `count` bytes. Memory grows with what the file really holds, not with what it claims.
@@ -93,6 +94,8 @@ fs::path DefaultDataFolder() {
   const char* folder = std::getenv("CONVOY_MNIST_DATA");  // NOLINT(concurrency-mt-unsafe)
   return folder != nullptr && *folder != '\0' ? folder : "/usr/share/datasets/fashion-mnist";
 }
+
+bool HasIdxFiles(const fs::path& folder) { return Find(folder, "train-images", 3).ok(); }
 
 absl::StatusOr<LabelledImages> ReadSplit(const fs::path& folder, const std::string& split) {
   const absl::StatusOr<fs::path> images = Find(folder, split + "-images", 3);

@@ -21,6 +21,8 @@ struct LabelledImages {
 // $CONVOY_MNIST_DATA, or else where Debian's dataset-fashion-mnist puts it.
 std::filesystem::path DefaultDataFolder();
 
+bool HasIdxFiles(const std::filesystem::path& folder);
+
 // `split` is "train" or "t10k". The files may be plain or gzipped, and hold up to 2,000,000 images.
 absl::StatusOr<LabelledImages> ReadSplit(const std::filesystem::path& folder,
                                          const std::string& split);

@@ -9,22 +9,32 @@
 #include "absl/strings/str_format.h"
 #include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/monitored_training_session.h"
-#include "convoy/input/sampler.h"
 #include "convoy/torch/data_parallel.h"
 #include "examples/common/report.h"
 #include "examples/common/step_timer.h"
-#include "examples/mnist/dataset.h"
 #include "examples/mnist/flags.h"
+#include "examples/mnist/input.h"
 #include "examples/mnist/models.h"
+#include "examples/mnist/records.h"
 
 namespace mnist {
 namespace {
 
+// Keeps what the evaluation has logged, for the closing report.
+struct LatestScore final : convoy::Hook {
+  absl::Status AfterLog(convoy::AfterLogContext& log) override {
+    loss = log.Scalar("eval/loss").value_or(loss);
+    accuracy = log.Scalar("eval/accuracy").value_or(accuracy);
+    return absl::OkStatus();
+  }
+
+  double loss = NAN;
+  double accuracy = NAN;
+};
+
 // An error may be returned, or thrown as `.value()` does. Either way it ends all ranks.
 absl::Status Train(convoy::Job& job, const Flags& flags) {
   if (flags.hang_timeout) job.set_hang_timeout(absl::Seconds(*flags.hang_timeout));
-  const Dataset training_set(ReadSplit(flags.data, "train").value());
-  const Dataset test_set(ReadSplit(flags.data, "t10k").value());
   if (flags.threads) job.set_compute_threads(*flags.threads);
 
   torch::manual_seed(flags.seed);
@@ -32,38 +42,38 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   torch::optim::SGD sgd(model->parameters(), torch::optim::SGDOptions(flags.lr).momentum(0.9));
 
   // The scaffold says what to run and what to save. The replica adds the model, the optimizer and
-  // the random numbers to it; the sampler adds its position.
+  // the random numbers to it; the input adds its position.
   convoy::Scaffold scaffold(job);
   const convoy::DataParallelOptions resuming{.restore_learning_rate = !flags.lr_is_given};
   auto replica = convoy::DataParallel::Create(scaffold, *model, sgd, resuming).value();
-  const convoy::SamplerOptions order{
-      .size = training_set.size(), .global_batch = flags.batch, .seed = flags.seed};
-  auto sampler = convoy::Sampler::Create(scaffold, order).value();
+  const Input input = AddInput(scaffold, flags);
 
-  const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
-    const auto [images, labels] = training_set.Gather(sampler.Batch(step));
+  const auto train_on = [&](convoy::Step& step, const Batch& batch) {
+    const auto [images, labels] = batch;
     torch::Tensor loss = torch::cross_entropy_loss(model->forward(images), labels);
     loss.backward();       // Averages the gradients over the ranks as it goes.
     replica.Update(step);  // Steps the optimizer.
     return loss;
-  });
+  };
+  const auto train = scaffold.AddTrainOp("loss", train_on, input.batch);
 
   // The ranks share the test set. Meanwhile the replica keeps the model in evaluation mode.
   const auto score_batch = [&](convoy::EvaluationBatch& batch) {
-    const auto [images, labels] = test_set.Gather(batch.indices());
+    const auto [images, labels] = input.test_batch(batch.indices());
     const torch::Tensor scores = model->forward(images);
     batch.Log("loss", torch::cross_entropy_loss(scores, labels));
     batch.Log("accuracy", scores.argmax(1).eq(labels).to(torch::kDouble).mean());
   };
-  const convoy::Evaluation test{.size = test_set.size(), .function = score_batch};
+  const convoy::Evaluation test{.size = input.test_size, .function = score_batch};
+  const auto score = std::make_shared<LatestScore>();
 
   // The session restores the newest checkpoint, if there is one, saves new ones, and writes the
-  // loss for TensorBoard.
+  // loss and the scores for TensorBoard. Its last evaluation comes when it is closed.
   const convoy::TrainingOptions options{
       .run_dir = flags.run_dir,
-      .last_step = flags.LastStep(sampler.steps_per_epoch()),
+      .last_step = flags.LastStep(input.steps_per_epoch),
       .save_every = {.steps = flags.save_every},
-      .hooks = {convoy::EvaluationHook(test, {.steps = flags.eval_every}, /*at_end=*/false)}};
+      .hooks = {convoy::EvaluationHook(test, {.steps = flags.eval_every}), score}};
   auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
   const int64_t resumed_from = session.global_step();
 
@@ -74,9 +84,8 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   }
   convoy::ThrowIfFailed(session.Close());
 
-  const convoy::Metrics score = convoy::Evaluate(scaffold, test).value();
-  const double loss = score.at("loss");
-  const double accuracy = score.at("accuracy");
+  const double loss = score->loss;
+  const double accuracy = score->accuracy;
   if (!std::isfinite(loss)) return absl::InternalError("The test loss is not finite. Lower --lr.");
   if (job.is_chief() && flags.json) {
     const example::Report report{.step = session.global_step(),
@@ -100,8 +109,12 @@ int main(int argc, char** argv) {
   // Inside Main, even a bad flag gets one message, and not one from each rank.
   return convoy::Main([&](convoy::Job& job) {
     const mnist::Flags flags = mnist::ParseFlags(argc, argv, job.run_dir()).value();
-    if (flags.answer.empty()) return mnist::Train(job, flags);
-    if (job.is_chief()) std::cout << flags.answer;
+    if (flags.answer.empty() && flags.write_records.empty()) return mnist::Train(job, flags);
+    if (!job.is_chief()) return absl::OkStatus();
+    if (flags.answer.empty()) {
+      return mnist::WriteRecords(flags.data, flags.write_records, flags.compression, job.log());
+    }
+    std::cout << flags.answer;
     return absl::OkStatus();
   });
 }

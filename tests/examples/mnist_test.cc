@@ -152,6 +152,35 @@ TEST_F(MpiMnistTest, EvaluatingOnTheWayWritesItsMetricsAndChangesNoBit) {
   EXPECT_NEAR(last["eval/loss"].get<double>(), result["loss"].get<double>(), 1e-6);
 }
 
+TEST_F(MpiMnistTest, TheClosingEvaluationIsAmongTheMetrics) {
+  const json result = ResultOf(Alone({"--steps", "7"}));
+  const std::string lines = ReadFile(runs_ / "run/metrics.jsonl");
+  const json last = json::parse(lines.substr(lines.rfind('{')));
+  EXPECT_EQ(last["step"], 7);
+  EXPECT_NEAR(last["eval/accuracy"].get<double>(), result["accuracy"].get<double>(), 1e-6);
+}
+
+TEST_F(MpiMnistTest, TrainsFromTheRecordsThatItWritesAndResumesToTheSameBits) {
+  const std::string records = runs_ / "records [1]";
+  ASSERT_EQ(RunProcess(Alone({"--write-records", records, "--compression", "gzip"})).exit_code, 0);
+  // Untrained, the model scores the same test set in both forms.
+  EXPECT_EQ(ResultOf(Alone({"--data", records, "--steps", "0"}, "a"))["loss"],
+            ResultOf(Alone({"--steps", "0"}, "b"))["loss"]);
+
+  const json straight = ResultOf(OnTwoRanks({"--data", records, "--epochs", "2"}, "straight"));
+  EXPECT_EQ(straight["step"], 20);
+  EXPECT_LT(straight["loss"], 2.0);
+  ResultOf(OnTwoRanks({"--data", records, "--steps", "7"}));
+  EXPECT_EQ(ResultOf(OnTwoRanks({"--data", records, "--steps", "20"}))["resumed_from"], 7);
+  const ProcessResult diff =
+      RunProcess({CONVOY_COMMAND, "diff", runs_ / "run", runs_ / "straight"});
+  EXPECT_EQ(diff.exit_code, 0) << diff;
+
+  const std::string file = records + "/train-00003-of-00008.tfrecord";
+  fs::resize_file(file, fs::file_size(file) / 2);
+  ExpectRefusal(OnTwoRanks({"--data", records, "--steps", "5"}, "c"), file + " is truncated");
+}
+
 TEST_F(MpiMnistTest, ABadFlagGetsOneMessage) {
   ExpectRefusal(OnTwoRanks({"--stepz", "5"}), "--stepz");
   ExpectRefusal(OnTwoRanks({"--batch", "321"}), "321 does not fit a data set of 320");

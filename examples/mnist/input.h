@@ -1,0 +1,78 @@
+// The two ways to feed a model: a Sampler over data in memory, and a pipeline over files.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "absl/strings/str_cat.h"
+#include "convoy/input/pipeline.h"
+#include "convoy/input/sampler.h"
+#include "examples/mnist/dataset.h"
+#include "examples/mnist/flags.h"
+#include "examples/mnist/records.h"
+
+namespace mnist {
+
+struct Input {
+  convoy::Op<Batch> batch;  // This rank's share of the step's batch.
+  int64_t steps_per_epoch = 0;
+  int64_t test_size = 0;
+  std::function<Batch(std::span<const int64_t>)> test_batch;
+};
+
+inline Input AddIdxInput(convoy::Scaffold& scaffold, const Flags& flags) {
+  const auto train = std::make_shared<Dataset>(ReadSplit(flags.data, "train").value());
+  const auto test = std::make_shared<Dataset>(ReadSplit(flags.data, "t10k").value());
+  const convoy::SamplerOptions order{
+      .size = train->size(), .global_batch = flags.batch, .seed = flags.seed};
+  auto sampler = convoy::Sampler::Create(scaffold, order).value();
+  const auto gather = [=](convoy::Step& step) mutable {
+    return train->Gather(sampler.Batch(step));
+  };
+  return {.batch = scaffold.AddOp("input", gather),
+          .steps_per_epoch = sampler.steps_per_epoch(),
+          .test_size = test->size(),
+          .test_batch = [test](std::span<const int64_t> indices) { return test->Gather(indices); }};
+}
+
+inline Input AddRecordInput(convoy::Scaffold& scaffold, const Flags& flags,
+                            const RecordPaths& paths) {
+  const auto decode = [](std::span<const convoy::Record> records) {
+    return Dataset(Decode(records)).All();
+  };
+  const convoy::PipelineOptions options{
+      .global_batch = flags.batch, .seed = flags.seed, .threads = 1};
+  const auto pipeline =
+      convoy::AddPipeline(scaffold, convoy::RecordFiles{paths.train}, options, decode).value();
+
+  // The pipeline needs no count. With one, --epochs becomes a step, and progress can be shown.
+  const int64_t size =
+      flags.steps ? flags.batch : convoy::RecordSet::Open(paths.train).value().size();
+  if (size < flags.batch) {
+    convoy::ThrowIfFailed(absl::InvalidArgumentError(absl::StrCat(
+        "A global batch of ", flags.batch, " does not fit a data set of ", size, " samples.")));
+  }
+  const auto test =
+      std::make_shared<convoy::RecordSet>(convoy::RecordSet::Open(paths.test).value());
+  return {.batch = pipeline.batch(),
+          .steps_per_epoch = size / flags.batch,
+          .test_size = test->size(),
+          .test_batch = [=](std::span<const int64_t> indices) {
+            return decode(test->Read(indices).value());
+          }};
+}
+
+// Throws its errors. IDX files come first, so that writing records beside them changes no run.
+inline Input AddInput(convoy::Scaffold& scaffold, const Flags& flags) {
+  const RecordPaths paths = FindRecords(flags.data);
+  if (HasIdxFiles(flags.data) || paths.train.empty()) return AddIdxInput(scaffold, flags);
+  if (paths.test.empty()) {
+    convoy::ThrowIfFailed(absl::NotFoundError(
+        absl::StrCat(flags.data.string(), " has TFRecord files to train on, but none to test on. ",
+                     "Add one with t10k or test in its name.")));
+  }
+  return AddRecordInput(scaffold, flags, paths);
+}
+
+}  // namespace mnist
