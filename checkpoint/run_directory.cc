@@ -13,6 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "checkpoint/checkpoint_source.h"
 #include "core/macros.h"
@@ -70,21 +71,34 @@ absl::Status CheckIsNotInsideARun(FileSystem& files, const Path& root) {
       "holds checkpoints/. To resume from an earlier step, move the later ones away.");
 }
 
-// The holder in words, then a line with the token. Empty if it cannot be read.
+// Three lines: the holder in words, its attempt, and its token. Empty if it cannot be read.
 std::string ReadLockNote(FileSystem& files, const RunPaths& paths) {
-  constexpr uint64_t kLongestNote = 1024;
+  constexpr uint64_t kLongestNote = 8192;
   const auto file = files.OpenForReading(paths.lock());
   if (!file.ok()) return "";
   std::string note(std::min((*file)->size(), kLongestNote), '\0');
   return (*file)->ReadAt(0, std::as_writable_bytes(std::span(note))).ok() ? note : "";
 }
 
+bool IsOfAnEarlierAttempt(absl::string_view note, const LaunchAttempt& attempt) {
+  const std::vector<absl::string_view> lines = absl::StrSplit(note, '\n');
+  absl::string_view line = lines.size() > 1 ? lines[1] : "";
+  int number = 0;
+  return absl::ConsumePrefix(&line, "attempt ") &&
+         absl::ConsumeSuffix(&line, " of " + attempt.counted_in.string()) &&
+         absl::SimpleAtoi(line, &number) && number > 0 && number < attempt.number;
+}
+
 absl::StatusOr<std::unique_ptr<FileLock>> Lock(FileSystem& files, Clock& clock,
-                                               const RunPaths& paths, const std::string& note) {
+                                               const RunPaths& paths, const std::string& note,
+                                               const LaunchAttempt& attempt) {
   const absl::Time deadline = clock.Now() + kLockPatience;
   while (clock.Now() < deadline) {
     auto lock = files.TryLock(paths.lock(), note);
     if (!absl::IsAlreadyExists(lock.status())) return lock;
+    if (IsOfAnEarlierAttempt(ReadLockNote(files, paths), attempt)) {
+      files.Remove(paths.lock()).IgnoreError();
+    }
     clock.SleepFor(absl::Milliseconds(20));
   }
   std::string holder = ReadLockNote(files, paths);
@@ -115,16 +129,18 @@ bool SeesLock(FileSystem& files, const RunPaths& paths, absl::string_view token)
 
 absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Open(FileSystem& files, Clock& clock,
                                                                  const Path& root,
-                                                                 absl::string_view host) {
+                                                                 absl::string_view host,
+                                                                 const LaunchAttempt& attempt) {
   const RunPaths paths(root);
   CONVOY_RETURN_IF_ERROR(CheckIsNotInsideARun(files, root));
   CONVOY_RETURN_IF_ERROR(MakeDirectories(files, paths.checkpoints()));
   std::random_device random;
   const std::string token = absl::StrFormat("%08x%08x", random(), random());
-  const std::string note = absl::StrFormat(
-      "process %d on %s, since %s\n%s\n", getpid(), host,
-      absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", clock.Now(), absl::UTCTimeZone()), token);
-  CONVOY_ASSIGN_OR_RETURN(auto lock, Lock(files, clock, paths, note));
+  const std::string note =
+      absl::StrFormat("process %d on %s, since %s\nattempt %d of %s\n%s\n", getpid(), host,
+                      absl::FormatTime("%Y-%m-%d %H:%M:%S UTC", clock.Now(), absl::UTCTimeZone()),
+                      attempt.number, attempt.counted_in.string(), token);
+  CONVOY_ASSIGN_OR_RETURN(auto lock, Lock(files, clock, paths, note, attempt));
   auto directory = std::make_unique<RunDirectory>(files, paths, token, std::move(lock));
   CONVOY_RETURN_IF_ERROR(directory->ClearUp());
   return directory;
@@ -150,7 +166,12 @@ absl::Status RunDirectory::ClearUp() {
       CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(paths_.checkpoints()));
     } else if (step) {
       Delete(folder, *step).IgnoreError();  // Like the two below, it only takes up room.
-    } else if (is(kStaging) || is(kDeleting)) {
+    } else if (is(kStaging)) {
+      // Renamed first, so that a holder who lost the lock cannot commit what is half removed.
+      const Path deleting =
+          paths_.checkpoints() / absl::StrCat(kDeleting, absl::StripPrefix(name, kStaging));
+      RemoveFolder(files_.Rename(folder, deleting).ok() ? deleting : folder).IgnoreError();
+    } else if (is(kDeleting)) {
       RemoveFolder(folder).IgnoreError();
     }
   }

@@ -43,16 +43,24 @@ class RunPaths {
 // Whether `paths` lead to the very directory whose lock has `token`, and not to a namesake or copy.
 bool SeesLock(FileSystem& files, const RunPaths& paths, absl::string_view token);
 
+// One of the attempts that a launcher makes. It has given up on those with lower numbers.
+struct LaunchAttempt {
+  int number = 0;                    // 0 without a launcher.
+  std::filesystem::path counted_in;  // The launcher's run directory.
+};
+
 // A run directory, locked for as long as this object lives. Not thread-safe.
 class RunDirectory {
  public:
   using Path = std::filesystem::path;
 
   // Makes the directory if need be, locks it, and clears up after a job that was killed. Gives a
-  // holder a few seconds to finish dying, then fails and names it. `files` must outlive the result.
+  // holder a few seconds to finish dying, then fails and names it. An earlier attempt, which may be
+  // frozen out of anyone's reach, loses the lock at once. `files` must outlive the result.
   static absl::StatusOr<std::unique_ptr<RunDirectory>> Open(FileSystem& files, Clock& clock,
                                                             const Path& root,
-                                                            absl::string_view host);
+                                                            absl::string_view host,
+                                                            const LaunchAttempt& attempt = {});
 
   // Use Open.
   RunDirectory(FileSystem& files, RunPaths paths, std::string token,

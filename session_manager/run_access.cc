@@ -12,9 +12,21 @@
 namespace convoy {
 namespace {
 
+void WarnIfNotTheLaunchers(const std::filesystem::path& root, const JobSettings& settings,
+                           Logger& log) {
+  std::error_code unseen;
+  if (settings.attempt == 0 || std::filesystem::equivalent(root, settings.run_dir, unseen)) return;
+  log.Warning(absl::StrCat("The program saves in ", root.string(), ", but convoy run was given ",
+                           settings.run_dir.string(),
+                           ", where the logs and the status go. Give the directory to convoy run "
+                           "alone; the program gets it as Job::run_dir()."));
+}
+
 absl::Status Lock(const Job& job, RunAccess& run) {
-  CONVOY_RETURN_IF_ERROR(CheckAttemptIsCurrent(job.runtime()->vitals().settings()));
-  auto directory = RunDirectory::Open(run.files, job.clock(), run.paths.root(), job.host());
+  const JobSettings settings = job.runtime()->vitals().settings();
+  CONVOY_RETURN_IF_ERROR(CheckAttemptIsCurrent(settings));
+  auto directory = RunDirectory::Open(run.files, job.clock(), run.paths.root(), job.host(),
+                                      {settings.attempt, settings.run_dir});
   if (!directory.ok()) {
     return absl::FailedPreconditionError(absl::StrCat("Cannot use the run directory ",
                                                       run.paths.root().string(), ". ",
@@ -23,6 +35,7 @@ absl::Status Lock(const Job& job, RunAccess& run) {
   run.directory = *std::move(directory);
   run.token = run.directory->token();
   run.run_start = run.directory->RunStart(job.clock().Now());
+  WarnIfNotTheLaunchers(run.paths.root(), settings, job.log());
   return absl::OkStatus();
 }
 

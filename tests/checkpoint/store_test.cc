@@ -180,6 +180,27 @@ TEST_F(RunDirectoryTest, AHolderThatEndsAMomentLaterIsWaitedFor) {
   EXPECT_EQ(attempts, 10);
 }
 
+TEST_F(RunDirectoryTest, OnlyALaterAttemptOfTheSameLaunchTakesTheLockFromALiveHolder) {
+  const auto open = [&](const LaunchAttempt& attempt) {
+    return RunDirectory::Open(*files_, clock_, root_, "host7", attempt);
+  };
+  const auto in_use = FailsWith(absl::StatusCode::kFailedPrecondition, "in use by process");
+  EXPECT_THAT(open({2, root_}).status(), in_use);
+  run_.reset();
+  const auto frozen = open({2, root_}).value();
+  ASSERT_OK(frozen->Stage(5));
+  EXPECT_THAT(open({}).status(), in_use);
+  EXPECT_THAT(open({2, root_}).status(), in_use);
+  EXPECT_THAT(open({3, temp_ / "other"}).status(), in_use);
+
+  const auto next = open({3, root_}).value();
+  EXPECT_FALSE(frozen->Commit({.step = 5}).ok());
+  EXPECT_THAT(Save(*files_, *frozen, {.step = 6}, 6),
+              FailsWith(absl::StatusCode::kFailedPrecondition, "taken over"));
+  EXPECT_OK(Save(*files_, *next, {.step = 7}, 7));
+  EXPECT_THAT(Values(root_), ElementsAre(::testing::Pair(7, 7)));
+}
+
 TEST_F(RunDirectoryTest, ACopyOfALiveDirectoryIsADirectoryOfItsOwn) {
   SaveAndTrim({.step = 5}, {});
   std::filesystem::copy(root_, temp_ / "copy", std::filesystem::copy_options::recursive);
