@@ -66,7 +66,7 @@ class Follower {
     const absl::Time deadline = clock.Now() + options_.max_wait;
     while (!done()) {
       job_.Progress();
-      if (job_.runtime()->vitals().preempting()) break;
+      if (job_.runtime()->vitals().CheckPreemption()) break;
       CONVOY_RETURN_IF_ERROR(job_.runtime()->failure()->reason());
       const auto checkpoints = ListCheckpoints(files_, options_.run_dir);
       if (!absl::IsNotFound(checkpoints.status())) CONVOY_RETURN_IF_ERROR(checkpoints.status());
@@ -144,7 +144,7 @@ absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,
     writer.Write(*step, std::move(summaries));
   }
   writer.Flush();
-  bool preempted = !follower.done() && scaffold.job().runtime()->vitals().preempting();
+  bool preempted = !follower.done() && scaffold.job().runtime()->vitals().CheckPreemption();
   CONVOY_RETURN_IF_ERROR(scaffold.job().communicator().Broadcast(preempted).Wait());
   return preempted ? Preempted() : absl::OkStatus();
 }

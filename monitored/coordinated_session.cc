@@ -108,7 +108,7 @@ absl::Status CoordinatedSession::Close() {
 void CoordinatedSession::PassOnSignals() {
   Vitals& vitals = raw().job().runtime()->vitals();
   if (vitals.TakeSaveRequest()) monitored_->RequestSave();
-  if (!preempting_ && vitals.preempting() && !monitored_->ShouldStop()) {
+  if (!preempting_ && vitals.CheckPreemption() && !monitored_->ShouldStop()) {
     preempting_ = true;
     monitored_->RequestStop();
   }

@@ -7,6 +7,7 @@
 #include "absl/time/clock.h"
 #include "collectives/fabric.h"
 #include "collectives/world.h"
+#include "core/awake_clock.h"
 #include "core/errors.h"
 
 namespace convoy {
@@ -19,12 +20,14 @@ constexpr absl::Duration kDeputyMargin = absl::Seconds(1);
 
 }  // namespace
 
-Arbiter::Arbiter(Seat seat, int ranks, const JobSettings& settings, ControlHub& hub, Logger& log)
+Arbiter::Arbiter(Seat seat, int ranks, const JobSettings& settings, ControlHub& hub, Logger& log,
+                 Timer timer)
     : seat_(seat),
       ranks_(ranks),
       settings_(settings),
       hub_(hub),
       log_(log),
+      timer_(timer ? std::move(timer) : [clock = AwakeClock()]() mutable { return clock.Now(); }),
       start_(absl::Now()),
       watchdog_(ranks, settings, HostName()) {}
 
@@ -99,7 +102,25 @@ void Arbiter::Tick() {
   if (now >= next_pulse_) Pulse();
   if (outcome_ || dismissed_) return;
   if (absl::Now() - start_ >= settings_.TimeToTrain()) Preempt("The time limit is near");
-  if (auto verdict = Judge(now)) outcome_ = {std::move(verdict)};
+  if (auto verdict = Judge(now)) {
+    outcome_ = {std::move(verdict)};
+  } else if (NobodyWillStop()) {
+    log_.Info("No session is running, so there is nothing to save");
+    outcome_ = {.preempted = true};
+    ends_unfinished_ranks_ = true;
+  }
+}
+
+// Goes by heartbeats that were made after the news of the preemption.
+bool Arbiter::NobodyWillStop() const {
+  if (!preempting() || loss_ || !encoded_error_.empty()) return false;
+  for (int rank = 0; rank < ranks_; ++rank) {
+    const Heartbeat& beat = watchdog_.last_heartbeat(rank);
+    if (watchdog_.has_joined(rank) && (!beat.preempting || beat.heeds_preemption || beat.saving)) {
+      return false;
+    }
+  }
+  return !rank_of_peer_.empty();
 }
 
 std::optional<Verdict> Arbiter::Judge(absl::Duration now) const {
@@ -143,9 +164,9 @@ Verdict Arbiter::ErrorVerdict() const {
 }
 
 void Arbiter::Announce() {
-  const auto& failure = outcome_->failure;
-  Broadcast(
-      Pack(Say::kOver, EncodeStatus(failure ? MarkLocated(failure->status()) : absl::OkStatus())));
+  absl::Status status = ends_unfinished_ranks_ ? Preempted() : absl::OkStatus();
+  if (outcome_->failure) status = MarkLocated(outcome_->failure->status());
+  Broadcast(Pack(Say::kOver, EncodeStatus(status)));
 }
 
 void Arbiter::Preempt(absl::string_view reason) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -7,7 +8,6 @@
 
 #include "collectives/control_channel.h"
 #include "convoy/core/logger.h"
-#include "core/awake_clock.h"
 #include "session_manager/watchdog.h"
 
 namespace convoy {
@@ -29,8 +29,12 @@ class Arbiter {
     kDeputy,  // Speaks up only if the chief's process does not.
   };
 
-  // `hub` and `log` must outlive it.
-  Arbiter(Seat seat, int ranks, const JobSettings& settings, ControlHub& hub, Logger& log);
+  // The time since the attempt began.
+  using Timer = std::function<absl::Duration()>;
+
+  // `hub` and `log` must outlive it. The default timer is an AwakeClock.
+  Arbiter(Seat seat, int ranks, const JobSettings& settings, ControlHub& hub, Logger& log,
+          Timer timer = nullptr);
 
   // For every event from a rank.
   void Handle(const ControlHub::Event& event);
@@ -54,7 +58,7 @@ class Arbiter {
   void ReportLoss(Verdict::Kind kind, int rank, std::string cause, int weight);
 
   Watchdog& watchdog() { return watchdog_; }
-  absl::Duration Now() { return clock_.Now(); }
+  absl::Duration Now() { return timer_(); }
 
  private:
   struct Loss {
@@ -70,13 +74,14 @@ class Arbiter {
   void Pulse();
   std::optional<Verdict> Judge(absl::Duration now) const;
   Verdict ErrorVerdict() const;
+  bool NobodyWillStop() const;
 
   const Seat seat_;
   const int ranks_;
   const JobSettings settings_;
   ControlHub& hub_;
   Logger& log_;
-  AwakeClock clock_;
+  const Timer timer_;
   const absl::Time start_;
   Watchdog watchdog_;
   std::map<int, int> rank_of_peer_;
@@ -93,6 +98,7 @@ class Arbiter {
   std::set<int> ranks_on_lost_hosts_;
   absl::Duration loss_settles_;
   std::optional<absl::Duration> grace_ends_;
+  bool ends_unfinished_ranks_ = false;
   bool dismissed_ = false;
   std::optional<Outcome> outcome_;
 };

@@ -15,7 +15,7 @@
 namespace convoy {
 
 // Changes whenever a message does.
-inline constexpr int kControlVersion = 1;
+inline constexpr int kControlVersion = 2;
 
 inline constexpr absl::Duration kPulseInterval = absl::Milliseconds(200);
 // How long the ranks get to unwind, once one of them is leaving a failed job.
@@ -50,6 +50,7 @@ enum class Say : uint8_t {
   kExited,       // Wait status.
   // To an agent.
   kStart,    // AgentOrders.
+  kSuspend,  // Stop the rank until the next pulse, however long that takes.
   kRelease,  // End the rank and clean up.
 };
 
@@ -58,8 +59,9 @@ struct Heartbeat {
   bool waiting = false;
   bool training = false;  // From a session's first step until it is closed.
   bool preempting = false;
-  bool saving = false;  // Writing a checkpoint that all ranks have begun.
-  int64_t step = -1;    // Being made, or last made; -1 for none.
+  bool heeds_preemption = false;  // A session, or the like, has looked for one.
+  bool saving = false;            // Writing a checkpoint that all ranks have begun.
+  int64_t step = -1;              // Being made, or last made; -1 for none.
   std::string place;
   absl::Duration hang_timeout;
   absl::Duration startup_timeout;
@@ -67,9 +69,9 @@ struct Heartbeat {
   absl::Duration saved_step_time;  // The part of it that a checkpoint holds.
 
   static auto Fields(auto& self) {
-    return std::tie(self.progress, self.waiting, self.training, self.preempting, self.saving,
-                    self.step, self.place, self.hang_timeout, self.startup_timeout, self.step_time,
-                    self.saved_step_time);
+    return std::tie(self.progress, self.waiting, self.training, self.preempting,
+                    self.heeds_preemption, self.saving, self.step, self.place, self.hang_timeout,
+                    self.startup_timeout, self.step_time, self.saved_step_time);
   }
 };
 

@@ -39,6 +39,11 @@ std::shared_ptr<Cancellation> FailureProtocol::failure() const {
   return failure_;
 }
 
+void FailureProtocol::ShareVitals() {
+  const std::scoped_lock lock(mutex_);
+  SendHeartbeat();
+}
+
 void FailureProtocol::Report(const absl::Status& error) {
   std::shared_ptr<Cancellation> failure;
   {

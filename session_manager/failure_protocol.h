@@ -42,6 +42,9 @@ class FailureProtocol {
   // Of the current round. Cancelled by this rank's error, or by the verdict if that comes first.
   std::shared_ptr<Cancellation> failure() const;
 
+  // Sends a heartbeat now, for a timeout that must hold even if the process freezes next.
+  void ShareVitals();
+
   void Report(const absl::Status& error);
 
   // These are for after a failure. This is the rank's own error if the arbiter does not answer.

@@ -34,9 +34,13 @@ const std::string& Job::host() const { return runtime_->placement().host; }
 int Job::compute_threads() const { return runtime_->compute_threads(); }
 void Job::set_compute_threads(int threads) { runtime_->set_compute_threads(threads); }
 void Job::Progress() const { runtime_->activity().Progress(); }
-void Job::set_hang_timeout(absl::Duration timeout) { runtime_->vitals().set_hang_timeout(timeout); }
+void Job::set_hang_timeout(absl::Duration timeout) {
+  runtime_->vitals().set_hang_timeout(timeout);
+  runtime_->ShareVitals();
+}
 void Job::set_startup_timeout(absl::Duration timeout) {
   runtime_->vitals().set_startup_timeout(timeout);
+  runtime_->ShareVitals();
 }
 std::filesystem::path Job::run_dir() const { return runtime_->vitals().settings().run_dir; }
 void Job::set_run_dir(const std::filesystem::path& directory) {

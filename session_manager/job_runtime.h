@@ -34,6 +34,7 @@ class JobRuntime {
   FileSystem& file_system() const { return *file_system_; }
   ActivityTracker& activity() const { return *vitals().activity(); }
   Vitals& vitals() const { return *protocol_->vitals(); }
+  void ShareVitals() { protocol_->ShareVitals(); }
 
   // Cancelled by the first error of the current attempt, on any rank.
   std::shared_ptr<Cancellation> failure() const { return protocol_->failure(); }

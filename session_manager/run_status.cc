@@ -24,6 +24,7 @@ using State = RunStatus::State;
 
 constexpr int kFormatVersion = 1;
 constexpr const char* kFileName = "status.json";
+constexpr const char* kDraftName = ".status.json.new";
 constexpr const char* kLockName = "status.lock";
 constexpr std::array kStateNames = {"running", "finished", "preempted", "failed"};
 constexpr std::array kKindNames = {"error", "crash", "hang", "lost-host"};
@@ -207,7 +208,10 @@ absl::StatusOr<std::unique_ptr<StatusKeeper>> StatusKeeper::Open(const Path& run
 }
 
 StatusKeeper::StatusKeeper(Path run_dir, Descriptor lock, RunStatus earlier)
-    : run_dir_(std::move(run_dir)), lock_(std::move(lock)), status_(std::move(earlier)) {
+    : run_dir_(std::move(run_dir)),
+      lock_(std::move(lock)),
+      earlier_(std::move(earlier)),
+      status_(earlier_) {
   status_.updated = absl::Now();
 }
 
@@ -253,10 +257,15 @@ absl::Status StatusKeeper::End(State state) {
   return Write(/*durable=*/true);
 }
 
+absl::Status StatusKeeper::Revert() {
+  status_ = earlier_;
+  return Store(run_dir_, status_, kDraftName, /*durable=*/true);
+}
+
 absl::Status StatusKeeper::Write(bool durable) {
   const absl::Time now = absl::Now();
   status_.wall_time += std::max(now - std::exchange(status_.updated, now), absl::ZeroDuration());
-  return Store(run_dir_, status_, ".status.json.new", durable);
+  return Store(run_dir_, status_, kDraftName, durable);
 }
 
 }  // namespace convoy

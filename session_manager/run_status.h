@@ -73,11 +73,16 @@ class StatusKeeper {
   absl::Status AddFailure(const Verdict& verdict);
   absl::Status End(RunStatus::State state);
 
+  // The status that Open found, and a way to put it back.
+  const RunStatus& earlier() const { return earlier_; }
+  absl::Status Revert();
+
  private:
   absl::Status Write(bool durable);
 
   const std::filesystem::path run_dir_;
   const Descriptor lock_;
+  const RunStatus earlier_;
   RunStatus status_;
   absl::Duration saved_before_attempt_;
   std::deque<std::pair<absl::Time, int64_t>> recent_steps_;

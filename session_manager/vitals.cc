@@ -1,6 +1,7 @@
 #include "session_manager/vitals.h"
 
 #include <csignal>
+#include <tuple>
 #include <utility>
 
 namespace convoy {
@@ -11,6 +12,14 @@ std::atomic<bool> preemption_signalled = false;
 std::atomic<bool> save_signalled = false;
 
 void NoteSignal(int signal) { (signal == SIGUSR2 ? save_signalled : preemption_signalled) = true; }
+
+// The signal that preempts the job may have killed whoever reads its output, such as tee. That must
+// not cost the save. At any other time SIGPIPE ends the process as usual.
+void SurviveIfPreempted(int signal) {
+  if (preemption_signalled) return;
+  std::ignore = std::signal(signal, SIG_DFL);
+  std::ignore = std::raise(signal);
+}
 
 bool Take(std::atomic<bool>& flag) { return flag && flag.exchange(false); }
 
@@ -43,16 +52,21 @@ std::optional<int64_t> Vitals::step() const {
 
 void Vitals::ListenToSignals() {
   hears_signals_ = true;
-  for (const int signal : {SIGTERM, SIGUSR1, SIGUSR2, SIGINT}) {
+  for (const int signal : {SIGTERM, SIGUSR1, SIGUSR2, SIGINT, SIGPIPE}) {
     struct sigaction action{};
     if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
-    action.sa_handler = NoteSignal;
+    action.sa_handler = signal == SIGPIPE ? SurviveIfPreempted : NoteSignal;
     action.sa_flags = static_cast<int>(signal == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART);
     sigaction(signal, &action, nullptr);
   }
 }
 
 bool Vitals::preempting() const { return preempting_ || (hears_signals_ && preemption_signalled); }
+
+bool Vitals::CheckPreemption() {
+  heeds_preemption_.store(true, std::memory_order_relaxed);
+  return preempting();
+}
 
 bool Vitals::TakeSaveRequest() {
   return Take(save_asked_) || (hears_signals_ && Take(save_signalled));
@@ -65,6 +79,7 @@ Heartbeat Vitals::MakeHeartbeat() const {
           .waiting = now.waiting,
           .training = training_,
           .preempting = preempting(),
+          .heeds_preemption = heeds_preemption_,
           .saving = saving_,
           .step = step_,
           .place = std::move(now.place),

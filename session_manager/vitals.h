@@ -43,12 +43,15 @@ class Vitals {
   void ListenToSignals();
   void AskToPreempt() { preempting_ = true; }
   void AskToSave() { save_asked_ = true; }
-  bool preempting() const;
+  // Whether the job is to save and stop. A job in which nobody has ever asked is ended instead.
+  bool CheckPreemption();
   bool TakeSaveRequest();
 
   Heartbeat MakeHeartbeat() const;
 
  private:
+  bool preempting() const;
+
   const std::shared_ptr<ActivityTracker> activity_ = std::make_shared<ActivityTracker>();
   std::atomic<int64_t> step_ = -1;
   std::atomic<bool> training_ = false;
@@ -57,6 +60,7 @@ class Vitals {
   std::atomic<int64_t> saved_step_ns_ = 0;
   std::atomic<bool> hears_signals_ = false;
   std::atomic<bool> preempting_ = false;
+  std::atomic<bool> heeds_preemption_ = false;
   std::atomic<bool> save_asked_ = false;
 
   mutable std::mutex mutex_;
