@@ -11,6 +11,7 @@ convoy_add_program(convoy
     doctor.cc
     elements.cc
     export.cc
+    failed_start.cc
     inspect.cc
     job_output.cc
     main.cc
@@ -18,6 +19,7 @@ convoy_add_program(convoy
     process.cc
     records.cc
     run.cc
+    shield.cc
     sources.cc
     staged_file.cc
     status.cc

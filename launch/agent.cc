@@ -7,6 +7,7 @@
 #include <termios.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <fstream>
@@ -96,39 +97,36 @@ void RemoveDaemonFolders(pid_t daemon, const fs::path& job_folder) {
   if (job_folder.filename().string().starts_with("jf.")) fs::remove_all(job_folder, ignored);
 }
 
-// Across a cut link it would wait for ever.
-void EndDaemon(pid_t daemon) {
-  if (getppid() == daemon) kill(daemon, SIGKILL);
-  RemoveDaemonFolders(daemon, FindJobFolder());
+bool DiedOfSaveSignal(int wait_status) {
+  return std::ranges::count(kSaveSignals, SignalBehind(wait_status)) > 0;
 }
 
 class RankAgent {
  public:
-  RankAgent(Link launcher, Signals& signals) : launcher_(std::move(launcher)), signals_(signals) {}
+  RankAgent(Link launcher, Signals& signals, const OrphanCatcher& orphans)
+      : launcher_(std::move(launcher)), signals_(signals), orphans_(orphans) {}
 
-  // Returns, with the rank ended, whether it was the launcher that said so.
-  bool Serve() {
+  // Returns with the rank ended, when the launcher says so or is gone.
+  void Serve() {
     launcher_.Send(Pack(Say::kAgentHello, kControlVersion,
                         IntFromEnvironment("OMPI_COMM_WORLD_RANK").value_or(0), HostName()));
     while (!released_ && !hung_up_ && launcher_.open() &&
            clock_.Now() - last_heard_ < orders_.silence_limit + kOrphanMargin) {
       Wait();
       while (const auto bytes = launcher_.Receive()) Handle(ControlMessage(*bytes));
-      while (const auto signal = signals_.Take()) {
-        hung_up_ |= signal == SIGHUP;
-        launcher_.Send(Pack(Say::kAgentSignal, *signal));
-      }
+      TakeSignals();
       // In this order, so that the launcher has a rank's last words when it hears of its end.
-      const std::optional<int> status = rank_ ? rank_->Poll() : std::nullopt;
+      if (!wait_status_ && rank_) wait_status_ = PollRank();
       const bool forwarded = ForwardOutput();
-      if (status && forwarded && !std::exchange(reported_end_, true)) {
-        launcher_.Send(Pack(Say::kExited, *status));
+      if (wait_status_ && forwarded && !std::exchange(reported_end_, true)) {
+        launcher_.Send(Pack(Say::kExited, *wait_status_));
       }
     }
     EndRank();
     ForwardOutput();
-    if (!orders_.launch_id.empty()) RemoveSharedMemory(orders_.launch_id, orders_.attempt);
-    return released_;
+    // Across a cut link it would wait for ever.
+    if (!released_ && daemon_ != 0 && getppid() == daemon_) kill(daemon_, SIGKILL);
+    RemoveFiles();
   }
 
  private:
@@ -141,14 +139,54 @@ class RankAgent {
     WaitForAny(interests, kPulseInterval);
   }
 
+  void TakeSignals() {
+    while (const auto signal = signals_.Take()) {
+      hung_up_ |= signal == SIGHUP;
+      if (signal == SIGTERM && signals_.sender() == getppid()) {
+        RemoveFiles();  // This is no preemption, but MPI ending a failed job. SIGKILL comes next.
+      } else {
+        launcher_.Send(Pack(Say::kAgentSignal, *signal));
+      }
+    }
+  }
+
+  // The daemon's too, which it leaves behind if mpirun dies first.
+  void RemoveFiles() const {
+    if (!orders_.launch_id.empty()) RemoveSharedMemory(orders_.launch_id, orders_.attempt);
+    if (daemon_ != 0) RemoveDaemonFolders(daemon_, FindJobFolder());
+  }
+
+  // A wrapper script dies of the signals that the program answers with a save. The program then
+  // becomes this process's child, and its end counts instead.
+  std::optional<int> PollRank() {
+    const std::optional<int> status = rank_->Poll();
+    if (!status || !DiedOfSaveSignal(*status)) return status;
+    for (const pid_t orphan : orphans_.Orphans(rank_->pid())) {
+      int own = 0;
+      if (waitpid(orphan, &own, WNOHANG) != orphan || DiedOfSaveSignal(own)) continue;
+      if (own != 0) return own;
+      an_orphan_succeeded_ = true;
+    }
+    if (orphans_.Orphans(rank_->pid()).empty()) return an_orphan_succeeded_ ? 0 : status;
+    if (!std::exchange(lost_wrapper_, true)) {
+      launcher_.Send(Pack(Say::kAgentSignal, SignalBehind(*status)));
+    }
+    return std::nullopt;
+  }
+
   void Handle(ControlMessage message) {
     last_heard_ = clock_.Now();
     if (message.type() == Say::kPulse) {
       orders_.silence_limit = message.Next<absl::Duration>();
+      if (std::exchange(suspended_, false) && rank_) rank_->SignalGroup(SIGCONT);
       launcher_.Send(Pack(Say::kAgentAlive, rank_ && rank_->is_stopped()));
     } else if (message.type() == Say::kStart) {
       orders_ = message.Next<AgentOrders>();
       StartRank();
+    } else if (message.type() == Say::kSuspend) {
+      orders_.silence_limit = absl::InfiniteDuration();
+      suspended_ = true;
+      if (rank_) rank_->SignalGroup(SIGSTOP);
     } else if (message.type() == Say::kRelease) {
       released_ = true;
     }
@@ -166,7 +204,7 @@ class RankAgent {
     const std::string folder =
         absl::StrCat(kSharedMemory, "/", FolderPrefix(orders_.launch_id), orders_.attempt);
     if (mkdir(folder.c_str(), 0700) == 0 || errno == EEXIST) {
-      std::ofstream(fs::path(folder) / kDaemonNote) << FindDaemon() << ' ' << FindJobFolder();
+      std::ofstream(fs::path(folder) / kDaemonNote) << daemon_ << ' ' << FindJobFolder();
       for (const char* user : {"btl_vader", "osc_sm", "osc_rdma"}) {
         const std::string name = absl::StrCat("OMPI_MCA_", user, "_backing_directory");
         if (!FromEnvironment(name.c_str())) options.environment.push_back(name + "=" + folder);
@@ -214,12 +252,18 @@ class RankAgent {
 
   Link launcher_;
   Signals& signals_;
+  const OrphanCatcher& orphans_;
+  const pid_t daemon_ = FindDaemon();
   AwakeClock clock_;
   absl::Duration last_heard_;
   AgentOrders orders_{.silence_limit = absl::Seconds(30)};
   std::optional<Child> rank_;
   Descriptor output_;
   Descriptor errors_;
+  bool lost_wrapper_ = false;
+  bool an_orphan_succeeded_ = false;
+  std::optional<int> wait_status_;
+  bool suspended_ = false;
   bool reported_end_ = false;
   bool released_ = false;
   bool hung_up_ = false;
@@ -249,15 +293,10 @@ void RemoveSharedMemory(const std::string& launch_id, int attempt) {
 absl::StatusOr<int> Agent(const AgentOptions& /*options*/) {
   const auto ticket = FromEnvironment(kLauncherVariable);
   if (!ticket) return absl::InvalidArgumentError("This command is for convoy run to start.");
-  const pid_t daemon = FindDaemon();
   Signals signals;
-  bool released = false;
-  {
-    const OrphanCatcher orphans;
-    CONVOY_ASSIGN_OR_RETURN(Link launcher, Dial(*ticket));
-    released = RankAgent(std::move(launcher), signals).Serve();
-  }
-  if (!released && daemon != 0) EndDaemon(daemon);
+  const OrphanCatcher orphans;
+  CONVOY_ASSIGN_OR_RETURN(Link launcher, Dial(*ticket));
+  RankAgent(std::move(launcher), signals, orphans).Serve();
   return 0;
 }
 

@@ -12,6 +12,7 @@
 #include "convoy/core/status.h"
 #include "core/macros.h"
 #include "core/stderr_logger.h"
+#include "launch/failed_start.h"
 
 namespace convoy {
 namespace {
@@ -22,7 +23,7 @@ using Kind = Verdict::Kind;
 constexpr absl::Duration kTimeToExit = absl::Seconds(10);
 // For agents, and then mpirun, to clean up.
 constexpr absl::Duration kTimeToCleanUp = absl::Seconds(2);
-constexpr absl::Duration kProbeTimeout = absl::Seconds(30);
+constexpr absl::Duration kSlowStart = absl::Seconds(10);
 constexpr int kWrongUsage = 2;
 
 // When one rank goes, MPI makes others exit or abort, and mpirun ends their agents.
@@ -36,12 +37,12 @@ std::string NewLaunchId() { return RandomToken().substr(0, 12); }
 
 absl::StatusOr<std::unique_ptr<Attempt>> Attempt::Start(AttemptPlan plan, Signals& signals,
                                                         JobOutput& output) {
-  const bool is_local = plan.placement.size() == 1 && IsThisHost(plan.placement.front().name);
-  CONVOY_ASSIGN_OR_RETURN(auto hub, ControlHub::Listen(is_local));
+  CONVOY_ASSIGN_OR_RETURN(auto hub, ControlHub::Listen(IsOnlyThisHost(plan.placement)));
   CONVOY_ASSIGN_OR_RETURN(auto mpirun,
                           Mpirun::Start(plan.mpirun, plan.placement,
                                         {absl::StrCat(kLauncherVariable, "=", hub->ticket())},
                                         {PathOfThisProgram().string(), kAgentCommand}));
+  plan.host_timeout = std::min(plan.host_timeout, plan.settings.startup_timeout);
   plan.orders.attempt = plan.settings.attempt;
   plan.orders.silence_limit = plan.settings.hang_timeout;
   for (std::string& entry : plan.settings.ToEnvironment()) {
@@ -83,9 +84,14 @@ Outcome Attempt::AwaitOutcome(StatusKeeper* status) {
   while (true) {
     Poll();
     if (status != nullptr) status->Update(arbiter_.watchdog().last_heartbeat(0));
+    // An agent that is yet to come would not wait for a launcher that is suspended.
+    if (asked_to_suspend_ && AllAgentsCame()) Suspend();
+    NoteAbsence();
     if (std::optional<Outcome> outcome = Judge()) return *std::move(outcome);
   }
 }
+
+bool Attempt::AllAgentsCame() const { return std::ranges::all_of(agents_, &AgentState::came); }
 
 void Attempt::Poll() {
   const std::vector<ControlHub::Event> events = hub_->Poll(Arbiter::kTickInterval, signals_.fd());
@@ -114,16 +120,30 @@ void Attempt::Poll() {
 
 void Attempt::TakeSignals() {
   while (const std::optional<int> signal = signals_.Take()) {
-    if (signal == SIGUSR2) {
-      arbiter_.AskToSave();
-      continue;
-    }
+    asked_to_suspend_ |= signal == SIGTSTP;
+    if (signal == SIGUSR2) arbiter_.AskToSave();
+    if (signal == SIGUSR2 || signal == SIGTSTP) continue;
     told_to_stop_ = true;
     aborted_ |= !plan_.saves_on_signal || (signal == SIGINT && std::exchange(interrupted_, true));
     if (aborted_) continue;
     arbiter_.Preempt(signal == SIGINT ? "Ctrl-C (once more ends the job at once)"
                                       : SignalName(*signal));
   }
+}
+
+void Attempt::Suspend() {
+  asked_to_suspend_ = false;
+  for (const auto& [peer, rank] : rank_of_agent_) hub_->Send(peer, Pack(Say::kSuspend));
+  SuspendThisProcess();
+  last_judged_ = absl::Now();
+}
+
+void Attempt::NoteAbsence() {
+  const absl::Time now = absl::Now();
+  const absl::Duration gap = now - std::exchange(last_judged_, now);
+  if (gap <= arbiter_.watchdog().SilenceLimit(0)) return;
+  absence_ = gap;
+  absence_ended_ = arbiter_.Now();
 }
 
 void Attempt::Greet(int peer, ControlMessage& hello) {
@@ -159,12 +179,10 @@ void Attempt::Handle(int rank, ControlMessage& message) {
 void Attempt::HandleExit(int rank, int wait_status) {
   agents_[rank].wait_status = wait_status;
   const bool joined = arbiter_.watchdog().has_joined(rank);
-  if (WIFSIGNALED(wait_status) && IsPreemption(WTERMSIG(wait_status)) && !joined) {
-    preempted_unready_ = true;
-  }
+  preempted_unready_ |= IsPreemption(SignalBehind(wait_status)) && !joined;
   if (wait_status == 0 && !joined) return;  // It may be no convoy program; see Judge.
-  Weight weight = WIFSIGNALED(wait_status) ? kKilled : kExited;
-  if (WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGABRT) weight = kAborted;
+  Weight weight = SignalBehind(wait_status) != 0 ? kKilled : kExited;
+  if (SignalBehind(wait_status) == SIGABRT) weight = kAborted;
   arbiter_.ReportLoss(Kind::kCrash, rank,
                       absl::StrCat("the process ", DescribeEnd(wait_status),
                                    wait_status == 0 ? " before the job was done." : "."),
@@ -194,59 +212,48 @@ std::optional<Outcome> Attempt::Judge() {
   const auto succeeded = [](const AgentState& agent) { return agent.wait_status == 0; };
   if (!AnyRankJoined()) {
     if (std::ranges::all_of(agents_, succeeded)) return Outcome{};
-    if (told_to_stop_) return Outcome{.preempted = true};  // There is nothing to save yet.
+    if (told_to_stop()) return Outcome{.preempted = true};  // There is nothing to save yet.
   } else if (const auto left = std::ranges::find_if(agents_, succeeded); left != agents_.end()) {
     arbiter_.ReportLoss(Kind::kCrash, static_cast<int>(left - agents_.begin()),
                         "the process exited with status 0 without joining the job.", kAgentEnded);
   }
+  if (auto verdict = JudgeMpirun()) return Outcome{std::move(verdict)};
+  return std::nullopt;
+}
 
+std::optional<Verdict> Attempt::JudgeMpirun() {
+  const absl::Duration now = arbiter_.Now();
+  if (!mpirun_ended_ && mpirun_->Poll()) mpirun_ended_ = now;
   // What the agents have to say explains more, and may still be on its way.
-  if (!mpirun_ended_ && mpirun_->Poll()) mpirun_ended_ = arbiter_.Now();
-  if (!mpirun_ended_ || arbiter_.Now() < *mpirun_ended_ + kPulseInterval) return std::nullopt;
-  if (!std::ranges::all_of(agents_, &AgentState::came)) return Outcome{ExplainFailedStart()};
-  return Outcome{Verdict{.kind = Kind::kCrash,
-                         .message = absl::StrCat("mpirun ", DescribeEnd(*mpirun_->Poll()),
-                                                 " before the job was done.")}};
+  const bool has_ended = mpirun_ended_ && now >= *mpirun_ended_ + kPulseInterval;
+  if (AllAgentsCame()) {
+    if (!has_ended) return std::nullopt;
+    return Refine({.kind = Kind::kCrash,
+                   .message = absl::StrCat("mpirun ", DescribeEnd(*mpirun_->Poll()),
+                                           " before the job was done.")});
+  }
+  if (now > kSlowStart && !std::exchange(noted_slow_start_, true)) {
+    output_.Info(absl::StrCat("Still waiting for mpirun to reach the hosts, for up to ",
+                              absl::FormatDuration(plan_.host_timeout)));
+  }
+  if (!has_ended && now < plan_.host_timeout) return std::nullopt;
+  return ExplainFailedStart(*mpirun_, plan_.mpirun, plan_.placement, plan_.host_timeout);
 }
 
-// mpirun seldom says which host it could not reach, so each is tried alone.
-Verdict Attempt::ExplainFailedStart() {
-  Verdict verdict{
-      .message = absl::StrCat("mpirun could not start the ranks. It says:\n", mpirun_->Output()),
-      .code = absl::StatusCode::kInvalidArgument};
-  if (mpirun_->Poll() && WIFSIGNALED(*mpirun_->Poll())) {
-    return {.kind = Kind::kCrash, .message = "mpirun " + DescribeEnd(*mpirun_->Poll()) + "."};
-  }
-  if (plan_.placement.size() == 1 && IsThisHost(hosts_.front())) return verdict;
-  const auto problems = ProbeHosts(plan_.mpirun, plan_.placement, kProbeTimeout);
-  if (!problems.ok() || (IsThisHost(hosts_.front()) && !problems->front().empty())) return verdict;
-
-  std::vector<std::string> lost;
-  for (int rank = 0, host = 0; rank < size(); ++rank) {
-    const bool is_first_there = rank == 0 || hosts_[rank] != hosts_[rank - 1];
-    if (is_first_there && rank > 0) ++host;
-    if ((*problems)[host].empty()) continue;
-    verdict.lost_ranks.push_back(rank);
-    if (is_first_there) lost.push_back(absl::StrCat(hosts_[rank], " (", (*problems)[host], ")"));
-  }
-  verdict.code = absl::StatusCode::kInternal;
-  verdict.kind = lost.empty() ? Kind::kCrash : Kind::kLostHost;
-  if (lost.empty()) return verdict;
-  verdict.rank = verdict.lost_ranks.front();
-  verdict.host = hosts_[*verdict.rank];
-  verdict.message = absl::StrCat("Cannot start ranks from ", HostName(), " on ",
-                                 absl::StrJoin(lost, ", "), ". convoy doctor checks the hosts.");
-  return verdict;
-}
-
-// Adds what only the agents know.
+// Adds what only the launcher and its agents know.
 Verdict Attempt::Refine(Verdict verdict) {
-  if (!verdict.rank || verdict.kind == Kind::kError) return verdict;
-  const AgentState& agent = agents_[*verdict.rank];
-  if (!agent.came) {
-    Verdict explained = ExplainFailedStart();
-    return explained.kind == Kind::kLostHost ? explained : verdict;
+  if (verdict.kind == Kind::kError) return verdict;
+  if (verdict.kind != Kind::kHang && arbiter_.Now() < absence_ended_ + kOrphanMargin) {
+    return {.kind = Kind::kCrash,
+            .step = verdict.step,
+            .message = absl::StrCat("The launcher on ", HostName(), " was stopped or stuck for ",
+                                    absl::FormatDuration(absl::Trunc(absence_, absl::Seconds(1))),
+                                    ", so the ranks have ended. Suspend a job with Ctrl-Z.")};
   }
+  if (!verdict.rank) return verdict;
+  const AgentState& agent = agents_[*verdict.rank];
+  if (!agent.came)
+    return ExplainFailedStart(*mpirun_, plan_.mpirun, plan_.placement, plan_.host_timeout);
   if (verdict.kind != Kind::kCrash || !agent.wait_status) return verdict;
   const int code = WIFEXITED(*agent.wait_status) ? WEXITSTATUS(*agent.wait_status) : 0;
   if (code == kWrongUsage || code == kCannotStart) {
@@ -286,13 +293,12 @@ void Attempt::EndRanks(const Outcome& outcome) {
 
   released_ = absl::Now();
   for (const auto& [peer, rank] : rank_of_agent_) hub_->Send(peer, Pack(Say::kRelease));
-  const bool all_came = std::ranges::all_of(agents_, &AgentState::came);
   const std::vector<int> lost = outcome.failure ? outcome.failure->lost_ranks : std::vector<int>();
   wait_until(kTimeToCleanUp, [&](const AgentState& agent) {
     return !agent.peer || std::ranges::count(lost, &agent - agents_.data()) > 0;
   });
   // mpirun would wait for those that are lost or yet to come.
-  if (!lost.empty() || !all_came) *released_ -= kTimeToCleanUp;
+  if (!lost.empty() || !AllAgentsCame()) *released_ -= kTimeToCleanUp;
   output_.EndAttempt();
 }
 

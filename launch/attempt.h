@@ -19,6 +19,7 @@ struct AttemptPlan {
   MpirunOptions mpirun;
   JobSettings settings;
   AgentOrders orders;  // The command, its environment, its threads and the launch's id.
+  absl::Duration host_timeout = absl::Minutes(1);  // For mpirun to start every agent.
   // If not, a signal to the launcher ends the job at once.
   bool saves_on_signal = true;
 };
@@ -45,7 +46,10 @@ class Attempt {
   void EndRanks(const Outcome& outcome);
 
   // Whether the user, the scheduler or the time limit wants the job to end.
-  bool told_to_stop() const { return told_to_stop_; }
+  bool told_to_stop() const { return told_to_stop_ || arbiter_.preempting(); }
+  // Whether the user would not wait for a save.
+  bool aborted() const { return aborted_; }
+  bool AnyRankJoined();
 
  private:
   struct AgentState {
@@ -55,16 +59,18 @@ class Attempt {
   };
 
   int size() const { return static_cast<int>(agents_.size()); }
+  bool AllAgentsCame() const;
   void Poll();
   void TakeSignals();
+  void Suspend();
+  void NoteAbsence();
   void Greet(int peer, ControlMessage& hello);
   void Handle(int rank, ControlMessage& message);
   void HandleExit(int rank, int wait_status);
   void HandleLostAgent(int rank);
   std::optional<Outcome> Judge();
-  Verdict ExplainFailedStart();
+  std::optional<Verdict> JudgeMpirun();
   Verdict Refine(Verdict verdict);
-  bool AnyRankJoined();
   void NameLingerers();
 
   const AttemptPlan plan_;
@@ -80,9 +86,15 @@ class Attempt {
   std::optional<absl::Duration> mpirun_ended_;
   bool told_to_stop_ = false;
   bool interrupted_ = false;
-  bool aborted_ = false;            // The user would not wait for a save.
+  bool aborted_ = false;
+  bool asked_to_suspend_ = false;
+  bool noted_slow_start_ = false;
   bool preempted_unready_ = false;  // A signal met a rank that could not yet handle it.
   std::optional<absl::Time> released_;
+  absl::Time last_judged_ = absl::Now();
+  // The last time that this process was away long enough for the ranks to give up on it.
+  absl::Duration absence_;
+  absl::Duration absence_ended_ = -absl::InfiniteDuration();
 };
 
 // For a launch's id.

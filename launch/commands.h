@@ -70,6 +70,7 @@ struct RunOptions {
   std::optional<int> threads;
   int max_restarts = 3;
   absl::Duration backoff = absl::Seconds(1);
+  std::optional<absl::Duration> host_timeout;
   // These override the environment.
   std::optional<absl::Duration> hang_timeout;
   std::optional<absl::Duration> startup_timeout;

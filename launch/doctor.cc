@@ -51,6 +51,15 @@ absl::StatusOr<Hosts> CheckReach(const Hosts& hosts, const AttemptPlan& plan, Re
   return reached;
 }
 
+std::string RemedyFor(const Verdict& verdict, const std::string& rank_program) {
+  // The agent names a program that is missing, and so does the loader one that lacks a library.
+  if (absl::StrContains(verdict.message, rank_program)) {
+    return absl::StrCat("Install ", rank_program, ", with the libraries it needs, on every host.");
+  }
+  return "Let the hosts reach each other on all TCP ports. If they have several networks, name "
+         "one: --mca btl_tcp_if_include eth0.";
+}
+
 }  // namespace
 
 absl::StatusOr<int> Doctor(const DoctorOptions& options) {
@@ -65,6 +74,7 @@ absl::StatusOr<int> Doctor(const DoctorOptions& options) {
                                 .startup_timeout = options.timeout},
                    .orders = {.command = {PathOfThisProgram().replace_filename(kDoctorRankProgram)},
                               .launch_id = NewLaunchId()},
+                   .host_timeout = options.timeout,
                    .saves_on_signal = false};
   const absl::StatusOr<Hosts> reached = CheckReach(hosts, plan, report);
   if (absl::IsNotFound(reached.status())) {
@@ -87,10 +97,9 @@ absl::StatusOr<int> Doctor(const DoctorOptions& options) {
   }
   if (outcome.failure) {
     report.Add("all hosts");
-    report.Add(absl::StrCat(
-        kFailMark, "The ranks could not work together: ", outcome.failure->message,
-        "\n        Let the hosts reach each other on all TCP ports. If they have several networks, "
-        "name one: --mca btl_tcp_if_include eth0."));
+    report.Add(
+        absl::StrCat(kFailMark, "The ranks could not work together: ", outcome.failure->message,
+                     "\n        ", RemedyFor(*outcome.failure, plan.orders.command.front())));
   }
   return report.Conclude();
 }

@@ -168,6 +168,17 @@ absl::StatusOr<Hosts> FindUnordered(const std::string& list, const std::string& 
   return ParseSlurmAllocation(*nodes, FromEnvironment("SLURM_TASKS_PER_NODE").value_or(""));
 }
 
+std::string WithoutUser(const std::string& name) { return name.substr(name.find('@') + 1); }
+
+absl::string_view WithoutDomain(absl::string_view name) { return name.substr(0, name.find('.')); }
+
+bool IsLoopback(const std::string& name) {
+  in_addr address{};
+  return inet_pton(AF_INET, name.c_str(), &address) == 1
+             ? ntohl(address.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET
+             : absl::EqualsIgnoreCase(WithoutDomain(name), "localhost");
+}
+
 bool IsOwnAddress(const std::string& text) {
   in_addr address{};
   ifaddrs* interfaces = nullptr;
@@ -227,7 +238,8 @@ absl::StatusOr<Hosts> FindHosts(const std::string& list, const std::string& host
   for (const Host& host : found) {
     if (!IsThisHost(host.name)) continue;
     if (hosts.empty()) {
-      hosts.push_back(host);
+      // mpirun would try ssh for most other ways to write it.
+      hosts.push_back(IsLoopback(WithoutUser(host.name)) ? Host{"localhost", host.slots} : host);
     } else {  // Under another of its names.
       hosts.front().slots = CountSlots({hosts.front(), host});
     }
@@ -238,10 +250,13 @@ absl::StatusOr<Hosts> FindHosts(const std::string& list, const std::string& host
 }
 
 bool IsThisHost(const std::string& name) {
-  const auto shorten = [](absl::string_view full) { return full.substr(0, full.find('.')); };
-  const std::string bare = name.substr(name.find('@') + 1);
-  return bare == "localhost" || IsOwnAddress(bare) ||
-         absl::EqualsIgnoreCase(shorten(bare), shorten(HostName()));
+  const std::string bare = WithoutUser(name);
+  return IsLoopback(bare) || IsOwnAddress(bare) ||
+         absl::EqualsIgnoreCase(WithoutDomain(bare), WithoutDomain(HostName()));
+}
+
+bool IsOnlyThisHost(const Hosts& hosts) {
+  return hosts.size() == 1 && IsThisHost(hosts.front().name);
 }
 
 int CountSlots(const Hosts& hosts) {

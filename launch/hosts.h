@@ -35,6 +35,7 @@ absl::StatusOr<Hosts> ParseSlurmAllocation(absl::string_view nodes, absl::string
 absl::StatusOr<Hosts> FindHosts(const std::string& list, const std::string& hostfile);
 
 bool IsThisHost(const std::string& name);
+bool IsOnlyThisHost(const Hosts& hosts);
 
 // A host without slots counts as one.
 int CountSlots(const Hosts& hosts);

@@ -96,6 +96,8 @@ void JobOutput::Add(int rank, int stream, absl::string_view bytes) {
 void JobOutput::AddLine(int rank, int stream, absl::string_view line) {
   if (shown_ == Shown::kAll && rank != 0) {
     Show(stream, absl::StrCat("[", rank, "] ", line));
+  } else if (shown_ == Shown::kChief && rank == 0 && stream == STDERR_FILENO) {
+    Show(stream, chiefs_errors_.Pass(line));
   } else if (shown_ != Shown::kNone && rank == 0) {
     Show(shown_ == Shown::kChiefOnStderr ? STDERR_FILENO : stream, line);
   }
@@ -123,6 +125,7 @@ void JobOutput::EndAttempt() {
       if (!state.unfinished.empty()) Add(rank, stream, "\n");
     }
   }
+  Show(STDERR_FILENO, std::exchange(chiefs_errors_, {}).Flush());
 }
 
 std::deque<std::string> JobOutput::LastLines(int rank, int stream) {

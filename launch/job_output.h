@@ -8,6 +8,7 @@
 
 #include "convoy/core/logger.h"
 #include "core/descriptor.h"
+#include "launch/mpi_noise.h"
 
 namespace convoy {
 
@@ -62,6 +63,7 @@ class JobOutput final : public Logger {
   const std::shared_ptr<Logger> terminal_;
   int attempt_ = 0;
   std::map<int, Rank> ranks_;
+  MpiNoiseFilter chiefs_errors_;
   std::map<int, std::string> unshown_;  // By stream.
 };
 

@@ -19,6 +19,7 @@
 #include "launch/agent.h"
 #include "launch/commands.h"
 #include "launch/hosts.h"
+#include "launch/shield.h"
 
 namespace convoy {
 namespace {
@@ -151,6 +152,8 @@ void AddRun(CLI::App& app, Action& chosen, const std::vector<std::string>& progr
           "How long a rank may train without progress, or be silent. Default: 10m");
   AddTime(arguments, "--startup-timeout", options.startup_timeout,
           "How long it may go without progress before and after training. Default: 2h");
+  AddTime(arguments, "--host-timeout", options.host_timeout,
+          "How long mpirun may take to reach the hosts. Default: 1m");
   AddTime(arguments, "--grace", options.grace, "From a signal to the end of its save. Default: 5m");
   AddTime(arguments, "--time-limit", options.time_limit,
           "Save and exit with 75 before this much time has passed");
@@ -228,6 +231,7 @@ void AddAudit(CLI::App& app, Action& chosen) {
 }
 
 absl::StatusOr<int> ParseAndRun(int argc, char** argv) {
+  if (argc > 2 && argv[1] == std::string(kShieldCommand)) return Shield({argv + 2, argv + argc});
   CLI::App app("Tools for distributed training runs and their checkpoints", "convoy");
   app.set_version_flag("--version", std::string("convoy ") + Version());
   app.require_subcommand(0, 1);  // With a minimum of 1, a mistyped command would not be named.

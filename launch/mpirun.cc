@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <span>
 #include <utility>
@@ -17,6 +18,7 @@
 #include "absl/time/clock.h"
 #include "core/environment.h"
 #include "core/macros.h"
+#include "launch/shield.h"
 
 namespace convoy {
 namespace {
@@ -51,11 +53,15 @@ Words CommandLine(const MpirunOptions& options, const Hosts& placement, const Wo
   return words;
 }
 
+// Whether the user has set this parameter of Open MPI.
+bool IsChosen(const Words& flags, const char* name) {
+  return Mentions(flags, name) || FromEnvironment(absl::StrCat("OMPI_MCA_", name).c_str()) ||
+         FromEnvironment(absl::StrCat("PRTE_MCA_", name).c_str());
+}
+
 // On one host no network is needed, and looking for one takes most of MPI's start-up.
 Words DefaultsForOneHost(const Words& flags) {
-  const auto is_chosen = [&](const char* name) {
-    return FromEnvironment(absl::StrCat("OMPI_MCA_", name).c_str()) || Mentions(flags, name);
-  };
+  const auto is_chosen = [&](const char* name) { return IsChosen(flags, name); };
   Words defaults;
   if (!is_chosen("pml") && !is_chosen("btl")) {
     defaults = {"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader"};
@@ -65,6 +71,21 @@ Words DefaultsForOneHost(const Words& flags) {
   }
   // Merely loading UCX, which patches the allocator for networks, would take each rank 0.4 s.
   if (!FromEnvironment("UCX_MEM_EVENTS")) defaults.emplace_back("UCX_MEM_EVENTS=no");
+  return defaults;
+}
+
+// See shield.h. A daemon detaches only if mpirun starts them all itself.
+Words DefaultsForSeveralHosts(const Words& flags) {
+  Words defaults;
+  if (!IsChosen(flags, "prte_launch_agent") && !IsChosen(flags, "orte_launch_agent") &&
+      !Mentions(flags, "-launch-agent")) {
+    defaults = {absl::StrCat("PRTE_MCA_prte_launch_agent=", ShieldPrefix(), " prted"),
+                absl::StrCat("OMPI_MCA_orte_launch_agent=", ShieldPrefix(), " orted")};
+  }
+  if (!IsChosen(flags, "plm_ssh_no_tree_spawn") && !IsChosen(flags, "plm_rsh_no_tree_spawn")) {
+    defaults.insert(defaults.end(),
+                    {"PRTE_MCA_plm_ssh_no_tree_spawn=1", "OMPI_MCA_plm_rsh_no_tree_spawn=1"});
+  }
   return defaults;
 }
 
@@ -78,7 +99,8 @@ absl::string_view FirstComplaint(absl::string_view output) {
 bool SignalIsWaiting() {
   sigset_t waiting;
   sigpending(&waiting);
-  return sigismember(&waiting, SIGINT) == 1 || sigismember(&waiting, SIGTERM) == 1;
+  return std::ranges::any_of(std::array{SIGINT, SIGTERM, SIGUSR1, SIGHUP},
+                             [&](int signal) { return sigismember(&waiting, signal) == 1; });
 }
 
 }  // namespace
@@ -94,12 +116,11 @@ absl::StatusOr<std::unique_ptr<Mpirun>> Mpirun::Start(const MpirunOptions& optio
   ChildOptions child{.command = CommandLine(options, placement, environment),
                      .output = output.get(),
                      .errors = output.get(),
-                     .blocked_signals = {SIGTERM, SIGINT, SIGUSR1, SIGUSR2},
+                     .blocked_signals = {kSaveSignals.begin(), kSaveSignals.end()},
                      .signal_when_orphaned = SIGHUP};
   child.command.insert(child.command.end(), command.begin(), command.end());
-  if (placement.size() == 1 && IsThisHost(placement.front().name)) {
-    child.environment = DefaultsForOneHost(options.flags);
-  }
+  child.environment = IsOnlyThisHost(placement) ? DefaultsForOneHost(options.flags)
+                                                : DefaultsForSeveralHosts(options.flags);
   child.environment.insert(child.environment.end(), environment.begin(), environment.end());
   absl::StatusOr<Child> started = Child::Start(child);
   if (started.ok()) return std::make_unique<Mpirun>(*std::move(started), std::move(output));

@@ -35,6 +35,7 @@ class Mpirun {
 
   // Its wait status, once it has ended.
   std::optional<int> Poll() { return child_.Poll(); }
+  void Kill() { child_.Kill(); }
   // What it has printed so far, without its rules of dashes; the first 4 KiB.
   std::string Output() const;
 

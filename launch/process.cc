@@ -33,13 +33,6 @@ sigset_t SetOf(const std::vector<int>& signals) {
   return set;
 }
 
-std::vector<pid_t> ChildrenOfThisProcess() {
-  std::vector<pid_t> children;
-  std::ifstream list(absl::StrCat("/proc/self/task/", getpid(), "/children"));
-  for (pid_t child = 0; list >> child;) children.push_back(child);
-  return children;
-}
-
 [[noreturn]] void BecomeChild(const ChildOptions& options, pid_t parent, int report) {
   setpgid(0, 0);
   prctl(PR_SET_PDEATHSIG, options.signal_when_orphaned);
@@ -52,11 +45,7 @@ std::vector<pid_t> ChildrenOfThisProcess() {
 
   std::vector<std::string> environment = options.environment;
   for (std::string& entry : environment) putenv(entry.data());
-  std::vector<std::string> words = options.command;
-  std::vector<char*> arguments(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) arguments[i] = words[i].data();
-  execvp(arguments.front(), arguments.data());
-  const int error = errno;
+  const int error = Execute(options.command);
   std::ignore = write(report, &error, sizeof(error));
   _exit(1);
 }
@@ -64,7 +53,8 @@ std::vector<pid_t> ChildrenOfThisProcess() {
 }  // namespace
 
 Signals::Signals() {
-  std::vector<int> signals = {SIGTERM, SIGINT, SIGUSR1, SIGUSR2, SIGCHLD, SIGPIPE};
+  std::vector<int> signals = {SIGCHLD, SIGPIPE, SIGTSTP, SIGTTOU};
+  signals.insert(signals.end(), kSaveSignals.begin(), kSaveSignals.end());
   struct sigaction hang_up{};
   sigaction(SIGHUP, nullptr, &hang_up);
   if (hang_up.sa_handler != SIG_IGN) signals.push_back(SIGHUP);  // As under nohup.
@@ -82,10 +72,14 @@ Signals::~Signals() {
 
 std::optional<int> Signals::Take() {
   for (signalfd_siginfo info{}; read(fd(), &info, sizeof(info)) == sizeof(info);) {
-    if (info.ssi_signo != SIGCHLD && info.ssi_signo != SIGPIPE) return info.ssi_signo;
+    const auto signal = static_cast<int>(info.ssi_signo);
+    sender_ = static_cast<pid_t>(info.ssi_pid);
+    if (signal != SIGCHLD && signal != SIGPIPE && signal != SIGTTOU) return signal;
   }
   return std::nullopt;
 }
+
+void SuspendThisProcess() { std::ignore = std::raise(SIGSTOP); }
 
 absl::StatusOr<Child> Child::Start(const ChildOptions& options) {
   std::array<int, 2> ends = {-1, -1};
@@ -122,17 +116,22 @@ bool Child::is_stopped() const {
          info.si_pid == pid_;
 }
 
+void Child::SignalGroup(int signal) const {
+  if (reaped_) return;
+  kill(-pid_, signal);
+  kill(pid_, signal);  // It may have left its group.
+}
+
 void Child::Kill() {
   if (reaped_) return;
-  kill(-pid_, SIGKILL);
-  kill(pid_, SIGKILL);  // It may have left its group.
+  SignalGroup(SIGKILL);
   const absl::Time deadline = absl::Now() + kTimeToDie;
   while (!Poll() && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(1));
   waitpid(pid_, nullptr, WNOHANG);
   reaped_ = true;
 }
 
-OrphanCatcher::OrphanCatcher() : inherited_(ChildrenOfThisProcess()) {
+OrphanCatcher::OrphanCatcher() : inherited_(ChildrenOf(getpid())) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
@@ -143,8 +142,7 @@ OrphanCatcher::~OrphanCatcher() {
   std::map<pid_t, absl::Time> told;
   for (bool any = true; any && absl::Now() < deadline;) {
     any = false;
-    for (const pid_t orphan : ChildrenOfThisProcess()) {
-      if (std::ranges::count(inherited_, orphan) > 0) continue;
+    for (const pid_t orphan : Orphans()) {
       any = true;
       if (told.emplace(orphan, absl::Now()).second) kill(orphan, SIGHUP);
       if (absl::Now() > told[orphan] + kTimeToCleanUp) kill(orphan, SIGKILL);
@@ -153,6 +151,32 @@ OrphanCatcher::~OrphanCatcher() {
     if (any) absl::SleepFor(absl::Milliseconds(1));
   }
   prctl(PR_SET_CHILD_SUBREAPER, 0);
+}
+
+std::vector<pid_t> OrphanCatcher::Orphans(pid_t child) const {
+  std::vector<pid_t> orphans = ChildrenOf(getpid());
+  std::erase_if(orphans,
+                [&](pid_t pid) { return pid == child || std::ranges::count(inherited_, pid) > 0; });
+  return orphans;
+}
+
+int Execute(std::vector<std::string> command) {
+  std::vector<char*> arguments(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
+  execvp(arguments.front(), arguments.data());
+  return errno;
+}
+
+std::vector<pid_t> ChildrenOf(pid_t parent) {
+  namespace fs = std::filesystem;
+  std::vector<pid_t> children;
+  std::error_code gone;
+  for (fs::directory_iterator thread(absl::StrCat("/proc/", parent, "/task"), gone);
+       thread != fs::directory_iterator(); thread.increment(gone)) {
+    std::ifstream list(thread->path() / "children");
+    for (pid_t child = 0; list >> child;) children.push_back(child);
+  }
+  return children;
 }
 
 std::string SignalName(int signal) {
@@ -175,9 +199,19 @@ std::string SignalName(int signal) {
   return absl::StrCat("signal ", signal);
 }
 
+int SignalBehind(int wait_status) {
+  constexpr int kShellsOffset = 128;
+  if (WIFSIGNALED(wait_status)) return WTERMSIG(wait_status);
+  const int signal = WEXITSTATUS(wait_status) - kShellsOffset;
+  return signal > 0 && signal <= SIGTERM ? signal : 0;
+}
+
 std::string DescribeEnd(int wait_status) {
-  if (WIFEXITED(wait_status)) return absl::StrCat("exited with status ", WEXITSTATUS(wait_status));
-  const int signal = WTERMSIG(wait_status);
+  const int signal = SignalBehind(wait_status);
+  if (WIFEXITED(wait_status)) {
+    return absl::StrCat("exited with status ", WEXITSTATUS(wait_status),
+                        signal == 0 ? "" : ", which a shell gives for " + SignalName(signal));
+  }
   return absl::StrCat("was killed by ", SignalName(signal), " (",
                       signal == SIGKILL ? "from a user, or for lack of memory" : strsignal(signal),
                       ")");

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <csignal>
 #include <filesystem>
 #include <optional>
@@ -14,7 +15,7 @@
 
 namespace convoy {
 
-// While it lives, the signals that end or warn a job, and SIGCHLD, wait to be taken.
+// While it lives, the signals that end, warn or suspend a job, and SIGCHLD, wait to be taken.
 class Signals {
  public:
   Signals();
@@ -24,13 +25,22 @@ class Signals {
 
   // Readable while one is waiting.
   int fd() const { return fd_.get(); }
-  // The next, other than SIGCHLD and SIGPIPE.
+  // The next that calls for an answer.
   std::optional<int> Take();
+  // Who sent the last that was taken.
+  pid_t sender() const { return sender_; }
 
  private:
   sigset_t previous_{};
   Descriptor fd_;
+  pid_t sender_ = 0;
 };
+
+// What a scheduler may send to every process of a job, and a convoy program answers with a save.
+inline constexpr std::array kSaveSignals = {SIGTERM, SIGINT, SIGUSR1, SIGUSR2};
+
+// What Ctrl-Z would have done, had it not been taken. Returns after `fg` or `bg`.
+void SuspendThisProcess();
 
 struct ChildOptions {
   std::vector<std::string> command;
@@ -54,6 +64,7 @@ class Child {
   // Its wait status, once it has ended. Does not wait.
   std::optional<int> Poll();
   bool is_stopped() const;
+  void SignalGroup(int signal) const;
   void Kill();
 
  private:
@@ -73,13 +84,22 @@ class OrphanCatcher {
   OrphanCatcher& operator=(const OrphanCatcher&) = delete;
   ~OrphanCatcher();
 
+  // Those that it has caught, which are all children but `child`. The caller may reap them.
+  std::vector<pid_t> Orphans(pid_t child = 0) const;
+
  private:
   const std::vector<pid_t> inherited_;  // From a shell that replaced itself with this program.
 };
 
+// Replaces this process. Returns errno if it cannot.
+int Execute(std::vector<std::string> command);
+std::vector<pid_t> ChildrenOf(pid_t parent);
+
 // Such as "exited with status 1" or "was killed by SIGSEGV (Segmentation fault)".
 std::string DescribeEnd(int wait_status);
 std::string SignalName(int signal);
+// The signal that killed a process, or, going by a shell's exit status, its command; else 0.
+int SignalBehind(int wait_status);
 
 std::filesystem::path PathOfThisProgram();
 // Looks on PATH unless `name` has a slash. Nothing if there is no such program.

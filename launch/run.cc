@@ -46,16 +46,32 @@ class Supervisor {
   }
 
   absl::StatusOr<int> Run() {
+    absl::StatusOr<int> exit_code = RunAttempts();
+    // Such as `hostname`, --help or a mistyped flag, none of which says anything about the run.
+    if (!any_rank_joined_ && status_.earlier().step > 0) {
+      Record(status_.Revert());
+      output_.Info("No rank joined a convoy job, so the run's status stays as it was.");
+    }
+    return exit_code;
+  }
+
+ private:
+  absl::StatusOr<int> RunAttempts() {
     while (true) {
       CONVOY_ASSIGN_OR_RETURN(const Outcome outcome, RunAttempt());
       if (!outcome.failure) return outcome.preempted ? EndPreempted() : 0;
       const Verdict& verdict = *outcome.failure;
-      if (const std::string why = WhyNotRestart(verdict); !why.empty()) return GiveUp(why);
+      if (const std::string why = WhyNotRetry(verdict); !why.empty()) return GiveUp(why);
+      // The restart is left to whoever runs the command again.
+      if (attempt_->told_to_stop() || absl::Now() >= stop_time_) return EndPreempted();
+      if (std::cmp_greater(failures_.size(), options_.max_restarts)) {
+        return GiveUp(absl::StrCat("the limit of ", Counted(options_.max_restarts, "restart"),
+                                   " is reached"));
+      }
       if (!WaitToRestart(verdict)) return EndPreempted();
     }
   }
 
- private:
   absl::StatusOr<Outcome> RunAttempt() {
     CONVOY_RETURN_IF_ERROR(status_.BeginAttempt(CountSlots(plan_.placement)));
     plan_.settings.attempt = status_.status().attempts;
@@ -77,20 +93,17 @@ class Supervisor {
       Record(status_.End(outcome.preempted ? State::kPreempted : State::kFinished));
     }
     attempt_->EndRanks(outcome);
+    any_rank_joined_ |= attempt_->AnyRankJoined();
     return outcome;
   }
 
-  // Empty if a restart may help.
-  std::string WhyNotRestart(const Verdict& verdict) const {
-    if (attempt_->told_to_stop() || absl::Now() >= stop_time_) return "the job was to stop";
+  // Empty if another attempt may help, now or later.
+  std::string WhyNotRetry(const Verdict& verdict) const {
+    if (attempt_->aborted()) return "the job was to end at once";
     if (ExitCode(verdict.status()) == 2) return "the usage or the input is wrong";
     if (std::any_of(failures_.begin(), failures_.end() - 1,
                     [&](const Verdict& earlier) { return IsSameError(earlier, verdict); })) {
       return absl::StrCat("the same error came twice at step ", *verdict.step);
-    }
-    if (std::cmp_greater(failures_.size(), options_.max_restarts)) {
-      return absl::StrCat("the limit of ", Counted(options_.max_restarts, "restart"),
-                          " is reached");
     }
     return "";
   }
@@ -111,7 +124,9 @@ class Supervisor {
     do {
       std::vector<pollfd> interests = {{.fd = signals_.fd(), .events = POLLIN}};
       WaitForAny(interests, std::min(end, stop_time_) - absl::Now());
-      if (signals_.Take().value_or(SIGUSR2) != SIGUSR2 || absl::Now() >= stop_time_) return false;
+      const int signal = signals_.Take().value_or(SIGUSR2);
+      if (signal == SIGTSTP) SuspendThisProcess();
+      if ((signal != SIGUSR2 && signal != SIGTSTP) || absl::Now() >= stop_time_) return false;
     } while (absl::Now() < end);
     return true;
   }
@@ -158,6 +173,7 @@ class Supervisor {
   const absl::Time time_limit_;
   const absl::Time stop_time_;
   std::vector<Verdict> failures_;
+  bool any_rank_joined_ = false;
   std::unique_ptr<Attempt> attempt_;
 };
 
@@ -180,6 +196,7 @@ absl::StatusOr<int> Run(const RunOptions& options) {
                    .orders = {.command = options.program,
                               .threads = options.threads.value_or(0),
                               .launch_id = NewLaunchId()}};
+  plan.host_timeout = options.host_timeout.value_or(plan.host_timeout);
   // Another host's PATH is seldom this one's.
   if (const auto program = FindProgram(options.program.front())) {
     plan.orders.command.front() = *program;

@@ -15,12 +15,12 @@ shift
 # command in the foreground.
 convoy run --run-dir "$run_dir" --grace 240 -- "$@" &
 launcher=$!
-trap 'kill -USR1 "$launcher"; warned=1' USR1
+trap 'kill -USR1 "$launcher"; trapped=1; warned=1' USR1
 # scancel and Slurm's own preemption send SIGTERM. Then Slurm decides whether the job comes back.
-trap 'kill -TERM "$launcher"' TERM
+trap 'kill -TERM "$launcher"; trapped=1' TERM
 
 # A trap ends the wait early.
-while wait "$launcher"; status=$?; kill -0 "$launcher" 2>/dev/null; do :; done
+while trapped=0; wait "$launcher"; status=$?; ((trapped)); do :; done
 
 if ((status == 75 && ${warned:-0})); then
   scontrol requeue "$SLURM_JOB_ID"

@@ -11,8 +11,10 @@ target_compile_definitions(audit_test PRIVATE
 
 convoy_add_test_program(faulty_trainer SOURCES trainer.cc LIBRARIES convoy::convoy)
 convoy_add_test(launch_test
-  SOURCES cluster_test.cc parts_test.cc run_test.cc LIBRARIES convoy::hosts convoy::session_manager)
+  SOURCES cluster_test.cc parts_test.cc run_test.cc signals_test.cc
+  LIBRARIES convoy::hosts convoy::session_manager)
 add_dependencies(launch_test convoy faulty_trainer)
 target_compile_definitions(launch_test PRIVATE
   CONVOY_PROGRAM="$<TARGET_FILE:convoy>" CONVOY_TRAINER="$<TARGET_FILE:faulty_trainer>"
+  CONVOY_SBATCH="${PROJECT_SOURCE_DIR}/launch/train.sbatch"
   CONVOY_TEST_HOSTS="${PROJECT_SOURCE_DIR}/tests/tools/test-hosts")

@@ -34,8 +34,14 @@ class ClusterMpiTest : public LaunchTest {
       )",
                                            script, R"(
       wait $job; status=$?
-      grep -l -s -x -e convoy -e faulty_trainer -e prted -e orted /proc/[0-9]*/comm | sed 's/^/left: /'
-      find /run/test-hosts/host[0-9] -type f | sed 's/^/left: /'
+      left() {
+        ls -l /proc/[0-9]*/exe 2>&- | grep -E '/(convoy|faulty_trainer|prte|prted|orterun|orted)$'
+        # Open MPI 4.1 shares one folder among a user's jobs.
+        find /run/test-hosts/host[0-9] "$run_dir/../tmp" -mindepth 1 ! -name 'ompi.host*'
+      }
+      # A launcher that was killed cannot wait for the clean-up.
+      for try in $(seq 300); do [ $status = 137 ] && left | grep -q . || break; sleep 0.1; done
+      left | sed 's/^/left: /'
       exit $status)");
     return RunProcess(Command{CONVOY_TEST_HOSTS, "3", "--", "sh", "-c", whole, "sh", run_dir()} +
                       command);
@@ -64,6 +70,7 @@ TEST_F(ClusterMpiTest, AJobOutlivesAHost) {
   const ProcessResult result =
       RunOnHosts(LaunchOnHosts("", Trainer("steps=200")), "test-hosts kill host3");
   EXPECT_THAT(result, ExitsWith(0, "rank 2 on host3.*the host is lost"));
+  EXPECT_EQ(CountOccurrences(result.err, "MPI"), 0) << result;
   EXPECT_EQ(Failure().kind, Kind::kLostHost);
   EXPECT_EQ(CountOccurrences(result.out, "left: "), 0) << result;
   ExpectTheBitsOfAnUndisturbedRun(200);
@@ -78,6 +85,81 @@ TEST_F(ClusterMpiTest, ACutNamesBothSidesAndTheRestGoOnWithTheSameBatch) {
   EXPECT_THAT(result.out, HasSubstr("rank 0 of 2 starts"));
   EXPECT_EQ(CountOccurrences(result.out, "left: "), 0) << result;
   ExpectTheBitsOfAnUndisturbedRun(200);
+}
+
+TEST_F(ClusterMpiTest, TheSaveSurvivesSigtermToEveryProcessOnEveryHost) {
+  const ProcessResult result = RunOnHosts(
+      Launch("--hosts host1,host2,host3", Trainer("steps=1000000 save_every=20 save_ms=1500")),
+      R"(for host in host1 host2 host3; do ip netns pids $host; done |
+                      grep -v -x $$ | xargs kill -TERM 2>&-)");
+  EXPECT_THAT(result, ExitsWith(75, "Preempted"));
+  EXPECT_THAT(Status().failures, IsEmpty()) << result;
+  EXPECT_TRUE(HasCheckpoint(Status().step));
+  EXPECT_EQ(CountOccurrences(result.out, "left: "), 0) << result;
+}
+
+TEST_F(ClusterMpiTest, AChiefThatIsFrozenWithItsHostLosesTheCheckpointLock) {
+  const ProcessResult result = RunOnHosts(
+      Launch("--hosts host2,host3 --hang-timeout 3 --min-ranks 1", Trainer("steps=200 step_ms=10")),
+      "kill -STOP $(ip netns pids host2)");
+  EXPECT_THAT(result, ExitsWith(0, "Going on with 1 rank, on host3"));
+  EXPECT_EQ(Failure().host, "host2");
+  ExpectTheBitsOfAnUndisturbedRun(200);
+}
+
+TEST_F(ClusterMpiTest, AHostWhoseSshHangsIsNamedAndLeftOut) {
+  WriteFile(folder_ / "ssh", R"(#!/bin/sh
+      case " $* " in *" host3 "*) exec sleep 1000 ;; esac
+      exec /run/test-hosts/bin/ssh "$@")");
+  std::filesystem::permissions(folder_ / "ssh", std::filesystem::perms::owner_all);
+  const std::string agent = "_agent=" + (folder_ / "ssh").string();
+  const Command hanging = {"env", "OMPI_MCA_plm_rsh" + agent, "PRTE_MCA_plm_ssh" + agent};
+  EXPECT_THAT(RunOnHosts(hanging + LaunchOnHosts("--host-timeout 11 --min-ranks 2", Trainer(""))),
+              ExitsWith(0, R"(Still waiting for mpirun.* on host3 \(no answer for 11s\))"));
+  EXPECT_EQ(Failure().kind, Kind::kLostHost);
+}
+
+struct Ending {
+  const char* name;
+  const char* script;
+  int exit_code;
+};
+
+class CleanUpMpiTest : public ClusterMpiTest, public ::testing::WithParamInterface<Ending> {};
+
+// Each of these hosts has a /dev/shm of its own, so that whatever is in it is this job's.
+TEST_P(CleanUpMpiTest, LeavesNoProcessSharedMemoryOrTemporaryFile) {
+  const ProcessResult result =
+      RunOnHosts(Launch("--hosts host1:2,host2:2 --max-restarts 0", Trainer("steps=1000000")),
+                 absl::StrCat("ls -R /run/test-hosts/host2; ", GetParam().script));
+  EXPECT_EQ(result.exit_code, GetParam().exit_code) << result;
+  EXPECT_THAT(result.out, HasSubstr("convoy-"));
+  EXPECT_EQ(CountOccurrences(result.out, "left: "), 0) << result;
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Endings, CleanUpMpiTest,
+    ::testing::Values(Ending{"RankKilled", R"(kill -KILL $(head -n 1 "$run_dir/../pids/3.1"))", 1},
+                      Ending{"MpirunKilled",
+                             "kill -KILL $(cut -d ' ' -f 1 /proc/$job/task/$job/children)", 1},
+                      Ending{"LauncherKilled", "kill -KILL $job", 137}),
+    [](const auto& instance) { return instance.param.name; });
+
+// Its daemons name their folders in another way. The program needs no MPI, so any build can try.
+TEST_F(ClusterMpiTest, ADaemonOfOpenMpi4ThatIsCutOffLeavesNothing) {
+  const std::string mpirun = "/usr/bin/mpirun.openmpi";
+  if (!absl::StrContains(RunProcess({"env", mpirun, "--version"}).out, ") 4.")) {
+    GTEST_SKIP() << mpirun << " is not Open MPI 4's.";
+  }
+  // The folder tells RunOnHosts that the job is under way.
+  const Command program = {"sh", "-c", R"([ $OMPI_COMM_WORLD_RANK != 1 ] ||
+      mkdir -p "$CONVOY_RUN_DIR/checkpoints/step-20"; exec sleep 1000)"};
+  const ProcessResult result =
+      RunOnHosts(LaunchOnHosts("--max-restarts 0 --mpirun " + mpirun, program),
+                 "ls -R /run/test-hosts/host2; test-hosts cut host2");
+  EXPECT_THAT(result, ExitsWith(1, "no answer .* from host2"));
+  EXPECT_THAT(result.out, HasSubstr("jf."));
+  EXPECT_EQ(CountOccurrences(result.out, "left: "), 0) << result;
 }
 
 TEST_F(ClusterMpiTest, AHostThatIsDownAtTheStartIsNamedByRunAndByDoctor) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
@@ -29,6 +30,8 @@ inline Command Words(const std::string& text) {
 MATCHER_P2(ExitsWith, code, text, absl::StrCat("exits with ", code, " and says ", text)) {
   return arg.exit_code == code && ::testing::Value(arg.err, ::testing::ContainsRegex(text));
 }
+
+inline constexpr const char* kEndless = "steps=1000000 save_every=0";
 
 class LaunchTest : public ::testing::Test {
  protected:
@@ -89,14 +92,24 @@ class LaunchTest : public ::testing::Test {
     EXPECT_THAT(RunProcess({CONVOY_PROGRAM, "diff", run_dir(), reference}), ExitsWith(0, ""));
   }
 
+  // All that this test has started, and their descendants.
+  std::vector<pid_t> Processes() const {
+    std::vector<pid_t> found;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+      pid_t pid = 0;
+      if (absl::SimpleAtoi(entry.path().filename().string(), &pid) &&
+          absl::StrContains(ReadProc(pid, "environ"), Mark())) {
+        found.push_back(pid);
+      }
+    }
+    return found;
+  }
+  static bool IsStopped(pid_t pid) { return absl::StrContains(ReadProc(pid, "stat"), ") T "); }
+
   // The command lines of this test's processes, and its temporary files.
   std::vector<std::string> Leftovers() const {
     std::vector<std::string> found;
-    for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
-      if (absl::StrContains(ReadOrEmpty(entry.path() / "environ"), Mark())) {
-        found.push_back(ReadOrEmpty(entry.path() / "cmdline"));
-      }
-    }
+    for (const pid_t pid : Processes()) found.push_back(ReadProc(pid, "cmdline"));
     std::error_code gone;
     for (const auto& entry : std::filesystem::directory_iterator(folder_ / "tmp", gone)) {
       if (!std::filesystem::is_empty(entry, gone)) found.push_back(entry.path());
@@ -107,7 +120,7 @@ class LaunchTest : public ::testing::Test {
   // The files in /dev/shm that a process has mapped, as /proc lists them.
   static std::vector<std::filesystem::path> SharedMemoryOf(pid_t pid) {
     std::vector<std::filesystem::path> files;
-    const std::string maps = ReadOrEmpty(absl::StrCat("/proc/", pid, "/maps"));
+    const std::string maps = ReadProc(pid, "maps");
     for (const absl::string_view word : absl::StrSplit(maps, absl::ByAnyChar(" \n"))) {
       if (absl::StartsWith(word, "/dev/shm/")) files.emplace_back(std::string(word));
     }
@@ -119,8 +132,9 @@ class LaunchTest : public ::testing::Test {
  private:
   std::string Mark() const { return "TMPDIR=" + (folder_ / "tmp").string(); }
 
-  static std::string ReadOrEmpty(const std::filesystem::path& path) {
-    std::ifstream file(path);
+  // Empty if the process has gone.
+  static std::string ReadProc(pid_t pid, const char* name) {
+    std::ifstream file(absl::StrCat("/proc/", pid, "/", name));
     std::string text;
     std::getline(file, text, '\xff');
     return text;

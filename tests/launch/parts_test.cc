@@ -2,9 +2,14 @@
 #include <future>
 #include <random>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "collectives/control_channel.h"
 #include "core/activity.h"
+#include "core/stderr_logger.h"
 #include "launch/hosts.h"
+#include "launch/mpi_noise.h"
+#include "session_manager/arbiter.h"
 #include "session_manager/run_status.h"
 #include "session_manager/watchdog.h"
 #include "tests/support/files.h"
@@ -50,6 +55,12 @@ TEST(HostsTest, ABadHostfileIsRefusedWithItsLine) {
 TEST(HostsTest, SlurmGivesHostsAndSlots) {
   EXPECT_EQ(ToString(ParseSlurmAllocation("n[1-2],r[1-2]x", "4(x3),2").value()),
             "n1:4,n2:4,r1x:4,r2x:2");
+}
+
+TEST(HostsTest, EveryLoopbackAddressIsThisHost) {
+  EXPECT_EQ(ToString(FindHosts("a.invalid,127.0.1.1:2,me@127.255.0.3,LocalHost.lan", "").value()),
+            "localhost:4,a.invalid:1");
+  EXPECT_FALSE(IsThisHost("127.0.0.1.example"));
 }
 
 TEST(HostsTest, SlotsFillInOrderAndFurtherRanksAreDealtOut) {
@@ -103,6 +114,93 @@ TEST_F(WatchdogTest, WhenAllWaitNoRankIsBlamedAndEveryHostIsNamed) {
   ASSERT_TRUE(verdict);
   EXPECT_EQ(verdict->rank, std::nullopt);
   EXPECT_THAT(verdict->message, HasSubstr("a (ranks 0, 1), b (rank 2)"));
+}
+
+// The whole arbiter, with a fake clock. Each of three ranks, on hosts of their own, has a letter as
+// above.
+struct Trouble {
+  Arbiter::Seat seat;
+  std::string ranks;
+  std::optional<int> culprit;
+};
+
+// Returns the verdict, and how long after the last progress it came.
+std::pair<std::optional<Verdict>, absl::Duration> Arbitrate(const Trouble& trouble,
+                                                            absl::Duration hang_timeout) {
+  const absl::Duration onset = Seconds(1);
+  absl::Duration now;
+  ControlHub hub;
+  const auto log = MakeStderrLogger(0);
+  Arbiter arbiter(trouble.seat, 3, {}, hub, *log, [&] { return now; });
+  std::vector<Link> links;
+  for (int rank = 0; rank < 3; ++rank) {
+    auto [ours, theirs] = Link::MakePair();
+    hub.Add(std::move(theirs));
+    links.push_back(std::move(ours));
+    links.back().Send(Pack(Say::kHello, kControlVersion, rank, absl::StrCat("host", rank)));
+  }
+  for (; !arbiter.outcome() && now < Seconds(100); now += Arbiter::kTickInterval) {
+    for (int rank = 0; rank < 3; ++rank) {
+      const char state = now < onset ? 'P' : trouble.ranks[rank];
+      const Heartbeat beat{
+          .progress = static_cast<uint64_t>(absl::ToInt64Milliseconds(state == 'P' ? now : onset)),
+          .waiting = state == 'W',
+          .training = true,
+          .hang_timeout = hang_timeout};
+      while (links[rank].Receive()) {
+        if (state != 'S') links[rank].Send(Pack(Say::kHeartbeat, beat));
+      }
+    }
+    for (const auto& event : hub.Poll(absl::ZeroDuration())) arbiter.Handle(event);
+    arbiter.Tick();
+  }
+  return {arbiter.outcome().value_or(Outcome()).failure, now - onset};
+}
+
+TEST(ArbiterTest, TheVerdictComesAfterTheHangTimeoutAndWithinThreeSecondsOfIt) {
+  using Seat = Arbiter::Seat;
+  std::vector<Trouble> troubles = {{Seat::kDeputy, "SWW", 0}, {Seat::kLauncher, "SWW", 0}};
+  for (const Seat seat : {Seat::kLauncher, Seat::kChief}) {
+    troubles.insert(troubles.end(), {{seat, "HWW", 0},
+                                     {seat, "WPH", 2},
+                                     {seat, "WSW", 1},
+                                     {seat, "WSS", 1},
+                                     {seat, "HWS", 2},
+                                     {seat, "WWW", std::nullopt}});
+  }
+  for (const Trouble& trouble : troubles) {
+    for (const absl::Duration timeout : {Seconds(1), Seconds(20)}) {
+      SCOPED_TRACE(absl::StrCat(trouble.ranks, " ", absl::FormatDuration(timeout)));
+      const auto [verdict, delay] = Arbitrate(trouble, timeout);
+      ASSERT_TRUE(verdict);
+      EXPECT_EQ(verdict->rank, trouble.culprit) << verdict->message;
+      EXPECT_GE(delay, timeout - kPulseInterval);
+      EXPECT_LE(delay, timeout + Seconds(3));
+    }
+  }
+}
+
+TEST(MpiNoiseTest, ComplaintsOfALostPeerGoAndAllElseStays) {
+  const std::string rule = std::string(74, '-') + "\n";
+  const std::vector<std::string> noise = {
+      "[host1:00000] *** An error occurred in Socket closed\n",
+      "[host1][[7,1],0][btl_tcp_frag.c:241:mca_btl_tcp_frag_recv] readv failed\n",
+      rule,
+      "An MPI communication peer process has unexpectedly disconnected.  This\n",
+      "  Peer host:  host3\n",
+      rule};
+  const std::vector<std::string> others = {rule,
+                                           "A table\n",
+                                           rule,
+                                           "[info] *** best so far\n",
+                                           "[host1:00012] *** Process received signal ***\n",
+                                           rule};
+  MpiNoiseFilter filter;
+  std::string shown;
+  for (const auto& lines : {noise, others, noise, others}) {
+    for (const std::string& line : lines) shown += filter.Pass(line);
+  }
+  EXPECT_EQ(shown + filter.Flush(), absl::StrJoin(others, "") + absl::StrJoin(others, ""));
 }
 
 TEST(ActivityTest, OtherThreadsCountOnlyWhileTheTrainingThreadWaitsForThem) {

@@ -1,4 +1,4 @@
-// `convoy run`, verdicts and preemption on one host, with real processes.
+// `convoy run`, bare mpirun and `convoy doctor` on one host, with real processes.
 #include <sched.h>
 
 #include "tests/launch/launch_test.h"
@@ -12,8 +12,6 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
 using Kind = Verdict::Kind;
-
-constexpr const char* kEndless = "steps=1000000 save_every=0";
 
 using RunMpiTest = LaunchTest;
 
@@ -153,6 +151,48 @@ TEST_F(RunMpiTest, ARankOfAnEarlierAttemptCannotUseTheRunDirectory) {
   EXPECT_EQ(Status().attempts, 2);
 }
 
+TEST_F(LaunchTest, AChiefThatIsOvertakenWhileItTrainsCannotCommit) {
+  const auto status = StatusKeeper::Open(run_dir()).value();
+  ASSERT_TRUE(status->BeginAttempt(1).ok());
+  Process chief(Command{"env", "CONVOY_ATTEMPT=1", "CONVOY_RUN_DIR=" + run_dir()} +
+                Trainer("steps=1000000 save_every=0 chatty=1"));
+  ASSERT_TRUE(WaitUntil([&] { return absl::StrContains(chief.out(), "\n2\n"); }));
+  ASSERT_TRUE(status->BeginAttempt(1).ok());
+  const auto checkpoints = [&] { return RunProcess({"ls", "-A", run_dir() + "/checkpoints"}).out; };
+  const std::string before = checkpoints();
+  kill(chief.pid(), SIGTERM);
+  EXPECT_THAT(chief.Wait(), ExitsWith(2, "left over from attempt 1"));
+  EXPECT_EQ(checkpoints(), before);
+}
+
+TEST_F(RunMpiTest, AProgramThatSavesElsewhereGetsOneWarning) {
+  std::filesystem::create_directory_symlink(run_dir(), folder_ / "link");
+  const auto warnings = [&](const char* name) {
+    const ProcessResult result =
+        RunProcess(Launch("-n 2 --all-output", Trainer("run_dir=" + (folder_ / name).string())));
+    EXPECT_THAT(result, ExitsWith(0, ""));
+    return CountOccurrences(result.err, "but convoy run was given " + run_dir());
+  };
+  EXPECT_EQ(warnings("link"), 0);
+  EXPECT_EQ(warnings("elsewhere"), 1);
+}
+
+TEST_F(RunMpiTest, ALaunchThatNoRankJoinsLeavesTheStatusOfARunAsItWas) {
+  ASSERT_THAT(RunProcess(Launch("-n 2", "fault=term")), ExitsWith(75, ""));
+  const std::string before = Status().ToJson();
+  EXPECT_THAT(RunProcess(Launch("-n 2", Command{"true"})), ExitsWith(0, "stays as it was"));
+  EXPECT_THAT(RunProcess(Launch("-n 1 --max-restarts 1", Command{"false"})), ExitsWith(1, ""));
+  EXPECT_THAT(RunProcess(Launch("-n 2 --no-such-flag", "")), ExitsWith(2, ""));
+  EXPECT_THAT(RunProcess(Launch("--mpirun /no/mpirun", "")), ExitsWith(2, ""));
+  EXPECT_EQ(Status().ToJson(), before);
+}
+
+TEST_F(RunMpiTest, AnyLoopbackAddressIsThisHost) {
+  EXPECT_THAT(
+      RunProcess(Launch("--hosts 127.0.1.1:2,127.8.9.10 --mca plm_rsh_agent false", "")).out,
+      HasSubstr("rank 0 of 3 starts"));
+}
+
 TEST_F(RunMpiTest, KillingTheLauncherEndsTheJobAndLeavesNothing) {
   Process launcher(Launch("-n 2", kEndless));
   ASSERT_TRUE(WaitForStep(1));
@@ -198,63 +238,6 @@ TEST_F(RunMpiTest, AProcessThatLingersAfterTheJobIsNamedAndEnded) {
   EXPECT_THAT(Leftovers(), IsEmpty());
 }
 
-using PreemptionMpiTest = LaunchTest;
-
-TEST_F(PreemptionMpiTest, ASignalToOneRankMakesAllSaveTheSameStep) {
-  EXPECT_THAT(RunProcess(Launch("-n 3", "fault=term rank=2")),
-              ExitsWith(75, "Preempted at step 17"));
-  EXPECT_EQ(Status().state, State::kPreempted);
-  EXPECT_TRUE(HasCheckpoint(17));
-  EXPECT_THAT(RunProcess(Launch("-n 3", "")), ExitsWith(0, ""));
-  ExpectTheBitsOfAnUndisturbedRun();
-}
-
-TEST_F(PreemptionMpiTest, ASaveMayOutlastMpirunsPatienceThoughEveryProcessGetsSigterm) {
-  Process launcher(Launch("-n 2", "steps=1000000 save_every=0 save_ms=2500"));
-  ASSERT_TRUE(WaitForStep(1));
-  for (const pid_t pid : {launcher.pid(), launcher.Children().at(0), PidOf(0), PidOf(1)}) {
-    kill(pid, SIGTERM);
-  }
-  EXPECT_THAT(launcher.Wait(), ExitsWith(75, "Preempted"));
-  EXPECT_TRUE(HasCheckpoint(Status().step));
-}
-
-TEST_F(PreemptionMpiTest, Sigusr2SavesAndGoesOnAndSigusr1Stops) {
-  Process launcher(Launch("-n 2", kEndless));
-  ASSERT_TRUE(WaitForStep(1));
-  kill(launcher.pid(), SIGUSR2);
-  ASSERT_TRUE(WaitUntil([&] {
-    return absl::StrContains(RunProcess(Convoy("status " + run_dir())).out, "Checkpoint  step");
-  }));
-  ASSERT_TRUE(WaitForStep(Status().step + 1));
-  kill(launcher.pid(), SIGUSR1);
-  EXPECT_THAT(launcher.Wait(), ExitsWith(75, "SIGUSR1: saving and stopping"));
-  EXPECT_THAT(Status().failures, IsEmpty());
-}
-
-TEST_F(PreemptionMpiTest, ASecondCtrlCEndsTheJobAtOnce) {
-  Process launcher(Launch("-n 2", "steps=1000000 step_ms=600000"));
-  ASSERT_TRUE(WaitForStep(1));
-  kill(launcher.pid(), SIGINT);
-  ASSERT_TRUE(WaitUntil([&] { return absl::StrContains(launcher.err(), "once more"); }));
-  kill(launcher.pid(), SIGINT);
-  EXPECT_THAT(launcher.Wait(), ExitsWith(1, "without a save"));
-  EXPECT_THAT(Leftovers(), IsEmpty());
-}
-
-TEST_F(PreemptionMpiTest, AJobThatOverrunsItsGraceIsEndedAndNotRestarted) {
-  Process launcher(Launch("-n 2 --grace 0.5", "fault=hang"));
-  ASSERT_TRUE(WaitForStep(15));
-  kill(launcher.pid(), SIGTERM);
-  EXPECT_THAT(launcher.Wait(), ExitsWith(1, "rank 1 .*grace time of 500ms"));
-  EXPECT_EQ(Status().attempts, 1);
-}
-
-TEST_F(PreemptionMpiTest, AJobStopsBeforeItsTimeLimit) {
-  EXPECT_THAT(RunProcess(Launch("-n 2 --time-limit 5", kEndless)), ExitsWith(75, "time limit"));
-  EXPECT_TRUE(HasCheckpoint(Status().step));
-}
-
 using BareMpiTest = LaunchTest;
 
 TEST_F(BareMpiTest, AHungChiefIsNamed) {
@@ -272,17 +255,16 @@ TEST_F(BareMpiTest, AStoppedChiefIsNamedByItsDeputy) {
   EXPECT_EQ(Status().state, State::kFailed);
 }
 
+TEST_F(BareMpiTest, AHangTimeoutHoldsFromTheMomentThatItIsSet) {
+  EXPECT_THAT(RunProcess(Bare(2, "fault=stop_at_start hang_timeout=2")).err,
+              ContainsRegex("rank 1 on .*has not answered for 2s"));
+}
+
 TEST_F(BareMpiTest, AnErrorAndAPreemptionAreRecorded) {
   EXPECT_THAT(RunProcess(Bare(2, "fault=throw")), ExitsWith(1, "rank 1 .*boom"));
   EXPECT_EQ(Failure().step, 15);
   EXPECT_THAT(RunProcess(Bare(2, "fault=term")), ExitsWith(75, "Preempted at step 17"));
   EXPECT_EQ(Status().state, State::kPreempted);
-}
-
-TEST_F(LaunchTest, AProgramAloneSavesOnASignal) {
-  EXPECT_THAT(RunProcess(Trainer("fault=term rank=0") + Command{"run_dir=" + run_dir()}),
-              ExitsWith(75, "Preempted at step 16"));
-  EXPECT_TRUE(HasCheckpoint(16));
 }
 
 using DoctorMpiTest = LaunchTest;
@@ -297,6 +279,14 @@ TEST_F(DoctorMpiTest, PassesHereAndGivesARemedyForWhatIsWrong) {
   EXPECT_EQ(unwritable.exit_code, 1);
   EXPECT_THAT(unwritable.out, ContainsRegex("FAIL +Run directory.*Choose another"));
   EXPECT_THAT(RunProcess(Convoy("doctor --mpirun /no/mpirun")).out, HasSubstr("Install Open MPI"));
+}
+
+TEST_F(DoctorMpiTest, SaysToInstallItsRankProgramIfThatIsMissing) {
+  std::filesystem::copy_file(CONVOY_PROGRAM, folder_ / "convoy");
+  const ProcessResult result = RunProcess(Environment() + Command{folder_ / "convoy", "doctor"});
+  EXPECT_EQ(result.exit_code, 1);
+  EXPECT_THAT(result.out,
+              AllOf(ContainsRegex("Install .*/convoy-doctor-rank"), Not(HasSubstr("TCP"))));
 }
 
 }  // namespace

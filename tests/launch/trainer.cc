@@ -1,6 +1,6 @@
 // A small data-parallel trainer that fails on request, for the tests of launching. Its arguments
 // are NAME=VALUE:
-//   run_dir, steps, save_every, threads, hang_timeout;
+//   run_dir, steps, save_every, threads, hang_timeout; chatty=1, to print each step;
 //   step_ms, save_ms, restore_ms; after_ms, which the chief takes after training;
 //   fault, which strikes rank `rank` at step `step`, in the first attempt or with always=1 in all;
 //   pids, a folder for each process's Diary, which is named RANK.ATTEMPT.
@@ -121,6 +121,11 @@ absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
   }
   if (const int threads = arguments.Number("threads")) job.set_compute_threads(threads);
   if (fault == "hang_at_start" && is_due) absl::SleepFor(absl::Hours(1));
+  if (fault == "stop_at_start" && is_due) kill(getpid(), SIGSTOP);
+  if (fault == "term_without_session") {
+    if (is_due) kill(getpid(), SIGTERM);
+    while (job.communicator().Barrier().Wait().ok()) Toil(job, 20);
+  }
 
   std::vector<double> weights(1000, 1);
   std::vector<double> gradient(weights.size());
@@ -136,6 +141,7 @@ absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
     const bool strikes =
         step.number() == arguments.Number("step", 15) && std::exchange(is_due, false);
     diary.Note("step");
+    if (arguments.Number("chatty") != 0) std::cout << step.number() << '\n' << std::flush;
     slow->trained = true;
     const auto batch = sampler.Batch(step);
     // Whole numbers, so that the result is the same for any number of ranks.

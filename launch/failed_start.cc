@@ -1,0 +1,75 @@
+#include "launch/failed_start.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "collectives/world.h"
+
+namespace convoy {
+namespace {
+
+using Kind = Verdict::Kind;
+
+constexpr absl::Duration kLongestProbe = absl::Seconds(30);
+
+// By host, why no process can be started there. Nothing if that says nothing about the hosts.
+std::optional<std::vector<std::string>> Probe(const MpirunOptions& options, const Hosts& placement,
+                                              absl::Duration timeout) {
+  if (IsOnlyThisHost(placement)) return std::nullopt;
+  auto problems = ProbeHosts(options, placement, std::min(timeout, kLongestProbe));
+  // The signal that has interrupted it ends the job next.
+  if (absl::IsCancelled(problems.status())) return std::vector<std::string>(placement.size());
+  if (!problems.ok() || (IsThisHost(placement.front().name) && !problems->front().empty())) {
+    return std::nullopt;
+  }
+  return *std::move(problems);
+}
+
+std::optional<Verdict> BlameHosts(const Hosts& placement,
+                                  const std::vector<std::string>& problems) {
+  Verdict verdict{.kind = Kind::kLostHost};
+  std::vector<std::string> lost;
+  int rank = 0;
+  for (size_t i = 0; i < placement.size(); rank += placement[i++].slots) {
+    if (problems[i].empty()) continue;
+    if (lost.empty()) verdict.host = placement[i].name;
+    lost.push_back(absl::StrCat(placement[i].name, " (", problems[i], ")"));
+    for (int slot = 0; slot < placement[i].slots; ++slot) verdict.lost_ranks.push_back(rank + slot);
+  }
+  if (lost.empty()) return std::nullopt;
+  verdict.rank = verdict.lost_ranks.front();
+  verdict.message = absl::StrCat("Cannot start ranks from ", HostName(), " on ",
+                                 absl::StrJoin(lost, ", "), ". convoy doctor checks the hosts.");
+  return verdict;
+}
+
+}  // namespace
+
+Verdict ExplainFailedStart(Mpirun& mpirun, const MpirunOptions& options, const Hosts& placement,
+                           absl::Duration timeout) {
+  const std::optional<int> status = mpirun.Poll();
+  if (status && WIFSIGNALED(*status)) {
+    return {.kind = Kind::kCrash, .message = "mpirun " + DescribeEnd(*status) + "."};
+  }
+  mpirun.Kill();  // Under Slurm, what it holds could make the probes wait.
+  const auto problems = Probe(options, placement, timeout);
+  if (auto verdict = problems ? BlameHosts(placement, *problems) : std::nullopt) return *verdict;
+  if (!status) {
+    return {.kind = Kind::kHang,
+            .message = absl::StrCat("mpirun has not started the ranks within ",
+                                    absl::FormatDuration(timeout),
+                                    ". If it is only slow, raise the host and start-up timeouts."),
+            .code = absl::StatusCode::kDeadlineExceeded};
+  }
+  // If each host works alone, it may have been a mishap. Else the flags are wrong.
+  return {.kind = problems ? Kind::kCrash : Kind::kError,
+          .message = absl::StrCat("mpirun could not start the ranks. It says:\n", mpirun.Output()),
+          .code = problems ? absl::StatusCode::kInternal : absl::StatusCode::kInvalidArgument};
+}
+
+}  // namespace convoy

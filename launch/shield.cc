@@ -1,0 +1,76 @@
+#include "launch/shield.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <iostream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "launch/process.h"
+
+namespace convoy {
+namespace {
+
+// Returns only if it cannot.
+absl::Status Become(const std::vector<std::string>& command) {
+  const int error = Execute(command);
+  return absl::NotFoundError(
+      absl::StrCat("Cannot start ", command.front(), ": ", SystemReason(error)));
+}
+
+// Open MPI 5's own way to detach leaves a process behind that ssh waits for. This waits only until
+// the daemon has started an agent, so that mpirun still hears why a daemon could not start.
+absl::StatusOr<int> Detach(const std::vector<std::string>& daemon) {
+  const Descriptor output(memfd_create("the daemon's output", MFD_CLOEXEC));
+  const pid_t pid = fork();
+  if (pid < 0) return absl::InternalError("Cannot start a process: " + SystemReason());
+  if (pid == 0) {
+    setsid();
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(output.get(), STDOUT_FILENO);
+    dup2(output.get(), STDERR_FILENO);
+    return Become(daemon);
+  }
+  int status = 0;
+  while (waitpid(pid, &status, WNOHANG) == 0) {
+    if (!ChildrenOf(pid).empty()) return 0;
+    absl::SleepFor(absl::Milliseconds(10));
+  }
+  const std::ifstream complaints(absl::StrCat("/proc/self/fd/", output.get()));
+  std::cerr << complaints.rdbuf();
+  return status == 0 ? 0 : 1;
+}
+
+}  // namespace
+
+// mpirun splits this at blanks and gives it to a shell. env has the flag since coreutils 8.31 only.
+std::string ShieldPrefix() {
+  const std::string path = PathOfThisProgram();
+  const bool is_plain = std::ranges::all_of(
+      path, [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/._+-", c); });
+  return is_plain ? absl::StrCat(path, " ", kShieldCommand)
+                  : "env --block-signal=TERM,INT,USR1,USR2";
+}
+
+absl::StatusOr<int> Shield(std::vector<std::string> daemon) {
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  for (const int signal : kSaveSignals) sigaddset(&blocked, signal);
+  sigprocmask(SIG_BLOCK, &blocked, nullptr);
+  // A scheduler's launcher, unlike ssh, ends a daemon that detaches.
+  const std::array<std::string, 2> over_ssh = {"ess", "env"};
+  if (!std::ranges::search(daemon, over_ssh).empty() && std::erase(daemon, "--daemonize") > 0) {
+    return Detach(daemon);
+  }
+  return Become(daemon);
+}
+
+}  // namespace convoy
