@@ -30,8 +30,7 @@ void Measure(const char* what, convoy::SessionInterface& session, const convoy::
                what, rounds[rounds.size() / 2], rounds.size(), rounds.front(), rounds.back());
 }
 
-absl::Status Compare(convoy::Job& job) {
-  const convoy::test::TempDirectory run_dir;
+absl::Status Compare(convoy::Job& job, const convoy::test::TempDirectory& run_dir) {
   convoy::Scaffold scaffold(job);
   const auto train = scaffold.AddTrainOp("loss", [] { return 1.0; });
 
@@ -48,7 +47,10 @@ absl::Status Compare(convoy::Job& job) {
 
 int main(int argc, char** argv) {
   const std::string flag = argc > 1 ? argv[1] : "";
-  if (flag.empty()) return convoy::Main(Compare);
+  if (flag.empty()) {
+    const convoy::test::TempDirectory run_dir;  // Outlives the job, which keeps its status there.
+    return convoy::Main([&](convoy::Job& job) { return Compare(job, run_dir); });
+  }
   if (flag == "--version") {
     std::cout << "convoy-bench-hooks " << convoy::Version() << '\n';
     return 0;

@@ -56,7 +56,7 @@ TEST(StragglerTest, NamesNobodyInAnEvenRunOrForOneHiccup) {
 
 // As with real clocks, a period is equally long on both ranks, and only their waits differ.
 TEST(StragglerTest, TellsWaitingFromWorkOnOneSharedClock) {
-  const auto clock = std::make_shared<FakeClock>();
+  auto clock = std::make_shared<FakeClock>();
   std::atomic<ActivityTracker*> chief = nullptr;
   std::atomic<int64_t> chiefs_step = 0;
   const auto train = [&](Job& job) {
