@@ -450,6 +450,19 @@ TEST(ScriptTest, ATracedModule) {
       [](uint64_t) -> std::unique_ptr<Workload> { return std::make_unique<Script>("Traced"); });
 }
 
+// A resumed run's first call stands for an unbroken run's later one. The weights would round most
+// of such a difference away.
+TEST(ScriptTest, TheFirstCallGivesTheSameGradientsAsLaterOnes) {
+  Script workload("Traced");
+  Scaffold scaffold(*job);
+  workload.Join(scaffold);
+  const auto gradient = [&] {
+    return torch::autograd::grad({workload.Loss(Inputs())}, workload.parameters).front();
+  };
+  const Tensor first = gradient();
+  for (int call = 2; call <= 4; ++call) EXPECT_TRUE(gradient().equal(first)) << call;
+}
+
 TEST(ScriptTest, StateThatCannotBeSavedIsRefusedByName) {
   Script workload("KeepsAList");
   Scaffold scaffold(*job);
