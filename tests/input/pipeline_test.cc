@@ -233,7 +233,8 @@ TEST_F(PipelineTest, MemoryIsFlatAtTenTimesTheData) {
     const struct mallinfo2 info = mallinfo2();
     return static_cast<int64_t>(info.uordblks + info.hblkhd);
   };
-  if (allocated() == 0) GTEST_SKIP() << "A sanitizer has replaced malloc, and keeps no count.";
+  const std::string probe(8 << 20, ' ');
+  if (allocated() < std::ssize(probe)) GTEST_SKIP() << "A sanitizer's malloc keeps no count.";
   const auto peak = [&](int records) {
     PipelineRun run{.files = {.patterns = {data_ / "large"}, .window_bytes = 1 << 20},
                     .options = {.global_batch = 10, .epochs = 1}};
