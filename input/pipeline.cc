@@ -67,7 +67,7 @@ absl::StatusOr<std::shared_ptr<detail::Batches>> detail::Batches::Create(
   };
   const SourceOrError source = std::visit(make_source, origin);
   if (!source.ok()) return Prefix(absl::StrCat("Pipeline '", options.name, "': "), source.status());
-  const auto taker = std::make_shared<BatchTaker>(scaffold, *source, options, map);
+  auto taker = std::make_shared<BatchTaker>(scaffold, *source, options, map);
   scaffold.AddState(options.name, taker);
   scaffold.AddStepListener(taker);
   return taker;
