@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "collectives/reduce.h"
 #include "convoy/core/status.h"
+#include "core/crc32c.h"
 
 namespace convoy {
 
@@ -25,6 +26,9 @@ std::string Signature::ToString() const {
   if (kind == Kind::kBroadcast) {
     text = absl::StrFormat("a broadcast (%d bytes from rank %d)", bytes, root);
   }
+  if (kind == Kind::kNcclCalls) text = "NCCL calls";
+  if (wire_dtype) absl::StrAppend(&text, " as ", DTypeName(*wire_dtype));
+  if (on_gpu) absl::StrAppend(&text, " on the GPU");
   return label[0] == '\0' ? text : absl::StrCat(text, " for '", label.data(), "'");
 }
 
@@ -37,6 +41,12 @@ absl::Status CheckAgreement(std::span<const Header> headers) {
   for (size_t rank = 0; rank < headers.size(); ++rank) {
     part_bytes += headers[rank].part_bytes;
     if (headers[rank].signature == first) continue;
+    if (headers[rank].signature.ToString() == first.ToString()) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "Ranks disagree: in %s, the tensors of ranks 0 and %d differ in size. On a GPU, every "
+          "rank must list the same sizes in the same order.",
+          first.ToString(), rank));
+    }
     return absl::FailedPreconditionError(absl::StrFormat(
         "Ranks disagree: rank 0 is in %s, but rank %d is in %s. Every rank must make the same "
         "collective calls, in the same order and with the same sizes.",
@@ -75,6 +85,8 @@ std::shared_ptr<Collective> Collective::MakeReduction(Kind kind,
   }
   if (!IsReducible(dtype)) {
     collective->misuse = "only integers and floats of 16 bits or more can be reduced.";
+  } else if (collective->header.signature.on_gpu && DTypeBits(dtype) == 16 && !IsFloat(dtype)) {
+    collective->misuse = "NCCL cannot reduce 16-bit integers. Use 32-bit ones.";
   } else if (options.weight < 0 || !std::isfinite(options.weight)) {
     collective->misuse = absl::StrCat("its weight is ", options.weight, ". Give one of 0 or more.");
   } else if (options.weight != 1 && (options.op != ReduceOp::kMean || !IsFloat(dtype))) {
@@ -86,6 +98,29 @@ std::shared_ptr<Collective> Collective::MakeReduction(Kind kind,
 void Collective::AddTensor(const TensorView& tensor) {
   whole.Append(tensor.bytes());
   header.signature.bytes = whole.size();
+  if (tensor.bytes().empty()) return;  // It lies nowhere.
+  AddPlace(tensor.gpu());
+  if (!tensor.gpu()) return;
+  const uint64_t end = whole.size();
+  header.signature.cuts = Crc32c(std::as_bytes(std::span(&end, 1)), header.signature.cuts);
+}
+
+void Collective::SetPart(const TensorView& tensor) {
+  part = tensor.bytes();
+  header.part_bytes = part.size();
+  if (!part.empty()) AddPlace(tensor.gpu());
+  if (tensor.spec().dtype != header.signature.dtype) {
+    misuse = absl::StrCat("its part is ", tensor.spec().ToString(), ", another dtype.");
+  }
+}
+
+void Collective::AddPlace(const std::optional<OnGpu>& place) {
+  on_host |= !place;
+  header.signature.on_gpu |= place.has_value();
+  if (place && std::ranges::count(gpu.callers, *place) == 0) gpu.callers.push_back(*place);
+  if (on_host && header.signature.on_gpu) {
+    misuse = "some of its tensors are the host's. Give those a call of their own.";
+  }
 }
 
 }  // namespace convoy

@@ -16,15 +16,7 @@ using Kind = Signature::Kind;
 
 // A collective only reads what the caller gave it as const.
 TensorView AsInput(const ConstTensorView& view) {
-  return {const_cast<std::byte*>(view.data()), view.spec()};
-}
-
-void SetPart(Collective& collective, const TensorView& part) {
-  collective.part = part.bytes();
-  collective.header.part_bytes = collective.part.size();
-  if (part.spec().dtype != collective.header.signature.dtype) {
-    collective.misuse = absl::StrCat("its part is ", part.spec().ToString(), ", another dtype.");
-  }
+  return {const_cast<std::byte*>(view.data()), view.spec(), view.gpu()};
 }
 
 }  // namespace
@@ -50,7 +42,9 @@ Work::~Work() {
 bool Work::Test() {
   if (!collective_) return true;
   engine_->Advance();
-  return collective_->done;
+  if (!collective_->done) return false;
+  engine_->WaitFor(*collective_);
+  return true;
 }
 
 absl::Status Work::Wait() {
@@ -94,7 +88,7 @@ Work Communicator::AllGather(const ConstTensorView& part, const TensorView& whol
   auto collective = Collective::Make(Kind::kAllGather);
   collective->header.signature.dtype = whole.spec().dtype;
   collective->AddTensor(whole);
-  SetPart(*collective, AsInput(part));
+  collective->SetPart(AsInput(part));
   return engine_->Start(std::move(collective));
 }
 
@@ -102,12 +96,19 @@ Work Communicator::ReduceScatter(const ConstTensorView& whole, const TensorView&
                                  const ReduceOptions& options) {
   const TensorView input = AsInput(whole);
   auto collective = Collective::MakeReduction(Kind::kReduceScatter, {&input, 1}, options);
-  SetPart(*collective, part);
+  collective->SetPart(part);
   return engine_->Start(std::move(collective));
 }
 
 Work Communicator::Barrier(absl::string_view label) {
   return engine_->Start(Collective::Make(Kind::kBarrier, label));
+}
+
+Work Communicator::CallNccl(absl::string_view label, const OnGpu& caller, NcclCalls calls) {
+  auto collective = Collective::Make(Kind::kNcclCalls, label);
+  collective->AddPlace(caller);
+  collective->gpu.calls = std::move(calls);
+  return engine_->Start(std::move(collective));
 }
 
 absl::StatusOr<std::string> Communicator::BroadcastString(std::string text, int root) {

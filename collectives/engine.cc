@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "collectives/backoff.h"
+#include "collectives/gpu_transport.h"
 #include "core/errors.h"
 
 namespace convoy {
@@ -25,7 +26,9 @@ CollectiveEngine::~CollectiveEngine() { SetBackgroundProgress(false); }
 Task CollectiveEngine::Run(Collective& collective) {
   const Signature& signature = collective.header.signature;
   co_await all_.Agree(collective.header, collective);
-  if (signature.kind == Kind::kAllReduce) {
+  if (signature.on_gpu) {
+    co_await gpu_->Launch(collective, all_.headers());
+  } else if (signature.kind == Kind::kAllReduce) {
     // A mean of rounded means would not be the rounded mean.
     const bool splits = signature.op != ReduceOp::kMean || IsFloat(signature.dtype);
     const bool by_host = host_ && splits && !all_.RidesWithHeader(signature);
@@ -53,15 +56,23 @@ Task CollectiveEngine::AllReduceByHost(Collective& collective) {
   co_await host_->Broadcast(collective.whole, 0);
 }
 
+absl::Status CollectiveEngine::Admit(Collective& collective) {
+  const Signature& signature = collective.header.signature;
+  if (signature.on_gpu && !gpu_) {
+    collective.misuse = "this job has no GPUs. Call Job::ChooseDevice first, on every rank.";
+  }
+  if (refuses()) collective.misuse = refusal_;
+  if (!collective.misuse.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("Cannot start ", signature.ToString(), ": ", collective.misuse));
+  }
+  if (interrupt_->cancelled()) return interrupt_->reason();
+  return signature.on_gpu ? gpu_->MarkInputs(collective) : absl::OkStatus();
+}
+
 Work CollectiveEngine::Start(std::shared_ptr<Collective> collective) {
   ++started_;
-  if (refuses()) collective->misuse = refusal_;
-  if (!collective->misuse.empty()) {
-    Abort(absl::InvalidArgumentError(absl::StrCat(
-        "Cannot start ", collective->header.signature.ToString(), ": ", collective->misuse)));
-  } else if (interrupt_->cancelled()) {
-    Abort(interrupt_->reason());
-  }
+  if (const absl::Status admitted = Admit(*collective); !admitted.ok()) Abort(admitted);
   {
     const std::scoped_lock lock(queue_mutex_);
     if (encoded_error_.empty() && !withdrawn_) {
@@ -103,8 +114,16 @@ void CollectiveEngine::Advance() {
   }
 }
 
-void CollectiveEngine::WaitFor(const Collective& collective) {
-  if (collective.done) return;
+void CollectiveEngine::WaitFor(Collective& collective) {
+  if (!collective.done) Drive(collective);
+  if (!std::exchange(collective.gpu.has_begun, false)) return;
+  const absl::Status ordered = gpu_->HandBack(collective);
+  if (ordered.ok() || !collective.encoded_error.empty()) return;
+  collective.encoded_error = EncodeStatus(ordered);
+  Abort(ordered);
+}
+
+void CollectiveEngine::Drive(const Collective& collective) {
   const ActivityScope scope(*activity_, Activity::kCollectiveWait, "a collective");
   Backoff backoff(std::chrono::milliseconds(20));
   uint64_t rounds = Rounds();
@@ -128,6 +147,7 @@ void CollectiveEngine::FailAll(const absl::Status& reason) {
     withdrawn_ = true;
   } else if (encoded_error_.empty()) {
     encoded_error_ = encoded;
+    if (gpu_) gpu_->monitor().Fail(reason);
   }
   for (const std::shared_ptr<Collective>& collective : queue_) {
     collective->encoded_error = encoded;

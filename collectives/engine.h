@@ -19,6 +19,8 @@
 
 namespace convoy {
 
+class GpuTransport;
+
 // Runs a communicator's collectives, one after the other. Whoever starts, tests or waits for one
 // does the work, so a step needs no hand-over between threads; a background thread may help.
 class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
@@ -32,14 +34,18 @@ class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
 
   int rank() const { return all_.rank(); }
   int size() const { return all_.size(); }
-  const std::string& transport() const { return transport_; }
+  std::string transport() const { return gpu_ ? "NCCL and " + transport_ : transport_; }
+  // Null unless the job has GPUs. It is set once, while no collective runs.
+  const std::shared_ptr<GpuTransport>& gpu() const { return gpu_; }
+  void set_gpu(std::shared_ptr<GpuTransport> gpu) { gpu_ = std::move(gpu); }
   // How many collectives have been started.
   uint64_t started() const { return started_; }
 
   Work Start(std::shared_ptr<Collective> collective);
   // Does what can be done without waiting.
   void Advance();
-  void WaitFor(const Collective& collective);
+  // For the thread that started it.
+  void WaitFor(Collective& collective);
 
   // For a rank that has run out of input. Whatever collective the others start next ends with
   // EndOfInput, as does every later one on every rank until Resume. Returns once they know.
@@ -71,6 +77,8 @@ class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
  private:
   Task Run(Collective& collective);
   Task AllReduceByHost(Collective& collective);
+  absl::Status Admit(Collective& collective);
+  void Drive(const Collective& collective);
   std::shared_ptr<Collective> Front();
   uint64_t Rounds() const;
   void FailAll(const absl::Status& reason);  // Needs drive_mutex_.
@@ -79,6 +87,7 @@ class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
   const std::string transport_;
   const std::shared_ptr<const Cancellation> interrupt_;
   const std::shared_ptr<ActivityTracker> activity_;
+  std::shared_ptr<GpuTransport> gpu_;
   WaitMonitor wait_monitor_;
   const char* refusal_ = nullptr;
   uint64_t started_ = 0;

@@ -7,8 +7,9 @@
 
 namespace convoy {
 
-// Begins the text of an error from MPI, which is usually the echo of another rank's end.
+// These begin the texts of errors that are usually the echo of another rank's end.
 inline constexpr const char* kMpiFailed = "MPI failed in a collective: ";
+inline constexpr const char* kNcclLostPeer = "NCCL lost its connection to another rank";
 
 // One round of messages, the same on every rank.
 struct Round {

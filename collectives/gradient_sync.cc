@@ -6,9 +6,44 @@
 #include "absl/strings/str_cat.h"
 #include "collectives/collective.h"
 #include "collectives/engine.h"
+#include "collectives/gpu_transport.h"
+#include "core/float16.h"
 #include "core/macros.h"
+#include "core/vector_code.h"
 
 namespace convoy {
+namespace {
+
+std::span<float> FloatsOf(const TensorView& tensor) {
+  return {reinterpret_cast<float*>(tensor.data()), tensor.spec().elements()};
+}
+
+CONVOY_VECTOR_CODE void NarrowTo(uint16_t* out, bool is_bfloat, std::span<const float> floats) {
+  for (const float value : floats) {
+    *out++ = is_bfloat ? ToBFloat16(value).bits : ToFloat16(value).bits;
+  }
+}
+
+CONVOY_VECTOR_CODE void WidenFrom(const uint16_t* in, bool is_bfloat, std::span<float> floats) {
+  for (float& value : floats) {
+    value = is_bfloat ? ToFloat(BFloat16{*in}) : ToFloat(Float16{*in});
+    ++in;
+  }
+}
+
+TensorView Narrow(std::span<const TensorView> tensors, DType dtype, std::vector<uint16_t>& out) {
+  size_t elements = 0;
+  for (const TensorView& tensor : tensors) elements += tensor.spec().elements();
+  out.resize(elements);
+  uint16_t* next = out.data();
+  for (const TensorView& tensor : tensors) {
+    NarrowTo(next, dtype == DType::kBF16, FloatsOf(tensor));
+    next += tensor.spec().elements();
+  }
+  return {out.data(), {dtype, {std::ssize(out)}}};
+}
+
+}  // namespace
 
 GradientSync::GradientSync(std::vector<TensorSpec> gradients, GradientSyncOptions options)
     : specs_(std::move(gradients)), options_(options), views_(specs_.size()) {
@@ -31,6 +66,11 @@ void GradientSync::Begin(Communicator& communicator, double weight, bool check) 
     misuse_ = absl::FailedPreconditionError(
         "Another GradientSync has begun and not finished, so their buckets could mix. Finish it "
         "first, or give all gradients to one.");
+  }
+  if (const DType wire = options_.wire_dtype.value_or(DType::kF16);
+      wire != DType::kF16 && wire != DType::kBF16) {
+    misuse_ = absl::InvalidArgumentError(
+        absl::StrCat("Gradients cannot travel as ", DTypeName(wire), ". Choose BF16 or F16."));
   }
   weight_ = weight;
   check_ = check;
@@ -57,39 +97,70 @@ void GradientSync::SetReady(size_t index, const TensorView& gradient, bool used)
   views_[index] = gradient;
   flags_[index] = used && weight_ > 0 ? 1 : 0;
   --std::ranges::upper_bound(buckets_, index, {}, &Bucket::end)->missing;
-  if (turn_) StartReadyBuckets();
+  if (misuse_.ok()) StartReadyBuckets();
 }
 
 void GradientSync::StartReadyBuckets() {
-  CollectiveEngine& engine = communicator_->engine();
-  engine.Advance();
+  communicator_->engine().Advance();
   for (; started_ < buckets_.size() && buckets_[started_].missing == 0; ++started_) {
-    Bucket& bucket = buckets_[started_];
-    std::vector<TensorView> tensors;
-    for (size_t i = bucket.begin; i < bucket.end; ++i) tensors.push_back(*views_[i]);
-    bucket.collective =
-        Collective::MakeReduction(Signature::Kind::kAllReduce, tensors,
-                                  {.op = ReduceOp::kMean, .weight = weight_, .label = "gradients"});
-    bucket.collective->check_finite = true;
-    bucket.work = engine.Start(bucket.collective);
+    Start(buckets_[started_]);
   }
+}
+
+void GradientSync::Start(Bucket& bucket) {
+  const auto mean_of = [this](std::span<const TensorView> tensors) {
+    return Collective::MakeReduction(
+        Signature::Kind::kAllReduce, tensors,
+        {.op = ReduceOp::kMean, .weight = weight_, .label = "gradients"});
+  };
+  std::vector<TensorView> tensors;
+  for (size_t i = bucket.begin; i < bucket.end; ++i) tensors.push_back(*views_[i]);
+  bucket.collective = mean_of(tensors);
+  Signature& signature = bucket.collective->header.signature;
+  const bool on_gpu = signature.on_gpu;
+  if (options_.wire_dtype && signature.dtype == DType::kF32) {
+    if (on_gpu) {
+      signature.wire_dtype = options_.wire_dtype;
+    } else {
+      const TensorView narrowed = Narrow(tensors, *options_.wire_dtype, bucket.narrowed);
+      bucket.collective = mean_of({&narrowed, 1});
+    }
+  }
+  bucket.collective->check_finite = check_ || !on_gpu;
+  bucket.work = communicator_->engine().Start(bucket.collective);
+}
+
+// Returns whether this rank has found them finite.
+absl::StatusOr<bool> GradientSync::AwaitBuckets() {
+  bool finite = true;
+  bool on_gpu = false;
+  for (Bucket& bucket : buckets_) {
+    CONVOY_RETURN_IF_ERROR(bucket.work.Wait());
+    finite &= bucket.collective->finite;
+    on_gpu |= bucket.collective->header.signature.on_gpu;
+    if (bucket.collective->header.signature.dtype == specs_[bucket.begin].dtype) continue;
+    const uint16_t* next = bucket.narrowed.data();
+    for (size_t i = bucket.begin; i < bucket.end; next += specs_[i++].elements()) {
+      WidenFrom(next, options_.wire_dtype == DType::kBF16, FloatsOf(*views_[i]));
+    }
+  }
+  if (!on_gpu || !check_) return finite;
+  CONVOY_ASSIGN_OR_RETURN(const bool finite_on_gpu, communicator_->engine().gpu()->AwaitFinite());
+  return finite && finite_on_gpu;
 }
 
 absl::StatusOr<GradientSync::Outcome> GradientSync::Finish() {
   if (communicator_ == nullptr) return absl::FailedPreconditionError("Finish came before Begin.");
-  absl::Status status = misuse_;
   if (const auto missing = std::ranges::find_if(views_, [](const auto& view) { return !view; });
       missing != views_.end()) {
-    status.Update(absl::FailedPreconditionError(absl::StrCat(
+    misuse_.Update(absl::FailedPreconditionError(absl::StrCat(
         "Gradient ", missing - views_.begin(), " was never set ready. If unused, pass zeros.")));
   }
-  for (size_t i = 0; i < started_; ++i) {
-    status.Update(buckets_[i].work.Wait());
-    if (!buckets_[i].collective->finite) flags_.back() = 1;
-  }
+  const absl::StatusOr<bool> finite = misuse_.ok() ? AwaitBuckets() : misuse_;
   Communicator& communicator = *communicator_;
   Abandon();
-  CONVOY_RETURN_IF_ERROR(status);
+  CONVOY_RETURN_IF_ERROR(finite.status());
+  flags_.back() = *finite ? 0 : 1;
   CONVOY_RETURN_IF_ERROR(
       communicator.AllReduce(flags_, {.op = ReduceOp::kMax, .label = "gradient flags"}).Wait());
   return Outcome{.finite = flags_.back() == 0, .used = {flags_.begin(), flags_.end() - 1}};

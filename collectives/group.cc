@@ -46,7 +46,7 @@ Task Group::Agree(Header header, const Collective& collective) {
 }
 
 bool Group::RidesWithHeader(const Signature& signature) const {
-  return signature.kind == Signature::Kind::kAllReduce &&
+  return signature.kind == Signature::Kind::kAllReduce && !signature.on_gpu &&
          sizeof(Header) + signature.bytes <= fabric_->cheap_message_bytes();
 }
 

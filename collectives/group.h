@@ -28,7 +28,8 @@ class Group {
 
   // Whether the data of this all-reduce is small enough to travel with the headers.
   bool RidesWithHeader(const Signature& signature) const;
-  // The sum of the ranks' weights in the last Agree.
+  // These two are of the last Agree.
+  std::span<const Header> headers() const { return headers_; }
   double total_weight() const;
 
   Task AllReduce(Collective& collective);

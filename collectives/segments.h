@@ -31,6 +31,13 @@ class Segments {
     }
   }
 
+  std::vector<std::span<std::byte>> Pieces(size_t offset, size_t length) const {
+    std::vector<std::span<std::byte>> pieces;
+    ForEach(offset, length, [&](std::span<std::byte> piece, size_t) { pieces.push_back(piece); });
+    return pieces;
+  }
+  std::vector<std::span<std::byte>> Pieces() const { return Pieces(0, size_); }
+
   void CopyTo(std::byte* to, size_t offset, size_t length) const {
     ForEach(offset, length, [to](std::span<std::byte> piece, size_t done) {
       std::memcpy(to + done, piece.data(), piece.size());

@@ -5,3 +5,22 @@ convoy_add_library(core
   PRIVATE absl::cord spdlog::spdlog PkgConfig::ISAL)
 set_source_files_properties(version.cc PROPERTIES
   COMPILE_DEFINITIONS CONVOY_VERSION="${PROJECT_VERSION}")
+
+target_link_libraries(convoy_core PRIVATE ${CMAKE_DL_LIBS})
+if(CONVOY_HAS_CUDA)
+  set(image ${CMAKE_CURRENT_BINARY_DIR}/kernel.fatbin)
+  set(header ${CMAKE_CURRENT_BINARY_DIR}/generated/kernel_image.h)
+  # With machine code too, which a driver that is a little older than the toolkit can still run.
+  convoy_run_nvcc(${image} cuda/kernel.cu --fatbin --no-compress -gencode arch=compute_75,code=sm_75
+    -gencode arch=compute_75,code=sm_80 -gencode arch=compute_75,code=sm_90
+    -gencode arch=compute_75,code=sm_100 -gencode arch=compute_75,code=sm_120)
+  add_custom_command(OUTPUT ${header}
+    COMMAND ${CMAKE_COMMAND} -DINPUT=${image} -DOUTPUT=${header} -DNAME=kKernelImage
+            -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+    DEPENDS ${image} VERBATIM)
+  target_sources(convoy_core PRIVATE cuda/cuda_gpu.cc cuda/runtime.cc ${header})
+  convoy_use_cuda_headers(SOURCES cuda/cuda_gpu.cc cuda/runtime.cc
+    FOLDERS ${CMAKE_CURRENT_BINARY_DIR}/generated)
+else()
+  target_sources(convoy_core PRIVATE no_gpu.cc)
+endif()

@@ -1,4 +1,5 @@
-// The two 16-bit floats, converted without branches so that loops over them vectorize.
+// The two 16-bit floats, converted without branches so that loops over them vectorize. Being
+// constexpr lets kernels call the same functions.
 #pragma once
 
 #include <bit>
@@ -19,9 +20,9 @@ constexpr uint32_t kInfinity = 0x7f80'0000;
 constexpr uint32_t kBiasDifference = (127U - 15U) << 23;
 }  // namespace float16_detail
 
-inline float ToFloat(BFloat16 value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
+constexpr float ToFloat(BFloat16 value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
 
-inline float ToFloat(Float16 value) {
+constexpr float ToFloat(Float16 value) {
   const uint32_t magnitude = value.bits & 0x7fffU;
   const float subnormal = static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24F;
   uint32_t bits = (magnitude << 13) + float16_detail::kBiasDifference;
@@ -31,14 +32,14 @@ inline float ToFloat(Float16 value) {
 }
 
 // These two round to nearest, ties to even.
-inline BFloat16 ToBFloat16(float value) {
+constexpr BFloat16 ToBFloat16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   const bool is_nan = (bits & 0x7fff'ffff) > float16_detail::kInfinity;
   const uint32_t rounded = bits + 0x7fff + ((bits >> 16) & 1);
   return {static_cast<uint16_t>(is_nan ? 0x7fc0 : rounded >> 16)};
 }
 
-inline Float16 ToFloat16(float value) {
+constexpr Float16 ToFloat16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   const uint32_t magnitude = bits & 0x7fff'ffff;
   // Floats next to 0.5 are 2^-24 apart, as subnormal halves are, so the adder does the rounding.

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "collectives/nccl.h"
+#include "convoy/core/logger.h"
+#include "core/activity.h"
+#include "core/cancellation.h"
+
+namespace convoy {
+
+// How a GPU's communicator is tied into its job.
+struct GpuSupervision {
+  std::shared_ptr<const Cancellation> interrupt;
+  std::shared_ptr<ActivityTracker> activity;
+  std::shared_ptr<Logger> log;
+  // Both are called from any thread, until the monitor has ended.
+  std::function<absl::Duration()> timeout;
+  std::function<void(const absl::Status&)> report;  // For an error that no call has returned.
+};
+
+// Watches, from a thread of its own, the collectives that the GPU has been given, and ends the
+// communicator. A kernel that waits for a lost rank spins for good, and holds any thread that waits
+// for the GPU, in code that is not convoy's too; only an abort sets it free. Thread-safe.
+class NcclMonitor {
+ public:
+  struct Launched {
+    Signature signature;
+    std::vector<std::shared_ptr<GpuEvent>> inputs_ready;
+    std::shared_ptr<GpuEvent> done;
+  };
+
+  NcclMonitor(Gpu& gpu, GpuStream stream, std::unique_ptr<NcclCommunicator> nccl,
+              GpuSupervision supervision);
+  NcclMonitor(const NcclMonitor&) = delete;
+  NcclMonitor& operator=(const NcclMonitor&) = delete;
+  ~NcclMonitor();
+
+  NcclCommunicator& nccl() { return *nccl_; }
+
+  void Watch(Launched collective);
+  uint64_t launched() const;
+  // Whether the first `count` collectives have finished. An error once they never will, with good
+  // results that is: after an abort their events pass over garbage.
+  absl::StatusOr<bool> HaveFinished(uint64_t count);
+
+  // OK while the communicator may be used.
+  absl::Status error() const { return failure_.reason(); }
+
+  // Has the communicator aborted, soon.
+  void Fail(const absl::Status& reason) { failure_.Cancel(reason); }
+  // Has it finalized, with the other ranks. Nothing may be in flight.
+  void Finish() { finishing_ = true; }
+  // After either: returns when the GPU has let go of every buffer. If NCCL hangs instead, the
+  // process is ended, since nothing else would free the GPU.
+  void AwaitEnd() const { ended_.WaitFor(absl::InfiniteDuration()); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void Run();
+  absl::Status Check();
+  absl::Status CheckOldest();
+  absl::Status Retire();  // Needs mutex_.
+  void LetOthersFinish();
+  absl::Status Finalize();
+  void Abort();
+
+  Gpu& gpu_;
+  GpuStream stream_;
+  const std::unique_ptr<NcclCommunicator> nccl_;
+  const GpuSupervision supervision_;
+  Cancellation failure_;
+  Cancellation ended_;
+  std::atomic<bool> finishing_ = false;
+
+  mutable std::mutex mutex_;  // Guards this block.
+  std::deque<Launched> in_flight_;
+  uint64_t finished_ = 0;
+  bool aborted_ = false;
+  Clock::time_point last_change_;
+
+  std::thread thread_;
+};
+
+}  // namespace convoy

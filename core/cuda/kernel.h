@@ -1,0 +1,70 @@
+// convoy's one kernel, which goes over a list of tensors element by element. The host can compile
+// it too, which is how it is tested where there is no GPU.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "core/float16.h"
+
+#ifdef __CUDACC__
+#define CONVOY_KERNEL_CODE __device__
+#else
+#define CONVOY_KERNEL_CODE
+#endif
+
+namespace convoy {
+
+inline constexpr const char* kKernelName = "convoy_elementwise";
+
+struct KernelArguments {
+  enum class Task : uint8_t { kNarrow, kWiden, kFlagNonFinite };
+
+  struct Piece {
+    void* data = nullptr;
+    uint64_t elements = 0;
+    uint64_t elements_before = 0;  // In the whole list.
+  };
+
+  Task task = Task::kFlagNonFinite;
+  bool is_bfloat = false;  // Which 16-bit float is meant.
+  uint8_t element_bytes = 4;
+  float scale = 1;
+  void* other = nullptr;  // The narrow elements, or the flag.
+  // One for each row of the grid. Together they stay below the 4 KiB that arguments may have.
+  std::array<Piece, 128> pieces;
+};
+
+CONVOY_KERNEL_CODE inline bool IsFiniteAt(const KernelArguments& in, const void* data, uint64_t i) {
+  const auto has_room = [](uint64_t bits, uint64_t exponent) {
+    return (bits & exponent) != exponent;
+  };
+  if (in.element_bytes == 2) {
+    return has_room(static_cast<const uint16_t*>(data)[i], in.is_bfloat ? 0x7f80 : 0x7c00);
+  }
+  if (in.element_bytes == 4) return has_room(static_cast<const uint32_t*>(data)[i], 0x7f80'0000);
+  return has_room(static_cast<const uint64_t*>(data)[i], 0x7ff0'0000'0000'0000);
+}
+
+// The work of the thread number `thread` among the `threads` of the grid's row `row`.
+CONVOY_KERNEL_CODE inline void RunKernelThread(const KernelArguments& in, unsigned row,
+                                               uint64_t thread, uint64_t threads) {
+  const KernelArguments::Piece piece = in.pieces[row];
+  auto* const floats = static_cast<float*>(piece.data);
+  auto* const narrow = static_cast<uint16_t*>(in.other);
+  for (uint64_t i = thread; i < piece.elements; i += threads) {
+    if (in.task == KernelArguments::Task::kNarrow) {
+      const float value = in.scale == 0 ? 0 : floats[i] * in.scale;
+      narrow[piece.elements_before + i] =
+          in.is_bfloat ? ToBFloat16(value).bits : ToFloat16(value).bits;
+    } else if (in.task == KernelArguments::Task::kWiden) {
+      const uint16_t bits = narrow[piece.elements_before + i];
+      floats[i] = in.is_bfloat ? ToFloat(BFloat16{bits}) : ToFloat(Float16{bits});
+    } else if (!IsFiniteAt(in, piece.data, i)) {
+      *static_cast<uint8_t*>(in.other) = 1;
+      return;
+    }
+  }
+}
+
+}  // namespace convoy

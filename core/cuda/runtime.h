@@ -1,0 +1,55 @@
+// The CUDA runtime's functions, looked up at run time so that one build runs with and without it.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace convoy {
+
+// Each has the same signature in CUDA 12.8 and 13.
+#define CONVOY_CUDA_FUNCTIONS(F)      \
+  F(cudaDeviceGetPCIBusId)            \
+  F(cudaDeviceGetStreamPriorityRange) \
+  F(cudaDriverGetVersion)             \
+  F(cudaEventCreateWithFlags)         \
+  F(cudaEventDestroy)                 \
+  F(cudaEventQuery)                   \
+  F(cudaEventRecord)                  \
+  F(cudaFree)                         \
+  F(cudaFreeHost)                     \
+  F(cudaGetDeviceCount)               \
+  F(cudaGetErrorString)               \
+  F(cudaGetLastError)                 \
+  F(cudaHostAlloc)                    \
+  F(cudaLaunchKernel)                 \
+  F(cudaLibraryGetKernel)             \
+  F(cudaLibraryLoadData)              \
+  F(cudaLibraryUnload)                \
+  F(cudaMalloc)                       \
+  F(cudaMemcpyAsync)                  \
+  F(cudaMemsetAsync)                  \
+  F(cudaPeekAtLastError)              \
+  F(cudaRuntimeGetVersion)            \
+  F(cudaSetDevice)                    \
+  F(cudaStreamCreateWithPriority)     \
+  F(cudaStreamDestroy)                \
+  F(cudaStreamWaitEvent)
+
+struct CudaRuntime {
+  // Needs no driver. An error reads as those of CountGpus do.
+  static absl::StatusOr<CudaRuntime> Load();
+
+  // `result` is that of the call that did `what`, such as "allocate memory".
+  absl::Status Check(cudaError_t result, absl::string_view what) const;
+  // libtorch shares the runtime, and would take a result of ours that stayed behind for its own.
+  void Forget(cudaError_t result) const;
+
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration.
+#define CONVOY_DECLARE(name) decltype(&::name) name = nullptr;
+  CONVOY_CUDA_FUNCTIONS(CONVOY_DECLARE)
+#undef CONVOY_DECLARE
+};
+
+}  // namespace convoy

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <dlfcn.h>
+
+#include <string>
+#include <vector>
+
+namespace convoy {
+
+// A library that is loaded when first needed, and never unloaded.
+class SharedLibrary {
+ public:
+  // Prefers any of `names` that the process has loaded already, as libtorch will have: two copies
+  // of NCCL in a process would not know of each other. Then come the loader's path, and `folder`.
+  SharedLibrary(const std::vector<std::string>& names, const std::string& folder) {
+    for (const std::string& name : names) Try(name, RTLD_NOLOAD);
+    for (const std::string& name : names) Try(name, 0);
+    for (const std::string& name : names) {
+      if (!folder.empty()) Try(std::string(folder).append("/").append(name), 0);
+    }
+  }
+
+  explicit operator bool() const { return handle_ != nullptr; }
+
+  template <typename Function>
+  void Find(const char* symbol, Function*& function) {
+    function = reinterpret_cast<Function*>(dlsym(handle_, symbol));
+    if (function == nullptr && missing_.empty()) missing_ = symbol;
+  }
+
+  // The first symbol that Find did not find; empty if there was none.
+  const std::string& missing() const { return missing_; }
+
+ private:
+  void Try(const std::string& name, int flags) {
+    if (handle_ == nullptr) handle_ = dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL | flags);
+  }
+
+  void* handle_ = nullptr;
+  std::string missing_;
+};
+
+}  // namespace convoy
