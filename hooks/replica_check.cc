@@ -12,6 +12,7 @@
 #include "core/crc32c.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "session_manager/gpu_copies.h"
 #include "session_manager/snapshot.h"
 
 namespace convoy {
@@ -21,10 +22,11 @@ namespace {
 class Checksums final : public StateWriter {
  public:
   static absl::StatusOr<std::string> Of(const Scaffold& scaffold) {
-    Checksums checksums;
+    Checksums checksums(scaffold.job().communicator());
     for (const auto& [name, state] : scaffold.states()) {
       checksums.state_ = name;
       CONVOY_RETURN_IF_ERROR(state->Save(checksums));
+      CONVOY_RETURN_IF_ERROR(checksums.status_);
       scaffold.job().Progress();
     }
     return checksums.list_;
@@ -32,7 +34,9 @@ class Checksums final : public StateWriter {
 
   void Write(absl::string_view name, const ConstTensorView& tensor,
              const WriteOptions& /*options*/) override {
-    absl::StrAppend(&list_, Crc32c(tensor.bytes()), " ", JoinNames(state_, name));
+    std::vector<std::byte> copy(tensor.gpu() ? tensor.bytes().size() : 0);
+    if (tensor.gpu()) status_.Update(CopyToHost(ranks_, tensor, copy.data()));
+    absl::StrAppend(&list_, Crc32c(tensor.gpu() ? copy : tensor.bytes()), " ", JoinNames(state_, name));
     list_.push_back('\0');
   }
   void WriteShard(absl::string_view /*name*/, const ConstTensorView& /*part*/,
@@ -40,6 +44,10 @@ class Checksums final : public StateWriter {
   void WritePerRank(absl::string_view /*name*/, const ConstTensorView& /*tensor*/) override {}
 
  private:
+  explicit Checksums(const Communicator& ranks) : ranks_(ranks) {}
+
+  const Communicator& ranks_;
+  absl::Status status_;
   std::string state_;
   std::string list_;
 };

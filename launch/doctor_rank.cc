@@ -1,5 +1,4 @@
 // convoy-doctor-rank: the checks of `convoy doctor` that run on each host.
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -9,12 +8,16 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "collectives/engine.h"
+#include "collectives/gpu_transport.h"
 #include "collectives/mpi_world.h"
+#include "collectives/nccl.h"
 #include "convoy/core/version.h"
 #include "convoy/session_manager/job.h"
 #include "core/descriptor.h"
 #include "core/macros.h"
 #include "launch/doctor.h"
+#include "session_manager/gpu_copies.h"
 
 namespace convoy {
 namespace {
@@ -77,38 +80,15 @@ void CheckSharedMemory() {
   }
 }
 
-// Calls a function of CUDA's driver or of NCCL; both return 0 for success.
-template <typename Argument>
-int Call(void* library, const char* name, Argument argument) {
-  const auto function = reinterpret_cast<int (*)(Argument)>(dlsym(library, name));
-  return function == nullptr ? -1 : function(argument);
-}
-
 void CheckGpus() {
-  constexpr int kNoDevice = 100;  // CUDA_ERROR_NO_DEVICE
-  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
-  if (driver == nullptr)
-    return Print(kNoteMark, "GPUs: no NVIDIA driver, so training is on the CPU");
-  int count = 0;
-  int error = Call(driver, "cuInit", 0U);
-  if (error == 0) error = Call(driver, "cuDeviceGetCount", &count);
-  if (error == kNoDevice)
-    return Print(kNoteMark, "GPUs: a driver, but no GPU. See CUDA_VISIBLE_DEVICES.");
-  if (error != 0) {
-    return Print(kFailMark, "GPUs: the driver fails with CUDA error ", error,
-                 ". Run nvidia-smi; after an update of the driver, reboot.");
+  const absl::StatusOr<int> count = CountGpus();
+  if (!count.ok()) {
+    return Print(kNoteMark, "GPUs: ", count.status().message(), ", so training is on the CPU");
   }
-  int cuda = 0;
-  Call(driver, "cuDriverGetVersion", &cuda);
-  Print(kPassMark, "GPUs: ", count, ", with a driver for CUDA ", cuda / 1000, ".",
-        cuda % 1000 / 10);
-
-  int nccl = 0;
-  void* library = dlopen("libnccl.so.2", RTLD_LAZY);
-  if (library == nullptr || Call(library, "ncclGetVersion", &nccl) != 0) {
-    return Print(kNoteMark, "NCCL: no libnccl.so.2. For several GPUs, put it on LD_LIBRARY_PATH.");
-  }
-  Print(kPassMark, "NCCL: ", nccl / 10000, ".", nccl / 100 % 100, ".", nccl % 100);
+  Print(kPassMark, "GPUs: ", *count);
+  const absl::StatusOr<int> nccl = NcclVersion();
+  if (!nccl.ok()) return Print(kFailMark, "NCCL: ", nccl.status().message());
+  Print(kPassMark, "NCCL: ", NcclVersionName(*nccl));
 }
 
 absl::Status CheckVersions(Job& job) {
@@ -122,18 +102,28 @@ absl::Status CheckVersions(Job& job) {
   return absl::OkStatus();
 }
 
+absl::Status SumOnGpu(Communicator& ranks, const TensorView& values) {
+  Gpu& gpu = ranks.engine().gpu()->gpu();
+  CONVOY_ASSIGN_OR_RETURN(const auto memory, gpu.Allocate(values.bytes().size()));
+  const TensorView copy(memory.get(), values.spec(), OnGpu{.device = gpu.device()});
+  CONVOY_RETURN_IF_ERROR(CopyFromHost(ranks, values.data(), copy));
+  CONVOY_RETURN_IF_ERROR(ranks.AllReduce(copy).Wait());
+  return CopyToHost(ranks, copy, values.data());
+}
+
+// Over NCCL, once the job has GPUs.
 absl::Status CheckAllReduce(Job& job) {
   constexpr size_t kMiBs = 4;
   std::vector<int32_t> values(kMiBs << 18, job.rank() + 1);
   Communicator& ranks = job.communicator();
   CONVOY_RETURN_IF_ERROR(ranks.Barrier().Wait());
   const absl::Time start = job.clock().Now();
-  CONVOY_RETURN_IF_ERROR(ranks.AllReduce(values).Wait());
+  CONVOY_RETURN_IF_ERROR(job.gpu() ? SumOnGpu(ranks, values) : ranks.AllReduce(values).Wait());
   const double milliseconds = absl::ToDoubleMilliseconds(job.clock().Now() - start);
   if (std::cmp_equal(std::ranges::count(values, job.size() * (job.size() + 1) / 2),
                      values.size())) {
     Print(kPassMark, absl::StrFormat("All-reduce: %d MiB among %d ranks in %.1f ms, over %s", kMiBs,
-                                     job.size(), milliseconds, ranks.transport()));
+                                     job.size(), milliseconds, job.gpu() ? "NCCL" : ranks.transport()));
   } else {
     Print(kFailMark, "All-reduce: the sum is wrong. Test this host's memory and network.");
   }
@@ -145,7 +135,11 @@ absl::Status Examine(Job& job) {
   CheckSharedMemory();
   CheckGpus();
   CONVOY_RETURN_IF_ERROR(CheckVersions(job));
-  return CheckAllReduce(job);
+  CONVOY_RETURN_IF_ERROR(CheckAllReduce(job));
+  if (const absl::Status chosen = job.ChooseDevice(); !chosen.ok()) {
+    Print(kFailMark, "Device: ", chosen.message());
+  }
+  return job.gpu() ? CheckAllReduce(job) : absl::OkStatus();
 }
 
 }  // namespace

@@ -5,9 +5,12 @@ convoy_add_library(session_manager
     arbiter_thread.cc
     background_save.cc
     checkpoint_loader.cc
+    device_choice.cc
     failure_protocol.cc
+    gpu_copies.cc
     initial_state.cc
     job.cc
+    job_gpu.cc
     job_runtime.cc
     job_settings.cc
     loaded_state.cc

@@ -128,7 +128,8 @@ std::optional<Verdict> Arbiter::Judge(absl::Duration now) const {
   const absl::Status error = has_error ? DecodeStatus(encoded_error_) : absl::OkStatus();
   // A rank that fails or hangs while it unwinds from a final error is not the cause.
   const bool error_is_cause = has_error && (leaving_ends_ || !IsRetryable(error)) &&
-                              !absl::StrContains(error.message(), kMpiFailed);
+                              !absl::StrContains(error.message(), kMpiFailed) &&
+                              !absl::StrContains(error.message(), kNcclLostPeer);
   std::optional<Verdict> verdict;
   if (loss_) {
     if (now < loss_settles_) return std::nullopt;

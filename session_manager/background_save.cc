@@ -80,8 +80,16 @@ void BackgroundSave::Run() {
   outcome_.Cancel(status);
 }
 
+// Whatever keeps the GPU from finishing is the job's failure, and none of the storage.
+absl::Status BackgroundSave::AwaitCopies() const {
+  const absl::Status status = snapshot_.AwaitCopies(*interrupt_);
+  if (status.ok()) return status;
+  return {IsStorageFailure(status) ? absl::StatusCode::kUnknown : status.code(),
+          absl::StrCat("The GPU has not finished the step: ", status.message())};
+}
+
 absl::Status BackgroundSave::Save(Agreement& ranks) {
-  CONVOY_RETURN_IF_ERROR(ranks.Agree("starting a save", absl::OkStatus()));
+  CONVOY_RETURN_IF_ERROR(ranks.Agree("starting a save", Describe(AwaitCopies())));
   all_ranks_came_ = true;
   vitals_.set_saving(true);
   CONVOY_RETURN_IF_ERROR(snapshot_.CheckAcrossRanks(ranks));

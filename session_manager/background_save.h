@@ -45,6 +45,7 @@ class BackgroundSave {
 
  private:
   void Run();
+  absl::Status AwaitCopies() const;
   absl::Status Save(Agreement& ranks);
   absl::Status WriteFile(int rank, const std::function<absl::Status(const DataFile::Sink&)>& fill);
   absl::Status WriteThroughChief(DataFile& data, const std::vector<std::string>& sizes);

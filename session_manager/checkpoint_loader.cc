@@ -4,7 +4,9 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
+#include "collectives/engine.h"
 #include "core/macros.h"
+#include "session_manager/gpu_copies.h"
 
 namespace convoy {
 namespace {
@@ -87,7 +89,7 @@ absl::StatusOr<std::string> CheckpointLoader::Load(PageBuffer& buffer) {
     CONVOY_RETURN_IF_ERROR(Deliver(PiecesOf(per_rank[rank]), rank, own_bytes));
   }
   const Extents rest = HeadersAnd(left_on_disk, manifest());
-  const auto [begin, count] = OwnShare(TotalSize(rest));
+  const auto [begin, count] = ShareOf(communicator_.rank(), TotalSize(rest));
   read_status_.Update(reader_.Verify(Slice(rest, begin, count)));
 
   const bool damaged = absl::IsDataLoss(read_status_);
@@ -112,11 +114,19 @@ void CheckpointLoader::Place(const Tensors& tensors, std::span<std::byte> memory
 }
 
 absl::Status CheckpointLoader::LoadReplicated(const Extents& extents, std::span<std::byte> out) {
-  const auto [begin, size] = OwnShare(out.size());
+  const auto [begin, size] = ShareOf(communicator_.rank(), out.size());
   const std::span share = out.subspan(begin, size);
   read_status_.Update(reader_.Read(Slice(extents, begin, size), share));
-  if (!shared_) return communicator_.Broadcast(AsTensor(out)).Wait();
-  return communicator_.AllGather(AsTensor(share), AsTensor(out)).Wait();
+  if (shared_ && !communicator_.engine().gpu()) {
+    return communicator_.AllGather(AsTensor(share), AsTensor(out)).Wait();
+  }
+  for (int rank = 0; rank < (shared_ ? communicator_.size() : 1); ++rank) {
+    const auto [first, count] = ShareOf(rank, out.size());
+    Segments bytes;
+    bytes.Append(out.subspan(first, count));
+    CONVOY_RETURN_IF_ERROR(BroadcastInBulk(communicator_, bytes, rank));
+  }
+  return absl::OkStatus();
 }
 
 // Fills `out` on `rank`; on the others, leaves it alone.
@@ -154,11 +164,11 @@ absl::Status CheckpointLoader::FetchShard(const std::string& name, uint64_t begi
   return read_status_;
 }
 
-// The first byte and the size of what this rank reads of `total` bytes.
-std::pair<uint64_t, uint64_t> CheckpointLoader::OwnShare(uint64_t total) const {
+// The first byte and the size of what `rank` reads of `total` bytes.
+std::pair<uint64_t, uint64_t> CheckpointLoader::ShareOf(int rank, uint64_t total) const {
   const uint64_t readers = shared_ ? communicator_.size() : 1;
   const uint64_t each = (total + readers - 1) / readers;
-  const uint64_t begin = std::min(total, each * communicator_.rank());
+  const uint64_t begin = std::min(total, each * rank);
   return {begin, std::min(each, total - begin)};
 }
 

@@ -39,7 +39,7 @@ class CheckpointLoader {
   absl::Status LoadReplicated(const Extents& extents, std::span<std::byte> out);
   absl::Status Deliver(const Extents& extents, int rank, std::span<std::byte> out);
   absl::Status FetchShard(const std::string& name, uint64_t begin, std::span<std::byte> out);
-  std::pair<uint64_t, uint64_t> OwnShare(uint64_t total) const;
+  std::pair<uint64_t, uint64_t> ShareOf(int rank, uint64_t total) const;
 
   Agreement& ranks_;
   Communicator& communicator_;

@@ -7,6 +7,7 @@
 #include "convoy/session_manager/scaffold.h"
 #include "core/macros.h"
 #include "session_manager/agreement.h"
+#include "session_manager/gpu_copies.h"
 #include "session_manager/loaded_state.h"
 #include "session_manager/snapshot.h"
 
@@ -28,13 +29,10 @@ class InitialStateInMemory final : public InitialState {
       if (entry.kind == TensorKind::kReplicated) replicated.push_back(&entry);
     }
     std::ranges::sort(replicated, {}, &Snapshot::Entry::name);
-    std::vector<TensorView> views;
-    views.reserve(replicated.size());
-    for (const auto* entry : replicated) {
-      views.emplace_back(snapshot->bytes(*entry).data(), entry->spec);
-    }
+    Segments bytes;
+    for (const auto* entry : replicated) bytes.Append(snapshot->bytes(*entry));
     loaded_ = LoadedState::Of(*snapshot, "The initial state");
-    return ranks.communicator().Broadcast(std::span<const TensorView>(views)).Wait();
+    return BroadcastInBulk(ranks.communicator(), bytes, 0);
   }
 
   absl::Status Restore() override {

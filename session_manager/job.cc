@@ -31,6 +31,10 @@ int Job::size() const { return runtime_->placement().size; }
 int Job::local_rank() const { return runtime_->placement().local_rank; }
 int Job::local_size() const { return runtime_->placement().local_size; }
 const std::string& Job::host() const { return runtime_->placement().host; }
+absl::Status Job::ChooseDevice(DeviceChoice choice, absl::string_view obstacle) {
+  return runtime_->ChooseDevice(choice, obstacle);
+}
+std::optional<int> Job::gpu() const { return runtime_->gpu(); }
 int Job::compute_threads() const { return runtime_->compute_threads(); }
 void Job::set_compute_threads(int threads) { runtime_->set_compute_threads(threads); }
 void Job::Progress() const { runtime_->activity().Progress(); }

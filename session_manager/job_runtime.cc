@@ -114,6 +114,11 @@ bool JobRuntime::Recover(absl::Duration timeout) {
   set_step(std::nullopt);
   vitals().RollBack();
   Connect();
+  if (gpu_) {
+    const absl::Status connected = ConnectGpu();
+    // The next session finds it, on every rank.
+    if (!connected.ok()) ReportFailure(Locate(connected, "connecting the GPUs"));
+  }
   return true;
 }
 
@@ -123,8 +128,10 @@ int JobRuntime::Finish(const absl::Status& outcome) {
   vitals().set_training(false);
   preempted_ |= IsPreempted(outcome);
   absl::Status status = IsPreempted(outcome) ? absl::OkStatus() : outcome;
+  if (status.ok()) status = AwaitGpu();
   if (status.ok()) status = communicator().engine().Regroup("the end of the job");
   if (status.ok()) {
+    DisconnectGpu(/*together=*/true);
     status = protocol_->Complete(preempted_);
   } else {
     status = AgreeOnFailure(status);
@@ -165,16 +172,17 @@ void JobRuntime::Disconnect(const absl::Status& reason) {
     communicator->engine().Abort(reason);
     communicator->engine().SetBackgroundProgress(false);
   }
+  DisconnectGpu(/*together=*/false);
 }
 
 // Where every core computes and no network is involved, a thread could only take time from the
-// backward pass.
+// backward pass. With a GPU the cores are free, and the thread launches what the ranks agree on.
 void JobRuntime::ChooseBackgroundProgress() {
   const Placement& at = placement();
   const bool has_spare_core =
       at.own_cores > compute_threads_ && at.host_cores >= at.local_size * (compute_threads_ + 1);
-  communicator().engine().SetBackgroundProgress(at.size > 1 &&
-                                                (at.local_size < at.size || has_spare_core));
+  communicator().engine().SetBackgroundProgress(
+      at.size > 1 && (at.local_size < at.size || has_spare_core || gpu_));
 }
 
 }  // namespace convoy

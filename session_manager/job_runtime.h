@@ -14,6 +14,8 @@
 
 namespace convoy {
 
+class Gpu;
+
 // What stands behind a Job. Shared, so that a thread which outlasts the Job still finds it.
 class JobRuntime {
  public:
@@ -66,6 +68,9 @@ class JobRuntime {
   Communicator& background_communicator() { return *background_communicator_; }
   std::shared_ptr<Cancellation> background_interrupt() const { return background_interrupt_; }
 
+  absl::Status ChooseDevice(DeviceChoice choice, absl::string_view obstacle);
+  std::optional<int> gpu() const;
+
   int compute_threads() const { return compute_threads_; }
   void set_compute_threads(int threads);
 
@@ -73,12 +78,18 @@ class JobRuntime {
   void Connect();
   void Disconnect(const absl::Status& reason);
   void ChooseBackgroundProgress();
+  absl::Status ConnectGpu();
+  absl::Status AwaitGpu();
+  // Unless all ranks end it `together`, the communicator must have been aborted.
+  void DisconnectGpu(bool together);
 
   const std::unique_ptr<World> world_;
   const JobOptions options_;
   const std::shared_ptr<FileSystem> file_system_;
   const std::unique_ptr<FailureProtocol> protocol_;
   std::atomic<int> compute_threads_;
+  bool has_chosen_device_ = false;
+  std::shared_ptr<Gpu> gpu_;
   std::optional<Communicator> communicator_;
   std::optional<Communicator> background_communicator_;
   std::shared_ptr<Cancellation> background_interrupt_;

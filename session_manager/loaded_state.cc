@@ -1,6 +1,5 @@
 #include "session_manager/loaded_state.h"
 
-#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -8,6 +7,7 @@
 #include "convoy/session_manager/job.h"
 #include "convoy/session_manager/scaffold.h"
 #include "core/errors.h"
+#include "session_manager/gpu_copies.h"
 #include "session_manager/problem_list.h"
 
 namespace convoy {
@@ -15,7 +15,7 @@ namespace {
 
 class Reader final : public StateReader {
  public:
-  explicit Reader(const LoadedState& loaded) : loaded_(loaded) {}
+  Reader(const LoadedState& loaded, const Communicator& ranks) : loaded_(loaded), ranks_(ranks) {}
 
   // An error that follows from a read that did not fit is only one more thing that does not fit.
   absl::Status Visit(const std::string& name, State& state) {
@@ -58,38 +58,40 @@ class Reader final : public StateReader {
       different_.push_back(absl::StrCat("'", full_name, "' is sharded, and needs ReadShard"));
       return false;
     }
-    std::ranges::copy(tensor->bytes, out.data());
-    return true;
+    return Note(full_name, CopyFromHost(ranks_, tensor->bytes.data(), out));
   }
 
   bool ReadShard(absl::string_view name, const TensorView& out, const Shard& shard) override {
     const std::string full_name = JoinNames(state_, name);
-    const auto fail = [&](const absl::Status& status) {
-      failure_.Update(Prefix(absl::StrCat("Cannot read '", full_name, "': "), status));
-      return false;
-    };
     const absl::StatusOr<uint64_t> begin = ShardBegin(out.spec(), shard);
-    if (!begin.ok()) return fail(begin.status());
+    if (!begin.ok()) return Note(full_name, begin.status());
     const TensorSpec whole{out.spec().dtype, shard.global_shape};
     const LoadedTensor* tensor = AskFor(full_name, whole);
     if (tensor == nullptr) return false;
     const bool fits = tensor->spec == whole;
     if (tensor->kind == TensorKind::kSharded && loaded_.fetch_shard) {
-      const absl::Status fetched =
-          loaded_.fetch_shard(full_name, *begin, fits ? out.bytes() : std::span<std::byte>());
-      return fetched.ok() ? fits : fail(fetched);
+      const size_t wanted = fits ? out.bytes().size() : 0;
+      std::vector<std::byte> staged(out.gpu() ? wanted : 0);
+      std::byte* on_host = out.gpu() ? staged.data() : out.data();
+      if (!Note(full_name, loaded_.fetch_shard(full_name, *begin, {on_host, wanted}))) return false;
+      return staged.empty() ? fits : Note(full_name, CopyFromHost(ranks_, on_host, out));
     }
     const size_t size = out.bytes().size();
     if (!fits || size == 0) return fits;
     if (*begin < tensor->begin || *begin + size > tensor->begin + tensor->bytes.size()) {
-      return fail(absl::InvalidArgumentError(
+      return Note(full_name, absl::InvalidArgumentError(
           "outside a resume, a rank can read only the shard that it wrote"));
     }
-    std::ranges::copy(tensor->bytes.subspan(*begin - tensor->begin, size), out.data());
-    return true;
+    return Note(full_name, CopyFromHost(ranks_, &tensor->bytes[*begin - tensor->begin], out));
   }
 
  private:
+  // Returns whether `status` is OK.
+  bool Note(const std::string& name, const absl::Status& status) {
+    if (!status.ok()) failure_.Update(Prefix(absl::StrCat("Cannot read '", name, "': "), status));
+    return status.ok();
+  }
+
   // Takes note if the tensor is missing or is not as `wanted`.
   const LoadedTensor* AskFor(const std::string& name, const TensorSpec& wanted) {
     const bool must_fit = !loaded_.need_not_fit.contains(name);
@@ -108,6 +110,7 @@ class Reader final : public StateReader {
   }
 
   const LoadedState& loaded_;
+  const Communicator& ranks_;
   std::string state_;
   std::set<const LoadedTensor*> asked_for_;
   std::vector<std::string> missing_;
@@ -128,8 +131,8 @@ LoadedState LoadedState::Of(const Snapshot& snapshot, std::string origin) {
 }
 
 absl::Status RestoreStates(Scaffold& scaffold, const LoadedState& loaded) {
-  const Job& job = scaffold.job();
-  Reader reader(loaded);
+  Job& job = scaffold.job();
+  Reader reader(loaded, job.communicator());
   for (const auto& [name, state] : scaffold.states()) {
     const absl::Status status = reader.Visit(name, *state);
     if (status.ok()) continue;

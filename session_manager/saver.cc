@@ -9,6 +9,7 @@
 #include "core/macros.h"
 #include "session_manager/agreement.h"
 #include "session_manager/background_save.h"
+#include "session_manager/gpu_copies.h"
 #include "session_manager/job_runtime.h"
 #include "session_manager/resume.h"
 #include "session_manager/run_access.h"
@@ -42,7 +43,9 @@ class Saver::Impl {
 
   absl::StatusOr<std::optional<int64_t>> Restore() {
     const ActivityScope scope(activity(), Activity::kRestore, "restoring a checkpoint");
-    const absl::Status previous = WaitWithTolerance();
+    absl::Status previous = WaitWithTolerance();
+    // It was lost to the failure that this restore recovers from.
+    if (IsRetryable(previous)) previous = absl::OkStatus();
     CONVOY_RETURN_IF_ERROR(Agreement(job_.communicator()).Agree("restoring", previous));
     // Before a recovery, the job's failure may have stopped the ranks at different points.
     failures_in_a_row_ = 0;
@@ -59,8 +62,9 @@ class Saver::Impl {
     std::optional<Snapshot> snapshot;
     if (status.ok() && step != durable_step_) {
       initial_state_.reset();  // First, so that there is never more than one copy of the state.
-      auto captured = Snapshot::Capture(scaffold_, buffer_,
-                                        {.writers = run_.shared ? job_.size() : 1, .step = step});
+      auto captured = Snapshot::Capture(
+          scaffold_, buffer_,
+          {.writers = run_.shared ? job_.size() : 1, .step = step, .pinned = &pinned_});
       status = captured.status();
       if (status.ok()) snapshot = *std::move(captured);
     }
@@ -157,6 +161,7 @@ class Saver::Impl {
   bool opened_ = false;
   std::shared_ptr<void> initial_state_;
   PageBuffer buffer_;
+  PinnedBuffer pinned_;
   std::optional<int64_t> durable_step_;
   int failures_in_a_row_ = 0;
 

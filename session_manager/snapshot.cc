@@ -9,10 +9,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "checkpoint/tensor_size.h"
+#include "collectives/engine.h"
+#include "collectives/gpu_transport.h"
 #include "convoy/session_manager/job.h"
 #include "convoy/session_manager/scaffold.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "session_manager/gpu_copies.h"
 
 namespace convoy {
 namespace {
@@ -90,8 +93,11 @@ absl::StatusOr<uint64_t> ShardBegin(const TensorSpec& part, const Shard& shard) 
 
 class Snapshot::Writer final : public StateWriter {
  public:
-  Writer(Snapshot& snapshot, int rank, std::optional<int> writers)
-      : snapshot_(snapshot), rank_(rank), share_sizes_(writers.value_or(0)) {}
+  Writer(Snapshot& snapshot, const Communicator& ranks, const Options& options)
+      : snapshot_(snapshot),
+        ranks_(ranks),
+        pinned_(options.pinned),
+        share_sizes_(options.writers.value_or(0)) {}
 
   absl::Status Visit(const std::string& name, const State& state) {
     state_ = name;
@@ -100,6 +106,7 @@ class Snapshot::Writer final : public StateWriter {
   }
 
   size_t used() const { return used_; }
+  const std::vector<GpuStream>& streams() const { return streams_; }
 
   void Write(absl::string_view name, const ConstTensorView& tensor,
              const WriteOptions& options) override {
@@ -112,7 +119,7 @@ class Snapshot::Writer final : public StateWriter {
       *share += size;
       entry.writer = static_cast<int>(share - share_sizes_.begin());
     }
-    const bool copy = share_sizes_.empty() || entry.writer == rank_;
+    const bool copy = share_sizes_.empty() || entry.writer == ranks_.rank();
     Note(name, Add(name, std::move(entry), tensor, copy));
   }
 
@@ -144,13 +151,27 @@ class Snapshot::Writer final : public StateWriter {
     }
     entry.size = tensor.spec().bytes();
     if (copy) {
-      CONVOY_RETURN_IF_ERROR(snapshot_.buffer_->Reserve(used_ + entry.size));
       entry.offset = used_;
-      std::ranges::copy(tensor.bytes(), snapshot_.bytes(entry).begin());
-      used_ += (entry.size + kAlignment - 1) / kAlignment * kAlignment;
+      const bool is_async = tensor.gpu() && pinned_ != nullptr;
+      CONVOY_RETURN_IF_ERROR(is_async ? StartCopy(tensor, entry) : Copy(tensor, entry));
     }
     snapshot_.entries_.push_back(std::move(entry));
     return absl::OkStatus();
+  }
+
+  absl::Status Copy(const ConstTensorView& tensor, const Entry& entry) {
+    CONVOY_RETURN_IF_ERROR(snapshot_.buffer_->Reserve(used_ + entry.size));
+    used_ += (entry.size + kAlignment - 1) / kAlignment * kAlignment;
+    return CopyToHost(ranks_, tensor, snapshot_.bytes(entry).data());
+  }
+
+  // On the tensor's own stream, and so after the last update and before the next.
+  absl::Status StartCopy(const ConstTensorView& tensor, Entry& entry) {
+    GpuStream stream = tensor.gpu()->stream;
+    CONVOY_ASSIGN_OR_RETURN(const auto transport, TransportFor(ranks_, *tensor.gpu()));
+    CONVOY_ASSIGN_OR_RETURN(entry.pinned, pinned_->Take(transport->gpu(), entry.size));
+    if (std::ranges::count(streams_, stream) == 0) streams_.push_back(stream);
+    return transport->gpu().Copy(tensor.bytes(), entry.pinned, stream);
   }
 
   void Note(absl::string_view name, const absl::Status& status) {
@@ -159,7 +180,9 @@ class Snapshot::Writer final : public StateWriter {
   }
 
   Snapshot& snapshot_;
-  const int rank_;
+  const Communicator& ranks_;
+  PinnedBuffer* const pinned_;
+  std::vector<GpuStream> streams_;
   std::vector<size_t> share_sizes_;
   std::string state_;
   size_t used_ = 0;
@@ -168,9 +191,10 @@ class Snapshot::Writer final : public StateWriter {
 
 absl::StatusOr<Snapshot> Snapshot::Capture(Scaffold& scaffold, PageBuffer& buffer,
                                            const Options& options) {
-  const Job& job = scaffold.job();
+  Job& job = scaffold.job();
   Snapshot snapshot(buffer);
-  Writer writer(snapshot, job.rank(), options.writers);
+  if (options.pinned != nullptr) options.pinned->Rewind();
+  Writer writer(snapshot, job.communicator(), options);
   for (const auto& [name, state] : scaffold.states()) {
     const absl::Status status = writer.Visit(name, *state);
     if (status.ok()) continue;
@@ -178,6 +202,12 @@ absl::StatusOr<Snapshot> Snapshot::Capture(Scaffold& scaffold, PageBuffer& buffe
                            absl::StrCat("saving the state '", name, "'")});
   }
   buffer.ReleaseFrom(writer.used());
+  if (const std::shared_ptr<GpuTransport>& transport = job.communicator().engine().gpu()) {
+    CONVOY_ASSIGN_OR_RETURN(const auto mark, transport->MarkStreams(writer.streams()));
+    snapshot.await_gpu_ = [transport, mark](const Cancellation& interrupt) {
+      return transport->Await(mark, interrupt);
+    };
+  }
   return snapshot;
 }
 

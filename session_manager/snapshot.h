@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -13,10 +14,12 @@
 #include "checkpoint/data_file.h"
 #include "checkpoint/page_buffer.h"
 #include "convoy/session_manager/state.h"
+#include "core/cancellation.h"
 #include "session_manager/agreement.h"
 
 namespace convoy {
 
+class PinnedBuffer;
 class Scaffold;
 
 // The name in a checkpoint of the tensor that the state `state` calls `name`.
@@ -36,12 +39,15 @@ class Snapshot {
     bool must_be_finite = false;
     int writer = 0;                // Which rank saves a replicated tensor.
     std::optional<size_t> offset;  // In the buffer; nothing if another rank has the copy.
+    std::byte* pinned = nullptr;   // If not null, where the copy is instead.
   };
 
   struct Options {
     // Divides the replicated tensors among this many ranks. Nothing: every rank copies them all.
     std::optional<int> writers;
     std::optional<int64_t> step;  // For errors.
+    // If given, tensors on a GPU are copied there in the background: see AwaitCopies.
+    PinnedBuffer* pinned = nullptr;
   };
 
   // Calls every State's Save, and involves no other rank. The snapshot lives in `buffer`.
@@ -50,7 +56,14 @@ class Snapshot {
 
   const std::vector<Entry>& entries() const { return entries_; }
   std::span<std::byte> bytes(const Entry& entry) const {
-    return buffer_->bytes(*entry.offset, entry.size);
+    return entry.pinned != nullptr ? std::span(entry.pinned, entry.size)
+                                   : buffer_->bytes(*entry.offset, entry.size);
+  }
+
+  // For any thread, before it reads the bytes. Fails if a collective that they, or another rank's,
+  // stem from was aborted on this rank, so every rank must have succeeded before any is trusted.
+  absl::Status AwaitCopies(const Cancellation& interrupt) const {
+    return await_gpu_ ? await_gpu_(interrupt) : absl::OkStatus();
   }
 
   // What this rank has a copy of.
@@ -67,6 +80,7 @@ class Snapshot {
 
   PageBuffer* buffer_;
   std::vector<Entry> entries_;
+  std::function<absl::Status(const Cancellation&)> await_gpu_;
 };
 
 }  // namespace convoy

@@ -1,0 +1,130 @@
+#include "session_manager/device_choice.h"
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "collectives/nccl.h"
+#include "core/environment.h"
+#include "core/errors.h"
+#include "core/gpu.h"
+#include "core/macros.h"
+
+namespace convoy {
+namespace {
+
+constexpr const char* kOrCpu = "or train on the CPU (--device cpu).";
+
+absl::Status Refuse(const auto&... words) {
+  return MarkLocated(absl::FailedPreconditionError(absl::StrCat(words...)));
+}
+
+std::string Who(std::span<const DeviceOffer> offers, const DeviceOffer& offer) {
+  return absl::StrCat("rank ", &offer - offers.data(), " on ", offer.host);
+}
+
+std::string TooFewGpus(std::span<const DeviceOffer> offers, const DeviceOffer& offer) {
+  return absl::StrCat(offer.host, " has ", std::ranges::count(offers, offer.host, &DeviceOffer::host),
+                      " ranks, which see ", offer.gpus, offer.gpus == 1 ? " GPU" : " GPUs",
+                      ". Start one rank for each GPU, check CUDA_VISIBLE_DEVICES, ", kOrCpu);
+}
+
+absl::Status CheckGpusAreOwn(std::span<const DeviceOffer> offers) {
+  std::map<std::string, const DeviceOffer*> owners;
+  for (const DeviceOffer& offer : offers) {
+    if (offer.device < 0) {
+      return Refuse("No GPU is left for ", Who(offers, offer), ": ", TooFewGpus(offers, offer));
+    }
+    if (const auto [owner, is_new] = owners.emplace(offer.identity, &offer); !is_new) {
+      return Refuse("Ranks ", owner->second - offers.data(), " and ", &offer - offers.data(),
+                    " would share the GPU ", offer.identity, ": ", TooFewGpus(offers, offer));
+    }
+    if (offer.nccl_version != offers.front().nccl_version) {
+      return Refuse("NCCL is ", NcclVersionName(offers.front().nccl_version), " for ",
+                    Who(offers, offers.front()), ", but ", NcclVersionName(offer.nccl_version),
+                    " for ", Who(offers, offer), ". Install the same on all hosts.");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+DeviceOffer DeviceOffer::Probe(DeviceChoice choice, absl::string_view obstacle,
+                               const Placement& at) {
+  DeviceOffer offer{.choice = choice, .host = at.host};
+  if (choice == DeviceChoice::kCpu) return offer;
+  const absl::Status found = [&]() -> absl::Status {
+    CONVOY_ASSIGN_OR_RETURN(offer.gpus, CountGpus());
+    if (!obstacle.empty()) return absl::FailedPreconditionError(obstacle);
+    const absl::StatusOr<int> version = NcclVersion();
+    offer.must_fix = !absl::IsNotFound(version.status());
+    CONVOY_ASSIGN_OR_RETURN(offer.nccl_version, version);
+    // A rank that sees one GPU may have been given one of its own. Their identities will tell.
+    if (at.local_rank >= offer.gpus && offer.gpus > 1) return absl::OkStatus();
+    offer.device = offer.gpus == 1 ? 0 : at.local_rank;
+    CONVOY_ASSIGN_OR_RETURN(const std::string bus_id, GpuBusId(offer.device));
+    offer.identity = absl::StrCat(bus_id, " of ", FromEnvironment("NCCL_HOSTID").value_or(at.host));
+    return absl::OkStatus();
+  }();
+  offer.obstacle = std::string(found.message());
+  offer.must_fix &= !found.ok();
+  return offer;
+}
+
+std::string DeviceOffer::Encode() const {
+  return absl::StrJoin(std::tuple(static_cast<int>(choice), host, obstacle, must_fix ? 1 : 0, gpus,
+                                  device, identity, nccl_version),
+                       absl::string_view("\0", 1));
+}
+
+DeviceOffer DeviceOffer::Decode(const std::string& bytes) {
+  const std::vector<std::string> fields = absl::StrSplit(bytes, '\0');
+  const auto number = [&](size_t index) { return std::stoi(fields.at(index)); };
+  return {.choice = static_cast<DeviceChoice>(number(0)),
+          .host = fields.at(1),
+          .obstacle = fields.at(2),
+          .must_fix = number(3) != 0,
+          .gpus = number(4),
+          .device = number(5),
+          .identity = fields.at(6),
+          .nccl_version = number(7)};
+}
+
+absl::StatusOr<DeviceDecision> DecideOnDevice(std::span<const DeviceOffer> offers) {
+  const DeviceOffer& chief = offers.front();
+  const auto first = [&](const auto& predicate) -> const DeviceOffer* {
+    const auto found = std::ranges::find_if(offers, predicate);
+    return found == offers.end() ? nullptr : &*found;
+  };
+  if (const auto* odd = first([&](const DeviceOffer& o) { return o.choice != chief.choice; })) {
+    return Refuse("Rank 0 and ", Who(offers, *odd), " ask for different devices. Give all one.");
+  }
+  if (chief.choice == DeviceChoice::kCpu) return DeviceDecision{};
+
+  if (const auto* faulty = first(&DeviceOffer::must_fix)) {
+    return Refuse("Cannot use the GPU of ", Who(offers, *faulty), ": ", faulty->obstacle,
+                  ". Mend that, ", kOrCpu);
+  }
+  const auto* with = first([](const DeviceOffer& o) { return o.obstacle.empty(); });
+  const auto* without = first([](const DeviceOffer& o) { return !o.obstacle.empty(); });
+  if (with != nullptr && without != nullptr) {
+    return Refuse("Only some ranks can use a GPU: ", Who(offers, *with), " can, but for ",
+                  Who(offers, *without), " ", without->obstacle, ". Leave that host out, mend it, ",
+                  kOrCpu);
+  }
+  if (without != nullptr) {
+    if (chief.choice == DeviceChoice::kAuto) return DeviceDecision{.reason = chief.obstacle};
+    return Refuse("Cannot train on GPUs: on ", chief.host, " ", chief.obstacle, ". Mend that, ",
+                  kOrCpu);
+  }
+  CONVOY_RETURN_IF_ERROR(CheckGpusAreOwn(offers));
+  return DeviceDecision{.on_gpus = true,
+                        .reason = absl::StrCat("every rank has a GPU of its own, and NCCL ",
+                                               NcclVersionName(chief.nccl_version))};
+}
+
+}  // namespace convoy

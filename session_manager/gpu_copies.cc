@@ -1,0 +1,104 @@
+#include "session_manager/gpu_copies.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "checkpoint/page_buffer.h"
+#include "collectives/engine.h"
+#include "collectives/gpu_transport.h"
+#include "core/macros.h"
+
+namespace convoy {
+namespace {
+
+constexpr size_t kBlockBytes = 64 << 20;
+constexpr size_t kAlignment = 256;
+
+absl::Status Copy(const Communicator& ranks, const std::optional<OnGpu>& place,
+                  std::span<const std::byte> from, std::byte* to) {
+  if (!place) {
+    std::ranges::copy(from, to);
+    return absl::OkStatus();
+  }
+  CONVOY_ASSIGN_OR_RETURN(const auto transport, TransportFor(ranks, *place));
+  // A copy of memory that is not pinned blocks, where nothing could interrupt it.
+  CONVOY_RETURN_IF_ERROR(transport->Await({&place->stream, 1}));
+  CONVOY_RETURN_IF_ERROR(transport->gpu().Copy(from, to, place->stream));
+  return transport->Await({&place->stream, 1});
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<GpuTransport>> TransportFor(const Communicator& ranks,
+                                                           const OnGpu& place) {
+  const std::shared_ptr<GpuTransport>& transport = ranks.engine().gpu();
+  if (!transport) {
+    return absl::FailedPreconditionError(
+        "it is on a GPU, and this job has none. Call Job::ChooseDevice first, on every rank.");
+  }
+  if (transport->gpu().device() == place.device) return transport;
+  return absl::InvalidArgumentError(absl::StrCat("it is on GPU ", place.device,
+                                                 ", and this rank's is GPU ",
+                                                 transport->gpu().device(), ". Use Job::gpu()."));
+}
+
+absl::Status CopyToHost(const Communicator& ranks, const ConstTensorView& tensor, std::byte* out) {
+  return Copy(ranks, tensor.gpu(), tensor.bytes(), out);
+}
+
+absl::Status CopyFromHost(const Communicator& ranks, const std::byte* bytes,
+                          const TensorView& out) {
+  return Copy(ranks, out.gpu(), {bytes, out.spec().bytes()}, out.data());
+}
+
+absl::Status BroadcastInBulk(Communicator& ranks, const Segments& bytes, int root) {
+  const std::shared_ptr<GpuTransport> transport = ranks.engine().gpu();
+  if (!transport || ranks.size() == 1 || bytes.size() == 0) {
+    std::vector<TensorView> tensors;
+    for (const std::span<std::byte> piece : bytes.Pieces()) tensors.push_back(AsTensor(piece));
+    return ranks.Broadcast(tensors, root).Wait();
+  }
+  Gpu& gpu = transport->gpu();
+  CONVOY_ASSIGN_OR_RETURN(const auto staging, gpu.Allocate(std::min(bytes.size(), kBlockBytes)));
+  CONVOY_ASSIGN_OR_RETURN(const auto stream, gpu.MakeStream());
+  const OnGpu place{gpu.device(), stream.get()};
+  for (size_t done = 0; done < bytes.size(); done += kBlockBytes) {
+    const size_t length = std::min(kBlockBytes, bytes.size() - done);
+    const auto copy_pieces = [&](bool to_gpu) {
+      absl::Status status;
+      bytes.ForEach(done, length, [&](std::span<std::byte> piece, size_t before) {
+        const std::span staged(staging.get() + before, piece.size());
+        status.Update(to_gpu ? gpu.Copy(piece, staged.data(), place.stream)
+                             : gpu.Copy(staged, piece.data(), place.stream));
+      });
+      return status;
+    };
+    if (ranks.rank() == root) CONVOY_RETURN_IF_ERROR(copy_pieces(/*to_gpu=*/true));
+    const TensorView chunk(staging.get(), {DType::kU8, {static_cast<int64_t>(length)}}, place);
+    CONVOY_RETURN_IF_ERROR(ranks.Broadcast(chunk, root).Wait());
+    CONVOY_RETURN_IF_ERROR(transport->Await({&place.stream, 1}));
+    if (ranks.rank() != root) CONVOY_RETURN_IF_ERROR(copy_pieces(/*to_gpu=*/false));
+  }
+  return transport->Await({&place.stream, 1});
+}
+
+void PinnedBuffer::Rewind() {
+  std::erase_if(blocks_, [](const Block& block) { return block.used == 0; });
+  for (Block& block : blocks_) block.used = 0;
+}
+
+absl::StatusOr<std::byte*> PinnedBuffer::Take(Gpu& gpu, size_t size) {
+  size = (size + kAlignment - 1) / kAlignment * kAlignment;
+  auto block = std::ranges::find_if(blocks_, [&](const Block& b) { return b.size - b.used >= size; });
+  if (block == blocks_.end()) {
+    // Blocks grow with the state, so that a small one pins little and a large one seldom.
+    size_t total = 0;
+    for (const Block& other : blocks_) total += other.size;
+    const size_t block_size = std::max(size, std::clamp(total, size_t{1} << 20, kBlockBytes));
+    CONVOY_ASSIGN_OR_RETURN(auto memory, gpu.AllocatePinned(block_size));
+    block = blocks_.insert(block, {.memory = std::move(memory), .size = block_size});
+  }
+  return block->memory.get() + std::exchange(block->used, block->used + size);
+}
+
+}  // namespace convoy
