@@ -44,4 +44,4 @@ is_made() { [[ -f $1/.recipe && $(<"$1/.recipe") == "$1 $2" ]]; }
 mark_made() { printf '%s\n' "$1 $2" >"$1/.recipe"; }
 unmake() { rm -rf "$1/.recipe" "$1"; }
 
-fingerprint() { cksum <"$root/$1"; }
+fingerprint() { (cd "$root" && cat "$@") | cksum; }

@@ -11,20 +11,37 @@ readonly DEBIAN_PACKAGES=(
   libgmock-dev libgtest-dev
 )
 
-conda_dir=$state_dir/conda
-
 find_conda() { type -P micromamba || type -P mamba || type -P conda; }
+
+# Prints how many GPUs a program would see.
+count_gpus() {
+  local visible
+  if [[ -v CUDA_VISIBLE_DEVICES ]]; then
+    IFS=, read -ra visible <<<"${CUDA_VISIBLE_DEVICES%%-1*}"
+    have nvidia-smi && echo "${#visible[@]}" || echo 0
+  else
+    nvidia-smi --list-gpus 2>/dev/null | grep -c '^GPU' || true
+  fi
+}
+
+use_toolchain() {
+  toolchain=$1
+  conda_dir=$state_dir/$1
+  environment_files=(environment.yml)
+  [[ $1 != cuda ]] || environment_files+=(environment-cuda.yml)
+}
 
 # Sets $toolchain. An environment that is already there needs no installer on PATH.
 choose_toolchain() {
-  toolchain=${CONVOY_TOOLCHAIN:-}
-  if [[ -n $toolchain ]]; then
-    [[ $toolchain =~ ^(conda|debian)$ ]] ||
-      usage_error "CONVOY_TOOLCHAIN is '$toolchain'. Set it to conda or debian."
-  elif find_conda >/dev/null || conda_is_ready; then
-    toolchain=conda
+  local preferred=conda
+  [[ -n ${CONVOY_TOOLCHAIN:-} || $(count_gpus) == 0 ]] || preferred=cuda
+  use_toolchain "${CONVOY_TOOLCHAIN:-$preferred}"
+  [[ $toolchain =~ ^(conda|cuda|debian)$ ]] ||
+    usage_error "CONVOY_TOOLCHAIN is '$toolchain'. Set it to conda, cuda or debian."
+  if [[ -n ${CONVOY_TOOLCHAIN:-} ]] || find_conda >/dev/null || conda_is_ready; then
+    return
   elif have apt-get; then
-    toolchain=debian
+    use_toolchain debian
   else
     fail "Found none of micromamba, mamba, conda and apt-get. Install micromamba and run this" \
       "again. Or install your system's equivalents of these packages, and use plain CMake as" \
@@ -32,13 +49,18 @@ choose_toolchain() {
   fi
 }
 
-conda_is_ready() { is_made "$conda_dir" "$(fingerprint environment.yml)"; }
+conda_is_ready() { is_made "$conda_dir" "$(fingerprint "${environment_files[@]}")"; }
 
-# make_environment FOLDER FILE. It is made anew rather than updated: packages are linked from the
-# installer's cache in seconds, and the result then depends on FILE alone.
+# Prints the packages of environment files. Of two lines for one package, the later counts.
+list_packages() {
+  (cd "$root" && sed -n 's/^  - \([^ ]*\).*/\1/p' "$@") | tac | awk -F '[=<>]' '!seen[$1]++'
+}
+
+# make_environment FOLDER FILE... It is made anew rather than updated: packages are linked from the
+# installer's cache in seconds, and the result then depends on the files alone.
 make_environment() {
-  local folder=$1 file=$2 installer recipe
-  recipe=$(fingerprint "$file")
+  local folder=$1 file=${*: -1} installer recipe
+  recipe=$(fingerprint "${@:2}")
   is_made "$folder" "$recipe" && return
   installer=$(find_conda) || fail "Installing $file takes micromamba, mamba or conda on PATH."
   [[ $root != *[[:space:]\"\'\\\$\#:\;,]* ]] ||
@@ -49,7 +71,9 @@ make_environment() {
   unmake "$folder"
   local packages
   # `conda env create` cannot be told to ignore the user's channels, so name the packages.
-  mapfile -t packages < <(sed -n 's/^  - \([^ ]*\).*/\1/p' "$root/$file")
+  mapfile -t packages < <(list_packages "${@:2}")
+  # So that CUDA's packages can be had where there is no driver, such as on a cluster's login node.
+  [[ $file != environment-cuda.yml ]] || default CONDA_OVERRIDE_CUDA 12.9
   "$installer" create --yes --quiet --prefix "$folder" --override-channels --channel conda-forge \
     "${packages[@]}" </dev/null || fail "$installer could not install $file; its reason is above."
   mark_made "$folder" "$recipe"
@@ -86,7 +110,7 @@ install_debian_packages() {
 
 toolchain_is_ready() {
   case $toolchain in
-    conda) conda_is_ready ;;
+    conda | cuda) conda_is_ready ;;
     debian) [[ -z $(missing_debian_packages) ]] ;;
   esac
 }
@@ -94,7 +118,7 @@ toolchain_is_ready() {
 # Changes whenever builds made with the toolchain must be thrown away.
 toolchain_recipe() {
   case $toolchain in
-    conda) stat --format=%y "$conda_dir/.recipe" ;;
+    conda | cuda) stat --format=%y "$conda_dir/.recipe" ;;
     debian) dpkg-query --show "${DEBIAN_PACKAGES[@]}" | cksum ;;
   esac
 }
@@ -102,7 +126,7 @@ toolchain_recipe() {
 activate_toolchain() {
   local prefix=/usr
   unset CONDA_PREFIX
-  if [[ $toolchain == conda ]]; then
+  if [[ $toolchain != debian ]]; then
     prefix=$conda_dir
     # The second is all that the packages' own activation scripts do for a build or a run.
     export CONDA_PREFIX=$prefix MKL_INTERFACE_LAYER=LP64,GNU
@@ -129,7 +153,7 @@ activate_toolchain() {
 
 set_up_toolchain() {
   case $toolchain in
-    conda) locked conda make_environment "$conda_dir" environment.yml ;;
+    conda | cuda) locked "$toolchain" make_environment "$conda_dir" "${environment_files[@]}" ;;
     debian) locked debian install_debian_packages ;;
   esac
   activate_toolchain

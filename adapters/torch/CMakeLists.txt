@@ -11,3 +11,9 @@ convoy_add_library(torch
     tensors.cc
   PUBLIC convoy::convoy ${TORCH_LIBRARIES}
   PRIVATE absl::cleanup)
+
+if(TARGET torch_cuda)
+  target_sources(convoy_torch PRIVATE cuda.cc)
+else()
+  target_sources(convoy_torch PRIVATE no_cuda.cc)
+endif()

@@ -5,6 +5,7 @@
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function.h>
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <ranges>
@@ -12,6 +13,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/cuda.h"
 #include "adapters/torch/tensor_spec.h"
 #include "core/errors.h"
 #include "core/macros.h"
@@ -84,10 +86,15 @@ AutogradSync::~AutogradSync() {
 void AutogradSync::BeginStep(Step& step) {
   ThrowIfFailed(FollowFrozenParameters());
   step_ = &step;
+  // One GPU gains nothing from it, and the watchdog must see this thread wait for other ranks.
+  if (!family_->had_backward_threads) family_->had_backward_threads = AllowBackwardThreads(false);
 }
 
 void AutogradSync::EndStep() {
   if (std::exchange(in_pass_, false)) sync_->Abandon();
+  if (const auto had = std::exchange(family_->had_backward_threads, std::nullopt)) {
+    AllowBackwardThreads(*had);
+  }
   step_ = nullptr;
   family_->in_backward = due_ = false;
   averaged_ = false;  // So that the next step syncs alike, whichever ranks call backward in it.
@@ -194,6 +201,7 @@ absl::Status AutogradSync::AverageWhatIsDue() {
 void AutogradSync::BeginPass() {
   sync_->Begin(step_->communicator(), step_->samples(), step_->checks_gradients());
   in_pass_ = true;
+  producers_.clear();
 }
 
 void AutogradSync::SetReady(size_t index) {
@@ -211,7 +219,11 @@ void AutogradSync::SetReady(size_t index) {
     gradient = at::empty_like(trained.parameter).copy_(gradient);
   }
   trained.gradient = gradient;
-  sync_->SetReady(index, MemoryOf(gradient), used);
+  const TensorView memory = MemoryOf(gradient);
+  if (const auto& gpu = memory.gpu(); gpu && std::ranges::count(producers_, *gpu) == 0) {
+    producers_.push_back(*gpu);
+  }
+  sync_->SetReady(index, memory, used);
 }
 
 absl::Status AutogradSync::FinishPass() {
@@ -220,6 +232,9 @@ absl::Status AutogradSync::FinishPass() {
   }
   in_pass_ = false;
   CONVOY_ASSIGN_OR_RETURN(const GradientSync::Outcome outcome, sync_->Finish());
+  // Each gradient's own stream now waits for NCCL, so the caching allocator may have it back. The
+  // optimizer may run on another.
+  JoinStreams(producers_);
   for (size_t i = 0; i < trained_.size(); ++i) {
     trained_[i].gradient.reset();
     // An optimizer skips an undefined gradient, but would decay the weights on a zero one.

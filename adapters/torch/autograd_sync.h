@@ -57,6 +57,7 @@ class AutogradSync {
     std::vector<AutogradSync*> members;  // In the same order on every rank.
     bool in_backward = false;
     bool local = false;
+    std::optional<bool> had_backward_threads;  // Before the step.
   };
 
   bool is_alone() const { return family_->members.size() == 1; }
@@ -73,6 +74,7 @@ class AutogradSync {
   const std::shared_ptr<Family> family_;
   std::vector<Trained> trained_;  // Last layer first.
   std::optional<GradientSync> sync_;
+  std::vector<OnGpu> producers_;  // The streams of the current pass.
 
   Step* step_ = nullptr;
   bool due_ = false;  // The current backward pass has reached this model, or Settle needs it.

@@ -38,7 +38,7 @@ void SetUpProcess(Scaffold& scaffold) {
   if (std::ranges::count(scaffold.states(), kGeneratorStateName, &Scaffold::NamedState::name) > 0) {
     return;
   }
-  const auto generator = std::make_shared<GeneratorState>(scaffold.job().rank());
+  const auto generator = std::make_shared<GeneratorState>(scaffold.job());
   scaffold.AddState(kGeneratorStateName, generator);
   scaffold.AddStepListener(generator);
   at::set_num_threads(scaffold.job().compute_threads());
@@ -49,6 +49,21 @@ absl::Status DropUndefinedAndCheck(NamedTensors& tensors) {
   std::erase_if(tensors, [](const auto& named) { return !named.second.defined(); });
   for (const auto& [name, tensor] : tensors) {
     CONVOY_RETURN_IF_ERROR(Prefix(absl::StrCat("'", name, "': "), SpecOf(tensor).status()));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckDevices(const Job& job, const NamedTensors& parameters) {
+  for (const auto& [name, parameter] : parameters) {
+    const std::string where = absl::StrCat("'", name, "' is on ", parameter.device().str());
+    if (const auto& [other, first] = parameters.front(); parameter.device() != first.device()) {
+      return absl::InvalidArgumentError(absl::StrCat(where, ", but '", other, "' on ",
+                                                     first.device().str(), ". Move all to one."));
+    }
+    if (parameter.is_cuda() && parameter.device().index() != job.gpu()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          where, ", which is not this rank's. Move the model to what ChooseTorchDevice returns."));
+    }
   }
   return absl::OkStatus();
 }
@@ -74,6 +89,7 @@ absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, ModelTenso
                                                   const DataParallelOptions& options) {
   CONVOY_RETURN_IF_ERROR(DropUndefinedAndCheck(model.parameters));
   CONVOY_RETURN_IF_ERROR(DropUndefinedAndCheck(model.buffers));
+  CONVOY_RETURN_IF_ERROR(CheckDevices(scaffold.job(), model.parameters));
   CONVOY_RETURN_IF_ERROR(CheckOptimizerTrains(optimizer, model.parameters, options.masters));
   if (!(options.average_decay >= 0 && options.average_decay < 1)) {
     return absl::InvalidArgumentError("An average_decay is below 1, such as 0.999, or 0 for none.");

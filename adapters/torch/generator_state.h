@@ -3,30 +3,30 @@
 #include <ATen/core/Generator.h>
 #include <ATen/core/Tensor.h>
 
+#include <map>
+#include <string>
+
 #include "convoy/session_manager/state.h"
 #include "convoy/session_manager/step.h"
 
 namespace convoy {
 
-// libtorch's default generator: one for the process, and so for the rank. An evaluation leaves it
-// as it was.
+// libtorch's default generators, of the CPU and of the rank's GPU: one each for the process, and so
+// for the rank. An evaluation leaves them as they were.
 class GeneratorState final : public State, public StepListener {
  public:
-  // Gives a worker a seed of its own. Ranks with one seed would all drop out the same units.
-  explicit GeneratorState(int rank);
+  // Gives a worker seeds of its own. Ranks with one seed would all drop out the same units.
+  explicit GeneratorState(const Job& job);
 
   absl::Status Save(StateWriter& writer) const override;
   absl::Status Restore(StateReader& reader) override;
 
-  void EvaluationBegins() override { before_evaluation_ = Get(); }
-  void EvaluationEnds() override { Set(before_evaluation_); }
+  void EvaluationBegins() override;
+  void EvaluationEnds() override;
 
  private:
-  at::Tensor Get() const;
-  void Set(const at::Tensor& state);
-
-  mutable at::Generator generator_;
-  at::Tensor before_evaluation_;
+  std::map<std::string, at::Generator> generators_;  // By their names in the checkpoint.
+  std::map<std::string, at::Tensor> before_evaluation_;
 };
 
 }  // namespace convoy

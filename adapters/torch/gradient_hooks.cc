@@ -11,7 +11,7 @@
 namespace convoy {
 namespace {
 
-// The L2 norms as doubles on the host, which waits for the device once and not for each.
+// The L2 norms as doubles, on the gradients' device.
 at::Tensor NormsOf(const NamedTensors& gradients) {
   const auto compute = [&](at::ScalarType at_least) {
     std::vector<at::Tensor> norms;
@@ -19,11 +19,11 @@ at::Tensor NormsOf(const NamedTensors& gradients) {
     for (const auto& [name, gradient] : gradients) {
       norms.push_back(gradient.to(c10::promoteTypes(gradient.scalar_type(), at_least)).norm());
     }
-    return at::stack(norms).cpu().to(at::kDouble);
+    return at::stack(norms).to(at::kDouble);
   };
   const at::Tensor norms = compute(at::kFloat);
-  // Squares overflow a float long before the gradient does.
-  return std::isfinite(norms.sum().item<double>()) ? norms : compute(at::kDouble);
+  // Squares overflow a float long before the gradient does. Asking a GPU would mean waiting for it.
+  return !norms.is_cpu() || std::isfinite(norms.sum().item<double>()) ? norms : compute(at::kDouble);
 }
 
 }  // namespace
@@ -34,19 +34,21 @@ GradientHook ClipGradientNorm(double max_norm) {
       ThrowIfFailed(absl::InvalidArgumentError(
           absl::StrCat("Cannot clip gradients to the norm ", max_norm, ". Give one above 0.")));
     }
-    double norm = gradients.empty() ? 0 : NormsOf(gradients).norm().item<double>();
+    if (gradients.empty()) return;
+    const at::Tensor norm = NormsOf(gradients).norm();
     // Its rounding depends on a rank's threads, and the replicas must scale alike.
     const ReduceOptions largest{.op = ReduceOp::kMax, .label = "the gradient norm"};
-    ThrowIfFailed(step.communicator().AllReduce(norm, largest).Wait());
+    ThrowIfFailed(step.communicator().AllReduce(ViewOf(norm), largest).Wait());
     step.Log("gradient_norm", norm);
-    if (norm <= max_norm) return;
-    for (const auto& [name, gradient] : gradients) gradient.mul_(max_norm / norm);
+    if (norm.is_cpu() && norm.item<double>() <= max_norm) return;
+    const at::Tensor scale = norm.reciprocal().mul_(max_norm).clamp_max_(1);
+    for (const auto& [name, gradient] : gradients) gradient.mul_(scale);
   };
 }
 
 void GradientNormLog::Measure(const NamedTensors& gradients) {
   if (!wanted_ || gradients.empty() || !norms_.empty()) return;
-  const at::Tensor norms = NormsOf(gradients);
+  const at::Tensor norms = NormsOf(gradients).cpu();
   int64_t index = 0;
   for (const auto& [name, gradient] : gradients) {
     norms_.emplace_back("gradient_norms/" + name, norms[index++].item<double>());

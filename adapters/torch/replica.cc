@@ -2,6 +2,7 @@
 
 #include <ATen/autocast_mode.h>
 
+#include <map>
 #include <unordered_set>
 #include <utility>
 
@@ -158,12 +159,15 @@ absl::Status DataParallel::Replica::FinishUpdate(Step& step, bool updated) {
   if (updated) PublishWeights();
   if (updated && average_) average_->Update();
   if (!share_buffers_ || model_.buffers.empty()) return absl::OkStatus();
-  std::vector<TensorView> buffers;
+  std::map<bool, std::vector<TensorView>> by_place;
   for (const auto& [name, buffer] : model_.buffers) {
     // Any other is an expanded constant, which nothing can update in place.
-    if (buffer.is_non_overlapping_and_dense()) buffers.push_back(MemoryOf(buffer));
+    if (buffer.is_non_overlapping_and_dense()) by_place[buffer.is_cpu()].push_back(MemoryOf(buffer));
   }
-  return step.communicator().Broadcast(buffers).Wait();
+  for (const auto& [is_cpu, buffers] : by_place) {
+    CONVOY_RETURN_IF_ERROR(step.communicator().Broadcast(buffers).Wait());
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace convoy

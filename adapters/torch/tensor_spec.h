@@ -7,7 +7,7 @@
 
 namespace convoy {
 
-// Fails for a tensor that is undefined, sparse, not on the CPU, or of a dtype that convoy lacks.
+// Fails for a tensor that is undefined, sparse, or on a device or of a dtype that convoy lacks.
 absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor);
 
 // The memory of a tensor without gaps or overlaps, in whatever order its elements lie there.

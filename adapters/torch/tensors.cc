@@ -8,6 +8,7 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/cuda.h"
 #include "adapters/torch/tensor_spec.h"
 
 namespace convoy {
@@ -48,9 +49,9 @@ at::TensorOptions OptionsFor(absl::string_view what, const TensorSpec& spec) {
 
 absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor) {
   if (!tensor.defined()) return absl::InvalidArgumentError("The tensor is undefined.");
-  if (!tensor.is_cpu()) {
+  if (!tensor.is_cpu() && !tensor.is_cuda()) {
     return absl::InvalidArgumentError(
-        absl::StrCat("The tensor is on ", tensor.device().str(), ". Move it to the CPU."));
+        absl::StrCat("The tensor is on ", tensor.device().str(), ". Move it to the CPU or a CUDA GPU."));
   }
   if (tensor.layout() != at::kStrided) {
     return absl::InvalidArgumentError("The tensor is sparse. Use a dense one.");
@@ -66,7 +67,7 @@ absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor) {
 
 TensorView MemoryOf(const at::Tensor& tensor) {
   TensorSpec spec = SpecOf(tensor).value();
-  return {tensor.data_ptr(), std::move(spec)};
+  return {tensor.data_ptr(), std::move(spec), PlaceOf(tensor.device())};
 }
 
 TensorView ViewOf(const at::Tensor& tensor) {
@@ -76,6 +77,7 @@ TensorView ViewOf(const at::Tensor& tensor) {
 }
 
 at::Tensor TensorOf(const ConstTensorView& view) {
+  if (view.gpu()) ThrowInvalid("The view is on a GPU. Use at::from_blob.");
   at::Tensor tensor = at::empty(view.spec().shape, OptionsFor("The view", view.spec()));
   std::ranges::copy(view.bytes(), static_cast<std::byte*>(tensor.data_ptr()));
   return tensor;
@@ -100,7 +102,8 @@ bool ReadTensorInto(StateReader& reader, absl::string_view name, const at::Tenso
 at::Tensor ReadNewTensor(StateReader& reader, absl::string_view name, const at::Tensor& like) {
   const std::optional<TensorSpec> spec = reader.Find(name);
   if (!spec) return {};
-  const at::TensorOptions options = OptionsFor(absl::StrCat("'", name, "'"), *spec);
+  const at::TensorOptions options = OptionsFor(absl::StrCat("'", name, "'"), *spec)
+                                        .device(like.defined() ? like.device() : at::kCPU);
   const bool is_alike = like.defined() && like.sizes() == at::IntArrayRef(spec->shape);
   at::Tensor tensor = is_alike ? at::empty_like(like, options) : at::empty(spec->shape, options);
   ReadTensorInto(reader, name, tensor);

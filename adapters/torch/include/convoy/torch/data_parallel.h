@@ -1,4 +1,4 @@
-// Data-parallel training of a libtorch model, on the CPU.
+// Data-parallel training of a libtorch model, on the CPU or on a GPU for each rank.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +10,7 @@
 #include "convoy/collectives/gradient_sync.h"
 #include "convoy/monitored/trigger.h"
 #include "convoy/session_manager/scaffold.h"
+#include "convoy/torch/device.h"
 #include "convoy/torch/gradient_hooks.h"
 #include "convoy/torch/master_weights.h"
 #include "convoy/torch/tensors.h"
@@ -58,7 +59,7 @@ struct DataParallelOptions {
   // saved as MODEL_average, and evaluations use it in their place.
   double average_decay = 0;
   // Checks this rank's gradients before they are averaged, so that the NaN guard can name the rank
-  // even where every loss is finite. It costs a pass over them.
+  // even where every loss is finite. It costs a pass over them, and on a GPU a wait for each.
   bool check_own_gradients = false;
   // Where the optimizer's tensors came from, if it has masters in place of the parameters. They are
   // saved as MODEL_masters.
@@ -72,6 +73,9 @@ struct DataParallelOptions {
 // Inside a step, `backward()` averages the gradients over the ranks as it goes, weighted by
 // Step::samples(), and has finished when it returns. Each rank calls it equally often before an
 // Update, except that a rank may skip a single call. Outside a step it stays local.
+//
+// The parameters are all on the CPU, or all on the GPU of ChooseTorchDevice. There nothing waits for
+// the GPU, except to check the gradients, which is done only in steps that a guard has asked for.
 //
 // An evaluation runs in evaluation mode and without gradients. Afterwards the mode, the buffers and
 // the random numbers are as they were. Autocast's cache is cleared whenever the weights change.

@@ -1,0 +1,17 @@
+// In place of cuda.cc, with a CPU build of libtorch.
+#include "adapters/torch/cuda.h"
+#include "convoy/torch/device.h"
+#include "core/macros.h"
+
+namespace convoy {
+
+absl::StatusOr<c10::Device> ChooseTorchDevice(Job& job, DeviceChoice choice) {
+  CONVOY_RETURN_IF_ERROR(job.ChooseDevice(choice, "this libtorch was built without CUDA"));
+  return c10::Device(c10::kCPU);
+}
+
+std::optional<OnGpu> PlaceOf(c10::Device /*device*/) { return std::nullopt; }
+void JoinStreams(std::span<const OnGpu> /*others*/) {}
+bool AllowBackwardThreads(bool allow) { return allow; }
+
+}  // namespace convoy
