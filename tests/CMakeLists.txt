@@ -14,15 +14,22 @@ function(convoy_add_test_program name)
 endfunction()
 
 # convoy_add_test(NAME SOURCES ... LIBRARIES ...) builds GoogleTest cases, each one a CTest test.
-# Those that start mpirun have "Mpi" in their name, which gives them the label mpi.
+# Those that start mpirun have "Mpi" in their name, which gives them the label mpi. Only those
+# that begin with "RealGpu" see the machine's GPUs.
 function(convoy_add_test name)
   convoy_add_test_program(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE convoy_test_support GTest::gmock_main)
   set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
   # Open MPI may load UCX, whose memory hooks would cost every process 0.4 s.
   set(properties TIMEOUT 180 ENVIRONMENT UCX_MEM_EVENTS=no)
-  gtest_discover_tests(${name} ${discovery} TEST_FILTER "-*Mpi*" PROPERTIES ${properties})
-  gtest_discover_tests(${name} ${discovery} TEST_FILTER "*Mpi*" PROPERTIES ${properties} LABELS mpi)
+  set(on_cpu ${properties} ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=set:-1)
+  gtest_discover_tests(${name} ${discovery} TEST_FILTER "-*Mpi*" PROPERTIES ${on_cpu})
+  gtest_discover_tests(${name} ${discovery} TEST_FILTER "*Mpi*:-RealGpu*"
+    PROPERTIES ${on_cpu} LABELS mpi)
+  if(name MATCHES "^gpu_programs")
+    gtest_discover_tests(${name} ${discovery} TEST_FILTER "RealGpu*"
+      PROPERTIES ${properties} LABELS mpi-on-gpu RESOURCE_LOCK gpus)
+  endif()
 endfunction()
 
 add_subdirectory(support)
@@ -49,6 +56,14 @@ endif()
 if(CONVOY_WITH_TORCH)
   add_subdirectory(adapters)
 endif()
-if(TARGET convoy-mnist)
+if(CONVOY_BUILD_EXAMPLES)
   add_subdirectory(examples)
+endif()
+
+if(CONVOY_HAS_CUDA)
+  add_subdirectory(gpu)
+else()
+  add_custom_target(gpu_tests)
+  add_test(NAME GpuTests COMMAND ${CMAKE_COMMAND} -E echo "Skipped: this build has no CUDA.")
+  set_tests_properties(GpuTests PROPERTIES SKIP_REGULAR_EXPRESSION Skipped LABELS gpu)
 endif()

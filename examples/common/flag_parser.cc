@@ -1,5 +1,9 @@
 #include "examples/common/flag_parser.h"
 
+#include <algorithm>
+#include <utility>
+#include <vector>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "convoy/core/version.h"
@@ -19,6 +23,17 @@ CLI::Option* AddPath(CLI::App& app, const std::string& name, std::filesystem::pa
   return app.add_option_function<std::string>(name, set, help)
       ->default_str(path.string())
       ->check(NonEmptyPath());
+}
+
+template <typename Value>
+void AddChoice(CLI::App& app, const std::string& name, Value& value,
+               const std::vector<std::pair<std::string, Value>>& choices, const std::string& help) {
+  const auto set = [&value, choices](const std::string& text) {
+    value = std::ranges::find(choices, text, &std::pair<std::string, Value>::first)->second;
+  };
+  app.add_option_function<std::string>(name, set, help)
+      ->default_str(choices.front().first)
+      ->check(CLI::IsMember(choices));
 }
 
 }  // namespace
@@ -81,6 +96,12 @@ FlagParser::FlagParser(const ProgramHelp& help, CommonFlags& flags)
   app_.add_option("--hang-timeout", flags.hang_timeout, "Seconds without progress that are a hang")
       ->default_str("600")
       ->check(CheckSeconds);
+  using enum convoy::DeviceChoice;
+  AddChoice(app_, "--device", flags.device, {{"auto", kAuto}, {"cpu", kCpu}, {"cuda", kCuda}},
+            "Where to compute; cuda gives each rank a GPU of its own");
+  AddChoice(app_, "--wire", flags.wire_dtype,
+            {{"f32", std::nullopt}, {"bf16", convoy::DType::kBF16}, {"f16", convoy::DType::kF16}},
+            "What gradients travel as");
   app_.add_flag("--json", flags.json, "Print the result as JSON");
 }
 

@@ -6,6 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "convoy/session_manager/job.h"
+
 namespace example {
 
 // A program sets its own defaults here before it parses.
@@ -26,6 +28,8 @@ struct CommonFlags {
   int64_t save_every = 200;
   int64_t eval_every = 0;
   std::optional<double> hang_timeout;  // In seconds.
+  convoy::DeviceChoice device = convoy::DeviceChoice::kAuto;
+  std::optional<convoy::DType> wire_dtype;
   bool json = false;
 
   // The answer to --help or --version. If there is one, the program only prints it.

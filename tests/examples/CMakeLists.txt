@@ -1,3 +1,14 @@
+convoy_add_test(cuda_example_test
+  SOURCES cuda_test.cc
+  LIBRARIES spirals_network nlohmann_json::nlohmann_json)
+add_dependencies(cuda_example_test convoy-cuda)
+target_compile_definitions(cuda_example_test PRIVATE
+  CONVOY_CUDA_EXAMPLE="$<TARGET_FILE:convoy-cuda>")
+
+if(NOT CONVOY_WITH_TORCH)
+  return()
+endif()
+
 convoy_add_test(mnist_test SOURCES mnist_test.cc LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB)
 add_dependencies(mnist_test convoy-mnist convoy)
 target_compile_definitions(mnist_test PRIVATE

@@ -1,0 +1,17 @@
+# Libraries, so that tests can check the gradients, and give the program other GPU libraries.
+add_library(spirals_network STATIC network.cc)
+add_library(spirals_program OBJECT flags.cc main.cc)
+convoy_configure_target(spirals_network)
+convoy_configure_target(spirals_program)
+target_link_libraries(spirals_network PUBLIC convoy::collectives)
+target_link_libraries(spirals_program PUBLIC example_common spirals_network)
+
+if(CONVOY_HAS_CUDA)
+  target_sources(spirals_program PRIVATE gpu_device.cc)
+  convoy_use_cuda_headers(SOURCES gpu_device.cc)
+  set(launch ${CMAKE_CURRENT_BINARY_DIR}/launch.o)
+  convoy_run_nvcc(${launch} launch.cu --compile -Xcompiler -fPIC)
+  convoy_add_program(convoy-cuda SOURCES ${launch} LIBRARIES spirals_program convoy_gpu_libraries)
+else()
+  convoy_add_program(convoy-cuda SOURCES no_gpu_device.cc LIBRARIES spirals_program)
+endif()

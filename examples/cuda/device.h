@@ -1,0 +1,71 @@
+// Where the buffers lie and the kernels run: on the host, or on one stream of a GPU.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "convoy/collectives/communicator.h"
+#include "convoy/core/status.h"
+#include "examples/cuda/kernels.h"
+
+namespace spirals {
+
+// Its methods throw their errors. Only Read waits for a GPU.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // Zeros, which live as long as the device.
+  virtual std::span<float> Allocate(size_t count) = 0;
+  virtual void Write(std::span<const float> values, float* to) = 0;
+  virtual float Read(const float* from) = 0;
+  virtual void Run(const Kernel& kernel, size_t count) = 0;
+
+  // Every rank has one of the equal slices of `whole`, in its place, and gets the others.
+  virtual void ShareSlices(convoy::Communicator& ranks, std::span<float> whole) = 0;
+
+  // How convoy is told of memory: where it lies, and which stream uses it.
+  convoy::TensorView View(std::span<float> values, convoy::Shape shape = {}) const {
+    if (shape.empty()) shape = {std::ssize(values)};
+    return {values.data(), {convoy::DType::kF32, std::move(shape)}, place()};
+  }
+
+ private:
+  virtual std::optional<convoy::OnGpu> place() const = 0;
+};
+
+// A value for hooks. It stays on the device unless one of them reads it.
+struct DeviceScalar {
+  double ReadScalar() const { return device->Read(value); }
+
+  Device* device;
+  const float* value;
+};
+
+class HostDevice final : public Device {
+ public:
+  std::span<float> Allocate(size_t count) override { return buffers_.emplace_back(count); }
+  void Write(std::span<const float> values, float* to) override { std::ranges::copy(values, to); }
+  float Read(const float* from) override { return *from; }
+  void Run(const Kernel& kernel, size_t count) override { RunOnHost(kernel, count); }
+
+  void ShareSlices(convoy::Communicator& ranks, std::span<float> whole) override {
+    const size_t count = whole.size() / ranks.size();
+    convoy::ThrowIfFailed(ranks.AllGather(whole.subspan(ranks.rank() * count, count), whole).Wait());
+  }
+
+ private:
+  std::optional<convoy::OnGpu> place() const override { return std::nullopt; }
+
+  std::deque<std::vector<float>> buffers_;
+};
+
+// `gpu` is the calling thread's current device.
+std::unique_ptr<Device> MakeGpuDevice(int gpu);
+
+}  // namespace spirals

@@ -1,0 +1,25 @@
+#include "examples/cuda/flags.h"
+
+#include "examples/common/flag_parser.h"
+
+namespace spirals {
+
+absl::StatusOr<example::CommonFlags> ParseFlags(int argc, char** argv,
+                                                const std::filesystem::path& launchers_run_dir) {
+  example::CommonFlags flags{.run_dir = launchers_run_dir, .steps = 600, .batch = 96, .lr = 0.05};
+  example::FlagParser parser(
+      {.name = "convoy-cuda",
+       .description = "Tells three spirals apart, with raw buffers and kernels of its own.",
+       .default_run_dir = "runs/cuda",
+       .lr = "Of SGD with momentum 0.9"},
+      flags);
+  // It makes its own data, and computes with one thread.
+  for (const char* name : {"--data", "--threads"}) {
+    parser.app().remove_option(parser.app().get_option(name));
+  }
+  if (absl::Status parsed = parser.Parse(argc, argv); !parsed.ok()) return parsed;
+  if (flags.run_dir.empty()) flags.run_dir = "runs/cuda";
+  return flags;
+}
+
+}  // namespace spirals

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+
+#include "absl/status/statusor.h"
+#include "examples/common/flags.h"
+
+namespace spirals {
+
+inline constexpr int64_t kTrainingPoints = 6000;
+inline constexpr int64_t kTestPoints = 900;
+
+absl::StatusOr<example::CommonFlags> ParseFlags(int argc, char** argv,
+                                                const std::filesystem::path& launchers_run_dir);
+
+}  // namespace spirals

@@ -1,0 +1,20 @@
+# Two libraries with the real ones' names, and one that they share. A program that links to them has
+# them loaded, so convoy's own loader finds them as it would find libtorch's copies.
+add_library(stand_in_machine SHARED machine.cc)
+add_library(stand_in_cudart SHARED cudart.cc)
+add_library(stand_in_nccl SHARED exchange.cc nccl.cc)
+set_target_properties(stand_in_cudart PROPERTIES
+  OUTPUT_NAME cudart SOVERSION ${CUDAToolkit_VERSION_MAJOR})
+set_target_properties(stand_in_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
+foreach(part machine cudart nccl)
+  convoy_configure_target(stand_in_${part})
+endforeach()
+target_include_directories(stand_in_machine SYSTEM PUBLIC
+  ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(stand_in_machine PRIVATE Threads::Threads)
+target_link_libraries(stand_in_cudart PUBLIC stand_in_machine)
+target_link_libraries(stand_in_nccl PUBLIC stand_in_machine)
+
+add_library(stand_in INTERFACE)
+target_link_libraries(stand_in INTERFACE stand_in_cudart stand_in_nccl)
+target_link_options(stand_in INTERFACE LINKER:--no-as-needed)
