@@ -79,7 +79,9 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   const Split text = SplitText(OpenText(flags), flags.model.context, flags.batch).value();
   if (flags.threads) job.set_compute_threads(*flags.threads);
 
-  const torch::Device device = torch::kCPU;
+  const torch::Device device = convoy::ChooseTorchDevice(job, flags.device).value();
+  // For an exact resume on a GPU, where the embedding would add up its gradients in any order.
+  if (device.is_cuda()) at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/true);
   torch::manual_seed(flags.seed);
   Gpt model(flags.model);
   model.to(device);  // Its batches follow it there.
@@ -88,7 +90,8 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   SavedFlags saved{.peak_rate = flags.lr, .heads = flags.model.heads};
   convoy::Scaffold scaffold(job);
   SaveFlags(scaffold, flags, saved);
-  convoy::DataParallelOptions updates{.restore_learning_rate = false};  // The schedule sets it.
+  convoy::DataParallelOptions updates{.restore_learning_rate = false,  // The schedule sets it.
+                                      .sync = {.wire_dtype = flags.wire_dtype}};
   if (flags.clip > 0) updates.gradient_hooks = {convoy::ClipGradientNorm(flags.clip)};
   auto replica = convoy::DataParallel::Create(scaffold, model, adamw, updates).value();
   const convoy::SamplerOptions order{

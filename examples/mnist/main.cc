@@ -37,19 +37,28 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   if (flags.hang_timeout) job.set_hang_timeout(absl::Seconds(*flags.hang_timeout));
   if (flags.threads) job.set_compute_threads(*flags.threads);
 
+  const torch::Device device = convoy::ChooseTorchDevice(job, flags.device).value();
+  at::globalContext().setDeterministicCuDNN(true);  // For an exact resume.
+  const auto to_device = [device](const Batch& batch) {
+    return Batch(batch.first.to(device, /*non_blocking=*/true),
+                 batch.second.to(device, /*non_blocking=*/true));
+  };
+
   torch::manual_seed(flags.seed);
   torch::nn::Sequential model = MakeModel(flags.model);
+  model->to(device);
   torch::optim::SGD sgd(model->parameters(), torch::optim::SGDOptions(flags.lr).momentum(0.9));
 
   // The scaffold says what to run and what to save. The replica adds the model, the optimizer and
   // the random numbers to it; the input adds its position.
   convoy::Scaffold scaffold(job);
-  const convoy::DataParallelOptions resuming{.restore_learning_rate = !flags.lr_is_given};
-  auto replica = convoy::DataParallel::Create(scaffold, *model, sgd, resuming).value();
+  const convoy::DataParallelOptions updates{.restore_learning_rate = !flags.lr_is_given,
+                                            .sync = {.wire_dtype = flags.wire_dtype}};
+  auto replica = convoy::DataParallel::Create(scaffold, *model, sgd, updates).value();
   const Input input = AddInput(scaffold, flags);
 
   const auto train_on = [&](convoy::Step& step, const Batch& batch) {
-    const auto [images, labels] = batch;
+    const auto [images, labels] = to_device(batch);
     torch::Tensor loss = torch::cross_entropy_loss(model->forward(images), labels);
     loss.backward();       // Averages the gradients over the ranks as it goes.
     replica.Update(step);  // Steps the optimizer.
@@ -59,7 +68,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
 
   // The ranks share the test set. Meanwhile the replica keeps the model in evaluation mode.
   const auto score_batch = [&](convoy::EvaluationBatch& batch) {
-    const auto [images, labels] = input.test_batch(batch.indices());
+    const auto [images, labels] = to_device(input.test_batch(batch.indices()));
     const torch::Tensor scores = model->forward(images);
     batch.Log("loss", torch::cross_entropy_loss(scores, labels));
     batch.Log("accuracy", scores.argmax(1).eq(labels).to(torch::kDouble).mean());

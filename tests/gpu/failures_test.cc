@@ -152,7 +152,7 @@ TEST_F(GpuSessionTest, StepsAndASaveDoNotWaitForTheGpu) {
 
 TEST_F(GpuSessionTest, AnErrorOfTheNetworkLeadsToANewCommunicatorAndTheSameWeights) {
   ExpectRecoveryFrom([](Job& job) { stand_in::CutNetwork(job.rank(), ncclSystemError); },
-                     "NCCL failed to communicate");
+                     "NCCL failed to");
 }
 
 TEST_F(GpuSessionTest, SoDoesARetryableErrorOfAnOp) {

@@ -5,7 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/nccl/library.h"
+#include "collectives/nccl.h"
 #include "core/cuda/runtime.h"
 #include "core/gpu.h"
 #include "tests/support/process.h"
@@ -30,9 +30,7 @@ TEST(RealLibrariesTest, EverySymbolResolves) {
   EXPECT_GE(version, 12'080);
   EXPECT_THAT(cuda->Check(cudaErrorIllegalAddress, "work").message(),
               HasSubstr("illegal memory access"));
-  const absl::StatusOr<NcclLibrary> nccl = NcclLibrary::Load();
-  ASSERT_OK(nccl);
-  EXPECT_THAT(nccl->Check(ncclInvalidUsage, "work").message(), HasSubstr("invalid usage"));
+  EXPECT_THAT(NcclVersion(), IsOkAndHolds(::testing::Ge(21'400)));
 }
 
 enum class Gpus : uint8_t {
@@ -182,7 +180,8 @@ TEST_P(GpuTrainingMpiTest, LibtorchResumesExactlyAfterAKill) {
   if (!is_real()) GTEST_SKIP() << "libtorch's CUDA code cannot run on the stand-in.";
   if (!CONVOY_TORCH_HAS_CUDA) GTEST_SKIP() << "This libtorch has no CUDA.";
   ExpectExactResumeAfterAKill([&](const std::string& run) {
-    return Rank(CONVOY_LM, "") + Command{"--device", "cuda", "--json", "--run-dir", folder_ / run};
+    return Rank(CONVOY_LM, "") + Command{"--device", "cuda", "--json", "--decay-steps", "1000",
+                                         "--run-dir", folder_ / run};
   });
 }
 #endif
