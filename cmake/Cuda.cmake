@@ -40,14 +40,15 @@ function(convoy_use_cuda_headers)
     CONVOY_NCCL_LIBRARY_DIR="${NCCL_LIBRARY_DIR}")
 endfunction()
 
-# convoy_run_nvcc(OUTPUT SOURCE FLAGS...). The code is PTX for Turing, which the driver compiles for
-# whatever later GPU it finds. CMake's own CUDA language would have to be enabled by every project
-# that includes this one.
+# convoy_run_nvcc(OUTPUT SOURCE FLAGS...). It makes machine code for Turing to Blackwell, which a
+# driver older than the toolkit can run too, and PTX for later GPUs. CMake's own CUDA language would
+# have to be enabled by every project that includes this one.
 function(convoy_run_nvcc output source)
   set(strictness $<$<BOOL:${CONVOY_WARNINGS_AS_ERRORS}>:--Werror=all-warnings>)
   add_custom_command(OUTPUT ${output}
     COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O3
-            --expt-relaxed-constexpr ${strictness} -gencode arch=compute_75,code=compute_75 ${ARGN}
+            --expt-relaxed-constexpr ${strictness} ${ARGN} --gpu-architecture=compute_75
+            --gpu-code=compute_75,sm_75,sm_80,sm_90,sm_100,sm_120
             -I${PROJECT_SOURCE_DIR} -MD -MF ${output}.d -o ${output}
             ${CMAKE_CURRENT_SOURCE_DIR}/${source}
     DEPENDS ${source}

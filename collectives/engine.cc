@@ -147,7 +147,7 @@ void CollectiveEngine::FailAll(const absl::Status& reason) {
     withdrawn_ = true;
   } else if (encoded_error_.empty()) {
     encoded_error_ = encoded;
-    if (gpu_) gpu_->monitor().Fail(reason);
+    if (gpu_) gpu_->monitor().Stop(reason);
   }
   for (const std::shared_ptr<Collective>& collective : queue_) {
     collective->encoded_error = encoded;

@@ -11,11 +11,6 @@
 #include "core/macros.h"
 
 namespace convoy {
-namespace {
-
-constexpr size_t kScratchBytes = 16 << 20;
-
-}  // namespace
 
 absl::StatusOr<std::shared_ptr<GpuTransport>> GpuTransport::Prepare(std::shared_ptr<Gpu> gpu) {
   std::shared_ptr<GpuTransport> transport(new GpuTransport(std::move(gpu)));
@@ -49,7 +44,8 @@ absl::Status GpuTransport::MarkInputs(Collective& collective) {
           "Cannot start ", collective.header.signature.ToString(), ": its memory is on GPU ",
           caller.device, ", and this rank's is GPU ", gpu_->device(), ". Use Job::gpu()."));
     }
-    CONVOY_ASSIGN_OR_RETURN(collective.gpu.inputs_ready.emplace_back(), gpu_->Record(caller.stream));
+    CONVOY_ASSIGN_OR_RETURN(collective.gpu.inputs_ready.emplace_back(),
+                            gpu_->Record(caller.stream));
   }
   return absl::OkStatus();
 }
@@ -66,8 +62,7 @@ Task GpuTransport::Launch(Collective& collective, std::span<const Header> header
   } else if (signature.wire_dtype) {
     co_await AllReduceNarrowed(collective, static_cast<float>(ShareOfWeight(headers, rank_)));
   } else {
-    const NcclPlan plan =
-        PlanNcclCalls(collective, headers, rank_, {scratch_.get(), kScratchBytes});
+    const NcclPlan plan = PlanNcclCalls(collective, headers, rank_, Scratch(kScratchBytes).bytes());
     for (const std::span<std::byte> bytes : plan.zeros) ThrowIfFailed(gpu_->Zero(bytes, stream()));
     ThrowIfFailed(monitor_->nccl().Launch(plan.calls, plan.reduction, stream()));
   }

@@ -34,6 +34,14 @@ class GpuTransport {
   Gpu& gpu() const { return *gpu_; }
   NcclMonitor& monitor() { return *monitor_; }
 
+  static constexpr size_t kScratchBytes = 16 << 20;
+  // GPU memory on the transport's own stream, free to use while no other collective is under way.
+  TensorView Scratch(size_t size) const {
+    return {scratch_.get(),
+            {DType::kU8, {static_cast<int64_t>(size)}},
+            OnGpu{gpu_->device(), stream()}};
+  }
+
   // The three stages of a collective. The first and the last are for the caller's thread, and order
   // it against the caller's streams. The task throws its errors.
   absl::Status MarkInputs(Collective& collective);
@@ -59,7 +67,7 @@ class GpuTransport {
 
   const std::shared_ptr<Gpu> gpu_;
   std::shared_ptr<CUstream_st> stream_;
-  std::shared_ptr<std::byte> scratch_;     // For the stream alone.
+  std::shared_ptr<std::byte> scratch_;
   std::shared_ptr<std::byte> non_finite_;  // One pinned byte.
   int rank_ = 0;
   std::shared_ptr<const Cancellation> interrupt_;

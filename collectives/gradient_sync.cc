@@ -168,6 +168,9 @@ absl::StatusOr<GradientSync::Outcome> GradientSync::Finish() {
 
 void GradientSync::Abandon() {
   for (size_t i = 0; i < started_; ++i) buckets_[i].work = {};
+  if (started_ > 0 && check_ && communicator_->engine().gpu()) {
+    communicator_->engine().gpu()->AwaitFinite().IgnoreError();  // Or the next pass would hear.
+  }
   std::ranges::fill(views_, std::nullopt);
   started_ = 0;
   communicator_ = nullptr;

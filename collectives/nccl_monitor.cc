@@ -36,17 +36,18 @@ NcclMonitor::NcclMonitor(Gpu& gpu, GpuStream stream, std::unique_ptr<NcclCommuni
       stream_(stream),
       nccl_(std::move(nccl)),
       supervision_(std::move(supervision)),
-      thread_(&NcclMonitor::Run, this) {}
+      poller_([this](const std::stop_token& stop) { Poll(stop); }),
+      ender_(&NcclMonitor::EndWhenDue, this) {}
 
 NcclMonitor::~NcclMonitor() {
-  Fail(absl::AbortedError("The communicator is gone."));
-  thread_.join();
+  Stop(absl::AbortedError("The communicator is gone."));
+  ender_.join();
 }
 
 void NcclMonitor::Watch(Launched collective) {
   const std::scoped_lock lock(mutex_);
   if (in_flight_.empty()) last_change_ = Clock::now();
-  in_flight_.push_back(std::move(collective));
+  in_flight_.push_back(std::make_shared<const Launched>(std::move(collective)));
 }
 
 uint64_t NcclMonitor::launched() const {
@@ -54,76 +55,69 @@ uint64_t NcclMonitor::launched() const {
   return finished_ + in_flight_.size();
 }
 
-absl::StatusOr<bool> NcclMonitor::HaveFinished(uint64_t count) {
+std::shared_ptr<const NcclMonitor::Launched> NcclMonitor::Oldest() const {
   const std::scoped_lock lock(mutex_);
-  if (finished_ < count && aborted_) return error();
-  if (finished_ < count) CONVOY_RETURN_IF_ERROR(Retire());
-  return finished_ >= count;
+  return in_flight_.empty() || closed_ ? nullptr : in_flight_.front();
+}
+
+absl::StatusOr<bool> NcclMonitor::HaveFinished(uint64_t count) {
+  absl::Status retired = Retire();
+  const std::scoped_lock lock(mutex_);
+  if (finished_ >= count) return true;
+  if (closed_) return error();
+  if (!retired.ok()) return retired;
+  return false;
+}
+
+void NcclMonitor::Fail(const absl::Status& reason) {
+  if (!supervision_.interrupt->cancelled() && !ended_.cancelled()) supervision_.report(reason);
+  Stop(reason);
 }
 
 absl::Status NcclMonitor::Retire() {
-  while (!in_flight_.empty()) {
-    CONVOY_ASSIGN_OR_RETURN(const bool done, in_flight_.front().done->HasPassed());
-    if (!done) return absl::OkStatus();
+  while (const std::shared_ptr<const Launched> oldest = Oldest()) {
+    CONVOY_ASSIGN_OR_RETURN(const bool done, oldest->done->HasPassed());
+    if (!done) break;
     // A kernel that gives up on an error of the network ends like any other.
     CONVOY_RETURN_IF_ERROR(nccl_->IsReady().status());
+    const std::scoped_lock lock(mutex_);
+    if (closed_ || in_flight_.empty() || in_flight_.front() != oldest) continue;
     in_flight_.pop_front();
     ++finished_;
     last_change_ = Clock::now();
     supervision_.activity->Progress();
   }
-  supervision_.activity->set_gpu_state(GpuState::kIdle);
   return absl::OkStatus();
 }
 
-void NcclMonitor::Run() {
-  gpu_.MakeCurrent().IgnoreError();
-  while (!finishing_ && !failure_.WaitFor(kTick)) {
-    if (supervision_.interrupt->cancelled()) {
-      Fail(supervision_.interrupt->reason());
-    } else if (const absl::Status status = Check(); !status.ok()) {
-      supervision_.report(status);
-      Fail(status);
-    }
+void NcclMonitor::Poll(const std::stop_token& stop) {
+  for (; !stop.stop_requested(); Sleep()) {
+    const absl::Status status = Check();
+    if (!status.ok() && !stopped_.cancelled() && !finishing_) Fail(status);
   }
-
-  const absl::Duration patience =
-      std::min(kLongestEnd, supervision_.timeout() + kMarginWhileWaiting);
-  const std::jthread timer([&] {
-    if (ended_.WaitFor(patience)) return;
-    supervision_.log->Error(absl::StrCat("NCCL has not let go of the GPU after ",
-                                         absl::FormatDuration(patience), ", so this process ends."));
-    std::fflush(nullptr);
-    std::_Exit(1);
-  });
-  const absl::Status finalized = failure_.cancelled() ? error() : Finalize();
-  Fail(finalized.ok() ? absl::FailedPreconditionError("The job has finished.") : finalized);
-  if (!finalized.ok()) Abort();
-  ended_.Cancel(absl::OkStatus());
+  supervision_.activity->set_gpu_state(GpuState::kIdle);
 }
 
 absl::Status NcclMonitor::Check() {
   CONVOY_RETURN_IF_ERROR(nccl_->IsReady().status());
-  const std::scoped_lock lock(mutex_);
   CONVOY_RETURN_IF_ERROR(Retire());
-  return in_flight_.empty() ? absl::OkStatus() : CheckOldest();
-}
-
-absl::Status NcclMonitor::CheckOldest() {
-  Launched& oldest = in_flight_.front();
-  while (!oldest.inputs_ready.empty()) {
-    CONVOY_ASSIGN_OR_RETURN(const bool ready, oldest.inputs_ready.back()->HasPassed());
-    if (!ready) break;
-    oldest.inputs_ready.pop_back();
+  const std::shared_ptr<const Launched> oldest = Oldest();
+  if (!oldest) {
+    supervision_.activity->set_gpu_state(GpuState::kIdle);
+    return absl::OkStatus();
   }
-  const bool computes = !oldest.inputs_ready.empty();
+  bool computes = false;
+  for (const std::shared_ptr<GpuEvent>& input : oldest->inputs_ready) {
+    CONVOY_ASSIGN_OR_RETURN(const bool ready, input->HasPassed());
+    computes |= !ready;
+  }
   supervision_.activity->set_gpu_state(computes ? GpuState::kComputing
                                                 : GpuState::kWaitingForRanks);
   const absl::Duration limit =
       supervision_.timeout() + (computes ? kMarginWhileComputing : kMarginWhileWaiting);
-  if (Since(last_change_) < limit) return absl::OkStatus();
-  const std::string what = absl::StrCat(oldest.signature.ToString(), " after ",
-                                        absl::FormatDuration(limit), ". ");
+  if (const std::scoped_lock lock(mutex_); Since(last_change_) < limit) return absl::OkStatus();
+  const std::string what =
+      absl::StrCat(oldest->signature.ToString(), " after ", absl::FormatDuration(limit), ". ");
   if (computes) {
     return absl::DeadlineExceededError(
         absl::StrCat("The GPU has not got to ", what,
@@ -133,12 +127,30 @@ absl::Status NcclMonitor::CheckOldest() {
                                              "Check the network; NCCL_DEBUG=INFO shows more."));
 }
 
-void NcclMonitor::LetOthersFinish() {
-  const Clock::time_point start = Clock::now();
-  while (Since(start) < kTimeToFinish && nccl_->IsReady().ok() &&
-         !HaveFinished(launched()).value_or(true)) {
-    Sleep();
+// Makes no call of CUDA's between the failure and the abort. Any might block behind a thread that
+// is stuck in the driver, which only the abort sets free.
+void NcclMonitor::EndWhenDue() {
+  gpu_.MakeCurrent().IgnoreError();
+  while (!finishing_ && !stopped_.WaitFor(kTick)) {
+    if (supervision_.interrupt->cancelled()) Stop(supervision_.interrupt->reason());
   }
+
+  const absl::Duration patience =
+      std::min(kLongestEnd, supervision_.timeout() + kMarginWhileWaiting);
+  const std::jthread timer([&] {
+    if (ended_.WaitFor(patience)) return;
+    supervision_.log->Error(absl::StrCat("NCCL has not let go of the GPU after ",
+                                         absl::FormatDuration(patience), ", so this process ends. ",
+                                         supervision_.interrupt->reason().message()));
+    std::fflush(nullptr);
+    std::_Exit(1);
+  });
+  const absl::Status finalized = stopped_.cancelled() ? error() : Finalize();
+  Stop(finalized.ok() ? absl::FailedPreconditionError("The job has finished.") : finalized);
+  if (!finalized.ok()) Abort();
+  poller_.request_stop();
+  poller_.join();
+  ended_.Cancel(absl::OkStatus());
 }
 
 absl::Status NcclMonitor::Finalize() {
@@ -151,13 +163,12 @@ absl::Status NcclMonitor::Finalize() {
 }
 
 void NcclMonitor::Abort() {
-  LetOthersFinish();
+  for (const auto start = Clock::now(); Oldest() && Since(start) < kTimeToFinish;) Sleep();
   {
     const std::scoped_lock lock(mutex_);
-    aborted_ = true;
+    closed_ = true;
   }
   nccl_->Abort();
-  supervision_.activity->set_gpu_state(GpuState::kIdle);
   // After a sticky error there is no event, and nothing runs any more.
   const absl::StatusOr<std::shared_ptr<GpuEvent>> idle = gpu_.Record(stream_);
   while (idle.ok() && !(*idle)->HasPassed().value_or(true)) Sleep();

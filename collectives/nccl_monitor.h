@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <deque>
@@ -24,10 +25,10 @@ struct GpuSupervision {
   std::shared_ptr<Logger> log;
   // Both are called from any thread, until the monitor has ended.
   std::function<absl::Duration()> timeout;
-  std::function<void(const absl::Status&)> report;  // For an error that no call has returned.
+  std::function<void(const absl::Status&)> report;  // Fails the job.
 };
 
-// Watches, from a thread of its own, the collectives that the GPU has been given, and ends the
+// Watches, from threads of its own, the collectives that the GPU has been given, and ends the
 // communicator. A kernel that waits for a lost rank spins for good, and holds any thread that waits
 // for the GPU, in code that is not convoy's too; only an abort sets it free. Thread-safe.
 class NcclMonitor {
@@ -53,24 +54,26 @@ class NcclMonitor {
   absl::StatusOr<bool> HaveFinished(uint64_t count);
 
   // OK while the communicator may be used.
-  absl::Status error() const { return failure_.reason(); }
+  absl::Status error() const { return stopped_.reason(); }
 
   // Has the communicator aborted, soon.
-  void Fail(const absl::Status& reason) { failure_.Cancel(reason); }
+  void Stop(const absl::Status& reason) { stopped_.Cancel(reason); }
+  // Tells the job first, since the abort may hang.
+  void Fail(const absl::Status& reason);
   // Has it finalized, with the other ranks. Nothing may be in flight.
   void Finish() { finishing_ = true; }
-  // After either: returns when the GPU has let go of every buffer. If NCCL hangs instead, the
+  // After any of these: returns when the GPU has let go of every buffer. If NCCL hangs instead, the
   // process is ended, since nothing else would free the GPU.
   void AwaitEnd() const { ended_.WaitFor(absl::InfiniteDuration()); }
 
  private:
   using Clock = std::chrono::steady_clock;
 
-  void Run();
+  std::shared_ptr<const Launched> Oldest() const;
+  absl::Status Retire();
+  void Poll(const std::stop_token& stop);
   absl::Status Check();
-  absl::Status CheckOldest();
-  absl::Status Retire();  // Needs mutex_.
-  void LetOthersFinish();
+  void EndWhenDue();
   absl::Status Finalize();
   void Abort();
 
@@ -78,17 +81,18 @@ class NcclMonitor {
   GpuStream stream_;
   const std::unique_ptr<NcclCommunicator> nccl_;
   const GpuSupervision supervision_;
-  Cancellation failure_;
+  Cancellation stopped_;
   Cancellation ended_;
   std::atomic<bool> finishing_ = false;
 
-  mutable std::mutex mutex_;  // Guards this block.
-  std::deque<Launched> in_flight_;
+  mutable std::mutex mutex_;  // Guards this block. Never held in a call of CUDA's or NCCL's.
+  std::deque<std::shared_ptr<const Launched>> in_flight_;
   uint64_t finished_ = 0;
-  bool aborted_ = false;
+  bool closed_ = false;  // What is in flight will never count as finished.
   Clock::time_point last_change_;
 
-  std::thread thread_;
+  std::jthread poller_;
+  std::thread ender_;
 };
 
 }  // namespace convoy

@@ -19,7 +19,8 @@ bool AnyIsWeightless(std::span<const Header> headers) {
 NcclReduction ReductionFor(std::span<const Header> headers, int rank) {
   const Signature& signature = headers.front().signature;
   if (AllEqual(headers, &Header::weight) && !AnyIsWeightless(headers)) {
-    return {.dtype = signature.dtype, .op = signature.op};
+    // One rank's sum is no work at all, where its mean would be a kernel for each tensor.
+    return {.dtype = signature.dtype, .op = headers.size() == 1 ? ReduceOp::kSum : signature.op};
   }
   return {.dtype = signature.dtype, .factor = ShareOfWeight(headers, rank)};
 }

@@ -10,10 +10,7 @@ target_link_libraries(convoy_core PRIVATE ${CMAKE_DL_LIBS})
 if(CONVOY_HAS_CUDA)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/kernel.fatbin)
   set(header ${CMAKE_CURRENT_BINARY_DIR}/generated/kernel_image.h)
-  # With machine code too, which a driver that is a little older than the toolkit can still run.
-  convoy_run_nvcc(${image} cuda/kernel.cu --fatbin --no-compress -gencode arch=compute_75,code=sm_75
-    -gencode arch=compute_75,code=sm_80 -gencode arch=compute_75,code=sm_90
-    -gencode arch=compute_75,code=sm_100 -gencode arch=compute_75,code=sm_120)
+  convoy_run_nvcc(${image} cuda/kernel.cu --fatbin --no-compress)
   add_custom_command(OUTPUT ${header}
     COMMAND ${CMAKE_COMMAND} -DINPUT=${image} -DOUTPUT=${header} -DNAME=kKernelImage
             -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake

@@ -58,7 +58,8 @@ class Gpu {
 };
 
 // How many GPUs this process sees, at least one, or else why it can use none. The reason reads as
-// the end of a sentence, such as "there is no NVIDIA driver".
+// the end of a sentence, such as "there is no NVIDIA driver". It is NotFound if nothing suggests
+// that there is one.
 absl::StatusOr<int> CountGpus();
 
 // What tells a GPU from the others of its host, whatever CUDA_VISIBLE_DEVICES says.

@@ -6,9 +6,8 @@ namespace convoy {
 namespace {
 
 absl::Status WhyNoGpu() {
-  return absl::FailedPreconditionError(SharedLibrary({"libcuda.so.1"}, "")
-                                           ? "convoy was built without CUDA (see docs/gpu.md)"
-                                           : "there is no NVIDIA driver");
+  if (!SharedLibrary({"libcuda.so.1"}, "")) return absl::NotFoundError("there is no NVIDIA driver");
+  return absl::FailedPreconditionError("convoy was built without CUDA (see docs/gpu.md)");
 }
 
 }  // namespace

@@ -36,7 +36,8 @@ class Checksums final : public StateWriter {
              const WriteOptions& /*options*/) override {
     std::vector<std::byte> copy(tensor.gpu() ? tensor.bytes().size() : 0);
     if (tensor.gpu()) status_.Update(CopyToHost(ranks_, tensor, copy.data()));
-    absl::StrAppend(&list_, Crc32c(tensor.gpu() ? copy : tensor.bytes()), " ", JoinNames(state_, name));
+    absl::StrAppend(&list_, Crc32c(tensor.gpu() ? copy : tensor.bytes()), " ",
+                    JoinNames(state_, name));
     list_.push_back('\0');
   }
   void WriteShard(absl::string_view /*name*/, const ConstTensorView& /*part*/,

@@ -122,8 +122,9 @@ absl::Status CheckAllReduce(Job& job) {
   const double milliseconds = absl::ToDoubleMilliseconds(job.clock().Now() - start);
   if (std::cmp_equal(std::ranges::count(values, job.size() * (job.size() + 1) / 2),
                      values.size())) {
-    Print(kPassMark, absl::StrFormat("All-reduce: %d MiB among %d ranks in %.1f ms, over %s", kMiBs,
-                                     job.size(), milliseconds, job.gpu() ? "NCCL" : ranks.transport()));
+    Print(kPassMark,
+          absl::StrFormat("All-reduce: %d MiB among %d ranks in %.1f ms, over %s", kMiBs,
+                          job.size(), milliseconds, job.gpu() ? "NCCL" : ranks.transport()));
   } else {
     Print(kFailMark, "All-reduce: the sum is wrong. Test this host's memory and network.");
   }

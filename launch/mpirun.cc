@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <set>
 #include <span>
 #include <utility>
@@ -30,6 +31,20 @@ bool Mentions(const Words& flags, absl::string_view part) {
       flags, [&](const std::string& flag) { return absl::StrContains(flag, part); });
 }
 
+// The variables that choose how ranks communicate. mpirun would give them only to those of this
+// host.
+Words SettingsForAllHosts() {
+  Words names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string name(*entry, std::strcspn(*entry, "="));
+    if ((name.starts_with("NCCL_") && name != "NCCL_HOSTID") || name == "CONVOY_NCCL_LIBRARY" ||
+        name == "CONVOY_TRANSPORT") {
+      names.push_back(name);
+    }
+  }
+  return names;
+}
+
 Words CommandLine(const MpirunOptions& options, const Hosts& placement, const Words& environment) {
   std::string program = options.program;
   if (program.empty()) program = FindProgram(CONVOY_MPIEXEC) ? CONVOY_MPIEXEC : "mpirun";
@@ -49,6 +64,7 @@ Words CommandLine(const MpirunOptions& options, const Hosts& placement, const Wo
   for (const std::string& entry : environment) {
     words.insert(words.end(), {"-x", entry.substr(0, entry.find('='))});
   }
+  for (const std::string& name : SettingsForAllHosts()) words.insert(words.end(), {"-x", name});
   words.insert(words.end(), options.flags.begin(), options.flags.end());
   return words;
 }

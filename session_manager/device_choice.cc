@@ -27,7 +27,8 @@ std::string Who(std::span<const DeviceOffer> offers, const DeviceOffer& offer) {
 }
 
 std::string TooFewGpus(std::span<const DeviceOffer> offers, const DeviceOffer& offer) {
-  return absl::StrCat(offer.host, " has ", std::ranges::count(offers, offer.host, &DeviceOffer::host),
+  return absl::StrCat(offer.host, " has ",
+                      std::ranges::count(offers, offer.host, &DeviceOffer::host),
                       " ranks, which see ", offer.gpus, offer.gpus == 1 ? " GPU" : " GPUs",
                       ". Start one rank for each GPU, check CUDA_VISIBLE_DEVICES, ", kOrCpu);
 }
@@ -42,10 +43,10 @@ absl::Status CheckGpusAreOwn(std::span<const DeviceOffer> offers) {
       return Refuse("Ranks ", owner->second - offers.data(), " and ", &offer - offers.data(),
                     " would share the GPU ", offer.identity, ": ", TooFewGpus(offers, offer));
     }
-    if (offer.nccl_version != offers.front().nccl_version) {
-      return Refuse("NCCL is ", NcclVersionName(offers.front().nccl_version), " for ",
-                    Who(offers, offers.front()), ", but ", NcclVersionName(offer.nccl_version),
-                    " for ", Who(offers, offer), ". Install the same on all hosts.");
+    if (offer.nccl != offers.front().nccl) {
+      return Refuse("NCCL is ", offers.front().nccl, " for ", Who(offers, offers.front()), ", but ",
+                    offer.nccl, " for ", Who(offers, offer),
+                    ". Install the same on all hosts, and pass its settings with mpirun's -x.");
     }
   }
   return absl::OkStatus();
@@ -58,11 +59,19 @@ DeviceOffer DeviceOffer::Probe(DeviceChoice choice, absl::string_view obstacle,
   DeviceOffer offer{.choice = choice, .host = at.host};
   if (choice == DeviceChoice::kCpu) return offer;
   const absl::Status found = [&]() -> absl::Status {
-    CONVOY_ASSIGN_OR_RETURN(offer.gpus, CountGpus());
+    const absl::StatusOr<int> count = CountGpus();
+    offer.has_hardware = !absl::IsNotFound(count.status());
+    CONVOY_ASSIGN_OR_RETURN(offer.gpus, count);
     if (!obstacle.empty()) return absl::FailedPreconditionError(obstacle);
     const absl::StatusOr<int> version = NcclVersion();
     offer.must_fix = !absl::IsNotFound(version.status());
-    CONVOY_ASSIGN_OR_RETURN(offer.nccl_version, version);
+    CONVOY_RETURN_IF_ERROR(version.status());
+    offer.nccl = NcclVersionName(*version);
+    // Ranks that differ in these may run kernels that do not fit together.
+    for (const char* name : {"NCCL_ALGO", "NCCL_PROTO", "NCCL_NVLS_ENABLE"}) {
+      if (const auto value = FromEnvironment(name))
+        absl::StrAppend(&offer.nccl, " ", name, "=", *value);
+    }
     // A rank that sees one GPU may have been given one of its own. Their identities will tell.
     if (at.local_rank >= offer.gpus && offer.gpus > 1) return absl::OkStatus();
     offer.device = offer.gpus == 1 ? 0 : at.local_rank;
@@ -76,8 +85,8 @@ DeviceOffer DeviceOffer::Probe(DeviceChoice choice, absl::string_view obstacle,
 }
 
 std::string DeviceOffer::Encode() const {
-  return absl::StrJoin(std::tuple(static_cast<int>(choice), host, obstacle, must_fix ? 1 : 0, gpus,
-                                  device, identity, nccl_version),
+  return absl::StrJoin(std::tuple(static_cast<int>(choice), host, obstacle, must_fix ? 1 : 0,
+                                  has_hardware ? 1 : 0, gpus, device, identity, nccl),
                        absl::string_view("\0", 1));
 }
 
@@ -88,10 +97,11 @@ DeviceOffer DeviceOffer::Decode(const std::string& bytes) {
           .host = fields.at(1),
           .obstacle = fields.at(2),
           .must_fix = number(3) != 0,
-          .gpus = number(4),
-          .device = number(5),
-          .identity = fields.at(6),
-          .nccl_version = number(7)};
+          .has_hardware = number(4) != 0,
+          .gpus = number(5),
+          .device = number(6),
+          .identity = fields.at(7),
+          .nccl = fields.at(8)};
 }
 
 absl::StatusOr<DeviceDecision> DecideOnDevice(std::span<const DeviceOffer> offers) {
@@ -117,14 +127,18 @@ absl::StatusOr<DeviceDecision> DecideOnDevice(std::span<const DeviceOffer> offer
                   kOrCpu);
   }
   if (without != nullptr) {
-    if (chief.choice == DeviceChoice::kAuto) return DeviceDecision{.reason = chief.obstacle};
+    if (chief.choice == DeviceChoice::kAuto) {
+      const DeviceOffer* idle = first(&DeviceOffer::has_hardware);
+      return DeviceDecision{.leaves_gpus_idle = idle != nullptr,
+                            .reason = idle != nullptr ? idle->obstacle : chief.obstacle};
+    }
     return Refuse("Cannot train on GPUs: on ", chief.host, " ", chief.obstacle, ". Mend that, ",
                   kOrCpu);
   }
   CONVOY_RETURN_IF_ERROR(CheckGpusAreOwn(offers));
-  return DeviceDecision{.on_gpus = true,
-                        .reason = absl::StrCat("every rank has a GPU of its own, and NCCL ",
-                                               NcclVersionName(chief.nccl_version))};
+  return DeviceDecision{
+      .on_gpus = true,
+      .reason = absl::StrCat("every rank has a GPU of its own, and NCCL ", chief.nccl)};
 }
 
 }  // namespace convoy

@@ -17,10 +17,11 @@ struct DeviceOffer {
   std::string host;
   std::string obstacle;   // Why it cannot use a GPU; empty if it can.
   bool must_fix = false;  // The obstacle is a fault in the set-up, and no reason to use the CPU.
+  bool has_hardware = false;  // Whether there seems to be a GPU, usable or not.
   int gpus = 0;
   int device = -1;       // -1 if there is none left for this rank.
   std::string identity;  // Of the GPU, as NCCL tells them apart.
-  int nccl_version = 0;
+  std::string nccl;      // Its version, and the settings that must be the same on all ranks.
 
   static DeviceOffer Probe(DeviceChoice choice, absl::string_view obstacle, const Placement& at);
 
@@ -30,6 +31,7 @@ struct DeviceOffer {
 
 struct DeviceDecision {
   bool on_gpus = false;
+  bool leaves_gpus_idle = false;
   std::string reason;  // Ends a sentence. Empty if the CPU was asked for.
 };
 

@@ -11,7 +11,7 @@
 namespace convoy {
 namespace {
 
-constexpr size_t kBlockBytes = 64 << 20;
+constexpr size_t kLargestBlock = 64 << 20;
 constexpr size_t kAlignment = 256;
 
 absl::Status Copy(const Communicator& ranks, const std::optional<OnGpu>& place,
@@ -58,28 +58,26 @@ absl::Status BroadcastInBulk(Communicator& ranks, const Segments& bytes, int roo
     for (const std::span<std::byte> piece : bytes.Pieces()) tensors.push_back(AsTensor(piece));
     return ranks.Broadcast(tensors, root).Wait();
   }
-  Gpu& gpu = transport->gpu();
-  CONVOY_ASSIGN_OR_RETURN(const auto staging, gpu.Allocate(std::min(bytes.size(), kBlockBytes)));
-  CONVOY_ASSIGN_OR_RETURN(const auto stream, gpu.MakeStream());
-  const OnGpu place{gpu.device(), stream.get()};
-  for (size_t done = 0; done < bytes.size(); done += kBlockBytes) {
-    const size_t length = std::min(kBlockBytes, bytes.size() - done);
+  // Nothing is allocated: after a failure, libtorch's cache may hold all of the GPU's memory.
+  const TensorView scratch = transport->Scratch(GpuTransport::kScratchBytes);
+  GpuStream stream = scratch.gpu().value_or(OnGpu()).stream;
+  for (size_t done = 0; done < bytes.size(); done += GpuTransport::kScratchBytes) {
+    const size_t length = std::min(GpuTransport::kScratchBytes, bytes.size() - done);
     const auto copy_pieces = [&](bool to_gpu) {
       absl::Status status;
       bytes.ForEach(done, length, [&](std::span<std::byte> piece, size_t before) {
-        const std::span staged(staging.get() + before, piece.size());
-        status.Update(to_gpu ? gpu.Copy(piece, staged.data(), place.stream)
-                             : gpu.Copy(staged, piece.data(), place.stream));
+        const std::span staged = scratch.bytes().subspan(before, piece.size());
+        status.Update(to_gpu ? transport->gpu().Copy(piece, staged.data(), stream)
+                             : transport->gpu().Copy(staged, piece.data(), stream));
       });
       return status;
     };
     if (ranks.rank() == root) CONVOY_RETURN_IF_ERROR(copy_pieces(/*to_gpu=*/true));
-    const TensorView chunk(staging.get(), {DType::kU8, {static_cast<int64_t>(length)}}, place);
-    CONVOY_RETURN_IF_ERROR(ranks.Broadcast(chunk, root).Wait());
-    CONVOY_RETURN_IF_ERROR(transport->Await({&place.stream, 1}));
+    CONVOY_RETURN_IF_ERROR(ranks.Broadcast(transport->Scratch(length), root).Wait());
+    CONVOY_RETURN_IF_ERROR(transport->Await());
     if (ranks.rank() != root) CONVOY_RETURN_IF_ERROR(copy_pieces(/*to_gpu=*/false));
   }
-  return transport->Await({&place.stream, 1});
+  return transport->Await({&stream, 1});
 }
 
 void PinnedBuffer::Rewind() {
@@ -89,12 +87,13 @@ void PinnedBuffer::Rewind() {
 
 absl::StatusOr<std::byte*> PinnedBuffer::Take(Gpu& gpu, size_t size) {
   size = (size + kAlignment - 1) / kAlignment * kAlignment;
-  auto block = std::ranges::find_if(blocks_, [&](const Block& b) { return b.size - b.used >= size; });
+  auto block =
+      std::ranges::find_if(blocks_, [&](const Block& b) { return b.size - b.used >= size; });
   if (block == blocks_.end()) {
     // Blocks grow with the state, so that a small one pins little and a large one seldom.
     size_t total = 0;
     for (const Block& other : blocks_) total += other.size;
-    const size_t block_size = std::max(size, std::clamp(total, size_t{1} << 20, kBlockBytes));
+    const size_t block_size = std::max(size, std::clamp(total, size_t{1} << 20, kLargestBlock));
     CONVOY_ASSIGN_OR_RETURN(auto memory, gpu.AllocatePinned(block_size));
     block = blocks_.insert(block, {.memory = std::move(memory), .size = block_size});
   }

@@ -24,7 +24,7 @@ absl::Status CopyToHost(const Communicator& ranks, const ConstTensorView& tensor
 absl::Status CopyFromHost(const Communicator& ranks, const std::byte* bytes, const TensorView& out);
 
 // Every rank calls it. Where the job has GPUs, host memory too goes over NCCL, which has the
-// fastest of a cluster's links. It takes up to 64 MiB of each GPU meanwhile.
+// fastest of a cluster's links.
 absl::Status BroadcastInBulk(Communicator& ranks, const Segments& bytes, int root);
 
 // Pinned memory for the copies of one save. Pinning is slow, so it is kept for the next.

@@ -33,8 +33,10 @@ absl::Status JobRuntime::ChooseDevice(DeviceChoice choice, absl::string_view obs
     }
   }
   if (placement().rank == 0 && !decision.reason.empty()) {
-    log().Info(absl::StrCat("Device: ", decision.on_gpus ? "cuda" : "cpu", ", over ",
-                            communicator().transport(), ", since ", decision.reason, "."));
+    const std::string line =
+        absl::StrCat("Device: ", decision.on_gpus ? "cuda" : "cpu", ", over ",
+                     communicator().transport(), ", since ", decision.reason, ".");
+    decision.leaves_gpus_idle ? log().Warning(line) : log().Info(line);
   }
   return absl::OkStatus();
 }
@@ -59,9 +61,12 @@ absl::Status JobRuntime::ConnectGpu() {
     ReportFailure(Locate(connected, "connecting the GPUs"));
     return connected;
   }
-  communicator().engine().set_gpu(std::move(transport));
+  communicator().engine().set_gpu(transport);
   ChooseBackgroundProgress();
-  return absl::OkStatus();
+  // NCCL connects, and loads its kernels, at the first call. Let that be part of the start-up.
+  CONVOY_RETURN_IF_ERROR(
+      communicator().AllReduce(transport->Scratch(8), {.label = "a trial"}).Wait());
+  return AwaitGpu();
 }
 
 absl::Status JobRuntime::AwaitGpu() {

@@ -80,7 +80,7 @@ class Reader final : public StateReader {
     if (!fits || size == 0) return fits;
     if (*begin < tensor->begin || *begin + size > tensor->begin + tensor->bytes.size()) {
       return Note(full_name, absl::InvalidArgumentError(
-          "outside a resume, a rank can read only the shard that it wrote"));
+                                 "outside a resume, a rank can read only the shard that it wrote"));
     }
     return Note(full_name, CopyFromHost(ranks_, &tensor->bytes[*begin - tensor->begin], out));
   }

@@ -21,9 +21,10 @@ at::Tensor NormsOf(const NamedTensors& gradients) {
     }
     return at::stack(norms).to(at::kDouble);
   };
-  const at::Tensor norms = compute(at::kFloat);
   // Squares overflow a float long before the gradient does. Asking a GPU would mean waiting for it.
-  return !norms.is_cpu() || std::isfinite(norms.sum().item<double>()) ? norms : compute(at::kDouble);
+  if (!gradients.front().second.is_cpu()) return compute(at::kDouble);
+  const at::Tensor norms = compute(at::kFloat);
+  return std::isfinite(norms.sum().item<double>()) ? norms : compute(at::kDouble);
 }
 
 }  // namespace

@@ -162,7 +162,8 @@ absl::Status DataParallel::Replica::FinishUpdate(Step& step, bool updated) {
   std::map<bool, std::vector<TensorView>> by_place;
   for (const auto& [name, buffer] : model_.buffers) {
     // Any other is an expanded constant, which nothing can update in place.
-    if (buffer.is_non_overlapping_and_dense()) by_place[buffer.is_cpu()].push_back(MemoryOf(buffer));
+    if (buffer.is_non_overlapping_and_dense())
+      by_place[buffer.is_cpu()].push_back(MemoryOf(buffer));
   }
   for (const auto& [is_cpu, buffers] : by_place) {
     CONVOY_RETURN_IF_ERROR(step.communicator().Broadcast(buffers).Wait());

@@ -50,8 +50,8 @@ at::TensorOptions OptionsFor(absl::string_view what, const TensorSpec& spec) {
 absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor) {
   if (!tensor.defined()) return absl::InvalidArgumentError("The tensor is undefined.");
   if (!tensor.is_cpu() && !tensor.is_cuda()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("The tensor is on ", tensor.device().str(), ". Move it to the CPU or a CUDA GPU."));
+    return absl::InvalidArgumentError(absl::StrCat("The tensor is on ", tensor.device().str(),
+                                                   ". Move it to the CPU or a CUDA GPU."));
   }
   if (tensor.layout() != at::kStrided) {
     return absl::InvalidArgumentError("The tensor is sparse. Use a dense one.");

@@ -40,11 +40,13 @@ void Check(ncclResult_t result) {
 
 class Benchmark {
  public:
-  Benchmark(convoy::Job& job, int gpu, Sizes sizes) : job_(job), gpu_(gpu), sizes_(std::move(sizes)) {
+  Benchmark(convoy::Job& job, int gpu, Sizes sizes)
+      : job_(job), gpu_(gpu), sizes_(std::move(sizes)) {
     Check(cudaStreamCreateWithFlags(&compute_, cudaStreamNonBlocking));
     Check(cudaStreamCreateWithPriority(&transfer_, cudaStreamNonBlocking, -100));  // The highest.
     Check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming));
-    const size_t bytes = std::max(sizes_.all_reduce_bytes.back(), sizes_.layers * sizes_.layer_bytes);
+    const size_t bytes =
+        std::max(sizes_.all_reduce_bytes.back(), sizes_.layers * sizes_.layer_bytes);
     Check(cudaMalloc(&gradients_, bytes));
     Check(cudaMalloc(&activations_, sizes_.layer_bytes));
     Check(cudaMemsetAsync(gradients_, 0, bytes, compute_));
@@ -63,16 +65,16 @@ class Benchmark {
   void CompareAllReduces() {
     for (const size_t bytes : sizes_.all_reduce_bytes) {
       const convoy::TensorView view = Gradients(0, bytes);
-      const convoy::ReduceOptions mean{.op = convoy::ReduceOp::kMean};
       Compare(
-          absl::StrFormat("all-reduce, %d KiB", bytes >> 10), bytes,
-          [&] { ThrowIfFailed(job_.communicator().AllReduce(view, mean).Wait()); },
-          [&] { BareAllReduce(view, compute_); });
+          absl::StrFormat("sum, %d KiB", bytes >> 10), bytes,
+          [&] { ThrowIfFailed(job_.communicator().AllReduce(view).Wait()); },
+          [&] { BareAllReduce(view, ncclSum, compute_); });
     }
   }
 
-  // Each layer's gradient travels while the next layer is computed.
-  void CompareSteps() {
+  // Each layer's gradient travels while the next layer is computed. convoy takes the mean, which
+  // NVLink's switches cannot do; `bare_op` ncclSum shows what that costs.
+  void CompareSteps(ncclRedOp_t bare_op) {
     std::vector<convoy::TensorView> layers;
     layers.reserve(sizes_.layers);
     for (size_t i = 0; i < sizes_.layers; ++i) {
@@ -93,12 +95,14 @@ class Benchmark {
       for (const convoy::TensorView& layer : layers) {
         Compute(layer);
         Order(compute_, transfer_);
-        BareAllReduce(layer, transfer_);
+        BareAllReduce(layer, bare_op, transfer_);
       }
       Order(transfer_, compute_);
     };
-    Compare(absl::StrFormat("step, %d layers", layers.size()), layers.size() * sizes_.layer_bytes,
-            [&] { ThrowIfFailed(session->Run(train).status()); }, bare_step);
+    Compare(
+        bare_op == ncclAvg ? "step, against means" : "step, against sums",
+        layers.size() * sizes_.layer_bytes, [&] { ThrowIfFailed(session->Run(train).status()); },
+        bare_step);
   }
 
  private:
@@ -110,7 +114,8 @@ class Benchmark {
 
   // Keeps the GPU's memory as busy as a layer's backward pass would.
   void Compute(const convoy::TensorView& gradient) const {
-    for (int i = 0; i < 16; ++i) Check(cudaMemsetAsync(activations_, 0, sizes_.layer_bytes, compute_));
+    for (int i = 0; i < 16; ++i)
+      Check(cudaMemsetAsync(activations_, 0, sizes_.layer_bytes, compute_));
     Check(cudaMemsetAsync(gradient.data(), 0, sizes_.layer_bytes, compute_));
   }
 
@@ -119,8 +124,8 @@ class Benchmark {
     Check(cudaStreamWaitEvent(second, event_, 0));
   }
 
-  void BareAllReduce(const convoy::TensorView& view, cudaStream_t stream) const {
-    Check(ncclAllReduce(view.data(), view.data(), view.spec().elements(), ncclFloat, ncclAvg, bare_,
+  void BareAllReduce(const convoy::TensorView& view, ncclRedOp_t op, cudaStream_t stream) const {
+    Check(ncclAllReduce(view.data(), view.data(), view.spec().elements(), ncclFloat, op, bare_,
                         stream));
   }
 
@@ -131,7 +136,8 @@ class Benchmark {
     const auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < sizes_.calls; ++i) call();
     Check(cudaStreamSynchronize(compute_));
-    double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    double seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     ThrowIfFailed(job_.communicator().AllReduce(seconds, {.op = convoy::ReduceOp::kMax}).Wait());
     return seconds / sizes_.calls;
   }
@@ -172,7 +178,8 @@ absl::Status Run(convoy::Job& job, Sizes sizes) {
   if (job.size() == 1) std::cout << "One rank communicates nothing: these are overheads alone.\n";
   Benchmark benchmark(job, *gpu, std::move(sizes));
   benchmark.CompareAllReduces();
-  benchmark.CompareSteps();
+  benchmark.CompareSteps(ncclAvg);
+  benchmark.CompareSteps(ncclSum);
   return absl::OkStatus();
 }
 

@@ -10,8 +10,9 @@
 namespace convoy {
 namespace {
 
-// The first that can start a communicator without blocking.
-constexpr int kOldestVersion = 21400;
+// Earlier ones keep a launch's state with the thread that began it, or block in it, so another
+// thread cannot safely abort.
+constexpr int kOldestVersion = 22703;
 
 }  // namespace
 
@@ -42,9 +43,8 @@ absl::Status NcclLibrary::Check(ncclResult_t result, absl::string_view what) con
   if (result == ncclSuccess || result == ncclInProgress) return absl::OkStatus();
   // One buffer for the whole process, which nothing clears.
   const std::string last = ncclGetLastError(nullptr);
-  const std::string details =
-      absl::StrCat(last.empty() ? "" : " Its last warning: ", last, last.empty() ? "" : ".",
-                   " NCCL_DEBUG=INFO shows more.");
+  const std::string details = absl::StrCat(last.empty() ? "" : " Its last warning: ", last,
+                                           last.empty() ? "" : ".", " NCCL_DEBUG=INFO shows more.");
   if (result == ncclRemoteError) {
     return absl::UnavailableError(absl::StrCat(kNcclLostPeer, ".", details));
   }

@@ -33,10 +33,10 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
   absl::Status LoadKernel() {
     CONVOY_RETURN_IF_ERROR(MakeCurrent());
     constexpr const char* kWhat = "load convoy's kernel, which may need a newer driver";
-    CONVOY_RETURN_IF_ERROR(cuda_.Check(
-        cuda_.cudaLibraryLoadData(&library_, static_cast<const void*>(kKernelImage), nullptr,
-                                  nullptr, 0, nullptr, nullptr, 0),
-        kWhat));
+    CONVOY_RETURN_IF_ERROR(
+        cuda_.Check(cuda_.cudaLibraryLoadData(&library_, static_cast<const void*>(kKernelImage),
+                                              nullptr, nullptr, 0, nullptr, nullptr, 0),
+                    kWhat));
     CONVOY_RETURN_IF_ERROR(
         cuda_.Check(cuda_.cudaLibraryGetKernel(&kernel_, library_, kKernelName), kWhat));
     const std::array<std::span<std::byte>, 1> nothing{};
@@ -105,9 +105,10 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
   }
 
   absl::Status Widen(std::byte* narrow, DType dtype, GpuPieces floats, GpuStream stream) override {
-    return Launch(
-        {.task = KernelArguments::Task::kWiden, .is_bfloat = dtype == DType::kBF16, .other = narrow},
-        floats, stream);
+    return Launch({.task = KernelArguments::Task::kWiden,
+                   .is_bfloat = dtype == DType::kBF16,
+                   .other = narrow},
+                  floats, stream);
   }
 
   absl::Status FlagNonFinite(GpuPieces pieces, DType dtype, std::byte* flag,

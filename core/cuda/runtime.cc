@@ -29,11 +29,11 @@ absl::Status Unusable(const auto&... reason) {
 }  // namespace
 
 absl::StatusOr<CudaRuntime> CudaRuntime::Load() {
-  SharedLibrary library({absl::StrCat("libcudart.so.", CUDART_VERSION / 1000), "libcudart.so.13",
-                         "libcudart.so.12"},
-                        CONVOY_CUDA_LIBRARY_DIR);
+  SharedLibrary library(
+      {absl::StrCat("libcudart.so.", CUDART_VERSION / 1000), "libcudart.so.13", "libcudart.so.12"},
+      CONVOY_CUDA_LIBRARY_DIR);
   if (!library) {
-    if (!SharedLibrary({"libcuda.so.1"}, "")) return Unusable(kNoDriver);
+    if (!SharedLibrary({"libcuda.so.1"}, "")) return absl::NotFoundError(kNoDriver);
     return Unusable("there is no CUDA runtime (put libcudart.so.13 or .12 on LD_LIBRARY_PATH)");
   }
   CudaRuntime cuda;
@@ -69,13 +69,13 @@ absl::StatusOr<int> CountGpus() {
   cuda.Forget(result);
   if (result == cudaSuccess && count > 0) return count;
   if (result == cudaSuccess || result == cudaErrorNoDevice) {
-    return Unusable("there is no GPU, or CUDA_VISIBLE_DEVICES hides it");
+    return absl::NotFoundError("there is no GPU, or CUDA_VISIBLE_DEVICES hides it");
   }
   int driver = 0;
   int runtime = 0;
   cuda.cudaDriverGetVersion(&driver);
   cuda.cudaRuntimeGetVersion(&runtime);
-  if (driver == 0 || result == cudaErrorStubLibrary) return Unusable(kNoDriver);
+  if (driver == 0 || result == cudaErrorStubLibrary) return absl::NotFoundError(kNoDriver);
   if (result == cudaErrorInsufficientDriver) {
     return Unusable("the NVIDIA driver is for CUDA ", VersionName(driver), ", too old for CUDA ",
                     VersionName(runtime));

@@ -56,7 +56,8 @@ class HostDevice final : public Device {
 
   void ShareSlices(convoy::Communicator& ranks, std::span<float> whole) override {
     const size_t count = whole.size() / ranks.size();
-    convoy::ThrowIfFailed(ranks.AllGather(whole.subspan(ranks.rank() * count, count), whole).Wait());
+    convoy::ThrowIfFailed(
+        ranks.AllGather(whole.subspan(ranks.rank() * count, count), whole).Wait());
   }
 
  private:

@@ -53,7 +53,7 @@ absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
   }
   convoy::GradientSync sync(specs, {.bucket_bytes = 1, .wire_dtype = flags.wire_dtype});
 
-  // On a GPU, all of this only queues work.
+  // On a GPU, this queues the step without waiting for its result, unless a guard checks it.
   const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
     network.Score(sampler.Batch(step));
     sync.Begin(step.communicator(), step.samples(), step.checks_gradients());
@@ -99,7 +99,8 @@ absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
                                .loss = score.at("loss"),
                                .accuracy = score.at("accuracy"),
                                .ms_per_step = timer.milliseconds_per_step()};
-  if (!std::isfinite(report.loss)) return absl::InternalError("The loss is not finite. Lower --lr.");
+  if (!std::isfinite(report.loss))
+    return absl::InternalError("The loss is not finite. Lower --lr.");
   if (job.is_chief() && flags.json) {
     std::cout << report.ToJsonLine();
   } else if (job.is_chief()) {

@@ -33,7 +33,8 @@ Network::Network(Device& device, uint64_t seed, size_t most_samples, int ranks)
   std::mt19937_64 random(seed);
   std::vector<float> initial;
   for (size_t i = 0; i + 1 < kWidths.size(); ++i) {
-    const Layer layer{.inputs = kWidths.at(i), .outputs = kWidths.at(i + 1), .offset = initial.size()};
+    const Layer layer{
+        .inputs = kWidths.at(i), .outputs = kWidths.at(i + 1), .offset = initial.size()};
     std::normal_distribution<float> weight(0, 1 / std::sqrt(static_cast<float>(layer.inputs)));
     for (size_t j = 0; j < layer.size(); ++j) initial.push_back(weight(random));
     layers_.push_back(layer);
@@ -74,8 +75,9 @@ void Network::Backward(const std::function<void(size_t layer)>& launched) {
   for (size_t i = layers_.size(); i-- > 0;) {
     const Layer& layer = layers_[i];
     const float* out_slopes = slopes_[i + 1].data();
-    device_.Run(ParameterGradient{layer, samples_, values_[i].data(), out_slopes, gradients_.data()},
-                layer.size());
+    device_.Run(
+        ParameterGradient{layer, samples_, values_[i].data(), out_slopes, gradients_.data()},
+        layer.size());
     launched(i);
     if (i == 0) break;
     device_.Run(

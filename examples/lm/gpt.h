@@ -96,7 +96,8 @@ class Gpt : public torch::nn::Module {
   // The mean cross entropy, in nats, of each window's bytes after the first. `windows` may be of
   // any integer type, and on any device.
   torch::Tensor Loss(const torch::Tensor& windows) {
-    const torch::Tensor bytes = windows.to(positions_.device(), /*non_blocking=*/true).to(torch::kLong);
+    const torch::Tensor bytes =
+        windows.to(positions_.device(), /*non_blocking=*/true).to(torch::kLong);
     const torch::Tensor scores = forward(bytes.slice(1, 0, -1)).to(torch::kFloat);
     return torch::cross_entropy_loss(scores.flatten(0, 1), bytes.slice(1, 1).flatten());
   }

@@ -1,5 +1,6 @@
 // examples/cuda on the host, whose arithmetic is the GPU's.
 #include <nlohmann/json.hpp>
+
 #include <numeric>
 
 #include "examples/cuda/network.h"
@@ -39,9 +40,9 @@ TEST(CudaExampleTest, GradientsMatchFiniteDifferences) {
 class CudaExampleMpiTest : public ::testing::Test {
  protected:
   nlohmann::json Train(int ranks, const std::string& run, const std::string& steps) const {
-    const ProcessResult result = RunProcess(UnderMpirun(
-        ranks, {CONVOY_CUDA_EXAMPLE, "--device", "cpu", "--json", "--batch", "95", "--steps", steps,
-                "--run-dir", folder_ / run}));
+    const ProcessResult result =
+        RunProcess(UnderMpirun(ranks, {CONVOY_CUDA_EXAMPLE, "--device", "cpu", "--json", "--batch",
+                                       "95", "--steps", steps, "--run-dir", folder_ / run}));
     EXPECT_EQ(result.exit_code, 0) << result;
     return nlohmann::json::parse(result.out);
   }

@@ -42,8 +42,8 @@ std::vector<uint8_t> Numbers(DType dtype, size_t count, int rank) {
   const size_t width = DTypeBits(dtype) / 8;
   std::vector<uint8_t> bytes(count * width);
   for (size_t i = 0; i < count; ++i) {
-    const auto whole = static_cast<int64_t>(i % 7) + (int64_t{2} * rank) -
-                       (DTypeName(dtype)[0] == 'U' ? 0 : 4);
+    const auto whole =
+        static_cast<int64_t>(i % 7) + (int64_t{2} * rank) - (DTypeName(dtype)[0] == 'U' ? 0 : 4);
     const auto store = [&](auto value) { std::memcpy(&bytes[i * width], &value, sizeof(value)); };
     std::memcpy(&bytes[i * width], &whole, width);
     if (dtype == kF64) store(static_cast<double>(whole));
@@ -78,7 +78,8 @@ TEST(GpuConformance, AListOnSeveralStreamsIsReducedAsOne) {
     Floats second = Ramp(70'001, job.rank());
     const GpuVector gpu_first(stream, first);
     const GpuVector gpu_second(other, second);
-    const std::vector<TensorView> list = {gpu_first.view(), gpu_first.view(0, 0), gpu_second.view()};
+    const std::vector<TensorView> list = {gpu_first.view(), gpu_first.view(0, 0),
+                                          gpu_second.view()};
     ASSERT_OK(job.communicator().AllReduce(list).Wait());
     ASSERT_OK(job.communicator().AllReduce(std::vector<TensorView>{first, second}).Wait());
     EXPECT_EQ(gpu_first.Read(), first);
@@ -113,7 +114,8 @@ TEST(GpuConformance, BroadcastOfMixedDTypesFromEveryRoot) {
     for (int root = 0; root < job.size(); ++root) {
       const GpuVector floats(stream, Ramp(1000, job.rank()));
       const GpuVector shorts(stream, std::vector<int16_t>(3, static_cast<int16_t>(job.rank())));
-      ASSERT_OK(job.communicator().Broadcast(std::vector{floats.view(), shorts.view()}, root).Wait());
+      ASSERT_OK(
+          job.communicator().Broadcast(std::vector{floats.view(), shorts.view()}, root).Wait());
       EXPECT_EQ(floats.Read(), Ramp(1000, root));
       EXPECT_THAT(shorts.Read(), Each(root));
     }
@@ -243,7 +245,8 @@ TEST(GpuConformance, ACheckpointHoldsTheStateBeforeTheNextUpdate) {
     const GpuVector local(other, Floats(14));
     Scaffold scaffold(job);
     scaffold.AddVariable("weights", weights.view());
-    scaffold.AddState("local", std::make_shared<ShardAndOwn>(job, local.view(0, 10), local.view(10, 4)));
+    scaffold.AddState("local",
+                      std::make_shared<ShardAndOwn>(job, local.view(0, 10), local.view(10, 4)));
     Saver saver(scaffold, {.run_dir = run_dir});
     for (int step = 1; step <= 3; ++step) {
       weights.Write(Ramp(50'000, step));

@@ -78,7 +78,9 @@ TEST_F(DeviceChoiceTest, WithoutADriverOrAGpuAutoTakesTheCpuAndCudaFails) {
 TEST_F(DeviceChoiceTest, WithoutNcclAutoTakesTheCpuAndCudaFails) {
   // NOLINTBEGIN(concurrency-mt-unsafe): no rank runs meanwhile.
   setenv("CONVOY_NCCL_LIBRARY", (folder_ / "libnccl.so.2").c_str(), 1);
-  ExpectTheCpu(Choose(kAuto, 2, [](int, Settings&) {}), "there is no NCCL");
+  const auto results = Choose(kAuto, 2, [](int, Settings&) {});
+  ExpectTheCpu(results, "there is no NCCL");
+  EXPECT_THAT(results.front().log, ElementsAre(::testing::StartsWith("warning: ")));
   ExpectRefused(Choose(kCuda, 2, [](int, Settings&) {}), "there is no NCCL");
   unsetenv("CONVOY_NCCL_LIBRARY");
   setenv("NCCL_COMM_BLOCKING", "1", 1);
@@ -101,8 +103,9 @@ TEST_F(DeviceChoiceTest, RanksThatWouldShareAGpuAreNamed) {
 }
 
 TEST_F(DeviceChoiceTest, AGpuOnSomeRanksOnlyIsRefused) {
-  const auto results = Choose(kAuto, 3, [](int rank, Settings& own) { own.gpus = rank == 2 ? 0 : 4; },
-                              {.ranks_per_host = 2});
+  const auto results =
+      Choose(kAuto, 3, [](int rank, Settings& own) { own.gpus = rank == 2 ? 0 : 4; },
+             {.ranks_per_host = 2});
   ExpectRefused(results, "Only some ranks can use a GPU: rank 0 on ");
   ExpectRefused(results, "but for rank 2 on ");
 }
@@ -111,19 +114,20 @@ TEST_F(DeviceChoiceTest, AnNcclThatIsTooOldOrDiffersIsRefused) {
   const auto on_rank_1 = [](int version) {
     return [version](int rank, Settings& own) { own.nccl_version = rank == 1 ? version : 22809; };
   };
-  ExpectRefused(Choose(kAuto, 2, on_rank_1(21304)), "NCCL 2.13.4 is too old (install 2.14.0");
+  ExpectRefused(Choose(kAuto, 2, on_rank_1(22605)), "NCCL 2.26.5 is too old (install 2.27.3");
   ExpectRefused(Choose(kAuto, 2, on_rank_1(2708)), "NCCL 2.7.8 is too old");
   ExpectRefused(Choose(kAuto, 2, on_rank_1(22705)), "but 2.27.5 for rank 1");
 }
 
 TEST_F(DeviceChoiceTest, RanksMustAskForTheSame) {
-  ExpectRefused(
-      RunRanksWithStatus(2, [](Job& job) { return job.ChooseDevice(job.is_chief() ? kCpu : kAuto); }),
-      "ask for different devices");
+  ExpectRefused(RunRanksWithStatus(
+                    2, [](Job& job) { return job.ChooseDevice(job.is_chief() ? kCpu : kAuto); }),
+                "ask for different devices");
 }
 
 TEST_F(DeviceChoiceTest, AFailureWhileNcclStartsReachesAllRanks) {
-  const auto results = Choose(kCuda, 3, [](int rank, Settings& own) { own.start_fails = rank == 1; });
+  const auto results =
+      Choose(kCuda, 3, [](int rank, Settings& own) { own.start_fails = rank == 1; });
   EXPECT_THAT(results, AllEndWith(FailsWith(StatusCode::kUnavailable, "rank 1 on ")));
   const stand_in::NcclCounts counts = stand_in::TakeNcclCounts();
   EXPECT_EQ(counts.aborted, counts.started);

@@ -1,4 +1,5 @@
-// Sessions on the stand-in's GPUs, and what becomes of them when a GPU, the network or a rank fails.
+// Sessions on the stand-in's GPUs, and what becomes of them when a GPU, the network or a rank
+// fails.
 #include <nccl.h>
 
 #include <atomic>
@@ -106,8 +107,8 @@ class GpuSessionTest : public StandInFixture {
       return absl::OkStatus();
     });
     EXPECT_THAT(results, AllEndWith(IsOk()));
-    EXPECT_THAT(results.front().log, Contains(::testing::AllOf(HasSubstr("Recovering (1 of"),
-                                                              HasSubstr(cause))));
+    EXPECT_THAT(results.front().log,
+                Contains(::testing::AllOf(HasSubstr("Recovering (1 of"), HasSubstr(cause))));
     const stand_in::NcclCounts counts = stand_in::TakeNcclCounts();
     EXPECT_EQ(counts.aborted, 2);
     EXPECT_EQ(counts.destroyed, 2);
@@ -174,6 +175,30 @@ TEST_F(GpuSessionTest, ASaveIsDroppedIfACollectiveBeforeItWasAborted) {
   EXPECT_FALSE(HasCheckpoint(4));
 }
 
+// An aborted kernel passes garbage on, so the peer's collective ends, and with no error.
+TEST_F(GpuSessionTest, ASaveIsDroppedThoughOnlyOneRankKnowsOfTheAbort) {
+  const auto results = OnGpus(2, [&](Job& job, const Stream& stream) {
+    const GpuVector values(stream, Floats(kSize, 1));
+    Scaffold scaffold(job);
+    scaffold.AddVariable("values", values.view());
+    Saver saver(scaffold, {.run_dir = folder_ / "run"});
+    if (job.rank() == 1) {
+      stand_in::Launch(stream.get(), "a slow kernel", {}, [] {}, stand_in::HasAborted);
+    }
+    ThrowIfFailed(job.communicator().AllReduce(values.view()).Wait());
+    ThrowIfFailed(saver.Save(1));
+    if (job.rank() == 1) {
+      EXPECT_FALSE(job.communicator().Broadcast(values.view(), /*root=*/9).Wait().ok());
+    } else {
+      EXPECT_THAT(values.Read(), Each(::testing::Gt(2)));
+    }
+    return saver.Wait();
+  });
+  EXPECT_THAT(results,
+              AllEndWith(FailsWith(StatusCode::kInvalidArgument, "has not finished the step")));
+  EXPECT_FALSE(HasCheckpoint(1));
+}
+
 TEST_F(GpuSessionTest, ASaveOutlivesAFailureOfTheNextStep) {
   const auto results = OnGpus(2, [&](Job& job, const Stream& stream) {
     return Trainer(job, stream).Train(Options(12), [&](Step& step) {
@@ -202,7 +227,8 @@ TEST_F(GpuSessionTest, AHungKernelIsBlamedOnItsRankAndTheOtherIsSetFree) {
   const auto results = OnGpus(2, [&](Job& job, const Stream& stream) {
     return Trainer(job, stream).Train(Options(12), [&](Step& step) {
       if (step.number() == 2 && !job.is_chief()) {
-        stand_in::Launch(stream.get(), "an endless loop", {}, [] {}, [&] { return +chief_is_free; });
+        stand_in::Launch(
+            stream.get(), "an endless loop", {}, [] {}, [&] { return +chief_is_free; });
       } else if (step.number() == 3) {
         job.set_hang_timeout(absl::Seconds(1));
         Check(cudaStreamSynchronize(stream.get()));
@@ -236,9 +262,10 @@ TEST_F(GpuSessionTest, AnAbortThatHangsEndsTheProcess) {
     ThrowIfFailed(job.ChooseDevice());
     std::filesystem::remove_all(folder_.path());  // That of the process that is about to end.
     job.set_hang_timeout(absl::Milliseconds(1));
-    job.Finish(absl::InternalError("the cause"));
+    const auto launch = [](ncclComm_t, cudaStream_t) { return absl::InternalError("the cause"); };
+    job.communicator().CallNccl("a launch", {}, launch).Wait().IgnoreError();
   };
-  EXPECT_EXIT(fail(), ::testing::ExitedWithCode(1), "the cause.*NCCL has not let go of the GPU");
+  EXPECT_EXIT(fail(), ::testing::ExitedWithCode(1), "NCCL has not let go of the GPU.*the cause");
 }
 
 TEST_F(GpuSessionTest, ARankOutOfInputStopsAllBeforeNcclHearsOfTheStep) {
@@ -303,7 +330,7 @@ TEST_F(GpuSessionTest, MisuseIsAnErrorThatNcclNeverSees) {
       return call(job, values).Wait();
     });
     for (const RankResult& result : results) EXPECT_THAT(result.status.message(), HasSubstr(text));
-    EXPECT_EQ(stand_in::TakeNcclCounts().groups, 0);
+    EXPECT_EQ(stand_in::TakeNcclCounts().groups, 2) << "Only each rank's trial at the start.";
   }
 }
 

@@ -1,8 +1,9 @@
 // Whole programs under mpirun: on the stand-in, and on the real libraries where there are GPUs.
 // This program has neither linked in, so what it loads is real.
+#include <nlohmann/json.hpp>
+
 #include <csignal>
 #include <filesystem>
-#include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
 #include "collectives/nccl.h"
@@ -30,7 +31,7 @@ TEST(RealLibrariesTest, EverySymbolResolves) {
   EXPECT_GE(version, 12'080);
   EXPECT_THAT(cuda->Check(cudaErrorIllegalAddress, "work").message(),
               HasSubstr("illegal memory access"));
-  EXPECT_THAT(NcclVersion(), IsOkAndHolds(::testing::Ge(21'400)));
+  EXPECT_THAT(NcclVersion(), IsOkAndHolds(::testing::Ge(22'703)));
 }
 
 enum class Gpus : uint8_t {
@@ -84,7 +85,7 @@ TEST_P(GpuMpiTest, TheBenchmarkRuns) {
   const ProcessResult result = RunProcess(UnderMpirun(
       ranks_, Rank(CONVOY_NCCL_BENCHMARK, CONVOY_STAND_IN_BENCHMARK) + Command{"--tiny"}));
   EXPECT_EQ(result.exit_code, 0) << result;
-  EXPECT_EQ(CountOccurrences(result.out, "time over bare NCCL's"), 2) << result;
+  EXPECT_EQ(CountOccurrences(result.out, "time over bare NCCL's"), 3) << result;
 }
 #endif
 
@@ -103,15 +104,15 @@ TEST(StandInMpiTest, TheDoctorTriesNccl) {
   const TempDirectory folder;
   const auto examine = [&](const std::string& setting) {
     return RunProcess({"env", "STAND_IN_DIR=" + folder.path().string(), setting,
-                       "LD_PRELOAD=" CONVOY_STAND_IN_CUDART " " CONVOY_STAND_IN_NCCL, CONVOY_PROGRAM,
-                       "doctor"});
+                       "LD_PRELOAD=" CONVOY_STAND_IN_CUDART " " CONVOY_STAND_IN_NCCL,
+                       CONVOY_PROGRAM, "doctor"});
   };
   const ProcessResult well = examine("STAND_IN_GPUS=2");
   EXPECT_EQ(well.exit_code, 0) << well;
   EXPECT_THAT(well.out, ::testing::ContainsRegex("GPUs: 2.*NCCL: 2.28.9.*All-reduce.*over NCCL"));
   const ProcessResult old = examine("STAND_IN_NCCL_VERSION=21000");
   EXPECT_EQ(old.exit_code, 1) << old;
-  EXPECT_THAT(old.out, HasSubstr("NCCL 2.10.0 is too old (install 2.14.0 or later)"));
+  EXPECT_THAT(old.out, HasSubstr("NCCL 2.10.0 is too old (install 2.27.3 or later)"));
 }
 
 class GpuTrainingMpiTest : public GpuMpiTest {
@@ -170,9 +171,8 @@ TEST_P(GpuTrainingMpiTest, TheExampleLearnsWhatItLearnsOnTheHost) {
 }
 
 TEST_P(GpuTrainingMpiTest, TheExampleResumesExactlyAfterAKill) {
-  ExpectExactResumeAfterAKill([&](const std::string& run) {
-    return Example(run, {"--device", "cuda"});
-  });
+  ExpectExactResumeAfterAKill(
+      [&](const std::string& run) { return Example(run, {"--device", "cuda"}); });
 }
 
 #ifdef CONVOY_LM
@@ -180,8 +180,8 @@ TEST_P(GpuTrainingMpiTest, LibtorchResumesExactlyAfterAKill) {
   if (!is_real()) GTEST_SKIP() << "libtorch's CUDA code cannot run on the stand-in.";
   if (!CONVOY_TORCH_HAS_CUDA) GTEST_SKIP() << "This libtorch has no CUDA.";
   ExpectExactResumeAfterAKill([&](const std::string& run) {
-    return Rank(CONVOY_LM, "") + Command{"--device", "cuda", "--json", "--decay-steps", "1000",
-                                         "--run-dir", folder_ / run};
+    return Rank(CONVOY_LM, "") + Command{"--device", "cuda",      "--json",     "--decay-steps",
+                                         "1000",     "--run-dir", folder_ / run};
   });
 }
 #endif

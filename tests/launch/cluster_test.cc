@@ -66,6 +66,13 @@ TEST_F(ClusterMpiTest, ACrashIsBlamedOnItsHostWithTheRunDirectoryHiddenFromWorke
   ExpectTheBitsOfAnUndisturbedRun();
 }
 
+TEST_F(ClusterMpiTest, NcclsSettingsReachOtherHostsButForTheHostsName) {
+  const Command printing = {"sh", "-c", R"(echo "got $NCCL_ALGO$NCCL_HOSTID."; exec "$@")", "sh"};
+  const ProcessResult result = RunOnHosts(Command{"env", "NCCL_ALGO=Ring", "NCCL_HOSTID=one"} +
+                                          Launch("--hosts host2", printing + Trainer("steps=1")));
+  EXPECT_THAT(result.out, HasSubstr("got Ring.")) << result;
+}
+
 TEST_F(ClusterMpiTest, AJobOutlivesAHost) {
   const ProcessResult result =
       RunOnHosts(LaunchOnHosts("", Trainer("steps=200")), "test-hosts kill host3");

@@ -31,7 +31,8 @@ cudaError_t Result(cudaError_t result) {
 
 // Does what every call does that needs a working GPU.
 cudaError_t OnDevice(const auto& body) {
-  if (ThisThread().driver < CUDART_VERSION / 1000 * 1000) return Result(cudaErrorInsufficientDriver);
+  if (ThisThread().driver < CUDART_VERSION / 1000 * 1000)
+    return Result(cudaErrorInsufficientDriver);
   if (ThisThread().gpus == 0) return Result(cudaErrorNoDevice);
   if (Machine::Get().sticky_error() == cudaSuccess) {
     if constexpr (std::is_void_v<decltype(body())>) {
@@ -73,7 +74,8 @@ cudaError_t cudaGetLastError() { return std::exchange(LastError(), cudaSuccess);
 cudaError_t cudaPeekAtLastError() { return LastError(); }
 
 const char* cudaGetErrorString(cudaError_t error) {
-  return error == cudaErrorIllegalAddress ? "a kernel used an illegal address" : "a stand-in's error";
+  return error == cudaErrorIllegalAddress ? "a kernel used an illegal address"
+                                          : "a stand-in's error";
 }
 
 cudaError_t cudaDriverGetVersion(int* version) {

@@ -17,6 +17,8 @@ using convoy::BFloat16;
 using convoy::Float16;
 using Kind = Call::Kind;
 
+constexpr char kGarbage = 0x42;  // Makes ordinary numbers, which no check for NaNs would catch.
+
 // Calls visit(T()) with the C++ type of `type`.
 auto Dispatch(ncclDataType_t type, const auto& visit) {
   if (type == ncclInt8) return visit(int8_t());
@@ -151,7 +153,8 @@ std::vector<Access> Exchange::Accesses() const {
     const size_t own = call.count * SizeOf(call.type) * rank_;
     const bool in_place = send + (call.kind == Kind::kReduceScatter ? own : 0) ==
                           receive + (call.kind == Kind::kAllGather ? own : 0);
-    if (!in_place && send < receive + ReceiveBytes(call) && receive < send + SendBytes(call, rank_)) {
+    if (!in_place && send < receive + ReceiveBytes(call) &&
+        receive < send + SendBytes(call, rank_)) {
       Violation("overlap: the buffers of a call overlap, and not in place: " + Describe());
     }
     accesses.push_back({call.send, SendBytes(call, rank_), false});
@@ -166,12 +169,13 @@ size_t Exchange::BytesSent() const {
   return bytes;
 }
 
-void Exchange::Send() const {
+void Exchange::Send(bool spoilt) const {
   std::string message = Describe() + '\n';
   for (const Call& call : calls_) {
     const size_t start = message.size();
     const size_t bytes = SendBytes(call, rank_);
     message.append(static_cast<const char*>(call.send), bytes);
+    if (spoilt) message.replace(start, bytes, bytes, kGarbage);
     Dispatch(call.type, [&]<typename T>(T) {
       MultiplyFirst<T>(call, size_, message.data() + start, bytes / sizeof(T));
     });
@@ -219,10 +223,9 @@ void Exchange::Receive() const {
   }
 }
 
-// With ordinary numbers, which no check for NaNs would catch.
 void Exchange::Spoil() const {
   for (const Call& call : calls_) {
-    if (ReceiveBytes(call) > 0) std::memset(call.receive, 0x42, ReceiveBytes(call));
+    if (ReceiveBytes(call) > 0) std::memset(call.receive, kGarbage, ReceiveBytes(call));
   }
 }
 

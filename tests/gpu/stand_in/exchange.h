@@ -43,7 +43,7 @@ class Exchange {
   size_t BytesSent() const;
 
   // On the GPU's thread, in this order.
-  void Send() const;
+  void Send(bool spoilt) const;
   bool AllHaveSent() const;
   void Receive() const;
   // In place of Receive.

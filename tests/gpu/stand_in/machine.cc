@@ -54,11 +54,10 @@ Violations& TheViolations() {
 }  // namespace
 
 Settings& ThisThread() {
-  thread_local Settings settings{
-      .gpus = FromEnvironment("STAND_IN_GPUS", 4),
-      .first_gpu = FromEnvironment("STAND_IN_FIRST_GPU", 0),
-      .driver = FromEnvironment("STAND_IN_DRIVER", CUDART_VERSION),
-      .nccl_version = FromEnvironment("STAND_IN_NCCL_VERSION", 22809)};
+  thread_local Settings settings{.gpus = FromEnvironment("STAND_IN_GPUS", 4),
+                                 .first_gpu = FromEnvironment("STAND_IN_FIRST_GPU", 0),
+                                 .driver = FromEnvironment("STAND_IN_DRIVER", CUDART_VERSION),
+                                 .nccl_version = FromEnvironment("STAND_IN_NCCL_VERSION", 22809)};
   return settings;
 }
 
@@ -223,14 +222,16 @@ bool Machine::CheckAddresses(const Operation& operation) const {
 
 void Machine::CheckOrder(const Operation& operation) {
   const auto index_of = [](const Operation& other) { return other.before.at(other.stream); };
-  while (recent_.size() > kRemembered && recent_.front()->stream->done > index_of(*recent_.front())) {
+  while (recent_.size() > kRemembered &&
+         recent_.front()->stream->done > index_of(*recent_.front())) {
     recent_.pop_front();
   }
   for (const auto& earlier : recent_) {
     const auto known = operation.before.find(earlier->stream);
     if (known != operation.before.end() && known->second > index_of(*earlier)) continue;
     const bool conflicts = std::ranges::any_of(operation.accesses, [&](const Access& own) {
-      return std::ranges::any_of(earlier->accesses, [&](auto other) { return Conflict(own, other); });
+      return std::ranges::any_of(earlier->accesses,
+                                 [&](auto other) { return Conflict(own, other); });
     });
     if (conflicts) {
       Violation("race: nothing orders " + operation.name + " after " + earlier->name +

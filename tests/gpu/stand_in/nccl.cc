@@ -123,7 +123,7 @@ std::function<bool()> Meet(ncclComm& comm, const std::string& topic, const std::
 void Enqueue(ncclComm& comm, cudaStream_t stream, const stand_in::Exchange& exchange) {
   const std::vector<stand_in::Access> accesses = exchange.Accesses();
   const auto send = [&comm, exchange] {
-    if (!comm.ended && !comm.cut_off) exchange.Send();
+    if (!comm.cut_off) exchange.Send(/*spoilt=*/comm.ended);
   };
   const auto has_arrived = [&comm, exchange] { return !comm.cut_off && exchange.AllHaveSent(); };
   Machine::Get().Enqueue(stream, {.name = "NCCL's kernel", .accesses = accesses, .body = send});
@@ -177,6 +177,11 @@ void stand_in::CutNetwork(int device, int error) {
 stand_in::NcclCounts stand_in::TakeNcclCounts() {
   const std::scoped_lock lock(TheRegistry().mutex);
   return std::exchange(TheRegistry().counts, {});
+}
+
+bool stand_in::HasAborted() {
+  const std::scoped_lock lock(TheRegistry().mutex);
+  return TheRegistry().counts.aborted > 0;
 }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, concurrency-mt-unsafe)
@@ -259,9 +264,9 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return Use(comm, [&] {
     while (comm->abort_hangs) pause();
-    Count(&stand_in::NcclCounts::aborted);
     comm->pending = nullptr;
     comm->ended = true;
+    Count(&stand_in::NcclCounts::aborted);
     return ncclSuccess;
   });
 }
@@ -277,8 +282,8 @@ ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataTyp
 }
 
 ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm) {
-  return UseIfReady(comm,
-                    [&] { return comm->factors.erase(op) == 1 ? ncclSuccess : ncclInvalidArgument; });
+  return UseIfReady(
+      comm, [&] { return comm->factors.erase(op) == 1 ? ncclSuccess : ncclInvalidArgument; });
 }
 
 ncclResult_t ncclGroupStart() {

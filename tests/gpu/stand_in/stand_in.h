@@ -2,11 +2,12 @@
 // is stricter than the real ones. It says nothing about their speed or their rounding.
 //
 // - Work is queued, and runs late and in a seeded order that only streams and events restrict.
-// - Two accesses to the same memory that nothing orders are a violation, however they happen to run.
+// - Two accesses to the same memory that nothing orders are a violation, however they happen to
+// run.
 // - The host cannot touch device memory, and a stream only that of its own device.
 // - NCCL calls are matched across ranks, which may be threads or processes. A missing rank stalls.
 // - A non-blocking communicator stays in progress for several polls, and launches only then.
-// - An abort lets the kernels end over garbage. The communicator is then not to be used.
+// - An abort lets the kernels end over garbage, which they pass on to the other ranks.
 //
 // A violation is printed and aborts the process, unless a ViolationCatcher lives. Ranks meet in
 // the folder that STAND_IN_DIR names.
@@ -23,10 +24,10 @@ namespace stand_in {
 
 // What the calling thread is told of its machine. The defaults come from the environment.
 struct Settings {
-  int gpus = 0;              // STAND_IN_GPUS, or 4.
-  int first_gpu = 0;         // STAND_IN_FIRST_GPU, as if CUDA_VISIBLE_DEVICES began there.
-  int driver = 0;            // STAND_IN_DRIVER: its CUDA version, or 0 for none.
-  int nccl_version = 0;      // STAND_IN_NCCL_VERSION
+  int gpus = 0;          // STAND_IN_GPUS, or 4.
+  int first_gpu = 0;     // STAND_IN_FIRST_GPU, as if CUDA_VISIBLE_DEVICES began there.
+  int driver = 0;        // STAND_IN_DRIVER: its CUDA version, or 0 for none.
+  int nccl_version = 0;  // STAND_IN_NCCL_VERSION
   bool abort_hangs = false;
   bool start_fails = false;  // The other ranks then wait for this one for good.
 };
@@ -78,5 +79,6 @@ struct NcclCounts {
 };
 // For the whole process, since the last call.
 NcclCounts TakeNcclCounts();
+bool HasAborted();
 
 }  // namespace stand_in

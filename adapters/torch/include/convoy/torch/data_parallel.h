@@ -74,8 +74,9 @@ struct DataParallelOptions {
 // Step::samples(), and has finished when it returns. Each rank calls it equally often before an
 // Update, except that a rank may skip a single call. Outside a step it stays local.
 //
-// The parameters are all on the CPU, or all on the GPU of ChooseTorchDevice. There nothing waits for
-// the GPU, except to check the gradients, which is done only in steps that a guard has asked for.
+// The parameters are all on the CPU, or all on the GPU of ChooseTorchDevice. There nothing waits
+// for the GPU, except to check the gradients, which is done only in steps that a guard has asked
+// for.
 //
 // An evaluation runs in evaluation mode and without gradients. Afterwards the mode, the buffers and
 // the random numbers are as they were. Autocast's cache is cleared whenever the weights change.

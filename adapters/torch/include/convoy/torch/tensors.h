@@ -26,8 +26,9 @@ void WriteTensor(StateWriter& writer, absl::string_view name, const at::Tensor& 
                  const WriteOptions& options = {});
 bool ReadTensorInto(StateReader& reader, absl::string_view name, const at::Tensor& out);
 
-// A new tensor with whatever dtype and shape were saved; undefined if nothing was. It is on the device
-// of `like`, or else the CPU, and takes the memory layout of `like` if it has that one's shape.
+// A new tensor with whatever dtype and shape were saved; undefined if nothing was. It is on the
+// device of `like`, or else the CPU, and takes the memory layout of `like` if it has that one's
+// shape.
 at::Tensor ReadNewTensor(StateReader& reader, absl::string_view name, const at::Tensor& like = {});
 
 }  // namespace convoy
