@@ -62,8 +62,10 @@ class Supervisor {
       if (!outcome.failure) return outcome.preempted ? EndPreempted() : 0;
       const Verdict& verdict = *outcome.failure;
       if (const std::string why = WhyNotRetry(verdict); !why.empty()) return GiveUp(why);
-      // The restart is left to whoever runs the command again.
-      if (attempt_->told_to_stop() || absl::Now() >= stop_time_) return EndPreempted();
+      // Not 75, which tells a script that the last step is saved.
+      if (attempt_->told_to_stop() || absl::Now() >= stop_time_) {
+        return GiveUp("the job was to stop. The same command goes on from the last checkpoint");
+      }
       if (std::cmp_greater(failures_.size(), options_.max_restarts)) {
         return GiveUp(absl::StrCat("the limit of ", Counted(options_.max_restarts, "restart"),
                                    " is reached"));

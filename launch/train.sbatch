@@ -22,7 +22,8 @@ trap 'kill -TERM "$launcher"; trapped=1' TERM
 # A trap ends the wait early.
 while trapped=0; wait "$launcher"; status=$?; ((trapped)); do :; done
 
-if ((status == 75 && ${warned:-0})); then
+# 1 after a warning is a failure during the last save, which the next allocation recovers from.
+if (((status == 75 || status == 1) && ${warned:-0})); then
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"

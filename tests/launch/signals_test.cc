@@ -54,7 +54,7 @@ TEST_F(PreemptionMpiTest, AJobThatOverrunsItsGraceIsEndedAndNotRestarted) {
   Process launcher(Launch("-n 2 --grace 0.5", "fault=hang"));
   ASSERT_TRUE(WaitForStep(15));
   kill(launcher.pid(), SIGTERM);
-  EXPECT_THAT(launcher.Wait(), ExitsWith(75, "rank 1 .*grace time of 500ms"));
+  EXPECT_THAT(launcher.Wait(), ExitsWith(1, "rank 1 .*grace time of 500ms"));
   EXPECT_EQ(Status().attempts, 1);
   EXPECT_EQ(Failure().kind, Verdict::Kind::kHang);
 }
@@ -70,8 +70,8 @@ TEST_F(PreemptionMpiTest, AFailureOnTheWayOutIsRecordedAndLeftToTheNextLaunch) {
   kill(PidOf(0), SIGTERM);
   ASSERT_TRUE(WaitUntil([&] { return absl::StrContains(launcher.err(), "saving and stopping"); }));
   kill(PidOf(1), SIGKILL);
-  EXPECT_THAT(launcher.Wait(), ExitsWith(75, "rank 1 .*SIGKILL"));
-  EXPECT_EQ(Status().state, State::kPreempted);
+  EXPECT_THAT(launcher.Wait(), ExitsWith(1, "rank 1 .*SIGKILL.*goes on from the last checkpoint"));
+  EXPECT_EQ(Status().state, State::kFailed);
   EXPECT_EQ(Failure().rank, 1);
 }
 
@@ -140,7 +140,7 @@ TEST_F(PreemptionMpiTest, TheSlurmScriptRequeuesAfterAWarningEvenIfARankThenDies
   ASSERT_TRUE(WaitUntil([&] { return absl::StrContains(batch.err(), "saving and stopping"); }));
   kill(PidOf(0), SIGKILL);
   const ProcessResult result = batch.Wait();
-  EXPECT_THAT(result, ExitsWith(75, "SIGKILL"));
+  EXPECT_THAT(result, ExitsWith(1, "SIGKILL"));
   EXPECT_THAT(result.out, HasSubstr("scontrol requeue 7"));
 }
 
