@@ -11,6 +11,7 @@
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/sampler.h"
 #include "convoy/torch/data_parallel.h"
+#include "examples/common/latest_scores.h"
 #include "examples/common/report.h"
 #include "examples/common/step_timer.h"
 #include "examples/lm/autocast.h"
@@ -130,6 +131,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
       .size = text.held_out.size(),
       .batch = std::clamp<int64_t>(flags.batch / job.size() / flags.accumulate, 1, 64),
       .function = score_batch};
+  const auto score = std::make_shared<example::LatestScores>();
 
   const int64_t last_step = flags.LastStep(sampler.steps_per_epoch());
   const convoy::TrainingOptions options{
@@ -139,7 +141,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
       .summary_every = {.steps = 10},
       .hooks = {convoy::LearningRateHook(MakeSchedule(flags, last_step, saved.peak_rate),
                                          [&](double rate) { replica.SetLearningRate(rate); }),
-                convoy::EvaluationHook(held_out, {.steps = flags.eval_every}, /*at_end=*/false)}};
+                convoy::EvaluationHook(held_out, {.steps = flags.eval_every}), score}};
   auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
   example::Report report{.resumed_from = session.global_step(), .ranks = job.size()};
 
@@ -152,7 +154,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
 
   report.step = session.global_step();
   report.ms_per_step = timer.milliseconds_per_step();
-  report.loss = convoy::Evaluate(scaffold, held_out).value().at("loss");
+  report.loss = score->loss;
   if (!std::isfinite(report.loss)) {
     return absl::InternalError("The held-out loss is not finite. Lower --lr.");
   }

@@ -10,6 +10,7 @@
 #include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/torch/data_parallel.h"
+#include "examples/common/latest_scores.h"
 #include "examples/common/report.h"
 #include "examples/common/step_timer.h"
 #include "examples/mnist/flags.h"
@@ -19,18 +20,6 @@
 
 namespace mnist {
 namespace {
-
-// Keeps what the evaluation has logged, for the closing report.
-struct LatestScore final : convoy::Hook {
-  absl::Status AfterLog(convoy::AfterLogContext& log) override {
-    loss = log.Scalar("eval/loss").value_or(loss);
-    accuracy = log.Scalar("eval/accuracy").value_or(accuracy);
-    return absl::OkStatus();
-  }
-
-  double loss = NAN;
-  double accuracy = NAN;
-};
 
 // An error may be returned, or thrown as `.value()` does. Either way it ends all ranks.
 absl::Status Train(convoy::Job& job, const Flags& flags) {
@@ -74,7 +63,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
     batch.Log("accuracy", scores.argmax(1).eq(labels).to(torch::kDouble).mean());
   };
   const convoy::Evaluation test{.size = input.test_size, .function = score_batch};
-  const auto score = std::make_shared<LatestScore>();
+  const auto score = std::make_shared<example::LatestScores>();
 
   // The session restores the newest checkpoint, if there is one, saves new ones, and writes the
   // loss and the scores for TensorBoard. Its last evaluation comes when it is closed.

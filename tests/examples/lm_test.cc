@@ -16,7 +16,10 @@ namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
+using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::Key;
+using ::testing::Pair;
 
 json ReportOf(const Command& command) {
   const ProcessResult result = RunProcess(command);
@@ -84,6 +87,12 @@ TEST_F(MpiLmTest, WithoutDataItTrainsOnTheProjectsSourcesAndPrintsASample) {
   EXPECT_THAT(result.out, ::testing::StartsWith("Sample:\n"));
   EXPECT_GT(result.out.find("\n\nHeld-out loss"), 256U);
   EXPECT_THAT(result.out, HasSubstr("at step 2. Checkpoints are in runs/lm."));
+}
+
+TEST_F(MpiLmTest, TheClosingLossIsLoggedAndAFinishedRunReportsItAgain) {
+  const double loss = LossOf(On(2, "--steps 7 --eval-every 5"));
+  EXPECT_THAT(Metric("eval/loss"), ElementsAre(Key(5), Pair(7, ::testing::DoubleNear(loss, 1e-5))));
+  EXPECT_EQ(LossOf(On(2, "--steps 7")), loss);
 }
 
 TEST_F(MpiLmTest, RanksAndAccumulationChangeOnlyTheRounding) {
