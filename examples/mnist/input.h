@@ -55,6 +55,10 @@ inline Input AddRecordInput(convoy::Scaffold& scaffold, const Flags& flags,
   }
   const auto test =
       std::make_shared<convoy::RecordSet>(convoy::RecordSet::Open(paths.test).value());
+  if (test->size() == 0) {
+    convoy::ThrowIfFailed(absl::InvalidArgumentError(
+        absl::StrCat(paths.test.front(), " has no records to test on. Get the file again.")));
+  }
   return {.batch = pipeline.batch(),
           .steps_per_epoch = size / flags.batch,
           .test_size = test->size(),

@@ -179,6 +179,9 @@ TEST_F(MpiMnistTest, TrainsFromTheRecordsThatItWritesAndResumesToTheSameBits) {
   const std::string file = records + "/train-00003-of-00008.tfrecord";
   fs::resize_file(file, fs::file_size(file) / 2);
   ExpectRefusal(OnTwoRanks({"--data", records, "--steps", "5"}, "c"), file + " is truncated");
+  const std::string test_file = records + "/t10k-00000-of-00001.tfrecord";
+  fs::resize_file(test_file, 0);
+  ExpectRefusal(Alone({"--data", records, "--steps", "5"}, "d"), test_file + " has no records");
 }
 
 TEST_F(MpiMnistTest, ABadFlagGetsOneMessage) {
