@@ -44,6 +44,7 @@ add_subdirectory(session_manager)
 add_subdirectory(monitored)
 add_subdirectory(input)
 add_subdirectory(hooks)
+add_subdirectory(dev)
 
 if(CONVOY_INSTALL)
   add_subdirectory(install)
