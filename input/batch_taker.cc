@@ -74,16 +74,23 @@ absl::Status BatchTaker::Restore(StateReader& reader) {
   return absl::OkStatus();
 }
 
-absl::Status BatchTaker::CheckSameSource() {
-  const Position::Setting& setting = trained_.setting;
-  const uint64_t own = Mix(setting.fingerprint, setting.global_batch);
-  CONVOY_ASSIGN_OR_RETURN(const std::vector<uint64_t> all, FromAllRanks(job_, own));
-  const auto other = std::ranges::find_if(all, [&](uint64_t each) { return each != all.front(); });
-  if (other == all.end()) return absl::OkStatus();
-  return MarkLocated(absl::FailedPreconditionError(
-      absl::StrCat("Ranks 0 and ", other - all.begin(), " give '", name(),
-                   "' different data or options. Give all the same files, by name and size, or use "
-                   "Sharding::kOwnStream.")));
+// Ranks that differed would repeat some samples and leave out others, without a sign of it.
+absl::Status BatchTaker::CheckRanksAgree() {
+  const auto check = [&](uint64_t own, absl::string_view what) -> absl::Status {
+    CONVOY_ASSIGN_OR_RETURN(const std::vector<uint64_t> all, FromAllRanks(job_, own));
+    const auto other = std::ranges::find_if(all, [&](uint64_t each) { return each != all[0]; });
+    if (other == all.end()) return absl::OkStatus();
+    return MarkLocated(absl::FailedPreconditionError(absl::StrCat(
+        "Ranks 0 and ", other - all.begin(), " give '", name(), "' different ", what)));
+  };
+  CONVOY_RETURN_IF_ERROR(
+      check(Mix(options_.global_batch, options_.epochs.value_or(-1),
+                options_.keep_short_batch ? 1 : 0, static_cast<int>(options_.sharding)),
+            "options. Give all the same global_batch, epochs, keep_short_batch and sharding."));
+  if (options_.sharding == Sharding::kOwnStream) return absl::OkStatus();
+  return check(source_->fingerprint_of_whole(),
+               "data, or shuffle it differently. Give all the same files, by name and size, or use "
+               "Sharding::kOwnStream.");
 }
 
 absl::Status BatchTaker::AfterCreateSession(HookContext& context) {
@@ -92,6 +99,7 @@ absl::Status BatchTaker::AfterCreateSession(HookContext& context) {
   }
   context.coordinator().OnStop(
       [is_in_use = is_in_use_](const absl::Status&) { *is_in_use = false; });
+  CONVOY_RETURN_IF_ERROR(CheckRanksAgree());
   taken_ = trained_;
   Prefetcher::Plan plan{.source = source_,
                         .start = {.seed = taken_.setting.seed,
@@ -106,7 +114,6 @@ absl::Status BatchTaker::AfterCreateSession(HookContext& context) {
     plan.start.seed = Mix(plan.start.seed, job_.rank());
     plan.batch = Share::Of(options_.global_batch, job_.rank(), job_.size()).size;
   } else {
-    CONVOY_RETURN_IF_ERROR(CheckSameSource());
     plan.rank = job_.rank();
     plan.ranks = job_.size();
   }

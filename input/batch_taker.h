@@ -44,7 +44,7 @@ class BatchTaker final : public detail::Batches, public State, public ScaffoldHo
 
   bool has_own_stream() const { return options_.sharding != Sharding::kBySample; }
   Position::Setting Setting() const;
-  absl::Status CheckSameSource();
+  absl::Status CheckRanksAgree();
 
   absl::StatusOr<Item> NextBatch();
   absl::StatusOr<Item> NextItem();

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/activity.h"
 #include "core/macros.h"
 
 namespace convoy {
@@ -63,7 +62,7 @@ absl::Status FileMixer::GoTo(std::span<const int64_t> place, const std::atomic<b
   for (place = place.subspan(2); !place.empty(); place = place.subspan(3)) {
     if (place[0] >= std::ssize(files_)) return BadBookmark();
     CONVOY_RETURN_IF_ERROR(Open(place[0]));
-    for (bool arrived = false; !arrived; ActivityScope::Progress()) {
+    for (bool arrived = false; !arrived;) {
       if (stop) return absl::CancelledError();
       CONVOY_ASSIGN_OR_RETURN(arrived, open_.back().reader->MoveToward({place[1], place[2]}));
     }

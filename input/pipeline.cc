@@ -50,9 +50,7 @@ SourceOrError MakeSource(const RecordFiles& records, const PipelineOptions& opti
                                                      ") than ranks (", job.size(),
                                                      "). Use Sharding::kBySample."));
     }
-    std::vector<ListedFile> own;
-    for (size_t i = job.rank(); i < files.size(); i += job.size()) own.push_back(files[i]);
-    files = std::move(own);
+    return MakeRecordSource(std::move(files), records, options.shuffle, job.rank(), job.size());
   }
   return MakeRecordSource(std::move(files), records, options.shuffle);
 }

@@ -90,6 +90,10 @@ absl::Status Prefetcher::Map(size_t lane, const detail::Batches::Map& map) {
     auto batch = CatchExceptions([&] { return map(std::visit(share_of, item.drawn.samples)); });
     if (batch.ok()) {
       item.batch = *std::move(batch);
+    } else if (IsEndOfInput(batch.status())) {
+      // Passed on, it would end the run as if all data had been trained on.
+      item.error = EncodeStatus(absl::OutOfRangeError(
+          "The map came to an end of input. Only the source may end a pipeline, so catch that."));
     } else {
       item.error = EncodeStatus(batch.status());
     }

@@ -8,6 +8,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/activity.h"
 #include "core/errors.h"
 #include "core/macros.h"
 #include "core/record_writer.h"
@@ -21,6 +22,7 @@ constexpr size_t kChecksumBytes = 4;
 constexpr size_t kHeaderBytes = kLengthBytes + kChecksumBytes;
 // A pipeline has many files open, whose buffers should stay in the cache together.
 constexpr size_t kFirstBufferBytes = 64 << 10;
+constexpr const char* kIsOfAnotherKind = "it does not begin as a TFRecord file does";
 
 template <typename Number>
 Number LittleEndian(absl::string_view bytes) {
@@ -74,7 +76,10 @@ absl::Status RecordFile::Start() {
 absl::StatusOr<size_t> RecordFile::ReadFromFile(std::span<char> out) {
   while (true) {
     const ssize_t count = read(descriptor_.get(), out.data(), out.size());
-    if (count >= 0) return static_cast<size_t>(count);
+    if (count >= 0) {
+      ActivityScope::Progress();  // Getting through a large file is no hang.
+      return static_cast<size_t>(count);
+    }
     if (const int error = errno; error != EINTR) {
       return absl::ErrnoToStatus(error, "Cannot read " + path_);
     }
@@ -121,7 +126,7 @@ absl::StatusOr<Record> RecordFile::FindRecord() {
     // While searching, a length that is too large is chance.
     if ((is_lost_ && length > most) || !IsIntact(buffered(), kLengthBytes)) {
       CONVOY_RETURN_IF_ERROR(NoteDamage(
-          "corrupt", place_.offset == 0 ? "it does not begin as a TFRecord file does"
+          "corrupt", place_.offset == 0 ? kIsOfAnotherKind
                                         : "the record's length does not match its checksum"));
       is_lost_ = true;
       Consume(1);
@@ -168,7 +173,11 @@ absl::Status RecordFile::NoteDamage(absl::string_view kind, absl::string_view pr
   if (is_lost_) return absl::OkStatus();
   std::string text = absl::StrCat(path_, " is ", kind, " at ", Here(), ": ", problem, ".");
   if (!options_.skip_damaged) {
-    return absl::DataLossError(text + " Get the file again, or skip damaged records.");
+    // Skipping would turn a file of another kind into an empty one.
+    return absl::DataLossError(
+        text + (problem == kIsOfAnotherKind
+                    ? " Check that it is one, plain or packed once with gzip or zlib."
+                    : " Get the file again, or skip damaged records."));
   }
   damage_.Add({1, std::move(text)});
   return absl::OkStatus();

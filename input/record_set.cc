@@ -3,7 +3,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "convoy/input/records.h"
-#include "core/activity.h"
 #include "core/macros.h"
 #include "input/file_patterns.h"
 #include "input/record_file.h"
@@ -19,7 +18,6 @@ struct RecordSet::Files {
     if (!IsEndOfInput(record.status())) return record.status();
     starts.push_back(starts.back() + file->place().index);
     damaged += file->damage().count;
-    ActivityScope::Progress();
     return absl::OkStatus();
   }
 

@@ -4,7 +4,6 @@
 #include <optional>
 #include <utility>
 
-#include "core/activity.h"
 #include "core/crc32c.h"
 #include "core/errors.h"
 #include "core/macros.h"
@@ -124,7 +123,6 @@ class RecordStream final : public Stream {
     while (!ahead_.is_complete) {
       if (stop_) return absl::CancelledError();
       ReadRecord();
-      if (ahead_.size() % kRecordsPerProgress == 0) ActivityScope::Progress();
     }
     if (!ahead_.error.empty()) return DecodeStatus(ahead_.error);
     window_ = std::move(ahead_);
@@ -165,8 +163,6 @@ class RecordStream final : public Stream {
                          std::cmp_greater_equal(ahead_.store->bytes(), files_.options.window_bytes);
   }
 
-  static constexpr int64_t kRecordsPerProgress = 64;
-
   const Files& files_;
   const uint64_t seed_;
   const std::optional<int64_t> epochs_;
@@ -179,21 +175,31 @@ class RecordStream final : public Stream {
   Window ahead_;
 };
 
+// Folders are left out, since data may be moved, or lie elsewhere on another host.
+uint64_t FingerprintOf(const Files& files) {
+  const RecordFiles& options = files.options;
+  uint64_t sum =
+      Mix(options.window_records, options.window_bytes, options.open_files, files.shuffle ? 1 : 0);
+  for (const ListedFile& file : files.list) {
+    const std::string name = std::filesystem::path(file.path).filename();
+    sum = Mix(sum, Crc32c(std::as_bytes(std::span(name))), file.size);
+  }
+  return sum;
+}
+
+Files PartOf(Files files, size_t part, size_t parts) {
+  std::vector<ListedFile> all = std::exchange(files.list, {});
+  for (size_t i = part; i < all.size(); i += parts) files.list.push_back(std::move(all[i]));
+  return files;
+}
+
 class RecordSource final : public Source {
  public:
-  explicit RecordSource(Files files) : files_(std::move(files)) {}
+  RecordSource(Files all, int part, int parts)
+      : fingerprint_of_whole_(FingerprintOf(all)), files_(PartOf(std::move(all), part, parts)) {}
 
-  // Folders are left out, since data may be moved, or lie elsewhere on another host.
-  uint64_t fingerprint() const override {
-    const RecordFiles& options = files_.options;
-    uint64_t sum = Mix(options.window_records, options.window_bytes, options.open_files,
-                       files_.shuffle ? 1 : 0);
-    for (const ListedFile& file : files_.list) {
-      const std::string name = std::filesystem::path(file.path).filename();
-      sum = Mix(sum, Crc32c(std::as_bytes(std::span(name))), file.size);
-    }
-    return sum;
-  }
+  uint64_t fingerprint() const override { return FingerprintOf(files_); }
+  uint64_t fingerprint_of_whole() const override { return fingerprint_of_whole_; }
 
   absl::StatusOr<std::unique_ptr<Stream>> Open(const StreamStart& start,
                                                const std::atomic<bool>& stop) const override {
@@ -203,18 +209,20 @@ class RecordSource final : public Source {
   }
 
  private:
+  const uint64_t fingerprint_of_whole_;
   const Files files_;
 };
 
 }  // namespace
 
 std::shared_ptr<const Source> MakeRecordSource(std::vector<ListedFile> files, RecordFiles options,
-                                               bool shuffle) {
+                                               bool shuffle, int part, int parts) {
   if (!shuffle) {
     options.open_files = 1;
     options.window_records = std::min<int64_t>(options.window_records, 1024);
   }
-  return std::make_shared<RecordSource>(Files{std::move(files), std::move(options), shuffle});
+  return std::make_shared<RecordSource>(Files{std::move(files), std::move(options), shuffle}, part,
+                                        parts);
 }
 
 }  // namespace convoy

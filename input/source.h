@@ -53,6 +53,8 @@ class Source {
 
   // A bookmark holds for any source with the same fingerprint.
   virtual uint64_t fingerprint() const = 0;
+  // Of the source that this one is a rank's part of.
+  virtual uint64_t fingerprint_of_whole() const { return fingerprint(); }
 
   // Once `stop` is set, a long call of this or the stream gives up with Cancelled.
   virtual absl::StatusOr<std::unique_ptr<Stream>> Open(const StreamStart& start,
@@ -60,9 +62,9 @@ class Source {
 };
 
 std::shared_ptr<const Source> MakeIndexSource(int64_t size, bool shuffle);
-// `files` stand in for the patterns of `options`.
+// `files` stand in for the patterns of `options`. They are dealt out to `parts`, in turn.
 std::shared_ptr<const Source> MakeRecordSource(std::vector<ListedFile> files, RecordFiles options,
-                                               bool shuffle);
+                                               bool shuffle, int part = 0, int parts = 1);
 
 // For a sample's augmentation. `numbers` tell it from the other samples of its source.
 template <typename... Numbers>

@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <atomic>
 #include <fstream>
 #include <set>
@@ -125,6 +126,22 @@ TEST_F(PipelineTest, AnExceptionInAThreadFailsTheStepThatNeedsItsBatch) {
   EXPECT_OK(Train(run).status);
 }
 
+TEST_F(PipelineTest, AnEndOfInputInTheMapIsNoEndOfTheData) {
+  PipelineRun run = Usual();
+  run.on_map = [](const Ids&) { ThrowIfFailed(EndOfInput()); };
+  EXPECT_THAT(Train(run).status, FailsWith(StatusCode::kOutOfRange, "The map came to an end"));
+}
+
+TEST_F(PipelineTest, FilesAreNotDealtOutIfARankLacksOne) {
+  PipelineRun run = Usual();
+  run.ranks = 2;
+  run.options.sharding = Sharding::kByFile;
+  // Both would read files 2 and 4, and neither file 3.
+  run.own_files = [&](int rank) { return RecordFiles{{data_ / (rank == 0 ? "*" : "[1-4]")}}; };
+  EXPECT_THAT(Train(run).status,
+              FailsWith(StatusCode::kFailedPrecondition, "give 'input' different data"));
+}
+
 TEST_F(PipelineTest, DamageFailsTheRunOrIsSkippedAndCounted) {
   PipelineRun run = Usual();
   run.ranks = 2;
@@ -193,6 +210,23 @@ TEST(IndexPipelineTest, GivesWhatASamplerGives) {
       EXPECT_OK(session->Close());
     }
   });
+}
+
+TEST(IndexPipelineTest, RanksWhoseOptionsDifferAreRefused) {
+  const Sharding own = Sharding::kOwnStream;
+  const std::vector<std::array<PipelineOptions, 2>> pairs = {
+      {{{.global_batch = 4}, {.global_batch = 4, .keep_short_batch = true}}},
+      {{{.global_batch = 4, .epochs = 1}, {.global_batch = 4}}},
+      {{{.global_batch = 4, .sharding = own}, {.global_batch = 6, .sharding = own}}}};
+  for (const auto& options : pairs) {
+    const std::vector<RankResult> results = RunRanksWithStatus(2, [&](Job& job) {
+      Scaffold scaffold(job);
+      AddPipeline(scaffold, Indices{9}, options[job.rank()], IndicesOf).value();
+      return CoordinatedSession::Create(scaffold).status();
+    });
+    EXPECT_THAT(results[0].status,
+                FailsWith(StatusCode::kFailedPrecondition, "give 'input' different options"));
+  }
 }
 
 TEST(IndexPipelineTest, ASessionWithoutThreadsSaysSo) {

@@ -61,7 +61,7 @@ TEST(RecordsCommandTest, ReadsAPipe) {
 
 TEST(RecordsCommandTest, RefusesWhatIsNoRecordFile) {
   for (const auto& [name, text] :
-       {std::pair("README.md", "does not begin as a TFRecord file"),
+       {std::pair("README.md", "does not begin as a TFRecord file does. Check that it is one"),
         std::pair("missing", "No such file"), std::pair(".", "Is a directory"),
         std::pair("../safetensors/crafted_lfs_pointer.safetensors", "git lfs pull")}) {
     const ProcessResult result = RunProcess({CONVOY_COMMAND, "records", Fixture(name)});

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "convoy/input/example.h"
+#include "core/activity.h"
 #include "core/record_writer.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
@@ -213,6 +214,16 @@ TEST_F(RecordsTest, AWriterThatIsNotClosedLeavesTheOldFileAndNothingElse) {
   EXPECT_EQ(std::distance(fs::directory_iterator(folder_.path()), {}), 1);
   EXPECT_THAT(RecordWriter::Create(folder_ / "no/file").status(),
               FailsWith(StatusCode::kNotFound, "no/file"));
+}
+
+TEST_F(RecordsTest, PassingOverMuchDataCountsAsProgress) {
+  Pack(Payloads(1000, Noise(1000)));
+  RecordSet set = RecordSet::Open({path_}).value();
+  ActivityTracker tracker;
+  const ActivityScope scope(tracker, Activity::kHook, "evaluation");
+  const uint64_t before = tracker.Observe().progress;
+  EXPECT_OK(set.Read(std::vector<int64_t>{999}));
+  EXPECT_GT(tracker.Observe().progress, before + 10);
 }
 
 TEST_F(RecordsTest, ASetFindsRecordsAcrossFilesInAnyOrder) {
