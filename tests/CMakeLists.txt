@@ -13,22 +13,27 @@ function(convoy_add_test_program name)
   endif()
 endfunction()
 
-# convoy_add_test(NAME SOURCES ... LIBRARIES ...) builds GoogleTest cases, each one a CTest test.
-# Those that start mpirun have "Mpi" in their name, which gives them the label mpi. Only those
-# that begin with "RealGpu" see the machine's GPUs.
+# convoy_add_test(NAME SOURCES ... LIBRARIES ... [ALONE FILTER] [ON_GPU FILTER]) builds GoogleTest
+# cases, each one a CTest test. Those that start mpirun have "Mpi" in their name, which gives them
+# the label mpi. Some of these may run ALONE, or ON_GPU: no other sees the machine's GPUs.
 function(convoy_add_test name)
-  convoy_add_test_program(${name} ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "ALONE;ON_GPU" "SOURCES;LIBRARIES")
+  convoy_add_test_program(${name} SOURCES ${arg_SOURCES} LIBRARIES ${arg_LIBRARIES})
   target_link_libraries(${name} PRIVATE convoy_test_support GTest::gmock_main)
   set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
   # Open MPI may load UCX, whose memory hooks would cost every process 0.4 s.
   set(properties TIMEOUT 180 ENVIRONMENT UCX_MEM_EVENTS=no)
   set(on_cpu ${properties} ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=set:-1)
   gtest_discover_tests(${name} ${discovery} TEST_FILTER "-*Mpi*" PROPERTIES ${on_cpu})
-  gtest_discover_tests(${name} ${discovery} TEST_FILTER "*Mpi*:-RealGpu*"
+  gtest_discover_tests(${name} ${discovery} TEST_FILTER "*Mpi*-${arg_ALONE}:${arg_ON_GPU}"
     PROPERTIES ${on_cpu} LABELS mpi)
-  if(name MATCHES "^gpu_programs")
-    gtest_discover_tests(${name} ${discovery} TEST_FILTER "RealGpu*"
-      PROPERTIES ${properties} LABELS mpi-on-gpu RESOURCE_LOCK gpus)
+  if(arg_ALONE)
+    gtest_discover_tests(${name} ${discovery} TEST_FILTER ${arg_ALONE}
+      PROPERTIES ${on_cpu} LABELS mpi RUN_SERIAL ON)
+  endif()
+  if(arg_ON_GPU)
+    gtest_discover_tests(${name} ${discovery} TEST_FILTER ${arg_ON_GPU}
+      PROPERTIES ${properties} LABELS mpi-on-gpu RUN_SERIAL ON)
   endif()
 endfunction()
 

@@ -9,7 +9,10 @@ if(NOT CONVOY_WITH_TORCH)
   return()
 endif()
 
-convoy_add_test(mnist_test SOURCES mnist_test.cc LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB)
+convoy_add_test(mnist_test
+  SOURCES mnist_test.cc
+  LIBRARIES nlohmann_json::nlohmann_json ZLIB::ZLIB
+  ALONE *InThreeEpochs)
 add_dependencies(mnist_test convoy-mnist convoy)
 target_compile_definitions(mnist_test PRIVATE
   CONVOY_COMMAND="$<TARGET_FILE:convoy>"

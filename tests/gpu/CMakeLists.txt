@@ -15,7 +15,8 @@ convoy_add_test_program(stand_in_conformance LIBRARIES gpu_conformance_objects s
 
 convoy_add_test(gpu_programs_test
   SOURCES programs_test.cc
-  LIBRARIES convoy::collectives nlohmann_json::nlohmann_json)
+  LIBRARIES convoy::collectives nlohmann_json::nlohmann_json
+  ON_GPU RealGpu*)
 add_custom_target(gpu_tests DEPENDS gpu_programs_test)
 
 # Tells the tests where a program is, and has it built with them.

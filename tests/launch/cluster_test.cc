@@ -66,10 +66,16 @@ TEST_F(ClusterMpiTest, ACrashIsBlamedOnItsHostWithTheRunDirectoryHiddenFromWorke
   ExpectTheBitsOfAnUndisturbedRun();
 }
 
+// A real ssh passes no environment on.
 TEST_F(ClusterMpiTest, NcclsSettingsReachOtherHostsButForTheHostsName) {
   const Command printing = {"sh", "-c", R"(echo "got $NCCL_ALGO$NCCL_HOSTID."; exec "$@")", "sh"};
-  const ProcessResult result = RunOnHosts(Command{"env", "NCCL_ALGO=Ring", "NCCL_HOSTID=one"} +
-                                          Launch("--hosts host2", printing + Trainer("steps=1")));
+  WriteFile(folder_ / "ssh", "#!/bin/sh\nunset NCCL_ALGO NCCL_HOSTID\nexec ssh \"$@\"\n");
+  std::filesystem::permissions(folder_ / "ssh", std::filesystem::perms::owner_all);
+  const std::string agent = "_agent=" + (folder_ / "ssh").string();
+  const ProcessResult result =
+      RunOnHosts(Command{"env", "NCCL_ALGO=Ring", "NCCL_HOSTID=one", "PRTE_MCA_plm_ssh" + agent,
+                         "OMPI_MCA_plm_rsh" + agent} +
+                 Launch("--hosts host2", printing + Trainer("steps=1")));
   EXPECT_THAT(result.out, HasSubstr("got Ring.")) << result;
 }
 
