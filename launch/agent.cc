@@ -143,7 +143,9 @@ class RankAgent {
     while (const auto signal = signals_.Take()) {
       hung_up_ |= signal == SIGHUP;
       if (signal == SIGTERM && signals_.sender() == getppid()) {
-        RemoveFiles();  // This is no preemption, but MPI ending a failed job. SIGKILL comes next.
+        // This is no preemption, but MPI ending a failed job. SIGKILL comes next.
+        launcher_.Send(Pack(Say::kAgentSignal, SIGKILL));
+        RemoveFiles();
       } else {
         launcher_.Send(Pack(Say::kAgentSignal, *signal));
       }

@@ -171,6 +171,7 @@ void Attempt::Handle(int rank, ControlMessage& message) {
     HandleExit(rank, message.Next<int>());
   } else if (message.type() == Say::kAgentSignal && !released_) {
     const int signal = message.Next<int>();
+    agents_[rank].ended_by_mpi |= signal == SIGKILL;
     if (signal == SIGUSR2) arbiter_.AskToSave();
     if (IsPreemption(signal)) arbiter_.Preempt(absl::StrCat(SignalName(signal), " to rank ", rank));
   }
@@ -191,7 +192,7 @@ void Attempt::HandleExit(int rank, int wait_status) {
 
 void Attempt::HandleLostAgent(int rank) {
   rank_of_agent_.erase(*std::exchange(agents_[rank].peer, std::nullopt));
-  if (IsThisHost(hosts_[rank])) {
+  if (IsThisHost(hosts_[rank]) || agents_[rank].ended_by_mpi) {
     arbiter_.ReportLoss(Kind::kCrash, rank,
                         "the process was killed, with the convoy agent that had started it.",
                         kAgentEnded);

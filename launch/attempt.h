@@ -55,6 +55,7 @@ class Attempt {
   struct AgentState {
     std::optional<int> peer;  // While it is connected.
     bool came = false;
+    bool ended_by_mpi = false;       // So its end says nothing about its host.
     std::optional<int> wait_status;  // Of its rank.
   };
 

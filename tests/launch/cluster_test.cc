@@ -89,6 +89,20 @@ TEST_F(ClusterMpiTest, AJobOutlivesAHost) {
   ExpectTheBitsOfAnUndisturbedRun(200);
 }
 
+// By the time that the launcher wakes, mpirun has ended host2's agent too.
+TEST_F(ClusterMpiTest, OnlyTheHostThatDiedDuringASuspensionIsLost) {
+  const std::string script = R"(
+      kill -TSTP $job
+      until grep -q ') T ' /proc/$job/stat; do sleep 0.01; done
+      test-hosts kill host3
+      for try in $(seq 100); do ip netns pids host2 | grep -q . || break; sleep 0.1; done
+      kill -CONT $job)";
+  const ProcessResult result =
+      RunOnHosts(LaunchOnHosts("--min-ranks 1", Trainer("steps=200 step_ms=10")), script);
+  EXPECT_THAT(result, ExitsWith(0, "Going on with 2 ranks, on host1:1,host2:1"));
+  EXPECT_EQ(Failure().host, "host3");
+}
+
 TEST_F(ClusterMpiTest, ACutNamesBothSidesAndTheRestGoOnWithTheSameBatch) {
   const ProcessResult result = RunOnHosts(
       LaunchOnHosts("--min-ranks 2", Trainer("steps=200 step_ms=10")), "test-hosts cut host2");
