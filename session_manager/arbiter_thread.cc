@@ -12,7 +12,7 @@ namespace convoy {
 using State = RunStatus::State;
 
 ArbiterThread::ArbiterThread(Arbiter::Seat seat, int ranks, std::unique_ptr<ControlHub> hub,
-                             const Vitals& vitals, Logger& log, bool keeps_status)
+                             Vitals& vitals, Logger& log, bool keeps_status)
     : seat_(seat),
       ranks_(ranks),
       hub_(std::move(hub)),
@@ -33,31 +33,43 @@ void ArbiterThread::Run(const std::stop_token& stop) {
     // A chief that was stopped and wakes up must not write over its deputy's verdict.
     if (arbiter_.dismissed() && !arbiter_.outcome()) return;
     arbiter_.Tick();
-    if (seat_ == Arbiter::Seat::kChief) UpdateStatus();
+    if (seat_ == Arbiter::Seat::kChief && keeps_status_) UpdateStatus();
   }
   const Outcome& outcome = *arbiter_.outcome();
   if (outcome.failure) log_.Error(outcome.failure->message);
-  if (const absl::Status recorded = Record(outcome); !recorded.ok()) {
-    log_.Warning(Prefix("The run's status is not recorded. ", recorded).message());
-  }
+  WarnIfFailed(Record(outcome));
   status_.reset();
   arbiter_.Announce();
 }
 
 void ArbiterThread::UpdateStatus() {
-  if (keeps_status_ && !status_) {
-    const std::filesystem::path run_dir = vitals_.settings().run_dir;
-    if (run_dir.empty()) return;
+  const Vitals::StatusDirs dirs = vitals_.TakeStatusDirs();
+  for (const auto& [run_dir, last] : dirs.left) {
+    KeepStatus(run_dir, last);
+    if (status_) WarnIfFailed(status_->End(last.preempting ? State::kPreempted : State::kFinished));
+    status_.reset();
+    tried_to_open_ = false;
+  }
+  // The last heartbeat that was sent may be from the run before.
+  if (!dirs.current.empty()) KeepStatus(dirs.current, vitals_.MakeHeartbeat());
+}
+
+void ArbiterThread::KeepStatus(const std::filesystem::path& run_dir, const Heartbeat& chief) {
+  if (!std::exchange(tried_to_open_, true)) {
     // A directory that is unusable or another job's is for the Saver to report.
     auto opened = StatusKeeper::Open(run_dir);
-    keeps_status_ = opened.ok() && (*opened)->BeginAttempt(ranks_).ok();
-    if (keeps_status_) status_ = *std::move(opened);
+    if (opened.ok() && (*opened)->BeginAttempt(ranks_).ok()) status_ = *std::move(opened);
   }
-  if (status_) status_->Update(arbiter_.watchdog().last_heartbeat(0));
+  if (status_) status_->Update(chief);
+}
+
+void ArbiterThread::WarnIfFailed(const absl::Status& recorded) {
+  if (!recorded.ok())
+    log_.Warning(Prefix("The run's status is not recorded. ", recorded).message());
 }
 
 absl::Status ArbiterThread::Record(const Outcome& outcome) {
-  const std::filesystem::path run_dir = vitals_.settings().run_dir;
+  const std::filesystem::path run_dir = vitals_.TakeStatusDirs().current;
   if (seat_ == Arbiter::Seat::kDeputy && outcome.failure && !run_dir.empty()) {
     return RecordFailureAsDeputy(run_dir, *outcome.failure);
   }

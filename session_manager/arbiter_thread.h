@@ -14,23 +14,26 @@ namespace convoy {
 class ArbiterThread {
  public:
   // `vitals` and `log` must outlive it. With `keeps_status`, it writes to the job's run directory.
-  ArbiterThread(Arbiter::Seat seat, int ranks, std::unique_ptr<ControlHub> hub,
-                const Vitals& vitals, Logger& log, bool keeps_status);
+  ArbiterThread(Arbiter::Seat seat, int ranks, std::unique_ptr<ControlHub> hub, Vitals& vitals,
+                Logger& log, bool keeps_status);
 
  private:
   void Run(const std::stop_token& stop);
   void UpdateStatus();
+  void KeepStatus(const std::filesystem::path& run_dir, const Heartbeat& chief);
+  void WarnIfFailed(const absl::Status& recorded);
   absl::Status Record(const Outcome& outcome);
 
   const Arbiter::Seat seat_;
   const int ranks_;
   const std::unique_ptr<ControlHub> hub_;
-  const Vitals& vitals_;
+  Vitals& vitals_;
   Logger& log_;
-  bool keeps_status_;
+  const bool keeps_status_;
   Arbiter arbiter_;
   std::unique_ptr<StatusKeeper> status_;
-  Descriptor alarm_;  // Ends a poll.
+  bool tried_to_open_ = false;  // The current directory's status.
+  Descriptor alarm_;            // Ends a poll.
   std::jthread thread_;
 };
 

@@ -50,7 +50,7 @@ absl::Status RunAccess::Open(Job& job) {
   const absl::Status locked = job.is_chief() && !directory ? Lock(job, *this) : absl::OkStatus();
   CONVOY_ASSIGN_OR_RETURN(const auto tokens, ranks.Exchange(kDoing, locked, token));
   token = tokens.front();
-  job.set_run_dir(paths.root());
+  use = job.runtime()->vitals().UseRunDir(paths.root());
 
   const bool sees = job.is_chief() || SeesLock(files, paths, token);
   CONVOY_ASSIGN_OR_RETURN(const auto objections,

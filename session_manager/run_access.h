@@ -28,6 +28,7 @@ struct RunAccess {
   RunPaths paths;
   std::string token;
   bool shared = false;  // Whether every rank reads and writes files. If not, only the chief does.
+  std::shared_ptr<void> use;  // See Vitals::UseRunDir.
 
   // The chief's alone.
   std::unique_ptr<RunDirectory> directory;

@@ -180,7 +180,10 @@ absl::Status SessionManager::RestoreOrInitialize(Session& session) {
 absl::Status SessionManager::Restore(Session& session) {
   Job& job = session.job();
   job.runtime()->training_times() = {};
-  if (!options_.saver) return absl::OkStatus();
+  if (!options_.saver) {
+    job.runtime()->vitals().BeginSessionWithoutSaver();
+    return absl::OkStatus();
+  }
   session.saver_ = options_.saver;
   if (options_.wait_for_checkpoint && job.is_chief()) {
     const absl::Time deadline = job.clock().Now() + options_.max_wait;

@@ -42,7 +42,43 @@ void Vitals::set_startup_timeout(absl::Duration timeout) {
 
 void Vitals::set_run_dir(const std::filesystem::path& directory) {
   const std::scoped_lock lock(mutex_);
+  if (settings_.attempt != 0) return;
+  settings_.run_dir = directory;
+  if (!status_dir_.empty() && status_dir_ != directory) return;
+  status_dir_ = directory;
+  status_dir_user_.reset();
+}
+
+std::shared_ptr<void> Vitals::UseRunDir(const std::filesystem::path& directory) {
+  std::shared_ptr<void> use = MoveStatus(directory);
+  const std::scoped_lock lock(mutex_);
   if (settings_.attempt == 0) settings_.run_dir = directory;
+  return use;
+}
+
+std::shared_ptr<void> Vitals::MoveStatus(const std::filesystem::path& directory) {
+  Heartbeat last = MakeHeartbeat();
+  const std::scoped_lock lock(mutex_);
+  if (!status_dir_.empty() && !status_dir_user_) return nullptr;
+  if (auto use = status_dir_user_ ? status_dir_user_->lock() : nullptr) {
+    return directory == status_dir_ ? use : nullptr;
+  }
+  if (directory != status_dir_) {
+    if (!status_dir_.empty()) {
+      status_dirs_left_.emplace_back(status_dir_, std::move(last));
+      step_ = -1;
+    }
+    step_ns_ = saved_step_ns_ = 0;
+    status_dir_ = directory;
+  }
+  auto use = std::make_shared<bool>();
+  status_dir_user_ = use;
+  return use;
+}
+
+Vitals::StatusDirs Vitals::TakeStatusDirs() {
+  const std::scoped_lock lock(mutex_);
+  return {.left = std::exchange(status_dirs_left_, {}), .current = status_dir_};
 }
 
 std::optional<int64_t> Vitals::step() const {

@@ -6,6 +6,8 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <utility>
+#include <vector>
 
 #include "core/activity.h"
 #include "session_manager/control_message.h"
@@ -16,7 +18,8 @@ namespace convoy {
 // What a rank tells the job's arbiter about itself, and what it has been asked to do. Thread-safe.
 class Vitals {
  public:
-  explicit Vitals(JobSettings settings = {}) : settings_(std::move(settings)) {}
+  explicit Vitals(JobSettings settings = {})
+      : settings_(std::move(settings)), status_dir_(settings_.run_dir) {}
 
   const std::shared_ptr<ActivityTracker>& activity() const { return activity_; }
 
@@ -24,6 +27,18 @@ class Vitals {
   void set_hang_timeout(absl::Duration timeout);
   void set_startup_timeout(absl::Duration timeout);
   void set_run_dir(const std::filesystem::path& directory);  // Unless the launcher has.
+
+  // A job without a launcher keeps its status in the first run directory that it is given. If that
+  // is a Saver's, the status moves on with the next Saver or session that comes when it is gone.
+  struct StatusDirs {
+    // Since the last call, each with how its run stood.
+    std::vector<std::pair<std::filesystem::path, Heartbeat>> left;
+    std::filesystem::path current;  // May be empty.
+  };
+  // Like set_run_dir, for a Saver, which holds the result while it lives.
+  std::shared_ptr<void> UseRunDir(const std::filesystem::path& directory);
+  void BeginSessionWithoutSaver() { MoveStatus({}); }
+  StatusDirs TakeStatusDirs();
 
   std::optional<int64_t> step() const;
   void set_step(std::optional<int64_t> step) {
@@ -51,6 +66,7 @@ class Vitals {
 
  private:
   bool preempting() const;
+  std::shared_ptr<void> MoveStatus(const std::filesystem::path& directory);
 
   const std::shared_ptr<ActivityTracker> activity_ = std::make_shared<ActivityTracker>();
   std::atomic<int64_t> step_ = -1;
@@ -65,6 +81,9 @@ class Vitals {
 
   mutable std::mutex mutex_;
   JobSettings settings_;
+  std::filesystem::path status_dir_;
+  std::optional<std::weak_ptr<void>> status_dir_user_;  // None if it is the whole job's.
+  decltype(StatusDirs::left) status_dirs_left_;
 };
 
 }  // namespace convoy

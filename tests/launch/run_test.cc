@@ -267,6 +267,21 @@ TEST_F(BareMpiTest, AnErrorAndAPreemptionAreRecorded) {
   EXPECT_EQ(Status().state, State::kPreempted);
 }
 
+TEST_F(BareMpiTest, ALaterSessionLeavesTheStatusOfAnEarlierOneAlone) {
+  const std::string second = folder_ / "second";
+  for (const std::string& sequel : {std::string("none"), second}) {
+    std::filesystem::remove_all(run_dir());
+    EXPECT_THAT(RunProcess(Bare(2, "sequel=" + sequel)), ExitsWith(1, "the sequel fails"));
+    EXPECT_EQ(Status().state, State::kFinished) << sequel;
+    EXPECT_EQ(Status().step, 30) << sequel;
+    EXPECT_TRUE(Status().failures.empty()) << Status().ToJson();
+  }
+  const RunStatus status = ReadRunStatus(second).value_or(RunStatus());
+  EXPECT_EQ(status.state, State::kFailed);
+  ASSERT_EQ(status.failures.size(), 1U);
+  EXPECT_EQ(status.failures.front().verdict.step, 3);
+}
+
 using DoctorMpiTest = LaunchTest;
 
 TEST_F(DoctorMpiTest, PassesHereAndGivesARemedyForWhatIsWrong) {

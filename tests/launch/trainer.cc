@@ -3,6 +3,7 @@
 //   run_dir, steps, save_every, threads, hang_timeout; chatty=1, to print each step;
 //   step_ms, save_ms, restore_ms; after_ms, which the chief takes after training;
 //   fault, which strikes rank `rank` at step `step`, in the first attempt or with always=1 in all;
+//   sequel, the run directory or "none" of a second session, which fails in its third step;
 //   pids, a folder for each process's Diary, which is named RANK.ATTEMPT.
 #include <unistd.h>
 
@@ -180,12 +181,30 @@ absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
   return absl::OkStatus();
 }
 
+absl::Status TrainSequel(convoy::Job& job, const std::string& run_dir) {
+  double weight = 0;
+  convoy::Scaffold scaffold(job);
+  scaffold.AddVariable("weight", weight);
+  const auto train = scaffold.AddTrainOp("sequel", [](convoy::Step& step) {
+    if (step.number() == 3) throw std::runtime_error("the sequel fails");
+  });
+  auto session =
+      convoy::MonitoredTrainingSession(scaffold, {.run_dir = run_dir == "none" ? "" : run_dir})
+          .value();
+  while (!session.ShouldStop()) session.Run(train).IgnoreError();
+  return session.Close();
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   const Arguments arguments(argc, argv);
   Diary diary(arguments.Text("pids"));
-  const int code = convoy::Main([&](convoy::Job& job) { return Train(job, arguments, diary); });
+  const int code = convoy::Main([&](convoy::Job& job) {
+    const absl::Status trained = Train(job, arguments, diary);
+    const std::string sequel = arguments.Text("sequel");
+    return trained.ok() && !sequel.empty() ? TrainSequel(job, sequel) : trained;
+  });
   if (arguments.Text("fault") == "linger") absl::SleepFor(absl::Hours(1));
   return code;
 }
