@@ -14,6 +14,7 @@ namespace convoy {
 namespace {
 
 constexpr size_t kFailuresShown = 10;
+constexpr absl::Duration kStale = absl::Seconds(5);
 
 std::string Rounded(absl::Duration time) {
   if (time < absl::Milliseconds(100)) return "0s";
@@ -27,12 +28,15 @@ void PrintRow(absl::string_view label, absl::string_view text) {
 
 void Print(const RunStatus& status, std::optional<int64_t> checkpoint_step) {
   const bool running = status.state == RunStatus::State::kRunning;
+  const absl::Duration age = absl::Now() - status.updated;
+  // As when the job is suspended, or waits to restart.
+  const bool is_stale = running && age > kStale;
   PrintRow("State",
-           absl::StrCat(NameOf(status.state),
-                        running ? "" : " " + Rounded(absl::Now() - status.updated) + " ago",
-                        ", attempt ", status.attempts, ", ", Counted(status.ranks, "rank")));
+           absl::StrCat(NameOf(status.state), is_stale ? ", last heard of" : "",
+                        running && !is_stale ? "" : " " + Rounded(age) + " ago", ", attempt ",
+                        status.attempts, ", ", Counted(status.ranks, "rank")));
   PrintRow("Step", absl::StrCat(status.step,
-                                status.steps_per_second > 0
+                                status.steps_per_second > 0 && !is_stale
                                     ? absl::StrFormat(", %.4g steps/s", status.steps_per_second)
                                     : ""));
   PrintRow("Checkpoint", checkpoint_step ? absl::StrCat("step ", *checkpoint_step) : "none");

@@ -105,7 +105,7 @@ void Arbiter::Tick() {
   if (auto verdict = Judge(now)) {
     outcome_ = {std::move(verdict)};
   } else if (NobodyWillStop()) {
-    log_.Info("No session is running, so there is nothing to save");
+    log_.Info("No session is running, so the job ends now, with no further save");
     outcome_ = {.preempted = true};
     ends_unfinished_ranks_ = true;
   }

@@ -117,11 +117,11 @@ TEST_F(PreemptionMpiTest, AProgramThatOutlivesItsWrapperIsStillWatched) {
 TEST_F(PreemptionMpiTest, AProgramWithNoSessionEndsWithoutWaitingForTheGrace) {
   const std::string arguments = "fault=term_without_session";
   EXPECT_THAT(RunProcess(Launch("-n 2 --grace 1h", Trainer(arguments))),
-              ExitsWith(75, "nothing to save"));
+              ExitsWith(75, "no further save"));
   EXPECT_EQ(Status().state, State::kPreempted);
   EXPECT_THAT(Status().failures, IsEmpty());
-  EXPECT_THAT(RunProcess(Bare(2, arguments)), ExitsWith(75, "nothing to save"));
-  EXPECT_THAT(RunProcess(Trainer(arguments + " rank=0")), ExitsWith(75, "nothing to save"));
+  EXPECT_THAT(RunProcess(Bare(2, arguments)), ExitsWith(75, "no further save"));
+  EXPECT_THAT(RunProcess(Trainer(arguments + " rank=0")), ExitsWith(75, "no further save"));
   EXPECT_THAT(RunProcess(Launch("-n 1 --time-limit 2", Words("sleep 1000"))), ExitsWith(75, ""));
   EXPECT_THAT(Status().failures, IsEmpty());
 }
@@ -159,6 +159,10 @@ TEST_F(SuspensionMpiTest, CtrlZSuspendsTheRanksForLongerThanTheHangTimeout) {
   EXPECT_TRUE(WaitUntil(
       [&] { return IsStopped(launcher.pid()) && IsStopped(PidOf(0)) && IsStopped(PidOf(1)); }));
   absl::SleepFor(absl::Seconds(2.5) + kOrphanMargin);  // What is tested is that nothing happens.
+  EXPECT_TRUE(WaitUntil([&] {
+    const std::string shown = RunProcess(Convoy("status") + Command{run_dir()}).out;
+    return absl::StrContains(shown, "last heard of") && !absl::StrContains(shown, "steps/s");
+  }));
   kill(launcher.pid(), SIGCONT);
   ASSERT_TRUE(WaitForStep(Status().step + 300));
   kill(launcher.pid(), SIGTERM);
