@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "collectives/backoff.h"
 #include "collectives/gpu_transport.h"
@@ -22,6 +23,11 @@ CollectiveEngine::CollectiveEngine(Fabrics fabrics, std::shared_ptr<const Cancel
 }
 
 CollectiveEngine::~CollectiveEngine() { SetBackgroundProgress(false); }
+
+std::string CollectiveEngine::transport() const {
+  if (!gpu_) return transport_;
+  return absl::StrCat(absl::StrContains(transport_, " and ") ? "NCCL, " : "NCCL and ", transport_);
+}
 
 Task CollectiveEngine::Run(Collective& collective) {
   const Signature& signature = collective.header.signature;

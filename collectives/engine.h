@@ -34,7 +34,7 @@ class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
 
   int rank() const { return all_.rank(); }
   int size() const { return all_.size(); }
-  std::string transport() const { return gpu_ ? "NCCL and " + transport_ : transport_; }
+  std::string transport() const;
   // Null unless the job has GPUs. It is set once, while no collective runs.
   const std::shared_ptr<GpuTransport>& gpu() const { return gpu_; }
   void set_gpu(std::shared_ptr<GpuTransport> gpu) { gpu_ = std::move(gpu); }
