@@ -56,7 +56,7 @@ class Job {
 
   // Every rank calls it, once, with the same choice, before it uses a GPU. Gives each rank the GPU
   // of its local rank, makes that the calling thread's current device, and connects the GPUs with
-  // NCCL. The chief logs what was chosen, and why. Fails on all ranks if only some have a GPU, or if
+  // NCCL. The chief logs what was chosen, and why. Fails on all ranks if only some have a GPU, or
   // two would share one. `obstacle` is why the program's engine cannot use a GPU, if it cannot.
   absl::Status ChooseDevice(DeviceChoice choice = DeviceChoice::kAuto,
                             absl::string_view obstacle = {});

@@ -37,8 +37,8 @@ class Step : public MetricLog {
   // for a Queue count by themselves.
   [[nodiscard]] std::shared_ptr<const void> ReadingInput() const;
 
-  // Whether a guard wants to know if the averaged gradients are finite. On a GPU that makes the host
-  // wait, so it is found out only then. Every rank asks for it, or none, before the backward pass.
+  // Whether a guard asks if the averaged gradients are finite. On a GPU that makes the host wait,
+  // so it is found out only then. Every rank asks for it, or none, before the backward pass.
   bool checks_gradients() const { return checks_gradients_; }
   void CheckGradients() { checks_gradients_ = true; }
 
