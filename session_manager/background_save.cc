@@ -82,7 +82,7 @@ void BackgroundSave::Run() {
 
 // Whatever keeps the GPU from finishing is the job's failure, and none of the storage.
 absl::Status BackgroundSave::AwaitCopies() const {
-  const absl::Status status = snapshot_.AwaitCopies(*interrupt_);
+  absl::Status status = snapshot_.AwaitCopies(*interrupt_);
   if (status.ok()) return status;
   return {IsStorageFailure(status) ? absl::StatusCode::kUnknown : status.code(),
           absl::StrCat("The GPU has not finished the step: ", status.message())};

@@ -49,7 +49,7 @@ absl::Status JobRuntime::ConnectGpu() {
   CONVOY_ASSIGN_OR_RETURN(auto transport, GpuTransport::Prepare(gpu_));
   CONVOY_ASSIGN_OR_RETURN(std::string id, placement().rank == 0 ? MakeNcclId() : "");
   CONVOY_ASSIGN_OR_RETURN(id, communicator().BroadcastString(std::move(id)));
-  const absl::Status connected = transport->Connect(
+  absl::Status connected = transport->Connect(
       id, placement().rank, placement().size,
       {.interrupt = failure(),
        .activity = vitals().activity(),

@@ -38,7 +38,7 @@ struct NcclLibrary {
   int version = 0;
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration.
 #define CONVOY_DECLARE(name) decltype(&::name) name = nullptr;
-  CONVOY_NCCL_FUNCTIONS(CONVOY_DECLARE)
+  CONVOY_NCCL_FUNCTIONS(CONVOY_DECLARE)  // NOLINT(readability-identifier-naming): NCCL's names.
 #undef CONVOY_DECLARE
 };
 

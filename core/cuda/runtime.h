@@ -48,7 +48,7 @@ struct CudaRuntime {
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration.
 #define CONVOY_DECLARE(name) decltype(&::name) name = nullptr;
-  CONVOY_CUDA_FUNCTIONS(CONVOY_DECLARE)
+  CONVOY_CUDA_FUNCTIONS(CONVOY_DECLARE)  // NOLINT(readability-identifier-naming): CUDA's names.
 #undef CONVOY_DECLARE
 };
 

@@ -18,7 +18,7 @@ namespace {
 
 using ::testing::HasSubstr;
 
-Command operator+(Command first, const Command& second) {
+[[maybe_unused]] Command operator+(Command first, const Command& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;
 }
@@ -103,9 +103,10 @@ TEST(StandInThreadsTest, OneThreeAndFourRanksConformInOtherOrders) {
 TEST(StandInMpiTest, TheDoctorTriesNccl) {
   const TempDirectory folder;
   const auto examine = [&](const std::string& setting) {
-    return RunProcess({"env", "STAND_IN_DIR=" + folder.path().string(), setting,
-                       "LD_PRELOAD=" CONVOY_STAND_IN_CUDART " " CONVOY_STAND_IN_NCCL,
-                       CONVOY_PROGRAM, "doctor"});
+    return RunProcess(
+        {"env", "STAND_IN_DIR=" + folder.path().string(), setting,
+         absl::StrCat("LD_PRELOAD=", CONVOY_STAND_IN_CUDART, " ", CONVOY_STAND_IN_NCCL),
+         CONVOY_PROGRAM, "doctor"});
   };
   const ProcessResult well = examine("STAND_IN_GPUS=2");
   EXPECT_EQ(well.exit_code, 0) << well;

@@ -15,6 +15,14 @@ target_link_libraries(stand_in_machine PRIVATE Threads::Threads)
 target_link_libraries(stand_in_cudart PUBLIC stand_in_machine)
 target_link_libraries(stand_in_nccl PUBLIC stand_in_machine)
 
+# conda's compiler puts its own folder first in every RPATH, and the real libraries may lie there.
+# An empty library whose soname is a stand-in's full path has the loader take that one beforehand.
 add_library(stand_in INTERFACE)
-target_link_libraries(stand_in INTERFACE stand_in_cudart stand_in_nccl)
+file(CONFIGURE OUTPUT empty.c CONTENT "\n")
+foreach(part cudart nccl)
+  add_library(${part}_by_path SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.c)
+  set_target_properties(${part}_by_path PROPERTIES NO_SONAME ON)
+  target_link_options(${part}_by_path PRIVATE LINKER:-soname,$<TARGET_SONAME_FILE:stand_in_${part}>)
+  target_link_libraries(stand_in INTERFACE ${part}_by_path stand_in_${part})
+endforeach()
 target_link_options(stand_in INTERFACE LINKER:--no-as-needed)
