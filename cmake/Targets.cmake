@@ -15,6 +15,8 @@ function(convoy_configure_target target)
   if(CONVOY_SANITIZE)
     target_compile_options(${target} PRIVATE
       -fsanitize=${CONVOY_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    # A program shares inline code with the library, so a sanitizer must see both.
+    target_compile_options(${target} INTERFACE $<INSTALL_INTERFACE:-fsanitize=${CONVOY_SANITIZE}>)
     target_link_options(${target} PUBLIC -fsanitize=${CONVOY_SANITIZE})
   endif()
 endfunction()
