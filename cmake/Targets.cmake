@@ -87,3 +87,26 @@ function(convoy_add_program name)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES})
   convoy_install_target(${name})
 endfunction()
+
+# convoy_add_protos(FOLDER NAME...) makes convoy_FOLDER_protos of the calling folder's NAME.proto
+# files. A target of its own, so that protoc's code is exempt from the project's warnings.
+function(convoy_add_protos folder)
+  set(target convoy_${folder}_protos)
+  set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+  file(MAKE_DIRECTORY ${generated})
+  add_library(${target} STATIC)
+  foreach(name IN LISTS ARGN)
+    set(stem ${generated}/${folder}/${name})
+    add_custom_command(
+      OUTPUT ${stem}.pb.cc ${stem}.pb.h
+      COMMAND protobuf::protoc --proto_path=${PROJECT_SOURCE_DIR} --cpp_out=generated
+              ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto
+      DEPENDS ${name}.proto
+      VERBATIM)
+    target_sources(${target} PRIVATE ${stem}.pb.cc)
+  endforeach()
+  convoy_configure_target(${target})
+  target_compile_options(${target} PRIVATE -w)
+  target_include_directories(${target} SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
+  target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
+endfunction()

@@ -1,17 +1,4 @@
-# A target of its own, so that protoc's code is exempt from the project's warnings.
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
-file(MAKE_DIRECTORY ${generated})
-add_custom_command(
-  OUTPUT ${generated}/hooks/events.pb.cc ${generated}/hooks/events.pb.h
-  COMMAND protobuf::protoc --proto_path=${PROJECT_SOURCE_DIR} --cpp_out=generated
-          ${CMAKE_CURRENT_SOURCE_DIR}/events.proto
-  DEPENDS events.proto
-  VERBATIM)
-add_library(convoy_hooks_protos STATIC ${generated}/hooks/events.pb.cc)
-convoy_configure_target(convoy_hooks_protos)
-target_compile_options(convoy_hooks_protos PRIVATE -w)
-target_include_directories(convoy_hooks_protos SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
-target_link_libraries(convoy_hooks_protos PUBLIC protobuf::libprotobuf)
+convoy_add_protos(hooks events)
 
 convoy_add_library(hooks
   SOURCES
