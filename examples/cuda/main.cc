@@ -9,6 +9,7 @@
 #include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/sampler.h"
+#include "examples/common/latest_scores.h"
 #include "examples/common/report.h"
 #include "examples/common/step_timer.h"
 #include "examples/cuda/flags.h"
@@ -77,12 +78,13 @@ absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
     batch.Log("accuracy", network.accuracy().ReadScalar());
   };
   const convoy::Evaluation test{.size = kTestPoints, .batch = flags.batch, .function = score_batch};
+  const auto score = std::make_shared<example::LatestScores>();
 
   const convoy::TrainingOptions options{
       .run_dir = flags.run_dir,
       .last_step = flags.LastStep(sampler.steps_per_epoch()),
       .save_every = {.steps = flags.save_every},
-      .hooks = {convoy::EvaluationHook(test, {.steps = flags.eval_every})}};
+      .hooks = {convoy::EvaluationHook(test, {.steps = flags.eval_every}), score}};
   auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
   const int64_t resumed_from = session.global_step();
   example::StepTimer timer;
@@ -92,20 +94,19 @@ absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
   }
   convoy::ThrowIfFailed(session.Close());
 
-  const convoy::Metrics score = convoy::Evaluate(scaffold, test).value();
   const example::Report report{.step = session.global_step(),
                                .resumed_from = resumed_from,
                                .ranks = job.size(),
-                               .loss = score.at("loss"),
-                               .accuracy = score.at("accuracy"),
+                               .loss = score->loss,
+                               .accuracy = score->accuracy,
                                .ms_per_step = timer.milliseconds_per_step()};
   if (!std::isfinite(report.loss))
     return absl::InternalError("The loss is not finite. Lower --lr.");
   if (job.is_chief() && flags.json) {
     std::cout << report.ToJsonLine();
   } else if (job.is_chief()) {
-    absl::PrintF("Test accuracy %.2f%% at step %d. Checkpoints are in %s.\n",
-                 100 * score.at("accuracy"), report.step, flags.run_dir.string());
+    absl::PrintF("Test accuracy %.2f%% at step %d. Checkpoints are in %s.\n", 100 * score->accuracy,
+                 report.step, flags.run_dir.string());
   }
   return absl::OkStatus();
 }
