@@ -144,7 +144,8 @@ absl::StatusOr<bool> GradientSync::AwaitBuckets() {
       WidenFrom(next, options_.wire_dtype == DType::kBF16, FloatsOf(*views_[i]));
     }
   }
-  if (!on_gpu || !check_) return finite;
+  // Cleared, so that Abandon does not ask the GPU again.
+  if (!std::exchange(check_, false) || !on_gpu) return finite;
   CONVOY_ASSIGN_OR_RETURN(const bool finite_on_gpu, communicator_->engine().gpu()->AwaitFinite());
   return finite && finite_on_gpu;
 }
