@@ -1,3 +1,4 @@
+add_subdirectory(all_reduce)
 add_subdirectory(checkpoint)
 
 if(TARGET convoy-mnist)
