@@ -105,11 +105,20 @@ double Seconds(const Contestant& contestant, std::span<float> data, int calls) {
   return Largest(time.count()) / calls;
 }
 
-// Of one call, on the host that sends most.
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+// Of one call, on the host that sends most. A median, since TCP now and then sends data twice.
 double Traffic(const Contestant& contestant, std::span<float> data) {
-  const double before = BytesSent();
-  Seconds(contestant, data, 1);
-  return Largest(BytesSent() - before);
+  std::vector<double> calls(5);
+  for (double& sent : calls) {
+    const double before = BytesSent();
+    Seconds(contestant, data, 1);
+    sent = Largest(BytesSent() - before);
+  }
+  return Median(calls);
 }
 
 const Contestant& Fastest(const std::vector<Contestant>& contestants, std::span<float> data,
@@ -123,41 +132,39 @@ const Contestant& Fastest(const std::vector<Contestant>& contestants, std::span<
   return contestants[std::ranges::min_element(best) - best.begin()];
 }
 
-double Median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
-
 absl::Status Compare(convoy::Job& job, int64_t rounds, std::span<const int64_t> sizes) {
   const Contestant ours = {"convoy", [&](std::span<float> data) {
                              convoy::ThrowIfFailed(job.communicator().AllReduce(data).Wait());
                            }};
   const std::vector<Contestant> algorithms = MpiAlgorithms();
+  const Contestant& plain = algorithms.front();
   for (const int64_t bytes : sizes) {
     std::vector<float> data(bytes / sizeof(float));
     CheckSum(job, ours, data);
-    Seconds(algorithms.front(), data, 1);
-    const int calls = 1 + static_cast<int>(kSecondsPerTurn / Seconds(algorithms.front(), data, 3));
-    const Contestant& peer = Fastest(algorithms, data, calls);
-    CheckSum(job, peer, data);
+    CheckSum(job, plain, data);
+    const int calls = 1 + static_cast<int>(kSecondsPerTurn / Seconds(plain, data, 3));
+    const Contestant& tuned = Fastest(algorithms, data, calls);
+    CheckSum(job, tuned, data);
 
-    std::vector<double> convoy_seconds;
-    std::vector<double> mpi_seconds;
+    std::vector<double> our_seconds;
+    std::vector<double> plain_seconds;
+    std::vector<double> tuned_seconds;
     for (int64_t round = 0; round < rounds; ++round) {
-      convoy_seconds.push_back(Seconds(ours, data, calls));
-      mpi_seconds.push_back(Seconds(peer, data, calls));
+      plain_seconds.push_back(Seconds(plain, data, calls));
+      our_seconds.push_back(Seconds(ours, data, calls));
+      tuned_seconds.push_back(Seconds(tuned, data, calls));
     }
-    const double convoy_sent = Traffic(ours, data);
-    const double mpi_sent = Traffic(peer, data);
+    const double we_sent = Traffic(ours, data);
+    const double plain_sent = Traffic(plain, data);
     if (!job.is_chief()) continue;
-    absl::PrintF(R"({"bytes": %d, "algorithm": "%s", "convoy_sent": %.0f, "mpi_sent": %.0f, )"
-                 R"("convoy": [%s], "mpi": [%s]})"
+    absl::PrintF(R"({"bytes": %d, "algorithm": "%s", "convoy_sent": %.0f, "plain_sent": %.0f, )"
+                 R"("convoy": [%s], "plain": [%s], "tuned": [%s]})"
                  "\n",
-                 bytes, peer.name, convoy_sent, mpi_sent, absl::StrJoin(convoy_seconds, ", "),
-                 absl::StrJoin(mpi_seconds, ", "));
-    absl::FPrintF(stderr, "%9d bytes: convoy %9.2f us, MPI %9.2f us (%s): %.2f times as fast\n",
-                  bytes, 1e6 * Median(convoy_seconds), 1e6 * Median(mpi_seconds), peer.name,
-                  Median(mpi_seconds) / Median(convoy_seconds));
+                 bytes, tuned.name, we_sent, plain_sent, absl::StrJoin(our_seconds, ", "),
+                 absl::StrJoin(plain_seconds, ", "), absl::StrJoin(tuned_seconds, ", "));
+    absl::FPrintF(stderr, "%9d bytes, in us: convoy %9.2f, MPI %9.2f, tuned %9.2f (%s)\n", bytes,
+                  1e6 * Median(our_seconds), 1e6 * Median(plain_seconds),
+                  1e6 * Median(tuned_seconds), tuned.name);
   }
   return absl::OkStatus();
 }

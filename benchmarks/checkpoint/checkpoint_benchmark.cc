@@ -1,5 +1,5 @@
 // Times saves and restores of one size of state, beside a plain copy and a plain write of it, and
-// prints one line of JSON. run.py makes the report.
+// prints one line of JSON. compare.py makes the report.
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -17,6 +17,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "convoy/session_manager/saver.h"
 #include "convoy/session_manager/scaffold.h"
 #include "core/macros.h"
@@ -115,9 +116,8 @@ absl::Status Run(Job& job, const std::vector<std::string>& arguments) {
   Samples samples;
   CONVOY_RETURN_IF_ERROR(Measure(job, arguments[0], mebibytes, rounds, samples));
   const char* separator = "{";
-  for (auto& [name, values] : samples) {
-    std::ranges::sort(values);
-    std::cout << separator << '"' << name << "\": " << values[values.size() / 2];
+  for (const auto& [name, values] : samples) {
+    std::cout << separator << '"' << name << "\": [" << absl::StrJoin(values, ", ") << ']';
     separator = ", ";
   }
   std::cout << "}\n";

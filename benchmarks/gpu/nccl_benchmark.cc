@@ -11,8 +11,9 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "benchmarks/arguments.h"
 #include "convoy/collectives/gradient_sync.h"
-#include "convoy/core/version.h"
 #include "convoy/session_manager/session.h"
 
 namespace {
@@ -40,8 +41,8 @@ void Check(ncclResult_t result) {
 
 class Benchmark {
  public:
-  Benchmark(convoy::Job& job, int gpu, Sizes sizes)
-      : job_(job), gpu_(gpu), sizes_(std::move(sizes)) {
+  Benchmark(convoy::Job& job, int gpu, Sizes sizes, bool json)
+      : job_(job), gpu_(gpu), sizes_(std::move(sizes)), json_(json) {
     Check(cudaStreamCreateWithFlags(&compute_, cudaStreamNonBlocking));
     Check(cudaStreamCreateWithPriority(&transfer_, cudaStreamNonBlocking, -100));  // The highest.
     Check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming));
@@ -146,14 +147,22 @@ class Benchmark {
                const std::function<void()>& bare) const {
     Seconds(ours);  // NCCL connects at the first call.
     Seconds(bare);
+    std::vector<double> our_seconds;
+    std::vector<double> bare_seconds;
     std::vector<std::pair<double, double>> rounds;  // The ratio, and convoy's time.
     for (int i = 0; i < sizes_.rounds; ++i) {
-      const double seconds = Seconds(ours);
-      rounds.emplace_back(seconds / Seconds(bare), seconds);
+      our_seconds.push_back(Seconds(ours));
+      bare_seconds.push_back(Seconds(bare));
+      rounds.emplace_back(our_seconds.back() / bare_seconds.back(), our_seconds.back());
     }
     std::ranges::sort(rounds);
     const auto [ratio, seconds] = rounds[rounds.size() / 2];
     if (!job_.is_chief()) return;
+    if (json_) {
+      absl::PrintF("{\"name\": \"%s\", \"convoy\": [%s], \"bare\": [%s]}\n", name,
+                   absl::StrJoin(our_seconds, ", "), absl::StrJoin(bare_seconds, ", "));
+      return;
+    }
     absl::PrintF("%-24s %9.3f ms %7.1f GB/s   time over bare NCCL's: %.3f (%.3f to %.3f)\n", name,
                  1e3 * seconds, 1e-9 * static_cast<double>(bytes) / seconds, ratio,
                  rounds.front().first, rounds.back().first);
@@ -162,6 +171,7 @@ class Benchmark {
   convoy::Job& job_;
   const int gpu_;
   const Sizes sizes_;
+  const bool json_;
   cudaStream_t compute_ = nullptr;
   cudaStream_t transfer_ = nullptr;
   cudaEvent_t event_ = nullptr;
@@ -170,13 +180,13 @@ class Benchmark {
   ncclComm_t bare_ = nullptr;
 };
 
-absl::Status Run(convoy::Job& job, Sizes sizes) {
+absl::Status Run(convoy::Job& job, Sizes sizes, bool json) {
   ThrowIfFailed(job.ChooseDevice());
   const std::optional<int> gpu = job.gpu();
   if (job.is_chief() && !gpu) std::cout << "Skipped: this benchmark needs a GPU.\n";
   if (!gpu) return absl::OkStatus();
   if (job.size() == 1) std::cout << "One rank communicates nothing: these are overheads alone.\n";
-  Benchmark benchmark(job, *gpu, std::move(sizes));
+  Benchmark benchmark(job, *gpu, std::move(sizes), json);
   benchmark.CompareAllReduces();
   benchmark.CompareSteps(ncclAvg);
   benchmark.CompareSteps(ncclSum);
@@ -186,12 +196,13 @@ absl::Status Run(convoy::Job& job, Sizes sizes) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::string flag = argc > 1 ? argv[1] : "";
-  if (argc == 1 || flag == "--tiny") {
-    const Sizes sizes = argc == 1 ? Sizes() : Sizes{{4096}, 4096, 2, 2, 1};
-    return convoy::Main([&](convoy::Job& job) { return Run(job, sizes); });
+  const std::vector<std::string> flags(argv + 1, argv + argc);
+  const auto tiny = std::ranges::count(flags, "--tiny");
+  const auto json = std::ranges::count(flags, "--json");
+  if (tiny + json != std::ssize(flags)) {
+    return bench::Answer(argc, argv, "convoy-bench-nccl",
+                         "mpirun -n GPUS convoy-bench-nccl [--tiny] [--json]");
   }
-  std::cout << "convoy-bench-nccl " << convoy::Version() << '\n';
-  if (flag != "--version") std::cout << "Usage: mpirun -n GPUS convoy-bench-nccl [--tiny]\n";
-  return flag == "--version" || flag == "--help" ? 0 : 2;
+  const Sizes sizes = tiny == 0 ? Sizes() : Sizes{{4096}, 4096, 2, 2, 1};
+  return convoy::Main([&](convoy::Job& job) { return Run(job, sizes, json > 0); });
 }

@@ -1,71 +1,57 @@
-"""Records a second of a pipeline over those of tf.data, and its memory at ten times the data.
+"""Records a second of a pipeline over those of tf.data, and its memory at ten times the data."""
 
-Run it on an idle machine, with a Python that has TensorFlow:
-./dev exec python3 benchmarks/input/compare.py --tensorflow PYTHON
-"""
-
-import argparse
-import os
-import statistics
-import subprocess
-import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
-EPOCHS = 10
+from benchmarks import harness
+from benchmarks.results import Report, Row
+
+PROGRAM = "convoy-bench-input"
 
 
-def rows_of(command: list[str]) -> list[list[float]]:
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        raise SystemExit(f"{command[0]} failed:\n{result.stderr}")
-    return [[float(word) for word in line.split()] for line in result.stdout.splitlines()]
+def needs(options: harness.Options) -> list[str]:
+    return [f"program {PROGRAM}", "program convoy-mnist", "peer tensorflow"]
 
 
-def run_convoy(files: list[str], epochs: int, shuffle: bool) -> list[float]:
-    return rows_of(["convoy-bench-input", str(epochs), str(int(shuffle)), "2", *files])[0]
+def rows_of(*command: object) -> list[list[float]]:
+    lines = harness.run(command).text.splitlines()
+    return [[float(word) for word in line.split()] for line in lines]
 
 
-def rates(python: str, files: list[str], shuffle: bool) -> tuple[float, float]:
+def run_convoy(files: Sequence[Path], epochs: int, shuffle: bool) -> list[list[float]]:
+    return rows_of(harness.program(PROGRAM), epochs, int(shuffle), 2, *files)
+
+
+def compare_rates(python: Path, files: list[Path], shuffle: bool, options: harness.Options) -> Row:
     """convoy's with its default options, and that of the faster setting of tf.data."""
-    script = str(Path(__file__).with_name("tf_data.py"))
-    theirs = rows_of([python, script, str(EPOCHS), str(int(shuffle)), *files])
-    records, total, seconds, _ = run_convoy(files, EPOCHS, shuffle)
-    if any(row[:2] != [records, total] for row in theirs):
-        raise SystemExit(f"The two read different data: {theirs} and {[records, total]}")
-    return records / seconds, records / min(row[2] for row in theirs)
+    epochs, script = 1 if options.quick else 10, Path(__file__).with_name("tf_data.py")
+    turns = {
+        "convoy": lambda: run_convoy(files, epochs, shuffle),
+        "tf.data": lambda: rows_of(python, script, epochs, int(shuffle), *files),
+    }
+    sides = harness.take_turns(turns, options.rounds_or(3)).values()
+    totals = {(row[0], row[1]) for side in sides for rows in side for row in rows}
+    if len(totals) != 1:
+        raise harness.Failed(f"the two read different data: {totals}")
+    ours, theirs = ([max(row[0] / row[2] for row in rows) for rows in side] for side in sides)
+    name = f"Records a second{', shuffled,' * shuffle} over `tf.data`'s"
+    return Row(name, "/s", ours, theirs, at_least=2)
 
 
-def peak_mebibytes(files: list[str], copies: int) -> float:
-    with tempfile.TemporaryDirectory() as folder:
+def peak_mebibytes(files: list[Path], copies: int) -> float:
+    with harness.scratch() as folder:
         for number, file in enumerate(files * copies):
-            os.symlink(file, f"{folder}/{number}.tfrecord")
-        return run_convoy([f"{folder}/*"], 2, shuffle=True)[3] / 1024
+            (folder / f"{number}.tfrecord").symlink_to(file)
+        return run_convoy([folder / "*"], 2, shuffle=True)[0][3] / 1024
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tensorflow", metavar="PYTHON", required=True)
-    parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-
-    with tempfile.TemporaryDirectory() as folder:
-        rows_of(["convoy-mnist", "--write-records", folder])
-        files = sorted(str(path) for path in Path(folder).glob("train-*"))
-        print("order     convoy/s  tf.data/s  ratio  (range)")
-        for name, shuffle in (("in files", False), ("shuffled", True)):
-            # In turns, so that a change in the machine's speed hits both alike.
-            pairs = [rates(options.tensorflow, files, shuffle) for _ in range(options.repeats)]
-            ours, theirs = (statistics.median(side) for side in zip(*pairs, strict=True))
-            ratios = sorted(first / second for first, second in pairs)
-            print(
-                f"{name}  {ours:8.0f}  {theirs:9.0f}  {statistics.median(ratios):5.2f}"
-                f"  ({ratios[0]:.2f} to {ratios[-1]:.2f})",
-                flush=True,
-            )
+def measure(options: harness.Options) -> Report:
+    python, data = harness.peer_python("tensorflow"), harness.mnist_folder()
+    with harness.scratch() as folder:
+        harness.run([harness.program("convoy-mnist"), "--data", data, "--write-records", folder])
+        files = sorted(folder.glob("train-*"))[: 1 if options.quick else None]
+        rows = [compare_rates(python, files, shuffle, options) for shuffle in (False, True)]
         # Twice the data set is the least that fills a window.
         less, more = peak_mebibytes(files, 2), peak_mebibytes(files, 20)
-        print(f"peak memory: {less:.0f} MiB, and {more:.0f} MiB at ten times the data")
-
-
-if __name__ == "__main__":
-    main()
+    name = "The pipeline's peak memory at ten times the data, over that before"
+    return Report([*rows, Row(name, "MiB", [more], [less])])

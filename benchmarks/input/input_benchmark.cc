@@ -18,7 +18,7 @@
 namespace {
 
 absl::Status Measure(convoy::Job& job, const std::vector<std::string>& arguments) {
-  if (arguments.size() < 4) return absl::InvalidArgumentError("Run benchmarks/input/compare.py.");
+  if (arguments.size() < 4) return absl::InvalidArgumentError("Run ./dev bench input.");
   const auto start = std::chrono::steady_clock::now();
   const convoy::RecordFiles files{.patterns = {arguments.begin() + 3, arguments.end()}};
   const convoy::PipelineOptions options{.global_batch = 128,

@@ -3,7 +3,6 @@
 Arguments: the data folder, the run directory, and the steps between checkpoints.
 """
 
-import gzip
 import itertools
 import os
 import sys
@@ -13,17 +12,9 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from benchmarks import torch_models
+
 GLOBAL_BATCH = 128
-
-
-def read_idx(folder: Path, name: str, header_bytes: int) -> torch.Tensor:
-    plain = folder / name
-    data = (
-        plain.read_bytes()
-        if plain.exists()
-        else gzip.decompress((folder / f"{name}.gz").read_bytes())
-    )
-    return torch.frombuffer(bytearray(data), dtype=torch.uint8, offset=header_bytes)
 
 
 def main() -> None:
@@ -36,13 +27,8 @@ def main() -> None:
         rank=int(os.environ["RANK"]),
         world_size=int(os.environ["WORLD_SIZE"]),
     )
-    images = read_idx(data, "train-images-idx3-ubyte", 16).view(-1, 1, 28, 28)
-    labels = read_idx(data, "train-labels-idx1-ubyte", 8).long()
-    model = nn.Sequential(
-        *(nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Flatten(), nn.Linear(1568, 128), nn.ReLU(), nn.Linear(128, 10)),
-    )
+    images, labels = torch_models.read_mnist(data)
+    model = torch_models.mnist_model("cnn")
     sgd = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
     start = 0
     if saved := [int(path.stem.removeprefix("step-")) for path in run_dir.glob("step-*.pt")]:

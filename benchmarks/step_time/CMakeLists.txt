@@ -1,1 +1,3 @@
-convoy_add_program(convoy-bench-plain-mnist SOURCES plain_mnist.cc LIBRARIES mnist_data ${TORCH_LIBRARIES})
+convoy_add_program(convoy-bench-plain
+  SOURCES plain_training.cc
+  LIBRARIES mnist_data lm_text MPI::MPI_CXX ${TORCH_LIBRARIES})

@@ -1,74 +1,47 @@
-"""convoy-mnist's time per step on two ranks, over that of two plain libtorch processes.
+"""The time of a step on two ranks, beside plain processes, DDP and Horovod."""
 
-Run it on an idle machine: ./dev exec python3 benchmarks/step_time/compare.py
-"""
+from collections.abc import Iterator
+from statistics import median
 
-import argparse
-import json
-import os
-import statistics
-import subprocess
-import tempfile
+from benchmarks import harness
+from benchmarks.results import Report, Row, figure, table
+from benchmarks.step_time import contestants
+from benchmarks.step_time.contestants import LABELS, Times, without_python
 
-RANKS = 2
-GLOBAL_BATCH = 128
-# About two or three seconds each.
-STEPS = {"mlp": 2000, "cnn": 220, "wide": 120}
-# convoy makes these settings itself, so the plain processes get them too.
-KEEP_FREED_MEMORY = {
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-}
+STEPS = {"mlp": 600, "cnn": 80, "wide": 30, "lm": 30}  # About a second each.
+OVER_LIMIT = {"mlp": 1.15, "cnn": 1.04, "wide": 1.0, "lm": 1.03}
+OVER_PEERS = {"mlp": 2.8, "cnn": 1.4, "wide": 1.5}
 
 
-def under_mpirun(command: list[str], environment: dict[str, str]) -> str:
-    return subprocess.run(
-        ["mpirun", "-n", str(RANKS), *command],
-        env=os.environ | environment,
-        check=True,
-        capture_output=True,
-        text=True,
-    ).stdout
+def needs(options: harness.Options) -> list[str]:
+    return contestants.needs(options.against, options.models)
 
 
-def time_plain(model: str) -> float:
-    command = ["convoy-bench-plain-mnist", model, str(STEPS[model]), str(GLOBAL_BATCH // RANKS)]
-    return statistics.mean(map(float, under_mpirun(command, KEEP_FREED_MEMORY).split()))
+def rows_of(model: str, own: dict[str, list[float]]) -> Iterator[Row]:
+    def speed(over: str, theirs: list[float], target: float | None = None) -> Row:
+        name = f"{model}: steps a second over {over}"
+        return Row(name, "ms", own["convoy"], theirs, speedup=True, at_least=target)
+
+    if "limit" in own:
+        name = f"{model}: step time over the limit's"
+        yield Row(name, "ms", own["convoy"], own["limit"], at_most=OVER_LIMIT[model])
+    if peers := [peer for peer in ("ddp", "horovod") if peer in own]:
+        peer = min(peers, key=lambda peer: median(own[peer]))
+        yield speed(f"the faster peer's ({LABELS[peer]})", own[peer], OVER_PEERS.get(model))
+        if "limit" in own and f"{peer}-plain" in own:
+            yield speed("that peer's, less Python's cost", without_python(own, peer))
+    if "no-shard" in own:
+        yield speed("those with `--no-shard`", own["no-shard"])
 
 
-def time_convoy(model: str) -> float:
-    with tempfile.TemporaryDirectory() as run_dir:
-        flags = f"--model {model} --steps {STEPS[model]} --batch {GLOBAL_BATCH} --threads 1"
-        command = [
-            "convoy-mnist",
-            *flags.split(),
-            "--save-every",
-            "0",
-            "--run-dir",
-            run_dir,
-            "--json",
-        ]
-        return float(json.loads(under_mpirun(command, {}))["ms_per_step"])
+def times_table(times: Times) -> str:
+    names = next(iter(times.values()))
+    rows = [[LABELS[n], *(figure(median(own[n])) for own in times.values())] for n in names]
+    return table(["Milliseconds a step, two ranks", *times], rows)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=STEPS, default=list(STEPS))
-    parser.add_argument("--repeats", type=int, default=5)
-    options = parser.parse_args()
-
-    print("model  plain ms  convoy ms  ratio  (range)")
-    for model in options.models:
-        # In turns, so that a change in the machine's speed hits both alike.
-        pairs = [(time_plain(model), time_convoy(model)) for _ in range(options.repeats)]
-        plain, convoy = (statistics.median(times) for times in zip(*pairs, strict=True))
-        ratios = sorted(ours / theirs for theirs, ours in pairs)
-        print(
-            f"{model:5}  {plain:8.3f}  {convoy:9.3f}  {statistics.median(ratios):5.2f}"
-            f"  ({ratios[0]:.2f} to {ratios[-1]:.2f})",
-            flush=True,
-        )
-
-
-if __name__ == "__main__":
-    main()
+def measure(options: harness.Options) -> Report:
+    with contestants.contest(2, STEPS, options) as contest:
+        times = contest.time_in_turns(options.against, options.rounds_or(5))
+    rows = [row for model, own in times.items() for row in rows_of(model, own)]
+    return Report(rows, [times_table(times), *contest.skipped], raw=times)

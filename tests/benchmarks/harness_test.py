@@ -1,0 +1,98 @@
+"""The arithmetic between what benchmarks measure and what they print."""
+
+import itertools
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+from xml.etree import ElementTree
+
+from benchmarks import harness, publish
+from benchmarks.results import Report, Row, figure, markdown, median_interval
+from benchmarks.scale import compare as scale
+from benchmarks.scale import model
+from benchmarks.step_time import compare as step_time
+from benchmarks.step_time.contestants import without_python
+
+
+class ResultsTest(unittest.TestCase):
+    def test_the_interval_is_that_of_the_sign_test(self) -> None:
+        for count, expected in {1: (1, 1), 5: (1, 5), 7: (1, 7), 8: (2, 7), 21: (7, 15)}.items():
+            self.assertEqual(median_interval(range(count, 0, -1)), expected)
+
+    def test_ratios_are_taken_round_by_round(self) -> None:
+        row = Row("x", "ms", [1, 30, 8], [2, 10, 2])
+        self.assertEqual(row.cells(), ["x", "8.00 ms", "2.00 ms", "3.00 (0.50 to 4.00)", ""])
+
+    def test_targets_are_judged_in_their_direction_and_as_printed(self) -> None:
+        self.assertEqual(Row("", "", [1.004], at_most=1).target(), "≤ 1: met")
+        self.assertEqual(Row("", "", [1.006], at_most=1).target(), "≤ 1: **missed**")
+        self.assertEqual(Row("", "", [1], [3], speedup=True, at_least=3).target(), "≥ 3: met")
+        self.assertEqual(Row("", "", [1], [3], at_least=3).target(), "≥ 3: **missed**")
+        self.assertEqual(Row("", "", [1, 2, 9], at_most=3).target(), "≤ 3: met, within the noise")
+
+    def test_figures_have_three_digits(self) -> None:
+        printed = [figure(value) for value in (0, 0.01234, 9.996, 123.4, 45678.9)]
+        self.assertEqual(printed, ["0", "0.0123", "10.0", "123", "45,679"])
+
+    def test_a_stored_report_prints_the_same(self) -> None:
+        report = Report([Row("x", "ms", [1, 2], [3, 4], True, at_least=2)], ["Skipped y: why."])
+        with tempfile.TemporaryDirectory() as folder:
+            report.save(Path(folder, "report.json"))
+            self.assertEqual(
+                markdown([Report.load(Path(folder, "report.json"))]), markdown([report])
+            )
+        self.assertIn("Skipped y: why.", markdown([report]))
+
+    def test_the_faster_peer_counts_with_and_without_python(self) -> None:
+        times = {"limit": 10, "convoy": 12, "ddp": 36, "horovod": 24, "horovod-plain": 16}
+        rows = step_time.rows_of("mlp", {name: [time] for name, time in times.items()})
+        self.assertEqual([row.ratios() for row in rows], [[1.2], [2], [1.5]])
+
+    def test_python_never_costs_less_than_nothing(self) -> None:
+        self.assertEqual(without_python({"limit": [9], "ddp": [20], "ddp-plain": [7]}, "ddp"), [20])
+
+    def test_bars_are_as_long_as_their_ratios(self) -> None:
+        svg = ElementTree.fromstring(
+            publish.chart({"mlp": {"limit": [2], "convoy": [3], "ddp": [6]}})
+        )
+        bars = [shape.attrib["d"] for shape in svg if "stroke-width" in shape.attrib]
+        self.assertEqual([float(bar.split("h")[1]) for bar in bars], [240, 480])
+
+    def test_the_page_has_a_place_for_the_results(self) -> None:
+        self.assertEqual(len(publish.BETWEEN_MARKS.findall(publish.PAGE.read_text())), 1)
+
+
+class ScaleTest(unittest.TestCase):
+    def test_growth_is_in_the_number_of_peers(self) -> None:
+        self.assertAlmostEqual(scale.exponent({n: (n - 1) ** 2 for n in (8, 16, 32)}), 2)
+        self.assertEqual(scale.extrapolate({16: 150, 32: 310}, 0), 10_000)
+        self.assertEqual(scale.extrapolate({16: 31, 32: 31}, 0), 31)
+        self.assertEqual(scale.extrapolate({16: 31, 32: 31}, 1), 1000)
+
+    def test_the_model_is_bound_by_bandwidth_or_by_messages(self) -> None:
+        network = "10 Gbit/s TCP"
+        self.assertAlmostEqual(model.bucket_seconds(network, 2, 1.25e9), 1 + 60e-6)
+        self.assertAlmostEqual(model.bucket_seconds(network, 101, 0), 1e-3 + 60e-6)
+        self.assertAlmostEqual(model.header_seconds(network, 10, 0), 700e-6)
+
+
+class HarnessTest(unittest.TestCase):
+    def test_turns_alternate(self) -> None:
+        clock = itertools.count()
+        samples = harness.take_turns(dict.fromkeys("ab", clock.__next__), 3)
+        self.assertEqual(samples, {"a": [0, 3, 4], "b": [1, 2, 5]})
+
+    def test_peak_memory_is_that_of_the_largest_descendant(self) -> None:
+        child = f"{sys.executable} -c 'b\"x\" * (200 << 20)'"
+        self.assertAlmostEqual(
+            harness.run(["sh", "-c", f"{child}; {child}; :"]).peak_mib, 225, delta=25
+        )
+
+    def test_a_failure_is_no_result(self) -> None:
+        with self.assertRaisesRegex(harness.Failed, "\nbroken$"):
+            harness.run(["sh", "-c", "echo {}; echo broken >&2; exit 1"])
+
+
+if __name__ == "__main__":
+    unittest.main()
