@@ -12,6 +12,15 @@ function(convoy_configure_target target)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wnon-virtual-dtor
     -Wno-missing-field-initializers)
+  if(CMAKE_UNITY_BUILD)
+    set(launcher ${PROJECT_SOURCE_DIR}/cmake/compile-batch.sh ${CMAKE_LINKER}
+      ${CMAKE_CXX_COMPILER_LAUNCHER})
+    set_target_properties(${target} PROPERTIES
+      UNITY_BUILD_BATCH_SIZE 16
+      CXX_COMPILER_LAUNCHER "${launcher}")
+    # GCC takes a source file that is included for a header.
+    target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
+  endif()
   if(CONVOY_SANITIZE)
     target_compile_options(${target} PRIVATE
       -fsanitize=${CONVOY_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
@@ -107,6 +116,7 @@ function(convoy_add_protos folder)
   endforeach()
   convoy_configure_target(${target})
   target_compile_options(${target} PRIVATE -w)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)  # Its files use the same names.
   target_include_directories(${target} SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
   target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
 endfunction()

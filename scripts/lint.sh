@@ -18,16 +18,7 @@ prepare_clang_tidy() {
     xargs --no-run-if-empty ninja -C "$build_dir" --quiet
 }
 
-# Checks those of the files that this configuration compiles, and the headers that they include.
-clang_tidy() {
-  local file
-  for file; do
-    if [[ $file == *.cc ]] && grep -qF "/$file\"" "$build_dir/compile_commands.json"; then
-      printf '%s\0' "$file"
-    fi
-  done | xargs -0 --no-run-if-empty --max-args=1 --max-procs="$(cores)" \
-    clang-tidy --quiet -p "$build_dir"
-}
+clang_tidy() { python3 scripts/clang_tidy.py --build "$build_dir" --jobs "$(cores)" "$@"; }
 
 # check COMMAND... -- FILE... runs a linter if it has any files, and notes a failure in $failed.
 check() {
