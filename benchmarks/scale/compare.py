@@ -41,8 +41,8 @@ CHIEF_BYTES = replace(
     CHIEF_MESSAGES, label="The chief's MPI bytes a step", counter="mpi_bytes", judged=True
 )
 QUANTITIES = (
-    Quantity("All control messages a second", "control_messages", "seconds"),
-    Quantity("All control bytes a second", "control_bytes", "seconds", judged=True),
+    Quantity("All control messages a second", "control_messages", "seconds", judged=True),
+    Quantity("All control bytes a second", "control_bytes", "seconds"),
     Quantity("All control bytes a step", "control_bytes", "steps"),
     Quantity("All MPI bytes a step", "mpi_bytes", "steps", judged=True),
     CHIEF_MESSAGES,
