@@ -49,6 +49,11 @@ endif()
 if(CONVOY_BUILD_EXAMPLES AND CONVOY_WITH_TORCH)
   add_subdirectory(examples/mnist)
   add_subdirectory(examples/lm)
+  # A project of its own, which knows nothing of this one's settings.
+  add_subdirectory(examples/starter)
+  convoy_configure_target(starter)
+  convoy_configure_target(plain)
+  set_target_properties(starter PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endif()
 
 if(CONVOY_BUILD_EXAMPLES)

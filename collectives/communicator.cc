@@ -56,6 +56,12 @@ absl::Status Work::Wait() {
 
 Communicator::Communicator(std::shared_ptr<CollectiveEngine> engine) : engine_(std::move(engine)) {}
 
+Communicator MakeCommunicator(std::shared_ptr<CollectiveEngine> engine) {
+  return Communicator(std::move(engine));
+}
+
+CollectiveEngine& EngineOf(const Communicator& communicator) { return *communicator.engine_; }
+
 int Communicator::rank() const { return engine_->rank(); }
 
 int Communicator::size() const { return engine_->size(); }

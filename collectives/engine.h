@@ -109,4 +109,7 @@ class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
   std::thread background_;
 };
 
+Communicator MakeCommunicator(std::shared_ptr<CollectiveEngine> engine);
+CollectiveEngine& EngineOf(const Communicator& communicator);
+
 }  // namespace convoy

@@ -61,7 +61,7 @@ GradientSync::GradientSync(std::vector<TensorSpec> gradients, GradientSyncOption
 void GradientSync::Begin(Communicator& communicator, double weight, bool check) {
   Abandon();
   communicator_ = &communicator;
-  turn_ = communicator.engine().TakeGradientTurn();
+  turn_ = EngineOf(communicator).TakeGradientTurn();
   if (!turn_) {
     misuse_ = absl::FailedPreconditionError(
         "Another GradientSync has begun and not finished, so their buckets could mix. Finish it "
@@ -101,7 +101,7 @@ void GradientSync::SetReady(size_t index, const TensorView& gradient, bool used)
 }
 
 void GradientSync::StartReadyBuckets() {
-  communicator_->engine().Advance();
+  EngineOf(*communicator_).Advance();
   for (; started_ < buckets_.size() && buckets_[started_].missing == 0; ++started_) {
     Start(buckets_[started_]);
   }
@@ -127,7 +127,7 @@ void GradientSync::Start(Bucket& bucket) {
     }
   }
   bucket.collective->check_finite = check_ || !on_gpu;
-  bucket.work = communicator_->engine().Start(bucket.collective);
+  bucket.work = EngineOf(*communicator_).Start(bucket.collective);
 }
 
 // Returns whether this rank has found them finite.
@@ -146,7 +146,7 @@ absl::StatusOr<bool> GradientSync::AwaitBuckets() {
   }
   // Cleared, so that Abandon does not ask the GPU again.
   if (!std::exchange(check_, false) || !on_gpu) return finite;
-  CONVOY_ASSIGN_OR_RETURN(const bool finite_on_gpu, communicator_->engine().gpu()->AwaitFinite());
+  CONVOY_ASSIGN_OR_RETURN(const bool finite_on_gpu, EngineOf(*communicator_).gpu()->AwaitFinite());
   return finite && finite_on_gpu;
 }
 
@@ -169,8 +169,8 @@ absl::StatusOr<GradientSync::Outcome> GradientSync::Finish() {
 
 void GradientSync::Abandon() {
   for (size_t i = 0; i < started_; ++i) buckets_[i].work = {};
-  if (started_ > 0 && check_ && communicator_->engine().gpu()) {
-    communicator_->engine().gpu()->AwaitFinite().IgnoreError();  // Or the next pass would hear.
+  if (started_ > 0 && check_ && EngineOf(*communicator_).gpu()) {
+    EngineOf(*communicator_).gpu()->AwaitFinite().IgnoreError();  // Or the next pass would hear.
   }
   std::ranges::fill(views_, std::nullopt);
   started_ = 0;

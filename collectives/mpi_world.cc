@@ -9,12 +9,14 @@
 #include <cstdlib>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "collectives/mpi_fabric.h"
 #include "collectives/shared_memory_fabric.h"
 #include "core/environment.h"
 #include "core/errors.h"
+#include "core/macros.h"
 
 namespace convoy {
 namespace {
@@ -61,6 +63,35 @@ int CoresOfAllRanks(MPI_Comm host) {
   return std::max(1, CPU_COUNT(&cores));
 }
 
+absl::Status CheckNotFinalized() {
+  int finalized = 0;
+  MPI_Finalized(&finalized);
+  if (finalized == 0) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "MPI has been finalized. Join once in each process, or have the program start and finalize "
+      "MPI itself.");
+}
+
+absl::StatusOr<MPI_Comm> FromHandle(int handle) {
+  CONVOY_RETURN_IF_ERROR(CheckNotFinalized());
+  if (!MpiHasStarted()) {
+    return absl::FailedPreconditionError(
+        "JobOptions::mpi_communicator is set, but MPI has not started. Call MPI_Init_thread "
+        "first.");
+  }
+  MPI_Comm comm = MPI_Comm_f2c(handle);
+  if (comm == MPI_Comm{} || comm == MPI_COMM_NULL) {
+    return absl::InvalidArgumentError(
+        "JobOptions::mpi_communicator names no communicator. Give it MPI_Comm_c2f of one that has "
+        "this rank.");
+  }
+  int is_between_groups = 0;
+  MPI_Comm_test_inter(comm, &is_between_groups);
+  if (is_between_groups == 0) return comm;
+  return absl::InvalidArgumentError(
+      "JobOptions::mpi_communicator is an intercommunicator. Merge it with MPI_Intercomm_merge.");
+}
+
 // A full /dev/shm shows as SIGBUS on a later write, so ask first, and leave MPI room for its own.
 bool SharedMemoryHasRoom(int ranks) {
   constexpr size_t kLeftForMpi = 4 << 20;
@@ -73,8 +104,9 @@ bool SharedMemoryHasRoom(int ranks) {
 // An MPI error in these calls ends the job, as is MPI's default; only the fabrics return theirs.
 class MpiWorld final : public World {
  public:
-  MpiWorld(bool owns_mpi, bool wants_shared_memory) : owns_mpi_(owns_mpi) {
-    MPI_Comm_dup(MPI_COMM_WORLD, &all_);
+  MpiWorld(MPI_Comm ranks, bool owns_mpi, bool wants_shared_memory) : owns_mpi_(owns_mpi) {
+    MPI_Comm_dup(ranks, &all_);
+    MPI_Comm_set_errhandler(all_, MPI_ERRORS_ARE_FATAL);  // The program may have set another.
     MPI_Comm_split_type(all_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host_);
     MPI_Comm_split(all_, RankIn(host_) == 0 ? 0 : MPI_UNDEFINED, 0, &leaders_);
     placement_ = {.rank = RankIn(all_),
@@ -84,6 +116,13 @@ class MpiWorld final : public World {
                   .host = HostName(),
                   .own_cores = AllowedCores(),
                   .host_cores = CoresOfAllRanks(host_)};
+    if (placement_.size < MpiWorldSize()) {
+      placement_.launched_local_rank = IntFromEnvironment("OMPI_COMM_WORLD_LOCAL_RANK");
+      if (!placement_.launched_local_rank) {
+        placement_.launched_local_rank = IntFromEnvironment("SLURM_LOCALID");
+      }
+      placement_.launched_local_size = IntFromEnvironment("OMPI_COMM_WORLD_LOCAL_SIZE");
+    }
 
     // All hosts take the same way, so that one description fits the job.
     const bool shares_hosts = Largest(placement_.local_size, all_) > 1;
@@ -125,6 +164,7 @@ class MpiWorld final : public World {
   }
 
   Connection Connect() override {
+    duplicates_.clear();  // Those of a failed attempt may still carry a collective.
     if (window_ != MPI_WIN_NULL) {
       std::fill_n(regions_[placement_.local_rank], kLanes * region_bytes(), std::byte{0});
       MPI_Barrier(host_);
@@ -136,6 +176,10 @@ class MpiWorld final : public World {
   void Leave(bool together) override {
     if (!together) return;
     if (window_ != MPI_WIN_NULL) MPI_Win_free(&window_);
+    for (MPI_Comm& comm : duplicates_) MPI_Comm_free(&comm);
+    for (MPI_Comm* comm : {&leaders_, &host_, &all_}) {
+      if (*comm != MPI_COMM_NULL) MPI_Comm_free(comm);
+    }
     if (owns_mpi_) MPI_Finalize();
   }
 
@@ -151,10 +195,11 @@ class MpiWorld final : public World {
 
   size_t region_bytes() const { return SharedRegionBytes(placement_.local_size); }
 
-  static MPI_Comm Duplicate(MPI_Comm parent) {
+  MPI_Comm Duplicate(MPI_Comm parent) {
     MPI_Comm comm = MPI_COMM_NULL;
     MPI_Comm_dup(parent, &comm);
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+    duplicates_.push_back(comm);
     return comm;
   }
 
@@ -190,6 +235,7 @@ class MpiWorld final : public World {
   MPI_Comm all_ = MPI_COMM_NULL;
   MPI_Comm host_ = MPI_COMM_NULL;
   MPI_Comm leaders_ = MPI_COMM_NULL;
+  std::vector<MPI_Comm> duplicates_;  // For the fabrics of the latest connection.
   MPI_Win window_ = MPI_WIN_NULL;
   std::vector<std::byte*> regions_;
   Placement placement_;
@@ -198,17 +244,15 @@ class MpiWorld final : public World {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<World>> JoinMpiWorld() {
+absl::StatusOr<std::unique_ptr<World>> JoinMpiWorld(std::optional<int> communicator) {
   const std::string transport = FromEnvironment("CONVOY_TRANSPORT").value_or("auto");
   if (transport != "auto" && transport != "mpi") {
     return absl::InvalidArgumentError(
         absl::StrCat("CONVOY_TRANSPORT is '", transport, "'. Set it to auto or mpi."));
   }
-  int finalized = 0;
-  MPI_Finalized(&finalized);
-  if (finalized != 0) {
-    return absl::FailedPreconditionError("MPI has been finalized. Join once in each process.");
-  }
+  CONVOY_RETURN_IF_ERROR(CheckNotFinalized());
+  CONVOY_ASSIGN_OR_RETURN(MPI_Comm ranks,
+                          communicator ? FromHandle(*communicator) : MPI_COMM_WORLD);
   const bool owns_mpi = !MpiHasStarted();
   int threading = 0;
   if (owns_mpi) {
@@ -222,8 +266,27 @@ absl::StatusOr<std::unique_ptr<World>> JoinMpiWorld() {
         "convoy needs MPI_THREAD_MULTIPLE, but ", MpiLibraryName(),
         " runs without it. If the program starts MPI itself, ask for it in MPI_Init_thread."));
   }
-  return std::make_unique<MpiWorld>(owns_mpi, transport == "auto");
+  return std::make_unique<MpiWorld>(ranks, owns_mpi, transport == "auto");
 }
+
+absl::StatusOr<MpiPart> DescribeMpiCommunicator(int communicator) {
+  CONVOY_ASSIGN_OR_RETURN(MPI_Comm ranks, FromHandle(communicator));
+  int likeness = 0;
+  MPI_Comm_compare(ranks, MPI_COMM_WORLD, &likeness);
+  MpiPart part{.is_whole = likeness == MPI_IDENT || likeness == MPI_CONGRUENT};
+
+  MPI_Group own = MPI_GROUP_NULL;
+  MPI_Group world = MPI_GROUP_NULL;
+  MPI_Comm_group(ranks, &own);
+  MPI_Comm_group(MPI_COMM_WORLD, &world);
+  const int first = 0;
+  MPI_Group_translate_ranks(own, 1, &first, world, &part.chief);
+  MPI_Group_free(&own);
+  MPI_Group_free(&world);
+  return part;
+}
+
+int MpiWorldSize() { return SizeOf(MPI_COMM_WORLD); }
 
 bool MpiHasStarted() {
   int started = 0;

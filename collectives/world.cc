@@ -9,7 +9,7 @@
 
 namespace convoy {
 
-absl::StatusOr<std::unique_ptr<World>> JoinWorld() {
+absl::StatusOr<std::unique_ptr<World>> JoinWorld(std::optional<int> mpi_communicator) {
   // The first that is set counts: mpirun may itself run inside a Slurm step.
   const char* variable = nullptr;
   std::optional<int> launched;
@@ -19,14 +19,14 @@ absl::StatusOr<std::unique_ptr<World>> JoinWorld() {
     if (launched) break;
   }
   const bool alone = launched ? *launched == 1 : !FromEnvironment("PMIX_RANK");
-  if (alone && !MpiHasStarted()) return std::move(MakeThreadWorlds(1).front());
+  if (alone && !mpi_communicator && !MpiHasStarted()) return std::move(MakeThreadWorlds(1).front());
 
-  absl::StatusOr<std::unique_ptr<World>> world = JoinMpiWorld();
-  if (!world.ok() || !launched || *launched == (*world)->placement().size) return world;
+  absl::StatusOr<std::unique_ptr<World>> world = JoinMpiWorld(mpi_communicator);
+  if (!world.ok() || !launched || *launched == MpiWorldSize()) return world;
   return absl::FailedPreconditionError(absl::StrFormat(
       "The launcher started %d ranks (%s), but MPI sees %d. Launch with the mpirun of the MPI that "
       "this program was built with (%s), or with srun --mpi=pmix.",
-      *launched, variable, (*world)->placement().size, MpiLibraryName()));
+      *launched, variable, MpiWorldSize(), MpiLibraryName()));
 }
 
 }  // namespace convoy

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,6 +20,9 @@ struct Placement {
   std::string host;
   int own_cores = 1;   // That this rank may run on.
   int host_cores = 1;  // That any rank of this host may run on.
+  // If the job has only some of the launcher's ranks: among all that it started on this host.
+  std::optional<int> launched_local_rank;
+  std::optional<int> launched_local_size;
 };
 
 // What one communicator runs on.
@@ -54,8 +58,9 @@ class World {
   virtual void Leave(bool together) = 0;
 };
 
-// The world that the launcher made, or a world of one if there was no launcher.
-absl::StatusOr<std::unique_ptr<World>> JoinWorld();
+// The ranks of the program's MPI communicator, given as its Fortran handle. Without one, the world
+// that the launcher made, or a world of one if there was no launcher.
+absl::StatusOr<std::unique_ptr<World>> JoinWorld(std::optional<int> mpi_communicator);
 
 // One world for each rank, for use by threads. `ranks_per_host` makes them act as if on several
 // hosts.

@@ -9,6 +9,7 @@
 #include "core/errors.h"
 #include "core/macros.h"
 #include "monitored/metric_sums.h"
+#include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
 #include "session_manager/no_collectives.h"
 
@@ -25,8 +26,8 @@ absl::Status SumOwnBatches(Job& job, const Evaluation& evaluation, MetricSums& s
   std::vector<int64_t> indices;
   for (int64_t first = job.rank() * evaluation.batch; first < evaluation.size;
        first += job.size() * evaluation.batch) {
-    CONVOY_RETURN_IF_ERROR(job.runtime()->failure()->reason());
-    const ActivityScope progress(job.runtime()->activity(), Activity::kOp, evaluation.name);
+    CONVOY_RETURN_IF_ERROR(RuntimeOf(job).failure()->reason());
+    const ActivityScope progress(RuntimeOf(job).activity(), Activity::kOp, evaluation.name);
     indices.resize(std::min(evaluation.batch, evaluation.size - first));
     std::iota(indices.begin(), indices.end(), first);
     absl::Status status = CatchExceptions([&] {
@@ -39,7 +40,7 @@ absl::Status SumOwnBatches(Job& job, const Evaluation& evaluation, MetricSums& s
       status = absl::OutOfRangeError(absl::StrCat("Its input ended, although it should have ",
                                                   evaluation.size, " samples. Fix its size."));
     }
-    return job.runtime()->Locate(
+    return RuntimeOf(job).Locate(
         status, absl::StrCat("evaluation '", evaluation.name, "', samples ", first, " to ",
                              indices.back()));
   }
@@ -48,7 +49,7 @@ absl::Status SumOwnBatches(Job& job, const Evaluation& evaluation, MetricSums& s
 
 absl::StatusOr<Metrics> EvaluateOnThisRank(const Scaffold& scaffold, const Evaluation& evaluation) {
   CONVOY_RETURN_IF_ERROR(CheckEvaluation(evaluation));
-  const auto& listeners = scaffold.listeners();
+  const auto& listeners = ListenersOf(scaffold);
   absl::Status status;
   size_t begun = 0;
   while (status.ok() && begun < listeners.size()) {
@@ -77,7 +78,7 @@ absl::Status CheckEvaluation(const Evaluation& evaluation) {
 absl::StatusOr<Metrics> Evaluate(const Scaffold& scaffold, const Evaluation& evaluation) {
   absl::StatusOr<Metrics> metrics = EvaluateOnThisRank(scaffold, evaluation);
   if (metrics.ok()) return metrics;
-  return scaffold.job().runtime()->AgreeOnFailure(metrics.status());
+  return RuntimeOf(scaffold.job()).AgreeOnFailure(metrics.status());
 }
 
 absl::StatusOr<Summaries> EvaluateAndPrint(const Scaffold& scaffold, const Evaluation& evaluation,

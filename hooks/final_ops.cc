@@ -14,9 +14,8 @@ class FinalOps final : public Hook {
 
   // Now, and not when the training is over.
   absl::Status AfterCreateSession(HookContext& context) override {
-    CONVOY_ASSIGN_OR_RETURN(const RunPlan plan, PlanRun(context.session().graph(), args_));
-    return plan.is_step ? absl::InvalidArgumentError("No final op may need a step.")
-                        : absl::OkStatus();
+    CONVOY_ASSIGN_OR_RETURN(const bool is_step, IsStep(context.session().graph(), args_));
+    return is_step ? absl::InvalidArgumentError("No final op may need a step.") : absl::OkStatus();
   }
 
   absl::Status End(HookContext& context) override {

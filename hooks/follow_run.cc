@@ -10,6 +10,7 @@
 #include "hooks/evaluate.h"
 #include "hooks/sink_writer.h"
 #include "session_manager/checkpoint_loader.h"
+#include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
 
 namespace convoy {
@@ -21,7 +22,7 @@ class Follower {
   Follower(Scaffold& scaffold, const FollowOptions& options)
       : scaffold_(scaffold),
         job_(scaffold.job()),
-        files_(job_.runtime()->file_system()),
+        files_(RuntimeOf(job_).file_system()),
         options_(options) {}
 
   // Restores the next checkpoint that can be read, and returns its step; nothing if none comes.
@@ -66,8 +67,8 @@ class Follower {
     const absl::Time deadline = clock.Now() + options_.max_wait;
     while (!done()) {
       job_.Progress();
-      if (job_.runtime()->vitals().CheckPreemption()) break;
-      CONVOY_RETURN_IF_ERROR(job_.runtime()->failure()->reason());
+      if (RuntimeOf(job_).vitals().CheckPreemption()) break;
+      CONVOY_RETURN_IF_ERROR(RuntimeOf(job_).failure()->reason());
       const auto checkpoints = ListCheckpoints(files_, options_.run_dir);
       if (!absl::IsNotFound(checkpoints.status())) CONVOY_RETURN_IF_ERROR(checkpoints.status());
       if (checkpoints.ok() && checkpoints->upper_bound(step_) != checkpoints->end()) {
@@ -112,10 +113,10 @@ class Follower {
     loaded.remedy = "Build the model as the training does.";
     for (const auto& entry : loaded.tensors) {
       const std::string& tensor = entry.first;
-      const auto is_owner = [&](const Scaffold::NamedState& state) {
+      const auto is_owner = [&](const detail::NamedState& state) {
         return tensor == state.name || absl::StartsWith(tensor, state.name + "/");
       };
-      if (std::ranges::none_of(scaffold_.states(), is_owner)) loaded.need_not_fit.insert(tensor);
+      if (std::ranges::none_of(StatesOf(scaffold_), is_owner)) loaded.need_not_fit.insert(tensor);
     }
     return ranks.Agree("finishing a restore", RestoreStates(scaffold_, loaded));
   }
@@ -144,7 +145,7 @@ absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,
     writer.Write(*step, std::move(summaries));
   }
   writer.Flush();
-  bool preempted = !follower.done() && scaffold.job().runtime()->vitals().CheckPreemption();
+  bool preempted = !follower.done() && RuntimeOf(scaffold.job()).vitals().CheckPreemption();
   CONVOY_RETURN_IF_ERROR(scaffold.job().communicator().Broadcast(preempted).Wait());
   return preempted ? Preempted() : absl::OkStatus();
 }
@@ -155,7 +156,7 @@ absl::Status FollowRun(Scaffold& scaffold, const Evaluation& evaluation,
                        const FollowOptions& options) {
   absl::Status status = Follow(scaffold, evaluation, options);
   if (status.ok() || IsPreempted(status)) return status;
-  return scaffold.job().runtime()->AgreeOnFailure(status);
+  return RuntimeOf(scaffold.job()).AgreeOnFailure(status);
 }
 
 }  // namespace convoy

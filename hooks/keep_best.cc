@@ -4,6 +4,7 @@
 #include "absl/strings/str_cat.h"
 #include "convoy/hooks/stock_hooks.h"
 #include "hooks/metric_watcher.h"
+#include "session_manager/internals.h"
 
 namespace convoy {
 namespace {
@@ -22,7 +23,7 @@ class BestKeeper final : public MetricWatcher {
       return absl::InvalidArgumentError(
           absl::StrCat("It needs a count from 1 to ", kMostKept, "."));
     }
-    for (const auto& [name, state] : scaffold.states()) {
+    for (const auto& [name, state] : StatesOf(scaffold)) {
       if (!name.starts_with(kStatePrefix)) continue;
       return absl::InvalidArgumentError("A checkpoint has one metric. Use only one such hook.");
     }

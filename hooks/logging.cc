@@ -34,8 +34,8 @@ class Logging final : public Periodic {
   absl::Status End(HookContext& context) override {
     if (!at_end_) return absl::OkStatus();
     const RunArgs args{.fetches = fetches()};
-    CONVOY_ASSIGN_OR_RETURN(const RunPlan plan, PlanRun(context.session().graph(), args));
-    if (plan.is_step) return absl::InvalidArgumentError("With at_end, no op may need a step.");
+    CONVOY_ASSIGN_OR_RETURN(const bool is_step, IsStep(context.session().graph(), args));
+    if (is_step) return absl::InvalidArgumentError("With at_end, no op may need a step.");
     CONVOY_ASSIGN_OR_RETURN(const Values values, context.session().Run(args));
     return Print(context, fetches(), values);
   }

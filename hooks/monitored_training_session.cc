@@ -4,8 +4,11 @@
 #include <climits>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "core/macros.h"
 #include "hooks/audit.h"
-#include "session_manager/job_runtime.h"
+#include "session_manager/internals.h"
+#include "session_manager/run_plan.h"
 
 namespace convoy {
 namespace {
@@ -50,9 +53,7 @@ void AddCheckpoints(Scaffold& scaffold, TrainingOptions& options, SessionOptions
 absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
                                                             TrainingOptions options) {
   const bool audited = RedirectForAudit(options);
-  // Not Job::run_dir(), which may be that of an earlier session.
-  const JobSettings launcher = scaffold.job().runtime()->vitals().settings();
-  if (options.run_dir.empty() && launcher.attempt > 0) options.run_dir = launcher.run_dir;
+  if (options.run_dir.empty()) options.run_dir = scaffold.job().run_dir();
   SessionOptions session{.queue_runners = std::move(options.queue_runners),
                          .manager = {.max_wait = options.max_wait},
                          .grace_period = options.grace_period};
@@ -66,6 +67,18 @@ absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
   if (audited) hooks.push_back(AuditHook(session.manager.saver));
   hooks.insert(hooks.end(), options.hooks.begin(), options.hooks.end());
   return RecoverableSession::Create(scaffold, std::move(session), options.recovery);
+}
+
+absl::Status Train(Scaffold& scaffold, const AnyOp& train, TrainingOptions options) {
+  const RunArgs step{.fetches = {train}};
+  CONVOY_ASSIGN_OR_RETURN(const bool is_step, IsStep(GraphOf(scaffold), step));
+  if (!is_step) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "Op '", train.name(), "' makes no step, so training would never end. Use AddTrainOp."));
+  }
+  CONVOY_ASSIGN_OR_RETURN(auto session, MonitoredTrainingSession(scaffold, std::move(options)));
+  while (!session.ShouldStop()) session.Run(step).IgnoreError();
+  return session.Close();
 }
 
 }  // namespace convoy

@@ -13,6 +13,7 @@
 #include "hooks/loss_history.h"
 #include "hooks/rollback_journal.h"
 #include "hooks/saved_numbers.h"
+#include "session_manager/internals.h"
 
 namespace convoy {
 namespace {
@@ -70,7 +71,7 @@ absl::StatusOr<std::string> FindNonFinite(const Step& step, const std::vector<Re
 }
 
 struct GradientCheck final : StepListener {
-  void StepBegins(Step& step) override { step.CheckGradients(); }
+  void StepBegins(Step& step) override { CheckGradients(step); }
 };
 
 class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard> {

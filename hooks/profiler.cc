@@ -68,7 +68,7 @@ class Profiler final : public Hook {
   }
 
   absl::Status AfterCreateSession(HookContext& context) override {
-    if (std::exchange(first_step_, std::nullopt)) context.job().runtime()->activity().StopTrace();
+    if (std::exchange(first_step_, std::nullopt)) RuntimeOf(context.job()).activity().StopTrace();
     return absl::OkStatus();
   }
 
@@ -85,7 +85,7 @@ class Profiler final : public Hook {
     CONVOY_RETURN_IF_ERROR(run.job().communicator().Barrier("starting a trace").Wait());
     origin_ = std::chrono::steady_clock::now();
     first_step_ = step;
-    run.job().runtime()->activity().StartTrace();
+    RuntimeOf(run.job()).activity().StartTrace();
     return absl::OkStatus();
   }
 
@@ -97,11 +97,11 @@ class Profiler final : public Hook {
   absl::Status Finish(Job& job) {
     const auto path = directory_ / absl::StrFormat("timeline-%d.json", *first_step_);
     first_step_.reset();
-    const std::string own = AsEvents(job, job.runtime()->activity().StopTrace(), origin_);
+    const std::string own = AsEvents(job, RuntimeOf(job).activity().StopTrace(), origin_);
     CONVOY_ASSIGN_OR_RETURN(const auto parts, job.communicator().AllGatherStrings(own));
     if (!job.is_chief()) return absl::OkStatus();
     const absl::Status written =
-        ReplaceFile(job.runtime()->file_system(), path,
+        ReplaceFile(RuntimeOf(job).file_system(), path,
                     absl::StrFormat("{\"traceEvents\":[\n%s\n]}\n", absl::StrJoin(parts, ",\n")));
     if (!written.ok()) job.log().Warning(absl::StrFormat("A trace is lost: %s", written.message()));
     return absl::OkStatus();

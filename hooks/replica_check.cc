@@ -13,6 +13,7 @@
 #include "core/errors.h"
 #include "core/macros.h"
 #include "session_manager/gpu_copies.h"
+#include "session_manager/internals.h"
 #include "session_manager/snapshot.h"
 
 namespace convoy {
@@ -23,7 +24,7 @@ class Checksums final : public StateWriter {
  public:
   static absl::StatusOr<std::string> Of(const Scaffold& scaffold) {
     Checksums checksums(scaffold.job().communicator());
-    for (const auto& [name, state] : scaffold.states()) {
+    for (const auto& [name, state] : StatesOf(scaffold)) {
       checksums.state_ = name;
       CONVOY_RETURN_IF_ERROR(state->Save(checksums));
       CONVOY_RETURN_IF_ERROR(checksums.status_);

@@ -12,6 +12,7 @@
 #include "core/macros.h"
 #include "hooks/output.h"
 #include "session_manager/agreement.h"
+#include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
 
 namespace convoy {
@@ -47,7 +48,7 @@ absl::StatusOr<std::string> ReadIfThere(FileSystem& files, const std::filesystem
 absl::Status RollbackJournal::Load(Job& job) {
   if (path_.empty()) return absl::OkStatus();
   if (job.is_chief()) {
-    CONVOY_ASSIGN_OR_RETURN(text_, ReadIfThere(job.runtime()->file_system(), path_));
+    CONVOY_ASSIGN_OR_RETURN(text_, ReadIfThere(RuntimeOf(job).file_system(), path_));
   }
   CONVOY_ASSIGN_OR_RETURN(text_, job.communicator().BroadcastString(text_));
   if (!text_.empty() && text_.back() != '\n') text_ += '\n';
@@ -71,7 +72,7 @@ absl::Status RollbackJournal::Add(Job& job, Steps steps, const std::string& caus
   const bool writes = job.is_chief() && !path_.empty();
   return Agreement(job.communicator())
       .Agree("recording a rollback",
-             writes ? ReplaceFile(job.runtime()->file_system(), path_, text_) : absl::OkStatus());
+             writes ? ReplaceFile(RuntimeOf(job).file_system(), path_, text_) : absl::OkStatus());
 }
 
 // A fault that lies in the weights shows again at about the same step, whatever its batch.
@@ -97,7 +98,7 @@ void RollbackJournal::Apply(Steps steps) {
 
 void RollbackJournal::StepBegins(Step& step) {
   if (const auto skip = skips_.find(step.number()); skip != skips_.end()) {
-    step.SkipBatches(skip->second);
+    SkipBatches(step, skip->second);
   }
 }
 

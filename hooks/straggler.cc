@@ -22,7 +22,7 @@ using Times = std::array<double, kFields>;
 
 Times TimesSoFar(const Job& job) {
   using Seconds = std::chrono::duration<double>;
-  const ActivityTracker& activity = job.runtime()->activity();
+  const ActivityTracker& activity = RuntimeOf(job).activity();
   return {absl::ToDoubleSeconds(job.clock().Now() - absl::UnixEpoch()),
           Seconds(activity.collective_wait()).count(), Seconds(activity.input_wait()).count()};
 }

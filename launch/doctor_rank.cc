@@ -103,7 +103,7 @@ absl::Status CheckVersions(Job& job) {
 }
 
 absl::Status SumOnGpu(Communicator& ranks, const TensorView& values) {
-  Gpu& gpu = ranks.engine().gpu()->gpu();
+  Gpu& gpu = EngineOf(ranks).gpu()->gpu();
   CONVOY_ASSIGN_OR_RETURN(const auto memory, gpu.Allocate(values.bytes().size()));
   const TensorView copy(memory.get(), values.spec(), OnGpu{.device = gpu.device()});
   CONVOY_RETURN_IF_ERROR(CopyFromHost(ranks, values.data(), copy));

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "convoy/monitored/hook.h"
 #include "core/macros.h"
+#include "session_manager/internals.h"
 #include "session_manager/no_collectives.h"
 
 namespace convoy {
@@ -15,11 +16,11 @@ class ChiefOnlyHook final : public Hook {
   std::string name() const override { return hook_->name(); }
 
   absl::Status Begin(Scaffold& scaffold) override {
-    const size_t states = scaffold.states().size();
-    const size_t listeners = scaffold.listeners().size();
+    const size_t states = StatesOf(scaffold).size();
+    const size_t listeners = ListenersOf(scaffold).size();
     CONVOY_RETURN_IF_ERROR(OnChief(&Hook::Begin, scaffold));
-    const bool adds_state = scaffold.states().size() != states;
-    if (!adds_state && scaffold.listeners().size() == listeners) return absl::OkStatus();
+    const bool adds_state = StatesOf(scaffold).size() != states;
+    if (!adds_state && ListenersOf(scaffold).size() == listeners) return absl::OkStatus();
     return absl::InvalidArgumentError(absl::StrCat(
         "A hook that runs on the chief alone cannot add ", adds_state ? "state" : "a step listener",
         ", which would split the replicas. Give it to every rank."));

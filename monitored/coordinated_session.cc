@@ -37,7 +37,7 @@ CoordinatedSession::CoordinatedSession(std::shared_ptr<Session> session,
       hooks_(options.hooks),
       saver_(options.manager.saver),
       coordinator_({.grace_period = options.grace_period, .end_of_input_is_clean = false}),
-      failure_(session_->job().runtime()->failure()) {}
+      failure_(RuntimeOf(session_->job()).failure()) {}
 
 CoordinatedSession::~CoordinatedSession() {
   if (closed_with_) return;
@@ -50,9 +50,10 @@ CoordinatedSession::~CoordinatedSession() {
 absl::Status CoordinatedSession::Start(const SessionOptions& options) {
   // First of the callbacks: once a queue is cancelled, its consumer must find the job failed, or it
   // would tell the other ranks that the input has ended.
-  coordinator_.OnStop([runtime = raw().job().runtime()](const absl::Status& reason) {
-    if (!reason.ok()) runtime->ReportFailure(reason);
-  });
+  coordinator_.OnStop(
+      [runtime = RuntimeOf(raw().job()).shared_from_this()](const absl::Status& reason) {
+        if (!reason.ok()) runtime->ReportFailure(reason);
+      });
   subscription_ = failure_->OnCancel(
       [this](const absl::Status& reason) { coordinator_.RequestStop(reason).IgnoreError(); });
 
@@ -71,13 +72,13 @@ bool CoordinatedSession::ShouldStop() {
   return coordinator_.ShouldStop() && !monitored_->votes();
 }
 
-absl::StatusOr<Values> CoordinatedSession::DoRun(const RunArgs& args) {
+absl::StatusOr<Values> CoordinatedSession::DoRun(const detail::Request& request) {
   if (closed_with_) return absl::FailedPreconditionError("The session is closed. Make a new one.");
   if (const absl::Status failure = Failure(); !failure.ok()) return StopThreads(failure);
   if (coordinator_.ShouldStop() && monitored_->votes()) monitored_->RequestStop();
   PassOnSignals();
 
-  absl::StatusOr<Values> values = monitored_->Run(args);
+  absl::StatusOr<Values> values = PassOn(*monitored_, request);
   if (values.ok()) return values;
   // Neither the end of the input nor a run after a stop has failed the job. But a thread's error
   // may be why the input ended.
@@ -99,14 +100,14 @@ absl::Status CoordinatedSession::Close() {
   }
   CONVOY_RETURN_IF_ERROR(Release(status));
   if (preempted == 0) return absl::OkStatus();
-  job.runtime()->MarkPreempted();
+  RuntimeOf(job).MarkPreempted();
   if (job.is_chief()) job.log().Info(absl::StrCat("Preempted at step ", global_step()));
   closed_with_ = Preempted();
   return *closed_with_;
 }
 
 void CoordinatedSession::PassOnSignals() {
-  Vitals& vitals = raw().job().runtime()->vitals();
+  Vitals& vitals = RuntimeOf(raw().job()).vitals();
   if (vitals.TakeSaveRequest()) monitored_->RequestSave();
   if (!preempting_ && vitals.CheckPreemption() && !monitored_->ShouldStop()) {
     preempting_ = true;
@@ -122,7 +123,7 @@ absl::Status CoordinatedSession::Failure() const {
 
 // Returns the job's first error, if there is one by now.
 absl::Status CoordinatedSession::StopThreads(absl::Status status) {
-  JobRuntime& runtime = *raw().job().runtime();
+  JobRuntime& runtime = RuntimeOf(raw().job());
   if (!status.ok()) runtime.ReportFailure(status);  // The other ranks need not wait for the join.
   coordinator_.RequestStop(status).IgnoreError();
   status.Update(coordinator_.Join());
@@ -142,7 +143,7 @@ absl::Status CoordinatedSession::Release(absl::Status status) {
   subscription_.reset();
 
   if (const absl::Status saved = saver_ ? saver_->Wait() : absl::OkStatus(); !saved.ok()) {
-    if (status.ok()) status = job.runtime()->AgreeOnFailure(saved);
+    if (status.ok()) status = RuntimeOf(job).AgreeOnFailure(saved);
     if (!absl::StrContains(status.message(), saved.message())) job.log().Warning(saved.message());
   }
   status.Update(session_->Close());

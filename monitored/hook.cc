@@ -17,7 +17,7 @@ namespace convoy {
 namespace {
 
 bool IsChiefOnly(const HookContext& context) {
-  return context.job().communicator().engine().refuses();
+  return EngineOf(context.job().communicator()).refuses();
 }
 
 }  // namespace
@@ -80,13 +80,15 @@ std::optional<double> HookContext::save_metric() const { return owner_.save_metr
 void HookContext::BlockSaves() { owner_.saves_blocked_ = true; }
 bool HookContext::saves_blocked() const { return owner_.saves_blocked_; }
 
+const RunArgs& BeforeRunContext::caller_args() const { return owner_.caller_args_; }
+
 bool BeforeRunContext::is_step() const {
-  const absl::StatusOr<RunPlan> plan = PlanRun(session().graph(), caller_args_);
-  return plan.ok() && plan->is_step;
+  return IsStep(session().graph(), caller_args()).value_or(false);
 }
 
 void BeforeRunContext::Fetch(const AnyOp& op) {
-  (IsChiefOnly(*this) ? additions_.lone_fetches : additions_.fetches).push_back(op);
+  owner_.fetched_by_[hook_].push_back(op);
+  (IsChiefOnly(*this) ? owner_.lone_fetches_ : owner_.all_args_.fetches).push_back(op);
 }
 
 void BeforeRunContext::Feed(convoy::Feed feed) {
@@ -95,7 +97,7 @@ void BeforeRunContext::Feed(convoy::Feed feed) {
         absl::StrCat("This hook runs on the chief alone, so feeding '", feed.op().name(),
                      "' would split the replicas. Give the hook to every rank.")));
   }
-  additions_.feeds.push_back(std::move(feed));
+  owner_.all_args_.feeds.push_back(std::move(feed));
 }
 
 std::optional<double> AfterLogContext::Scalar(absl::string_view name) const {

@@ -28,7 +28,7 @@ absl::Status MetricSums::Add(const MetricLog& log, double samples) {
     const auto refuse = [&](absl::string_view problem) {
       return absl::InvalidArgumentError(absl::StrCat("The metric '", entry.name, "' ", problem));
     };
-    const std::optional<double> value = entry.to_scalar(entry.value.get());
+    const std::optional<double> value = entry.value.Scalar();
     const double weight = entry.weight.value_or(samples);
     if (!value) return refuse("is no scalar. Log a number, or a tensor with one element.");
     if (!std::isfinite(weight) || weight < 0) return refuse("needs a finite weight of 0 or more.");

@@ -9,6 +9,7 @@
 #include "core/errors.h"
 #include "core/macros.h"
 #include "monitored/vote.h"
+#include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
 #include "session_manager/no_collectives.h"
 
@@ -18,21 +19,16 @@ namespace {
 template <typename Argument>
 absl::Status CallHook(Hook& hook, const std::string& name, absl::Status (Hook::*method)(Argument&),
                       const char* method_name, Argument& argument, const Job& job) {
-  const ActivityScope scope(job.runtime()->activity(), Activity::kHook, name, method_name);
+  const ActivityScope scope(RuntimeOf(job).activity(), Activity::kHook, name, method_name);
   const absl::Status status = CatchExceptions([&] { return (hook.*method)(argument); });
   if (status.ok()) return absl::OkStatus();
-  return job.runtime()->Locate(status, absl::StrCat("hook ", name, "::", method_name));
-}
-
-template <typename T>
-void Append(std::vector<T>& to, const std::vector<T>& more) {
-  to.insert(to.end(), more.begin(), more.end());
+  return RuntimeOf(job).Locate(status, absl::StrCat("hook ", name, "::", method_name));
 }
 
 // Ranks that make no steps need not stop at the same one.
 bool RanksMoveInStep(const Session& session) {
   return session.job().size() > 1 &&
-         std::ranges::any_of(session.graph(), [](const AnyOp& op) { return op.node()->trains; });
+         std::ranges::any_of(session.graph(), [](const AnyOp& op) { return NodeOf(op).trains; });
 }
 
 }  // namespace
@@ -44,7 +40,7 @@ absl::Status BeginHooks(const Hooks& hooks, Scaffold& scaffold) {
                                  scaffold.job())
                       : absl::InvalidArgumentError(absl::StrCat("Hook ", i, " is null."));
   }
-  return status.ok() ? status : scaffold.job().runtime()->AgreeOnFailure(status);
+  return status.ok() ? status : RuntimeOf(scaffold.job()).AgreeOnFailure(status);
 }
 
 absl::StatusOr<std::unique_ptr<MonitoredSession>> MonitoredSession::Create(
@@ -62,8 +58,8 @@ MonitoredSession::MonitoredSession(std::shared_ptr<Session> session, Hooks hooks
       coordinator_(coordinator),
       vote_(std::make_unique<Vote>(
           RanksMoveInStep(*session_) ? &session_->job().communicator() : nullptr,
-          session_->job().clock(), session_->job().runtime()->training_times())),
-      additions_(hooks_.size()) {
+          session_->job().clock(), RuntimeOf(session_->job()).training_times())),
+      fetched_by_(hooks_.size()) {
   for (const auto& hook : hooks_) names_.push_back(hook->name());
 }
 
@@ -100,13 +96,15 @@ void MonitoredSession::RequestSave() { vote_->Wish(Vote::kSave); }
 bool MonitoredSession::stop_requested() const { return vote_->wished(Vote::kStop); }
 bool MonitoredSession::votes() const { return !vote_->is_alone(); }
 
-absl::StatusOr<Values> MonitoredSession::DoRun(const RunArgs& args) {
+absl::StatusOr<Values> MonitoredSession::DoRun(const detail::Request& request) {
   CONVOY_RETURN_IF_ERROR(error_);
   if (stopped_) {
     return absl::FailedPreconditionError(absl::StrCat(
         "The session has ", ended_ ? "been closed" : "stopped", ". Check ShouldStop before Run."));
   }
-  absl::StatusOr<Values> values = RunWithHooks(args);
+  absl::StatusOr<Values> values = RunWithHooks(request);
+  caller_args_.feeds.clear();  // Their values may be large.
+  all_args_.feeds.clear();
   if (values.ok()) {
     stopped_ |= stop_agreed();
     return values;
@@ -116,7 +114,7 @@ absl::StatusOr<Values> MonitoredSession::DoRun(const RunArgs& args) {
   // It may have come from a hook, or from a run that only this rank made.
   stopped_ = true;
   step_is_open_ = false;
-  CollectiveEngine& engine = raw().job().communicator().engine();
+  CollectiveEngine& engine = EngineOf(raw().job().communicator());
   if (votes()) {
     if (const absl::Status told = engine.Withdraw(); !told.ok()) return Fail(told);
   }
@@ -124,31 +122,31 @@ absl::StatusOr<Values> MonitoredSession::DoRun(const RunArgs& args) {
   return values;
 }
 
-absl::StatusOr<Values> MonitoredSession::RunWithHooks(const RunArgs& args) {
-  RunArgs merged = args;
+absl::StatusOr<Values> MonitoredSession::RunWithHooks(const detail::Request& request) {
+  caller_args_.fetches.assign(request.fetches.begin(), request.fetches.end());
+  caller_args_.feeds.assign(request.feeds.begin(), request.feeds.end());
+  all_args_ = caller_args_;
+  lone_fetches_.clear();
   for (size_t i = 0; i < hooks_.size(); ++i) {
-    RunArgs& added = additions_[i] = {};
-    BeforeRunContext context(*this, args, added);
+    fetched_by_[i].clear();
+    BeforeRunContext context(*this, i);
     CONVOY_RETURN_IF_ERROR(Call(i, &Hook::BeforeRun, "BeforeRun", context));
-    Append(merged.fetches, added.fetches);
-    Append(merged.feeds, added.feeds);
-    Append(merged.lone_fetches, added.lone_fetches);
-    Append(added.fetches, added.lone_fetches);
   }
 
   const int64_t step_before = global_step();
-  CONVOY_ASSIGN_OR_RETURN(const Values values, session_->Run(merged));
+  const detail::Request all{all_args_.fetches, all_args_.feeds, lone_fetches_};
+  CONVOY_ASSIGN_OR_RETURN(const Values values, PassOn(*session_, all));
   const Step* step = global_step() != step_before ? session_->last_step() : nullptr;
   if (step != nullptr) CONVOY_RETURN_IF_ERROR(vote_->Collect());
   step_is_open_ = step != nullptr;
 
   for (size_t i = 0; i < hooks_.size(); ++i) {
-    AfterRunContext context(*this, values.Only(additions_[i].fetches), step);
+    AfterRunContext context(*this, Subset(values, fetched_by_[i]), step);
     CONVOY_RETURN_IF_ERROR(Call(i, &Hook::AfterRun, "AfterRun", context));
   }
   CONVOY_RETURN_IF_ERROR(DeliverLog());
   if (step != nullptr) CONVOY_RETURN_IF_ERROR(FinishStep());
-  return values.Only(args.fetches);
+  return Subset(values, request.fetches);
 }
 
 absl::Status MonitoredSession::FinishStep() {
@@ -192,7 +190,7 @@ absl::Status MonitoredSession::Deliver(Summaries& logged) {
 
 absl::Status MonitoredSession::Fail(const absl::Status& error) {
   stopped_ = true;
-  error_ = raw().job().runtime()->AgreeOnFailure(error);
+  error_ = RuntimeOf(raw().job()).AgreeOnFailure(error);
   return error_;
 }
 
@@ -200,7 +198,7 @@ absl::Status MonitoredSession::End() {
   stopped_ = true;
   if (std::exchange(ended_, true) || !error_.ok()) return error_;
   Job& job = raw().job();
-  absl::Status status = job.communicator().engine().Regroup("closing the session");
+  absl::Status status = EngineOf(job.communicator()).Regroup("closing the session");
   if (status.ok()) {
     HookContext context(*this);
     for (size_t i = 0; i < hooks_.size(); ++i) status.Update(Call(i, &Hook::End, "End", context));

@@ -33,8 +33,8 @@ absl::Status QueueRunner::Start(const std::shared_ptr<Session>& session, Coordin
         absl::StrCat("Queue runner '", name_, "' needs a queue and at least one op."));
   }
   for (const AnyOp& op : enqueue_ops_) {
-    CONVOY_ASSIGN_OR_RETURN(const RunPlan plan, PlanRun(session->graph(), {.fetches = {op}}));
-    if (plan.is_step) {
+    CONVOY_ASSIGN_OR_RETURN(const bool is_step, IsStep(session->graph(), {.fetches = {op}}));
+    if (is_step) {
       return absl::InvalidArgumentError(absl::StrCat("Queue runner '", name_, "' cannot run '",
                                                      op.name(), "', which would make a step."));
     }

@@ -49,10 +49,10 @@ bool RecoverableSession::ShouldStop() {
   return false;
 }
 
-absl::StatusOr<Values> RecoverableSession::DoRun(const RunArgs& args) {
+absl::StatusOr<Values> RecoverableSession::DoRun(const detail::Request& request) {
   Values values;
   CONVOY_RETURN_IF_ERROR(RunStepFunction([&](CoordinatedSession& session) -> absl::Status {
-    CONVOY_ASSIGN_OR_RETURN(values, session.Run(args));
+    CONVOY_ASSIGN_OR_RETURN(values, PassOn(session, request));
     return absl::OkStatus();
   }));
   return values;
@@ -90,7 +90,7 @@ bool RecoverableSession::MayRetry(const absl::Status& error) const {
 absl::Status RecoverableSession::Recover(absl::Status error) {
   while (!error.ok() && MayRetry(error)) {
     if (current_) current_->Close().IgnoreError();
-    if (!job_->runtime()->Recover(options_.manager.max_wait)) break;
+    if (!RuntimeOf(*job_).Recover(options_.manager.max_wait)) break;
     ++recoveries_;
     if (job_->is_chief()) {
       job_->log().Warning(absl::StrCat("Recovering (", recoveries_, " of at most ",

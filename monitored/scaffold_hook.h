@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "convoy/monitored/hook.h"
+#include "session_manager/internals.h"
 
 namespace convoy {
 
@@ -14,7 +15,7 @@ class ScaffoldHook : public StepListener, public Hook {};
 // Puts them before the other hooks, which may rely on their threads.
 inline void AddScaffoldHooks(const Scaffold& scaffold, Hooks& hooks) {
   auto next = hooks.begin();
-  for (const auto& listener : scaffold.listeners()) {
+  for (const auto& listener : ListenersOf(scaffold)) {
     if (const auto hook = std::dynamic_pointer_cast<ScaffoldHook>(listener)) {
       next = hooks.insert(next, hook) + 1;
     }

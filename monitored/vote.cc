@@ -32,7 +32,8 @@ void Vote::Cast() {
   ballot_ = wishes_;
   ballot_[kTimeField] = communicator_->rank() == 0 ? times_.back() : 0;
   wishes_[kSave] = 0;
-  counting_ = communicator_->AllReduce(ballot_, {.op = ReduceOp::kMax, .label = "the hooks' vote"});
+  counting_ =
+      communicator_->AllReduce(ballot_view_, {.op = ReduceOp::kMax, .label = "the hooks' vote"});
 }
 
 }  // namespace convoy

@@ -37,11 +37,11 @@ BackgroundSave::BackgroundSave(Job& job, RunAccess& run, Snapshot snapshot, Mani
       retention_(retention),
       location_{job.rank(), job.host(), manifest_.step, "saving a checkpoint"},
       log_(job.log()),
-      vitals_(job.runtime()->vitals()),
+      vitals_(RuntimeOf(job).vitals()),
       step_time_(vitals_.step_time()),
-      communicator_(job.runtime()->background_communicator()),
-      job_failure_(job.runtime()->failure()),
-      interrupt_(job.runtime()->background_interrupt()),
+      communicator_(RuntimeOf(job).background_communicator()),
+      job_failure_(RuntimeOf(job).failure()),
+      interrupt_(RuntimeOf(job).background_interrupt()),
       thread_([this] { Run(); }) {}
 
 BackgroundSave::~BackgroundSave() { Wait().IgnoreError(); }

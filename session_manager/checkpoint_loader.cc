@@ -117,7 +117,7 @@ absl::Status CheckpointLoader::LoadReplicated(const Extents& extents, std::span<
   const auto [begin, size] = ShareOf(communicator_.rank(), out.size());
   const std::span share = out.subspan(begin, size);
   read_status_.Update(reader_.Read(Slice(extents, begin, size), share));
-  if (shared_ && !communicator_.engine().gpu()) {
+  if (shared_ && !EngineOf(communicator_).gpu()) {
     return communicator_.AllGather(AsTensor(share), AsTensor(out)).Wait();
   }
   for (int rank = 0; rank < (shared_ ? communicator_.size() : 1); ++rank) {

@@ -74,7 +74,8 @@ DeviceOffer DeviceOffer::Probe(DeviceChoice choice, absl::string_view obstacle,
     }
     // A rank that sees one GPU may have been given one of its own. Their identities will tell.
     if (at.local_rank >= offer.gpus && offer.gpus > 1) return absl::OkStatus();
-    offer.device = offer.gpus == 1 ? 0 : at.local_rank;
+    // Jobs side by side on one host must not all begin with its first GPU.
+    offer.device = at.launched_local_rank.value_or(at.local_rank) % offer.gpus;
     CONVOY_ASSIGN_OR_RETURN(const std::string bus_id, GpuBusId(offer.device));
     offer.identity = absl::StrCat(bus_id, " of ", FromEnvironment("NCCL_HOSTID").value_or(at.host));
     return absl::OkStatus();

@@ -31,7 +31,7 @@ absl::Status Copy(const Communicator& ranks, const std::optional<OnGpu>& place,
 
 absl::StatusOr<std::shared_ptr<GpuTransport>> TransportFor(const Communicator& ranks,
                                                            const OnGpu& place) {
-  const std::shared_ptr<GpuTransport>& transport = ranks.engine().gpu();
+  const std::shared_ptr<GpuTransport>& transport = EngineOf(ranks).gpu();
   if (!transport) {
     return absl::FailedPreconditionError(
         "it is on a GPU, and this job has none. Call Job::ChooseDevice first, on every rank.");
@@ -52,7 +52,7 @@ absl::Status CopyFromHost(const Communicator& ranks, const std::byte* bytes,
 }
 
 absl::Status BroadcastInBulk(Communicator& ranks, const Segments& bytes, int root) {
-  const std::shared_ptr<GpuTransport> transport = ranks.engine().gpu();
+  const std::shared_ptr<GpuTransport> transport = EngineOf(ranks).gpu();
   if (!transport || ranks.size() == 1 || bytes.size() == 0) {
     std::vector<TensorView> tensors;
     for (const std::span<std::byte> piece : bytes.Pieces()) tensors.push_back(AsTensor(piece));

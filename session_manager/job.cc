@@ -17,6 +17,10 @@ absl::StatusOr<Job> Job::Join(JobOptions options) {
 
 Job::Job(std::shared_ptr<JobRuntime> runtime) : runtime_(std::move(runtime)) {}
 
+Job MakeJob(std::shared_ptr<JobRuntime> runtime) { return Job(std::move(runtime)); }
+
+JobRuntime& RuntimeOf(const Job& job) { return *job.runtime_; }
+
 Job::Job(Job&& other) noexcept = default;
 
 Job::~Job() {
@@ -47,18 +51,16 @@ void Job::set_startup_timeout(absl::Duration timeout) {
   runtime_->ShareVitals();
 }
 std::filesystem::path Job::run_dir() const { return runtime_->vitals().settings().run_dir; }
-void Job::set_run_dir(const std::filesystem::path& directory) {
-  runtime_->vitals().set_run_dir(directory);
-}
 Communicator& Job::communicator() { return runtime_->communicator(); }
 Logger& Job::log() const { return runtime_->log(); }
 Clock& Job::clock() const { return runtime_->clock(); }
 int Job::Finish(const absl::Status& outcome) { return runtime_->Finish(outcome); }
 
-int Main(const std::function<absl::Status(Job&)>& body) {
-  absl::StatusOr<Job> job = Job::Join();
+int detail::RunMain(const std::function<absl::Status(Job&)>& body, JobOptions options) {
+  const std::shared_ptr<Logger> logger = options.logger;
+  absl::StatusOr<Job> job = Job::Join(std::move(options));
   if (!job.ok()) {
-    MakeStderrLogger(0)->Error(job.status().message());
+    (logger ? logger : MakeStderrLogger(0))->Error(job.status().message());
     return ExitCode(job.status());
   }
   return job->Finish(CatchExceptions([&] { return body(*job); }));

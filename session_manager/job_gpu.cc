@@ -61,7 +61,7 @@ absl::Status JobRuntime::ConnectGpu() {
     ReportFailure(Locate(connected, "connecting the GPUs"));
     return connected;
   }
-  communicator().engine().set_gpu(transport);
+  EngineOf(communicator()).set_gpu(transport);
   ChooseBackgroundProgress();
   // NCCL connects, and loads its kernels, at the first call. Let that be part of the start-up.
   CONVOY_RETURN_IF_ERROR(
@@ -70,13 +70,13 @@ absl::Status JobRuntime::ConnectGpu() {
 }
 
 absl::Status JobRuntime::AwaitGpu() {
-  const std::shared_ptr<GpuTransport>& transport = communicator().engine().gpu();
+  const std::shared_ptr<GpuTransport>& transport = EngineOf(communicator()).gpu();
   const ActivityScope scope(activity(), Activity::kCollectiveWait, "the GPU");
   return transport ? transport->Await() : absl::OkStatus();
 }
 
 void JobRuntime::DisconnectGpu(bool together) {
-  const std::shared_ptr<GpuTransport>& transport = communicator().engine().gpu();
+  const std::shared_ptr<GpuTransport>& transport = EngineOf(communicator()).gpu();
   if (!transport) return;
   if (together) transport->monitor().Finish();
   const ActivityScope scope(activity(), Activity::kCollectiveWait, "NCCL to end");

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <thread>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "collectives/engine.h"
+#include "collectives/mpi_world.h"
 #include "core/environment.h"
 #include "core/errors.h"
 #include "core/macros.h"
@@ -21,8 +24,32 @@ JobOptions WithDefaults(JobOptions options, int rank) {
 }
 
 int DefaultComputeThreads(const Placement& placement) {
-  const int share = std::min(placement.own_cores, placement.host_cores / placement.local_size);
+  int share = std::min(placement.own_cores, placement.host_cores / placement.local_size);
+  if (placement.launched_local_size > 0) {  // Other jobs' ranks need cores too.
+    const auto cores = static_cast<int>(std::thread::hardware_concurrency());
+    share = std::min(share, cores / *placement.launched_local_size);
+  }
   return std::max(1, IntFromEnvironment("OMP_NUM_THREADS").value_or(share));
+}
+
+absl::StatusOr<JobSettings> SettingsFor(const JobOptions& options) {
+  CONVOY_ASSIGN_OR_RETURN(JobSettings settings, JobSettings::FromEnvironment());
+  MpiPart part;
+  if (options.mpi_communicator) {
+    CONVOY_ASSIGN_OR_RETURN(part, DescribeMpiCommunicator(*options.mpi_communicator));
+  }
+  if (!part.is_whole && FromEnvironment(kLauncherVariable)) {
+    return absl::FailedPreconditionError(
+        "convoy run watches one job of all its ranks, in their order, but "
+        "JobOptions::mpi_communicator has others. Start this program with mpirun or srun.");
+  }
+  if (settings.run_dir.empty()) {
+    settings.run_dir = options.default_run_dir;
+  } else if (!part.is_whole) {
+    // Jobs side by side have the same environment.
+    settings.run_dir /= absl::StrCat("from-rank-", part.chief);
+  }
+  return settings;
 }
 
 // Before MPI starts, so that the launcher sees a rank that hangs there.
@@ -51,7 +78,7 @@ absl::StatusOr<std::unique_ptr<FailureProtocol>> ReportToChief(World& world,
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<JobRuntime>> JobRuntime::Join(JobOptions options) {
-  CONVOY_ASSIGN_OR_RETURN(JobSettings settings, JobSettings::FromEnvironment());
+  CONVOY_ASSIGN_OR_RETURN(JobSettings settings, SettingsFor(options));
   const auto vitals = std::make_shared<Vitals>(std::move(settings));
   vitals->ListenToSignals();
   std::unique_ptr<FailureProtocol> protocol;
@@ -59,7 +86,7 @@ absl::StatusOr<std::shared_ptr<JobRuntime>> JobRuntime::Join(JobOptions options)
     CONVOY_ASSIGN_OR_RETURN(protocol, ReportToLauncher(*ticket, options, vitals));
   }
   const ActivityScope scope(*vitals->activity(), Activity::kCollectiveWait, "MPI to start");
-  CONVOY_ASSIGN_OR_RETURN(std::unique_ptr<World> world, JoinWorld());
+  CONVOY_ASSIGN_OR_RETURN(std::unique_ptr<World> world, JoinWorld(options.mpi_communicator));
   options = WithDefaults(std::move(options), world->placement().rank);
   if (!protocol) {
     CONVOY_ASSIGN_OR_RETURN(
@@ -80,7 +107,8 @@ JobRuntime::JobRuntime(std::unique_ptr<World> world, std::unique_ptr<FailureProt
       options_(WithDefaults(std::move(options), placement().rank)),
       file_system_(std::move(file_system)),
       protocol_(protocol ? std::move(protocol)
-                         : ReportToChief(*world_, {.vitals = std::make_shared<Vitals>(),
+                         : ReportToChief(*world_, {.vitals = std::make_shared<Vitals>(JobSettings{
+                                                       .run_dir = options_.default_run_dir}),
                                                    .log = options_.logger})
                                .value()),
       compute_threads_(DefaultComputeThreads(placement())) {
@@ -129,7 +157,7 @@ int JobRuntime::Finish(const absl::Status& outcome) {
   preempted_ |= IsPreempted(outcome);
   absl::Status status = IsPreempted(outcome) ? absl::OkStatus() : outcome;
   if (status.ok()) status = AwaitGpu();
-  if (status.ok()) status = communicator().engine().Regroup("the end of the job");
+  if (status.ok()) status = EngineOf(communicator()).Regroup("the end of the job");
   if (status.ok()) {
     DisconnectGpu(/*together=*/true);
     status = protocol_->Complete(preempted_);
@@ -160,17 +188,17 @@ void JobRuntime::Connect() {
   const ActivityScope scope(activity(), Activity::kCollectiveWait, "the ranks to connect");
   Connection connection = world_->Connect();
   background_interrupt_ = std::make_shared<Cancellation>();
-  communicator_ = Communicator(std::make_shared<CollectiveEngine>(std::move(connection.training),
-                                                                  failure(), vitals().activity()));
-  background_communicator_ = Communicator(std::make_shared<CollectiveEngine>(
+  communicator_ = MakeCommunicator(std::make_shared<CollectiveEngine>(
+      std::move(connection.training), failure(), vitals().activity()));
+  background_communicator_ = MakeCommunicator(std::make_shared<CollectiveEngine>(
       std::move(connection.background), background_interrupt_, vitals().activity()));
   ChooseBackgroundProgress();
 }
 
 void JobRuntime::Disconnect(const absl::Status& reason) {
   for (const Communicator* communicator : {&*communicator_, &*background_communicator_}) {
-    communicator->engine().Abort(reason);
-    communicator->engine().SetBackgroundProgress(false);
+    EngineOf(*communicator).Abort(reason);
+    EngineOf(*communicator).SetBackgroundProgress(false);
   }
   DisconnectGpu(/*together=*/false);
 }
@@ -181,8 +209,8 @@ void JobRuntime::ChooseBackgroundProgress() {
   const Placement& at = placement();
   const bool has_spare_core =
       at.own_cores > compute_threads_ && at.host_cores >= at.local_size * (compute_threads_ + 1);
-  communicator().engine().SetBackgroundProgress(
-      at.size > 1 && (at.local_size < at.size || has_spare_core || gpu_));
+  EngineOf(communicator())
+      .SetBackgroundProgress(at.size > 1 && (at.local_size < at.size || has_spare_core || gpu_));
 }
 
 }  // namespace convoy

@@ -17,7 +17,7 @@ namespace convoy {
 class Gpu;
 
 // What stands behind a Job. Shared, so that a thread which outlasts the Job still finds it.
-class JobRuntime {
+class JobRuntime : public std::enable_shared_from_this<JobRuntime> {
  public:
   // For a rank that is a process. Every rank calls it.
   static absl::StatusOr<std::shared_ptr<JobRuntime>> Join(JobOptions options);
@@ -97,5 +97,8 @@ class JobRuntime {
   bool preempted_ = false;
   std::optional<int> exit_code_;
 };
+
+Job MakeJob(std::shared_ptr<JobRuntime> runtime);
+JobRuntime& RuntimeOf(const Job& job);
 
 }  // namespace convoy

@@ -8,6 +8,7 @@
 #include "convoy/session_manager/scaffold.h"
 #include "core/errors.h"
 #include "session_manager/gpu_copies.h"
+#include "session_manager/internals.h"
 #include "session_manager/problem_list.h"
 
 namespace convoy {
@@ -52,12 +53,12 @@ class Reader final : public StateReader {
 
   bool Read(absl::string_view name, const TensorView& out) override {
     const std::string full_name = JoinNames(state_, name);
+    const auto saved = loaded_.tensors.find(full_name);
+    if (saved != loaded_.tensors.end() && saved->second.kind == TensorKind::kSharded) {
+      return ReadShard(name, out, {.global_shape = out.spec().shape});
+    }
     const LoadedTensor* tensor = AskFor(full_name, out.spec());
     if (tensor == nullptr || tensor->spec != out.spec()) return false;
-    if (tensor->kind == TensorKind::kSharded) {
-      different_.push_back(absl::StrCat("'", full_name, "' is sharded, and needs ReadShard"));
-      return false;
-    }
     return Note(full_name, CopyFromHost(ranks_, tensor->bytes.data(), out));
   }
 
@@ -133,7 +134,7 @@ LoadedState LoadedState::Of(const Snapshot& snapshot, std::string origin) {
 absl::Status RestoreStates(Scaffold& scaffold, const LoadedState& loaded) {
   Job& job = scaffold.job();
   Reader reader(loaded, job.communicator());
-  for (const auto& [name, state] : scaffold.states()) {
+  for (const auto& [name, state] : StatesOf(scaffold)) {
     const absl::Status status = reader.Visit(name, *state);
     if (status.ok()) continue;
     return Locate(status, {job.rank(), job.host(), loaded.step,

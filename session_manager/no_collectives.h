@@ -10,7 +10,7 @@ namespace convoy {
 class NoCollectives {
  public:
   NoCollectives(Job& job, const char* reason)
-      : engine_(job.communicator().engine()), previous_(engine_.SetRefusal(reason)) {}
+      : engine_(EngineOf(job.communicator())), previous_(engine_.SetRefusal(reason)) {}
   NoCollectives(const NoCollectives&) = delete;
   NoCollectives& operator=(const NoCollectives&) = delete;
   ~NoCollectives() { engine_.SetRefusal(previous_); }

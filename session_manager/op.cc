@@ -3,22 +3,22 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "session_manager/internals.h"
 
 namespace convoy {
+
+const detail::Node& NodeOf(const AnyOp& op) { return *op.node_; }
 
 bool Values::Has(const AnyOp& op) const {
   return std::ranges::any_of(values_, [&](const auto& entry) { return entry.first == op; });
 }
 
-std::optional<double> Values::Scalar(const AnyOp& op) const {
-  const detail::Value& value = Find(op);
-  return op.node()->to_scalar(value.get());
-}
+std::optional<double> Values::Scalar(const AnyOp& op) const { return Find(op).Scalar(); }
 
-Values Values::Only(std::span<const AnyOp> ops) const {
-  Values only;
-  for (const AnyOp& op : ops) only.values_.emplace_back(op, Find(op));
-  return only;
+Values Subset(const Values& values, std::span<const AnyOp> ops) {
+  Values subset;
+  for (const AnyOp& op : ops) subset.values_.emplace_back(op, values.Find(op));
+  return subset;
 }
 
 const detail::Value& Values::Find(const AnyOp& op) const {

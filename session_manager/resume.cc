@@ -108,7 +108,7 @@ absl::Status Apply(Scaffold& scaffold, Agreement& ranks, CheckpointLoader& loade
   const absl::Status restored = RestoreStates(scaffold, loaded);
   CONVOY_ASSIGN_OR_RETURN(const auto settings,
                           ranks.Exchange("finishing a restore", restored, EncodeRankSetting(job)));
-  job.runtime()->training_times() = loader.manifest().training_times;
+  RuntimeOf(job).training_times() = loader.manifest().training_times;
   if (!job.is_chief()) return absl::OkStatus();
   const std::vector<std::string> changes =
       Changes(loader.manifest(), DecodeRankSettings(settings), job.communicator().transport());

@@ -23,7 +23,7 @@ void WarnIfNotTheLaunchers(const std::filesystem::path& root, const JobSettings&
 }
 
 absl::Status Lock(const Job& job, RunAccess& run) {
-  const JobSettings settings = job.runtime()->vitals().settings();
+  const JobSettings settings = RuntimeOf(job).vitals().settings();
   CONVOY_RETURN_IF_ERROR(CheckAttemptIsCurrent(settings));
   auto directory = RunDirectory::Open(run.files, job.clock(), run.paths.root(), job.host(),
                                       {settings.attempt, settings.run_dir});
@@ -42,7 +42,7 @@ absl::Status Lock(const Job& job, RunAccess& run) {
 }  // namespace
 
 RunAccess::RunAccess(Job& job, std::filesystem::path run_dir)
-    : files(job.runtime()->file_system()), paths(std::move(run_dir)) {}
+    : files(RuntimeOf(job).file_system()), paths(std::move(run_dir)) {}
 
 absl::Status RunAccess::Open(Job& job) {
   constexpr const char* kDoing = "opening the run directory";
@@ -50,7 +50,7 @@ absl::Status RunAccess::Open(Job& job) {
   const absl::Status locked = job.is_chief() && !directory ? Lock(job, *this) : absl::OkStatus();
   CONVOY_ASSIGN_OR_RETURN(const auto tokens, ranks.Exchange(kDoing, locked, token));
   token = tokens.front();
-  use = job.runtime()->vitals().UseRunDir(paths.root());
+  use = RuntimeOf(job).vitals().UseRunDir(paths.root());
 
   const bool sees = job.is_chief() || SeesLock(files, paths, token);
   CONVOY_ASSIGN_OR_RETURN(const auto objections,

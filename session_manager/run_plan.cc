@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/macros.h"
+#include "session_manager/internals.h"
 
 namespace convoy {
 namespace {
@@ -24,22 +25,22 @@ absl::Status CheckHandle(const Graph& graph, const AnyOp& op, absl::string_view 
 }  // namespace
 
 bool Contains(const Graph& graph, const AnyOp& op) {
-  return op && op.node()->index < graph.size() && graph[op.node()->index] == op;
+  return op && NodeOf(op).index < graph.size() && graph[NodeOf(op).index] == op;
 }
 
-absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const RunArgs& args) {
+absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const detail::Request& request) {
   enum class Need : uint8_t { kNone, kFed, kLone, kComputed };
-  std::vector<Need> needs(graph.size(), Need::kNone);
-  for (const Feed& feed : args.feeds) {
+  PerOp<Need> needs(graph.size(), Need::kNone);
+  for (const Feed& feed : request.feeds) {
     CONVOY_RETURN_IF_ERROR(CheckHandle(graph, feed.op(), "feed"));
-    if (std::exchange(needs[feed.op().node()->index], Need::kFed) == Need::kFed) {
+    if (std::exchange(needs[NodeOf(feed.op()).index], Need::kFed) == Need::kFed) {
       return Invalid(feed.op(), "is fed twice. Only one hook, or the caller, may feed it.");
     }
   }
   for (const Need need : {Need::kLone, Need::kComputed}) {
-    for (const AnyOp& fetch : need == Need::kLone ? args.lone_fetches : args.fetches) {
+    for (const AnyOp& fetch : need == Need::kLone ? request.lone_fetches : request.fetches) {
       CONVOY_RETURN_IF_ERROR(CheckHandle(graph, fetch, "fetch"));
-      if (std::exchange(needs[fetch.node()->index], need) == Need::kFed) {
+      if (std::exchange(needs[NodeOf(fetch).index], need) == Need::kFed) {
         return Invalid(fetch, "is both fed and fetched. Do one or the other.");
       }
     }
@@ -49,7 +50,7 @@ absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const RunArgs& args) {
   const AnyOp* needs_step = nullptr;
   for (size_t index = graph.size(); index-- > 0;) {
     if (needs[index] < Need::kLone) continue;
-    const detail::Node& node = *graph[index].node();
+    const detail::Node& node = NodeOf(graph[index]);
     if (needs[index] == Need::kLone) {
       if (node.trains) {
         return Invalid(graph[index],
@@ -70,6 +71,11 @@ absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const RunArgs& args) {
   }
   std::ranges::reverse(plan.order);
   return plan;
+}
+
+absl::StatusOr<bool> IsStep(const Graph& graph, const RunArgs& args) {
+  CONVOY_ASSIGN_OR_RETURN(const RunPlan plan, PlanRun(graph, detail::Request::Of(args)));
+  return plan.is_step;
 }
 
 }  // namespace convoy

@@ -78,7 +78,7 @@ class Saver::Impl {
                       .run_start = run_.run_start,
                       .metric = metric,
                       .metric_name = metric ? options_.metric_name : "",
-                      .training_times = job_.runtime()->training_times(),
+                      .training_times = RuntimeOf(job_).training_times(),
                       .transport = job_.communicator().transport(),
                       .ranks = DecodeRankSettings(settings)};
     save_.emplace(job_, run_, *std::move(snapshot), std::move(manifest), Retention());
@@ -118,7 +118,7 @@ class Saver::Impl {
   void KeepUntilFirstSave(std::shared_ptr<void> state) { initial_state_ = std::move(state); }
 
  private:
-  ActivityTracker& activity() const { return job_.runtime()->activity(); }
+  ActivityTracker& activity() const { return RuntimeOf(job_).activity(); }
 
   absl::Status Open() {
     CONVOY_RETURN_IF_ERROR(MarkLocated(CheckOptions(options_)));

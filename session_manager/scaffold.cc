@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
 #include "session_manager/run_plan.h"
 
@@ -31,12 +32,22 @@ class Variable final : public State {
 
 }  // namespace
 
+const Graph& GraphOf(const Scaffold& scaffold) { return scaffold.graph_; }
+
+const std::vector<detail::NamedState>& StatesOf(const Scaffold& scaffold) {
+  return scaffold.states_;
+}
+
+const std::vector<std::shared_ptr<StepListener>>& ListenersOf(const Scaffold& scaffold) {
+  return scaffold.listeners_;
+}
+
 void Scaffold::AddState(std::string name, std::shared_ptr<State> state) {
   const std::string what = absl::StrCat("state '", name, "'");
   if (!MayAdd(what)) return;
   if (name.empty() || !state) {
     Refuse(what, "it needs a name and an object.");
-  } else if (std::ranges::count(states_, name, &NamedState::name) > 0) {
+  } else if (std::ranges::count(states_, name, &detail::NamedState::name) > 0) {
     Refuse(what, "the name is taken. Give each state its own.");
   } else {
     states_.push_back({.name = std::move(name), .state = std::move(state)});
@@ -55,7 +66,7 @@ void Scaffold::AddStepListener(std::shared_ptr<StepListener> listener) {
 void Scaffold::Register(detail::Node node, const std::vector<AnyOp>& inputs, AnyOp& handle) {
   const std::string what = absl::StrCat("op '", node.name, "'");
   if (!MayAdd(what)) return;
-  if (std::ranges::any_of(graph_, [&](const AnyOp& op) { return op.node()->name == node.name; })) {
+  if (std::ranges::any_of(graph_, [&](const AnyOp& op) { return NodeOf(op).name == node.name; })) {
     Refuse(what, "the name is taken. Give each op its own.");
     return;
   }
@@ -64,7 +75,7 @@ void Scaffold::Register(detail::Node node, const std::vector<AnyOp>& inputs, Any
       Refuse(what, absl::StrCat("its input '", input.name(), "' is no op of this scaffold."));
       return;
     }
-    node.inputs.push_back(input.node()->index);
+    node.inputs.push_back(NodeOf(input).index);
   }
   node.index = graph_.size();
   handle.node_ = std::make_shared<const detail::Node>(std::move(node));
@@ -78,7 +89,7 @@ bool Scaffold::MayAdd(const std::string& what) {
 }
 
 void Scaffold::Refuse(const std::string& what, const std::string& why) {
-  job_.runtime()->ReportFailure(
+  RuntimeOf(job_).ReportFailure(
       absl::InvalidArgumentError(absl::StrCat("Cannot add ", what, " to the scaffold: ", why)));
 }
 

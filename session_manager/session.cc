@@ -7,6 +7,7 @@
 #include "collectives/engine.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
 #include "session_manager/no_collectives.h"
 #include "session_manager/run_plan.h"
@@ -23,7 +24,7 @@ std::shared_ptr<Session> Session::Create(Scaffold& scaffold) {
 
 Session::Session(Scaffold& scaffold)
     : job_(scaffold.job()),
-      runtime_(job_.runtime()),
+      runtime_(RuntimeOf(job_).shared_from_this()),
       graph_(scaffold.graph_),
       listeners_(scaffold.listeners_),
       target_(absl::StrCat("rank ", job_.rank(), " of ", job_.size(), " on ", job_.host())),
@@ -38,34 +39,34 @@ absl::Status Session::Close() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Values> Session::DoRun(const RunArgs& args) {
+absl::StatusOr<Values> Session::DoRun(const detail::Request& request) {
   if (closed_) return absl::FailedPreconditionError("The session is closed. Make a new one.");
-  CONVOY_ASSIGN_OR_RETURN(const RunPlan plan, PlanRun(graph_, args));
-  if (!plan.is_step) return Evaluate(plan, args, nullptr);
+  CONVOY_ASSIGN_OR_RETURN(const RunPlan plan, PlanRun(graph_, request));
+  if (!plan.is_step) return Evaluate(plan, request, nullptr);
 
   if (in_step_.exchange(true)) {
     return absl::FailedPreconditionError(
         "A step is already under way. Run training ops from one thread, and not from an op.");
   }
   const auto start = std::chrono::steady_clock::now();
-  absl::StatusOr<Values> values = RunStep(plan, args);
+  absl::StatusOr<Values> values = RunStep(plan, request);
   if (values.ok()) runtime_->vitals().AddStepTime(std::chrono::steady_clock::now() - start);
   in_step_ = false;
   return values;
 }
 
-absl::StatusOr<Values> Session::RunStep(const RunPlan& plan, const RunArgs& args) {
+absl::StatusOr<Values> Session::RunStep(const RunPlan& plan, const detail::Request& request) {
   Step step(job_, global_step_ + 1);
   runtime_->activity().AdoptThread();
   runtime_->vitals().set_training(true);
   runtime_->set_step(step.number());
-  CollectiveEngine& engine = step.communicator().engine();
+  CollectiveEngine& engine = EngineOf(step.communicator());
   const uint64_t collectives_before = engine.started();
 
   absl::StatusOr<Values> values = CatchExceptions([&]() -> absl::StatusOr<Values> {
     CONVOY_RETURN_IF_ERROR(runtime_->failure()->reason());
     for (const auto& listener : listeners_) listener->StepBegins(step);
-    return Evaluate(plan, args, &step);
+    return Evaluate(plan, request, &step);
   });
   // Only a collective tells this rank that another has run out of input, so a step needs one.
   if (values.ok() && job_.size() > 1 && engine.started() == collectives_before) {
@@ -89,16 +90,16 @@ absl::StatusOr<Values> Session::RunStep(const RunPlan& plan, const RunArgs& args
   return values;
 }
 
-absl::StatusOr<Values> Session::Evaluate(const RunPlan& plan, const RunArgs& args,
+absl::StatusOr<Values> Session::Evaluate(const RunPlan& plan, const detail::Request& request,
                                          Step* step) const {
-  std::vector<detail::Value> computed(graph_.size());
-  for (const Feed& feed : args.feeds) computed[feed.op().node()->index] = feed.value_;
+  PerOp<detail::Value> computed(graph_.size());
+  for (const Feed& feed : request.feeds) computed[NodeOf(feed.op()).index] = feed.value_;
 
-  std::vector<const void*> inputs;
+  PerOp<const detail::Value*> inputs;
   for (const size_t index : plan.order) {
-    const detail::Node& node = *graph_[index].node();
+    const detail::Node& node = NodeOf(graph_[index]);
     inputs.clear();
-    for (const size_t input : node.inputs) inputs.push_back(computed[input].get());
+    for (const size_t input : node.inputs) inputs.push_back(&computed[input]);
     const ActivityScope scope(runtime_->activity(), Activity::kOp, node.name);
     std::optional<NoCollectives> alone;
     if (std::ranges::count(plan.lone, index) > 0) {
@@ -106,7 +107,8 @@ absl::StatusOr<Values> Session::Evaluate(const RunPlan& plan, const RunArgs& arg
                     "only a hook that runs on the chief alone fetches this op, so the other ranks "
                     "would never join a collective. Give the hook to every rank.");
     }
-    auto value = CatchExceptions([&] { return node.compute(step, inputs); });
+    auto value =
+        CatchExceptions([&] { return node.compute(step, {inputs.data(), inputs.size()}); });
     if (!value.ok()) return runtime_->Locate(value.status(), absl::StrCat("op '", node.name, "'"));
     computed[index] = *std::move(value);
     if (step != nullptr && node.trains && !step->loss_op_) {
@@ -116,10 +118,10 @@ absl::StatusOr<Values> Session::Evaluate(const RunPlan& plan, const RunArgs& arg
   }
 
   Values values;
-  values.values_.reserve(args.fetches.size());
-  for (const AnyOp& op : args.fetches) values.values_.emplace_back(op, computed[op.node()->index]);
-  for (const AnyOp& op : args.lone_fetches) {
-    values.values_.emplace_back(op, computed[op.node()->index]);
+  for (const AnyOp& op : request.fetches)
+    values.values_.emplace_back(op, computed[NodeOf(op).index]);
+  for (const AnyOp& op : request.lone_fetches) {
+    values.values_.emplace_back(op, computed[NodeOf(op).index]);
   }
   return values;
 }

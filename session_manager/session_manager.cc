@@ -22,11 +22,11 @@ class StartupWatch {
         options_(options),
         start_(job.clock().Now()),
         next_notice_(std::min(options.poll_interval, absl::Seconds(5))) {
-    job_.communicator().engine().SetWaitMonitor([this] { return Check(); });
+    EngineOf(job_.communicator()).SetWaitMonitor([this] { return Check(); });
   }
   StartupWatch(const StartupWatch&) = delete;
   StartupWatch& operator=(const StartupWatch&) = delete;
-  ~StartupWatch() { job_.communicator().engine().SetWaitMonitor(nullptr); }
+  ~StartupWatch() { EngineOf(job_.communicator()).SetWaitMonitor(nullptr); }
 
  private:
   absl::Status Check() {
@@ -56,7 +56,7 @@ class StartupWatch {
 
 // Sleeps in slices, so that another rank's error ends the sleep.
 absl::Status Sleep(Job& job, absl::Duration duration) {
-  const auto failure = job.runtime()->failure();
+  const auto failure = RuntimeOf(job).failure();
   const absl::Time end = job.clock().Now() + duration;
   for (absl::Time now = job.clock().Now(); now < end && !failure->cancelled();
        now = job.clock().Now()) {
@@ -91,12 +91,15 @@ absl::StatusOr<std::shared_ptr<Session>> SessionManager::Attempt(const Work& wor
   std::shared_ptr<Session> session = Session::Create(scaffold_);
   const absl::Status status = CatchExceptions([&]() -> absl::Status {
     const StartupWatch watch(job, options_);
-    CONVOY_RETURN_IF_ERROR(job.communicator().engine().Regroup("a new session"));
-    return work(*session);
+    CONVOY_RETURN_IF_ERROR(EngineOf(job.communicator()).Regroup("a new session"));
+    CONVOY_RETURN_IF_ERROR(work(*session));
+    for (const auto& listener : session->listeners_)
+      listener->SessionBegins(session->global_step());
+    return absl::OkStatus();
   });
   if (status.ok()) return session;
   session->Close().IgnoreError();
-  return job.runtime()->AgreeOnFailure(job.runtime()->Locate(status, "starting the session"));
+  return RuntimeOf(job).AgreeOnFailure(RuntimeOf(job).Locate(status, "starting the session"));
 }
 
 absl::StatusOr<std::shared_ptr<Session>> SessionManager::CreateSession() {
@@ -179,9 +182,9 @@ absl::Status SessionManager::RestoreOrInitialize(Session& session) {
 
 absl::Status SessionManager::Restore(Session& session) {
   Job& job = session.job();
-  job.runtime()->training_times() = {};
+  RuntimeOf(job).training_times() = {};
   if (!options_.saver) {
-    job.runtime()->vitals().BeginSessionWithoutSaver();
+    RuntimeOf(job).vitals().BeginSessionWithoutSaver();
     return absl::OkStatus();
   }
   session.saver_ = options_.saver;
@@ -194,7 +197,7 @@ absl::Status SessionManager::Restore(Session& session) {
   }
   CONVOY_ASSIGN_OR_RETURN(session.restored_step_, options_.saver->Restore());
   session.global_step_ = session.restored_step_.value_or(0);
-  job.runtime()->set_step(session.restored_step_);
+  RuntimeOf(job).set_step(session.restored_step_);
   return absl::OkStatus();
 }
 
@@ -205,8 +208,9 @@ absl::Status SessionManager::Initialize(Session& session) {
         session.Run({.fetches = {startup.init_op}, .feeds = startup.init_feeds}).status());
   }
   if (!startup.init_fn) return absl::OkStatus();
-  return session.job().runtime()->Locate(
-      CatchExceptions([&] { return startup.init_fn(scaffold_, session); }), "the init function");
+  return RuntimeOf(session.job())
+      .Locate(CatchExceptions([&] { return startup.init_fn(scaffold_, session); }),
+              "the init function");
 }
 
 // Returns what is not ready; empty if all is.

@@ -16,6 +16,7 @@
 #include "core/errors.h"
 #include "core/macros.h"
 #include "session_manager/gpu_copies.h"
+#include "session_manager/internals.h"
 
 namespace convoy {
 namespace {
@@ -195,14 +196,14 @@ absl::StatusOr<Snapshot> Snapshot::Capture(Scaffold& scaffold, PageBuffer& buffe
   Snapshot snapshot(buffer);
   if (options.pinned != nullptr) options.pinned->Rewind();
   Writer writer(snapshot, job.communicator(), options);
-  for (const auto& [name, state] : scaffold.states()) {
+  for (const auto& [name, state] : StatesOf(scaffold)) {
     const absl::Status status = writer.Visit(name, *state);
     if (status.ok()) continue;
     return Locate(status, {job.rank(), job.host(), options.step,
                            absl::StrCat("saving the state '", name, "'")});
   }
   buffer.ReleaseFrom(writer.used());
-  if (const std::shared_ptr<GpuTransport>& transport = job.communicator().engine().gpu()) {
+  if (const std::shared_ptr<GpuTransport>& transport = EngineOf(job.communicator()).gpu()) {
     CONVOY_ASSIGN_OR_RETURN(const auto mark, transport->MarkStreams(writer.streams()));
     snapshot.await_gpu_ = [transport, mark](const Cancellation& interrupt) {
       return transport->Await(mark, interrupt);

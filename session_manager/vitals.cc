@@ -40,23 +40,7 @@ void Vitals::set_startup_timeout(absl::Duration timeout) {
   settings_.startup_timeout = timeout;
 }
 
-void Vitals::set_run_dir(const std::filesystem::path& directory) {
-  const std::scoped_lock lock(mutex_);
-  if (settings_.attempt != 0) return;
-  settings_.run_dir = directory;
-  if (!status_dir_.empty() && status_dir_ != directory) return;
-  status_dir_ = directory;
-  status_dir_user_.reset();
-}
-
 std::shared_ptr<void> Vitals::UseRunDir(const std::filesystem::path& directory) {
-  std::shared_ptr<void> use = MoveStatus(directory);
-  const std::scoped_lock lock(mutex_);
-  if (settings_.attempt == 0) settings_.run_dir = directory;
-  return use;
-}
-
-std::shared_ptr<void> Vitals::MoveStatus(const std::filesystem::path& directory) {
   Heartbeat last = MakeHeartbeat();
   const std::scoped_lock lock(mutex_);
   if (!status_dir_.empty() && !status_dir_user_) return nullptr;

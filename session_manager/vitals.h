@@ -26,7 +26,6 @@ class Vitals {
   JobSettings settings() const;
   void set_hang_timeout(absl::Duration timeout);
   void set_startup_timeout(absl::Duration timeout);
-  void set_run_dir(const std::filesystem::path& directory);  // Unless the launcher has.
 
   // A job without a launcher keeps its status in the first run directory that it is given. If that
   // is a Saver's, the status moves on with the next Saver or session that comes when it is gone.
@@ -35,9 +34,9 @@ class Vitals {
     std::vector<std::pair<std::filesystem::path, Heartbeat>> left;
     std::filesystem::path current;  // May be empty.
   };
-  // Like set_run_dir, for a Saver, which holds the result while it lives.
+  // For a Saver, which holds the result while it lives.
   std::shared_ptr<void> UseRunDir(const std::filesystem::path& directory);
-  void BeginSessionWithoutSaver() { MoveStatus({}); }
+  void BeginSessionWithoutSaver() { UseRunDir({}); }
   StatusDirs TakeStatusDirs();
 
   std::optional<int64_t> step() const;
@@ -66,7 +65,6 @@ class Vitals {
 
  private:
   bool preempting() const;
-  std::shared_ptr<void> MoveStatus(const std::filesystem::path& directory);
 
   const std::shared_ptr<ActivityTracker> activity_ = std::make_shared<ActivityTracker>();
   std::atomic<int64_t> step_ = -1;

@@ -10,6 +10,7 @@
 #include "convoy/session_manager/scaffold.h"
 #include "core/activity.h"
 #include "core/errors.h"
+#include "core/float_conversion.h"
 #include "core/macros.h"
 #include "session_manager/loaded_state.h"
 #include "session_manager/problem_list.h"
@@ -22,6 +23,11 @@ struct Match {
   const Snapshot::Entry* entry;
   std::string source_name;
 };
+
+bool CopyFits(const TensorSpec& from, const TensorSpec& to) {
+  return from.shape == to.shape &&
+         (from.dtype == to.dtype || CanConvertFloats(from.dtype, to.dtype));
+}
 
 absl::StatusOr<std::vector<Match>> MatchNames(const Snapshot& snapshot,
                                               const TensorSource::Contents& source,
@@ -42,7 +48,7 @@ absl::StatusOr<std::vector<Match>> MatchNames(const Snapshot& snapshot,
     }
     if (entry.size != entry.spec.bytes()) {
       different.push_back(absl::StrCat("'", entry.name, "' is sharded over the ranks"));
-    } else if (!options.convert && found->second != entry.spec) {
+    } else if (!options.convert && !CopyFits(found->second, entry.spec)) {
       different.push_back(absl::StrCat("'", entry.name, "' is ", entry.spec.ToString(), ", and '",
                                        *name, "' is ", found->second.ToString()));
     }
@@ -68,10 +74,14 @@ absl::StatusOr<std::vector<Match>> MatchNames(const Snapshot& snapshot,
 absl::Status Fill(const Match& match, std::span<std::byte> out, TensorSource& source,
                   const WarmStartOptions& options) {
   ActivityScope::Progress();
-  if (!options.convert) return source.Read(match.source_name, out);
   const TensorSpec& spec = source.contents().tensors.at(match.source_name);
+  if (!options.convert && spec == match.entry->spec) return source.Read(match.source_name, out);
   std::vector<std::byte> bytes(spec.bytes());
   CONVOY_RETURN_IF_ERROR(source.Read(match.source_name, bytes));
+  if (!options.convert) {
+    ConvertFloats({bytes.data(), spec}, {out.data(), match.entry->spec});
+    return absl::OkStatus();
+  }
   const absl::Status converted = CatchExceptions([&] {
     return options.convert(match.entry->name.substr(options.prefix.size()), {bytes.data(), spec},
                            {out.data(), match.entry->spec});
@@ -109,6 +119,15 @@ absl::StatusOr<WarmStartReport> WarmStart(Scaffold& scaffold, TensorSource& sour
   if (!report.ok()) return Prefix(absl::StrCat("Cannot start from ", path, ": "), report.status());
   scaffold.job().log().Info(absl::StrCat("Warm start from ", path, ": ", report->ToString()));
   return report;
+}
+
+std::function<absl::Status(Scaffold&, Session&)> WarmStartFrom(std::filesystem::path path,
+                                                               WarmStartOptions options) {
+  return [path = std::move(path), options = std::move(options)](
+             Scaffold& scaffold, Session& /*session*/) -> absl::Status {
+    CONVOY_ASSIGN_OR_RETURN(const auto source, OpenTensorSource(path));
+    return WarmStart(scaffold, *source, options).status();
+  };
 }
 
 }  // namespace convoy

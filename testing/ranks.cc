@@ -6,11 +6,18 @@
 #include "convoy/testing/fakes.h"
 #include "core/errors.h"
 #include "session_manager/job_runtime.h"
+#include "testing/ranks_on_files.h"
 
 namespace convoy::test {
 
 std::vector<RankResult> RunRanksWithStatus(int size, const std::function<absl::Status(Job&)>& body,
                                            const RanksOptions& options) {
+  return RunRanksOnFiles(size, body, options, [](int /*rank*/) { return MakePosixFileSystem(); });
+}
+
+std::vector<RankResult> RunRanksOnFiles(
+    int size, const std::function<absl::Status(Job&)>& body, const RanksOptions& options,
+    const std::function<std::shared_ptr<FileSystem>(int rank)>& files) {
   if (size < 1 || size > 256) {
     return {{.status = absl::InvalidArgumentError("A test has 1 to 256 ranks."), .exit_code = 2}};
   }
@@ -18,11 +25,11 @@ std::vector<RankResult> RunRanksWithStatus(int size, const std::function<absl::S
   std::vector<RankResult> results(size);
   const auto run_rank = [&](int rank) {
     const auto recorder = std::make_shared<RecordingLogger>();
-    Job job(std::make_shared<JobRuntime>(
+    Job job = MakeJob(std::make_shared<JobRuntime>(
         std::move(worlds[rank]),
         JobOptions{.logger = options.logger ? options.logger(rank) : recorder,
                    .clock = options.clock ? options.clock(rank) : nullptr},
-        options.files ? options.files(rank) : MakePosixFileSystem()));
+        files(rank)));
     RankResult& result = results[rank];
     result.status = CatchExceptions([&] { return body(job); });
     result.exit_code = job.Finish(result.status);
@@ -37,7 +44,8 @@ std::vector<RankResult> RunRanksWithStatus(int size, const std::function<absl::S
 
 Job MakeSoloJob(JobOptions options) {
   if (!options.logger) options.logger = std::make_shared<RecordingLogger>();
-  return Job(std::make_shared<JobRuntime>(std::move(MakeThreadWorlds(1)[0]), std::move(options)));
+  return MakeJob(
+      std::make_shared<JobRuntime>(std::move(MakeThreadWorlds(1)[0]), std::move(options)));
 }
 
 }  // namespace convoy::test

@@ -9,6 +9,7 @@ convoy_add_library(torch
     replica.cc
     script_module.cc
     tensors.cc
+    weight_snapshot.cc
   PUBLIC convoy::convoy ${TORCH_LIBRARIES}
   PRIVATE absl::cleanup)
 

@@ -16,6 +16,7 @@
 #include "core/environment.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "session_manager/internals.h"
 
 namespace convoy {
 namespace {
@@ -35,7 +36,7 @@ void KeepFreedMemory() {
 
 // What the first replica of a scaffold does for all.
 void SetUpProcess(Scaffold& scaffold) {
-  if (std::ranges::count(scaffold.states(), kGeneratorStateName, &Scaffold::NamedState::name) > 0) {
+  if (std::ranges::count(StatesOf(scaffold), kGeneratorStateName, &detail::NamedState::name) > 0) {
     return;
   }
   const auto generator = std::make_shared<GeneratorState>(scaffold.job());

@@ -9,6 +9,7 @@
 #include "adapters/torch/saved_gradients.h"
 #include "adapters/torch/tensor_spec.h"
 #include "core/macros.h"
+#include "session_manager/internals.h"
 
 namespace convoy {
 namespace {
@@ -125,7 +126,7 @@ absl::Status DataParallel::Replica::Restore(StateReader& reader) {
 }
 
 const AutogradSync* DataParallel::Replica::FindSibling(const Scaffold& scaffold) {
-  for (const auto& [name, state] : scaffold.states()) {
+  for (const auto& [name, state] : StatesOf(scaffold)) {
     if (const auto* replica = dynamic_cast<const Replica*>(state.get())) return &replica->sync_;
   }
   return nullptr;

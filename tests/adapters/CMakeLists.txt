@@ -12,6 +12,10 @@ target_compile_definitions(torch_test PRIVATE
   CONVOY_EXPORT_SCRIPTS="${CMAKE_CURRENT_SOURCE_DIR}/export_scripts.py"
   CONVOY_TRAINER="$<TARGET_FILE:torch_trainer>")
 
+convoy_add_test(weight_snapshot_test
+  SOURCES weight_snapshot_test.cc
+  LIBRARIES convoy::torch convoy_test_ranks)
+
 # The README's program, as it stands there.
 set(readme ${PROJECT_SOURCE_DIR}/README.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${readme})

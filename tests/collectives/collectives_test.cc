@@ -81,7 +81,7 @@ TEST(CollectivesTest, MisuseIsNamed) {
 
 TEST(GradientSyncTest, AnEarlyBucketIsAveragedWhileTheBackwardPassGoesOn) {
   RunRanks(2, [](Job& job) {
-    CollectiveEngine& engine = job.communicator().engine();
+    CollectiveEngine& engine = EngineOf(job.communicator());
     engine.SetBackgroundProgress(true);
     std::vector<float> early(100'000, job.is_chief() ? 1 : 3);
     std::vector<float> late = early;

@@ -26,3 +26,11 @@ add_dependencies(lm_test convoy-lm convoy)
 target_compile_definitions(lm_test PRIVATE
   CONVOY_COMMAND="$<TARGET_FILE:convoy>"
   CONVOY_LM="$<TARGET_FILE:convoy-lm>")
+
+convoy_add_test(starter_test SOURCES starter_test.cc)
+add_dependencies(starter_test starter plain convoy)
+target_compile_definitions(starter_test PRIVATE
+  CONVOY_COMMAND="$<TARGET_FILE:convoy>"
+  CONVOY_PLAIN="$<TARGET_FILE:plain>"
+  CONVOY_STARTER="$<TARGET_FILE:starter>"
+  CONVOY_STARTER_SOURCES="${PROJECT_SOURCE_DIR}/examples/starter")

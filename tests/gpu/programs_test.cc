@@ -18,11 +18,6 @@ namespace {
 
 using ::testing::HasSubstr;
 
-[[maybe_unused]] Command operator+(Command first, const Command& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 TEST(RealLibrariesTest, EverySymbolResolves) {
   const absl::StatusOr<CudaRuntime> cuda = CudaRuntime::Load();
   ASSERT_OK(cuda);

@@ -4,7 +4,7 @@ convoy_add_test_program(hooks_program SOURCES hooks_program.cc LIBRARIES convoy:
 
 convoy_add_test(hooks_test
   SOURCES chief_only_test.cc evaluation_test.cc guards_test.cc metrics_test.cc processes_test.cc
-          straggler_test.cc watchers_test.cc
+          straggler_test.cc train_test.cc watchers_test.cc
           ${PROJECT_SOURCE_DIR}/examples/hooks/clean_accuracy_test.cc
           ${PROJECT_SOURCE_DIR}/examples/hooks/good_steps_test.cc
   LIBRARIES convoy::convoy convoy_test_ranks nlohmann_json::nlohmann_json)
@@ -16,3 +16,5 @@ if(TARGET convoy-hooks-tour)
   add_dependencies(hooks_test convoy-hooks-tour)
   target_compile_definitions(hooks_test PRIVATE CONVOY_HOOKS_TOUR="$<TARGET_FILE:convoy-hooks-tour>")
 endif()
+
+convoy_add_test(allocation_test SOURCES allocation_test.cc LIBRARIES convoy::convoy convoy_test_ranks)

@@ -61,7 +61,7 @@ TEST(StragglerTest, TellsWaitingFromWorkOnOneSharedClock) {
   std::atomic<int64_t> chiefs_step = 0;
   const auto train = [&](Job& job) {
     Scaffold scaffold(job);
-    if (job.is_chief()) chief = &job.runtime()->activity();
+    if (job.is_chief()) chief = &RuntimeOf(job).activity();
     const auto op = scaffold.AddTrainOp("train", [&](Step& step) {
       if (job.is_chief()) {
         chiefs_step = step.number();

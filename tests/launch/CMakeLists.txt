@@ -10,11 +10,15 @@ target_compile_definitions(audit_test PRIVATE
   CONVOY_COMMAND="$<TARGET_FILE:convoy>" CONVOY_AUDITED_PROGRAM="$<TARGET_FILE:audited_program>")
 
 convoy_add_test_program(faulty_trainer SOURCES trainer.cc LIBRARIES convoy::convoy)
+convoy_add_test_program(own_mpi_program
+  SOURCES own_mpi_program.cc
+  LIBRARIES convoy::convoy MPI::MPI_CXX)
 convoy_add_test(launch_test
-  SOURCES cluster_test.cc parts_test.cc run_test.cc signals_test.cc
+  SOURCES cluster_test.cc own_mpi_test.cc parts_test.cc run_test.cc signals_test.cc
   LIBRARIES convoy::hosts convoy::session_manager)
-add_dependencies(launch_test convoy faulty_trainer)
+add_dependencies(launch_test convoy faulty_trainer own_mpi_program)
 target_compile_definitions(launch_test PRIVATE
   CONVOY_PROGRAM="$<TARGET_FILE:convoy>" CONVOY_TRAINER="$<TARGET_FILE:faulty_trainer>"
+  CONVOY_OWN_MPI_PROGRAM="$<TARGET_FILE:own_mpi_program>"
   CONVOY_SBATCH="${PROJECT_SOURCE_DIR}/launch/train.sbatch"
   CONVOY_TEST_HOSTS="${PROJECT_SOURCE_DIR}/tests/tools/test-hosts")

@@ -18,11 +18,6 @@
 
 namespace convoy::test {
 
-inline Command operator+(Command first, const Command& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 inline Command Words(const std::string& text) {
   return absl::StrSplit(text, ' ', absl::SkipEmpty());
 }

@@ -117,6 +117,36 @@ TEST_P(SaverTest, StateShardedOverFourRanksResumesOnOtherNumbers) {
   }
 }
 
+TEST_P(SaverTest, AReadOfAShardedTensorGivesEveryRankTheWholeOfIt) {
+  const Shape shape = {2, 3};
+  const auto run = [&](int size, const std::function<void(StateReader&)>& restore) {
+    absl::Status outcome;
+    Run(size, [&](Rank& rank) {
+      const int first = 3 * rank.job.rank();
+      const std::vector<int32_t> part = {first, first + 1, first + 2};
+      const auto save = [&](StateWriter& writer) { writer.WriteShard("", part, {shape, first}); };
+      AddLambdaState(rank.scaffold, "table", LambdaState(save, restore));
+      const absl::Status status = restore ? rank.saver.Restore().status() : rank.SaveAndWait(1);
+      if (rank.job.is_chief()) outcome = status;
+    });
+    return outcome;
+  };
+  ASSERT_OK(run(2, nullptr));
+  for (const int size : {1, 2, 3}) {
+    EXPECT_OK(run(size, [&](StateReader& reader) {
+      std::vector<int32_t> whole(6);
+      EXPECT_TRUE(reader.Read("", {whole.data(), {DType::kI32, shape}}));
+      EXPECT_THAT(whole, ElementsAre(0, 1, 2, 3, 4, 5));
+    }));
+  }
+  const auto read_flat = [](StateReader& reader) {
+    std::vector<int32_t> flat(6);
+    EXPECT_FALSE(reader.Read("", flat));
+  };
+  EXPECT_THAT(run(2, read_flat),
+              FailsWith(Code::kFailedPrecondition, "saved as I32[2, 3] and is now I32[6]"));
+}
+
 TEST_P(SaverTest, LargeShardsAndPerRankTensorsTravelInChunks) {
   constexpr int64_t kEach = 1'300'001;
   const auto run = [&](bool saving) {

@@ -97,6 +97,27 @@ TEST_F(WarmStartTest, LoadsByMappedNamesAndReportsWhatWasMissingAndUnused) {
   EXPECT_TRUE(model_.values == expected);
 }
 
+TEST_F(WarmStartTest, FloatsOfAnotherWidthAreConvertedAndIntegersAreNot) {
+  std::vector<uint16_t> brain(2);
+  std::vector<uint16_t> half(2);
+  std::vector<double> wide(2);
+  scaffold_.AddVariable("brain", {brain.data(), {DType::kBF16, {2}}});
+  scaffold_.AddVariable("half", {half.data(), {DType::kF16, {2}}});
+  scaffold_.AddVariable("wide", wide);
+  const std::vector<float> values = {-1.5, 1 + 0x3p-8};
+  SourceInMemory source({{"brain", values}, {"half", values}, {"wide", values}});
+  ASSERT_OK(WarmStart(scaffold_, source));
+  EXPECT_THAT(brain, ElementsAre(0xbfc0, 0x3f82));  // A tie goes to the even neighbour.
+  EXPECT_THAT(half, ElementsAre(0xbe00, 0x3c0c));
+  EXPECT_THAT(wide, ElementsAre(-1.5, 1 + 0x3p-8));
+
+  std::vector<int32_t> counts(2);
+  scaffold_.AddVariable("counts", counts);
+  SourceInMemory floats({{"counts", values}});
+  EXPECT_THAT(WarmStart(scaffold_, floats),
+              FailsWith(Code::kFailedPrecondition, "'counts' is I32[2], and 'counts' is F32[2]"));
+}
+
 TEST_F(WarmStartTest, AConversionAdaptsOtherDtypes) {
   SourceInMemory source({{"step", {41}}});
   const auto to_integer = [](const std::string& /*name*/, const ConstTensorView& from,

@@ -245,8 +245,8 @@ TEST_P(SaverTest, ASaveThatAllRanksConfirmedIsCommittedAfterTheJobFails) {
   Run(2, [&](Rank& rank) {
     rank.model.GoTo(4);
     EXPECT_OK(rank.saver.Save(4));
-    if (++confirmed == 2) rank.job.runtime()->ReportFailure(absl::UnknownError("boom"));
-    EXPECT_TRUE(rank.job.runtime()->failure()->WaitFor(absl::Minutes(1)));
+    if (++confirmed == 2) RuntimeOf(rank.job).ReportFailure(absl::UnknownError("boom"));
+    EXPECT_TRUE(RuntimeOf(rank.job).failure()->WaitFor(absl::Minutes(1)));
     job_failed.Cancel(absl::OkStatus());
     EXPECT_OK(rank.saver.Wait());
   });
@@ -261,7 +261,7 @@ TEST_P(SaverTest, ASaveThatAFailureKeptOneRankFromStartingIsGivenUp) {
     ASSERT_OK(run.Open(job));
     if (!job.is_chief()) return;
     BackgroundSave save(job, run, Snapshot::Capture(scaffold, buffer, {}).value(), {}, {});
-    job.runtime()->ReportFailure(absl::UnknownError("boom"));
+    RuntimeOf(job).ReportFailure(absl::UnknownError("boom"));
     EXPECT_THAT(save.Wait(), FailsWith(Code::kUnknown, "boom"));
   });
   EXPECT_THAT(Folders(), IsEmpty());
@@ -281,7 +281,7 @@ TEST_P(SaverTest, ARecoveryFromAFailureAtAnyFileOperationResumesTheRanksTogether
       return absl::OkStatus();
     };
     Run(2, [&](Rank& rank) {
-      JobRuntime& runtime = *rank.job.runtime();
+      JobRuntime& runtime = RuntimeOf(rank.job);
       if (rank.job.is_chief()) chief = &runtime;
       if (rank.saver.Restore().ok()) rank.SaveAndWait(2).IgnoreError();
       if (rank.job.is_chief()) reached_the_end = operations.exchange(failing + 1) <= failing;

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "convoy/session_manager/saver.h"
 #include "gtest/gtest.h"
+#include "testing/ranks_on_files.h"
 #include "tests/checkpoint/store_file_systems.h"
 #include "tests/session_manager/saver_fixture.h"
 #include "tests/support/files.h"
@@ -47,22 +48,21 @@ class SaverTest : public ::testing::TestWithParam<bool> {
 
   // Returns the chief's log.
   Names Run(int size, const std::function<void(Rank&)>& body) {
-    RanksOptions options = ranks_options_;
-    options.files = [this](int rank) {
+    const auto files = [this](int rank) {
       return std::make_shared<HookedFileSystem>(
           [this, rank](const std::string& operation, const Path& path) {
             if (rank > 0 && !shared()) return absl::NotFoundError("Not mounted here");
             return before_ ? before_(rank, operation, path) : absl::OkStatus();
           });
     };
-    const auto results = RunRanksWithStatus(
+    const auto results = RunRanksOnFiles(
         size,
         [&](Job& job) {
           Rank rank(job, options_, layer_size_);
           body(rank);
           return absl::OkStatus();
         },
-        options);
+        ranks_options_, files);
     for (const RankResult& result : results) EXPECT_OK(result.status);
     return results.front().log;
   }

@@ -15,6 +15,11 @@ namespace convoy::test {
 
 using Command = std::vector<std::string>;
 
+inline Command operator+(Command first, const Command& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 struct ProcessResult {
   int exit_code = 0;  // 128 + N after signal N.
   std::string out;

@@ -38,7 +38,6 @@ struct ReduceOptions {
 class [[nodiscard]] Work {
  public:
   Work();  // Finished already.
-  Work(std::shared_ptr<CollectiveEngine> engine, std::shared_ptr<Collective> collective);
   Work(Work&& other) noexcept;
   Work& operator=(Work&& other) noexcept;
   ~Work();
@@ -50,12 +49,16 @@ class [[nodiscard]] Work {
   absl::Status Wait();
 
  private:
+  friend class CollectiveEngine;
+  Work(std::shared_ptr<CollectiveEngine> engine, std::shared_ptr<Collective> collective);
+
   std::shared_ptr<CollectiveEngine> engine_;
   std::shared_ptr<Collective> collective_;
 };
 
-// Every rank starts the same collectives in the same order, from one thread at a time; ranks that
-// differ all get an error that says how. After an error, every later collective fails with it.
+// A Job has one. Every rank starts the same collectives in the same order, from one thread at a
+// time; ranks that differ all get an error that says how. After an error, every later collective
+// fails with it.
 //
 // A reduction gives the same bits on all ranks, and from run to run while the ranks keep their
 // hosts. 16-bit floats are added up as 32-bit floats.
@@ -65,9 +68,6 @@ class [[nodiscard]] Work {
 // integers. There, a list's tensors have the same sizes on every rank.
 class Communicator {
  public:
-  // A Job makes communicators.
-  explicit Communicator(std::shared_ptr<CollectiveEngine> engine);
-
   int rank() const;
   int size() const;
 
@@ -102,10 +102,11 @@ class Communicator {
   absl::StatusOr<std::string> BroadcastString(std::string text, int root = 0);
   absl::StatusOr<std::vector<std::string>> AllGatherStrings(absl::string_view text);
 
-  // For the library's own use.
-  CollectiveEngine& engine() const { return *engine_; }
-
  private:
+  friend Communicator MakeCommunicator(std::shared_ptr<CollectiveEngine> engine);
+  friend CollectiveEngine& EngineOf(const Communicator& communicator);
+  explicit Communicator(std::shared_ptr<CollectiveEngine> engine);
+
   std::shared_ptr<CollectiveEngine> engine_;
 };
 

@@ -1,6 +1,8 @@
 // How convoy reports errors: as absl::Status, with one code for a clean end of input.
 #pragma once
 
+#include <type_traits>
+
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
@@ -23,5 +25,20 @@ void ThrowIfFailed(const absl::Status& status);
 // input (InvalidArgument, NotFound, FailedPrecondition, PermissionDenied, DataLoss); 75 if it was
 // preempted; else 1.
 int ExitCode(const absl::Status& status);
+
+namespace detail {
+
+// Calls a function that returns a Status or nothing.
+template <typename Function, typename Argument>
+absl::Status CallForStatus(Function& function, Argument& argument) {
+  if constexpr (std::is_void_v<decltype(function(argument))>) {
+    function(argument);
+    return absl::OkStatus();
+  } else {
+    return function(argument);
+  }
+}
+
+}  // namespace detail
 
 }  // namespace convoy

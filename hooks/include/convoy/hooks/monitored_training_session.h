@@ -14,7 +14,7 @@ namespace convoy {
 
 struct TrainingOptions {
   // Where checkpoints, TensorBoard's events and metrics.jsonl go. A run that is there is resumed.
-  // If it is empty, that of `convoy run` is used; without either, nothing is saved or restored.
+  // If it is empty, Job::run_dir() is used; without either, nothing is saved or restored.
   std::filesystem::path run_dir;
   // The global step to stop at. Without one, a hook or the end of the input stops the run.
   std::optional<int64_t> last_step;
@@ -52,5 +52,9 @@ struct TrainingOptions {
 //   return session.Close();
 absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
                                                             TrainingOptions options = {});
+
+// Those three lines in one call, for a program with nothing to do between its steps. `train` is a
+// training op, or needs one.
+absl::Status Train(Scaffold& scaffold, const AnyOp& train, TrainingOptions options = {});
 
 }  // namespace convoy

@@ -4,7 +4,6 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -24,12 +23,7 @@ template <typename Function>
 std::shared_ptr<Hook> PeriodicHook(std::string name, Every every, Function function,
                                    std::vector<AnyOp> fetches = {}) {
   auto with_status = [function = std::move(function)](AfterRunContext& run) mutable {
-    if constexpr (std::is_void_v<std::invoke_result_t<Function&, AfterRunContext&>>) {
-      function(run);
-      return absl::OkStatus();
-    } else {
-      return function(run);
-    }
+    return detail::CallForStatus(function, run);
   };
   return detail::MakePeriodicHook(std::move(name), every, std::move(fetches),
                                   std::move(with_status));

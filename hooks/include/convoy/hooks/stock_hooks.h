@@ -63,6 +63,12 @@ std::shared_ptr<Hook> FinalOpsHook(RunArgs args, std::function<void(const Values
 // Calls `make_feeds` before every run, and feeds what it returns.
 std::shared_ptr<Hook> FeedHook(std::function<Feeds()> make_feeds);
 
+// Starts `count` threads, NAME/0 and so on, on each rank in each session: so after the restore, and
+// again after a recovery. `body` returns once the coordinator should stop, and its error fails the
+// job. It uses neither collectives nor the engine's random numbers.
+std::shared_ptr<Hook> ThreadsHook(std::string name, int count,
+                                  std::function<absl::Status(Coordinator&, int index)> body);
+
 // These two watch a scalar. One that a hook logs on every rank, such as "eval/loss", counts
 // whenever a step has it; the loss, or what an op logs, is read `every` so often. What they have
 // seen is in the checkpoint, and is forgotten if the metric or its direction changes.

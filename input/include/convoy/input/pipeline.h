@@ -74,6 +74,9 @@ struct PipelineStatistics {
   int64_t damaged_records = 0;  // Skipped in this rank's stream, again in every epoch.
 };
 
+template <std::copy_constructible Batch>
+class Pipeline;
+
 namespace detail {
 
 // A pipeline without the type of its batches.
@@ -88,6 +91,17 @@ class Batches {
                                                          const Map& map);
   virtual ~Batches() = default;
 
+  template <typename Batch>
+  static Pipeline<Batch> AsPipeline(Scaffold& scaffold, const std::string& name,
+                                    const std::shared_ptr<Batches>& batches) {
+    const auto take = [batches](Step& step) -> absl::StatusOr<Batch> {
+      absl::StatusOr<Value> batch = batches->Take(step);
+      if (!batch.ok()) return batch.status();
+      return std::move(*batch).template Take<Batch>();
+    };
+    return Pipeline<Batch>(scaffold.AddOp(name, take), batches);
+  }
+
   virtual absl::StatusOr<Value> Take(Step& step) = 0;
   virtual PipelineStatistics statistics() const = 0;
 };
@@ -98,10 +112,6 @@ class Batches {
 template <std::copy_constructible Batch>
 class Pipeline {
  public:
-  // For the library's own use.
-  Pipeline(Op<Batch> batch, std::shared_ptr<const detail::Batches> batches)
-      : batch_(std::move(batch)), batches_(std::move(batches)) {}
-
   // This rank's share of the step's batch: an input for the training op. It sets the step's weight,
   // and passes over the batches that a guard has rolled back.
   const Op<Batch>& batch() const { return batch_; }
@@ -109,6 +119,10 @@ class Pipeline {
   PipelineStatistics statistics() const { return batches_->statistics(); }
 
  private:
+  friend class detail::Batches;
+  Pipeline(Op<Batch> batch, std::shared_ptr<const detail::Batches> batches)
+      : batch_(std::move(batch)), batches_(std::move(batches)) {}
+
   Op<Batch> batch_;
   std::shared_ptr<const detail::Batches> batches_;
 };
@@ -136,12 +150,7 @@ auto AddPipeline(Scaffold& scaffold, const Source& source, const PipelineOptions
         return detail::Compute<Batch>([&] { return map(std::get<Samples>(samples)); });
       });
   if (!batches.ok()) return Result(batches.status());
-  const auto take = [batches = *batches](Step& step) -> absl::StatusOr<Batch> {
-    const absl::StatusOr<detail::Value> batch = batches->Take(step);
-    if (!batch.ok()) return batch.status();
-    return std::move(*static_cast<Batch*>(batch->get()));
-  };
-  return Result(Pipeline<Batch>(scaffold.AddOp(options.name, take), *batches));
+  return Result(detail::Batches::AsPipeline<Batch>(scaffold, options.name, *batches));
 }
 
 }  // namespace convoy

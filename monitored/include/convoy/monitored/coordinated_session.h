@@ -61,7 +61,7 @@ class CoordinatedSession final : public SessionInterface {
   CoordinatedSession(std::shared_ptr<Session> session, const SessionOptions& options);
 
   absl::Status Start(const SessionOptions& options);
-  absl::StatusOr<Values> DoRun(const RunArgs& args) override;
+  absl::StatusOr<Values> DoRun(const detail::Request& request) override;
   void PassOnSignals();
   absl::Status StopThreads(absl::Status status);
   absl::Status Release(absl::Status status);

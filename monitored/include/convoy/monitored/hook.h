@@ -65,18 +65,20 @@ class HookContext {
   void BlockSaves();
   bool saves_blocked() const;
 
- protected:
-  explicit HookContext(MonitoredSession& owner) : owner_(owner) {}
-
  private:
+  friend class AfterLogContext;
+  friend class AfterRunContext;
+  friend class BeforeRunContext;
   friend class MonitoredSession;
   friend class Trigger;
+  explicit HookContext(MonitoredSession& owner) : owner_(owner) {}
+
   MonitoredSession& owner_;
 };
 
 class BeforeRunContext : public HookContext {
  public:
-  const RunArgs& caller_args() const { return caller_args_; }
+  const RunArgs& caller_args() const;
   // Whether the caller's fetches make a step.
   bool is_step() const;
 
@@ -91,11 +93,9 @@ class BeforeRunContext : public HookContext {
 
  private:
   friend class MonitoredSession;
-  BeforeRunContext(MonitoredSession& owner, const RunArgs& caller_args, RunArgs& additions)
-      : HookContext(owner), caller_args_(caller_args), additions_(additions) {}
+  BeforeRunContext(MonitoredSession& owner, size_t hook) : HookContext(owner), hook_(hook) {}
 
-  const RunArgs& caller_args_;
-  RunArgs& additions_;
+  size_t hook_;
 };
 
 class AfterRunContext : public HookContext {

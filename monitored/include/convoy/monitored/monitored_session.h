@@ -35,9 +35,6 @@ class MonitoredSession final : public SessionInterface {
   // As HookContext::RequestStop, from between runs: it takes effect with the next.
   void RequestStop();
   void RequestSave();  // Likewise.
-  bool stop_requested() const;
-  // Whether a stop has to be agreed with other ranks.
-  bool votes() const;
 
   // Waits for the other ranks and calls each hook's End, once, unless a run has failed. Returns the
   // session's first error. The raw session stays open.
@@ -48,20 +45,24 @@ class MonitoredSession final : public SessionInterface {
   Session& raw() const override { return *session_; }
 
  private:
+  friend class BeforeRunContext;
+  friend class CoordinatedSession;
   friend class HookContext;
   friend class Trigger;
 
   MonitoredSession(std::shared_ptr<Session> session, Hooks hooks, Coordinator& coordinator);
 
   absl::Status Start();
-  absl::StatusOr<Values> DoRun(const RunArgs& args) override;
-  absl::StatusOr<Values> RunWithHooks(const RunArgs& args);
+  absl::StatusOr<Values> DoRun(const detail::Request& request) override;
+  absl::StatusOr<Values> RunWithHooks(const detail::Request& request);
   absl::Status FinishStep();
   absl::Status CallAll(absl::Status (Hook::*method)(HookContext&), const char* method_name);
   absl::Status DeliverLog();
   absl::Status Deliver(Summaries& logged);
   absl::Status Fail(const absl::Status& error);
+  bool stop_requested() const;
   bool stop_agreed() const;
+  bool votes() const;  // Whether a stop has to be agreed with other ranks.
 
   template <typename Context>
   absl::Status Call(size_t hook, absl::Status (Hook::*method)(Context&), const char* method_name,
@@ -72,9 +73,15 @@ class MonitoredSession final : public SessionInterface {
   std::vector<std::string> names_;  // By hook.
   Coordinator& coordinator_;
   std::unique_ptr<Vote> vote_;
-  std::vector<RunArgs> additions_;  // By hook, for the current run.
-  Summaries logged_;                // Since the last AfterLog.
-  Summaries logged_alone_;          // Likewise, by chief-only hooks.
+
+  // Of the current run. They are members so that their memory serves the next.
+  RunArgs caller_args_;
+  RunArgs all_args_;                            // With what the hooks have added.
+  std::vector<AnyOp> lone_fetches_;             // Of chief-only hooks.
+  std::vector<std::vector<AnyOp>> fetched_by_;  // By hook.
+
+  Summaries logged_;        // Since the last AfterLog.
+  Summaries logged_alone_;  // Likewise, by chief-only hooks.
   std::optional<double> save_metric_;
   absl::Status error_;
   bool step_is_open_ = false;

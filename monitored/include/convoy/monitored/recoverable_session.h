@@ -47,7 +47,7 @@ class RecoverableSession final : public SessionInterface {
  private:
   RecoverableSession(Scaffold& scaffold, SessionOptions options, RecoveryOptions recovery);
 
-  absl::StatusOr<Values> DoRun(const RunArgs& args) override;
+  absl::StatusOr<Values> DoRun(const detail::Request& request) override;
   absl::Status Open();
   absl::Status Recover(absl::Status error);
   bool MayRetry(const absl::Status& error) const;

@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "convoy/collectives/communicator.h"
 #include "convoy/core/clock.h"
@@ -18,8 +19,15 @@ namespace convoy {
 class JobRuntime;
 
 struct JobOptions {
+  // The job's run directory, unless `convoy run` or CONVOY_RUN_DIR gives one.
+  std::filesystem::path default_run_dir;
   std::shared_ptr<Logger> logger;  // Default: standard error.
   std::shared_ptr<Clock> clock;    // Default: the system's.
+
+  // For a program that has started MPI itself, with MPI_THREAD_MULTIPLE: `MPI_Comm_c2f` of the
+  // communicator whose ranks make the job. convoy works on duplicates of it, and leaves
+  // MPI_Finalize to the program. Default: all ranks of MPI_COMM_WORLD.
+  std::optional<int> mpi_communicator;
 };
 
 enum class DeviceChoice : uint8_t {
@@ -31,8 +39,9 @@ enum class DeviceChoice : uint8_t {
 // Knows the ranks, and carries errors between them outside the data path: the first error on any
 // rank interrupts every rank's waits, and is the one that all of them report.
 //
-// Join once per process, before anything slow. The Job must outlive, and not move under, whatever
-// is given a reference to it. Only log() and clock() and the const methods are thread-safe.
+// Join before anything slow, and once per process unless the program has started MPI itself. The
+// Job must outlive, and not move under, whatever is given a reference to it. Only log() and clock()
+// and the const methods are thread-safe.
 class Job {
  public:
   // Every rank calls it. Without mpirun or srun the job is this process alone, and MPI is not
@@ -42,7 +51,6 @@ class Job {
   // and SIGUSR2 makes it save. A signal that the program already handles or ignores is left alone.
   static absl::StatusOr<Job> Join(JobOptions options = {});
 
-  explicit Job(std::shared_ptr<JobRuntime> runtime);  // For the library's own use.
   Job(Job&& other) noexcept;
   Job& operator=(Job&& other) = delete;
   ~Job();  // Calls Finish if nobody has.
@@ -78,10 +86,9 @@ class Job {
   // The same for the time before and after, such as for loading data. Default: likewise, 2 hours.
   void set_startup_timeout(absl::Duration timeout);
 
-  // What `convoy run` was given, else what was last set, else empty. A Saver sets it. Without
-  // `convoy run`, the job itself keeps its status and verdicts there.
+  // What `convoy run` was given, else CONVOY_RUN_DIR, else JobOptions::default_run_dir. The job's
+  // status and verdicts are kept there; if it is empty, in the directory of a Saver.
   std::filesystem::path run_dir() const;
-  void set_run_dir(const std::filesystem::path& directory);
 
   // For the thread that runs the session. The reference stays good across recoveries.
   Communicator& communicator();
@@ -93,16 +100,28 @@ class Job {
   // logged, once, and a rank that has not come here within a few seconds has its process ended.
   int Finish(const absl::Status& outcome);
 
-  // For the library's own use.
-  const std::shared_ptr<JobRuntime>& runtime() const { return runtime_; }
-
  private:
+  friend Job MakeJob(std::shared_ptr<JobRuntime> runtime);
+  friend JobRuntime& RuntimeOf(const Job& job);
+  explicit Job(std::shared_ptr<JobRuntime> runtime);
+
   std::shared_ptr<JobRuntime> runtime_;
 };
 
-// Joins the job, calls `body`, and finishes the job with what `body` returns or throws:
+namespace detail {
+
+int RunMain(const std::function<absl::Status(Job&)>& body, JobOptions options);
+
+}  // namespace detail
+
+// Joins the job, calls `body(Job&)`, and finishes the job with the Status that it returns, if any,
+// or with what it throws. Returns the exit code.
 //
-//   int main() { return convoy::Main([](convoy::Job& job) { ...; return session.Close(); }); }
-int Main(const std::function<absl::Status(Job&)>& body);
+//   int main() { return convoy::Main([](convoy::Job& job) { ... }); }
+template <typename Body>
+int Main(Body body, JobOptions options = {}) {
+  return detail::RunMain([&body](Job& job) { return detail::CallForStatus(body, job); },
+                         std::move(options));
+}
 
 }  // namespace convoy

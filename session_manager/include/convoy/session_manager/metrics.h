@@ -2,13 +2,12 @@
 #pragma once
 
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
-#include <vector>
 
-#include "convoy/session_manager/op.h"
+#include "absl/container/inlined_vector.h"
+#include "convoy/session_manager/detail/value.h"
 
 namespace convoy {
 
@@ -23,10 +22,7 @@ class MetricLog {
   // times, and by only some of the ranks.
   template <typename T>  // NOLINTNEXTLINE(*-value-param): it is moved.
   void Log(std::string name, T value, std::optional<double> weight = std::nullopt) {
-    entries_.push_back({.name = std::move(name),
-                        .value = std::make_shared<T>(std::move(value)),
-                        .to_scalar = &detail::ToScalar<T>,
-                        .weight = weight});
+    entries_.push_back({std::move(name), detail::Value::Of(std::move(value)), weight});
   }
 
  private:
@@ -35,11 +31,10 @@ class MetricLog {
   struct Entry {
     std::string name;
     detail::Value value;
-    std::optional<double> (*to_scalar)(const void*) = nullptr;
     std::optional<double> weight;
   };
 
-  std::vector<Entry> entries_;
+  absl::InlinedVector<Entry, 8> entries_;
 };
 
 }  // namespace convoy

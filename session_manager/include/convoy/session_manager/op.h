@@ -13,7 +13,9 @@
 #include <variant>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
+#include "convoy/session_manager/detail/value.h"
 
 namespace convoy {
 
@@ -21,34 +23,14 @@ class Step;
 
 namespace detail {
 
-using Value = std::shared_ptr<void>;  // Its type is that of the op's handle.
-
 struct Node {
   std::string name;
   size_t index = 0;  // In the graph. A node's inputs come before it.
   std::vector<size_t> inputs;
   bool needs_step = false;
   bool trains = false;
-  std::function<absl::StatusOr<Value>(Step*, std::span<const void* const> inputs)> compute;
-  std::optional<double> (*to_scalar)(const void*) = nullptr;
+  std::function<absl::StatusOr<Value>(Step*, std::span<const Value* const> inputs)> compute;
 };
-
-// A number, libtorch's tensor with one element, or anything with a `double ReadScalar() const`.
-// Only this copies such a value to the host.
-template <typename T>
-std::optional<double> ToScalar(const void* value) {
-  const T& typed = *static_cast<const T*>(value);
-  if constexpr (std::is_arithmetic_v<T>) {
-    return static_cast<double>(typed);
-  } else if constexpr (requires { typed.ReadScalar(); }) {
-    return typed.ReadScalar();
-  } else if constexpr (requires {
-                         typed.defined() && typed.numel(), typed.template item<double>();
-                       }) {
-    if (typed.defined() && typed.numel() == 1) return typed.template item<double>();
-  }
-  return std::nullopt;
-}
 
 }  // namespace detail
 
@@ -61,10 +43,10 @@ class AnyOp {
   std::string name() const { return node_ ? node_->name : "(null)"; }
   bool operator==(const AnyOp&) const = default;
 
-  const detail::Node* node() const { return node_.get(); }  // For the library's own use.
-
  private:
   friend class Scaffold;
+  friend const detail::Node& NodeOf(const AnyOp& op);
+
   std::shared_ptr<const detail::Node> node_;
 };
 
@@ -80,7 +62,7 @@ class Feed {
  public:
   template <typename T>
   Feed(const Op<T>& op, std::type_identity_t<T> value)
-      : op_(op), value_(std::make_shared<T>(std::move(value))) {}
+      : op_(op), value_(detail::Value::Of<T>(std::move(value))) {}
 
   const AnyOp& op() const { return op_; }
 
@@ -94,10 +76,22 @@ using Feeds = std::vector<Feed>;
 struct RunArgs {
   std::vector<AnyOp> fetches;
   Feeds feeds;
+};
+
+namespace detail {
+
+// A run as it passes through the wrappers: a view, which costs no allocation.
+struct Request {
+  static Request Of(const RunArgs& args) { return {args.fetches, args.feeds, {}}; }
+
+  std::span<const AnyOp> fetches;
+  std::span<const Feed> feeds;
   // Fetches that the other ranks do not make. What only these need can neither train nor use
   // collectives. For the thread that makes the steps.
-  std::vector<AnyOp> lone_fetches;
+  std::span<const AnyOp> lone_fetches;
 };
+
+}  // namespace detail
 
 // The values that a run fetched.
 class Values {
@@ -107,21 +101,19 @@ class Values {
   // These throw absl::BadStatusOrAccess for an op that was not fetched.
   template <typename T>
   const T& operator[](const Op<T>& op) const {
-    return *static_cast<const T*>(Find(op).get());
+    return Find(op).template As<T>();
   }
   // Nothing unless the value is a number, or a tensor with one element.
   std::optional<double> Scalar(const AnyOp& op) const;
 
-  // Those of `ops` alone.
-  Values Only(std::span<const AnyOp> ops) const;
-
  private:
   friend class Session;
   friend class SessionInterface;
+  friend Values Subset(const Values& values, std::span<const AnyOp> ops);
 
   const detail::Value& Find(const AnyOp& op) const;
 
-  std::vector<std::pair<AnyOp, detail::Value>> values_;
+  absl::InlinedVector<std::pair<AnyOp, detail::Value>, 4> values_;
 };
 
 }  // namespace convoy

@@ -6,7 +6,6 @@
 #include <string>
 #include <type_traits>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "convoy/session_manager/job.h"
@@ -36,33 +35,10 @@ struct Startup {
 
 namespace detail {
 
-template <typename Returned>
-struct ValueOf : std::type_identity<Returned> {};
-template <typename T>
-struct ValueOf<absl::StatusOr<T>> : std::type_identity<T> {};
-template <>
-struct ValueOf<absl::Status> : std::type_identity<std::monostate> {};
-template <>
-struct ValueOf<void> : std::type_identity<std::monostate> {};
-
-// Calls an op's function, whichever of the four kinds of result it has.
-template <typename T, typename Call>
-absl::StatusOr<Value> Compute(const Call& call) {
-  using Returned = std::decay_t<std::invoke_result_t<Call>>;
-  if constexpr (std::is_void_v<Returned>) {
-    call();
-    return Value(std::make_shared<T>());
-  } else if constexpr (std::is_same_v<Returned, absl::Status>) {
-    if (absl::Status status = call(); !status.ok()) return status;
-    return Value(std::make_shared<T>());
-  } else if constexpr (std::is_same_v<Returned, absl::StatusOr<T>>) {
-    Returned result = call();
-    if (!result.ok()) return std::move(result).status();
-    return Value(std::make_shared<T>(*std::move(result)));
-  } else {
-    return Value(std::make_shared<T>(call()));
-  }
-}
+struct NamedState {
+  std::string name;
+  std::shared_ptr<State> state;
+};
 
 }  // namespace detail
 
@@ -73,11 +49,6 @@ absl::StatusOr<Value> Compute(const Call& call) {
 // The scaffold, and whatever its ops and states refer to, must outlive its sessions.
 class Scaffold {
  public:
-  struct NamedState {
-    std::string name;
-    std::shared_ptr<State> state;
-  };
-
   explicit Scaffold(Job& job) : job_(job) {}
   Scaffold(const Scaffold&) = delete;
   Scaffold& operator=(const Scaffold&) = delete;
@@ -120,11 +91,12 @@ class Scaffold {
 
   Startup& startup() { return startup_; }
   Job& job() const { return job_; }
-  const std::vector<NamedState>& states() const { return states_; }
-  const std::vector<std::shared_ptr<StepListener>>& listeners() const { return listeners_; }
 
  private:
   friend class Session;
+  friend const Graph& GraphOf(const Scaffold& scaffold);
+  friend const std::vector<detail::NamedState>& StatesOf(const Scaffold& scaffold);
+  friend const std::vector<std::shared_ptr<StepListener>>& ListenersOf(const Scaffold& scaffold);
 
   template <typename Function, typename... Inputs>  // NOLINTNEXTLINE(*-value-param): it is moved.
   auto Add(bool trains, std::string name, Function function, const Op<Inputs>&... inputs) {
@@ -139,18 +111,17 @@ class Scaffold {
     };
     using T = typename detail::ValueOf<
         std::invoke_result_t<decltype(call)&, Step*, const Inputs&...>>::type;
-    auto compute = [call = std::move(call)](Step* step, std::span<const void* const> in) mutable {
+    auto compute = [call = std::move(call)](Step* step,
+                                            std::span<const detail::Value* const> in) mutable {
       return [&]<size_t... I>(std::index_sequence<I...>) {
-        return detail::Compute<T>(
-            [&] { return call(step, *static_cast<const Inputs*>(in[I])...); });
+        return detail::Compute<T>([&] { return call(step, in[I]->template As<Inputs>()...); });
       }(std::index_sequence_for<Inputs...>());
     };
     Op<T> op;
     Register({.name = std::move(name),
               .needs_step = kNeedsStep,
               .trains = trains,
-              .compute = std::move(compute),
-              .to_scalar = &detail::ToScalar<T>},
+              .compute = std::move(compute)},
              {inputs...}, op);
     return op;
   }
@@ -161,7 +132,7 @@ class Scaffold {
 
   Job& job_;
   Graph graph_;
-  std::vector<NamedState> states_;
+  std::vector<detail::NamedState> states_;
   std::vector<std::shared_ptr<StepListener>> listeners_;
   Startup startup_;
   std::weak_ptr<void> freeze_;  // Held by the open sessions.

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,22 +19,21 @@ namespace convoy {
 class Saver;
 struct RunPlan;
 
-// What a Session and each of its wrappers offer.
+// What a Session and each of its wrappers offer. No other class derives from it.
 class SessionInterface {
  public:
   virtual ~SessionInterface() = default;
 
   // Computes each op that the fetches need, once. If one is a training op the run is a step, and
   // every rank must make it. An op's error or exception comes back with rank, host, step and op.
-  absl::StatusOr<Values> Run(const RunArgs& args) { return DoRun(args); }
+  absl::StatusOr<Values> Run(const RunArgs& args) { return DoRun(detail::Request::Of(args)); }
 
-  template <typename T>  // NOLINTNEXTLINE(*-value-param): it is moved.
-  absl::StatusOr<T> Run(const Op<T>& fetch, Feeds feeds = {}) {
-    const absl::StatusOr<Values> values = DoRun({.fetches = {fetch}, .feeds = std::move(feeds)});
+  template <typename T>
+  absl::StatusOr<T> Run(const Op<T>& fetch, const Feeds& feeds = {}) {
+    const AnyOp& only = fetch;
+    absl::StatusOr<Values> values = DoRun({std::span(&only, 1), feeds, {}});
     if (!values.ok()) return values.status();
-    const detail::Value& value = values->Find(fetch);
-    T& typed = *static_cast<T*>(value.get());
-    return value.use_count() == 1 ? T(std::move(typed)) : typed;  // A hook may have kept it.
+    return std::move(values->values_.front().second).template Take<T>();
   }
 
   virtual bool ShouldStop() = 0;
@@ -50,8 +50,13 @@ class SessionInterface {
   // How many steps the training has made, over all its sessions.
   int64_t global_step() const;
 
+ protected:
+  static absl::StatusOr<Values> PassOn(SessionInterface& inner, const detail::Request& request) {
+    return inner.DoRun(request);
+  }
+
  private:
-  virtual absl::StatusOr<Values> DoRun(const RunArgs& args) = 0;
+  virtual absl::StatusOr<Values> DoRun(const detail::Request& request) = 0;
 };
 
 // Runs a scaffold's ops, with no hooks and no threads. Any thread may run ops that are no step, and
@@ -83,9 +88,10 @@ class Session final : public SessionInterface, public std::enable_shared_from_th
 
   explicit Session(Scaffold& scaffold);
 
-  absl::StatusOr<Values> DoRun(const RunArgs& args) override;
-  absl::StatusOr<Values> RunStep(const RunPlan& plan, const RunArgs& args);
-  absl::StatusOr<Values> Evaluate(const RunPlan& plan, const RunArgs& args, Step* step) const;
+  absl::StatusOr<Values> DoRun(const detail::Request& request) override;
+  absl::StatusOr<Values> RunStep(const RunPlan& plan, const detail::Request& request);
+  absl::StatusOr<Values> Evaluate(const RunPlan& plan, const detail::Request& request,
+                                  Step* step) const;
 
   Job& job_;
   const std::shared_ptr<JobRuntime> runtime_;

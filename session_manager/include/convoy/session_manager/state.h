@@ -27,6 +27,7 @@ struct WriteOptions {
 // Names are relative to the State's own: "weight" in the State "model" is saved as "model/weight",
 // and "" as "model". Each call has copied what it needs when it returns; for a tensor on a GPU, it
 // has put the copy on the tensor's stream. Misuse, such as a name written twice, fails the save.
+// Only convoy implements this and StateReader, so they may gain methods.
 class StateWriter {
  public:
   virtual ~StateWriter() = default;
@@ -56,7 +57,8 @@ class StateReader {
   // one this rank's. A rank that the saving job did not have finds no per-rank tensors.
   virtual std::optional<TensorSpec> Find(absl::string_view name) const = 0;
 
-  // Reads what Write or WritePerRank saved. Returns whether `out` was filled.
+  // Reads a whole tensor, however it was saved. For one that is sharded every rank must call it, as
+  // for ReadShard. Returns whether `out` was filled.
   virtual bool Read(absl::string_view name, const TensorView& out) = 0;
 
   // Reads any part of what WriteShard or Write saved. Every rank calls it, for the same names in

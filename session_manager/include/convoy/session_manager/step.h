@@ -15,6 +15,7 @@ namespace convoy {
 // One run of a training op, which every rank makes. For the thread that runs the session.
 class Step : public MetricLog {
  public:
+  // Sessions make steps. So may a test of code that takes one.
   Step(Job& job, int64_t number) : job_(&job), number_(number) {}
 
   // The global step once this one is done: 1 in the first.
@@ -31,22 +32,21 @@ class Step : public MetricLog {
   // How many batches the input must pass over first, since a guard has rolled this step back. A
   // Sampler does so by itself.
   int64_t batches_to_skip() const { return batches_to_skip_; }
-  void SkipBatches(int64_t count) { batches_to_skip_ += count; }
 
   // Time counts as input for as long as the result lives, in traces and when a rank is slow. Waits
   // for a Queue count by themselves.
   [[nodiscard]] std::shared_ptr<const void> ReadingInput() const;
 
   // Whether a guard asks if the averaged gradients are finite. On a GPU that makes the host wait,
-  // so it is found out only then. Every rank asks for it, or none, before the backward pass.
+  // so it is found out only then. The same on every rank.
   bool checks_gradients() const { return checks_gradients_; }
-  void CheckGradients() { checks_gradients_ = true; }
 
   struct BadGradient {
     std::string name;     // Of the first that was not finite; may be empty.
     bool is_own = false;  // Whether it is known to have been so on this rank, before averaging.
   };
-  // Whether the averaged gradients were finite. Whoever averages them clears it, on every rank.
+  // Whether the averaged gradients were finite. A DataParallel marks the step if not; a program
+  // with a GradientSync of its own does so itself, on every rank.
   bool gradients_finite() const { return !bad_gradient_; }
   const std::optional<BadGradient>& bad_gradient() const { return bad_gradient_; }
   void MarkGradientsNotFinite(std::string name = "", bool is_own = false) {
@@ -54,13 +54,13 @@ class Step : public MetricLog {
   }
 
   // Once the step is done: the value of its first training op on this rank, if that is a scalar.
-  std::optional<double> loss() const {
-    return loss_op_ ? loss_op_.node()->to_scalar(loss_.get()) : std::nullopt;
-  }
+  std::optional<double> loss() const { return loss_.Scalar(); }
   const AnyOp& loss_op() const { return loss_op_; }
 
  private:
   friend class Session;
+  friend void SkipBatches(Step& step, int64_t count);
+  friend void CheckGradients(Step& step);
 
   Job* job_;
   int64_t number_;
@@ -72,10 +72,14 @@ class Step : public MetricLog {
   detail::Value loss_;
 };
 
-// Told of every step and evaluation, on the thread that runs the session.
+// Told of every session, step and evaluation, on the thread that runs the session.
 class StepListener {
  public:
   virtual ~StepListener() = default;
+
+  // When a SessionManager has restored or initialized the state, so again after a recovery, and
+  // before the session's threads start. It may throw.
+  virtual void SessionBegins(int64_t /*global_step*/) {}
 
   // Before any op. It may throw.
   virtual void StepBegins(Step& /*step*/) {}

@@ -1,6 +1,7 @@
 // Starting a run from weights that something else saved.
 #pragma once
 
+#include <filesystem>
 #include <functional>
 #include <optional>
 #include <string>
@@ -13,6 +14,7 @@
 namespace convoy {
 
 class Scaffold;
+class Session;
 
 struct WarmStartOptions {
   // Fills only the tensors whose names start with this, such as "model/".
@@ -23,7 +25,7 @@ struct WarmStartOptions {
   std::function<std::optional<std::string>(const std::string& name)> rename;
 
   // Fills `to` from `from`, for a source with other dtypes or layouts; `name` is as for `rename`.
-  // Default: a copy, which needs equal dtypes and shapes.
+  // Default: a copy, which needs equal shapes, and converts only among F16, BF16, F32 and F64.
   std::function<absl::Status(const std::string& name, const ConstTensorView& from,
                              const TensorView& to)>
       convert;
@@ -42,9 +44,17 @@ struct WarmStartReport {
 // from the init function: it involves no other rank, and the chief's state reaches them afterwards.
 //
 // Fails, with no state changed, if no name matches, or if a tensor that matches is damaged, is
-// sharded, or has another dtype or shape. It works through every State's Save and Restore, so it
+// sharded, or cannot be converted. It works through every State's Save and Restore, so it
 // fills only tensors that exist by now. Per-rank tensors stay as they are.
 absl::StatusOr<WarmStartReport> WarmStart(Scaffold& scaffold, TensorSource& source,
                                           const WarmStartOptions& options = {});
+
+// An init function that opens `path` with OpenTensorSource, and calls WarmStart:
+//
+//   scaffold.startup().init_fn = WarmStartFrom("pretrained.safetensors", {.prefix = "model/"});
+//
+// A run that resumes does not need the file.
+std::function<absl::Status(Scaffold&, Session&)> WarmStartFrom(std::filesystem::path path,
+                                                               WarmStartOptions options = {});
 
 }  // namespace convoy

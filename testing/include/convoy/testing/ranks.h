@@ -9,17 +9,12 @@
 
 #include "convoy/session_manager/job.h"
 
-namespace convoy {
-class FileSystem;
-}  // namespace convoy
-
 namespace convoy::test {
 
 struct RanksOptions {
-  int ranks_per_host = 0;                                      // Default: all on one.
-  std::function<std::shared_ptr<Clock>(int rank)> clock;       // Default: the system's.
-  std::function<std::shared_ptr<FileSystem>(int rank)> files;  // For convoy's own tests.
-  std::function<std::shared_ptr<Logger>(int rank)> logger;     // Default: into RankResult::log.
+  int ranks_per_host = 0;                                   // Default: all on one.
+  std::function<std::shared_ptr<Clock>(int rank)> clock;    // Default: the system's.
+  std::function<std::shared_ptr<Logger>(int rank)> logger;  // Default: into RankResult::log.
 };
 
 struct RankResult {

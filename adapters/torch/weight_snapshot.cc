@@ -1,0 +1,101 @@
+#include "convoy/torch/weight_snapshot.h"
+
+#include <torch/nn/module.h>
+
+#include <mutex>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "convoy/torch/tensors.h"
+
+namespace convoy {
+namespace {
+
+NamedTensors TensorsOf(const torch::nn::Module& model) {
+  NamedTensors tensors = model.named_parameters().pairs();
+  for (auto& buffer : model.named_buffers().pairs()) tensors.push_back(std::move(buffer));
+  std::erase_if(tensors, [](const auto& named) { return !named.second.defined(); });
+  return tensors;
+}
+
+std::string Describe(const NamedTensors& tensors, size_t index) {
+  if (index >= tensors.size()) return "nothing";
+  return absl::StrCat("'", tensors[index].first, "' ", c10::str(tensors[index].second.sizes()));
+}
+
+}  // namespace
+
+class WeightSnapshot::Copies final : public StepListener {
+ public:
+  struct Version {
+    int64_t step = 0;
+    NamedTensors tensors;
+  };
+
+  Copies(NamedTensors live, int64_t every_steps)
+      : live_(std::move(live)), every_steps_(every_steps) {
+    Take(0);
+  }
+
+  void SessionBegins(int64_t global_step) override { Take(global_step); }
+
+  void StepBegins(Step& step) override {
+    const int64_t done = step.number() - 1;
+    if (done % every_steps_ == 0 && done != latest()->step) Take(done);
+  }
+
+  // A version never changes, so a reader holds up neither training nor other readers.
+  std::shared_ptr<const Version> latest() const {
+    const std::scoped_lock lock(mutex_);
+    return latest_;
+  }
+
+ private:
+  void Take(int64_t step) {
+    auto version = std::make_shared<Version>(Version{.step = step, .tensors = live_});
+    for (auto& [name, tensor] : version->tensors) tensor = tensor.detach().clone();
+    const std::scoped_lock lock(mutex_);
+    latest_.swap(version);
+  }
+
+  const NamedTensors live_;
+  const int64_t every_steps_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<Version> latest_;
+};
+
+absl::StatusOr<WeightSnapshot> WeightSnapshot::Create(Scaffold& scaffold,
+                                                      const torch::nn::Module& model,
+                                                      const WeightSnapshotOptions& options) {
+  if (options.every_steps < 1) {
+    return absl::InvalidArgumentError(absl::StrCat("A weight snapshot's every_steps is ",
+                                                   options.every_steps, ". Give 1 or more."));
+  }
+  auto copies = std::make_shared<Copies>(TensorsOf(model), options.every_steps);
+  scaffold.AddStepListener(copies);
+  return WeightSnapshot(std::move(copies));
+}
+
+WeightSnapshot::WeightSnapshot(std::shared_ptr<const Copies> copies) : copies_(std::move(copies)) {}
+
+int64_t WeightSnapshot::step() const { return copies_->latest()->step; }
+
+absl::StatusOr<int64_t> WeightSnapshot::CopyInto(torch::nn::Module& model) const {
+  const auto version = copies_->latest();
+  const NamedTensors& from = version->tensors;
+  const NamedTensors to = TensorsOf(model);
+  for (size_t i = 0; i < from.size() || i < to.size(); ++i) {
+    if (i < from.size() && i < to.size() && from[i].first == to[i].first &&
+        from[i].second.sizes() == to[i].second.sizes()) {
+      continue;
+    }
+    return absl::InvalidArgumentError(absl::StrCat("The weight snapshot has ", Describe(from, i),
+                                                   " where the model has ", Describe(to, i),
+                                                   ". Copy it into a model of the same kind."));
+  }
+  const c10::NoGradGuard no_grad;
+  for (size_t i = 0; i < from.size(); ++i) to[i].second.copy_(from[i].second);
+  return version->step;
+}
+
+}  // namespace convoy

@@ -1,0 +1,28 @@
+// What the library may do with the public classes of this folder, and users may not.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "convoy/session_manager/scaffold.h"
+
+namespace convoy {
+
+// Each in the order in which they were added.
+const Graph& GraphOf(const Scaffold& scaffold);
+const std::vector<detail::NamedState>& StatesOf(const Scaffold& scaffold);
+const std::vector<std::shared_ptr<StepListener>>& ListenersOf(const Scaffold& scaffold);
+
+// `op` is not null.
+const detail::Node& NodeOf(const AnyOp& op);
+
+// The values of `ops` alone.
+Values Subset(const Values& values, std::span<const AnyOp> ops);
+
+// For guards, in StepBegins on every rank. See Step::batches_to_skip and Step::checks_gradients.
+void SkipBatches(Step& step, int64_t count);
+void CheckGradients(Step& step);
+
+}  // namespace convoy

@@ -1,0 +1,95 @@
+// Train, and what a whole program gives it: a warm start and threads.
+#include <atomic>
+#include <stdexcept>
+
+#include "convoy/hooks/monitored_training_session.h"
+#include "convoy/session_manager/warm_start.h"
+#include "convoy/testing/temp_directory.h"
+#include "tests/support/ranks.h"
+#include "tests/support/status_matchers.h"
+
+namespace convoy::test {
+namespace {
+
+using enum absl::StatusCode;
+
+// Adds 1 to a saved weight in each step.
+struct Counter {
+  explicit Counter(JobOptions options = {}) : job(MakeSoloJob(std::move(options))) {
+    scaffold.AddVariable("weight", weight);
+  }
+
+  Job job;
+  Scaffold scaffold{job};
+  double weight = 0;
+  std::function<void(Step&)> in_step = [](Step& /*step*/) {};
+  const Op<double> train = scaffold.AddTrainOp("loss", [this](Step& step) {
+    in_step(step);
+    return ++weight;
+  });
+};
+
+TEST(TrainTest, SavesInTheJobsDirectoryUnlessItIsGivenAnother) {
+  const TempDirectory folder;
+  Counter counter({.default_run_dir = folder / "job"});
+  ASSERT_OK(Train(counter.scaffold, counter.train, {.run_dir = folder / "own", .last_step = 2}));
+  ASSERT_OK(Train(counter.scaffold, counter.train, {.last_step = 3}));
+  EXPECT_TRUE(exists(folder / "own/checkpoints/step-2"));
+  EXPECT_TRUE(exists(folder / "job/checkpoints/step-3"));
+  EXPECT_EQ(counter.weight, 5);
+}
+
+TEST(TrainTest, RefusesAnOpThatMakesNoStep) {
+  Counter counter;
+  EXPECT_THAT(Train(counter.scaffold, counter.scaffold.AddConstant("one", 1)),
+              FailsWith(kInvalidArgument, "Op 'one' makes no step"));
+  EXPECT_THAT(Train(counter.scaffold, AnyOp()), FailsWith(kInvalidArgument, "a null op"));
+}
+
+TEST(TrainTest, AWarmStartNeedsItsSourceOnlyForAFreshRun) {
+  const TempDirectory folder;
+  const auto train = [&](const char* run, const char* source, int64_t last_step) {
+    Counter counter({.default_run_dir = folder / run});
+    if (source != nullptr) counter.scaffold.startup().init_fn = WarmStartFrom(folder / source);
+    const absl::Status status = Train(counter.scaffold, counter.train, {.last_step = last_step});
+    return status.ok() ? absl::StatusOr<double>(counter.weight) : status;
+  };
+  EXPECT_THAT(train("base", nullptr, 10), IsOkAndHolds(10));
+  EXPECT_THAT(train("tuned", "base", 2), IsOkAndHolds(12));
+  remove_all(folder / "base");
+  EXPECT_THAT(train("tuned", "base", 3), IsOkAndHolds(13));
+  EXPECT_THAT(train("fresh", "base", 1).status(), FailsWith(kNotFound, "base"));
+}
+
+TEST(ThreadsHookTest, ItsThreadsStartAgainAfterARecoveryAndEndWithTheSession) {
+  std::atomic<int> started = 0;  // The sum of their indices plus 1.
+  std::atomic<int> ended = 0;
+  const auto idle = [&](Coordinator& coordinator, int index) {
+    started += index + 1;
+    coordinator.WaitForStop();
+    ++ended;
+    return absl::OkStatus();
+  };
+  Counter counter;
+  bool has_failed = false;
+  counter.in_step = [&](Step& /*step*/) {
+    if (!std::exchange(has_failed, true)) ThrowIfFailed(absl::AbortedError("Once."));
+  };
+  EXPECT_OK(Train(counter.scaffold, counter.train,
+                  {.last_step = 2, .hooks = {ThreadsHook("actor", 3, idle)}}));
+  EXPECT_EQ(started, 2 * (1 + 2 + 3));
+  EXPECT_EQ(ended, 2 * 3);
+}
+
+TEST(ThreadsHookTest, AThreadsErrorEndsTheTrainingWithItsName) {
+  const auto fail = [](Coordinator& /*coordinator*/, int index) {
+    if (index == 1) throw std::runtime_error("boom");
+    return absl::OkStatus();
+  };
+  Counter counter;
+  EXPECT_THAT(Train(counter.scaffold, counter.train, {.hooks = {ThreadsHook("actor", 2, fail)}}),
+              FailsWith(kUnknown, "actor/1"));
+}
+
+}  // namespace
+}  // namespace convoy::test
