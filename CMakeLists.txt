@@ -25,6 +25,7 @@ add_subdirectory(collectives)
 add_subdirectory(checkpoint)
 
 add_subdirectory(session_manager)
+add_subdirectory(optimizer)
 add_subdirectory(monitored)
 add_subdirectory(input)
 add_subdirectory(hooks)
@@ -33,7 +34,7 @@ add_subdirectory(testing)
 # Everything but the adapter, for users.
 add_library(convoy_all INTERFACE)
 add_library(convoy::convoy ALIAS convoy_all)
-target_link_libraries(convoy_all INTERFACE convoy::hooks convoy::input)
+target_link_libraries(convoy_all INTERFACE convoy::hooks convoy::input convoy::optimizer)
 set_target_properties(convoy_all PROPERTIES EXPORT_NAME convoy)
 convoy_install_target(convoy_all)
 

@@ -26,8 +26,10 @@ std::string Signature::ToString() const {
   if (kind == Kind::kBroadcast) {
     text = absl::StrFormat("a broadcast (%d bytes from rank %d)", bytes, root);
   }
+  if (kind == Kind::kBitwiseOr) text = absl::StrFormat("an exchange of flags (%d bytes)", bytes);
   if (kind == Kind::kNcclCalls) text = "NCCL calls";
-  if (wire_dtype) absl::StrAppend(&text, " as ", DTypeName(*wire_dtype));
+  if (sliced) absl::StrAppend(&text, " in slices");
+  if (narrows) absl::StrAppend(&text, " as ", DTypeName(wire_dtype));
   if (on_gpu) absl::StrAppend(&text, " on the GPU");
   return label[0] == '\0' ? text : absl::StrCat(text, " for '", label.data(), "'");
 }
@@ -43,7 +45,7 @@ absl::Status CheckAgreement(std::span<const Header> headers) {
     if (headers[rank].signature == first) continue;
     if (headers[rank].signature.ToString() == first.ToString()) {
       return absl::FailedPreconditionError(absl::StrFormat(
-          "Ranks disagree: in %s, the tensors of ranks 0 and %d differ in size. On a GPU, every "
+          "Ranks disagree: in %s, the tensors of ranks 0 and %d differ in size. Every "
           "rank must list the same sizes in the same order.",
           first.ToString(), rank));
     }
@@ -53,7 +55,7 @@ absl::Status CheckAgreement(std::span<const Header> headers) {
         first.ToString(), rank, headers[rank].signature.ToString()));
   }
   const bool has_parts = first.kind == Kind::kAllGather || first.kind == Kind::kReduceScatter;
-  if (has_parts && part_bytes != first.bytes) {
+  if (has_parts && !first.sliced && part_bytes != first.bytes) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "In %s the ranks' parts add up to %d elements. They must add up to the whole.",
         first.ToString(), part_bytes * 8 / DTypeBits(first.dtype)));
@@ -61,56 +63,49 @@ absl::Status CheckAgreement(std::span<const Header> headers) {
   return absl::OkStatus();
 }
 
-std::shared_ptr<Collective> Collective::Make(Kind kind, absl::string_view label) {
-  auto collective = std::make_shared<Collective>();
-  Signature& signature = collective->header.signature;
-  signature.kind = kind;
-  label.copy(signature.label.data(), signature.label.size() - 1);
-  return collective;
+void Collective::Reset(Kind kind, absl::string_view label) {
+  header = {.signature = {.kind = kind}};
+  label.copy(header.signature.label.data(), header.signature.label.size() - 1);
+  whole.Clear();
+  part = {};
+  on_host = check_finite = false;
+  finite = true;
+  gpu = {};
+  misuse.clear();
+  encoded_error.clear();
 }
 
-std::shared_ptr<Collective> Collective::MakeReduction(Kind kind,
-                                                      std::span<const TensorView> tensors,
-                                                      const ReduceOptions& options) {
-  auto collective = Make(kind, options.label);
-  const DType dtype = tensors.empty() ? DType::kF32 : tensors.front().spec().dtype;
-  collective->header.signature.dtype = dtype;
-  collective->header.signature.op = options.op;
-  collective->header.weight = options.weight;
-  for (const TensorView& tensor : tensors) {
-    collective->AddTensor(tensor);
-    if (tensor.spec().dtype != dtype) {
-      collective->misuse = "its tensors differ in dtype. Reduce each dtype in a call of its own.";
-    }
-  }
+void Collective::SetReduction(DType dtype, const ReduceOptions& options) {
+  header.signature.dtype = dtype;
+  header.signature.op = options.op;
+  header.weight = options.weight;
   if (!IsReducible(dtype)) {
-    collective->misuse = "only integers and floats of 16 bits or more can be reduced.";
-  } else if (collective->header.signature.on_gpu && DTypeBits(dtype) == 16 && !IsFloat(dtype)) {
-    collective->misuse = "NCCL cannot reduce 16-bit integers. Use 32-bit ones.";
+    misuse = "only integers and floats of 16 bits or more can be reduced.";
+  } else if (header.signature.on_gpu && DTypeBits(dtype) == 16 && !IsFloat(dtype)) {
+    misuse = "NCCL cannot reduce 16-bit integers. Use 32-bit ones.";
   } else if (options.weight < 0 || !std::isfinite(options.weight)) {
-    collective->misuse = absl::StrCat("its weight is ", options.weight, ". Give one of 0 or more.");
+    misuse = absl::StrCat("its weight is ", options.weight, ". Give one of 0 or more.");
   } else if (options.weight != 1 && (options.op != ReduceOp::kMean || !IsFloat(dtype))) {
-    collective->misuse = "only a mean of floats takes a weight.";
+    misuse = "only a mean of floats takes a weight.";
   }
-  return collective;
 }
 
-void Collective::AddTensor(const TensorView& tensor) {
-  whole.Append(tensor.bytes());
+void Collective::AddTensor(const Memory& tensor) {
+  whole.Append(tensor.bytes);
   header.signature.bytes = whole.size();
-  if (tensor.bytes().empty()) return;  // It lies nowhere.
-  AddPlace(tensor.gpu());
-  if (!tensor.gpu()) return;
+  if (tensor.bytes.empty()) return;  // It lies nowhere.
+  AddPlace(tensor.gpu);
+  if (!tensor.gpu && !header.signature.sliced) return;
   const uint64_t end = whole.size();
   header.signature.cuts = Crc32c(std::as_bytes(std::span(&end, 1)), header.signature.cuts);
 }
 
-void Collective::SetPart(const TensorView& tensor) {
-  part = tensor.bytes();
+void Collective::SetPart(const Memory& tensor) {
+  part = tensor.bytes;
   header.part_bytes = part.size();
-  if (!part.empty()) AddPlace(tensor.gpu());
-  if (tensor.spec().dtype != header.signature.dtype) {
-    misuse = absl::StrCat("its part is ", tensor.spec().ToString(), ", another dtype.");
+  if (!part.empty()) AddPlace(tensor.gpu);
+  if (tensor.dtype != header.signature.dtype) {
+    misuse = absl::StrCat("its part is ", DTypeName(tensor.dtype), ", another dtype.");
   }
 }
 

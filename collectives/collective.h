@@ -8,8 +8,10 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <vector>
 
+#include "collectives/memory.h"
 #include "collectives/segments.h"
 #include "convoy/collectives/communicator.h"
 
@@ -25,6 +27,7 @@ struct Signature {
     kAllGather,
     kReduceScatter,
     kBarrier,
+    kBitwiseOr,
     kNcclCalls,
     kWithdrawal,  // Matches any collective, and ends it with EndOfInput on every rank.
   };
@@ -32,16 +35,22 @@ struct Signature {
   Kind kind = Kind::kBarrier;
   DType dtype = DType::kU8;
   ReduceOp op = ReduceOp::kSum;
-  std::optional<DType> wire_dtype;  // Of a mean of 32-bit floats on a GPU.
+  bool narrows = false;  // A mean of 32-bit floats on a GPU, which travel as `wire_dtype`.
+  DType wire_dtype = DType::kU8;
   bool on_gpu = false;
+  // Of a reduce-scatter or all-gather: a rank's part is its RankSlice of each tensor, in its place.
+  bool sliced = false;
+  uint8_t unused = 0;  // In place of padding, so that equal headers have equal bytes.
   int32_t root = 0;
-  uint32_t cuts = 0;  // On a GPU, where each tensor is a call of its own: a digest of their sizes.
+  uint32_t cuts = 0;  // A digest of the tensors' sizes, if they are sliced or on a GPU.
   uint64_t bytes = 0;
   std::array<char, 24> label{};
 
   bool operator==(const Signature&) const = default;
   std::string ToString() const;
 };
+
+static_assert(std::has_unique_object_representations_v<Signature>);
 
 // What each rank tells the others before any data moves.
 struct Header {
@@ -55,13 +64,13 @@ struct Header {
 absl::Status CheckAgreement(std::span<const Header> headers);
 
 struct Collective {
-  static std::shared_ptr<Collective> Make(Signature::Kind kind, absl::string_view label = {});
-  static std::shared_ptr<Collective> MakeReduction(Signature::Kind kind,
-                                                   std::span<const TensorView> tensors,
-                                                   const ReduceOptions& options);
+  // Makes it a new call, and keeps its lists' memory. The last one must be done.
+  void Reset(Signature::Kind kind, absl::string_view label = {});
 
-  void AddTensor(const TensorView& tensor);
-  void SetPart(const TensorView& tensor);
+  void AddTensor(const Memory& tensor);
+  void SetPart(const Memory& tensor);
+  // After the tensors.
+  void SetReduction(DType dtype, const ReduceOptions& options);
   void AddPlace(const std::optional<OnGpu>& place);
 
   struct GpuPart {
@@ -79,13 +88,14 @@ struct Collective {
   GpuPart gpu;
   std::string misuse;  // If not empty, why the call cannot be made.
 
-  // An all-reduce clears `finite`, on at least one rank, if the result has a NaN or an infinity.
+  // A reduction clears `finite`, on at least one rank, if the result has a NaN or an infinity.
   // On a GPU, the transport knows instead.
   bool check_finite = false;
   bool finite = true;
 
   std::string encoded_error;  // Empty after a success. Written before `done`.
-  std::atomic<bool> done = false;
+  std::atomic<bool> done = true;
+  Collective* next = nullptr;  // In the engine's queue.
 };
 
 }  // namespace convoy

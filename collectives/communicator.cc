@@ -15,8 +15,9 @@ namespace {
 using Kind = Signature::Kind;
 
 // A collective only reads what the caller gave it as const.
-TensorView AsInput(const ConstTensorView& view) {
-  return {const_cast<std::byte*>(view.data()), view.spec(), view.gpu()};
+Memory AsInput(const ConstTensorView& view) {
+  return {
+      view.spec().dtype, {const_cast<std::byte*>(view.data()), view.bytes().size()}, view.gpu()};
 }
 
 }  // namespace
@@ -73,7 +74,16 @@ Work Communicator::AllReduce(const TensorView& tensor, const ReduceOptions& opti
 }
 
 Work Communicator::AllReduce(std::span<const TensorView> tensors, const ReduceOptions& options) {
-  return engine_->Start(Collective::MakeReduction(Kind::kAllReduce, tensors, options));
+  auto collective = engine_->NewCollective(Kind::kAllReduce, options.label);
+  const DType dtype = tensors.empty() ? DType::kF32 : tensors.front().spec().dtype;
+  for (const TensorView& tensor : tensors) {
+    collective->AddTensor(Memory::Of(tensor));
+    if (tensor.spec().dtype != dtype) {
+      collective->misuse = "its tensors differ in dtype. Reduce each dtype in a call of its own.";
+    }
+  }
+  collective->SetReduction(dtype, options);
+  return engine_->Start(std::move(collective));
 }
 
 Work Communicator::Broadcast(const TensorView& tensor, int root) {
@@ -81,9 +91,9 @@ Work Communicator::Broadcast(const TensorView& tensor, int root) {
 }
 
 Work Communicator::Broadcast(std::span<const TensorView> tensors, int root) {
-  auto collective = Collective::Make(Kind::kBroadcast);
+  auto collective = engine_->NewCollective(Kind::kBroadcast);
   collective->header.signature.root = root;
-  for (const TensorView& tensor : tensors) collective->AddTensor(tensor);
+  for (const TensorView& tensor : tensors) collective->AddTensor(Memory::Of(tensor));
   if (root < 0 || root >= size()) {
     collective->misuse = absl::StrCat("the ranks are 0 to ", size() - 1, ".");
   }
@@ -91,27 +101,28 @@ Work Communicator::Broadcast(std::span<const TensorView> tensors, int root) {
 }
 
 Work Communicator::AllGather(const ConstTensorView& part, const TensorView& whole) {
-  auto collective = Collective::Make(Kind::kAllGather);
+  auto collective = engine_->NewCollective(Kind::kAllGather);
   collective->header.signature.dtype = whole.spec().dtype;
-  collective->AddTensor(whole);
+  collective->AddTensor(Memory::Of(whole));
   collective->SetPart(AsInput(part));
   return engine_->Start(std::move(collective));
 }
 
 Work Communicator::ReduceScatter(const ConstTensorView& whole, const TensorView& part,
                                  const ReduceOptions& options) {
-  const TensorView input = AsInput(whole);
-  auto collective = Collective::MakeReduction(Kind::kReduceScatter, {&input, 1}, options);
-  collective->SetPart(part);
+  auto collective = engine_->NewCollective(Kind::kReduceScatter, options.label);
+  collective->AddTensor(AsInput(whole));
+  collective->SetReduction(whole.spec().dtype, options);
+  collective->SetPart(Memory::Of(part));
   return engine_->Start(std::move(collective));
 }
 
 Work Communicator::Barrier(absl::string_view label) {
-  return engine_->Start(Collective::Make(Kind::kBarrier, label));
+  return engine_->Start(engine_->NewCollective(Kind::kBarrier, label));
 }
 
 Work Communicator::CallNccl(absl::string_view label, const OnGpu& caller, NcclCalls calls) {
-  auto collective = Collective::Make(Kind::kNcclCalls, label);
+  auto collective = engine_->NewCollective(Kind::kNcclCalls, label);
   collective->AddPlace(caller);
   collective->gpu.calls = std::move(calls);
   return engine_->Start(std::move(collective));

@@ -1,11 +1,15 @@
 #include "collectives/engine.h"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "collectives/backoff.h"
 #include "collectives/gpu_transport.h"
+#include "collectives/short_slices.h"
 #include "core/errors.h"
 
 namespace convoy {
@@ -17,9 +21,12 @@ CollectiveEngine::CollectiveEngine(Fabrics fabrics, std::shared_ptr<const Cancel
     : transport_(std::move(fabrics.transport)),
       interrupt_(std::move(interrupt)),
       activity_(std::move(activity)),
+      has_own_core_(fabrics.has_own_core),
       all_(std::move(fabrics.all)) {
-  if (fabrics.host) host_.emplace(std::move(fabrics.host));
-  if (fabrics.leaders) leaders_.emplace(std::move(fabrics.leaders));
+  if (fabrics.host) {
+    hosts_.emplace(rank(), std::move(fabrics.host), std::move(fabrics.rail),
+                   std::move(fabrics.ranks));
+  }
 }
 
 CollectiveEngine::~CollectiveEngine() { SetBackgroundProgress(false); }
@@ -31,35 +38,66 @@ std::string CollectiveEngine::transport() const {
 
 Task CollectiveEngine::Run(Collective& collective) {
   const Signature& signature = collective.header.signature;
-  co_await all_.Agree(collective.header, collective);
-  if (signature.on_gpu) {
-    co_await gpu_->Launch(collective, all_.headers());
-  } else if (signature.kind == Kind::kAllReduce) {
-    // A mean of rounded means would not be the rounded mean.
-    const bool splits = signature.op != ReduceOp::kMean || IsFloat(signature.dtype);
-    const bool by_host = host_ && splits && !all_.RidesWithHeader(signature);
-    Task all_reduce = by_host ? AllReduceByHost(collective) : all_.AllReduce(collective);
-    co_await all_reduce;
-  } else if (signature.kind == Kind::kBroadcast) {
-    co_await all_.Broadcast(collective.whole, signature.root);
-  } else if (signature.kind == Kind::kAllGather) {
-    co_await all_.AllGather(collective);
-  } else if (signature.kind == Kind::kReduceScatter) {
-    co_await all_.ReduceScatter(collective);
-  }
+  co_await all_.Agree(collective);
+  if (signature.kind != Kind::kBarrier && !all_.IsSmall(signature)) co_await MoveData(collective);
 }
 
-// Within each host first, so that only one rank of a host uses the network.
-Task CollectiveEngine::AllReduceByHost(Collective& collective) {
-  co_await host_->Agree(collective.header, collective);
-  co_await host_->AllReduce(collective);
-  if (leaders_) {
-    Header for_host = collective.header;
-    for_host.weight = host_->total_weight();
-    co_await leaders_->Agree(for_host, collective);
-    co_await leaders_->AllReduce(collective);
+Task CollectiveEngine::MoveData(Collective& collective) {
+  const Signature& signature = collective.header.signature;
+  if (signature.on_gpu) return gpu_->Launch(collective, all_.headers());
+  if (signature.kind == Kind::kBroadcast) return all_.Broadcast(collective.whole, signature.root);
+  if (signature.kind == Kind::kBitwiseOr) return all_.BitwiseOr(collective.whole);
+  if (signature.kind == Kind::kAllReduce) {
+    // A mean of rounded means would not be the rounded mean.
+    const bool splits = signature.op != ReduceOp::kMean || IsFloat(signature.dtype);
+    if (hosts_ && splits) return hosts_->AllReduce(collective, all_.headers());
+    return all_.AllReduce(collective, collective.whole);
   }
-  co_await host_->Broadcast(collective.whole, 0);
+  if (signature.kind == Kind::kReduceScatter) {
+    if (hosts_ && signature.sliced) return hosts_->ReduceScatter(collective, all_.headers());
+    return all_.ReduceScatter(collective, CutIntoParts(collective), collective.part.data());
+  }
+  if (hosts_ && signature.sliced) return hosts_->AllGather(collective);
+  const Parts& parts = CutIntoParts(collective);
+  if (!collective.part.empty()) {
+    const size_t place = std::reduce(parts.sizes.begin(), parts.sizes.begin() + rank());
+    parts.bytes.ForEach(place, collective.part.size(), [&](std::span<std::byte> own, size_t) {
+      if (own.data() != collective.part.data()) std::ranges::copy(collective.part, own.begin());
+    });
+  }
+  return all_.AllGather(parts);
+}
+
+const Parts& CollectiveEngine::CutIntoParts(const Collective& collective) {
+  if (collective.header.signature.sliced) {
+    parts_.Clear();
+    for (int owner = 0; owner < size(); ++owner) {
+      parts_.BeginPart();
+      parts_.AppendSlices(collective, owner, size());
+    }
+  } else {
+    parts_.bytes = collective.whole;
+    parts_.sizes.resize(size());
+    std::ranges::transform(all_.headers(), parts_.sizes.begin(), &Header::part_bytes);
+  }
+  return parts_;
+}
+
+std::shared_ptr<Collective> CollectiveEngine::NewCollective(Kind kind, absl::string_view label) {
+  constexpr size_t kMostReusable = 16;
+  const auto spare = std::ranges::find_if(
+      reusable_, [](const auto& known) { return known.use_count() == 1 && known->done; });
+  const bool is_new = spare == reusable_.end();
+  auto collective = is_new ? std::make_shared<Collective>() : *spare;
+  if (is_new && reusable_.size() < kMostReusable) reusable_.push_back(collective);
+  collective->Reset(kind, label);
+  return collective;
+}
+
+Work CollectiveEngine::BitwiseOr(std::span<std::byte> bits, absl::string_view label) {
+  auto collective = NewCollective(Kind::kBitwiseOr, label);
+  collective->AddTensor({.bytes = bits});
+  return Start(std::move(collective));
 }
 
 absl::Status CollectiveEngine::Admit(Collective& collective) {
@@ -82,11 +120,16 @@ Work CollectiveEngine::Start(std::shared_ptr<Collective> collective) {
   {
     const std::scoped_lock lock(queue_mutex_);
     if (encoded_error_.empty() && !withdrawn_) {
-      queue_.push_back(collective);
+      collective->done.store(false, std::memory_order_relaxed);
+      collective->next = nullptr;
+      if (Collective* before = std::exchange(last_, collective.get())) {
+        before->next = last_;
+      } else {
+        first_.store(last_, std::memory_order_release);
+      }
     } else {
       collective->encoded_error =
           encoded_error_.empty() ? EncodeStatus(EndOfInput()) : encoded_error_;
-      collective->done = true;
     }
   }
   Advance();
@@ -94,15 +137,10 @@ Work CollectiveEngine::Start(std::shared_ptr<Collective> collective) {
   return {shared_from_this(), std::move(collective)};
 }
 
-std::shared_ptr<Collective> CollectiveEngine::Front() {
-  const std::scoped_lock lock(queue_mutex_);
-  return queue_.empty() ? nullptr : queue_.front();
-}
-
 void CollectiveEngine::Advance() {
   const std::unique_lock drive(drive_mutex_, std::try_to_lock);
   if (!drive) return;  // Another thread is at it.
-  while (const std::shared_ptr<Collective> collective = Front()) {
+  while (Collective* collective = first_) {
     if (!running_) running_.emplace(Run(*collective));
     if (!running_->Poll()) {
       if (interrupt_->cancelled()) FailAll(interrupt_->reason());
@@ -115,8 +153,9 @@ void CollectiveEngine::Advance() {
     }
     running_.reset();
     const std::scoped_lock lock(queue_mutex_);
-    queue_.pop_front();
-    collective->done = true;
+    first_.store(collective->next, std::memory_order_release);
+    if (collective == last_) last_ = nullptr;
+    collective->done.store(true, std::memory_order_release);
   }
 }
 
@@ -130,19 +169,49 @@ void CollectiveEngine::WaitFor(Collective& collective) {
 }
 
 void CollectiveEngine::Drive(const Collective& collective) {
+  // Ranks that are level need less time for a small collective than it takes to account for a wait.
+  constexpr int kUnaccountedPolls = 16;
+  for (int poll = 0; has_own_core_ && poll < kUnaccountedPolls; ++poll) {
+    Advance();
+    if (collective.done) return activity_->Progress();
+  }
   const ActivityScope scope(*activity_, Activity::kCollectiveWait, "a collective");
-  Backoff backoff(std::chrono::milliseconds(20));
+  Backoff backoff = has_own_core_ ? Backoff::OnOwnCore() : Backoff::OnSharedCore();
+  SetDriven(true);
+  const absl::Cleanup undrive = [this] { SetDriven(false); };
   uint64_t rounds = Rounds();
   for (Advance(); !collective.done; Advance()) {
     if (const uint64_t now = Rounds(); std::exchange(rounds, now) != now) ActivityScope::Progress();
-    if (backoff.Pause(rounds) && wait_monitor_) {
-      if (const absl::Status status = wait_monitor_(); !status.ok()) Abort(status);
-    }
+    const std::optional<Backoff::Duration> sleep = backoff.Poll(rounds);
+    if (!sleep) continue;
+    Sleep(*sleep);
+    if (!wait_monitor_) continue;
+    if (const absl::Status status = wait_monitor_(); !status.ok()) Abort(status);
   }
 }
 
+// The background thread rests meanwhile, since it could only get in the way.
+void CollectiveEngine::SetDriven(bool driven) {
+  if (!background_.joinable()) return;
+  {
+    const std::scoped_lock lock(queue_mutex_);
+    is_driven_ = driven;
+  }
+  if (!driven && first_ != nullptr) queue_changed_.notify_one();
+}
+
+// Where a peer can wake this rank, it need not poll.
+void CollectiveEngine::Sleep(std::chrono::nanoseconds duration) {
+  if (const std::unique_lock drive(drive_mutex_, std::try_to_lock); drive) {
+    if (!running_) return;
+    if (all_.Sleep(Backoff::kLongestSleep)) return;
+    if (hosts_ && hosts_->Sleep(Backoff::kLongestSleep)) return;
+  }
+  std::this_thread::sleep_for(duration);
+}
+
 uint64_t CollectiveEngine::Rounds() const {
-  return all_.rounds() + (host_ ? host_->rounds() : 0) + (leaders_ ? leaders_->rounds() : 0);
+  return all_.rounds() + (hosts_ ? hosts_->rounds() : 0);
 }
 
 void CollectiveEngine::FailAll(const absl::Status& reason) {
@@ -155,11 +224,12 @@ void CollectiveEngine::FailAll(const absl::Status& reason) {
     encoded_error_ = encoded;
     if (gpu_) gpu_->monitor().Stop(reason);
   }
-  for (const std::shared_ptr<Collective>& collective : queue_) {
+  last_ = nullptr;
+  for (Collective* next = first_.exchange(nullptr); next != nullptr;) {
+    Collective* collective = std::exchange(next, next->next);
     collective->encoded_error = encoded;
     collective->done = true;
   }
-  queue_.clear();
 }
 
 void CollectiveEngine::Abort(const absl::Status& reason) {
@@ -168,7 +238,7 @@ void CollectiveEngine::Abort(const absl::Status& reason) {
 }
 
 absl::Status CollectiveEngine::Withdraw() {
-  const absl::Status status = Start(Collective::Make(Kind::kWithdrawal)).Wait();
+  const absl::Status status = Start(NewCollective(Kind::kWithdrawal)).Wait();
   return IsEndOfInput(status) ? absl::OkStatus() : status;
 }
 
@@ -179,7 +249,7 @@ void CollectiveEngine::Resume() {
 
 absl::Status CollectiveEngine::Regroup(absl::string_view label) {
   while (true) {
-    absl::Status status = Start(Collective::Make(Kind::kBarrier, label)).Wait();
+    absl::Status status = Start(NewCollective(Kind::kBarrier, label)).Wait();
     if (!IsEndOfInput(status)) return status;
     Resume();
   }
@@ -200,12 +270,13 @@ void CollectiveEngine::SetBackgroundProgress(bool enabled) {
 }
 
 void CollectiveEngine::ProgressInBackground() {
-  // Soon asleep, since the core may be one that the backward pass needs.
-  Backoff backoff(std::chrono::microseconds(100));
+  AskForShortTimeSlices();
+  Backoff backoff = Backoff::InBackground();
   while (true) {
     {
       std::unique_lock lock(queue_mutex_);
-      queue_changed_.wait(lock, [this] { return !queue_.empty() || !background_enabled_; });
+      queue_changed_.wait(
+          lock, [this] { return (first_ != nullptr && !is_driven_) || !background_enabled_; });
       if (!background_enabled_) return;
     }
     Advance();

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -10,9 +9,11 @@
 #include <string>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "collectives/collective.h"
 #include "collectives/group.h"
+#include "collectives/hosts.h"
 #include "collectives/world.h"
 #include "core/activity.h"
 #include "core/cancellation.h"
@@ -23,7 +24,7 @@ class GpuTransport;
 
 // Runs a communicator's collectives, one after the other. Whoever starts, tests or waits for one
 // does the work, so a step needs no hand-over between threads; a background thread may help.
-class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
+class CollectiveEngine : public TaskOwner, public std::enable_shared_from_this<CollectiveEngine> {
  public:
   // Once `interrupt` is cancelled, every unfinished or later collective fails with its reason.
   CollectiveEngine(Fabrics fabrics, std::shared_ptr<const Cancellation> interrupt,
@@ -41,7 +42,11 @@ class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
   // How many collectives have been started.
   uint64_t started() const { return started_; }
 
+  // One that nobody holds any more, so that a steady step allocates none.
+  std::shared_ptr<Collective> NewCollective(Signature::Kind kind, absl::string_view label = {});
   Work Start(std::shared_ptr<Collective> collective);
+  // In place. For flags: between hosts, its cost grows only with the logarithm of the ranks.
+  Work BitwiseOr(std::span<std::byte> bits, absl::string_view label);
   // Does what can be done without waiting.
   void Advance();
   // For the thread that started it.
@@ -76,10 +81,12 @@ class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
 
  private:
   Task Run(Collective& collective);
-  Task AllReduceByHost(Collective& collective);
+  Task MoveData(Collective& collective);
+  const Parts& CutIntoParts(const Collective& collective);
   absl::Status Admit(Collective& collective);
   void Drive(const Collective& collective);
-  std::shared_ptr<Collective> Front();
+  void SetDriven(bool driven);
+  void Sleep(std::chrono::nanoseconds duration);
   uint64_t Rounds() const;
   void FailAll(const absl::Status& reason);  // Needs drive_mutex_.
   void ProgressInBackground();
@@ -87,22 +94,27 @@ class CollectiveEngine : public std::enable_shared_from_this<CollectiveEngine> {
   const std::string transport_;
   const std::shared_ptr<const Cancellation> interrupt_;
   const std::shared_ptr<ActivityTracker> activity_;
+  const bool has_own_core_;
   std::shared_ptr<GpuTransport> gpu_;
   WaitMonitor wait_monitor_;
   const char* refusal_ = nullptr;
   uint64_t started_ = 0;
+  std::vector<std::shared_ptr<Collective>> reusable_;
   const std::shared_ptr<void> gradient_turn_ = std::make_shared<char>();
 
   std::mutex drive_mutex_;  // Held while a collective runs. Guards this block.
   Group all_;
-  std::optional<Group> host_;
-  std::optional<Group> leaders_;
+  std::optional<Hosts> hosts_;
+  Parts parts_;
   std::optional<Task> running_;
 
   std::mutex queue_mutex_;  // Taken after drive_mutex_. Guards this block.
   std::condition_variable queue_changed_;
-  std::deque<std::shared_ptr<Collective>> queue_;
+  // Their Works keep them alive until they are done. Whoever drives may read the first unlocked.
+  std::atomic<Collective*> first_ = nullptr;
+  Collective* last_ = nullptr;
   std::string encoded_error_;
+  bool is_driven_ = false;  // By a thread that waits.
   bool withdrawn_ = false;
   bool background_enabled_ = false;
 

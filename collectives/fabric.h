@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 
@@ -11,12 +12,16 @@ namespace convoy {
 inline constexpr const char* kMpiFailed = "MPI failed in a collective: ";
 inline constexpr const char* kNcclLostPeer = "NCCL lost its connection to another rank";
 
+// Messages are cut at whole cache lines, which also keeps every element in one message.
+inline constexpr size_t kCacheLine = 64;
+
 // One round of messages, the same on every rank.
 struct Round {
   enum class Pattern : uint8_t {
-    kAllToAll,   // The outbox holds one message for each rank, back to back.
+    kAllToAll,   // Each other rank gets the message in outbox_for(rank).
     kAllGather,  // The outbox holds one message, for all.
     kBroadcast,  // Likewise, but only the root's counts.
+    kBitwiseOr,  // Likewise, and every inbox holds the OR of all. Only for a fabric that combines.
   };
   Pattern pattern = Pattern::kAllGather;
   size_t message_bytes = 0;
@@ -24,7 +29,8 @@ struct Round {
 };
 
 // Moves bytes among a set of ranks, in rounds: fill the outbox, Post, poll until Arrived, read the
-// inboxes. Those stay valid, and the next outbox may be filled, until the next Post.
+// inboxes. Those stay valid until the next Post, except that outbox_for(rank) may be the very
+// memory of inbox(rank). A rank has its own message only after a cheap all-gather.
 //
 // Only the fabric's own memory is ever visible to a peer or to MPI. That is what makes it safe to
 // abandon a collective at any moment. Not thread-safe.
@@ -35,14 +41,23 @@ class Fabric {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  // The size of the outbox. One message for each rank must fit in it, except in a broadcast.
+  // The longest broadcast.
   virtual size_t capacity() const = 0;
+  // Of an all-to-all or all-gather.
+  size_t longest_message() const { return capacity() / size() / kCacheLine * kCacheLine; }
   // The largest message that costs little more than an empty one.
   virtual size_t cheap_message_bytes() const = 0;
 
+  virtual bool combines() const { return false; }
+  // Whether a large message for all goes faster as an all-to-all.
+  virtual bool prefers_all_to_all() const { return false; }
+
   virtual std::byte* outbox() = 0;
+  virtual std::byte* outbox_for(int to, size_t message_bytes) = 0;
   virtual void Post(const Round& round) = 0;
   virtual absl::StatusOr<bool> Arrived() = 0;
+  // After Arrived has said no: sleeps until it may say yes. False at once if nothing would wake it.
+  virtual bool Sleep(std::chrono::nanoseconds /*longest*/) { return false; }
   virtual const std::byte* inbox(int from) const = 0;
 };
 

@@ -29,7 +29,7 @@ absl::Status GpuTransport::Connect(const std::string& id, int rank, int size,
   CONVOY_RETURN_IF_ERROR(gpu_->MakeCurrent());
   CONVOY_ASSIGN_OR_RETURN(std::unique_ptr<NcclCommunicator> nccl, StartNccl(id, rank, size));
   monitor_.emplace(*gpu_, stream(), std::move(nccl), std::move(supervision));
-  for (Backoff backoff({});; backoff.Pause(0)) {
+  for (Backoff backoff = Backoff::OnSharedCore();; backoff.Pause(0)) {
     const absl::StatusOr<bool> ready = monitor_->nccl().IsReady();
     CONVOY_RETURN_IF_ERROR(monitor_->error());
     if (!ready.ok() || *ready) return ready.status();
@@ -59,7 +59,7 @@ Task GpuTransport::Launch(Collective& collective, std::span<const Header> header
 
   if (signature.kind == Signature::Kind::kNcclCalls) {
     ThrowIfFailed(monitor_->nccl().Launch(part.calls, stream()));
-  } else if (signature.wire_dtype) {
+  } else if (signature.narrows) {
     co_await AllReduceNarrowed(collective, static_cast<float>(ShareOfWeight(headers, rank_)));
   } else {
     const NcclPlan plan = PlanNcclCalls(collective, headers, rank_, Scratch(kScratchBytes).bytes());
@@ -69,8 +69,13 @@ Task GpuTransport::Launch(Collective& collective, std::span<const Header> header
   co_await UntilReady();
 
   if (collective.check_finite) {
-    ThrowIfFailed(gpu_->FlagNonFinite(collective.whole.Pieces(), signature.dtype, non_finite_.get(),
-                                      stream()));
+    std::vector<std::span<std::byte>> results = collective.whole.Pieces();
+    for (std::span<std::byte>& result : results) {
+      if (!signature.sliced) break;
+      result =
+          Memory{signature.dtype, result}.SliceOf(rank_, static_cast<int>(headers.size())).bytes;
+    }
+    ThrowIfFailed(gpu_->FlagNonFinite(results, signature.dtype, non_finite_.get(), stream()));
   }
   part.done = gpu_->Record(stream()).value();
   monitor_->Watch({signature, std::move(part.inputs_ready), part.done});
@@ -88,7 +93,7 @@ Task GpuTransport::UntilReady() {
 
 // Scaled before it is narrowed, so that a sum overflows only where the mean would.
 Task GpuTransport::AllReduceNarrowed(const Collective& collective, float share) {
-  const DType wire = *collective.header.signature.wire_dtype;
+  const DType wire = collective.header.signature.wire_dtype;
   constexpr size_t kChunkBytes = 2 * kScratchBytes;
   for (size_t done = 0; done < collective.whole.size(); done += kChunkBytes) {
     const size_t length = std::min(kChunkBytes, collective.whole.size() - done);
@@ -125,7 +130,7 @@ absl::StatusOr<GpuTransport::Mark> GpuTransport::MarkStreams(std::span<const Gpu
 }
 
 absl::Status GpuTransport::Await(const Mark& mark, const Cancellation& interrupt) {
-  Backoff backoff(std::chrono::milliseconds(20));
+  Backoff backoff = Backoff::OnOwnCore();
   const auto until = [&](const auto& condition) -> absl::Status {
     for (;; backoff.Pause(0)) {
       CONVOY_ASSIGN_OR_RETURN(const bool holds, condition());

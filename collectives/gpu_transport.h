@@ -18,7 +18,7 @@ namespace convoy {
 //
 // The hosts agree on each collective first, as on any other. So NCCL, which would hang or corrupt,
 // never sees calls that differ, and no kernel waits for a rank that is stuck or out of input.
-class GpuTransport {
+class GpuTransport : public TaskOwner {
  public:
   // What some streams, and the collectives, had been given at one moment.
   struct Mark {

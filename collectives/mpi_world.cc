@@ -55,6 +55,15 @@ absl::Status FirstError(const absl::Status& own, MPI_Comm comm) {
   return DecodeStatus(BroadcastText(EncodeStatus(own), first, comm));
 }
 
+RanksByHost GatherRanksByHost(int first_on_host, MPI_Comm all) {
+  std::vector<int> firsts(SizeOf(all));
+  MPI_Allgather(&first_on_host, 1, MPI_INT, firsts.data(), 1, MPI_INT, all);
+  RanksByHost ranks(firsts.size());
+  for (int rank = 0; rank < std::ssize(firsts); ++rank) ranks[firsts[rank]].push_back(rank);
+  std::erase_if(ranks, std::ranges::empty);
+  return ranks;
+}
+
 int CoresOfAllRanks(MPI_Comm host) {
   cpu_set_t cores;
   CPU_ZERO(&cores);
@@ -108,7 +117,10 @@ class MpiWorld final : public World {
     MPI_Comm_dup(ranks, &all_);
     MPI_Comm_set_errhandler(all_, MPI_ERRORS_ARE_FATAL);  // The program may have set another.
     MPI_Comm_split_type(all_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host_);
-    MPI_Comm_split(all_, RankIn(host_) == 0 ? 0 : MPI_UNDEFINED, 0, &leaders_);
+    const int first_on_host = -Largest(-RankIn(all_), host_);
+    ranks_ = GatherRanksByHost(first_on_host, all_);
+    const int rail = RankIn(host_) < CountRails(ranks_) ? RankIn(host_) : MPI_UNDEFINED;
+    MPI_Comm_split(all_, rail, first_on_host, &rail_);
     placement_ = {.rank = RankIn(all_),
                   .size = SizeOf(all_),
                   .local_rank = RankIn(host_),
@@ -177,7 +189,7 @@ class MpiWorld final : public World {
     if (!together) return;
     if (window_ != MPI_WIN_NULL) MPI_Win_free(&window_);
     for (MPI_Comm& comm : duplicates_) MPI_Comm_free(&comm);
-    for (MPI_Comm* comm : {&leaders_, &host_, &all_}) {
+    for (MPI_Comm* comm : {&rail_, &host_, &all_}) {
       if (*comm != MPI_COMM_NULL) MPI_Comm_free(comm);
     }
     if (owns_mpi_) MPI_Finalize();
@@ -216,7 +228,8 @@ class MpiWorld final : public World {
   }
 
   Fabrics MakeFabrics(int lane) {
-    Fabrics fabrics{.transport = transport_};
+    Fabrics fabrics{.transport = transport_,
+                    .has_own_core = placement_.local_size <= placement_.host_cores};
     if (window_ != MPI_WIN_NULL) {
       std::vector<std::byte*> regions = regions_;
       for (std::byte*& region : regions) region += lane * region_bytes();
@@ -224,9 +237,8 @@ class MpiWorld final : public World {
           MakeSharedMemoryFabric(placement_.local_rank, std::move(regions));
     }
     if (!fabrics.all) fabrics.all = MakeMpiFabric(Duplicate(all_));
-    if (fabrics.host && leaders_ != MPI_COMM_NULL) {
-      fabrics.leaders = MakeMpiFabric(Duplicate(leaders_));
-    }
+    if (fabrics.host) fabrics.ranks = ranks_;
+    if (fabrics.host && rail_ != MPI_COMM_NULL) fabrics.rail = MakeMpiFabric(Duplicate(rail_));
     return fabrics;
   }
 
@@ -234,7 +246,8 @@ class MpiWorld final : public World {
   // Parents, which carry no collective that could be abandoned.
   MPI_Comm all_ = MPI_COMM_NULL;
   MPI_Comm host_ = MPI_COMM_NULL;
-  MPI_Comm leaders_ = MPI_COMM_NULL;
+  MPI_Comm rail_ = MPI_COMM_NULL;
+  RanksByHost ranks_;
   std::vector<MPI_Comm> duplicates_;  // For the fabrics of the latest connection.
   MPI_Win window_ = MPI_WIN_NULL;
   std::vector<std::byte*> regions_;

@@ -63,6 +63,35 @@ void PlanReduceScatter(const Collective& collective, std::span<const Header> hea
   }
 }
 
+// Equal slices take NCCL's own calls, in place. Of others, one all-reduce does more than is asked,
+// but in a single call.
+void PlanSlices(const Collective& collective, std::span<const Header> headers, int rank,
+                NcclPlan& plan) {
+  const Signature& signature = collective.header.signature;
+  const int ranks = static_cast<int>(headers.size());
+  const bool reduces = signature.kind == Signature::Kind::kReduceScatter;
+  if (reduces) plan.reduction = ReductionFor(headers, rank);
+  for (const std::span<std::byte> bytes : collective.whole.Pieces()) {
+    const Memory tensor{signature.dtype, bytes};
+    const Memory own = tensor.SliceOf(rank, ranks);
+    const bool is_even = tensor.SliceOf(0, ranks).bytes.size() * ranks == bytes.size();
+    if (reduces) {
+      if (headers[rank].weight == 0) plan.zeros.push_back(bytes);
+      plan.calls.push_back(
+          is_even ? NcclCall{Kind::kReduceScatter, bytes.data(), own.bytes.data(), own.elements()}
+                  : NcclCall{Kind::kAllReduce, bytes.data(), bytes.data(), tensor.elements()});
+    } else if (is_even) {
+      plan.calls.push_back({Kind::kAllGather, own.bytes.data(), bytes.data(), own.bytes.size()});
+    } else {
+      for (int root = 0; root < ranks; ++root) {
+        const std::span slice = tensor.SliceOf(root, ranks).bytes;
+        if (slice.empty()) break;
+        plan.calls.push_back({Kind::kBroadcast, slice.data(), slice.data(), slice.size(), root});
+      }
+    }
+  }
+}
+
 }  // namespace
 
 double ShareOfWeight(std::span<const Header> headers, int rank) {
@@ -78,7 +107,9 @@ NcclPlan PlanNcclCalls(const Collective& collective, std::span<const Header> hea
   const Signature& signature = collective.header.signature;
   NcclPlan plan;
   if (collective.whole.size() == 0) return plan;
-  if (signature.kind == Signature::Kind::kAllReduce) {
+  if (signature.sliced) {
+    PlanSlices(collective, headers, rank, plan);
+  } else if (signature.kind == Signature::Kind::kAllReduce) {
     plan.reduction = ReductionFor(headers, rank);
     for (const std::span<std::byte> piece : collective.whole.Pieces()) {
       if (headers[rank].weight == 0) plan.zeros.push_back(piece);

@@ -14,53 +14,48 @@ namespace {
 
 using Contributions = std::span<const Contribution>;
 
-template <typename T>
-auto Widen(T value) {
-  if constexpr (std::is_class_v<T>) {
-    return ToFloat(value);
-  } else {
-    return value;
-  }
-}
-
-template <typename T, typename Wide>
-T Narrow(Wide value) {
-  if constexpr (std::is_same_v<T, Float16>) {
-    return ToFloat16(value);
-  } else if constexpr (std::is_same_v<T, BFloat16>) {
-    return ToBFloat16(value);
-  } else {
-    return static_cast<T>(value);
-  }
-}
-
-// out = finish(combine(... combine(weigh(c0), weigh(c1)) ...)), in tiles that stay in the L1 cache.
+// out = finish(combine(... combine(weigh(c0), weigh(c1)) ...)). Each pass over a tile, which stays
+// in the L1 cache, reads from memory, so that the arithmetic hides behind the loads.
 template <typename T, typename Total>
 void Fold(Contributions contributions, std::span<std::byte> out, auto weigh, auto combine,
           auto finish) {
+  const auto loader = [weigh](const Contribution& contribution, size_t start) {
+    return [weigh, in = reinterpret_cast<const T*>(contribution.data) + start,
+            weight = static_cast<Total>(contribution.weight)](size_t i) {
+      return weigh(static_cast<Total>(Load(in[i])), weight);
+    };
+  };
+  const auto store = [&](size_t start, size_t size, auto total) {
+    T* result = reinterpret_cast<T*>(out.data()) + start;
+    CONVOY_INDEPENDENT_ITERATIONS
+    for (size_t i = 0; i < size; ++i) Store(static_cast<Computed<T>>(finish(total(i))), result[i]);
+  };
+
+  const size_t count = out.size() / sizeof(T);
+  if (contributions.size() == 1) return store(0, count, loader(contributions[0], 0));
+  if (contributions.size() == 2) {
+    const auto first = loader(contributions[0], 0);
+    const auto second = loader(contributions[1], 0);
+    return store(0, count, [=](size_t i) { return combine(first(i), second(i)); });
+  }
   constexpr size_t kTile = 1024 / sizeof(Total);
   alignas(64) std::array<Total, kTile> totals;
-  const size_t count = out.size() / sizeof(T);
   for (size_t start = 0; start < count; start += kTile) {
     const size_t size = std::min(kTile, count - start);
-    for (const Contribution& contribution : contributions) {
-      const T* in = reinterpret_cast<const T*>(contribution.data) + start;
-      const auto weight = static_cast<Total>(contribution.weight);
-      const auto load = [&](size_t i) { return weigh(static_cast<Total>(Widen(in[i])), weight); };
-      if (&contribution == contributions.data()) {
-        for (size_t i = 0; i < size; ++i) totals[i] = load(i);
-      } else {
-        for (size_t i = 0; i < size; ++i) totals[i] = combine(totals[i], load(i));
-      }
+    const auto first = loader(contributions.front(), start);
+    for (size_t i = 0; i < size; ++i) totals[i] = first(i);
+    for (const Contribution& contribution : contributions.subspan(1, contributions.size() - 2)) {
+      const auto next = loader(contribution, start);
+      for (size_t i = 0; i < size; ++i) totals[i] = combine(totals[i], next(i));
     }
-    T* result = reinterpret_cast<T*>(out.data()) + start;
-    for (size_t i = 0; i < size; ++i) result[i] = Narrow<T>(finish(totals[i]));
+    const auto last = loader(contributions.back(), start);
+    store(start, size, [&totals, last, combine](size_t i) { return combine(totals[i], last(i)); });
   }
 }
 
 template <typename T>
 void ReduceAs(ReduceOp op, Contributions contributions, std::span<std::byte> out) {
-  using Wide = decltype(Widen(T{}));
+  using Wide = Computed<T>;
   const auto unweighted = [](auto value, auto /*weight*/) { return value; };
   const auto as_is = [](auto total) { return total; };
   const auto add = [](auto a, auto b) { return static_cast<decltype(a)>(a + b); };

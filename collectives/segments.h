@@ -17,6 +17,11 @@ class Segments {
     size_ += piece.size();
   }
 
+  void Clear() {
+    pieces_.clear();
+    size_ = 0;
+  }
+
   size_t size() const { return size_; }
 
   // Calls visit(piece, bytes_before_it) for what lies in [offset, offset + length).

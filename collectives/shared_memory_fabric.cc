@@ -1,8 +1,14 @@
 #include "collectives/shared_memory_fabric.h"
 
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
+#include <climits>
 #include <cstdint>
+#include <ctime>
 #include <utility>
 
 namespace convoy {
@@ -14,9 +20,19 @@ constexpr size_t kLine = 128;
 // Small enough that a round's data is still in the L2 cache when it is used again.
 size_t OutboxBytes(int ranks) { return std::max<size_t>(256 << 10, ranks * size_t{16 << 10}); }
 
-// A rank's region holds the number of rounds that it has posted, and two outboxes used in turn.
+// The start of a rank's region.
+struct Counters {
+  alignas(kLine) uint32_t posted_rounds;  // It wraps around.
+  alignas(kLine) uint32_t sleepers;       // Peers that wait for the next.
+};
+
+// A rank's region holds its counters, two outboxes used in turn, and mailboxes.
 // Peers read straight from those. Two are enough: a rank writes for round n + 2 only when n + 1 has
 // arrived, and a peer posts n + 1 only when it has finished reading n.
+//
+// An all-to-all has mailboxes instead: two for each pair of ranks, which they swap in every such
+// round. So a rank writes where it has just read, and its core already owns those cache lines. That
+// halves the traffic between cores.
 class SharedMemoryFabric final : public Fabric {
  public:
   SharedMemoryFabric(int rank, std::vector<std::byte*> regions)
@@ -29,45 +45,71 @@ class SharedMemoryFabric final : public Fabric {
   size_t capacity() const override { return capacity_; }
   size_t cheap_message_bytes() const override { return 8 << 10; }
 
+  bool prefers_all_to_all() const override { return size() == 2; }
+
   std::byte* outbox() override { return Outbox(rank_, rounds_ + 1); }
+  std::byte* outbox_for(int to, size_t /*message_bytes*/) override { return HeldMailbox(to); }
 
   void Post(const Round& round) override {
-    inbox_offset_ = round.pattern == Round::Pattern::kAllToAll ? rank_ * round.message_bytes : 0;
+    is_all_to_all_ = round.pattern == Round::Pattern::kAllToAll;
+    mailboxes_swapped_ ^= is_all_to_all_;
     awaited_rank_ = 0;
-    PostedRounds(rank_).store(++rounds_, std::memory_order_release);
-  }
-
-  absl::StatusOr<bool> Arrived() override {
-    while (awaited_rank_ < size() &&
-           PostedRounds(awaited_rank_).load(std::memory_order_acquire) >= rounds_) {
-      ++awaited_rank_;
+    Counters& own = CountersOf(rank_);
+    std::atomic_ref(own.posted_rounds).store(++rounds_, std::memory_order_release);
+    // No fence, which would cost every round. A sleeper that is missed wakes by its timeout.
+    if (std::atomic_ref(own.sleepers).load(std::memory_order_relaxed) > 0) {
+      syscall(SYS_futex, &own.posted_rounds, FUTEX_WAKE, INT_MAX);
     }
-    return awaited_rank_ == size();
   }
 
-  const std::byte* inbox(int from) const override { return Outbox(from, rounds_) + inbox_offset_; }
+  // A peer is one round behind, level or one ahead.
+  absl::StatusOr<bool> Arrived() override {
+    for (; awaited_rank_ < size(); ++awaited_rank_) {
+      const std::atomic_ref posted(CountersOf(awaited_rank_).posted_rounds);
+      if (posted.load(std::memory_order_acquire) == rounds_ - 1) return false;
+    }
+    return true;
+  }
+
+  bool Sleep(std::chrono::nanoseconds longest) override {
+    const timespec timeout{.tv_sec = longest.count() / std::nano::den,
+                           .tv_nsec = longest.count() % std::nano::den};
+    Counters& peer = CountersOf(awaited_rank_);
+    ++std::atomic_ref(peer.sleepers);
+    syscall(SYS_futex, &peer.posted_rounds, FUTEX_WAIT, rounds_ - 1, &timeout);
+    --std::atomic_ref(peer.sleepers);
+    return true;
+  }
+
+  const std::byte* inbox(int from) const override {
+    return is_all_to_all_ ? HeldMailbox(from) : Outbox(from, rounds_);
+  }
 
  private:
-  static_assert(std::atomic_ref<uint64_t>::is_always_lock_free, "needed between processes");
+  static_assert(std::atomic_ref<uint32_t>::is_always_lock_free, "needed between processes");
 
-  std::atomic_ref<uint64_t> PostedRounds(int rank) const {
-    return std::atomic_ref(*reinterpret_cast<uint64_t*>(regions_[rank]));
+  Counters& CountersOf(int rank) const { return *reinterpret_cast<Counters*>(regions_[rank]); }
+  std::byte* Outbox(int rank, uint32_t round) const {
+    return regions_[rank] + sizeof(Counters) + ((round % 2) * capacity_);
   }
-  std::byte* Outbox(int rank, uint64_t round) const {
-    return regions_[rank] + kLine + ((round % 2) * capacity_);
+  std::byte* HeldMailbox(int peer) const {
+    const auto [region, slot] =
+        mailboxes_swapped_ ? std::pair(peer, rank_) : std::pair(rank_, peer);
+    return Outbox(region, 1) + capacity_ + (slot * (longest_message()));
   }
 
   const int rank_;
   std::vector<std::byte*> regions_;
   const size_t capacity_;
-  uint64_t rounds_ = 0;
-  size_t inbox_offset_ = 0;
+  uint32_t rounds_ = 0;
+  bool is_all_to_all_ = false;
+  bool mailboxes_swapped_ = false;
   int awaited_rank_ = 0;
 };
 
 }  // namespace
 
-size_t SharedRegionBytes(int ranks) { return (2 * kLine) + (2 * OutboxBytes(ranks)); }
+size_t SharedRegionBytes(int ranks) { return kLine + sizeof(Counters) + (3 * OutboxBytes(ranks)); }
 
 std::unique_ptr<Fabric> MakeSharedMemoryFabric(int rank, std::vector<std::byte*> regions) {
   return std::make_unique<SharedMemoryFabric>(rank, std::move(regions));

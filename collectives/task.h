@@ -1,19 +1,59 @@
 #pragma once
 
+#include <algorithm>
 #include <coroutine>
+#include <cstddef>
 #include <exception>
+#include <memory>
 #include <utility>
+#include <vector>
 
 namespace convoy {
 
+// A base for classes whose methods are Tasks: it keeps their frames for the next call, so that a
+// collective allocates nothing. It must outlive the tasks. Not thread-safe.
+class TaskOwner {
+ private:
+  friend class Task;
+
+  // The start of a block, whose rest is a coroutine's frame.
+  struct alignas(std::max_align_t) Prefix {
+    size_t size = 0;
+    bool in_use = false;
+  };
+
+  void* TakeFrame(size_t size) {
+    auto block = std::ranges::find_if(
+        blocks_, [size](const auto& b) { return !b[0].in_use && b[0].size == size; });
+    if (block == blocks_.end()) {
+      block = blocks_.insert(block, std::vector<Prefix>(2 + (size / sizeof(Prefix))));
+    }
+    block->front() = {.size = size, .in_use = true};
+    return block->data() + 1;
+  }
+  static void ReturnFrame(void* frame) { (static_cast<Prefix*>(frame) - 1)->in_use = false; }
+
+  std::vector<std::vector<Prefix>> blocks_;
+};
+
 // A coroutine that runs only when it is polled. It lets a collective be written top to bottom and
 // still never block: it suspends where it would wait for a peer, and destroying it abandons it.
-// A Task may co_await another; exceptions pass up as in ordinary calls.
+// A Task is a method of a TaskOwner. It may co_await another; exceptions pass up as in ordinary
+// calls.
 class [[nodiscard]] Task {
  public:
   // NOLINTBEGIN(readability-identifier-naming, readability-convert-member-functions-to-static):
   // the language prescribes these members.
   struct promise_type {
+    // Inlined, or GCC takes a template and a plain function for a mismatched pair.
+    [[gnu::always_inline]] static void* operator new(size_t size, TaskOwner& owner,
+                                                     const auto&... /*arguments*/) {
+      return owner.TakeFrame(size);
+    }
+    [[gnu::always_inline]] static void operator delete(void* frame) {
+      TaskOwner::ReturnFrame(frame);
+    }
+
     Task get_return_object() { return Task(Handle::from_promise(*this)); }
     std::suspend_always initial_suspend() noexcept { return {}; }
     std::suspend_always final_suspend() noexcept { return {}; }

@@ -33,6 +33,7 @@ class ThreadWorld final : public World {
   ThreadWorld(std::shared_ptr<Hub> hub, int rank, int size, int ranks_per_host, ControlEnds control)
       : hub_(std::move(hub)),
         control_(std::move(control)),
+        ranks_per_host_(ranks_per_host),
         host_index_(rank / ranks_per_host),
         hosts_((size + ranks_per_host - 1) / ranks_per_host),
         placement_{.rank = rank,
@@ -50,7 +51,7 @@ class ThreadWorld final : public World {
 
  private:
   static constexpr int kAll = -1;
-  static constexpr int kLeaders = -2;
+  static constexpr int kFirstRail = -2;  // And downward.
 
   Fabrics MakeFabrics() {
     const int lane = lanes_++;
@@ -59,15 +60,21 @@ class ThreadWorld final : public World {
     };
     Fabrics fabrics{.transport = "shared memory",
                     .all = join(kAll, placement_.rank, placement_.size)};
+    fabrics.has_own_core = placement_.size <= placement_.host_cores;
     if (hosts_ > 1 && hosts_ < placement_.size) {
       fabrics.host = join(host_index_, placement_.local_rank, placement_.local_size);
-      if (placement_.local_rank == 0) fabrics.leaders = join(kLeaders, host_index_, hosts_);
+      fabrics.ranks.resize(hosts_);
+      for (int r = 0; r < placement_.size; ++r) fabrics.ranks[r / ranks_per_host_].push_back(r);
+      if (placement_.local_rank < CountRails(fabrics.ranks)) {
+        fabrics.rail = join(kFirstRail - placement_.local_rank, host_index_, hosts_);
+      }
     }
     return fabrics;
   }
 
   const std::shared_ptr<Hub> hub_;
   ControlEnds control_;
+  const int ranks_per_host_;
   const int host_index_;
   const int hosts_;
   const Placement placement_;

@@ -1,6 +1,7 @@
 // The ranks of a job and the ways between them: processes under MPI, or threads of one process.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <string>
@@ -25,13 +26,23 @@ struct Placement {
   std::optional<int> launched_local_size;
 };
 
+// Each host's ranks in ascending order, and the hosts in the order of their first.
+using RanksByHost = std::vector<std::vector<int>>;
+
+// A rail joins the ranks of one local rank, which every host has, in the order of the hosts.
+inline int CountRails(const RanksByHost& ranks) {
+  return static_cast<int>(std::ranges::min_element(ranks, {}, std::ranges::size)->size());
+}
+
 // What one communicator runs on.
 struct Fabrics {
   std::string transport;
   std::unique_ptr<Fabric> all;
   // Only where some of several hosts have several ranks.
   std::unique_ptr<Fabric> host;
-  std::unique_ptr<Fabric> leaders;  // Among the hosts' first ranks; null on the others.
+  std::unique_ptr<Fabric> rail;  // Null if this rank is on none.
+  RanksByHost ranks;
+  bool has_own_core = true;  // Whether this host has a core for each of its ranks.
 };
 
 // A job has one communicator for its training thread, and one for saving in the background.

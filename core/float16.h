@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <type_traits>
 
 namespace convoy {
 
@@ -51,6 +52,30 @@ constexpr Float16 ToFloat16(float value) {
   half = magnitude >= std::bit_cast<uint32_t>(65520.0F) ? 0x7c00 : half;
   half = magnitude > float16_detail::kInfinity ? 0x7e00 : half;
   return {static_cast<uint16_t>(half | ((bits >> 16) & 0x8000))};
+}
+
+// What a stored number is computed with: a float if it is one of the two above, else itself.
+template <typename T>
+using Computed = std::conditional_t<std::is_class_v<T>, float, T>;
+
+template <typename T>
+constexpr Computed<T> Load(T value) {
+  if constexpr (std::is_class_v<T>) {
+    return ToFloat(value);
+  } else {
+    return value;
+  }
+}
+
+template <typename T>
+constexpr void Store(Computed<T> value, T& out) {
+  if constexpr (std::is_same_v<T, Float16>) {
+    out = ToFloat16(value);
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    out = ToBFloat16(value);
+  } else {
+    out = value;
+  }
 }
 
 }  // namespace convoy

@@ -11,6 +11,8 @@
 
 namespace convoy {
 
+struct UpdateStep;
+
 using GpuStream = CUstream_st*;
 
 // A point in a stream's work.
@@ -55,6 +57,12 @@ class Gpu {
   // Sets the pinned byte `flag` to 1 if there is a NaN or an infinity, and else leaves it alone.
   virtual absl::Status FlagNonFinite(GpuPieces pieces, DType dtype, std::byte* flag,
                                      GpuStream stream) = 0;
+
+  // Adds every n-th of the `floats`, or its square, to each of the n `sums`, in a fixed order. n is
+  // below 256, or a multiple of it.
+  virtual absl::Status AddUp(std::span<std::byte> floats, DType dtype, bool squares,
+                             std::span<double> sums, GpuStream stream) = 0;
+  virtual absl::Status Update(const UpdateStep& step, GpuStream stream) = 0;
 };
 
 // How many GPUs this process sees, at least one, or else why it can use none. The reason reads as

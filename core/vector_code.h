@@ -9,3 +9,10 @@
 #else
 #define CONVOY_VECTOR_CODE
 #endif
+
+// Before a loop whose outputs are its inputs or apart from them, but never overlap them in part.
+#ifdef __clang__
+#define CONVOY_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define CONVOY_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#endif

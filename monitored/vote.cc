@@ -1,5 +1,6 @@
 #include "monitored/vote.h"
 
+#include "collectives/engine.h"
 #include "core/macros.h"
 
 namespace convoy {
@@ -32,8 +33,8 @@ void Vote::Cast() {
   ballot_ = wishes_;
   ballot_[kTimeField] = communicator_->rank() == 0 ? times_.back() : 0;
   wishes_[kSave] = 0;
-  counting_ =
-      communicator_->AllReduce(ballot_view_, {.op = ReduceOp::kMax, .label = "the hooks' vote"});
+  counting_ = EngineOf(*communicator_)
+                  .BitwiseOr(std::as_writable_bytes(std::span(ballot_)), "the hooks' vote");
 }
 
 }  // namespace convoy

@@ -53,7 +53,6 @@ class Vote {
   TrainingTimes& times_;
   Ballot wishes_{};  // A wish to stop stays; a wish to save is used up.
   Ballot ballot_{};
-  const TensorView ballot_view_{ballot_};  // Made once, since its shape allocates.
   Ballot agreed_{};
   absl::Time step_start_;
   Interval last_interval_;

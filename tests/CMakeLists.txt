@@ -46,6 +46,7 @@ add_subdirectory(collectives)
 add_subdirectory(checkpoint)
 
 add_subdirectory(session_manager)
+add_subdirectory(optimizer)
 add_subdirectory(monitored)
 add_subdirectory(input)
 add_subdirectory(hooks)

@@ -8,6 +8,8 @@ convoy_add_library(torch
     optimizer_state.cc
     replica.cc
     script_module.cc
+    sharded_update.cc
+    sliced_gradients.cc
     tensors.cc
     weight_snapshot.cc
   PUBLIC convoy::convoy ${TORCH_LIBRARIES}

@@ -8,13 +8,14 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
-#include <ranges>
+#include <unordered_map>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/cuda.h"
 #include "adapters/torch/tensor_spec.h"
+#include "collectives/engine.h"
 #include "core/errors.h"
 #include "core/macros.h"
 
@@ -22,6 +23,20 @@ namespace convoy {
 namespace {
 
 using torch::autograd::variable_list;
+
+class Uncoverer final : public torch::autograd::FunctionPreHook {
+ public:
+  Uncoverer(SlicedGradients& gradients, size_t index) : gradients_(gradients), index_(index) {}
+
+  variable_list operator()(const variable_list& incoming) override {
+    if (incoming.front().defined()) gradients_.Uncover(index_);
+    return incoming;
+  }
+
+ private:
+  SlicedGradients& gradients_;
+  size_t index_;
+};
 
 class PostHook final : public torch::autograd::FunctionPostHook {
  public:
@@ -85,6 +100,8 @@ AutogradSync::~AutogradSync() {
 
 void AutogradSync::BeginStep(Step& step) {
   ThrowIfFailed(FollowFrozenParameters());
+  // Only now, so that a resumed run has the same buckets in every pass.
+  if (order_->TakeChange()) ThrowIfFailed(ArrangeBuckets());
   step_ = &step;
   // One GPU gains nothing from it, and the watchdog must see this thread wait for other ranks.
   if (!family_->had_backward_threads) family_->had_backward_threads = AllowBackwardThreads(false);
@@ -135,27 +152,63 @@ absl::Status AutogradSync::FollowFrozenParameters() {
 
   RemoveHooks();
   sync_.reset();
-  std::vector<TensorSpec> specs;
-  for (const auto& [name, parameter] : std::views::reverse(parameters_)) {
+  for (auto index = static_cast<int32_t>(parameters_.size()); index-- > 0;) {
+    const auto& [name, parameter] = parameters_[index];
     if (!parameter.requires_grad()) continue;
     if (!parameter.is_floating_point()) {
       return absl::InvalidArgumentError(absl::StrCat(
           "Parameter '", name, "' is complex. Keep it real, and use view_as_complex in forward."));
     }
-    CONVOY_ASSIGN_OR_RETURN(specs.emplace_back(), SpecOf(parameter));
     const Accumulator accumulator = torch::autograd::impl::grad_accumulator(parameter);
     const uintptr_t key = accumulator->add_post_hook(std::make_unique<PostHook>(
-        [this, index = trained_.size()](const at::Tensor& in) { OnGradient(index, in); }));
-    trained_.push_back(
-        {.name = name, .parameter = parameter, .accumulator = accumulator, .hook_key = key});
+        [this, which = trained_.size()](const at::Tensor& in) { OnGradient(which, in); }));
+    trained_.push_back({.index = index,
+                        .name = name,
+                        .parameter = parameter,
+                        .accumulator = accumulator,
+                        .hook_key = key});
+    if (sliced_ == nullptr) continue;
+    accumulator->add_pre_hook(std::make_unique<Uncoverer>(*sliced_, index));
+    trained_.back().pre_hook = accumulator->pre_hooks().back().get();
   }
-  sync_.emplace(std::move(specs), options_);
   averaged_ = false;
+  return ArrangeBuckets();
+}
+
+// In the order that was seen, if it is of these parameters; else last to first, until a pass shows.
+absl::Status AutogradSync::ArrangeBuckets() {
+  const std::span order = order_->indices();
+  std::unordered_map<int32_t, size_t> turns;
+  for (size_t turn = 0; turn < order.size(); ++turn) turns[order[turn]] = turn;
+  const bool is_known =
+      order.size() == trained_.size() &&
+      std::ranges::all_of(trained_, [&](const Trained& t) { return turns.contains(t.index); });
+  learns_order_ = !is_known && is_alone();
+
+  std::vector<TensorSpec> specs(trained_.size());
+  for (size_t i = 0; i < trained_.size(); ++i) {
+    trained_[i].turn = is_known ? turns[trained_[i].index] : i;
+    CONVOY_ASSIGN_OR_RETURN(specs[trained_[i].turn], SpecOf(trained_[i].parameter));
+  }
+  sync_.emplace(std::move(specs), options_,
+                sliced_ != nullptr ? BucketSync::Extent::kOwnSlice : BucketSync::Extent::kWhole);
+  return absl::OkStatus();
+}
+
+// Ranks may see different orders, and must all follow one.
+absl::Status AutogradSync::LearnOrder() {
+  learns_order_ = false;
+  CONVOY_RETURN_IF_ERROR(step_->communicator().Broadcast(seen_order_).Wait());
+  order_->Set(seen_order_);
   return absl::OkStatus();
 }
 
 void AutogradSync::RemoveHooks() {
-  for (const Trained& trained : trained_) trained.accumulator->del_post_hook(trained.hook_key);
+  for (const Trained& trained : trained_) {
+    trained.accumulator->del_post_hook(trained.hook_key);
+    std::erase_if(trained.accumulator->pre_hooks(),
+                  [&](const auto& hook) { return hook.get() == trained.pre_hook; });
+  }
   trained_.clear();
 }
 
@@ -171,7 +224,7 @@ void AutogradSync::OnGradient(size_t index, const at::Tensor& incoming) {
   if (!is_alone()) return;
 
   at::Tensor& gradient = trained_[index].parameter.mutable_grad();
-  if (gradient.defined() && gradient.layout() == at::kStrided &&
+  if (incoming.defined() && gradient.layout() == at::kStrided &&
       MayBeInUseElsewhere(gradient, incoming)) {
     gradient = gradient.detach().clone();
   }
@@ -181,16 +234,17 @@ void AutogradSync::OnGradient(size_t index, const at::Tensor& incoming) {
 // A rank that has skipped `backward()` comes here from Settle, and makes the same collectives.
 absl::Status AutogradSync::AverageWhatIsDue() {
   family_->in_backward = false;
-  std::vector<uint8_t> due;
-  due.reserve(family_->members.size());
-  for (AutogradSync* member : family_->members)
-    due.push_back(std::exchange(member->due_, false) ? 1 : 0);
+  std::vector<std::byte>& due = family_->due;
+  due.clear();
+  for (AutogradSync* member : family_->members) {
+    due.push_back(std::exchange(member->due_, false) ? std::byte{1} : std::byte{0});
+  }
   if (!is_alone()) {
-    const ReduceOptions any{.op = ReduceOp::kMax, .label = "which models to average"};
-    CONVOY_RETURN_IF_ERROR(step_->communicator().AllReduce(due, any).Wait());
+    CONVOY_RETURN_IF_ERROR(
+        EngineOf(step_->communicator()).BitwiseOr(due, "models to average").Wait());
   }
   for (size_t i = 0; i < due.size(); ++i) {
-    if (due[i] == 0) continue;
+    if (due[i] == std::byte{0}) continue;
     AutogradSync& member = *family_->members[i];
     if (!member.in_pass_) member.BeginPass();
     CONVOY_RETURN_IF_ERROR(member.FinishPass());
@@ -202,47 +256,56 @@ void AutogradSync::BeginPass() {
   sync_->Begin(step_->communicator(), step_->samples(), step_->checks_gradients());
   in_pass_ = true;
   producers_.clear();
+  seen_order_.clear();
 }
 
 void AutogradSync::SetReady(size_t index) {
   const c10::NoGradGuard no_grad;
   Trained& trained = trained_[index];
+  if (sliced_ != nullptr) sliced_->Uncover(trained.index);
   at::Tensor& gradient = trained.parameter.mutable_grad();
   const bool used = gradient.defined();
   if (!used) {
-    gradient = at::zeros_like(trained.parameter);
+    gradient = at::zeros_like(
+        trained.parameter, {},
+        sliced_ != nullptr ? at::MemoryFormat::Contiguous : at::MemoryFormat::Preserve);
   } else if (gradient.layout() != at::kStrided) {
     ThrowIfFailed(absl::InvalidArgumentError(
         absl::StrCat("Parameter '", trained.name,
                      "' has a sparse gradient. Turn its layer's sparse option off.")));
+  } else if (sliced_ != nullptr) {
+    gradient = gradient.contiguous();  // Slices are in row-major order, as shards are.
   } else if (!HasLayoutOf(gradient, trained.parameter)) {
     gradient = at::empty_like(trained.parameter).copy_(gradient);
   }
   trained.gradient = gradient;
-  const TensorView memory = MemoryOf(gradient);
-  if (const auto& gpu = memory.gpu(); gpu && std::ranges::count(producers_, *gpu) == 0) {
+  const Memory memory = MemoryOf(gradient);
+  if (const auto& gpu = memory.gpu; gpu && std::ranges::count(producers_, *gpu) == 0) {
     producers_.push_back(*gpu);
   }
-  sync_->SetReady(index, memory, used);
+  seen_order_.push_back(trained.index);
+  sync_->SetReady(trained.turn, memory, used);
 }
 
 absl::Status AutogradSync::FinishPass() {
   for (size_t i = 0; i < trained_.size(); ++i) {
-    if (!sync_->is_ready(i)) SetReady(i);
+    if (!sync_->is_ready(trained_[i].turn)) SetReady(i);
   }
   in_pass_ = false;
-  CONVOY_ASSIGN_OR_RETURN(const GradientSync::Outcome outcome, sync_->Finish());
+  CONVOY_ASSIGN_OR_RETURN(finite_, sync_->Finish());
   // Each gradient's own stream now waits for NCCL, so the caching allocator may have it back. The
   // optimizer may run on another.
   JoinStreams(producers_);
-  for (size_t i = 0; i < trained_.size(); ++i) {
-    trained_[i].gradient.reset();
+  for (Trained& trained : trained_) {
+    at::Tensor gradient = std::exchange(trained.gradient, {});
     // An optimizer skips an undefined gradient, but would decay the weights on a zero one.
-    if (!outcome.used[i]) trained_[i].parameter.mutable_grad().reset();
+    const bool used = sync_->was_used(trained.turn);
+    if (!used || sliced_ != nullptr) trained.parameter.mutable_grad().reset();
+    if (!used) gradient.reset();
+    if (sliced_ != nullptr) sliced_->Add(trained.index, std::move(gradient), finite_);
   }
   averaged_ = replicated_ = true;
-  finite_ = outcome.finite;
-  return absl::OkStatus();
+  return learns_order_ ? LearnOrder() : absl::OkStatus();
 }
 
 }  // namespace convoy

@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
+#include "adapters/torch/tensor_spec.h"
 #include "convoy/session_manager/step.h"
 #include "convoy/torch/tensors.h"
-#include "core/finite.h"
 
 namespace convoy {
 
@@ -46,14 +46,6 @@ class BadGradientFinder {
   void Forget() { own_.clear(); }
 
  private:
-  static bool IsFinite(const at::Tensor& tensor) {
-    if (!tensor.defined() || tensor.layout() != at::kStrided) return true;
-    if (!tensor.is_cpu()) return tensor.isfinite().all().item<bool>();
-    const at::Tensor dense = tensor.contiguous();  // One pass, where libtorch makes several.
-    const TensorView view = ViewOf(dense);
-    return AllFinite(view.spec().dtype, view.bytes());
-  }
-
   const NamedTensors parameters_;
   std::vector<std::pair<at::Tensor, unsigned>> hooks_;
   std::string own_;

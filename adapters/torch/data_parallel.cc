@@ -95,16 +95,23 @@ absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, ModelTenso
   if (!(options.average_decay >= 0 && options.average_decay < 1)) {
     return absl::InvalidArgumentError("An average_decay is below 1, such as 0.999, or 0 for none.");
   }
+  if (options.shard_optimizer && options.optimizer_state) {
+    return absl::InvalidArgumentError(
+        "An optimizer with an optimizer_state cannot be sharded. Turn shard_optimizer off.");
+  }
   const auto mode = std::make_shared<EvaluationMode>(model);
   auto replica = std::make_shared<Replica>(scaffold, std::move(model), optimizer, options);
+  if (options.shard_optimizer) CONVOY_RETURN_IF_ERROR(replica->ShardOptimizer());
   const std::shared_ptr<MasterState>& masters = replica->masters();
-  CONVOY_ASSIGN_OR_RETURN(
-      const std::shared_ptr<State> optimizer_state,
-      MakeOptimizerState(scaffold.job(), optimizer, masters->optimized(), options));
+  CONVOY_ASSIGN_OR_RETURN(const std::shared_ptr<State> optimizer_state,
+                          MakeOptimizerState(scaffold.job(), optimizer, masters->optimized(),
+                                             replica->moments(), options));
 
   scaffold.AddState(options.model_name, replica);
   if (!masters->empty()) scaffold.AddState(options.model_name + "_masters", masters);
   scaffold.AddState(options.optimizer_name, optimizer_state);
+  scaffold.AddState(absl::StrCat("optional/", options.model_name, "_gradient_order"),
+                    replica->sync().order());
   scaffold.AddStepListener(replica);
   scaffold.AddStepListener(mode);
   if (const auto& average = replica->average()) {

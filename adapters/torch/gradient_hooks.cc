@@ -5,8 +5,8 @@
 #include <cmath>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "adapters/torch/gradient_norms.h"
+#include "optimizer/gradient_clip.h"
 
 namespace convoy {
 namespace {
@@ -29,26 +29,23 @@ at::Tensor NormsOf(const NamedTensors& gradients) {
 
 }  // namespace
 
-GradientHook ClipGradientNorm(double max_norm) {
-  return [max_norm](Step& step, const NamedTensors& gradients) {
-    if (!(max_norm > 0)) {
-      ThrowIfFailed(absl::InvalidArgumentError(
-          absl::StrCat("Cannot clip gradients to the norm ", max_norm, ". Give one above 0.")));
-    }
-    if (gradients.empty()) return;
-    const at::Tensor norm = NormsOf(gradients).norm();
-    // Its rounding depends on a rank's threads, and the replicas must scale alike.
-    const ReduceOptions largest{.op = ReduceOp::kMax, .label = "the gradient norm"};
-    ThrowIfFailed(step.communicator().AllReduce(ViewOf(norm), largest).Wait());
-    step.Log("gradient_norm", norm);
-    if (norm.is_cpu() && norm.item<double>() <= max_norm) return;
-    const at::Tensor scale = norm.reciprocal().mul_(max_norm).clamp_max_(1);
-    for (const auto& [name, gradient] : gradients) gradient.mul_(scale);
-  };
+GradientHook ClipGradientNorm(double max_norm) { return NormClipper{max_norm}; }
+
+void NormClipper::operator()(Step& step, const NamedTensors& gradients) const {
+  ThrowIfFailed(CheckMaxNorm(max_norm));
+  if (gradients.empty()) return;
+  const at::Tensor norm = NormsOf(gradients).norm();
+  // Its rounding depends on a rank's threads, and the replicas must scale alike.
+  const ReduceOptions largest{.op = ReduceOp::kMax, .label = "the gradient norm"};
+  ThrowIfFailed(step.communicator().AllReduce(ViewOf(norm), largest).Wait());
+  step.Log("gradient_norm", norm);
+  if (norm.is_cpu() && norm.item<double>() <= max_norm) return;
+  const at::Tensor scale = norm.reciprocal().mul_(max_norm).clamp_max_(1);
+  for (const auto& [name, gradient] : gradients) gradient.mul_(scale);
 }
 
 void GradientNormLog::Measure(const NamedTensors& gradients) {
-  if (!wanted_ || gradients.empty() || !norms_.empty()) return;
+  if (!due_ || !is_chief_ || gradients.empty() || !norms_.empty()) return;
   const at::Tensor norms = NormsOf(gradients).cpu();
   int64_t index = 0;
   for (const auto& [name, gradient] : gradients) {
@@ -57,13 +54,14 @@ void GradientNormLog::Measure(const NamedTensors& gradients) {
 }
 
 absl::Status GradientNormLog::BeforeRun(BeforeRunContext& run) {
-  wanted_ = trigger_.Due(run) && run.job().is_chief();
+  due_ = trigger_.Due(run);
+  is_chief_ = run.job().is_chief();
   norms_.clear();
   return absl::OkStatus();
 }
 
 absl::Status GradientNormLog::AfterRun(AfterRunContext& run) {
-  wanted_ = false;
+  due_ = false;
   for (const auto& [name, norm] : norms_) run.Log(name, norm);
   return absl::OkStatus();
 }

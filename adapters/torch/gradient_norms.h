@@ -9,13 +9,21 @@
 
 namespace convoy {
 
+// What ClipGradientNorm returns. A sharded update knows it by its type, and does its work.
+struct NormClipper {
+  void operator()(Step& step, const NamedTensors& gradients) const;
+
+  double max_norm = 0;
+};
+
 // Logs each gradient's norm in the steps that are due. It is a hook because sinks get what a hook
 // logs in any step, but a step's own metrics only when a summary is due.
 class GradientNormLog final : public Hook {
  public:
   explicit GradientNormLog(Every every) : trigger_(every) {}
 
-  // From Update.
+  // From Update. Whether it is due is the same on all ranks.
+  bool is_due() const { return due_; }
   void Measure(const NamedTensors& gradients);
 
   std::string name() const override { return "GradientNormsHook"; }
@@ -25,7 +33,8 @@ class GradientNormLog final : public Hook {
 
  private:
   Trigger trigger_;
-  bool wanted_ = false;
+  bool due_ = false;
+  bool is_chief_ = false;
   std::vector<std::pair<std::string, double>> norms_;
 };
 

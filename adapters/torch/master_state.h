@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "convoy/session_manager/job.h"
 #include "convoy/torch/master_weights.h"
 #include "convoy/torch/tensors.h"
 
@@ -18,6 +19,9 @@ class MasterState final : public State {
 
   // What the optimizer steps: each parameter's master, or else the parameter.
   const NamedTensors& optimized() const { return optimized_; }
+
+  // Shrinks each master to this rank's slice, once. RoundIntoParameters cannot use those.
+  void KeepOwnSlices(const Job& job);
 
   void TakeGradients() const;
   void DropGradients() const;
@@ -36,6 +40,7 @@ class MasterState final : public State {
 
   std::vector<Pair> pairs_;
   NamedTensors optimized_;
+  const Job* sliced_for_ = nullptr;
 };
 
 }  // namespace convoy

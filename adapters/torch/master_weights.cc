@@ -3,8 +3,10 @@
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "adapters/torch/master_state.h"
+#include "adapters/torch/tensor_spec.h"
 
 namespace convoy {
 
@@ -36,6 +38,11 @@ MasterState::MasterState(const NamedTensors& parameters, const MasterWeights& ma
   }
 }
 
+void MasterState::KeepOwnSlices(const Job& job) {
+  if (std::exchange(sliced_for_, &job) != nullptr) return;
+  for (const Pair& pair : pairs_) pair.master.set_data(OwnSliceOf(pair.master, job).clone());
+}
+
 void MasterState::TakeGradients() const {
   for (const auto& [name, parameter, master] : pairs_) {
     const at::Tensor& gradient = parameter.grad();
@@ -55,18 +62,30 @@ void MasterState::RoundIntoParameters() const {
 }
 
 absl::Status MasterState::Save(StateWriter& writer) const {
-  for (const Pair& pair : pairs_)
-    WriteTensor(writer, pair.name, pair.master, {.must_be_finite = true});
+  for (const auto& [name, parameter, master] : pairs_) {
+    if (sliced_for_ == nullptr) {
+      WriteTensor(writer, name, master, {.must_be_finite = true});
+    } else {
+      writer.WriteShard(name, ViewOf(master), OwnShardOf(parameter, *sliced_for_),
+                        {.must_be_finite = true});
+    }
+  }
   return absl::OkStatus();
 }
 
 absl::Status MasterState::Restore(StateReader& reader) {
   const c10::NoGradGuard no_grad;
   for (const auto& [name, parameter, master] : pairs_) {
-    ReadTensorInto(reader, name, master);
+    at::Tensor weights = parameter;
+    if (sliced_for_ == nullptr) {
+      ReadTensorInto(reader, name, master);
+    } else {
+      reader.ReadShard(name, ViewOf(master), OwnShardOf(parameter, *sliced_for_));
+      weights = OwnSliceOf(parameter, *sliced_for_);
+    }
     // A warm start or an init_fn sets only the weights, and the first Update would undo that.
-    const at::Tensor agrees = master.to(parameter.scalar_type()).eq(parameter);
-    master.copy_(master.where(agrees, parameter.to(at::kFloat)));
+    const at::Tensor agrees = master.to(weights.scalar_type()).eq(weights);
+    master.copy_(master.where(agrees, weights.to(at::kFloat)));
   }
   return absl::OkStatus();
 }

@@ -236,9 +236,11 @@ class StockOptimizerState final : public State {
  public:
   // `first_field` is one that every parameter's state has.
   StockOptimizerState(const Job& job, optim::Optimizer& optimizer, NamedTensors parameters,
-                      const DataParallelOptions& options, const char* kind, const char* first_field)
+                      std::shared_ptr<State> moments, const DataParallelOptions& options,
+                      const char* kind, const char* first_field)
       : optimizer_(optimizer),
         parameters_(std::move(parameters)),
+        moments_(std::move(moments)),
         kind_(kind),
         first_field_(first_field),
         rates_(job, optimizer, options) {}
@@ -246,6 +248,7 @@ class StockOptimizerState final : public State {
   absl::Status Save(StateWriter& writer) const override {
     ForEachGroup([&](std::string prefix) { return FieldWriter{writer, std::move(prefix)}; });
     rates_.Save(writer);
+    if (moments_) return moments_->Save(writer);
     for (const auto& [name, parameter] : parameters_) {
       const auto entry = optimizer_.state().find(KeyIn(optimizer_.state(), parameter));
       if (entry == optimizer_.state().end()) continue;
@@ -258,6 +261,7 @@ class StockOptimizerState final : public State {
   absl::Status Restore(StateReader& reader) override {
     ForEachGroup([&](std::string prefix) { return FieldReader{reader, std::move(prefix)}; });
     rates_.Restore(reader);
+    if (moments_) return moments_->Restore(reader);
     optimizer_.state().clear();
     for (const auto& [name, parameter] : parameters_) {
       if (!reader.Find(StatePrefix(name) + first_field_)) continue;  // It has not been stepped.
@@ -284,6 +288,7 @@ class StockOptimizerState final : public State {
 
   optim::Optimizer& optimizer_;
   const NamedTensors parameters_;
+  const std::shared_ptr<State> moments_;
   const char* const kind_;
   const char* const first_field_;
   RateChoice rates_;
@@ -350,6 +355,7 @@ absl::Status CheckOptimizerTrains(const optim::Optimizer& optimizer, const Named
 absl::StatusOr<std::shared_ptr<State>> MakeOptimizerState(const Job& job,
                                                           optim::Optimizer& optimizer,
                                                           NamedTensors parameters,
+                                                          std::shared_ptr<State> moments,
                                                           const DataParallelOptions& options) {
   std::shared_ptr<State> state = options.optimizer_state;
   if (state) {
@@ -361,8 +367,8 @@ absl::StatusOr<std::shared_ptr<State>> MakeOptimizerState(const Job& job,
   const auto consider = [&]<typename Stock, typename Options, typename ParamState>(
                             const char* kind, const char* first_field) {
     if (dynamic_cast<Stock*>(&optimizer) == nullptr) return;
-    state = std::make_shared<StockOptimizerState<Options, ParamState>>(job, optimizer, parameters,
-                                                                       options, kind, first_field);
+    state = std::make_shared<StockOptimizerState<Options, ParamState>>(
+        job, optimizer, parameters, moments, options, kind, first_field);
   };
   using namespace optim;  // NOLINT(google-build-using-namespace)
   consider.operator()<SGD, SGDOptions, SGDParamState>("sgd", "momentum_buffer");

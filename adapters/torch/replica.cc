@@ -2,12 +2,13 @@
 
 #include <ATen/autocast_mode.h>
 
-#include <map>
+#include <algorithm>
 #include <unordered_set>
 #include <utility>
 
 #include "adapters/torch/saved_gradients.h"
 #include "adapters/torch/tensor_spec.h"
+#include "collectives/engine.h"
 #include "core/macros.h"
 #include "session_manager/internals.h"
 
@@ -32,7 +33,7 @@ void ForgetAutocastWeights() { at::autocast::clear_cache(); }
 DataParallel::Replica::Replica(const Scaffold& scaffold, ModelTensors model,
                                torch::optim::Optimizer& optimizer,
                                const DataParallelOptions& options)
-    : ranks_(scaffold.job().size()),
+    : job_(scaffold.job()),
       model_(std::move(model)),
       distinct_parameters_(WithoutRepeats(model_.parameters)),
       optimizer_(optimizer),
@@ -49,20 +50,59 @@ DataParallel::Replica::Replica(const Scaffold& scaffold, ModelTensors model,
   }
 }
 
+absl::Status DataParallel::Replica::ShardOptimizer() {
+  std::optional<double> max_norm;
+  if (gradient_hooks_.size() == 1) {
+    if (const auto* clipper = gradient_hooks_.front().target<NormClipper>()) {
+      max_norm = clipper->max_norm;
+      gradient_hooks_.clear();
+    }
+  }
+  CONVOY_ASSIGN_OR_RETURN(sharded_, ShardedUpdate::Create(job_, optimizer_, distinct_parameters_,
+                                                          masters_->optimized(), max_norm));
+  sync_.AverageSlicesInto(sliced_gradients_.emplace(job_, distinct_parameters_));
+  return absl::OkStatus();
+}
+
 absl::Status DataParallel::Replica::Update(Step& step) {
   CONVOY_ASSIGN_OR_RETURN(const bool finite, sync_.Settle());
+  if (sharded_) return UpdateSlices(step, finite);
   if (finite) {
     masters_->TakeGradients();
     RunGradientHooks(step);
     optimizer_.step();
   } else {
-    bad_gradient_.Mark(step);
-    buffers_before_.PutBack();  // A NaN would stay in batch-norm statistics for good.
+    SkipUpdate(step);
   }
-  return FinishUpdate(step, /*updated=*/finite);
+  return FinishUpdate(/*updated=*/finite);
+}
+
+absl::Status DataParallel::Replica::UpdateSlices(Step& step, bool finite) {
+  CONVOY_ASSIGN_OR_RETURN(const bool sums_are_finite, sliced_gradients_->UncoverAndCheck(step));
+  finite &= sums_are_finite;
+  const bool has_hooks = HasDueGradientHooks();
+  if (has_hooks || !finite) CONVOY_RETURN_IF_ERROR(sliced_gradients_->MakeWhole());
+  sliced_gradients_->MoveIntoParameters();
+  if (finite) {
+    if (has_hooks) masters_->TakeGradients();
+    RunGradientHooks(step);
+    CONVOY_RETURN_IF_ERROR(sharded_->Run(step));
+  } else {
+    SkipUpdate(step);
+  }
+  return FinishUpdate(/*updated=*/finite);
+}
+
+void DataParallel::Replica::SkipUpdate(Step& step) const {
+  bad_gradient_.Mark(step);
+  buffers_before_.PutBack();  // A NaN would stay in batch-norm statistics for good.
 }
 
 at::Tensor DataParallel::Replica::Update(Step& step, const std::function<at::Tensor()>& closure) {
+  if (sharded_) {
+    ThrowIfFailed(absl::InvalidArgumentError(
+        "A sharded optimizer takes no closure. Call backward(), and then Update(step)."));
+  }
   at::Tensor first_loss = optimizer_.step([&] {
     DropGradients();
     PublishWeights();
@@ -79,7 +119,7 @@ at::Tensor DataParallel::Replica::Update(Step& step, const std::function<at::Ten
     ThrowIfFailed(step.communicator().AllReduce(ViewOf(loss), mean).Wait());
     return loss;
   });
-  ThrowIfFailed(FinishUpdate(step, /*updated=*/true));
+  ThrowIfFailed(FinishUpdate(/*updated=*/true));
   return first_loss;
 }
 
@@ -93,6 +133,8 @@ void DataParallel::Replica::SetLearningRate(double rate) {
 
 void DataParallel::Replica::StepBegins(Step& step) {
   ForgetAutocastWeights();
+  // No sooner, so that a fresh run gets all digits of the chief's masters.
+  if (sharded_) masters_->KeepOwnSlices(job_);
   sync_.BeginStep(step);
   if (share_buffers_) buffers_before_.Take(model_.buffers);
 }
@@ -111,7 +153,11 @@ absl::Status DataParallel::Replica::Save(StateWriter& writer) const {
     WriteTensor(writer, name, tensor, {.must_be_finite = true});
   }
   for (const auto& [name, tensor] : model_.buffers) WriteTensor(writer, name, tensor);
-  SaveGradients(writer, distinct_parameters_, sync_.replicated(), ranks_);
+  if (sliced_gradients_) {
+    sliced_gradients_->Save(writer);
+  } else {
+    SaveGradients(writer, distinct_parameters_, sync_.replicated(), job_.size());
+  }
   return absl::OkStatus();
 }
 
@@ -119,9 +165,19 @@ absl::Status DataParallel::Replica::Restore(StateReader& reader) {
   ForgetAutocastWeights();
   for (const auto& [name, tensor] : model_.parameters) ReadTensorInto(reader, name, tensor);
   for (const auto& [name, tensor] : model_.buffers) ReadTensorInto(reader, name, tensor);
-  CONVOY_ASSIGN_OR_RETURN(const bool replicated,
-                          RestoreGradients(reader, distinct_parameters_, ranks_));
-  sync_.set_replicated(replicated);
+  DropGradients();
+  CONVOY_ASSIGN_OR_RETURN(const std::vector<at::Tensor> averaged,
+                          RestoreGradients(reader, distinct_parameters_, job_.size()));
+  sync_.set_replicated(!reader.Find("own_grad/ranks"));
+  for (size_t i = 0; i < averaged.size(); ++i) {
+    if (!averaged[i].defined()) continue;
+    at::Tensor& own = distinct_parameters_[i].second.mutable_grad();
+    if (sliced_gradients_) {
+      sliced_gradients_->Restore(i, averaged[i]);
+    } else {
+      own = own.defined() ? own + averaged[i] : averaged[i];  // A sharded run may save both.
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -132,8 +188,12 @@ const AutogradSync* DataParallel::Replica::FindSibling(const Scaffold& scaffold)
   return nullptr;
 }
 
+bool DataParallel::Replica::HasDueGradientHooks() const {
+  return !gradient_hooks_.empty() || std::ranges::any_of(norm_logs_, &GradientNormLog::is_due);
+}
+
 void DataParallel::Replica::RunGradientHooks(Step& step) const {
-  if (gradient_hooks_.empty() && norm_logs_.empty()) return;
+  if (!HasDueGradientHooks()) return;
   NamedTensors gradients;
   for (const auto& [name, tensor] : masters_->optimized()) {
     if (tensor.grad().defined()) gradients.emplace_back(name, tensor.grad());
@@ -145,29 +205,36 @@ void DataParallel::Replica::RunGradientHooks(Step& step) const {
 
 void DataParallel::Replica::DropGradients() {
   sync_.DropGradients();
+  if (sliced_gradients_) sliced_gradients_->Drop();
   masters_->DropGradients();
   bad_gradient_.Forget();
 }
 
 // Makes the next forward pass see what the optimizer has done.
 void DataParallel::Replica::PublishWeights() const {
-  masters_->RoundIntoParameters();
+  if (!sharded_) masters_->RoundIntoParameters();
   ForgetAutocastWeights();
 }
 
-absl::Status DataParallel::Replica::FinishUpdate(Step& step, bool updated) {
+absl::Status DataParallel::Replica::FinishUpdate(bool updated) {
   DropGradients();
   if (updated) PublishWeights();
   if (updated && average_) average_->Update();
-  if (!share_buffers_ || model_.buffers.empty()) return absl::OkStatus();
-  std::map<bool, std::vector<TensorView>> by_place;
-  for (const auto& [name, buffer] : model_.buffers) {
-    // Any other is an expanded constant, which nothing can update in place.
-    if (buffer.is_non_overlapping_and_dense())
-      by_place[buffer.is_cpu()].push_back(MemoryOf(buffer));
-  }
-  for (const auto& [is_cpu, buffers] : by_place) {
-    CONVOY_RETURN_IF_ERROR(step.communicator().Broadcast(buffers).Wait());
+  return share_buffers_ ? ShareBuffers() : absl::OkStatus();
+}
+
+absl::Status DataParallel::Replica::ShareBuffers() const {
+  CollectiveEngine& engine = EngineOf(job_.communicator());
+  for (const bool on_cpu : {false, true}) {
+    auto broadcast = engine.NewCollective(Signature::Kind::kBroadcast, "buffers");
+    for (const auto& [name, buffer] : model_.buffers) {
+      // Any other is an expanded constant, which nothing can update in place.
+      if (buffer.is_cpu() == on_cpu && buffer.is_non_overlapping_and_dense()) {
+        broadcast->AddTensor(MemoryOf(buffer));
+      }
+    }
+    if (broadcast->whole.size() == 0) continue;
+    CONVOY_RETURN_IF_ERROR(engine.Start(std::move(broadcast)).Wait());
   }
   return absl::OkStatus();
 }

@@ -4,12 +4,15 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "adapters/torch/autograd_sync.h"
 #include "adapters/torch/bad_gradient_finder.h"
 #include "adapters/torch/gradient_norms.h"
 #include "adapters/torch/master_state.h"
+#include "adapters/torch/sharded_update.h"
+#include "adapters/torch/sliced_gradients.h"
 #include "adapters/torch/tensor_copies.h"
 #include "adapters/torch/weight_average.h"
 #include "convoy/torch/data_parallel.h"
@@ -21,6 +24,10 @@ class DataParallel::Replica final : public State, public StepListener {
  public:
   Replica(const Scaffold& scaffold, ModelTensors model, torch::optim::Optimizer& optimizer,
           const DataParallelOptions& options);
+
+  // Before the first step, if at all.
+  absl::Status ShardOptimizer();
+  std::shared_ptr<State> moments() const { return sharded_ ? sharded_->moments() : nullptr; }
 
   AutogradSync& sync() { return sync_; }
   const std::shared_ptr<MasterState>& masters() const { return masters_; }
@@ -41,18 +48,24 @@ class DataParallel::Replica final : public State, public StepListener {
 
  private:
   static const AutogradSync* FindSibling(const Scaffold& scaffold);
+  absl::Status UpdateSlices(Step& step, bool finite);
+  void SkipUpdate(Step& step) const;
+  bool HasDueGradientHooks() const;
   void RunGradientHooks(Step& step) const;
   void DropGradients();
   void PublishWeights() const;
-  absl::Status FinishUpdate(Step& step, bool updated);
+  absl::Status FinishUpdate(bool updated);
+  absl::Status ShareBuffers() const;
 
-  const int ranks_;
+  Job& job_;
   const ModelTensors model_;
   const NamedTensors distinct_parameters_;
   torch::optim::Optimizer& optimizer_;
   const bool share_buffers_;
-  const std::vector<GradientHook> gradient_hooks_;
+  std::vector<GradientHook> gradient_hooks_;
   const std::shared_ptr<MasterState> masters_;
+  std::optional<SlicedGradients> sliced_gradients_;  // With `sharded_`.
+  std::optional<ShardedUpdate> sharded_;
   AutogradSync sync_;
   BadGradientFinder bad_gradient_;
   std::vector<std::unique_ptr<torch::optim::OptimizerOptions>> first_options_;  // By group.

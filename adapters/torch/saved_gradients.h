@@ -1,10 +1,17 @@
 // Gradients in a checkpoint. There are some only where a program accumulates them across steps.
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "absl/strings/str_format.h"
 #include "convoy/torch/tensors.h"
 
 namespace convoy {
+
+inline std::string AveragedGradientName(const std::string& parameter) {
+  return parameter + "/grad";
+}
 
 // Averaged gradients are `replicated`, and fit any number of ranks. Others are each rank's own.
 inline void SaveGradients(StateWriter& writer, const NamedTensors& parameters, bool replicated,
@@ -13,7 +20,7 @@ inline void SaveGradients(StateWriter& writer, const NamedTensors& parameters, b
   for (const auto& [name, parameter] : parameters) {
     if (!parameter.grad().defined()) continue;
     if (replicated) {
-      WriteTensor(writer, name + "/grad", parameter.grad());
+      WriteTensor(writer, AveragedGradientName(name), parameter.grad());
     } else {
       writer.WritePerRank(name + "/own_grad", ViewOf(parameter.grad().contiguous()));
       has_own = true;
@@ -22,9 +29,11 @@ inline void SaveGradients(StateWriter& writer, const NamedTensors& parameters, b
   if (has_own) writer.WritePerRank("own_grad/ranks", ranks);
 }
 
-// Returns whether it found replicated ones.
-inline absl::StatusOr<bool> RestoreGradients(StateReader& reader, const NamedTensors& parameters,
-                                             int ranks) {
+// Gives the parameters this rank's own gradients, and returns the averaged ones, by parameter.
+// Those that there are not are undefined.
+inline absl::StatusOr<std::vector<at::Tensor>> RestoreGradients(StateReader& reader,
+                                                                const NamedTensors& parameters,
+                                                                int ranks) {
   int saved_ranks = ranks;
   if (reader.Find("own_grad/ranks")) reader.Read("own_grad/ranks", saved_ranks);
   if (saved_ranks != ranks) {
@@ -34,14 +43,12 @@ inline absl::StatusOr<bool> RestoreGradients(StateReader& reader, const NamedTen
                         "on with %d. Resume on %d ranks, and stop after a step that calls Update.",
                         saved_ranks, ranks, saved_ranks));
   }
-  bool replicated = false;
+  std::vector<at::Tensor> averaged;
   for (const auto& [name, parameter] : parameters) {
-    const bool is_shared = reader.Find(name + "/grad").has_value();
-    parameter.mutable_grad() =
-        ReadNewTensor(reader, name + (is_shared ? "/grad" : "/own_grad"), parameter);
-    replicated |= is_shared;
+    parameter.mutable_grad() = ReadNewTensor(reader, name + "/own_grad", parameter);
+    averaged.push_back(ReadNewTensor(reader, AveragedGradientName(name), parameter));
   }
-  return replicated;
+  return averaged;
 }
 
 }  // namespace convoy

@@ -3,7 +3,9 @@
 #include <ATen/core/Tensor.h>
 
 #include "absl/status/statusor.h"
-#include "convoy/core/tensor.h"
+#include "collectives/memory.h"
+#include "convoy/session_manager/job.h"
+#include "convoy/session_manager/state.h"
 
 namespace convoy {
 
@@ -11,6 +13,13 @@ namespace convoy {
 absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor);
 
 // The memory of a tensor without gaps or overlaps, in whatever order its elements lie there.
-TensorView MemoryOf(const at::Tensor& tensor);
+Memory MemoryOf(const at::Tensor& tensor);
+
+// This rank's slice of a tensor's elements in row-major order: a view, if it is contiguous.
+at::Tensor OwnSliceOf(const at::Tensor& whole, const Job& job);
+Shard OwnShardOf(const at::Tensor& whole, const Job& job);
+
+// True also for a tensor that is undefined or sparse. It waits for a GPU.
+bool IsFinite(const at::Tensor& tensor);
 
 }  // namespace convoy

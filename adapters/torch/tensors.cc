@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/cuda.h"
 #include "adapters/torch/tensor_spec.h"
+#include "core/finite.h"
 
 namespace convoy {
 namespace {
@@ -45,9 +46,7 @@ at::TensorOptions OptionsFor(absl::string_view what, const TensorSpec& spec) {
   return at::TensorOptions(pair->theirs);
 }
 
-}  // namespace
-
-absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor) {
+absl::StatusOr<DType> CheckedDTypeOf(const at::Tensor& tensor) {
   if (!tensor.defined()) return absl::InvalidArgumentError("The tensor is undefined.");
   if (!tensor.is_cpu() && !tensor.is_cuda()) {
     return absl::InvalidArgumentError(absl::StrCat("The tensor is on ", tensor.device().str(),
@@ -62,18 +61,46 @@ absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor) {
                                                    c10::toString(tensor.scalar_type()),
                                                    ", is not supported. Convert it."));
   }
-  return TensorSpec{pair->ours, tensor.sizes().vec()};
+  return pair->ours;
 }
 
-TensorView MemoryOf(const at::Tensor& tensor) {
-  TensorSpec spec = SpecOf(tensor).value();
-  return {tensor.data_ptr(), std::move(spec), PlaceOf(tensor.device())};
+}  // namespace
+
+absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor) {
+  const absl::StatusOr<DType> dtype = CheckedDTypeOf(tensor);
+  if (!dtype.ok()) return dtype.status();
+  return TensorSpec{*dtype, tensor.sizes().vec()};
+}
+
+Memory MemoryOf(const at::Tensor& tensor) {
+  return {CheckedDTypeOf(tensor).value(),
+          {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()},
+          PlaceOf(tensor.device())};
+}
+
+at::Tensor OwnSliceOf(const at::Tensor& whole, const Job& job) {
+  const RankSlice slice = RankSlice::Of(whole.numel(), job.rank(), job.size());
+  return whole.detach().contiguous().view(-1).narrow(0, static_cast<int64_t>(slice.first),
+                                                     static_cast<int64_t>(slice.count));
+}
+
+Shard OwnShardOf(const at::Tensor& whole, const Job& job) {
+  const RankSlice slice = RankSlice::Of(whole.numel(), job.rank(), job.size());
+  return {.global_shape = whole.sizes().vec(), .offset = static_cast<int64_t>(slice.first)};
+}
+
+bool IsFinite(const at::Tensor& tensor) {
+  if (!tensor.defined() || tensor.layout() != at::kStrided) return true;
+  if (!tensor.is_cpu()) return tensor.isfinite().all().item<bool>();
+  const at::Tensor dense = tensor.contiguous();  // One pass, where libtorch makes several.
+  const Memory memory = MemoryOf(dense);
+  return AllFinite(memory.dtype, memory.bytes);
 }
 
 TensorView ViewOf(const at::Tensor& tensor) {
-  TensorView view = MemoryOf(tensor);
+  TensorSpec spec = SpecOf(tensor).value();
   if (!tensor.is_contiguous()) ThrowInvalid("The tensor is not contiguous. Call contiguous().");
-  return view;
+  return {tensor.data_ptr(), std::move(spec), PlaceOf(tensor.device())};
 }
 
 at::Tensor TensorOf(const ConstTensorView& view) {

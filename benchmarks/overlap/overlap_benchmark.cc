@@ -77,7 +77,7 @@ absl::Status Compare(convoy::Job& job, int64_t rounds) {
   job.set_compute_threads(1);
   Model model(job);
   convoy::GradientSync buckets(Model::Specs());
-  convoy::GradientSync at_once(Model::Specs(), {.bucket_bytes = kBytes});
+  convoy::GradientSync at_once(Model::Specs(), {.bucket_bytes = SIZE_MAX});
   // On the slowest rank.
   const auto seconds_of = [&](int samples, convoy::GradientSync* sync) {
     ThrowIfFailed(job.communicator().Barrier().Wait());

@@ -19,6 +19,11 @@ constexpr uint64_t kElementsForThread = 8;
 // Enough to keep the memory busy. More would only add idle blocks to the rows of small tensors.
 constexpr uint64_t kMostBlocksInRow = 512;
 
+unsigned BlocksFor(uint64_t elements) {
+  return static_cast<unsigned>(
+      std::min((elements / (kThreadsInBlock * kElementsForThread)) + 1, kMostBlocksInRow));
+}
+
 class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
  public:
   CudaGpu(const CudaRuntime& cuda, int device) : cuda_(cuda), device_(device) {}
@@ -120,6 +125,24 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
                   pieces, stream);
   }
 
+  absl::Status AddUp(std::span<std::byte> floats, DType dtype, bool squares, std::span<double> sums,
+                     GpuStream stream) override {
+    KernelArguments arguments{
+        .task = squares ? KernelArguments::Task::kAddUpSquares : KernelArguments::Task::kAddUp,
+        .is_bfloat = dtype == DType::kBF16,
+        .element_bytes = static_cast<uint8_t>(DTypeBits(dtype) / 8),
+        .other = sums.data()};
+    arguments.pieces.front() = {floats.data(), floats.size() / arguments.element_bytes};
+    const unsigned threads = std::min(static_cast<unsigned>(sums.size()), kThreadsInBlock);
+    return LaunchGrid(arguments, dim3(static_cast<unsigned>(sums.size()) / threads), threads,
+                      stream);
+  }
+
+  absl::Status Update(const UpdateStep& step, GpuStream stream) override {
+    KernelArguments arguments{.task = KernelArguments::Task::kUpdate, .update = step};
+    return LaunchGrid(arguments, dim3(BlocksFor(step.elements)), kThreadsInBlock, stream);
+  }
+
  private:
   // Its handle may be recorded again at once: a stream waits for the record that it was shown.
   class Event final : public GpuEvent {
@@ -186,15 +209,18 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
         elements_before += elements;
         longest = std::max(longest, elements);
       }
-      const uint64_t blocks =
-          std::min((longest / (kThreadsInBlock * kElementsForThread)) + 1, kMostBlocksInRow);
-      void* address = &arguments;
-      CONVOY_RETURN_IF_ERROR(Call("launch a kernel", cuda_.cudaLaunchKernel, kernel_,
-                                  dim3(static_cast<unsigned>(blocks), static_cast<unsigned>(rows)),
-                                  dim3(kThreadsInBlock), &address, 0, stream));
+      const dim3 grid(BlocksFor(longest), static_cast<unsigned>(rows));
+      CONVOY_RETURN_IF_ERROR(LaunchGrid(arguments, grid, kThreadsInBlock, stream));
       pieces = pieces.subspan(rows);
     }
     return absl::OkStatus();
+  }
+
+  absl::Status LaunchGrid(KernelArguments& arguments, dim3 grid, unsigned threads_in_block,
+                          GpuStream stream) {
+    void* address = &arguments;
+    return Call("launch a kernel", cuda_.cudaLaunchKernel, kernel_, grid, dim3(threads_in_block),
+                &address, 0, stream);
   }
 
   const CudaRuntime cuda_;

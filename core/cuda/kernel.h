@@ -6,19 +6,14 @@
 #include <cstdint>
 
 #include "core/float16.h"
-
-#ifdef __CUDACC__
-#define CONVOY_KERNEL_CODE __device__
-#else
-#define CONVOY_KERNEL_CODE
-#endif
+#include "core/update_step.h"
 
 namespace convoy {
 
 inline constexpr const char* kKernelName = "convoy_elementwise";
 
 struct KernelArguments {
-  enum class Task : uint8_t { kNarrow, kWiden, kFlagNonFinite };
+  enum class Task : uint8_t { kNarrow, kWiden, kFlagNonFinite, kAddUp, kAddUpSquares, kUpdate };
 
   struct Piece {
     void* data = nullptr;
@@ -30,10 +25,12 @@ struct KernelArguments {
   bool is_bfloat = false;  // Which 16-bit float is meant.
   uint8_t element_bytes = 4;
   float scale = 1;
-  void* other = nullptr;  // The narrow elements, or the flag.
+  void* other = nullptr;  // The narrow elements, the flag or the sums.
+  UpdateStep update;
   // One for each row of the grid. Together they stay below the 4 KiB that arguments may have.
   std::array<Piece, 128> pieces;
 };
+static_assert(sizeof(KernelArguments) < 4096);
 
 CONVOY_KERNEL_CODE inline bool IsFiniteAt(const KernelArguments& in, const void* data, uint64_t i) {
   const auto has_room = [](uint64_t bits, uint64_t exponent) {
@@ -46,10 +43,29 @@ CONVOY_KERNEL_CODE inline bool IsFiniteAt(const KernelArguments& in, const void*
   return has_room(static_cast<const uint64_t*>(data)[i], 0x7ff0'0000'0000'0000);
 }
 
+CONVOY_KERNEL_CODE inline double ValueAt(const KernelArguments& in, const void* data, uint64_t i) {
+  if (in.element_bytes == 8) return static_cast<const double*>(data)[i];
+  if (in.element_bytes == 4) return static_cast<const float*>(data)[i];
+  const uint16_t bits = static_cast<const uint16_t*>(data)[i];
+  return in.is_bfloat ? ToFloat(BFloat16{bits}) : ToFloat(Float16{bits});
+}
+
 // The work of the thread number `thread` among the `threads` of the grid's row `row`.
 CONVOY_KERNEL_CODE inline void RunKernelThread(const KernelArguments& in, unsigned row,
                                                uint64_t thread, uint64_t threads) {
+  if (in.task == KernelArguments::Task::kUpdate) return RunUpdateStep(in.update, thread, threads);
   const KernelArguments::Piece piece = in.pieces[row];
+  if (const bool squares = in.task == KernelArguments::Task::kAddUpSquares;
+      squares || in.task == KernelArguments::Task::kAddUp) {
+    if (thread >= piece.elements) return;
+    double sum = 0;
+    for (uint64_t i = thread; i < piece.elements; i += threads) {
+      const double value = ValueAt(in, piece.data, i);
+      sum += squares ? value * value : value;
+    }
+    static_cast<double*>(in.other)[thread] += sum;
+    return;
+  }
   auto* const floats = static_cast<float*>(piece.data);
   auto* const narrow = static_cast<uint16_t*>(in.other);
   for (uint64_t i = thread; i < piece.elements; i += threads) {

@@ -1,5 +1,6 @@
 // Run under mpirun: each test trains a model on all ranks, and a twin on the whole batch with plain
 // libtorch, and compares the two.
+#include <torch/optim/adam.h>
 #include <torch/optim/adamw.h>
 #include <torch/optim/lbfgs.h>
 #include <torch/optim/sgd.h>
@@ -65,13 +66,14 @@ class EquivalenceTest : public ::testing::Test {
   }
 
   // The samples are in order, so that sample i of the data is in step i / global_batch_ + 1.
-  Weights TrainOnAllRanks() {
+  Weights TrainOnAllRanks(bool shard) {
     Weights weights = MakeWeights(job->rank());  // Only the chief's count.
     const auto optimizer = make_optimizer_(TensorsOf(weights));
     Scaffold scaffold(*job);
-    auto replica = DataParallel::Create(scaffold, {.parameters = {weights.begin(), weights.end()}},
-                                        *optimizer, {.sync = {.bucket_bytes = 1}})
-                       .value();
+    auto replica =
+        DataParallel::Create(scaffold, {.parameters = {weights.begin(), weights.end()}}, *optimizer,
+                             {.sync = {.bucket_bytes = 1}, .shard_optimizer = shard})
+            .value();
     auto sampler =
         Sampler::Create(scaffold, {kSamples, global_batch_, 0, /*shuffle=*/false}).value();
     const auto train = scaffold.AddTrainOp("loss", [&](Step& step) {
@@ -104,12 +106,14 @@ class EquivalenceTest : public ::testing::Test {
   }
 
   void ExpectEquivalent() {
-    const Weights together = TrainOnAllRanks();
     const Weights alone = TrainAlone();
     EXPECT_FALSE(alone.at("dense").allclose(MakeWeights(0).at("dense")));
-    for (const auto& [name, tensor] : together) {
-      EXPECT_LT((tensor - alone.at(name)).abs().max().item<double>(), 1e-9) << name;
-      ExpectSameOnAllRanks(tensor);
+    for (const bool shard : {false, true}) {
+      if (shard && !can_shard_) continue;
+      for (const auto& [name, tensor] : TrainOnAllRanks(shard)) {
+        EXPECT_LT((tensor - alone.at(name)).abs().max().item<double>(), 1e-9) << name << shard;
+        ExpectSameOnAllRanks(tensor);
+      }
     }
   }
 
@@ -118,6 +122,7 @@ class EquivalenceTest : public ::testing::Test {
   Tensor inputs_;
   int64_t global_batch_ = 6;
   int64_t skipped_step_ = 0;
+  bool can_shard_ = true;
   std::function<void(Weights&)> adjust_;
   std::function<Tensor(const Weights&, const Tensor&)> loss_ = [this](const Weights& w,
                                                                       const Tensor& i) {
@@ -209,6 +214,7 @@ TEST_F(EquivalenceTest, WhenAGradientSharesMemoryWithTheBackwardPass) {
 }
 
 TEST_F(EquivalenceTest, WithLbfgs) {
+  can_shard_ = false;
   global_batch_ = 7;
   make_optimizer_ = [](const std::vector<Tensor>& tensors) {
     return std::make_unique<torch::optim::LBFGS>(tensors,
@@ -220,6 +226,44 @@ TEST_F(EquivalenceTest, WithLbfgs) {
       value.backward();
       return value;
     });
+  };
+  ExpectEquivalent();
+}
+
+TEST_F(EquivalenceTest, WithEveryOptionOfSgd) {
+  using Options = torch::optim::SGDOptions;
+  for (const Options& options :
+       {Options(0.05), Options(0.05).weight_decay(0.2).momentum(0.8).dampening(0.3),
+        Options(0.05).weight_decay(0.1).momentum(0.7).nesterov(true)}) {
+    make_optimizer_ = [&](const std::vector<Tensor>& tensors) {
+      return std::make_unique<torch::optim::SGD>(tensors, options);
+    };
+    ExpectEquivalent();
+  }
+}
+
+TEST_F(EquivalenceTest, WithEveryOptionOfAdamAndAdamW) {
+  for (const bool amsgrad : {false, true}) {
+    const auto set = [amsgrad](auto options) {
+      return options.betas({0.8, 0.5}).eps(1e-3).weight_decay(0.3).amsgrad(amsgrad);
+    };
+    make_optimizer_ = [&](const std::vector<Tensor>& tensors) {
+      return std::make_unique<torch::optim::Adam>(tensors, set(torch::optim::AdamOptions(0.05)));
+    };
+    ExpectEquivalent();
+    make_optimizer_ = [&](const std::vector<Tensor>& tensors) {
+      return std::make_unique<torch::optim::AdamW>(tensors, set(torch::optim::AdamWOptions(0.05)));
+    };
+    ExpectEquivalent();
+  }
+}
+
+TEST_F(EquivalenceTest, ANanInAnEarlierPassSkipsTheStepToo) {
+  skipped_step_ = 2;
+  update_ = [](DataParallel& replica, Step& step, const Loss& loss) {
+    (loss() * (step.number() == 2 && job->is_chief() ? NAN : 0.5)).backward();
+    (loss() * 0.5).backward();
+    replica.Update(step);
   };
   ExpectEquivalent();
 }

@@ -1,142 +1,17 @@
-// Part of torch_equivalence, so run under mpirun. Each workload does something that real models do.
-// It must match plain libtorch on the whole batch, and resume to the same bits.
+// Part of torch_equivalence, so run under mpirun.
 #include <torch/csrc/autograd/autograd.h>
-#include <torch/csrc/jit/api/module.h>
-#include <torch/csrc/jit/serialization/import.h>
-#include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/batchnorm.h>
-#include <torch/nn/modules/container/sequential.h>
-#include <torch/nn/modules/linear.h>
+#include <torch/nn/utils/clip_grad.h>
 #include <torch/optim/adamw.h>
+#include <torch/optim/rmsprop.h>
 #include <torch/optim/schedulers/step_lr.h>
-#include <torch/optim/sgd.h>
-#include <torch/utils.h>
 
-#include <memory>
-#include <optional>
-#include <string>
-
-#include "convoy/hooks/evaluation.h"
-#include "convoy/hooks/monitored_training_session.h"
-#include "convoy/input/sampler.h"
-#include "convoy/torch/data_parallel.h"
-#include "core/environment.h"
+#include "convoy/checkpoint/tensor_source.h"
 #include "examples/lm/autocast.h"
-#include "tests/support/files.h"
-#include "tests/support/status_matchers.h"
+#include "tests/adapters/workload.h"
 
-namespace convoy::test {
-
-extern Job* job;  // Set by main.
-
+namespace convoy::test::workloads {
 namespace {
-
-namespace nn = torch::nn;
-namespace optim = torch::optim;
-using torch::Tensor;
-
-constexpr int64_t kBatch = 12;
-constexpr int64_t kSteps = 6;
-
-Tensor Inputs() {
-  return torch::arange(kSteps * kBatch * 4, torch::kDouble).square().sin().view({-1, 4});
-}
-
-nn::Sequential Mlp(at::ScalarType dtype, int64_t outputs = 2) {
-  nn::Sequential model{nn::Linear(4, 8), nn::Tanh(), nn::Linear(8, outputs)};
-  model->to(dtype);
-  return model;
-}
-
-Tensor ErrorOf(const Tensor& outputs, const Tensor& x) {
-  return (outputs.to(torch::kDouble) - x.slice(1, 0, 2)).square().mean();
-}
-
-class Workload {
- public:
-  virtual ~Workload() = default;
-
-  virtual Tensor Loss(const Tensor& x) { return ErrorOf(model_->forward(x), x); }
-  virtual std::vector<Tensor> Trained() { return model_->parameters(); }
-  // The distance to the lone twin that rounding explains, as a share of how far training has gone.
-  virtual double Tolerance(const Tensor& /*trained*/) const { return 1e-9; }
-
-  virtual void Join(Scaffold& scaffold) {
-    replica_ = DataParallel::Create(scaffold, *model_, *optimizer_, options_).value();
-  }
-
-  virtual void StepTogether(Step& step, const Tensor& x) {
-    Loss(x).backward();
-    replica_->Update(step);
-  }
-
-  virtual void StepAlone(const Tensor& x) {
-    optimizer_->zero_grad();
-    Loss(x).backward();
-    optimizer_->step();
-  }
-
- protected:
-  void UseSgd(const std::vector<Tensor>& tensors) {
-    optimizer_ = std::make_unique<optim::SGD>(tensors, optim::SGDOptions(0.1).momentum(0.9));
-  }
-
-  nn::Sequential model_ = Mlp(torch::kDouble);
-  std::shared_ptr<optim::Optimizer> optimizer_;
-  DataParallelOptions options_;
-  std::optional<DataParallel> replica_;
-};
-
-absl::Status Train(Workload& workload, TrainingOptions options, bool evaluates = false) {
-  const Tensor inputs = Inputs();
-  Scaffold scaffold(*job);
-  workload.Join(scaffold);
-  auto sampler = Sampler::Create(scaffold, {inputs.size(0), kBatch, 0, /*shuffle=*/false}).value();
-  const auto train = scaffold.AddTrainOp("train", [&](Step& step) {
-    workload.StepTogether(step, inputs.index_select(0, TensorOf(sampler.Batch(step))));
-  });
-  const auto score = [&](EvaluationBatch& batch) { batch.Log("loss", workload.Loss(inputs)); };
-  if (evaluates) options.hooks = {EvaluationHook({1, 1, score}, {.steps = 2})};
-  options.show_progress = false;
-  auto session = MonitoredTrainingSession(scaffold, options).value();
-  while (!session.ShouldStop()) session.Run(train).IgnoreError();
-  return session.Close();
-}
-
-template <typename W>
-std::unique_ptr<Workload> Make(uint64_t seed) {
-  torch::manual_seed(seed);
-  return std::make_unique<W>();
-}
-
-double Distance(const Tensor& a, const Tensor& b) {
-  return (a.to(torch::kDouble) - b.to(torch::kDouble)).norm().item<double>();
-}
-
-// Only the straight run evaluates, which must make no difference either.
-void ExpectEquivalenceAndExactResume(std::unique_ptr<Workload> (*make)(uint64_t seed)) {
-  const auto alone = make(0);
-  for (const Tensor& x : Inputs().split(kBatch)) alone->StepAlone(x);
-
-  const auto straight = make(job->rank());  // Only the chief's weights count.
-  ASSERT_OK(Train(*straight, {.last_step = kSteps}, /*evaluates=*/true));
-
-  const TempDirectory own;
-  const std::string run_dir = job->communicator().BroadcastString(own.path()).value();
-  ASSERT_OK(Train(*make(0), {.run_dir = run_dir, .last_step = 3}));
-  const auto resumed = make(99);
-  ASSERT_OK(Train(*resumed, {.run_dir = run_dir, .last_step = kSteps}));
-  ASSERT_OK(job->communicator().Barrier().Wait());
-
-  const std::vector<Tensor> initial = make(0)->Trained();
-  for (size_t i = 0; i < initial.size(); ++i) {
-    const Tensor expected = alone->Trained()[i];
-    const Tensor actual = straight->Trained()[i];
-    const double allowed = alone->Tolerance(expected) * Distance(expected, initial[i]);
-    EXPECT_LT(Distance(actual, expected), allowed) << "tensor " << i;
-    EXPECT_TRUE(resumed->Trained()[i].equal(actual)) << "tensor " << i;
-  }
-}
 
 struct MixedDtypes final : Workload {
   MixedDtypes() {
@@ -193,7 +68,11 @@ struct Adversaries final : Workload {
 
   void Join(Scaffold& scaffold) override {
     Workload::Join(scaffold);
-    second = DataParallel::Create(scaffold, *generator, adamw, {"generator", "adamw"}).value();
+    second = DataParallel::Create(scaffold, *generator, adamw,
+                                  {.model_name = "generator",
+                                   .optimizer_name = "adamw",
+                                   .shard_optimizer = options_.shard_optimizer})
+                 .value();
   }
 
   void StepTogether(Step& step, const Tensor& x) override {
@@ -274,8 +153,9 @@ struct Masters : Workload {
     Workload::StepTogether(step, x);
     for (size_t i = 0; i < masters.size(); ++i) {
       const Tensor weights = model_->parameters()[i];
-      EXPECT_TRUE(weights.equal(masters[i].to(torch::kBFloat16)));
-      EXPECT_FALSE(masters[i].equal(weights.to(torch::kFloat)));
+      const Tensor master = Trained()[i];
+      EXPECT_TRUE(weights.equal(master.to(torch::kBFloat16)));
+      EXPECT_FALSE(master.equal(weights.to(torch::kFloat)));
     }
   }
 
@@ -289,7 +169,16 @@ struct Masters : Workload {
     for (size_t i = 0; i < masters.size(); ++i) weights[i].detach().copy_(masters[i].detach());
   }
 
-  std::vector<Tensor> Trained() override { return masters; }
+  // Sharding has shrunk each master to the rank's slice.
+  std::vector<Tensor> Trained() override {
+    if (!options_.shard_optimizer) return masters;
+    std::vector<Tensor> wholes;
+    for (size_t i = 0; i < masters.size(); ++i) {
+      wholes.push_back(torch::empty(model_->parameters()[i].sizes()));
+      EXPECT_OK(job->communicator().AllGather(ViewOf(masters[i]), ViewOf(wholes.back())).Wait());
+    }
+    return wholes;
+  }
   double Tolerance(const Tensor& /*trained*/) const override { return 0.03; }
 
   std::vector<Tensor> masters;
@@ -407,6 +296,8 @@ struct OwnOptimizer final : Workload {
     schedule->step();
   }
 
+  bool CanShard() const override { return false; }
+
   std::optional<optim::StepLR> schedule;
 };
 
@@ -414,68 +305,117 @@ TEST(RealModelTest, AnOptimizerOfTheUsersOwnWithAScheduler) {
   ExpectEquivalenceAndExactResume(Make<OwnOptimizer>);
 }
 
-// One of the modules that export_scripts.py has written into $SCRIPTS.
-struct Script : Workload {
-  explicit Script(const std::string& name)
-      : script(torch::jit::load(FromEnvironment("SCRIPTS").value() + "/" + name + ".pt")) {
-    for (const Tensor& parameter : script.parameters()) parameters.push_back(parameter);
-    UseSgd(parameters);
+struct Clipped : Workload {
+  Clipped() {
+    UseSgd(model_->parameters());
+    options_.gradient_hooks = {ClipGradientNorm(kMaxNorm)};
   }
 
-  absl::StatusOr<DataParallel> Create(Scaffold& scaffold) {
-    return DataParallel::Create(scaffold, script, *optimizer_);
+  void StepAlone(const Tensor& x) override {
+    optimizer_->zero_grad();
+    Loss(x).backward();
+    EXPECT_GT(nn::utils::clip_grad_norm_(model_->parameters(), kMaxNorm), kMaxNorm);
+    optimizer_->step();
   }
 
-  void Join(Scaffold& scaffold) override { replica_ = Create(scaffold).value(); }
-
-  Tensor Loss(const Tensor& x) override {
-    EXPECT_EQ(script.is_training(), at::GradMode::is_enabled());
-    return ErrorOf(script.forward({x.to(torch::kFloat)}).toTensor(), x);
-  }
-
-  std::vector<Tensor> Trained() override { return parameters; }
+  // libtorch adds 1e-6 to the norm.
   double Tolerance(const Tensor& /*trained*/) const override { return 1e-4; }
 
-  torch::jit::Module script;
-  std::vector<Tensor> parameters;
+  static constexpr double kMaxNorm = 0.05;
 };
 
-TEST(ScriptTest, AScriptedModuleWithMutableAttributes) {
-  ExpectEquivalenceAndExactResume(
-      [](uint64_t) -> std::unique_ptr<Workload> { return std::make_unique<Script>("Stateful"); });
-}
+TEST(RealModelTest, Clipping) { ExpectEquivalenceAndExactResume(Make<Clipped>); }
 
-TEST(ScriptTest, ATracedModule) {
-  ExpectEquivalenceAndExactResume(
-      [](uint64_t) -> std::unique_ptr<Workload> { return std::make_unique<Script>("Traced"); });
-}
-
-// A resumed run's first call stands for an unbroken run's later one. The weights would round most
-// of such a difference away.
-TEST(ScriptTest, TheFirstCallGivesTheSameGradientsAsLaterOnes) {
-  Script workload("Traced");
-  Scaffold scaffold(*job);
-  workload.Join(scaffold);
-  const auto gradient = [&] {
-    return torch::autograd::grad({workload.Loss(Inputs())}, workload.parameters).front();
+TEST(RealModelTest, AGradientHookOfTheUsersOwnSeesWholeGradients) {
+  struct ClippedByHook final : Clipped {
+    ClippedByHook() {
+      options_.gradient_hooks = {[](Step& step, const NamedTensors& gradients) {
+        ClipGradientNorm(kMaxNorm)(step, gradients);
+      }};
+    }
   };
-  const Tensor first = gradient();
-  for (int call = 2; call <= 4; ++call) EXPECT_TRUE(gradient().equal(first)) << call;
+  ExpectEquivalenceAndExactResume(Make<ClippedByHook>);
 }
 
-TEST(ScriptTest, StateThatCannotBeSavedIsRefusedByName) {
-  Script workload("KeepsAList");
-  Scaffold scaffold(*job);
-  EXPECT_THAT(workload.Create(scaffold).status(),
-              FailsWith(absl::StatusCode::kInvalidArgument, "'history', a List[int]"));
+// The halves meet after step 3, where there are averaged gradients and a rank's own.
+TEST(RealModelTest, GradientsThatAccumulateAcrossSteps) {
+  struct Accumulating final : Workload {
+    Accumulating() { UseSgd(model_->parameters()); }
+
+    void StepTogether(Step& step, const Tensor& x) override {
+      Loss(x).backward();
+      replica_->Accumulate(Loss(x));
+      if (step.number() % 2 == 0) replica_->Update(step);
+    }
+
+    void StepAlone(const Tensor& x) override {
+      (2 * Loss(x)).backward();
+      if (++steps % 2 == 1) return;
+      optimizer_->step();
+      optimizer_->zero_grad();
+    }
+
+    int steps = 0;
+  };
+  ExpectEquivalenceAndExactResume(Make<Accumulating>);
 }
 
-// It fails the job, so it needs a process of its own.
-TEST(FailingScriptTest, AReplacedBufferIsRefusedByName) {
-  Script workload("ReplacesABuffer");
-  EXPECT_THAT(Train(workload, {.last_step = 2}),
-              FailsWith(absl::StatusCode::kInvalidArgument, "has replaced 'mean'"));
+TEST(ShardingTest, AGradientReadsAsNanAndRefusesToBeScaled) {
+  struct Meddler final : Workload {
+    Meddler() { UseSgd(model_->parameters()); }
+
+    void StepTogether(Step& step, const Tensor& x) override {
+      Loss(x).backward();
+      EXPECT_TRUE(model_->parameters().front().grad().isnan().all().item<bool>());
+      EXPECT_THROW(nn::utils::clip_grad_norm_(model_->parameters(), 1), c10::Error);
+      optimizer_->zero_grad();
+      replica_->Update(step);
+    }
+  } workload;
+  workload.set_sharded(true);
+  ASSERT_OK(Train(workload, {.last_step = 1}));
+}
+
+TEST(ShardingTest, AnotherOptimizerOrOneWithStateIsRefused) {
+  nn::Linear model(2, 2);
+  const auto create = [&](optim::Optimizer& optimizer) {
+    Scaffold scaffold(*job);
+    return DataParallel::Create(scaffold, *model, optimizer, {.shard_optimizer = true}).status();
+  };
+  optim::RMSprop rmsprop(model->parameters());
+  EXPECT_THAT(create(rmsprop), FailsWith(absl::StatusCode::kInvalidArgument, "Only libtorch's"));
+  optim::AdamW adamw(model->parameters());
+  model->weight.sum().backward();
+  adamw.step();
+  EXPECT_THAT(create(adamw), FailsWith(absl::StatusCode::kInvalidArgument, "has been stepped"));
+}
+
+// The model registers its layers in another order than it runs them.
+TEST(GradientOrderTest, TheCheckpointHasTheOrderOfTheBackwardPass) {
+  struct Reversed final : Workload {
+    Reversed() {
+      model_ = nn::Sequential{nn::Linear(nn::LinearOptions(3, 2).bias(false)),
+                              nn::Linear(nn::LinearOptions(4, 3).bias(false))};
+      model_->to(torch::kDouble);
+      UseSgd(model_->parameters());
+    }
+
+    Tensor Loss(const Tensor& x) override {
+      return ErrorOf(model_[0]->as<nn::Linear>()->forward(model_[1]->as<nn::Linear>()->forward(x)),
+                     x);
+    }
+  };
+  ExpectEquivalenceAndExactResume(Make<Reversed>);
+
+  const TempDirectory own;
+  const std::string run_dir = job->communicator().BroadcastString(own.path()).value();
+  ASSERT_OK(Train(*Make<Reversed>(0), {.run_dir = run_dir, .last_step = 2}));
+  if (!job->is_chief()) return;
+  std::vector<int32_t> order(2);
+  ASSERT_OK(OpenTensorSource(run_dir).value()->Read("optional/model_gradient_order",
+                                                    std::as_writable_bytes(std::span(order))));
+  EXPECT_THAT(order, ::testing::ElementsAre(0, 1));
 }
 
 }  // namespace
-}  // namespace convoy::test
+}  // namespace convoy::test::workloads

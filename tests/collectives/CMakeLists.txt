@@ -1,6 +1,6 @@
 convoy_add_test_program(collectives_conformance
   SOURCES conformance.cc
-  LIBRARIES convoy_test_ranks GTest::gmock)
+  LIBRARIES convoy::optimizer convoy_test_ranks GTest::gmock)
 
 convoy_add_test(collectives_test
   SOURCES back_ends_test.cc collectives_test.cc

@@ -54,8 +54,17 @@ TEST_P(BackEndTest, MpiMessagesConformWithTheBitsOfThreads) {
 
 INSTANTIATE_TEST_SUITE_P(Ranks, BackEndTest, ::testing::Range(1, 6));
 
+// From nine ranks on, headers are combined in a tree unless they differ.
+TEST(ManyRanksTest, MpiMessagesConformWithTheBitsOfThreads) {
+  const Command command =
+      UnderMpirun(9, {"env", "CONVOY_TRANSPORT=mpi", CONVOY_CONFORMANCE,
+                      "--gtest_filter=*SameBits*:*Weighted*:*Flags*:*Order*:*Strings*"});
+  EXPECT_EQ(ExpectConforms(command, "MPI"), DigestOnThreads(9));
+}
+
 TEST(HostsTest, ThreadsOnUnevenHostsConform) {
   ExpectConforms({CONVOY_CONFORMANCE, "5", "2"}, "shared memory");
+  ExpectConforms({CONVOY_CONFORMANCE, "5", "3"}, "shared memory");  // Two rails, for three ranks.
 }
 
 TEST(MpiHostsTest, ThreeHostsConform) {
@@ -75,6 +84,10 @@ TEST(MpiHostsTest, ThreeHostsConform) {
   };
   EXPECT_EQ(ExpectConforms(on_hosts("host1:2,host2:2,host3:1"), "shared memory and MPI"),
             DigestOnThreads(5, 2));
+  // Ranks that are dealt to the hosts in turn, so that a host's are no neighbours.
+  Command in_turn = on_hosts("host1:2,host2:2");
+  in_turn.insert(in_turn.end() - 1, {"--map-by", "node"});
+  ExpectConforms(in_turn, "shared memory and MPI");
   EXPECT_EQ(ExpectConforms(on_hosts("host1,host2,host3"), "MPI"), DigestOnThreads(3));
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <vector>
 
+#include "collectives/bucket_sync.h"
 #include "collectives/engine.h"
 #include "convoy/collectives/gradient_sync.h"
 #include "core/float16.h"
@@ -90,7 +91,7 @@ TEST(GradientSyncTest, AnEarlyBucketIsAveragedWhileTheBackwardPassGoesOn) {
     sync.SetReady(0, early);
 
     // Collectives finish in order, and this thread only looks.
-    const auto marker = Collective::Make(Signature::Kind::kBarrier);
+    const auto marker = engine.NewCollective(Signature::Kind::kBarrier);
     const Work work = engine.Start(marker);
     ASSERT_TRUE(WaitUntil([&] { return marker->done.load(); }));
     EXPECT_THAT(early, Each(2.0F));
@@ -99,6 +100,16 @@ TEST(GradientSyncTest, AnEarlyBucketIsAveragedWhileTheBackwardPassGoesOn) {
     ASSERT_OK(sync.Finish());
     EXPECT_THAT(late, Each(2.0F));
   });
+}
+
+TEST(GradientSyncTest, BucketsShrinkTowardTheEndOfThePass) {
+  const auto buckets = [](size_t gradients) {
+    const std::vector<TensorSpec> specs(gradients, {DType::kF32, {25}});
+    return BucketSync(specs, {.bucket_bytes = 800}, BucketSync::Extent::kWhole).buckets();
+  };
+  EXPECT_EQ(buckets(1), 1U);
+  EXPECT_EQ(buckets(8), 4U);   // Of 4, 2, 1 and 1 gradients.
+  EXPECT_EQ(buckets(32), 7U);  // Three of 8 before those.
 }
 
 TEST(GradientSyncTest, TwoCannotBeUnderWayAtOnce) {

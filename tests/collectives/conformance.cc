@@ -12,9 +12,11 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "convoy/collectives/gradient_sync.h"
+#include "collectives/bucket_sync.h"
+#include "collectives/engine.h"
 #include "core/crc32c.h"
 #include "core/float16.h"
+#include "optimizer/slice_gather.h"
 #include "tests/support/ranks.h"
 #include "tests/support/status_matchers.h"
 
@@ -24,7 +26,6 @@ namespace {
 using enum DType;
 using enum ReduceOp;
 using ::testing::Each;
-using ::testing::ElementsAre;
 
 // Set by main.
 std::function<void(const std::function<void(Job&)>&)> on_all_ranks;
@@ -233,11 +234,60 @@ TEST(Conformance, GradientsMayArriveInAnotherOrderOnEachRank) {
         if (poisoned && i == 1 && job.rank() == job.size() - 1) gradients[1][1] = INFINITY;
         sync.SetReady(i, gradients[i], used);
       }
-      const GradientSync::Outcome outcome = sync.Finish().value();
-      EXPECT_EQ(outcome.finite, !poisoned);
-      EXPECT_THAT(outcome.used, ElementsAre(true, true, true, false));
+      EXPECT_EQ(sync.Finish().value().finite, !poisoned);
+      for (size_t i = 0; i < 4; ++i) EXPECT_EQ(sync.was_used(i), i < 3);
       EXPECT_THAT(gradients[0], Each(60.0F));
       EXPECT_THAT(gradients[2], Each(::testing::FloatEq(180.0F / static_cast<float>(job.size()))));
+    }
+  });
+}
+
+TEST(Conformance, SlicesAreAveragedAndGatheredInEveryWireDType) {
+  on_all_ranks([](Job& job) {
+    for (const auto wire : {std::optional<DType>(), std::optional(kF16)}) {
+      for (const double weight : {1.0, 1.0 * job.rank()}) {
+        if (job.size() == 1 && weight == 0) continue;
+        std::vector<std::vector<float>> gradients;
+        std::vector<TensorSpec> specs;
+        for (const size_t count : {size_t{1}, size_t{0}, wire ? 999 : Large(job), size_t{47}}) {
+          gradients.push_back(Ramp(count, count));
+          for (float& value : gradients.back()) value += static_cast<float>(6 * job.rank());
+          if (weight == 0) std::ranges::fill(gradients.back(), NAN);
+          specs.push_back(TensorView(gradients.back()).spec());
+        }
+        double shift = 6 * job.rank();
+        ASSERT_OK(job.communicator().AllReduce(shift, {.op = kMean, .weight = weight}).Wait());
+
+        BucketSync sync(specs, {.wire_dtype = wire}, BucketSync::Extent::kOwnSlice);
+        sync.Begin(job.communicator(), weight, /*check=*/true);
+        std::vector<Memory> memory;
+        for (size_t i = 0; i < gradients.size(); ++i) {
+          sync.SetReady(i, memory.emplace_back(Memory::Of(gradients[i])), /*used=*/true);
+        }
+        ASSERT_THAT(sync.Finish(), IsOkAndHolds(true));
+        ASSERT_OK(GatherSlices(job.communicator(), memory, "means"));
+        for (const std::vector<float>& mean : gradients) {
+          const auto is_near = [&](float a, float b) {
+            return std::abs(a - b - shift) < (wire ? 1.5 : 1e-3);
+          };
+          EXPECT_TRUE(std::ranges::equal(mean, Ramp(mean.size(), mean.size()), is_near));
+        }
+      }
+    }
+  });
+}
+
+TEST(Conformance, FlagsOfAnyLengthAreCombined) {
+  on_all_ranks([](Job& job) {
+    for (const size_t size : {40, 9000}) {
+      std::vector<std::byte> flags(size);
+      std::vector<std::byte> expected(size);
+      for (int r = 0; r < job.size(); ++r) {
+        expected[size - 1 - (r / 2)] |= std::byte{1} << (r % 2);
+        if (r == job.rank()) flags[size - 1 - (r / 2)] = std::byte{1} << (r % 2);
+      }
+      ASSERT_OK(EngineOf(job.communicator()).BitwiseOr(flags, "flags").Wait());
+      EXPECT_TRUE(flags == expected);
     }
   });
 }

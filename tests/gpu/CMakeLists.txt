@@ -9,7 +9,7 @@ add_library(gpu_conformance_objects OBJECT conformance.cc)
 convoy_configure_target(gpu_conformance_objects)
 convoy_use_cuda_headers(SOURCES conformance.cc programs_test.cc)
 target_compile_options(gpu_conformance_objects PRIVATE -O0)
-target_link_libraries(gpu_conformance_objects PUBLIC convoy_test_ranks)
+target_link_libraries(gpu_conformance_objects PUBLIC convoy::optimizer convoy_test_ranks)
 convoy_add_test_program(gpu_conformance LIBRARIES gpu_conformance_objects convoy_gpu_libraries)
 convoy_add_test_program(stand_in_conformance LIBRARIES gpu_conformance_objects stand_in)
 

@@ -10,8 +10,10 @@
 #include <numeric>
 
 #include "convoy/collectives/gradient_sync.h"
+#include "convoy/optimizer/sharded_optimizer.h"
 #include "convoy/session_manager/saver.h"
 #include "convoy/session_manager/scaffold.h"
+#include "convoy/session_manager/session.h"
 #include "convoy/testing/temp_directory.h"
 #include "core/float16.h"
 #include "tests/gpu/gpu_memory.h"
@@ -176,7 +178,7 @@ TEST(GpuConformance, GradientsAreAveragedAndCheckedInEveryWireDType) {
   on_all_ranks([](Job& job, const Stream& stream) {
     for (const auto wire : {std::optional<DType>(), std::optional(kBF16), std::optional(kF16)}) {
       GradientSync sync(std::vector<TensorSpec>(kCount, {kF32, {kSize}}),
-                        {.bucket_bytes = 140 * kSize * sizeof(float), .wire_dtype = wire});
+                        {.bucket_bytes = 8 * 140 * kSize * sizeof(float), .wire_dtype = wire});
       for (const bool poisoned : {true, false}) {
         const ReduceOptions mean{.op = kMean, .weight = 1.0 + job.rank()};
         Floats expected = Ramp(kCount * kSize, job.rank());
@@ -208,6 +210,63 @@ TEST(GpuConformance, LargeNarrowedGradientsGoInChunks) {
     sync.SetReady(0, gradient.view());
     ASSERT_OK(sync.Finish());
     EXPECT_TRUE(gradient.Read() == expected);
+  });
+}
+
+// A tensor whose slices are equal on up to four ranks, one whose are not, and one too small to cut.
+TEST(GpuConformance, AShardedOptimizerClipsStepsAndResumesAsOnTheHost) {
+  constexpr std::array<size_t, 4> kCuts = {0, 192, 1193, 1196};
+  on_all_ranks([&](Job& job, const Stream& stream) {
+    const auto train = [&](const ShardedOptimizerOptions& options, bool on_gpu) {
+      Floats weights = Ramp(kCuts.back(), 0);
+      Floats gradients(kCuts.back());
+      const GpuVector gpu_weights(stream, weights);
+      const GpuVector gpu_gradients(stream, gradients);
+      std::vector<ShardedOptimizer::Parameter> parameters;
+      for (size_t i = 0; i + 1 < kCuts.size(); ++i) {
+        const auto view = [&](Floats& host, const GpuVector<float>& gpu) {
+          const size_t count = kCuts.at(i + 1) - kCuts.at(i);
+          return on_gpu ? gpu.view(kCuts.at(i), count)
+                        : TensorView(std::span(host).subspan(kCuts.at(i), count));
+        };
+        parameters.push_back(
+            {std::to_string(i), view(weights, gpu_weights), view(gradients, gpu_gradients)});
+      }
+      Scaffold scaffold(job);
+      auto optimizer = ShardedOptimizer::Create(scaffold, parameters, options).value();
+      const auto update = scaffold.AddTrainOp(
+          "update",
+          [&](Step& step, int number) {
+            step.set_samples(number == 2 ? job.size() - 1.0 - job.rank() : 1);
+            std::ranges::copy(Ramp(gradients.size(), job.rank() + number), gradients.begin());
+            gpu_gradients.Write(gradients);
+            optimizer.Update(step);
+          },
+          scaffold.AddOp("number", [number = 0]() mutable { return number++ % 3; }));
+
+      const TempDirectory folder;
+      Saver saver(scaffold, {.run_dir = job.communicator().BroadcastString(folder.path()).value()});
+      const auto three_steps = [&] {
+        const auto session = Session::Create(scaffold);
+        for (int i = 0; i < 3; ++i) EXPECT_OK(session->Run(update));
+        return on_gpu ? gpu_weights.Read() : weights;
+      };
+      three_steps();
+      EXPECT_OK(saver.Save(3));
+      Floats straight = three_steps();
+      EXPECT_THAT(saver.Restore(), IsOkAndHolds(3));
+      EXPECT_EQ(three_steps(), straight);
+      EXPECT_OK(job.communicator().Barrier().Wait());
+      return straight;
+    };
+    for (const ShardedOptimizerOptions& options :
+         {ShardedOptimizerOptions{.rule = SgdRule{.learning_rate = 1, .momentum = 0.9},
+                                  .max_gradient_norm = 100},
+          ShardedOptimizerOptions{.rule = AdamRule{.learning_rate = 0.1, .amsgrad = true}}}) {
+      const Floats on_host = train(options, /*on_gpu=*/false);
+      EXPECT_NE(on_host, Ramp(kCuts.back(), 0));
+      EXPECT_THAT(train(options, /*on_gpu=*/true), Pointwise(FloatNear(1e-3F), on_host));
+    }
   });
 }
 

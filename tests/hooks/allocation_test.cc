@@ -65,7 +65,7 @@ TEST_P(AllocationTest, ASteadyStepAllocatesNothing) {
            {.clock = [](int /*rank*/) { return std::make_shared<FakeClock>(); }});
 }
 
-INSTANTIATE_TEST_SUITE_P(Ranks, AllocationTest, ::testing::Values(1));
+INSTANTIATE_TEST_SUITE_P(Ranks, AllocationTest, ::testing::Values(1, 2));
 
 }  // namespace
 }  // namespace convoy::test

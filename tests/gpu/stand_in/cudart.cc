@@ -51,14 +51,28 @@ cudaError_t Allocate(void** memory, size_t size, Memory kind) {
   });
 }
 
-std::vector<Access> AccessesOf(const KernelArguments& in, unsigned rows) {
+std::vector<Access> AccessesOf(const convoy::UpdateStep& step) {
+  size_t bytes = 0;
+  VisitElement(step.element, [&](auto element) { bytes = step.elements * sizeof(element); });
+  std::vector<Access> accesses = {{step.gradient, bytes, false}};
+  for (void* written : {step.weights, step.mean, step.square, step.largest_square}) {
+    if (written != nullptr) accesses.push_back({written, bytes, true});
+  }
+  if (step.squared_norm != nullptr) accesses.push_back({step.squared_norm, sizeof(double), false});
+  return accesses;
+}
+
+std::vector<Access> AccessesOf(const KernelArguments& in, unsigned rows, uint64_t threads) {
   using enum KernelArguments::Task;
+  if (in.task == kUpdate) return AccessesOf(in.update);
   std::vector<Access> accesses;
   for (const auto& piece : std::span(in.pieces).first(rows)) {
     if (piece.elements == 0) continue;
     accesses.push_back({piece.data, piece.elements * in.element_bytes, in.task == kWiden});
     if (in.task == kFlagNonFinite) {
       accesses.push_back({in.other, 1, true});
+    } else if (in.task == kAddUp || in.task == kAddUpSquares) {
+      accesses.push_back({in.other, threads * sizeof(double), true});
     } else {
       accesses.push_back({static_cast<uint16_t*>(in.other) + piece.elements_before,
                           piece.elements * 2, in.task == kNarrow});
@@ -236,8 +250,8 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** a
     }
     if (grid.x * grid.y * block.x == 0 || block.x > 1024) return cudaErrorInvalidConfiguration;
     const auto in = *static_cast<const KernelArguments*>(arguments[0]);
-    stand_in::Launch(stream, "convoy's kernel", AccessesOf(in, grid.y), [=] {
-      const uint64_t threads = uint64_t{grid.x} * block.x;
+    const uint64_t threads = uint64_t{grid.x} * block.x;
+    stand_in::Launch(stream, "convoy's kernel", AccessesOf(in, grid.y, threads), [=] {
       for (unsigned row = 0; row < grid.y; ++row) {
         for (uint64_t i = 0; i < threads; ++i) convoy::RunKernelThread(in, row, i, threads);
       }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -13,8 +12,11 @@
 
 namespace convoy {
 
+class BucketSync;
+
 // The same on every rank.
 struct GradientSyncOptions {
+  // A bucket is full at this size. Toward the end of the pass, it is down to an eighth of it.
   size_t bucket_bytes = 4 << 20;
   // kBF16 or kF16: 32-bit gradients are rounded to it for the journey, which halves the traffic.
   std::optional<DType> wire_dtype;
@@ -30,12 +32,14 @@ struct GradientSyncOptions {
 class GradientSync {
  public:
   struct Outcome {
-    bool finite = true;      // No averaged gradient holds a NaN or an infinity.
-    std::vector<bool> used;  // By gradient: whether any rank computed it.
+    bool finite = true;  // No averaged gradient holds a NaN or an infinity.
   };
 
   // List the gradients in the order in which they tend to become ready: last layer first.
-  explicit GradientSync(std::vector<TensorSpec> gradients, GradientSyncOptions options = {});
+  explicit GradientSync(std::vector<TensorSpec> gradients, const GradientSyncOptions& options = {});
+  GradientSync(GradientSync&& other) noexcept;
+  GradientSync& operator=(GradientSync&& other) noexcept;
+  ~GradientSync();
 
   // `weight` is this rank's share in the mean, such as its number of samples. It may be 0.
   // Gradients on a GPU count as finite unless every rank asks to `check` them, which makes Finish
@@ -46,42 +50,18 @@ class GradientSync {
   // gradient that this rank did not compute, pass zeros and `used` = false. One on a GPU is ready
   // as soon as the kernel that writes it has been launched on the view's stream.
   void SetReady(size_t index, const TensorView& gradient, bool used = true);
-  bool is_ready(size_t index) const { return views_.at(index).has_value(); }
 
   // Waits until every gradient is averaged; on a GPU, makes the gradients' streams wait. The
   // outcome is the same on all ranks.
   absl::StatusOr<Outcome> Finish();
+  // After Finish: whether any rank computed the gradient.
+  bool was_used(size_t index) const;
 
   // Instead of Finish, after a failure: waits until the buckets that have started are over.
   void Abandon();
 
  private:
-  struct Bucket {
-    size_t begin = 0;
-    size_t end = 0;
-    size_t missing = 0;
-    std::shared_ptr<Collective> collective;
-    Work work;
-    std::vector<uint16_t> narrowed;  // Host gradients in the wire's dtype.
-  };
-
-  void StartReadyBuckets();
-  void Start(Bucket& bucket);
-  absl::StatusOr<bool> AwaitBuckets();
-
-  std::vector<TensorSpec> specs_;
-  GradientSyncOptions options_;
-  std::vector<Bucket> buckets_;
-
-  // Of the current pass.
-  Communicator* communicator_ = nullptr;
-  std::shared_ptr<void> turn_;
-  double weight_ = 1;
-  bool check_ = false;
-  std::vector<std::optional<TensorView>> views_;
-  std::vector<uint8_t> flags_;  // One "used" for each gradient, then "not finite".
-  size_t started_ = 0;
-  absl::Status misuse_;
+  std::unique_ptr<BucketSync> buckets_;
 };
 
 }  // namespace convoy

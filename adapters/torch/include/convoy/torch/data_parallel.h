@@ -52,6 +52,11 @@ struct DataParallelOptions {
   // only for buffers that never change: the checkpoint has one rank's.
   bool share_buffers = true;
   GradientSyncOptions sync;
+  // For SGD, Adam and AdamW: each rank keeps the moments and masters of one slice of each
+  // parameter, and updates only that, in one pass. Checkpoints are the same either way. The
+  // optimizer's state() stays empty. After `backward()`, a parameter's grad() reads as NaN and may
+  // only be zeroed: use gradient hooks. Any but a lone ClipGradientNorm costs an all-gather.
+  bool shard_optimizer = false;
 
   // Update calls them in this order.
   std::vector<GradientHook> gradient_hooks;

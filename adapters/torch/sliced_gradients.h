@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "convoy/session_manager/step.h"
+#include "convoy/torch/tensors.h"
+
+namespace convoy {
+
+// The gradients of a model whose optimizer is sharded, from the backward pass until the update.
+// Each is contiguous, and only this rank's slice of it is the ranks' mean. Which ones there are is
+// the same on all ranks.
+//
+// Meanwhile a parameter's grad() is a stand-in: one NaN, expanded. So code that reads it or writes
+// to it fails, rather than going quietly wrong, and a zero_grad() can be seen and obeyed.
+class SlicedGradients {
+ public:
+  // `parameters` has no tensor twice.
+  SlicedGradients(Job& job, NamedTensors parameters);
+
+  // Before the parameter's grad() is used: takes the stand-in away. It throws if that was changed.
+  void Uncover(size_t index);
+  // After a pass: adds its gradient, unless that is undefined, and leaves a stand-in for the sum.
+  void Add(size_t index, at::Tensor gradient, bool finite);
+  void Drop();
+
+  // Every rank calls these for an update, in this order. The first checks what no pass has: sums,
+  // and restored ones. The second is optional, and gives all ranks the others' slices.
+  absl::StatusOr<bool> UncoverAndCheck(Step& step);
+  absl::Status MakeWhole() const;
+  void MoveIntoParameters();
+
+  // Also saves the gradients that this rank has accumulated since.
+  void Save(StateWriter& writer) const;
+  void Restore(size_t index, const at::Tensor& whole);
+
+ private:
+  struct Entry {
+    at::Tensor gradient;  // Undefined if there is none.
+    at::Tensor stand_in;
+    int64_t stand_in_version = 0;
+  };
+
+  void Cover(size_t index);
+  bool IsCovered(size_t index) const;
+  bool WasZeroed(size_t index) const;
+
+  Job& job_;
+  const NamedTensors parameters_;
+  std::vector<Entry> entries_;
+  bool unchecked_ = false;
+};
+
+}  // namespace convoy

@@ -1,0 +1,15 @@
+// Vector code, whose results do not depend on the processor.
+#pragma once
+
+#include "collectives/memory.h"
+#include "core/update_step.h"
+
+namespace convoy {
+
+// `dtype` is a float.
+UpdateStep::Element ElementOf(DType dtype);
+
+void RunOnHost(const UpdateStep& step);
+double SumOfSquares(const Memory& floats);
+
+}  // namespace convoy
