@@ -102,6 +102,9 @@ FlagParser::FlagParser(const ProgramHelp& help, CommonFlags& flags)
   AddChoice(app_, "--wire", flags.wire_dtype,
             {{"f32", std::nullopt}, {"bf16", convoy::DType::kBF16}, {"f16", convoy::DType::kF16}},
             "What gradients travel as");
+  app_.add_flag_callback(
+      "--no-shard", [&flags] { flags.shard = false; },
+      "Step libtorch's whole optimizer on every rank");
   app_.add_flag("--json", flags.json, "Print the result as JSON");
 }
 

@@ -30,6 +30,7 @@ struct CommonFlags {
   std::optional<double> hang_timeout;  // In seconds.
   convoy::DeviceChoice device = convoy::DeviceChoice::kAuto;
   std::optional<convoy::DType> wire_dtype;
+  bool shard = true;
   bool json = false;
 
   // The answer to --help or --version. If there is one, the program only prints it.

@@ -9,8 +9,7 @@
 #include <span>
 #include <vector>
 
-#include "convoy/collectives/communicator.h"
-#include "convoy/core/status.h"
+#include "convoy/core/tensor.h"
 #include "examples/cuda/kernels.h"
 
 namespace spirals {
@@ -26,13 +25,9 @@ class Device {
   virtual float Read(const float* from) = 0;
   virtual void Run(const Kernel& kernel, size_t count) = 0;
 
-  // Every rank has one of the equal slices of `whole`, in its place, and gets the others.
-  virtual void ShareSlices(convoy::Communicator& ranks, std::span<float> whole) = 0;
-
   // How convoy is told of memory: where it lies, and which stream uses it.
-  convoy::TensorView View(std::span<float> values, convoy::Shape shape = {}) const {
-    if (shape.empty()) shape = {std::ssize(values)};
-    return {values.data(), {convoy::DType::kF32, std::move(shape)}, place()};
+  convoy::TensorView View(float* values, convoy::Shape shape) const {
+    return {values, {convoy::DType::kF32, std::move(shape)}, place()};
   }
 
  private:
@@ -53,12 +48,6 @@ class HostDevice final : public Device {
   void Write(std::span<const float> values, float* to) override { std::ranges::copy(values, to); }
   float Read(const float* from) override { return *from; }
   void Run(const Kernel& kernel, size_t count) override { RunOnHost(kernel, count); }
-
-  void ShareSlices(convoy::Communicator& ranks, std::span<float> whole) override {
-    const size_t count = whole.size() / ranks.size();
-    convoy::ThrowIfFailed(
-        ranks.AllGather(whole.subspan(ranks.rank() * count, count), whole).Wait());
-  }
 
  private:
   std::optional<convoy::OnGpu> place() const override { return std::nullopt; }

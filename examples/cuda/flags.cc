@@ -13,8 +13,8 @@ absl::StatusOr<example::CommonFlags> ParseFlags(int argc, char** argv,
        .default_run_dir = "runs/cuda",
        .lr = "Of SGD with momentum 0.9"},
       flags);
-  // It makes its own data, and computes with one thread.
-  for (const char* name : {"--data", "--threads"}) {
+  // It makes its own data, computes with one thread, and has only the sharded optimizer.
+  for (const char* name : {"--data", "--threads", "--no-shard"}) {
     parser.app().remove_option(parser.app().get_option(name));
   }
   if (absl::Status parsed = parser.Parse(argc, argv); !parsed.ok()) return parsed;

@@ -1,5 +1,4 @@
 #include <cuda_runtime_api.h>
-#include <nccl.h>
 
 #include <stdexcept>
 
@@ -47,18 +46,6 @@ class GpuDevice final : public Device {
 
   void Run(const Kernel& kernel, size_t count) override {
     if (count > 0) Check(Launch(kernel, count, stream_));
-  }
-
-  // Communicator::AllGather would do. This shows the way to any call of NCCL's own.
-  void ShareSlices(convoy::Communicator& ranks, std::span<float> whole) override {
-    const size_t count = whole.size() / ranks.size();
-    const float* own = whole.data() + (ranks.rank() * count);
-    const auto all_gather = [=](ncclComm_t nccl, cudaStream_t stream) {
-      const ncclResult_t result = ncclAllGather(own, whole.data(), count, ncclFloat, nccl, stream);
-      const bool taken = result == ncclSuccess || result == ncclInProgress;
-      return taken ? absl::OkStatus() : absl::InternalError(ncclGetErrorString(result));
-    };
-    convoy::ThrowIfFailed(ranks.CallNccl("parameters", {gpu_, stream_}, all_gather).Wait());
   }
 
  private:

@@ -117,21 +117,7 @@ struct InputSlope {
   float* in_slopes;
 };
 
-// For each parameter of a rank's slice.
-struct MomentumStep {
-  SPIRALS_KERNEL void operator()(size_t index) const {
-    momentum[index] = (0.9F * momentum[index]) + gradients[index];
-    parameters[index] -= rate * momentum[index];
-  }
-
-  float rate;
-  const float* gradients;
-  float* momentum;
-  float* parameters;
-};
-
-using Kernel =
-    std::variant<Forward, CrossEntropy, Mean, ParameterGradient, InputSlope, MomentumStep>;
+using Kernel = std::variant<Forward, CrossEntropy, Mean, ParameterGradient, InputSlope>;
 
 inline void RunOnHost(const Kernel& kernel, size_t count) {
   std::visit(

@@ -1,32 +1,39 @@
 // convoy-cuda: data-parallel training with raw buffers and no libtorch. Every rank runs all of it.
 #include <cmath>
 #include <iostream>
-#include <ranges>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "convoy/collectives/gradient_sync.h"
 #include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/sampler.h"
+#include "convoy/optimizer/sharded_optimizer.h"
 #include "examples/common/latest_scores.h"
 #include "examples/common/report.h"
 #include "examples/common/step_timer.h"
 #include "examples/cuda/flags.h"
-#include "examples/cuda/sharded_sgd.h"
+#include "examples/cuda/network.h"
 
 namespace spirals {
 namespace {
 
-void AddParameters(convoy::Scaffold& scaffold, const Device& device, const Network& network) {
-  for (int number = 0; const Layer& layer : network.layers()) {
-    const std::span own = network.parameters().subspan(layer.offset, layer.size());
-    const convoy::Shape shape = {static_cast<int64_t>(layer.outputs),
-                                 static_cast<int64_t>(layer.inputs)};
-    const std::string name = absl::StrCat("model/", number++);
-    scaffold.AddVariable(name + ".weight", device.View(own, shape), {.must_be_finite = true});
-    scaffold.AddVariable(name + ".bias", device.View(own.last(layer.outputs)));
+// Views of the flat buffers, in the order of the backward pass: two for each layer, the last first.
+std::vector<convoy::ShardedOptimizer::Parameter> ListParameters(const Device& device,
+                                                                const Network& network) {
+  std::vector<convoy::ShardedOptimizer::Parameter> parameters;
+  const auto add = [&](std::string name, size_t offset, const convoy::Shape& shape) {
+    parameters.push_back({.name = std::move(name),
+                          .weights = device.View(&network.parameters()[offset], shape),
+                          .gradient = device.View(&network.gradients()[offset], shape)});
+  };
+  for (size_t number = network.layers().size(); number-- > 0;) {
+    const Layer& layer = network.layers()[number];
+    const auto outputs = static_cast<int64_t>(layer.outputs);
+    add(absl::StrCat(number, ".weight"), layer.offset,
+        {outputs, static_cast<int64_t>(layer.inputs)});
+    add(absl::StrCat(number, ".bias"), layer.offset + layer.weights(), {outputs});
   }
+  return parameters;
 }
 
 absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
@@ -39,34 +46,23 @@ absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
   const convoy::SamplerOptions order{
       .size = kTrainingPoints, .global_batch = flags.batch, .seed = flags.seed};
   auto sampler = convoy::Sampler::Create(scaffold, order).value();
-  Network network(*device, flags.seed, flags.batch, job.size());
-  const auto sgd = std::make_shared<ShardedSgd>(job, *device, network, flags.lr);
-  AddParameters(scaffold, *device, network);
-  scaffold.AddState("optimizer", sgd);
-
-  // One range of the flat gradients for each layer, in the order of the backward pass. So small a
-  // network would fit one bucket; one for each lets a layer travel while the next is computed.
-  std::vector<convoy::TensorView> ranges;
-  std::vector<convoy::TensorSpec> specs;
-  for (const Layer& layer : std::views::reverse(network.layers())) {
-    ranges.push_back(device->View(network.gradients().subspan(layer.offset, layer.size())));
-    specs.push_back(ranges.back().spec());
-  }
-  convoy::GradientSync sync(specs, {.bucket_bytes = 1, .wire_dtype = flags.wire_dtype});
+  Network network(*device, flags.seed, flags.batch);
+  // So small a network would fit one bucket; with one for each tensor, a layer travels while the
+  // next is computed.
+  const convoy::ShardedOptimizerOptions updates{
+      .rule = convoy::SgdRule{.learning_rate = flags.lr, .momentum = 0.9},
+      .sync = {.bucket_bytes = 1, .wire_dtype = flags.wire_dtype}};
+  auto sgd =
+      convoy::ShardedOptimizer::Create(scaffold, ListParameters(*device, network), updates).value();
 
   // On a GPU, this queues the step without waiting for its result, unless a guard checks it.
   const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
     network.Score(sampler.Batch(step));
-    sync.Begin(step.communicator(), step.samples(), step.checks_gradients());
-    network.Backward([&](size_t layer) {
-      const size_t index = ranges.size() - 1 - layer;
-      sync.SetReady(index, ranges[index]);
+    network.Backward([&, next = size_t{0}](size_t /*layer*/) mutable {
+      sgd.SetReady(step, next++);
+      sgd.SetReady(step, next++);
     });
-    if (sync.Finish().value().finite) {
-      sgd->Update();
-    } else {
-      step.MarkGradientsNotFinite();
-    }
+    sgd.Update(step);
     return network.loss();
   });
 

@@ -25,7 +25,7 @@ std::array<float, 2> Point(int64_t number) {
 
 }  // namespace
 
-Network::Network(Device& device, uint64_t seed, size_t most_samples, int ranks)
+Network::Network(Device& device, uint64_t seed, size_t most_samples)
     : device_(device),
       labels_(device.Allocate(most_samples)),
       results_(device.Allocate(2 * most_samples)),
@@ -39,9 +39,8 @@ Network::Network(Device& device, uint64_t seed, size_t most_samples, int ranks)
     for (size_t j = 0; j < layer.size(); ++j) initial.push_back(weight(random));
     layers_.push_back(layer);
   }
-  const size_t padded = (size() + ranks - 1) / ranks * ranks;
-  parameters_ = device.Allocate(padded);
-  gradients_ = device.Allocate(padded);
+  parameters_ = device.Allocate(size());
+  gradients_ = device.Allocate(size());
   device.Write(initial, parameters_.data());
   for (const size_t width : kWidths) {
     values_.push_back(device.Allocate(width * most_samples));

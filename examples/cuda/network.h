@@ -12,11 +12,10 @@ namespace spirals {
 
 class Network {
  public:
-  // The flat buffers are padded, so that `ranks` equal slices make them up.
-  Network(Device& device, uint64_t seed, size_t most_samples, int ranks = 1);
+  Network(Device& device, uint64_t seed, size_t most_samples);
 
   const std::vector<Layer>& layers() const { return layers_; }
-  size_t size() const { return layers_.back().offset + layers_.back().size(); }  // Unpadded.
+  size_t size() const { return layers_.back().offset + layers_.back().size(); }
   std::span<float> parameters() const { return parameters_; }
   std::span<float> gradients() const { return gradients_; }
 

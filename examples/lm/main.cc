@@ -92,7 +92,8 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   convoy::Scaffold scaffold(job);
   SaveFlags(scaffold, flags, saved);
   convoy::DataParallelOptions updates{.restore_learning_rate = false,  // The schedule sets it.
-                                      .sync = {.wire_dtype = flags.wire_dtype}};
+                                      .sync = {.wire_dtype = flags.wire_dtype},
+                                      .shard_optimizer = flags.shard};
   if (flags.clip > 0) updates.gradient_hooks = {convoy::ClipGradientNorm(flags.clip)};
   auto replica = convoy::DataParallel::Create(scaffold, model, adamw, updates).value();
   const convoy::SamplerOptions order{

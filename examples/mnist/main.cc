@@ -42,7 +42,8 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   // the random numbers to it; the input adds its position.
   convoy::Scaffold scaffold(job);
   const convoy::DataParallelOptions updates{.restore_learning_rate = !flags.lr_is_given,
-                                            .sync = {.wire_dtype = flags.wire_dtype}};
+                                            .sync = {.wire_dtype = flags.wire_dtype},
+                                            .shard_optimizer = flags.shard};
   auto replica = convoy::DataParallel::Create(scaffold, *model, sgd, updates).value();
   const Input input = AddInput(scaffold, flags);
 
