@@ -1,9 +1,12 @@
 // A program of its own, since it replaces operator new.
+#include <algorithm>
 #include <cstdlib>
 #include <new>
+#include <vector>
 
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/sampler.h"
+#include "convoy/optimizer/sharded_optimizer.h"
 #include "convoy/testing/fakes.h"
 #include "convoy/testing/temp_directory.h"
 #include "tests/support/ranks.h"
@@ -38,7 +41,14 @@ int64_t AllocationsInSteadySteps(Job& job, const TempDirectory& run_dir) {
   Scaffold scaffold(job);
   auto sampler = Sampler::Create(scaffold, {.size = 100, .global_batch = 8}).value();
   const auto first = scaffold.AddOp("first", [&](Step& step) { return sampler.Batch(step)[0]; });
-  const auto learn = [](Step& step, int64_t index) {
+  std::vector<float> weights(5000);
+  std::vector<float> gradient(weights.size());
+  auto adam = ShardedOptimizer::Create(scaffold, {{"w", weights, gradient}},
+                                       {.rule = AdamRule(), .max_gradient_norm = 1})
+                  .value();
+  const auto learn = [&](Step& step, int64_t index) {
+    std::ranges::fill(gradient, static_cast<float>(index));
+    adam.Update(step);
     step.Log("index", index);
     return 1.0;
   };
