@@ -1,5 +1,12 @@
 cmake_minimum_required(VERSION 3.25)
+set(outer_version "${CMAKE_PROJECT_VERSION}")
 project(convoy VERSION 0.1.0 DESCRIPTION "Distributed, monitored training" LANGUAGES C CXX)
+# CMake would give this version to an outer project that has none.
+if(NOT PROJECT_IS_TOP_LEVEL AND outer_version STREQUAL "")
+  foreach(part "" _MAJOR _MINOR _PATCH _TWEAK)
+    unset(CMAKE_PROJECT_VERSION${part} CACHE)
+  endforeach()
+endif()
 
 option(CONVOY_WITH_TORCH "Build the libtorch adapter and the examples that use it" ON)
 set(CONVOY_WITH_CUDA AUTO CACHE STRING "Build the GPU back end: ON, OFF, or AUTO where it can be")

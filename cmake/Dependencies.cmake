@@ -52,7 +52,13 @@ if(CONVOY_WITH_TORCH)
   block(PROPAGATE Torch_VERSION TORCH_LIBRARIES convoy_missing)
     # A shared libtorch contains kineto, yet its script warns unless it finds it somewhere.
     set(kineto_LIBRARY torch)
-    convoy_find(Torch CONFIG)
+    find_package(Torch CONFIG QUIET)
+    if(NOT Torch_FOUND AND CONVOY_IS_INSTALLED)
+      list(APPEND convoy_missing Torch)
+    elseif(NOT Torch_FOUND)
+      message(FATAL_ERROR "libtorch was not found. Add its folder to CMAKE_PREFIX_PATH, or build "
+        "without the adapter: -DCONVOY_WITH_TORCH=OFF.")
+    endif()
   endblock()
   # Behind a target, so that the installed package holds none of their paths.
   if(NOT TARGET convoy::libtorch)

@@ -14,11 +14,21 @@ block()
     string(APPEND settings "set(${option} ${${option}})\n")
   endforeach()
   configure_file(cmake/convoy-config.cmake.in package/convoy-config.cmake @ONLY)
+  # A program keeps working in every later release.
   write_basic_package_version_file(package/convoy-config-version.cmake
-    COMPATIBILITY SameMinorVersion)
+    COMPATIBILITY AnyNewerVersion)
 
   install(EXPORT convoy-targets NAMESPACE convoy:: DESTINATION ${destination})
   install(DIRECTORY ${PROJECT_BINARY_DIR}/package/ DESTINATION ${destination})
   install(FILES cmake/Dependencies.cmake DESTINATION ${destination})
   install(FILES LICENSE TYPE DOC)
+  install(FILES launch/train.sbatch DESTINATION ${CMAKE_INSTALL_DATADIR}/convoy)
+  if(CONVOY_WITH_TORCH)
+    install(DIRECTORY examples/starter DESTINATION ${CMAKE_INSTALL_DATADIR}/convoy
+      PATTERN build EXCLUDE PATTERN runs EXCLUDE)
+  endif()
 endblock()
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(${CMAKE_CURRENT_LIST_DIR}/Archives.cmake)
+endif()

@@ -43,7 +43,7 @@ function(convoy_install_target target)
     # The dependencies stay where they are, as in a conda environment.
     set_target_properties(${target} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
     install(TARGETS ${target})
-  elseif(folder MATCHES "^examples/")
+  elseif(folder MATCHES "^(examples/|launch$)")
     return()
   else()
     install(TARGETS ${target} EXPORT convoy-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

@@ -9,6 +9,7 @@ readonly DEBIAN_PACKAGES=(
   libabsl-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libisal-dev libleveldb-dev libsnappy-dev libspdlog-dev nlohmann-json3-dev zlib1g-dev
   libgmock-dev libgtest-dev
+  dpkg-dev file # For the Debian package.
 )
 
 find_conda() { type -P micromamba || type -P mamba || type -P conda; }

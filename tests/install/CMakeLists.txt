@@ -1,13 +1,30 @@
-add_test(NAME InstallTest.AnOutsideProjectBuildsAndRunsAgainstTheMovedTree
-  COMMAND ${CMAKE_COMMAND}
-    -DSOURCE_DIR=${PROJECT_SOURCE_DIR}
-    -DBUILD_DIR=${PROJECT_BINARY_DIR}
-    -DSCRATCH_DIR=${CMAKE_CURRENT_BINARY_DIR}/scratch
-    -DGENERATOR=${CMAKE_GENERATOR}
-    -DCOMPILER=${CMAKE_CXX_COMPILER}
-    "-DDEPENDENCIES=${CMAKE_PREFIX_PATH}"
-    -DWITH_TORCH=${CONVOY_WITH_TORCH}
-    -DWITH_LAUNCHER=$<TARGET_EXISTS:convoy>
-    -P ${CMAKE_CURRENT_SOURCE_DIR}/install_test.cmake)
-set_tests_properties(InstallTest.AnOutsideProjectBuildsAndRunsAgainstTheMovedTree PROPERTIES
-  TIMEOUT 600 ENVIRONMENT UCX_MEM_EVENTS=no)
+file(GENERATE OUTPUT settings.cmake CONTENT "
+set(SOURCE_DIR [[${PROJECT_SOURCE_DIR}]])
+set(BUILD_DIR [[${PROJECT_BINARY_DIR}]])
+set(GENERATOR [[${CMAKE_GENERATOR}]])
+set(COMPILER [[${CMAKE_CXX_COMPILER}]])
+set(DEPENDENCIES [[${CMAKE_PREFIX_PATH}]])
+set(WITH_TORCH ${CONVOY_WITH_TORCH})
+set(WITH_LAUNCHER $<TARGET_EXISTS:convoy>)
+")
+
+# add_install_test(NAME SCRIPT [PROPERTY VALUE]...)
+function(add_install_test name script)
+  add_test(NAME InstallTest.${name}
+    COMMAND ${CMAKE_COMMAND} -P ${CMAKE_CURRENT_SOURCE_DIR}/${script}_test.cmake)
+  set_tests_properties(InstallTest.${name} PROPERTIES TIMEOUT 600
+    ENVIRONMENT "UCX_MEM_EVENTS=no;CUDA_VISIBLE_DEVICES=-1" ${ARGN})
+endfunction()
+
+add_install_test(TheTreeCanBeMovedAndIsWhatTheTarballHolds tree FIXTURES_SETUP tree)
+add_install_test(AUsersHookTestBuildsAndRuns consumer FIXTURES_REQUIRED tree)
+
+# A sanitizer makes no difference to the rest.
+if(NOT CONVOY_SANITIZE)
+  add_install_test(HeadersCompileAloneAndKeepOutMpiCudaNcclAndProtobuf headers
+    FIXTURES_REQUIRED tree)
+  add_install_test(FetchContentLeavesTheOuterProjectAlone subproject)
+  if(CONVOY_WITH_TORCH)
+    add_install_test(TheStarterBuildsAndTrains starter FIXTURES_REQUIRED tree LABELS mpi)
+  endif()
+endif()

@@ -1,0 +1,40 @@
+# Compiles the installed headers one by one, and looks at all that they include.
+cmake_minimum_required(VERSION 3.25)
+include(${CMAKE_CURRENT_LIST_DIR}/common.cmake)
+
+file(GLOB_RECURSE headers RELATIVE ${prefix}/include ${prefix}/include/*.h)
+
+# The build has compiled a header alone if one of its files begins with it. That spares most.
+set(unproven ${headers})
+if(EXISTS ${BUILD_DIR}/compile_commands.json)
+  file(STRINGS ${BUILD_DIR}/compile_commands.json sources REGEX "^ *\"file\": ")
+  list(TRANSFORM sources REPLACE "^ *\"file\": \"(.*)\",?$" "\\1")
+  foreach(source IN LISTS sources)
+    if(EXISTS ${source})
+      file(STRINGS ${source} first REGEX "^#" LIMIT_COUNT 1)
+      if(first MATCHES "^#include \"([^\"]*)\"")
+        list(REMOVE_ITEM unproven ${CMAKE_MATCH_1})
+      endif()
+    endif()
+  endforeach()
+endif()
+
+foreach(header IN LISTS headers)
+  set(line "#include \"${header}\"\n")
+  file(APPEND ${scratch}/all.cc "${line}")
+  if(header IN_LIST unproven)
+    file(WRITE ${scratch}/${header}.cc "${line}")
+  endif()
+endforeach()
+file(COPY ${CMAKE_CURRENT_LIST_DIR}/headers/ DESTINATION ${scratch})
+configure(.)
+build(--target alone)
+
+build(--target together)
+expect_output("/convoy/core/status\\.h")
+set(unwanted "mpi\\.h|nccl\\.h|cuda\\.h|cuda_runtime[a-z_]*\\.h|google/protobuf/[^\n]*")
+if(output MATCHES "[^\n]*/(${unwanted})\n")
+  message(FATAL_ERROR "A public header brings in ${CMAKE_MATCH_0}")
+endif()
+
+file(REMOVE_RECURSE ${scratch})
