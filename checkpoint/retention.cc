@@ -9,11 +9,11 @@
 namespace convoy {
 namespace {
 
-using Checkpoints = std::span<const CheckpointSummary>;
+using Summaries = std::span<const CheckpointSummary>;
 
 // Needs no record of earlier decisions: the first of a period stays its first, since it is kept.
 template <typename PeriodOf>
-void KeepFirstOfEachPeriod(Checkpoints checkpoints, PeriodOf period_of, std::set<int64_t>& kept) {
+void KeepFirstOfEachPeriod(Summaries checkpoints, PeriodOf period_of, std::set<int64_t>& kept) {
   std::set<int64_t> periods;
   for (const CheckpointSummary& checkpoint : checkpoints) {
     const int64_t period = period_of(checkpoint);
@@ -21,7 +21,7 @@ void KeepFirstOfEachPeriod(Checkpoints checkpoints, PeriodOf period_of, std::set
   }
 }
 
-void KeepBest(Checkpoints checkpoints, const RetentionPolicy& policy, std::set<int64_t>& kept) {
+void KeepBest(Summaries checkpoints, const RetentionPolicy& policy, std::set<int64_t>& kept) {
   std::vector<std::pair<double, int64_t>> ranked;  // Of equals, the earlier is the better.
   for (const auto& [step, since_run_start, metric, metric_name] : checkpoints) {
     if (!metric || std::isnan(*metric) || metric_name != policy.metric_name) continue;
@@ -33,7 +33,7 @@ void KeepBest(Checkpoints checkpoints, const RetentionPolicy& policy, std::set<i
 
 }  // namespace
 
-std::vector<int64_t> ExpiredSteps(Checkpoints checkpoints, int64_t just_saved,
+std::vector<int64_t> ExpiredSteps(Summaries checkpoints, int64_t just_saved,
                                   const RetentionPolicy& policy) {
   if (policy.keep_last == 0) return {};
   std::set<int64_t> kept = {just_saved};

@@ -24,7 +24,7 @@ constexpr absl::Duration kTimeToExit = absl::Seconds(10);
 // For agents, and then mpirun, to clean up.
 constexpr absl::Duration kTimeToCleanUp = absl::Seconds(2);
 constexpr absl::Duration kSlowStart = absl::Seconds(10);
-constexpr int kWrongUsage = 2;
+constexpr int kExitWrongUsage = 2;
 
 // When one rank goes, MPI makes others exit or abort, and mpirun ends their agents.
 enum Weight : uint8_t { kAgentEnded, kAborted, kExited, kKilled, kHostLost };
@@ -257,7 +257,7 @@ Verdict Attempt::Refine(Verdict verdict) {
     return ExplainFailedStart(*mpirun_, plan_.mpirun, plan_.placement, plan_.host_timeout);
   if (verdict.kind != Kind::kCrash || !agent.wait_status) return verdict;
   const int code = WIFEXITED(*agent.wait_status) ? WEXITSTATUS(*agent.wait_status) : 0;
-  if (code == kWrongUsage || code == kCannotStart) {
+  if (code == kExitWrongUsage || code == kCannotStart) {
     verdict.kind = Kind::kError;
     verdict.code = absl::StatusCode::kInvalidArgument;
   }

@@ -12,7 +12,7 @@ namespace convoy {
 namespace {
 
 constexpr size_t kLargestBlock = 64 << 20;
-constexpr size_t kAlignment = 256;
+constexpr size_t kGpuAlignment = 256;
 
 absl::Status Copy(const Communicator& ranks, const std::optional<OnGpu>& place,
                   std::span<const std::byte> from, std::byte* to) {
@@ -86,7 +86,7 @@ void PinnedBuffer::Rewind() {
 }
 
 absl::StatusOr<std::byte*> PinnedBuffer::Take(Gpu& gpu, size_t size) {
-  size = (size + kAlignment - 1) / kAlignment * kAlignment;
+  size = (size + kGpuAlignment - 1) / kGpuAlignment * kGpuAlignment;
   auto block =
       std::ranges::find_if(blocks_, [&](const Block& b) { return b.size - b.used >= size; });
   if (block == blocks_.end()) {

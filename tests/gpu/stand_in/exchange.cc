@@ -17,7 +17,7 @@ using convoy::BFloat16;
 using convoy::Float16;
 using Kind = Call::Kind;
 
-constexpr char kGarbage = 0x42;  // Makes ordinary numbers, which no check for NaNs would catch.
+constexpr char kFiller = 0x42;  // Makes ordinary numbers, which no check for NaNs would catch.
 
 // Calls visit(T()) with the C++ type of `type`.
 auto Dispatch(ncclDataType_t type, const auto& visit) {
@@ -175,7 +175,7 @@ void Exchange::Send(bool spoilt) const {
     const size_t start = message.size();
     const size_t bytes = SendBytes(call, rank_);
     message.append(static_cast<const char*>(call.send), bytes);
-    if (spoilt) message.replace(start, bytes, bytes, kGarbage);
+    if (spoilt) message.replace(start, bytes, bytes, kFiller);
     Dispatch(call.type, [&]<typename T>(T) {
       MultiplyFirst<T>(call, size_, message.data() + start, bytes / sizeof(T));
     });
@@ -225,7 +225,7 @@ void Exchange::Receive() const {
 
 void Exchange::Spoil() const {
   for (const Call& call : calls_) {
-    if (ReceiveBytes(call) > 0) std::memset(call.receive, kGarbage, ReceiveBytes(call));
+    if (ReceiveBytes(call) > 0) std::memset(call.receive, kFiller, ReceiveBytes(call));
   }
 }
 
