@@ -17,6 +17,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
 
 namespace convoy {
 namespace {
@@ -67,6 +68,13 @@ void AllowManyDescriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// A poll, and what its caller does after it, take time for each peer. Waking for each heartbeat
+// would make that quadratic, so a large hub first lets messages gather: 4 ms for 1,024 peers.
+absl::Duration TimeToGather(size_t peers) {
+  constexpr size_t kFewPeers = 16;
+  return peers <= kFewPeers ? absl::ZeroDuration() : absl::Microseconds(4 * peers);
+}
+
 }  // namespace
 
 std::string RandomToken() {
@@ -97,12 +105,14 @@ absl::StatusOr<std::unique_ptr<ControlHub>> ControlHub::Listen(bool this_host_on
 
 std::vector<ControlHub::Event> ControlHub::Poll(absl::Duration timeout, int also) {
   constexpr int kMostInARow = 64;  // So that one talkative peer cannot hold up the rest.
+  const absl::Duration pause = std::min(timeout, TimeToGather(peers_.size()));
+  absl::SleepFor(pause);
   std::vector<pollfd> interests;
   interests.reserve(peers_.size());
   for (const auto& [peer, link] : peers_) interests.push_back(link.interest());
   interests.push_back({.fd = also, .events = POLLIN});
   AddStrangersTo(interests);
-  WaitForAny(interests, timeout);
+  WaitForAny(interests, timeout - pause);
 
   std::vector<Event> events;
   auto interest = interests.begin();

@@ -1,6 +1,7 @@
 // The parts of launching that need no process: hosts, the watchdog, the channel and the status.
 #include <future>
 #include <random>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -239,6 +240,26 @@ TEST(ControlChannelTest, OnlyTheRightTokenGetsIn) {
     return !stranger.Receive() && !stranger.open() && !heard.empty();
   }));
   EXPECT_THAT(heard, ElementsAre("right"));
+}
+
+TEST(ControlChannelTest, ALargeHubWakesAtMostOnceAMillisecondAndLosesNothing) {
+  ControlHub hub;
+  std::vector<Link> peers;
+  while (peers.size() < 250) {
+    auto ends = Link::MakePair();
+    hub.Add(std::move(ends.first));
+    peers.push_back(std::move(ends.second));
+  }
+  const auto start = std::chrono::steady_clock::now();
+  const std::jthread trickle([&] {
+    for (Link& peer : peers) {
+      peer.Send("alive");
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    }
+  });
+  int polls = 0;
+  for (size_t heard = 0; heard < peers.size(); ++polls) heard += hub.Poll(Seconds(1)).size();
+  EXPECT_LE(polls, (std::chrono::steady_clock::now() - start) / std::chrono::milliseconds(1));
 }
 
 TEST(ControlChannelTest, LongMessagesArriveWholeAndOverlongOnesCloseTheLink) {
