@@ -6,8 +6,8 @@ RANKS, HOSTS = 1024, 128
 GRADIENT_BYTES, BUCKET_BYTES = 100 << 20, 4 << 20
 # The benchmark's step has a round of headers for its bucket, the gradients' flags and the vote.
 COUNTED_HEADERS = 3
-# A reduce-scatter and an all-gather, each begun among all ranks and then among the hosts.
-HEADERS_PER_BUCKET = 4
+# A reduce-scatter and an all-gather.
+HEADERS_PER_BUCKET = 2
 # Seconds of latency, seconds that a rank spends on a message, and bytes a second of a host.
 NETWORKS = {"100 Gbit/s RDMA": (2e-6, 0.5e-6, 12.5e9), "10 Gbit/s TCP": (30e-6, 5e-6, 1.25e9)}
 

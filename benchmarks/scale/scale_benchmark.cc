@@ -1,5 +1,5 @@
 // Counts what each rank sends besides gradients, in a session with the default hooks whose model
-// is one number. compare.py makes MPI use TCP, so that the kernel counts its traffic.
+// is empty. compare.py makes MPI use TCP, so that the kernel counts its traffic.
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "absl/strings/str_format.h"
 #include "benchmarks/arguments.h"
@@ -63,7 +64,7 @@ Counters Count() {
 
 absl::Status Measure(convoy::Job& job, const std::filesystem::path& run_dir, int64_t steps) {
   job.set_compute_threads(1);
-  float gradient = 1;
+  std::vector<float> gradient;  // Empty, so that its bucket is only a header.
   convoy::GradientSync sync({convoy::TensorView(gradient).spec()});
   convoy::Scaffold scaffold(job);
   const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
