@@ -51,6 +51,7 @@ add_subdirectory(monitored)
 add_subdirectory(input)
 add_subdirectory(hooks)
 add_subdirectory(dev)
+add_subdirectory(docs)
 add_subdirectory(benchmarks)
 
 if(CONVOY_INSTALL)
