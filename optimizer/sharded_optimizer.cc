@@ -8,6 +8,7 @@
 #include "collectives/reduce.h"
 #include "core/macros.h"
 #include "optimizer/gradient_clip.h"
+#include "optimizer/overlap.h"
 #include "optimizer/slice_gather.h"
 #include "optimizer/slice_optimizer.h"
 
@@ -33,6 +34,19 @@ absl::Status CheckParameters(const std::vector<Parameter>& parameters) {
     return absl::InvalidArgumentError(absl::StrCat("Parameter '", name, "' ", problem));
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckApart(const std::vector<Parameter>& parameters) {
+  std::vector<NamedBytes> all;
+  for (const Parameter& p : parameters) {
+    all.push_back({absl::StrCat("the weights of '", p.name, "'"), p.weights.bytes()});
+    all.push_back({absl::StrCat("the gradient of '", p.name, "'"), p.gradient.bytes()});
+  }
+  const auto overlap = FindOverlap(std::move(all));
+  if (!overlap) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "Memory is shared by ", overlap->first, " and ", overlap->second,
+      ". Give each its own, and list tied weights once, with the sum of their gradients."));
 }
 
 absl::Status CheckRule(const UpdateRule& rule) {
@@ -136,6 +150,7 @@ absl::StatusOr<ShardedOptimizer> ShardedOptimizer::Create(Scaffold& scaffold,
                                                           std::vector<Parameter> parameters,
                                                           const ShardedOptimizerOptions& options) {
   CONVOY_RETURN_IF_ERROR(CheckParameters(parameters));
+  CONVOY_RETURN_IF_ERROR(CheckApart(parameters));
   CONVOY_RETURN_IF_ERROR(CheckRule(options.rule));
   const std::optional<OnGpu> place = parameters.front().weights.gpu();
   auto slices = std::make_shared<SliceOptimizer>(
@@ -170,6 +185,7 @@ void ShardedOptimizer::SetReady(Step& step, size_t index) { impl_->SetReady(step
 void ShardedOptimizer::Update(Step& step) { ThrowIfFailed(impl_->Update(step)); }
 
 void ShardedOptimizer::SetLearningRate(double rate) {
+  ThrowIfFailed(CheckRule(SgdRule{.learning_rate = rate}));
   std::visit([rate](auto& any) { any.learning_rate = rate; }, impl_->rule());
 }
 

@@ -163,10 +163,11 @@ TEST(ShardedOptimizerTest, BadParametersAndRulesAreRefusedByName) {
   Job job = MakeSoloJob();
   Floats two(2);
   Floats three(3);
+  Floats gradient(2);
   std::vector<int32_t> whole(2);
   const auto create = [&](const TensorView& weights, const ShardedOptimizerOptions& options = {}) {
     Scaffold scaffold(job);
-    return ShardedOptimizer::Create(scaffold, {{"w", weights, two}}, options).status();
+    return ShardedOptimizer::Create(scaffold, {{"w", weights, gradient}}, options).status();
   };
   const auto refused = [](const char* text) {
     return FailsWith(absl::StatusCode::kInvalidArgument, text);
@@ -176,6 +177,28 @@ TEST(ShardedOptimizerTest, BadParametersAndRulesAreRefusedByName) {
   EXPECT_THAT(create(two, {.rule = AdamRule{.beta2 = 1}}), refused("beta2 is 1"));
   EXPECT_THAT(create(two, {.rule = SgdRule{.learning_rate = NAN}}), refused("learning_rate is"));
   EXPECT_THAT(create(two, {.max_gradient_norm = 0}), refused("Give one above 0"));
+  EXPECT_THAT(create(gradient), refused("by the weights of 'w' and the gradient of 'w'"));
+
+  Scaffold scaffold(job);
+  const std::span all(three);
+  EXPECT_THAT(ShardedOptimizer::Create(scaffold,
+                                       {{"a", all.first(2), two}, {"b", all.last(2), gradient}}, {})
+                  .status(),
+              refused("by the weights of 'a' and the weights of 'b'"));
+}
+
+TEST(ShardedOptimizerTest, ANewLearningRateAppliesUnlessCreateWouldRefuseIt) {
+  Job job = MakeSoloJob();
+  Scaffold scaffold(job);
+  float weight = 0;
+  float gradient = 3;
+  auto sgd = ShardedOptimizer::Create(scaffold, {{"w", weight, gradient}}, {}).value();
+  sgd.SetLearningRate(2);
+  EXPECT_THROW(sgd.SetLearningRate(NAN), absl::BadStatusOrAccess);
+  EXPECT_THROW(sgd.SetLearningRate(-1), absl::BadStatusOrAccess);
+  const auto train = scaffold.AddTrainOp("train", [&](Step& step) { sgd.Update(step); });
+  ASSERT_OK(Session::Create(scaffold)->Run(train));
+  EXPECT_EQ(weight, -6);
 }
 
 }  // namespace

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace convoy {
+
+struct NamedBytes {
+  std::string name;
+  std::span<std::byte> bytes;
+};
+
+// The names of two that share memory, if any do. Ranks would disagree on who owns those elements.
+inline std::optional<std::pair<std::string, std::string>> FindOverlap(std::vector<NamedBytes> all) {
+  std::erase_if(all, [](const NamedBytes& one) { return one.bytes.empty(); });
+  std::ranges::stable_sort(all, {}, [](const NamedBytes& one) { return one.bytes.data(); });
+  const auto first = std::ranges::adjacent_find(all, [](const auto& a, const auto& b) {
+    return std::ranges::less()(b.bytes.data(), a.bytes.data() + a.bytes.size());
+  });
+  if (first == all.end()) return std::nullopt;
+  return std::pair(first->name, std::next(first)->name);
+}
+
+}  // namespace convoy
