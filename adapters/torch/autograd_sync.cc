@@ -214,6 +214,15 @@ void AutogradSync::RemoveHooks() {
 
 void AutogradSync::OnGradient(size_t index, const at::Tensor& incoming) {
   averaged_ = replicated_ = false;
+  if (incoming.defined()) {
+    // Also if it is averaged only later: two gradients may be views of one tensor.
+    at::Tensor& gradient = trained_[index].parameter.mutable_grad();
+    if (step_ != nullptr && gradient.defined() && gradient.layout() == at::kStrided &&
+        MayBeInUseElsewhere(gradient, incoming)) {
+      gradient = gradient.detach().clone();
+    }
+    if (sliced_ != nullptr) sliced_->NoteOwnGradient(trained_[index].index);
+  }
   if (step_ == nullptr || family_->local) return;
   due_ = true;
   if (!std::exchange(family_->in_backward, true)) {
@@ -221,14 +230,7 @@ void AutogradSync::OnGradient(size_t index, const at::Tensor& incoming) {
     torch::autograd::Engine::get_default_engine().queue_callback(
         [this] { ThrowIfFailed(AverageWhatIsDue()); });
   }
-  if (!is_alone()) return;
-
-  at::Tensor& gradient = trained_[index].parameter.mutable_grad();
-  if (incoming.defined() && gradient.layout() == at::kStrided &&
-      MayBeInUseElsewhere(gradient, incoming)) {
-    gradient = gradient.detach().clone();
-  }
-  SetReady(index);
+  if (is_alone()) SetReady(index);
 }
 
 // A rank that has skipped `backward()` comes here from Settle, and makes the same collectives.
@@ -296,6 +298,7 @@ absl::Status AutogradSync::FinishPass() {
   // Each gradient's own stream now waits for NCCL, so the caching allocator may have it back. The
   // optimizer may run on another.
   JoinStreams(producers_);
+  if (sliced_ != nullptr) CONVOY_RETURN_IF_ERROR(sliced_->AgreeOnZeroed());
   for (Trained& trained : trained_) {
     at::Tensor gradient = std::exchange(trained.gradient, {});
     // An optimizer skips an undefined gradient, but would decay the weights on a zero one.

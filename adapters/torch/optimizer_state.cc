@@ -334,6 +334,12 @@ absl::Status CheckOptimizerTrains(const optim::Optimizer& optimizer, const Named
       return absl::InvalidArgumentError(absl::StrCat("The optimizer has parameter '", name,
                                                      "', which has a master. Give it the master."));
     }
+    if (master.sizes() != parameter.sizes()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "The master of '", name,
+          "' has another shape, as after a sharded optimizer has cut it to a slice. Make new "
+          "masters and a new optimizer for each DataParallel."));
+    }
     if (master.device() != parameter.device()) {
       return absl::InvalidArgumentError(absl::StrCat(
           "Parameter '", name, "' is on ", parameter.device().str(), " and its master on ",

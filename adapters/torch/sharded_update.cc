@@ -4,13 +4,16 @@
 #include <torch/optim/adamw.h>
 #include <torch/optim/sgd.h>
 
+#include <set>
 #include <typeinfo>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
 #include "adapters/torch/cuda.h"
 #include "adapters/torch/tensor_spec.h"
 #include "core/macros.h"
+#include "optimizer/overlap.h"
 #include "optimizer/slice_gather.h"
 
 namespace convoy {
@@ -56,6 +59,24 @@ absl::Status CheckCanShard(const optim::Optimizer& optimizer) {
       "one, or turn shard_optimizer off.");
 }
 
+// Parameters may share memory only if they have the same slices, which are updated in place.
+absl::Status CheckApart(const NamedTensors& parameters) {
+  std::vector<NamedBytes> all;
+  std::set<std::pair<const void*, size_t>> contiguous;
+  for (const auto& [name, tensor] : parameters) {
+    if (!tensor.requires_grad() || !tensor.is_non_overlapping_and_dense()) continue;
+    const std::span bytes = MemoryOf(tensor).bytes;
+    if (tensor.is_contiguous() && !contiguous.emplace(bytes.data(), bytes.size()).second) continue;
+    all.push_back({name, bytes});
+  }
+  const auto overlap = FindOverlap(std::move(all));
+  if (!overlap) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "Parameters '", overlap->first, "' and '", overlap->second,
+      "' share memory, which a sharded optimizer cannot follow. Register one, and make the other "
+      "a view of it in forward, or turn shard_optimizer off."));
+}
+
 }  // namespace
 
 ShardedUpdate::ShardedUpdate(Job& job, optim::Optimizer& optimizer, NamedTensors parameters,
@@ -91,6 +112,7 @@ absl::StatusOr<ShardedUpdate> ShardedUpdate::Create(Job& job, optim::Optimizer& 
                                                     NamedTensors parameters, NamedTensors optimized,
                                                     std::optional<double> max_norm) {
   CONVOY_RETURN_IF_ERROR(CheckCanShard(optimizer));
+  CONVOY_RETURN_IF_ERROR(CheckApart(parameters));
   std::vector<SliceOptimizer::Parameter> specs;
   std::optional<OnGpu> place;
   for (const auto& [name, tensor] : optimized) {

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/saved_gradients.h"
 #include "adapters/torch/tensor_spec.h"
+#include "collectives/engine.h"
 #include "core/macros.h"
 #include "optimizer/slice_gather.h"
 
@@ -22,7 +23,27 @@ void SlicedGradients::Uncover(size_t index) {
   if (IsCovered(index)) parameters_[index].second.mutable_grad().reset();
 }
 
+void SlicedGradients::NoteOwnGradient(size_t index) {
+  const at::Tensor& own = parameters_[index].second.grad();
+  if (entries_[index].gradient.defined() && own.defined())
+    entries_[index].own = {own, own._version()};
+}
+
+absl::Status SlicedGradients::AgreeOnZeroed() {
+  if (!has_sums_) return absl::OkStatus();
+  std::vector<std::byte> gone;
+  gone.reserve(entries_.size());
+  for (const Entry& entry : entries_)
+    gone.push_back(static_cast<std::byte>(!entry.gradient.defined()));
+  CONVOY_RETURN_IF_ERROR(EngineOf(job_.communicator()).BitwiseOr(gone, "zeroed gradients").Wait());
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    if (gone[i] != std::byte{0}) entries_[i].gradient.reset();
+  }
+  return absl::OkStatus();
+}
+
 void SlicedGradients::Add(size_t index, at::Tensor gradient, bool finite) {
+  entries_.at(index).own = {};
   at::Tensor& sum = entries_.at(index).gradient;
   unchecked_ |= !finite || (sum.defined() && gradient.defined());
   if (!sum.defined()) {
@@ -30,12 +51,16 @@ void SlicedGradients::Add(size_t index, at::Tensor gradient, bool finite) {
   } else if (gradient.defined()) {
     OwnSliceOf(sum, job_).add_(OwnSliceOf(gradient, job_));
   }
+  has_sums_ |= sum.defined();
   if (sum.defined()) Cover(index);
 }
 
 void SlicedGradients::Drop() {
-  for (Entry& entry : entries_) entry.gradient.reset();
-  unchecked_ = false;
+  for (Entry& entry : entries_) {
+    entry.gradient.reset();
+    entry.own = {};
+  }
+  has_sums_ = unchecked_ = false;
 }
 
 absl::StatusOr<bool> SlicedGradients::UncoverAndCheck(Step& step) {
@@ -86,32 +111,50 @@ void SlicedGradients::Save(StateWriter& writer) const {
 
 void SlicedGradients::Restore(size_t index, const at::Tensor& whole) {
   entries_.at(index).gradient = whole.contiguous();
-  unchecked_ = true;
+  has_sums_ = unchecked_ = true;
+  NoteOwnGradient(index);
   if (!parameters_[index].second.grad().defined()) Cover(index);
+}
+
+bool SlicedGradients::Shown::Is(const at::Tensor& seen) const {
+  if (!seen.defined() || !tensor.defined()) return false;
+  return seen.is_same(tensor) ||
+         (seen.has_storage() && tensor.has_storage() && seen.is_alias_of(tensor));
+}
+
+// A write through data() leaves the version as it was. Looking for that would wait for a GPU.
+bool SlicedGradients::Entry::IsStandInIntact() const {
+  return nan.defined() && stand_in.tensor._version() == stand_in.version &&
+         !(nan.is_cpu() && IsFinite(nan));
 }
 
 void SlicedGradients::Cover(size_t index) {
   Entry& entry = entries_[index];
   const at::Tensor& parameter = parameters_[index].second;
-  if (!entry.stand_in.defined() || entry.stand_in._version() != entry.stand_in_version) {
+  if (!entry.IsStandInIntact()) {
+    entry.nan = at::full({}, NAN, parameter.options());
     // Not a view, which zero_grad() could not detach.
-    entry.stand_in =
-        at::full({}, NAN, parameter.options()).expand(parameter.sizes()).variable_data();
-    entry.stand_in_version = entry.stand_in._version();
+    const at::Tensor expanded = entry.nan.expand(parameter.sizes()).variable_data();
+    entry.stand_in = {expanded, expanded._version()};
   }
-  parameter.mutable_grad() = entry.stand_in;
+  parameter.mutable_grad() = entry.stand_in.tensor;
 }
 
 bool SlicedGradients::IsCovered(size_t index) const {
-  const at::Tensor& seen = parameters_[index].second.grad();
-  return seen.defined() && seen.is_same(entries_[index].stand_in);
+  return entries_[index].stand_in.Is(parameters_[index].second.grad());
 }
 
 bool SlicedGradients::WasZeroed(size_t index) const {
+  const Entry& entry = entries_[index];
   const auto& [name, parameter] = parameters_[index];
-  if (!IsCovered(index)) return !parameter.grad().defined();
-  if (parameter.grad()._version() == entries_[index].stand_in_version) return false;
-  if (parameter.grad().eq(0).all().item<bool>()) return true;
+  const at::Tensor& seen = parameter.grad();
+  if (!seen.defined()) return true;
+  if (!entry.gradient.defined()) return false;
+  const bool is_intact = IsCovered(index)
+                             ? entry.IsStandInIntact()
+                             : entry.own.Is(seen) && seen._version() == entry.own.version;
+  if (is_intact) return false;
+  if (seen.eq(0).all().item<bool>()) return true;
   throw absl::BadStatusOrAccess(absl::FailedPreconditionError(
       absl::StrCat("The gradient of '", name,
                    "' was changed after backward(), which a sharded "

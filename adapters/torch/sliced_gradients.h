@@ -21,7 +21,12 @@ class SlicedGradients {
 
   // Before the parameter's grad() is used: takes the stand-in away. It throws if that was changed.
   void Uncover(size_t index);
-  // After a pass: adds its gradient, unless that is undefined, and leaves a stand-in for the sum.
+  // After autograd has written the parameter's grad(), which may now hide a sum.
+  void NoteOwnGradient(size_t index);
+  // Every rank calls these after a pass. The first drops the sums that any rank has zeroed: one
+  // without samples may have skipped that. The second adds the pass's gradient, unless that is
+  // undefined, and leaves a stand-in for the sum.
+  absl::Status AgreeOnZeroed();
   void Add(size_t index, at::Tensor gradient, bool finite);
   void Drop();
 
@@ -36,10 +41,22 @@ class SlicedGradients {
   void Restore(size_t index, const at::Tensor& whole);
 
  private:
+  // A tensor that a parameter's grad() has been left as.
+  struct Shown {
+    // By its memory, since Module::zero_grad replaces it with a detached one.
+    bool Is(const at::Tensor& seen) const;
+
+    at::Tensor tensor;
+    int64_t version = 0;
+  };
+
   struct Entry {
+    bool IsStandInIntact() const;
+
     at::Tensor gradient;  // Undefined if there is none.
-    at::Tensor stand_in;
-    int64_t stand_in_version = 0;
+    at::Tensor nan;       // The stand-in's one element.
+    Shown stand_in;
+    Shown own;  // What this rank has accumulated since `gradient`.
   };
 
   void Cover(size_t index);
@@ -49,6 +66,7 @@ class SlicedGradients {
   Job& job_;
   const NamedTensors parameters_;
   std::vector<Entry> entries_;
+  bool has_sums_ = false;  // Zeroed or not, so that it is the same on all ranks.
   bool unchecked_ = false;
 };
 

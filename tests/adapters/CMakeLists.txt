@@ -1,6 +1,6 @@
 # libtorch has one random generator for a process, so these ranks are processes.
 convoy_add_test_program(torch_equivalence
-  SOURCES equivalence.cc real_models.cc script_modules.cc training_aids.cc
+  SOURCES equivalence.cc real_models.cc script_modules.cc gradient_handling.cc training_aids.cc
   LIBRARIES convoy::torch convoy_test_support)
 convoy_add_test_program(torch_trainer SOURCES trainer.cc LIBRARIES convoy::torch)
 
