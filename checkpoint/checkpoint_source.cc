@@ -4,9 +4,9 @@
 #include <string>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "checkpoint/checkpoint_reader.h"
 #include "checkpoint/run_directory.h"
+#include "checkpoint/source_checks.h"
 #include "core/macros.h"
 
 namespace convoy {
@@ -29,17 +29,8 @@ class CheckpointSource final : public TensorSource {
   const Contents& contents() const override { return contents_; }
 
   absl::Status Read(const std::string& name, std::span<std::byte> out) override {
-    const auto found = tensors_.find(name);
-    if (found == tensors_.end()) {
-      return absl::NotFoundError(
-          absl::StrCat(contents_.path.string(), " has no tensor '", name, "'"));
-    }
-    const StoredTensor& tensor = *found->second;
-    if (out.size() != tensor.spec.bytes()) {
-      return absl::InvalidArgumentError(absl::StrCat("'", name, "' has ", tensor.spec.bytes(),
-                                                     " bytes, and the buffer for it ", out.size()));
-    }
-    return reader_.Read(tensor.pieces, out);
+    CONVOY_RETURN_IF_ERROR(CheckReadable(contents_, name, out.size()));
+    return reader_.Read(tensors_.at(name)->pieces, out);
   }
 
   absl::Status Verify() override {

@@ -13,6 +13,7 @@
 #include "checkpoint/manifest.pb.h"
 #include "checkpoint/tensor_size.h"
 #include "core/crc32c.h"
+#include "core/files.h"
 #include "core/macros.h"
 
 namespace convoy {
@@ -244,8 +245,7 @@ absl::StatusOr<Manifest> ReadManifest(FileSystem& files, const std::filesystem::
   if ((*file)->size() > kMaxManifestBytes) {
     return Damaged(path, absl::StrCat("it has more than ", kMaxManifestBytes, " bytes"));
   }
-  std::string bytes((*file)->size(), '\0');
-  CONVOY_RETURN_IF_ERROR((*file)->ReadAt(0, std::as_writable_bytes(std::span(bytes))));
+  CONVOY_ASSIGN_OR_RETURN(const std::string bytes, ReadUpTo(**file, kMaxManifestBytes));
   CONVOY_ASSIGN_OR_RETURN(Manifest manifest, DecodeManifest(bytes, path));
   const absl::Status valid = CheckManifest(manifest);
   if (!valid.ok()) return Damaged(path, valid.message());

@@ -16,6 +16,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "checkpoint/checkpoint_source.h"
+#include "core/files.h"
 #include "core/macros.h"
 
 namespace convoy {
@@ -50,15 +51,6 @@ bool IsLink(const Path& path) {
   return std::filesystem::is_symlink(path, ignored);
 }
 
-// A new directory's name is durable only once its parent is synced.
-absl::Status MakeDirectories(FileSystem& files, const Path& path) {
-  if (!absl::IsNotFound(files.List(path).status())) return absl::OkStatus();
-  const Path parent = path.has_parent_path() ? path.parent_path() : ".";
-  if (parent != path) CONVOY_RETURN_IF_ERROR(MakeDirectories(files, parent));
-  CONVOY_RETURN_IF_ERROR(files.MakeDirectory(path));
-  return files.SyncDirectory(parent);
-}
-
 // Otherwise a run would start over there, although the user means to resume.
 absl::Status CheckIsNotInsideARun(FileSystem& files, const Path& root) {
   const auto holds_a_checkpoint = [&](const std::string& name) {
@@ -75,9 +67,7 @@ absl::Status CheckIsNotInsideARun(FileSystem& files, const Path& root) {
 std::string ReadLockNote(FileSystem& files, const RunPaths& paths) {
   constexpr uint64_t kLongestNote = 8192;
   const auto file = files.OpenForReading(paths.lock());
-  if (!file.ok()) return "";
-  std::string note(std::min((*file)->size(), kLongestNote), '\0');
-  return (*file)->ReadAt(0, std::as_writable_bytes(std::span(note))).ok() ? note : "";
+  return file.ok() ? ReadUpTo(**file, kLongestNote).value_or("") : "";
 }
 
 bool IsOfAnEarlierAttempt(absl::string_view note, const LaunchAttempt& attempt) {

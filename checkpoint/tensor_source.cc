@@ -1,6 +1,5 @@
 #include "convoy/checkpoint/tensor_source.h"
 
-#include <algorithm>
 #include <ranges>
 #include <system_error>
 
@@ -11,6 +10,7 @@
 #include "checkpoint/safetensors_source.h"
 #include "checkpoint/tensorflow_prefix.h"
 #include "checkpoint/tensorflow_source.h"
+#include "core/files.h"
 #include "core/macros.h"
 
 namespace convoy {
@@ -54,8 +54,7 @@ SourceOr OpenNewestGood(const Path& run_dir, const Checkpoints& checkpoints,
 // Goes by the first bytes, since names prove nothing.
 SourceOr OpenFile(const Path& path) {
   CONVOY_ASSIGN_OR_RETURN(const auto file, MakePosixFileSystem()->OpenForReading(path));
-  std::string start(std::min<uint64_t>(file->size(), 64), '\0');
-  CONVOY_RETURN_IF_ERROR(file->ReadAt(0, std::as_writable_bytes(std::span(start))));
+  CONVOY_ASSIGN_OR_RETURN(const std::string start, ReadUpTo(*file, 64));
   if (absl::StartsWith(start, "version ") && absl::StrContains(start, "git-lfs")) {
     return NotASource(path, "it is a Git LFS pointer. Fetch the real file with `git lfs pull`.");
   }

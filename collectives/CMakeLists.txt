@@ -2,7 +2,7 @@ convoy_add_library(collectives
   SOURCES bucket_sync.cc collective.cc communicator.cc control_channel.cc engine.cc
           gpu_transport.cc gradient_sync.cc group.cc hosts.cc link.cc mpi_fabric.cc mpi_world.cc
           nccl_monitor.cc nccl_plan.cc reduce.cc shared_memory_fabric.cc short_slices.cc
-          this_host.cc thread_world.cc world.cc
+          thread_world.cc world.cc
   PUBLIC convoy::core
   PRIVATE absl::cleanup MPI::MPI_CXX)
 # No fused multiply-add: hosts with different vector units must get the same bits.

@@ -17,6 +17,7 @@
 #include "core/environment.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "core/this_host.h"
 
 namespace convoy {
 namespace {

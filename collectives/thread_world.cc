@@ -6,6 +6,7 @@
 
 #include "collectives/shared_memory_fabric.h"
 #include "collectives/world.h"
+#include "core/this_host.h"
 
 namespace convoy {
 namespace {

@@ -77,8 +77,4 @@ absl::StatusOr<std::unique_ptr<World>> JoinWorld(std::optional<int> mpi_communic
 // hosts.
 std::vector<std::unique_ptr<World>> MakeThreadWorlds(int size, int ranks_per_host = 0);
 
-// Of this process.
-std::string HostName();
-int AllowedCores();
-
 }  // namespace convoy

@@ -10,6 +10,7 @@ convoy_add_library(hooks
     feed.cc
     final_ops.cc
     follow_run.cc
+    json.cc
     json_lines_sink.cc
     keep_best.cc
     learning_rate.cc
@@ -17,7 +18,6 @@ convoy_add_library(hooks
     metric_watcher.cc
     monitored_training_session.cc
     nan_guard.cc
-    output.cc
     periodic_hook.cc
     profiler.cc
     progress.cc

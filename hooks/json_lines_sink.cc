@@ -8,8 +8,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "convoy/hooks/sinks.h"
+#include "core/files.h"
 #include "core/macros.h"
-#include "hooks/output.h"
+#include "hooks/json.h"
 
 namespace convoy {
 namespace {

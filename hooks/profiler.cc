@@ -8,8 +8,9 @@
 #include "absl/strings/str_join.h"
 #include "convoy/hooks/guards.h"
 #include "core/activity.h"
+#include "core/files.h"
 #include "core/macros.h"
-#include "hooks/output.h"
+#include "hooks/json.h"
 #include "session_manager/job_runtime.h"
 
 namespace convoy {

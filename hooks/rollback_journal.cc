@@ -2,15 +2,14 @@
 
 #include <algorithm>
 #include <optional>
-#include <span>
 #include <utility>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "core/files.h"
 #include "core/macros.h"
-#include "hooks/output.h"
 #include "session_manager/agreement.h"
 #include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
@@ -38,9 +37,7 @@ absl::StatusOr<std::string> ReadIfThere(FileSystem& files, const std::filesystem
   if ((*file)->size() > kMostBytes) {
     return absl::DataLossError(absl::StrCat(path.string(), " is over 16 MiB. Move it away."));
   }
-  std::string text((*file)->size(), '\0');
-  CONVOY_RETURN_IF_ERROR((*file)->ReadAt(0, std::as_writable_bytes(std::span(text))));
-  return text;
+  return ReadUpTo(**file, kMostBytes);
 }
 
 }  // namespace

@@ -10,12 +10,12 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "collectives/world.h"
 #include "convoy/hooks/sinks.h"
+#include "core/files.h"
 #include "core/macros.h"
-#include "core/record_writer.h"
+#include "core/record_framing.h"
+#include "core/this_host.h"
 #include "hooks/events.pb.h"
-#include "hooks/output.h"
 
 namespace convoy {
 namespace {
@@ -72,6 +72,7 @@ absl::Status ForEachEvent(const ReadableFile& file,
   }
   return absl::OkStatus();
 }
+
 class TensorBoard final : public Sink {
  public:
   explicit TensorBoard(std::filesystem::path directory) : directory_(std::move(directory)) {}

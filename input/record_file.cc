@@ -11,7 +11,7 @@
 #include "core/activity.h"
 #include "core/errors.h"
 #include "core/macros.h"
-#include "core/record_writer.h"
+#include "core/record_framing.h"
 #include "input/unpacker.h"
 
 namespace convoy {

@@ -1,17 +1,15 @@
-#include "core/record_writer.h"
-
 #include <zlib.h>
 
 #include <new>
-#include <random>
 #include <system_error>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "convoy/input/records.h"
 #include "core/errors.h"
-#include "core/file_system.h"
+#include "core/files.h"
 #include "core/macros.h"
+#include "core/record_framing.h"
 
 namespace convoy {
 namespace {
@@ -19,12 +17,6 @@ namespace {
 using Path = std::filesystem::path;
 
 constexpr size_t kChunkBytes = 256 << 10;
-
-// No glob matches a name that begins with a dot by accident.
-Path StagingPath(const Path& path) {
-  return path.parent_path() /
-         absl::StrCat(".convoy-", absl::Hex(std::random_device()()), ".partial");
-}
 
 }  // namespace
 
@@ -110,7 +102,7 @@ class RecordWriter::Output {
 
   const std::shared_ptr<FileSystem> files_ = MakePosixFileSystem();
   const Path path_;
-  const Path staging_path_ = StagingPath(path_);
+  const Path staging_path_ = StagingPathFor(path_);
   const bool compresses_;
   z_stream stream_{};
   std::unique_ptr<WritableFile> file_;  // Set while the staging file exists.

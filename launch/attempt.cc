@@ -8,10 +8,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "collectives/world.h"
 #include "convoy/core/status.h"
 #include "core/macros.h"
 #include "core/stderr_logger.h"
+#include "core/this_host.h"
 #include "launch/failed_start.h"
 
 namespace convoy {

@@ -9,7 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/macros.h"
 #include "launch/elements.h"
-#include "launch/sources.h"
+#include "launch/wording.h"
 
 namespace convoy {
 namespace {

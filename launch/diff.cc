@@ -4,6 +4,7 @@
 #include "launch/commands.h"
 #include "launch/compare.h"
 #include "launch/sources.h"
+#include "launch/wording.h"
 
 namespace convoy {
 

@@ -8,7 +8,7 @@
 #include "core/macros.h"
 #include "launch/attempt.h"
 #include "launch/commands.h"
-#include "launch/sources.h"
+#include "launch/wording.h"
 
 namespace convoy {
 namespace {

@@ -16,6 +16,7 @@
 #include "launch/commands.h"
 #include "launch/sources.h"
 #include "launch/staged_file.h"
+#include "launch/wording.h"
 
 namespace convoy {
 namespace {

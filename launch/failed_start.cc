@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "collectives/world.h"
+#include "core/this_host.h"
 
 namespace convoy {
 namespace {

@@ -17,11 +17,11 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "collectives/world.h"
 #include "core/descriptor.h"
 #include "core/environment.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "core/this_host.h"
 
 namespace convoy {
 namespace {

@@ -5,6 +5,7 @@
 #include "core/macros.h"
 #include "launch/commands.h"
 #include "launch/sources.h"
+#include "launch/wording.h"
 #include "nlohmann/json.hpp"
 
 namespace convoy {

@@ -223,9 +223,7 @@ void AddRecords(CLI::App& app, Action& chosen) {
 void AddAudit(CLI::App& app, Action& chosen) {
   auto [arguments, options] = AddCommand(
       app, chosen, "audit", Audit, "Check that a program resumes exactly; exit 1 if it does not");
-  arguments.add_option("-n", options.ranks, "Ranks, on this host")
-      ->check(CLI::Range(1, 4096))
-      ->required();
+  AddNumber(arguments, "-n", options.ranks, 1, 4096, "Ranks, on this host")->required();
   arguments.add_option("PROGRAM", options.program, "After --: the program and its arguments")
       ->required();
 }

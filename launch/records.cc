@@ -7,7 +7,7 @@
 #include "convoy/input/example.h"
 #include "core/macros.h"
 #include "launch/commands.h"
-#include "launch/sources.h"
+#include "launch/wording.h"
 #include "nlohmann/json.hpp"
 
 namespace convoy {

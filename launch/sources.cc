@@ -3,11 +3,10 @@
 #include <iostream>
 #include <vector>
 
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "checkpoint/checkpoint_source.h"
 #include "core/macros.h"
+#include "launch/wording.h"
 
 namespace convoy {
 
@@ -34,12 +33,6 @@ void NoteSkipped(const TensorSource& source, absl::string_view prefix) {
     std::cerr << "convoy: '" << Printable(name) << "' of " << source.contents().path.string()
               << " is skipped: it is a string, a variant or another type that safetensors lacks\n";
   }
-}
-
-std::string Printable(absl::string_view name) { return absl::Utf8SafeCHexEscape(name); }
-
-std::string Counted(size_t count, absl::string_view noun) {
-  return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
 }
 
 }  // namespace convoy

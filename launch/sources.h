@@ -1,7 +1,6 @@
 // What the commands that read tensors share.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -23,11 +22,5 @@ std::map<int64_t, std::filesystem::path> RunCheckpoints(const std::filesystem::p
 
 // Prints a note for each tensor under `prefix` whose type convoy cannot read.
 void NoteSkipped(const TensorSource& source, absl::string_view prefix = "");
-
-// A name from a file, with control characters escaped.
-std::string Printable(absl::string_view name);
-
-// Such as "1 tensor" or "3 tensors".
-std::string Counted(size_t count, absl::string_view noun);
 
 }  // namespace convoy

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <array>
-#include <random>
 
-#include "absl/strings/str_cat.h"
+#include "core/files.h"
 #include "core/macros.h"
 
 namespace convoy {
@@ -12,13 +11,6 @@ namespace {
 
 constexpr std::array kEndingSignals = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 constexpr size_t kBytesBetweenChecks = size_t{64} << 20;
-
-// Random, since processes on several hosts may share the directory.
-std::filesystem::path StagingPath(const std::filesystem::path& path) {
-  std::random_device random;
-  return path.parent_path() /
-         absl::StrCat("convoy-", absl::Hex(random()), absl::Hex(random()), ".partial");
-}
 
 }  // namespace
 
@@ -29,7 +21,7 @@ absl::StatusOr<std::unique_ptr<StagedFile>> StagedFile::Create(const std::filesy
 }
 
 StagedFile::StagedFile(const std::filesystem::path& path)
-    : path_(path), staging_path_(StagingPath(path)) {
+    : path_(path), staging_path_(StagingPathFor(path)) {
   std::signal(SIGXFSZ, SIG_IGN);  // Past `ulimit -f`, the write then fails instead.
   sigemptyset(&held_signals_);
   for (const int number : kEndingSignals) {

@@ -8,6 +8,7 @@
 #include "core/macros.h"
 #include "launch/commands.h"
 #include "launch/sources.h"
+#include "launch/wording.h"
 #include "session_manager/run_status.h"
 
 namespace convoy {

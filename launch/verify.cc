@@ -4,6 +4,7 @@
 #include "checkpoint/checkpoint_source.h"
 #include "launch/commands.h"
 #include "launch/sources.h"
+#include "launch/wording.h"
 
 namespace convoy {
 namespace {

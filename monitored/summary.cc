@@ -32,8 +32,6 @@ absl::Status VisitAs(const ConstTensorView& tensor, Visit& visit) {
 
 template <typename Visit>
 absl::Status ForEachElement(const ConstTensorView& tensor, Visit visit) {
-  if (tensor.gpu())
-    return absl::InvalidArgumentError("The tensor is on a GPU. Copy it to the host.");
   switch (tensor.spec().dtype) {
     case DType::kF16:
       return VisitAs<Float16>(tensor, visit);

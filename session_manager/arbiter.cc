@@ -6,9 +6,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "collectives/fabric.h"
-#include "collectives/world.h"
 #include "core/awake_clock.h"
 #include "core/errors.h"
+#include "core/this_host.h"
 
 namespace convoy {
 namespace {

@@ -6,9 +6,9 @@
 #include <cstdlib>
 #include <utility>
 
-#include "collectives/world.h"
 #include "core/awake_clock.h"
 #include "core/errors.h"
+#include "core/this_host.h"
 #include "core/wait.h"
 #include "session_manager/arbiter_thread.h"
 

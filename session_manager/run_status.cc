@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "core/errors.h"
-#include "core/file_system.h"
+#include "core/files.h"
 #include "core/macros.h"
 #include "nlohmann/json.hpp"
 
@@ -85,8 +85,7 @@ absl::StatusOr<RunStatus> Parse(const std::string& text, const Path& path) {
 absl::StatusOr<RunStatus> ReadAsStored(const Path& run_dir) {
   const Path path = run_dir / kFileName;
   CONVOY_ASSIGN_OR_RETURN(const auto file, MakePosixFileSystem()->OpenForReading(path));
-  std::string text(std::min(file->size(), kLargestFile), '\0');
-  CONVOY_RETURN_IF_ERROR(file->ReadAt(0, std::as_writable_bytes(std::span(text))));
+  CONVOY_ASSIGN_OR_RETURN(const std::string text, ReadUpTo(*file, kLargestFile));
   auto status = CatchExceptions([&] { return Parse(text, path); });
   if (!absl::IsUnknown(status.status())) return status;
   return absl::DataLossError(absl::StrCat(path.string(), " is damaged (", status.status().message(),

@@ -3,14 +3,15 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "core/descriptor.h"
 
 namespace lm {
 namespace {
@@ -90,10 +91,11 @@ void Text::Append(std::string_view bytes, std::shared_ptr<const void> owner) {
 
 absl::Status Text::AppendFile(const fs::path& path) {
   // Without O_NONBLOCK, opening a pipe would wait for a writer.
-  const convoy::Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (!file) return CannotRead(path, LastError());
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return CannotRead(path, LastError());
+  const absl::Cleanup close_file = [file] { close(file); };
   struct stat facts = {};
-  if (fstat(file.get(), &facts) != 0) return CannotRead(path, LastError());
+  if (fstat(file, &facts) != 0) return CannotRead(path, LastError());
   if (!S_ISREG(facts.st_mode)) {
     return absl::InvalidArgumentError(absl::StrCat(
         path.string(), " is a pipe or a device, which cannot be read twice. Save it to a file."));
@@ -101,7 +103,7 @@ absl::Status Text::AppendFile(const fs::path& path) {
   const auto size = static_cast<size_t>(facts.st_size);
   if (size == 0) return absl::OkStatus();
 
-  void* const address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
+  void* const address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
   if (address == MAP_FAILED) {
     if (errno != ENOMEM) return CannotRead(path, LastError());
     return absl::InvalidArgumentError(absl::StrCat(

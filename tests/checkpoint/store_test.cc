@@ -8,9 +8,9 @@
 #include "checkpoint/checkpoint_source.h"
 #include "checkpoint/data_file.h"
 #include "checkpoint/run_directory.h"
+#include "convoy/testing/fakes.h"
 #include "gtest/gtest.h"
 #include "tests/checkpoint/store_file_systems.h"
-#include "tests/support/fakes.h"
 #include "tests/support/status_matchers.h"
 
 namespace convoy::test {

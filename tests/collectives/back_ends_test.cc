@@ -28,11 +28,6 @@ std::string DigestOnThreads(int ranks, int ranks_per_host = 0) {
                         "shared memory");
 }
 
-Command Join(Command first, const Command& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 class BackEndTest : public ::testing::TestWithParam<int> {};
 
 TEST_P(BackEndTest, ThreadsConform) {
@@ -98,13 +93,13 @@ TEST(MpiHostsTest, ASmallDevShmFallsBackToMessages) {
                                   "-c",
                                   R"(mount -t tmpfs -o size=9m tmpfs /dev/shm && exec "$@")",
                                   "sh"};
-  if (const auto probe = RunProcess(Join(with_small_shm, {"true"})); probe.exit_code != 0) {
+  if (const auto probe = RunProcess(with_small_shm + Command{"true"}); probe.exit_code != 0) {
     GTEST_SKIP() << "This needs a mount namespace: " << probe.err;
   }
   const Command two_ranks =
       UnderMpirun(2, {"env", "OMPI_MCA_btl_vader_segment_size=2097152",
                       "OMPI_MCA_btl_sm_segment_size=2097152", CONVOY_CONFORMANCE});
-  ExpectConforms(Join(with_small_shm, two_ranks), "MPI, since /dev/shm is too small");
+  ExpectConforms(with_small_shm + two_ranks, "MPI, since /dev/shm is too small");
 }
 
 TEST(MpiLaunchTest, AWorldOfAnotherSizeThanTheLaunchersIsRefused) {

@@ -7,9 +7,9 @@
 #include "absl/strings/str_join.h"
 #include "convoy/hooks/learning_rate.h"
 #include "convoy/hooks/periodic_hook.h"
+#include "convoy/testing/fakes.h"
 #include "convoy/testing/hook_tester.h"
 #include "convoy/testing/ranks.h"
-#include "tests/support/fakes.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 

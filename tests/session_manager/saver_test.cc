@@ -9,10 +9,10 @@
 #include <stdexcept>
 
 #include "checkpoint/checkpoint_source.h"
+#include "convoy/testing/fakes.h"
 #include "core/cancellation.h"
 #include "session_manager/background_save.h"
 #include "session_manager/job_runtime.h"
-#include "tests/support/fakes.h"
 #include "tests/support/wait.h"
 
 namespace convoy::test {

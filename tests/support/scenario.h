@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "convoy/monitored/recoverable_session.h"
-#include "tests/support/fakes.h"
+#include "convoy/testing/fakes.h"
 #include "tests/support/files.h"
 #include "tests/support/ranks.h"
 #include "tests/support/status_matchers.h"

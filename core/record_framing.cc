@@ -1,4 +1,4 @@
-#include "core/record_writer.h"
+#include "core/record_framing.h"
 
 #include <bit>
 #include <cstdint>

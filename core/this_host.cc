@@ -1,11 +1,10 @@
-// Apart from world.cc, so that the launcher need not load MPI for these.
+#include "core/this_host.h"
+
 #include <sched.h>
 #include <unistd.h>
 
 #include <array>
 #include <climits>
-
-#include "collectives/world.h"
 
 namespace convoy {
 

@@ -1,0 +1,55 @@
+#include "core/files.h"
+
+#include <algorithm>
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "core/macros.h"
+
+namespace convoy {
+
+absl::Status MakeDirectories(FileSystem& files, const std::filesystem::path& directory) {
+  if (directory.empty() || !absl::IsNotFound(files.List(directory).status())) {
+    return absl::OkStatus();
+  }
+  const std::filesystem::path parent = directory.has_parent_path() ? directory.parent_path() : ".";
+  if (parent != directory) CONVOY_RETURN_IF_ERROR(MakeDirectories(files, parent));
+  CONVOY_RETURN_IF_ERROR(files.MakeDirectory(directory));
+  return files.SyncDirectory(parent);  // Only then is the new name durable.
+}
+
+absl::StatusOr<std::string> ReadUpTo(const ReadableFile& file, uint64_t most) {
+  std::string text(std::min(file.size(), most), '\0');
+  CONVOY_RETURN_IF_ERROR(file.ReadAt(0, std::as_writable_bytes(std::span(text))));
+  return text;
+}
+
+absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,
+                         std::span<const std::span<const std::byte>> pieces) {
+  CONVOY_RETURN_IF_ERROR(MakeDirectories(files, path.parent_path()));
+  const std::filesystem::path staged = StagingPathFor(path);
+  CONVOY_ASSIGN_OR_RETURN(const auto file, files.Create(staged));
+  absl::Status status;
+  for (const std::span<const std::byte> piece : pieces) {
+    if (status.ok()) status = file->Append(piece);
+  }
+  if (status.ok()) status = file->Sync();
+  if (status.ok()) status = files.Rename(staged, path);
+  if (status.ok()) return files.SyncDirectory(path.parent_path() / ".");
+  files.Remove(staged).IgnoreError();
+  return status;
+}
+
+absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,
+                         const std::string& text) {
+  const std::span<const std::byte> bytes = std::as_bytes(std::span(text));
+  return ReplaceFile(files, path, std::span(&bytes, 1));
+}
+
+std::filesystem::path StagingPathFor(const std::filesystem::path& path) {
+  std::random_device random;
+  return path.parent_path() /
+         absl::StrCat(".convoy-", absl::Hex(random()), absl::Hex(random()), ".partial");
+}
+
+}  // namespace convoy

@@ -1,3 +1,0 @@
-#pragma once
-
-#include "convoy/testing/fakes.h"  // IWYU pragma: export
