@@ -1,0 +1,38 @@
+# Private headers are found from the root, so no link between targets keeps a folder from including
+# a later one's. This does, in the order of the root's CMakeLists.txt. It also keeps the examples to
+# the public headers, and libtorch in its adapter.
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS ${ROOT}/CMakeLists.txt folders REGEX "add_subdirectory")
+list(TRANSFORM folders REPLACE ".*\\(([a-z_]+).*" "\\1")
+list(REMOVE_DUPLICATES folders)
+
+set(problems "")
+foreach(folder IN LISTS folders)
+  if(folder MATCHES "^(benchmarks|tests)$")
+    continue()
+  endif()
+  list(FIND folders ${folder} own_place)
+  file(GLOB_RECURSE files RELATIVE ${ROOT} ${ROOT}/${folder}/*.h ${ROOT}/${folder}/*.c[cu])
+  if(NOT files)
+    message(FATAL_ERROR "${ROOT}/${folder} has no sources to check.")
+  endif()
+  foreach(file IN LISTS files)
+    file(STRINGS ${ROOT}/${file} includes REGEX "^#include")
+    foreach(line IN LISTS includes)
+      string(REGEX MATCH "[\"<](convoy/)?([A-Za-z0-9_]+)[/.]" ignored "${line}")
+      set(public "${CMAKE_MATCH_1}")
+      string(REGEX REPLACE "^(torch|ATen|c10)$" adapters target "${CMAKE_MATCH_2}")
+      list(FIND folders "${target}" place)
+      if(place GREATER own_place)
+        string(APPEND problems "${file}: ${line} reaches into a later folder\n")
+      elseif(folder STREQUAL "examples" AND place GREATER -1 AND place LESS own_place
+             AND NOT public AND line MATCHES "\"")
+        string(APPEND problems "${file}: ${line} is private, and users have no such header\n")
+      endif()
+    endforeach()
+  endforeach()
+endforeach()
+if(problems)
+  message(FATAL_ERROR "${problems}")
+endif()
