@@ -38,6 +38,10 @@ absl::StatusOr<size_t> Unpacker::Read(std::span<char> out) {
       stream_.next_in = reinterpret_cast<Bytef*>(packed_.data());
       stream_.avail_in = static_cast<uInt>(count);
     }
+    if (between_streams_ && (in_padding_ || *stream_.next_in == 0)) {
+      SkipPadding();
+      continue;
+    }
     const int result = inflate(&stream_, Z_NO_FLUSH);
     between_streams_ = result == Z_STREAM_END;
     if (result == Z_STREAM_END) {
@@ -51,6 +55,13 @@ absl::StatusOr<size_t> Unpacker::Read(std::span<char> out) {
     }
   }
   return room - stream_.avail_out;
+}
+
+// Tapes and some archivers fill the last block with zeros. Before more data, zeros are a hole.
+void Unpacker::SkipPadding() {
+  in_padding_ = true;
+  const std::span rest(stream_.next_in, std::exchange(stream_.avail_in, 0));
+  if (std::ranges::count(rest, 0) < std::ssize(rest)) corruption_ = "zeros in place of a header";
 }
 
 }  // namespace convoy

@@ -11,7 +11,8 @@
 
 namespace convoy {
 
-// Unpacks gzip or zlib data. Streams that follow each other count as one.
+// Unpacks gzip or zlib data. Streams that follow each other count as one, and zeros after the
+// last are ignored.
 class Unpacker {
  public:
   // Fills some of the span, and says how much; 0 at the end.
@@ -33,10 +34,13 @@ class Unpacker {
   const std::string& corruption() const { return corruption_; }
 
  private:
+  void SkipPadding();
+
   ReadSome read_;
   std::string packed_;
   z_stream stream_{};
   bool between_streams_ = false;
+  bool in_padding_ = false;
   bool is_truncated_ = false;
   std::string corruption_;
 };

@@ -95,6 +95,19 @@ TEST_F(RecordsTest, CompressedFilesThatWereJoinedAreOne) {
   }
 }
 
+TEST_F(RecordsTest, ZerosMayFollowACompressedFileButNotLieInIt) {
+  for (const Compression compression : {Compression::kGzip, Compression::kZlib}) {
+    for (const size_t zeros : {1, 512, 200'000}) {
+      const std::string padded = Pack({"a"}, compression) + std::string(zeros, '\0');
+      const Contents contents = Unpack(padded);
+      EXPECT_OK(contents.error);
+      EXPECT_THAT(contents.payloads, ElementsAre("a"));
+      EXPECT_THAT(Unpack(padded + Pack({"b"}, compression)).error,
+                  FailsWith(StatusCode::kDataLoss, "corrupt"));
+    }
+  }
+}
+
 TEST_F(RecordsTest, NoCutIsTakenForTheEnd) {
   for (const Compression compression : kCompressions) {
     const std::string whole = Pack({"first", "second"}, compression);
