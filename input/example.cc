@@ -92,7 +92,7 @@ class Origin {
                      absl::string_view type) {
     file_.assign(record.file.data(), record.file.size());
     index_ = record.index;
-    if (record.bytes.size() <= kMostRecordBytes &&
+    if (record.bytes.size() <= kMaxRecordBytes &&
         message.ParseFromArray(record.bytes.data(), static_cast<int>(record.bytes.size()))) {
       return absl::OkStatus();
     }

@@ -5,11 +5,14 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <optional>
 #include <set>
 #include <system_error>
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "core/macros.h"
 
 namespace convoy {
@@ -39,6 +42,45 @@ absl::StatusOr<std::vector<std::string>> Expand(const std::string& pattern) {
   return paths;
 }
 
+// The files that are named BEFORE, a number, and "-of-COUNT" with whatever follows that.
+struct ShardSet {
+  static std::optional<ShardSet> Of(const std::string& path) {
+    constexpr const char* kDigits = "0123456789";
+    const size_t of = path.rfind("-of-");
+    if (of == std::string::npos || of == 0 || path.find('/', of) != std::string::npos) return {};
+    const size_t first = path.find_last_not_of(kDigits, of - 1) + 1;
+    const std::string rest = path.substr(of + 4);
+    const std::string count = rest.substr(0, rest.find_first_not_of(kDigits));
+    ShardSet set{.before = path.substr(0, first), .after = path.substr(of), .digits = of - first};
+    if (first == of || !absl::SimpleAtoi(count, &set.count)) return {};
+    return set;
+  }
+
+  std::string PathOf(int64_t number, size_t width) const {
+    return absl::StrFormat("%s%0*d%s", before, static_cast<int>(width), number, after);
+  }
+
+  // With or without leading zeros.
+  bool Has(int64_t number) const {
+    std::error_code ignored;
+    return fs::exists(PathOf(number, digits), ignored) || fs::exists(PathOf(number, 1), ignored);
+  }
+
+  // Sets count from 0 or from 1.
+  std::optional<std::string> FirstMissing() const {
+    const int64_t first = !Has(0) && Has(count) ? 1 : 0;
+    for (int64_t number = first; number < first + count; ++number) {
+      if (!Has(number)) return PathOf(number, digits);
+    }
+    return std::nullopt;
+  }
+
+  std::string before;
+  std::string after;
+  size_t digits = 0;
+  int count = 0;
+};
+
 }  // namespace
 
 absl::StatusOr<std::vector<ListedFile>> ListFiles(const std::vector<std::string>& patterns) {
@@ -67,6 +109,20 @@ absl::StatusOr<std::vector<ListedFile>> ListFiles(const std::vector<std::string>
     }
   }
   return files;
+}
+
+absl::Status CheckShardsExist(const std::vector<ListedFile>& files) {
+  std::set<std::pair<std::string, std::string>> checked;
+  for (const ListedFile& file : files) {
+    const std::optional<ShardSet> set = ShardSet::Of(file.path);
+    if (!set || !checked.emplace(set->before, set->after).second) continue;
+    if (const std::optional<std::string> missing = set->FirstMissing()) {
+      return absl::NotFoundError(
+          absl::StrCat(*missing, " is missing from its set of ", set->count,
+                       " shards. Get the file, or set allow_missing_shards to do without it."));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace convoy

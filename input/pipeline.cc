@@ -44,6 +44,9 @@ SourceOrError MakeSource(const RecordFiles& records, const PipelineOptions& opti
   CONVOY_RETURN_IF_ERROR(CheckRange("window_bytes", records.window_bytes, 1));
   CONVOY_RETURN_IF_ERROR(CheckRange("open_files", records.open_files, 1, 256));
   CONVOY_ASSIGN_OR_RETURN(std::vector<ListedFile> files, ListFiles(records.patterns));
+  if (!records.read.allow_missing_shards && options.sharding != Sharding::kOwnStream) {
+    CONVOY_RETURN_IF_ERROR(CheckShardsExist(files));
+  }
   if (options.sharding == Sharding::kByFile) {
     if (std::ssize(files) < job.size()) {
       return absl::InvalidArgumentError(absl::StrCat("There are fewer files (", files.size(),

@@ -41,13 +41,13 @@ bool IsIntact(absl::string_view bytes, size_t size) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<RecordFile>> RecordFile::Open(std::string path,
-                                                             const ReadOptions& options) {
+                                                             const RecordOptions& options) {
   std::unique_ptr<RecordFile> file(new RecordFile(std::move(path), options));
   CONVOY_RETURN_IF_ERROR(file->Start());
   return file;
 }
 
-RecordFile::RecordFile(std::string path, const ReadOptions& options)
+RecordFile::RecordFile(std::string path, const RecordOptions& options)
     : path_(std::move(path)), options_(options), buffer_(kFirstBufferBytes, '\0') {}
 
 RecordFile::~RecordFile() = default;
@@ -116,7 +116,7 @@ absl::StatusOr<Record> RecordFile::Next() {
 }
 
 absl::StatusOr<Record> RecordFile::FindRecord() {
-  const size_t most = std::min(options_.most_record_bytes, kMostRecordBytes);
+  const size_t most = std::min(options_.max_record_bytes, kMaxRecordBytes);
   while (true) {
     CONVOY_RETURN_IF_ERROR(Buffer(kHeaderBytes));
     if (buffered().size() < kHeaderBytes) {
@@ -135,7 +135,7 @@ absl::StatusOr<Record> RecordFile::FindRecord() {
     if (length > most) {
       return absl::InvalidArgumentError(absl::StrCat(
           path_, " has a record of ", length, " bytes at ", Here(), ", and the limit is ", most,
-          most < kMostRecordBytes ? ". Raise most_record_bytes." : ". Write smaller records."));
+          most < kMaxRecordBytes ? ". Raise max_record_bytes." : ". Write smaller records."));
     }
 
     const size_t size = kHeaderBytes + length + kChecksumBytes;

@@ -32,7 +32,7 @@ class RecordFile {
   };
 
   static absl::StatusOr<std::unique_ptr<RecordFile>> Open(std::string path,
-                                                          const ReadOptions& options);
+                                                          const RecordOptions& options);
   RecordFile(const RecordFile&) = delete;
   RecordFile& operator=(const RecordFile&) = delete;
   ~RecordFile();
@@ -47,7 +47,7 @@ class RecordFile {
   Damage& damage() { return damage_; }
 
  private:
-  RecordFile(std::string path, const ReadOptions& options);
+  RecordFile(std::string path, const RecordOptions& options);
 
   absl::Status Start();
   absl::StatusOr<size_t> ReadFromFile(std::span<char> out);
@@ -62,7 +62,7 @@ class RecordFile {
   void Consume(size_t size);
 
   const std::string path_;
-  const ReadOptions options_;
+  const RecordOptions options_;
   Descriptor descriptor_;
   std::unique_ptr<Unpacker> unpacker_;  // Null for a plain file.
   std::string buffer_;

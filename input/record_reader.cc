@@ -10,7 +10,7 @@ namespace convoy {
 std::string Record::Where() const { return absl::StrCat(file, ", record ", index); }
 
 absl::StatusOr<RecordReader> RecordReader::Open(const std::filesystem::path& path,
-                                                const ReadOptions& options) {
+                                                const RecordOptions& options) {
   CONVOY_ASSIGN_OR_RETURN(std::unique_ptr<RecordFile> file, RecordFile::Open(path, options));
   return RecordReader(std::move(file));
 }

@@ -43,7 +43,7 @@ struct RecordSet::Files {
   }
 
   std::vector<ListedFile> list;
-  ReadOptions options;
+  RecordOptions options;
   std::vector<int64_t> starts = {0};  // The first index of each file, and then the size.
   int64_t damaged = 0;
   std::unique_ptr<RecordFile> open;
@@ -52,10 +52,11 @@ struct RecordSet::Files {
 };
 
 absl::StatusOr<RecordSet> RecordSet::Open(const std::vector<std::string>& patterns,
-                                          const ReadOptions& options) {
+                                          const RecordOptions& options) {
   auto files = std::make_unique<Files>();
   files->options = options;
   CONVOY_ASSIGN_OR_RETURN(files->list, ListFiles(patterns));
+  if (!options.allow_missing_shards) CONVOY_RETURN_IF_ERROR(CheckShardsExist(files->list));
   for (const ListedFile& file : files->list) CONVOY_RETURN_IF_ERROR(files->Count(file.path));
   return RecordSet(std::move(files));
 }

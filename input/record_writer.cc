@@ -60,10 +60,10 @@ class RecordWriter::Output {
 
   absl::Status Write(absl::string_view bytes) {
     if (!file_) return absl::FailedPreconditionError("The writer is closed.");
-    if (bytes.size() > kMostRecordBytes) {
+    if (bytes.size() > kMaxRecordBytes) {
       return absl::InvalidArgumentError(absl::StrCat("A record of ", bytes.size(),
                                                      " bytes is over the limit of ",
-                                                     kMostRecordBytes, ". Write smaller records."));
+                                                     kMaxRecordBytes, ". Write smaller records."));
     }
     AppendRecord(pending_, bytes);
     return pending_.size() < kChunkBytes ? absl::OkStatus() : Flush(Z_NO_FLUSH);

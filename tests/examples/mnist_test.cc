@@ -182,6 +182,8 @@ TEST_F(MpiMnistTest, TrainsFromTheRecordsThatItWritesAndResumesToTheSameBits) {
   const std::string test_file = records + "/t10k-00000-of-00001.tfrecord";
   fs::resize_file(test_file, 0);
   ExpectRefusal(Alone({"--data", records, "--steps", "5"}, "d"), test_file + " has no records");
+  fs::remove(file);
+  ExpectRefusal(Alone({"--data", records, "--steps", "5"}, "e"), file + " is missing");
 }
 
 TEST_F(MpiMnistTest, ABadFlagGetsOneMessage) {

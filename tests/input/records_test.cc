@@ -38,7 +38,7 @@ class RecordsTest : public ::testing::Test {
     return ReadFile(path_);
   }
 
-  Contents Unpack(const std::string& bytes, const ReadOptions& options = {}) const {
+  Contents Unpack(const std::string& bytes, const RecordOptions& options = {}) const {
     fs::remove(path_);  // Some file systems flush a file that is overwritten.
     WriteFile(path_, bytes);
     RecordReader reader = RecordReader::Open(path_, options).value();
@@ -137,13 +137,12 @@ TEST_F(RecordsTest, DamageIsPlacedOrSkippedAndCounted) {
 }
 
 TEST_F(RecordsTest, ARecordOverTheLimitIsRefusedAndNeverSkipped) {
-  for (const uint64_t length : {uint64_t{kMostRecordBytes} + 1, UINT64_MAX}) {
+  for (const uint64_t length : {uint64_t{kMaxRecordBytes} + 1, UINT64_MAX}) {
     EXPECT_THAT(Unpack(Header(length), {.skip_damaged = true}).error,
                 FailsWith(StatusCode::kInvalidArgument, "the limit is 1073741824"));
   }
-  EXPECT_THAT(Unpack(Header(kMostRecordBytes)).error,
-              FailsWith(StatusCode::kDataLoss, "truncated"));
-  const Contents contents = Unpack(Pack({"four", "five!"}), {.most_record_bytes = 4});
+  EXPECT_THAT(Unpack(Header(kMaxRecordBytes)).error, FailsWith(StatusCode::kDataLoss, "truncated"));
+  const Contents contents = Unpack(Pack({"four", "five!"}), {.max_record_bytes = 4});
   EXPECT_THAT(contents.payloads, ElementsAre("four"));
   EXPECT_THAT(contents.error, FailsWith(StatusCode::kInvalidArgument, "5 bytes at offset 20"));
 }
@@ -256,6 +255,21 @@ TEST_F(RecordsTest, ASetFindsRecordsAcrossFilesInAnyOrder) {
               FailsWith(StatusCode::kNotFound, "x*'"));
   EXPECT_THAT(RecordSet::Open({folder_.path()}).status(),
               FailsWith(StatusCode::kNotFound, "It is a folder"));
+}
+
+TEST_F(RecordsTest, AShardThatIsNotOnDiskIsNamed) {
+  const std::string record = Pack({"a"});
+  for (const char* name : {"a-00000-of-00003.gz", "a-00002-of-00003.gz", "b-1-of-2", "b-2-of-2",
+                           "c-001-of-002", "best-of-2", "d-0-of-1"}) {
+    WriteFile(folder_ / name, record);
+  }
+  EXPECT_THAT(RecordSet::Open({folder_ / "a-*"}).status(),
+              FailsWith(StatusCode::kNotFound, "a-00001-of-00003.gz is missing"));
+  EXPECT_THAT(RecordSet::Open({folder_ / "c-*"}).status(),
+              FailsWith(StatusCode::kNotFound, "c-000-of-002 is missing"));
+  EXPECT_EQ(RecordSet::Open({folder_ / "a-*"}, {.allow_missing_shards = true}).value().size(), 2);
+  EXPECT_EQ(RecordSet::Open({folder_ / "[bd]*"}).value().size(), 4);
+  EXPECT_EQ(RecordSet::Open({folder_ / "b-2-of-2"}).value().size(), 1);
 }
 
 }  // namespace

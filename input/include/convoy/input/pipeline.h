@@ -25,7 +25,7 @@ struct RecordFiles {
   using Sample = Record;
 
   std::vector<std::string> patterns;  // Paths or globs.
-  ReadOptions read;
+  RecordOptions read;
   // A window is full when it has reached either of these.
   int64_t window_records = 1 << 16;
   int64_t window_bytes = 128 << 20;

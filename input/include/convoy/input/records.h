@@ -15,7 +15,7 @@
 namespace convoy {
 
 // A larger record is neither written nor read.
-inline constexpr size_t kMostRecordBytes = size_t{1} << 30;
+inline constexpr size_t kMaxRecordBytes = size_t{1} << 30;
 
 // A view of memory that belongs to whoever handed out the record.
 struct Record {
@@ -30,11 +30,14 @@ struct Record {
   std::string Where() const;
 };
 
-struct ReadOptions {
+struct RecordOptions {
   // Count damage and go on with the next good record, instead of failing.
   bool skip_damaged = false;
   // A record that claims more is refused before any memory is taken for it. That is no damage.
-  size_t most_record_bytes = kMostRecordBytes;
+  size_t max_record_bytes = kMaxRecordBytes;
+  // For a RecordSet or a pipeline. Files named like train-00003-of-00008 are refused if their
+  // folder lacks one of the set, unless this is true or the sharding is Sharding::kOwnStream.
+  bool allow_missing_shards = false;
 };
 
 class RecordFile;
@@ -44,7 +47,7 @@ class RecordFile;
 class RecordReader {
  public:
   static absl::StatusOr<RecordReader> Open(const std::filesystem::path& path,
-                                           const ReadOptions& options = {});
+                                           const RecordOptions& options = {});
   RecordReader(RecordReader&& other) noexcept;
   RecordReader& operator=(RecordReader&& other) noexcept;
   ~RecordReader();
@@ -68,7 +71,7 @@ class RecordSet {
  public:
   // Reads all files once, to count. `patterns` are paths or globs.
   static absl::StatusOr<RecordSet> Open(const std::vector<std::string>& patterns,
-                                        const ReadOptions& options = {});
+                                        const RecordOptions& options = {});
   RecordSet(RecordSet&& other) noexcept;
   RecordSet& operator=(RecordSet&& other) noexcept;
   ~RecordSet();
