@@ -1,16 +1,15 @@
+#include "hooks/keep_best.h"
+
 #include <algorithm>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "convoy/hooks/stock_hooks.h"
 #include "hooks/metric_watcher.h"
-#include "session_manager/internals.h"
 
 namespace convoy {
 namespace {
 
 constexpr int kMostKept = 10'000;
-constexpr const char* kStatePrefix = "optional/keep_best/";
 
 class BestKeeper final : public MetricWatcher {
  public:
@@ -23,12 +22,8 @@ class BestKeeper final : public MetricWatcher {
       return absl::InvalidArgumentError(
           absl::StrCat("It needs a count from 1 to ", kMostKept, "."));
     }
-    for (const auto& [name, state] : StatesOf(scaffold)) {
-      if (!name.starts_with(kStatePrefix)) continue;
-      return absl::InvalidArgumentError("A checkpoint has one metric. Use only one such hook.");
-    }
     best_.assign(count_, worst());
-    return AddState(scaffold, kStatePrefix, {{"best", best_}});
+    return AddState(scaffold, "optional/keep_best/", {{"best", best_}});
   }
 
  private:

@@ -31,12 +31,18 @@ class Logging final : public Periodic {
                  [this](AfterRunContext& run) { return Print(run, fetches(), run.values()); }),
         at_end_(at_end) {}
 
+  // Now, and not when the training is over.
+  absl::Status AfterCreateSession(HookContext& context) override {
+    if (!at_end_) return absl::OkStatus();
+    CONVOY_ASSIGN_OR_RETURN(const bool is_step,
+                            IsStep(context.session().graph(), {.fetches = fetches()}));
+    return is_step ? absl::InvalidArgumentError("With at_end, no op may need a step.")
+                   : absl::OkStatus();
+  }
+
   absl::Status End(HookContext& context) override {
     if (!at_end_) return absl::OkStatus();
-    const RunArgs args{.fetches = fetches()};
-    CONVOY_ASSIGN_OR_RETURN(const bool is_step, IsStep(context.session().graph(), args));
-    if (is_step) return absl::InvalidArgumentError("With at_end, no op may need a step.");
-    CONVOY_ASSIGN_OR_RETURN(const Values values, context.session().Run(args));
+    CONVOY_ASSIGN_OR_RETURN(const Values values, context.session().Run({.fetches = fetches()}));
     return Print(context, fetches(), values);
   }
 

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/macros.h"
 #include "hooks/audit.h"
+#include "hooks/keep_best.h"
 #include "session_manager/internals.h"
 #include "session_manager/run_plan.h"
 
@@ -14,7 +15,6 @@ namespace convoy {
 namespace {
 
 void AddGuards(const Job& job, TrainingOptions& options, Hooks& hooks) {
-  options.guard.run_dir = options.run_dir;
   if (options.on_non_finite) hooks.push_back(NanGuardHook(*options.on_non_finite, options.guard));
   if (options.on_non_finite == OnNonFinite::kRollBack) {
     int& most = options.recovery.max_recoveries;
@@ -30,7 +30,7 @@ void AddSummaries(TrainingOptions& options, Hooks& hooks) {
   }
   if (!options.sinks || options.sinks->empty()) return;
   // The progress line shows the rate, so it is not printed.
-  hooks.push_back(StepCounterHook(options.summary_every, [](int64_t, double) {}));
+  hooks.push_back(StepCounterHook(options.summary_every, /*print=*/false));
   hooks.push_back(SummarySaverHook(*options.sinks, options.summary_every));
 }
 
@@ -52,6 +52,10 @@ void AddCheckpoints(Scaffold& scaffold, TrainingOptions& options, SessionOptions
 
 absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
                                                             TrainingOptions options) {
+  if (!options.checkpoints.run_dir.empty()) {
+    return absl::InvalidArgumentError(
+        "TrainingOptions::checkpoints has a run_dir. Give it as TrainingOptions::run_dir.");
+  }
   const bool audited = RedirectForAudit(options);
   if (options.run_dir.empty()) options.run_dir = scaffold.job().run_dir();
   SessionOptions session{.queue_runners = std::move(options.queue_runners),

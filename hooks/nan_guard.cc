@@ -76,10 +76,7 @@ struct GradientCheck final : StepListener {
 
 class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard> {
  public:
-  NanGuard(OnNonFinite action, GuardOptions options)
-      : action_(action),
-        options_(std::move(options)),
-        journal_(std::make_shared<RollbackJournal>(options_.run_dir)) {}
+  NanGuard(OnNonFinite action, const GuardOptions& options) : action_(action), options_(options) {}
 
   absl::Status Begin(Scaffold& scaffold) override {
     if (options_.limit < 0 || !(options_.spike_deviations >= 0) || options_.spike_window < 2) {
@@ -103,7 +100,9 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
 
   absl::Status AfterCreateSession(HookContext& context) override {
     skipped_in_a_row_ = 0;
-    return action_ == OnNonFinite::kRollBack ? journal_->Load(context.job()) : absl::OkStatus();
+    const std::shared_ptr<Saver> saver = context.session().saver();
+    if (action_ != OnNonFinite::kRollBack || !saver) return absl::OkStatus();
+    return journal_->Load(context.job(), saver->run_dir());
   }
 
   absl::Status AfterRun(AfterRunContext& run) override {
@@ -158,7 +157,7 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
     RollbackJournal::Steps steps = journal_->Suspects(run.global_step(), suspect_steps);
     std::optional<int64_t> checkpoint;
     if (const std::shared_ptr<Saver> saver = run.session().saver()) {
-      CONVOY_ASSIGN_OR_RETURN(checkpoint, saver->SetAsideAfter(steps.first - 1));
+      CONVOY_ASSIGN_OR_RETURN(checkpoint, SetAsideAfter(*saver, steps.first - 1));
     }
     const int64_t back_to = checkpoint.value_or(0);
     const bool falls_short = back_to >= steps.first;
@@ -202,7 +201,7 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
       limit = absl::StrCat("That is past the limit of ", options_.limit, " skips in a row. ");
     } else if (action_ == OnNonFinite::kRollBack) {
       limit = absl::StrCat("That is past the limit of ", options_.limit, " rollbacks",
-                           options_.run_dir.empty() ? "" : ", listed in ",
+                           journal_->path().empty() ? "" : ", listed in ",
                            journal_->path().string(), ". ");
     }
     return MarkLocated(absl::InternalError(absl::StrCat(what, limit, kRemedy)));
@@ -210,7 +209,7 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
 
   const OnNonFinite action_;
   const GuardOptions options_;
-  const std::shared_ptr<RollbackJournal> journal_;
+  const std::shared_ptr<RollbackJournal> journal_ = std::make_shared<RollbackJournal>();
   LossHistory history_;
   int skipped_in_a_row_ = 0;
 };
@@ -218,7 +217,7 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
 }  // namespace
 
 std::shared_ptr<Hook> NanGuardHook(OnNonFinite action, GuardOptions options) {
-  return std::make_shared<NanGuard>(action, std::move(options));
+  return std::make_shared<NanGuard>(action, options);
 }
 
 }  // namespace convoy

@@ -42,8 +42,8 @@ absl::StatusOr<std::string> ReadIfThere(FileSystem& files, const std::filesystem
 
 }  // namespace
 
-absl::Status RollbackJournal::Load(Job& job) {
-  if (path_.empty()) return absl::OkStatus();
+absl::Status RollbackJournal::Load(Job& job, const std::filesystem::path& run_dir) {
+  path_ = run_dir / "rollbacks.txt";
   if (job.is_chief()) {
     CONVOY_ASSIGN_OR_RETURN(text_, ReadIfThere(RuntimeOf(job).file_system(), path_));
   }

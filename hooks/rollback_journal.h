@@ -22,12 +22,8 @@ class RollbackJournal final : public StepListener {
     int64_t count() const { return last - first + 1; }
   };
 
-  // Without a run directory it lives in memory.
-  explicit RollbackJournal(const std::filesystem::path& run_dir)
-      : path_(run_dir.empty() ? "" : run_dir / "rollbacks.txt") {}
-
-  // Every rank calls these two; only the chief touches the file.
-  absl::Status Load(Job& job);
+  // Every rank calls these two; only the chief touches the file. Until Load, it lives in memory.
+  absl::Status Load(Job& job, const std::filesystem::path& run_dir);
   // Durable on return, on any rank.
   absl::Status Add(Job& job, Steps steps, const std::string& cause);
 
@@ -42,7 +38,7 @@ class RollbackJournal final : public StepListener {
  private:
   void Apply(Steps steps);
 
-  const std::filesystem::path path_;
+  std::filesystem::path path_;
   std::string text_;
   std::vector<Steps> entries_;
   std::map<int64_t, int64_t> skips_;  // By step, the batches to pass over before its own.

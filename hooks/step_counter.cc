@@ -1,5 +1,4 @@
 #include <optional>
-#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "convoy/hooks/stock_hooks.h"
@@ -9,7 +8,7 @@ namespace {
 
 class StepCounter final : public Hook {
  public:
-  StepCounter(Every every, StepRateSink sink) : trigger_(every), sink_(std::move(sink)) {}
+  StepCounter(Every every, bool print) : trigger_(every), print_(print) {}
 
   absl::Status Begin(Scaffold& /*scaffold*/) override { return trigger_.Check(); }
 
@@ -26,7 +25,9 @@ class StepCounter final : public Hook {
       const double rate =
           static_cast<double>(step - *counted_from_) / absl::ToDoubleSeconds(now - since_);
       run.Log("steps_per_second", rate);
-      Report(run.job(), step, rate);
+      if (print_ && run.job().is_chief()) {
+        run.job().log().Info(absl::StrFormat("step %d: %.4g steps/s", step, rate));
+      }
     }
     counted_from_ = step;
     since_ = now;
@@ -34,24 +35,16 @@ class StepCounter final : public Hook {
   }
 
  private:
-  void Report(const Job& job, int64_t step, double rate) const {
-    if (sink_) {
-      sink_(step, rate);
-    } else if (job.is_chief()) {
-      job.log().Info(absl::StrFormat("step %d: %.4g steps/s", step, rate));
-    }
-  }
-
   Trigger trigger_;
-  const StepRateSink sink_;
+  const bool print_;
   std::optional<int64_t> counted_from_;
   absl::Time since_;
 };
 
 }  // namespace
 
-std::shared_ptr<Hook> StepCounterHook(Every every, StepRateSink sink) {
-  return std::make_shared<StepCounter>(every, std::move(sink));
+std::shared_ptr<Hook> StepCounterHook(Every every, bool print) {
+  return std::make_shared<StepCounter>(every, print);
 }
 
 }  // namespace convoy

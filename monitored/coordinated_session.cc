@@ -1,5 +1,6 @@
 #include "convoy/monitored/coordinated_session.h"
 
+#include <algorithm>
 #include <exception>
 #include <utility>
 
@@ -57,6 +58,9 @@ absl::Status CoordinatedSession::Start(const SessionOptions& options) {
   subscription_ = failure_->OnCancel(
       [this](const absl::Status& reason) { coordinator_.RequestStop(reason).IgnoreError(); });
 
+  if (std::ranges::count(options.queue_runners, nullptr) > 0) {
+    return absl::InvalidArgumentError("One of the session's queue runners is null.");
+  }
   // In two passes, since runners may share a queue.
   for (const auto& runner : options.queue_runners) runner->Reset();
   for (const auto& runner : options.queue_runners) {

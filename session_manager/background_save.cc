@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "collectives/engine.h"
 #include "core/macros.h"
 #include "session_manager/job_runtime.h"
 #include "session_manager/run_status.h"
@@ -39,7 +40,8 @@ BackgroundSave::BackgroundSave(Job& job, RunAccess& run, Snapshot snapshot, Mani
       log_(job.log()),
       vitals_(RuntimeOf(job).vitals()),
       step_time_(vitals_.step_time()),
-      communicator_(RuntimeOf(job).background_communicator()),
+      communicator_(
+          MakeCommunicator(EngineOf(RuntimeOf(job).background_communicator()).shared_from_this())),
       job_failure_(RuntimeOf(job).failure()),
       interrupt_(RuntimeOf(job).background_interrupt()),
       thread_([this] { Run(); }) {}

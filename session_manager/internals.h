@@ -3,12 +3,15 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "convoy/session_manager/scaffold.h"
 
 namespace convoy {
+
+class Saver;
 
 // Each in the order in which they were added.
 const Graph& GraphOf(const Scaffold& scaffold);
@@ -24,5 +27,9 @@ Values Subset(const Values& values, std::span<const AnyOp> ops);
 // For guards, in StepBegins on every rank. See Step::batches_to_skip and Step::checks_gradients.
 void SkipBatches(Step& step, int64_t count);
 void CheckGradients(Step& step);
+
+// Every rank calls it. Renames the checkpoints after `step` to rolled-back-step-N, so that the next
+// Restore goes back further, but always leaves the oldest. Returns the newest that is left.
+absl::StatusOr<std::optional<int64_t>> SetAsideAfter(Saver& saver, int64_t step);
 
 }  // namespace convoy

@@ -10,6 +10,7 @@
 #include "session_manager/agreement.h"
 #include "session_manager/background_save.h"
 #include "session_manager/gpu_copies.h"
+#include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
 #include "session_manager/resume.h"
 #include "session_manager/run_access.h"
@@ -19,8 +20,8 @@ namespace {
 
 absl::Status CheckOptions(const SaverOptions& options) {
   if (options.run_dir.empty()) return absl::InvalidArgumentError("A Saver needs a run_dir");
-  if (options.keep_last < 0 || options.keep_every_steps < 0 || options.keep_best < 0 ||
-      options.keep_every < absl::ZeroDuration() || options.tolerated_failures < 0) {
+  if (options.keep_last < 0 || options.keep_every.steps < 0 || options.keep_best < 0 ||
+      options.keep_every.time < absl::ZeroDuration() || options.tolerated_failures < 0) {
     return absl::InvalidArgumentError("No count or period in SaverOptions may be negative");
   }
   return absl::OkStatus();
@@ -35,6 +36,8 @@ class Saver::Impl {
         job_(scaffold.job()),
         options_(std::move(options)),
         run_(job_, options_.run_dir) {}
+
+  const std::filesystem::path& run_dir() const { return options_.run_dir; }
 
   bool HasCheckpoint() const {
     const auto checkpoints = ListCheckpoints(run_.files, options_.run_dir);
@@ -147,8 +150,8 @@ class Saver::Impl {
 
   RetentionPolicy Retention() const {
     return {.keep_last = options_.keep_last,
-            .keep_every_steps = options_.keep_every_steps,
-            .keep_every = options_.keep_every,
+            .keep_every_steps = options_.keep_every.steps,
+            .keep_every = options_.keep_every.time,
             .keep_best = options_.keep_best,
             .higher_is_better = options_.higher_is_better,
             .metric_name = options_.metric_name};
@@ -176,6 +179,8 @@ Saver::Saver(Scaffold& scaffold, SaverOptions options)
 
 Saver::~Saver() = default;
 
+const std::filesystem::path& Saver::run_dir() const { return impl_->run_dir(); }
+
 bool Saver::HasCheckpoint() const { return impl_->HasCheckpoint(); }
 
 absl::StatusOr<std::optional<int64_t>> Saver::Restore() { return impl_->Restore(); }
@@ -184,8 +189,8 @@ absl::Status Saver::Save(int64_t step, std::optional<double> metric) {
   return impl_->Save(step, metric);
 }
 
-absl::StatusOr<std::optional<int64_t>> Saver::SetAsideAfter(int64_t step) {
-  return impl_->SetAsideAfter(step);
+absl::StatusOr<std::optional<int64_t>> SetAsideAfter(Saver& saver, int64_t step) {
+  return saver.impl_->SetAsideAfter(step);
 }
 
 absl::Status Saver::Poll() { return impl_->Poll(); }

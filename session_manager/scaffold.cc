@@ -60,6 +60,7 @@ void Scaffold::AddVariable(std::string name, const TensorView& variable,
 }
 
 void Scaffold::AddStepListener(std::shared_ptr<StepListener> listener) {
+  if (!listener) return Refuse("a step listener", "it is null.");
   if (MayAdd("a step listener")) listeners_.push_back(std::move(listener));
 }
 

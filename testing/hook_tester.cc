@@ -74,7 +74,7 @@ RunResult HookTester::Run(int64_t last_step, bool crashes) {
     if (!crashes || !status.ok()) return session.Close();
     return job.communicator().Barrier("a crash").Wait();
   };
-  std::vector<RankResult> ranks = RunRanksWithStatus(
+  std::vector<RankResult> ranks = RunRanks(
       ranks_, run_rank, {.clock = [](int /*rank*/) { return std::make_shared<FakeClock>(); }});
   for (const RankResult& rank : ranks) result.status.Update(rank.status);
   result.log = std::move(ranks.front().log);

@@ -10,8 +10,9 @@
 
 namespace convoy::test {
 
-std::vector<RankResult> RunRanksWithStatus(int size, const std::function<absl::Status(Job&)>& body,
-                                           const RanksOptions& options) {
+std::vector<RankResult> ranks_detail::RunRanks(int size,
+                                               const std::function<absl::Status(Job&)>& body,
+                                               const RanksOptions& options) {
   return RunRanksOnFiles(size, body, options, [](int /*rank*/) { return MakePosixFileSystem(); });
 }
 

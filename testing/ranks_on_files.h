@@ -9,7 +9,7 @@
 
 namespace convoy::test {
 
-// RunRanksWithStatus with a file system for each rank, for convoy's own tests.
+// RunRanks with a file system for each rank, for convoy's own tests.
 std::vector<RankResult> RunRanksOnFiles(
     int size, const std::function<absl::Status(Job&)>& body, const RanksOptions& options,
     const std::function<std::shared_ptr<FileSystem>(int rank)>& files);

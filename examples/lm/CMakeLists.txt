@@ -1,6 +1,7 @@
 # The default text is built in, so that the program has it wherever it is installed.
 set(own_patterns "")
-foreach(folder core collectives checkpoint session_manager monitored input hooks adapters launch)
+foreach(folder core collectives checkpoint session_manager optimizer monitored input hooks adapters
+               launch)
   list(APPEND own_patterns ${PROJECT_SOURCE_DIR}/${folder}/*.h ${PROJECT_SOURCE_DIR}/${folder}/*.cc)
 endforeach()
 file(GLOB_RECURSE own_files CONFIGURE_DEPENDS ${own_patterns})
@@ -17,7 +18,7 @@ set_source_files_properties(own_sources.cc PROPERTIES
 # This library and gpt.h are all that a plain libtorch loop needs to train the same model.
 add_library(lm_text STATIC own_sources.cc printable.cc text.cc windows.cc)
 convoy_configure_target(lm_text)
-target_link_libraries(lm_text PUBLIC convoy::core)
+target_link_libraries(lm_text PUBLIC convoy::core PRIVATE absl::cleanup)
 
 convoy_add_program(convoy-lm
   SOURCES flags.cc main.cc

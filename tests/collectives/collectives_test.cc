@@ -39,7 +39,7 @@ TEST(Float16Test, EveryValueConvertsExactlyAndMidpointsRoundToEven) {
 
 TEST(CollectivesTest, StartingDoesNotWaitForTheOthers) {
   std::atomic<bool> chief_has_started = false;
-  RunRanks(2, [&](Job& job) {
+  ExpectOnRanks(2, [&](Job& job) {
     if (!job.is_chief()) {
       ASSERT_TRUE(WaitUntil([&] { return chief_has_started.load(); }));
     }
@@ -54,7 +54,7 @@ TEST(CollectivesTest, StartingDoesNotWaitForTheOthers) {
 }
 
 TEST(CollectivesTest, DifferentSizesAreAnErrorOnEveryRankAndChangeNothing) {
-  RunRanks(3, [](Job& job) {
+  ExpectOnRanks(3, [](Job& job) {
     std::vector<float> values(job.rank() == 0 ? 200 : 100, 1);
     const absl::Status status = job.communicator().AllReduce(values).Wait();
     EXPECT_THAT(status, FailsWith(kFailedPrecondition,
@@ -81,7 +81,7 @@ TEST(CollectivesTest, MisuseIsNamed) {
 }
 
 TEST(GradientSyncTest, AnEarlyBucketIsAveragedWhileTheBackwardPassGoesOn) {
-  RunRanks(2, [](Job& job) {
+  ExpectOnRanks(2, [](Job& job) {
     CollectiveEngine& engine = EngineOf(job.communicator());
     engine.SetBackgroundProgress(true);
     std::vector<float> early(100'000, job.is_chief() ? 1 : 3);

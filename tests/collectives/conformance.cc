@@ -323,7 +323,7 @@ int main(int argc, char** argv) {
   ::testing::InitGoogleMock(&argc, argv);
   if (argc == 3) {
     on_all_ranks = [&](const auto& body) {
-      convoy::test::RunRanks(std::stoi(argv[1]), body, {.ranks_per_host = std::stoi(argv[2])});
+      convoy::test::ExpectOnRanks(std::stoi(argv[1]), body, {.ranks_per_host = std::stoi(argv[2])});
     };
     return RUN_ALL_TESTS();
   }

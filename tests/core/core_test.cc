@@ -18,6 +18,11 @@
 namespace convoy::test {
 namespace {
 
+static_assert(!std::is_constructible_v<TensorView, std::vector<float>>, "It would dangle.");
+static_assert(std::is_constructible_v<TensorView, std::vector<float>&>);
+static_assert(std::is_constructible_v<TensorView, std::span<float>>);
+static_assert(std::is_constructible_v<ConstTensorView, std::vector<float>>);
+
 using enum absl::StatusCode;
 
 TEST(ErrorsTest, OnlyTheExplicitEndOfInputCountsAsOne) {

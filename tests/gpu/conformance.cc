@@ -339,7 +339,7 @@ int main(int argc, char** argv) {
   ::testing::InitGoogleMock(&argc, argv);
   if (argc == 2) {
     on_all_ranks = [&](const auto& body) {
-      convoy::test::RunRanks(std::stoi(argv[1]), [&](Job& job) { WithStream(job, body); });
+      convoy::test::ExpectOnRanks(std::stoi(argv[1]), [&](Job& job) { WithStream(job, body); });
     };
     return RUN_ALL_TESTS();
   }

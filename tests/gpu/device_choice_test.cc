@@ -21,7 +21,7 @@ class DeviceChoiceTest : public StandInFixture {
       machine(job.rank(), stand_in::ThisThread());
       return job.ChooseDevice(choice);
     };
-    return RunRanksWithStatus(ranks, body, options);
+    return RunRanks(ranks, body, options);
   }
 
   static void ExpectRefused(const std::vector<RankResult>& results, const std::string& text) {
@@ -49,7 +49,7 @@ TEST_F(DeviceChoiceTest, EachRankGetsTheGpuOfItsLocalRankAndAllEndCleanly) {
     EXPECT_THAT(job.ChooseDevice(), FailsWith(StatusCode::kFailedPrecondition, "is chosen"));
     return absl::OkStatus();
   };
-  const std::vector<RankResult> results = RunRanksWithStatus(3, body, {.ranks_per_host = 2});
+  const std::vector<RankResult> results = RunRanks(3, body, {.ranks_per_host = 2});
   EXPECT_THAT(results, AllEndWith(IsOk()));
   EXPECT_THAT(results.front().log,
               ElementsAre(HasSubstr("Device: cuda, over NCCL and shared memory, since every rank "
@@ -90,7 +90,7 @@ TEST_F(DeviceChoiceTest, WithoutNcclAutoTakesTheCpuAndCudaFails) {
 }
 
 TEST_F(DeviceChoiceTest, AnEngineWithoutCudaGivesItsReason) {
-  ExpectTheCpu(RunRanksWithStatus(2, [](Job& job) { return job.ChooseDevice(kAuto, "it is so"); }),
+  ExpectTheCpu(RunRanks(2, [](Job& job) { return job.ChooseDevice(kAuto, "it is so"); }),
                "it is so.");
 }
 
@@ -120,9 +120,9 @@ TEST_F(DeviceChoiceTest, AnNcclThatIsTooOldOrDiffersIsRefused) {
 }
 
 TEST_F(DeviceChoiceTest, RanksMustAskForTheSame) {
-  ExpectRefused(RunRanksWithStatus(
-                    2, [](Job& job) { return job.ChooseDevice(job.is_chief() ? kCpu : kAuto); }),
-                "ask for different devices");
+  ExpectRefused(
+      RunRanks(2, [](Job& job) { return job.ChooseDevice(job.is_chief() ? kCpu : kAuto); }),
+      "ask for different devices");
 }
 
 TEST_F(DeviceChoiceTest, AFailureWhileNcclStartsReachesAllRanks) {

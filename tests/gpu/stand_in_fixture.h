@@ -22,7 +22,7 @@ class StandInFixture : public ::testing::Test {
 
   static std::vector<RankResult> OnGpus(
       int ranks, const std::function<absl::Status(Job&, const Stream&)>& body) {
-    return RunRanksWithStatus(ranks, [&](Job& job) {
+    return RunRanks(ranks, [&](Job& job) {
       ThrowIfFailed(job.ChooseDevice(DeviceChoice::kCuda));
       return body(job, Stream());
     });

@@ -71,8 +71,8 @@ class AllocationTest : public ::testing::TestWithParam<int> {};
 TEST_P(AllocationTest, ASteadyStepAllocatesNothing) {
   const TempDirectory run_dir;
   // The clock stands still, so that no progress line is due.
-  RunRanks(GetParam(), [&](Job& job) { EXPECT_EQ(AllocationsInSteadySteps(job, run_dir), 0); },
-           {.clock = [](int /*rank*/) { return std::make_shared<FakeClock>(); }});
+  ExpectOnRanks(GetParam(), [&](Job& job) { EXPECT_EQ(AllocationsInSteadySteps(job, run_dir), 0); },
+                {.clock = [](int /*rank*/) { return std::make_shared<FakeClock>(); }});
 }
 
 INSTANTIATE_TEST_SUITE_P(Ranks, AllocationTest, ::testing::Values(1, 2));

@@ -39,7 +39,7 @@ TEST(EvaluationTest, EachSampleCountsOnceWithAnUnevenLastBatchOrARankWithNone) {
         }
         batch.Log("square", sum / static_cast<double>(batch.indices().size()));
       };
-      RunRanks(ranks, [&](Job& job) {
+      ExpectOnRanks(ranks, [&](Job& job) {
         const Metrics metrics = Evaluate(Scaffold(job), {21, batch_size, mean_square}).value();
         EXPECT_NEAR(metrics.at("square"), 2870.0 / 21, 1e-12);
       });
@@ -119,7 +119,7 @@ class FollowRunTest : public ::testing::Test {
     options.run_dir = training_.run_dir();
     options.sinks.push_back(JsonLinesSink(output_ / "eval.jsonl"));
     options.poll_interval = absl::Milliseconds(1);
-    return RunRanksWithStatus(2, [&](Job& job) {
+    return RunRanks(2, [&](Job& job) {
       double weight = -1;
       Scaffold scaffold(job);
       scaffold.AddVariable("weight", weight);

@@ -108,7 +108,7 @@ std::array<Reads, 2> ReadsIn25Steps(TrainingOptions options) {
     return session.Close();
   };
   const RanksOptions fake{.clock = [](int) { return std::make_shared<FakeClock>(); }};
-  EXPECT_OK(RunRanksWithStatus(2, train, fake)[0].status);
+  EXPECT_OK(RunRanks(2, train, fake)[0].status);
   return reads;
 }
 

@@ -18,7 +18,6 @@ using ::testing::ElementsAre;
 using ::testing::EndsWith;
 using ::testing::Field;
 using ::testing::HasSubstr;
-using ::testing::Pair;
 using ::testing::UnorderedElementsAre;
 
 class StockHooksTest : public ScenarioTest {
@@ -247,11 +246,9 @@ TEST_F(StockHooksTest, ACheckpointHasWhatALaterHookDidInThatStep) {
 }
 
 TEST_F(StockHooksTest, TheStepCounterStartsWithTheFirstStep) {
-  std::vector<std::pair<int64_t, double>> reports;
-  Add(StepCounterHook({.steps = 3},
-                      [&](int64_t step, double rate) { reports.emplace_back(step, rate); }));
+  Add(StepCounterHook({.steps = 3}));
   Loop(8, Taking(absl::Milliseconds(250)));
-  EXPECT_THAT(reports, ElementsAre(Pair(3, 4.0), Pair(6, 4.0)));
+  EXPECT_THAT(log_->lines(), ElementsAre("step 3: 4 steps/s", "step 6: 4 steps/s"));
 }
 
 TEST_F(StockHooksTest, LoggingComputesItsOpsOnlyWhenDue) {
@@ -288,7 +285,7 @@ TEST_F(StockHooksTest, ADivergedStateIsNotSavedEvenByAnEarlierHook) {
 }
 
 TEST(NanGuardOnRanksTest, NamesTheRankWhoseLossSpoiledTheGradients) {
-  const auto ranks = RunRanksWithStatus(3, [](Job& job) {
+  const auto ranks = RunRanks(3, [](Job& job) {
     Scaffold scaffold(job);
     const auto train = scaffold.AddTrainOp("train", [&](Step& step) {
       if (step.number() == 3) step.MarkGradientsNotFinite();
@@ -321,7 +318,7 @@ TEST_F(StockHooksTest, TheTrainingSessionSavesAndCallsChiefOnlyHooksFirstAndOnly
     std::string& ends;
     char letter;
   };
-  RunRanks(2, [&](Job& job) {
+  ExpectOnRanks(2, [&](Job& job) {
     Scaffold scaffold(job);
     const auto train = scaffold.AddTrainOp("train", [] {});
     std::string ends;

@@ -76,7 +76,7 @@ TEST(StragglerTest, TellsWaitingFromWorkOnOneSharedClock) {
     while (!session.ShouldStop()) session.Run(op).IgnoreError();
     return session.Close();
   };
-  EXPECT_THAT(RunRanksWithStatus(2, train, {.clock = [&](int) { return clock; }})[0].log,
+  EXPECT_THAT(RunRanks(2, train, {.clock = [&](int) { return clock; }})[0].log,
               ElementsAre(ContainsRegex("Rank 1 on .* is slow on compute.* 100% of the time")));
 }
 

@@ -22,7 +22,7 @@ class Squares final : public torch::data::datasets::Dataset<Squares> {
 };
 
 TEST(DatasetPipelineTest, StacksEachRanksShareEvenIfItIsEmpty) {
-  RunRanks(3, [](Job& job) {
+  ExpectOnRanks(3, [](Job& job) {
     Scaffold scaffold(job);
     Sampler sampler = Sampler::Create(scaffold, {.size = 11, .global_batch = 2}).value();
     const auto input =

@@ -64,7 +64,7 @@ std::string WriteIds(const std::filesystem::path& folder, const std::vector<int>
 Trained Train(const PipelineRun& run) {
   Trained trained;
   std::vector<std::map<int64_t, Batch>> steps(run.ranks);
-  const std::vector<RankResult> results = RunRanksWithStatus(
+  const std::vector<RankResult> results = RunRanks(
       run.ranks, [&](Job& job) { return TrainOnRank(job, run, steps[job.rank()], trained); });
   trained.status = results[0].status;
   trained.log = absl::StrJoin(results[0].log, "\n");

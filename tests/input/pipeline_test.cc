@@ -193,7 +193,7 @@ Ids IndicesOf(std::span<const Indices::Sample> samples) {
 }
 
 TEST(IndexPipelineTest, GivesWhatASamplerGives) {
-  RunRanks(2, [](Job& job) {
+  ExpectOnRanks(2, [](Job& job) {
     Scaffold scaffold(job);
     Sampler sampler = Sampler::Create(scaffold, {.size = 23, .global_batch = 5, .seed = 9}).value();
     const auto input =
@@ -219,7 +219,7 @@ TEST(IndexPipelineTest, RanksWhoseOptionsDifferAreRefused) {
       {{{.global_batch = 4, .epochs = 1}, {.global_batch = 4}}},
       {{{.global_batch = 4, .sharding = own}, {.global_batch = 6, .sharding = own}}}};
   for (const auto& options : pairs) {
-    const std::vector<RankResult> results = RunRanksWithStatus(2, [&](Job& job) {
+    const std::vector<RankResult> results = RunRanks(2, [&](Job& job) {
       Scaffold scaffold(job);
       AddPipeline(scaffold, Indices{9}, options[job.rank()], IndicesOf).value();
       return CoordinatedSession::Create(scaffold).status();

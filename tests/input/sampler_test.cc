@@ -25,7 +25,7 @@ using Batches = std::vector<std::vector<int64_t>>;
 Batches Draw(int ranks, const SamplerOptions& options, int64_t last_step,
              const std::filesystem::path& run_dir = {}) {
   Batches batches;
-  RunRanks(ranks, [&](Job& job) {
+  ExpectOnRanks(ranks, [&](Job& job) {
     Scaffold scaffold(job);
     Sampler sampler = Sampler::Create(scaffold, options).value();
     const auto train = scaffold.AddTrainOp("train", [&](Step& step) {
@@ -108,7 +108,7 @@ TEST(SamplerTest, AResumeWithAnotherBatchWarns) {
       Sampler::Create(scaffold, {.size = 9, .global_batch = batch}).value();
       return MonitoredTrainingSession(scaffold, {.run_dir = run_dir.path()}).value().Close();
     };
-    return RunRanksWithStatus(1, resume)[0].log;
+    return RunRanks(1, resume)[0].log;
   };
   Draw(1, {.size = 9, .global_batch = 2}, 2, run_dir.path());
   EXPECT_THAT(log_of_resume(2), Not(Contains(HasSubstr("global batch"))));

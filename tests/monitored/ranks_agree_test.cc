@@ -29,7 +29,7 @@ class ActionHook final : public Hook {
 class RanksAgreeTest : public ScenarioTest {
  protected:
   std::vector<RankResult> Train() {
-    return RunRanksWithStatus(3, [&](Job& job) {
+    return RunRanks(3, [&](Job& job) {
       Scaffold scaffold(job);
       int64_t total = 0;
       scaffold.AddVariable("total", total);

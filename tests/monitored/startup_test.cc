@@ -140,8 +140,7 @@ WorkerOutcome RunWorker(int local_failures, int ready_failures) {
         .WaitForSession()
         .status();
   };
-  auto ranks =
-      RunRanksWithStatus(2, body, {.clock = [&](int rank) { return rank == 1 ? clock : nullptr; }});
+  auto ranks = RunRanks(2, body, {.clock = [&](int rank) { return rank == 1 ? clock : nullptr; }});
   return {absl::StrJoin(events, ", "), clock->Now() - absl::UnixEpoch(), std::move(ranks)};
 }
 
@@ -175,15 +174,15 @@ TEST(WaitTest, AWorkerThatStartsFirstSaysWhatItWaitsForAndGetsTheChiefsState) {
     EXPECT_OK(SessionManager(scaffold, {.poll_interval = absl::Milliseconds(1)}).CreateSession());
     EXPECT_EQ(weight, 42);
   };
-  RunRanks(2, body, {.logger = [&](int rank) {
-             return rank == 1 ? worker_log : std::make_shared<RecordingLogger>();
-           }});
+  ExpectOnRanks(2, body, {.logger = [&](int rank) {
+                  return rank == 1 ? worker_log : std::make_shared<RecordingLogger>();
+                }});
   EXPECT_EQ(worker_log->lines().front(), "Waiting for the chief (rank 0) to prepare the session");
 }
 
 TEST(WaitTest, AWorkerTimesOutClearly) {
   std::atomic<bool> gave_up = false;
-  const auto ranks = RunRanksWithStatus(2, [&](Job& job) {
+  const auto ranks = RunRanks(2, [&](Job& job) {
     if (job.is_chief()) {
       EXPECT_TRUE(WaitUntil([&] { return gave_up.load(); }));
     }
@@ -199,7 +198,7 @@ TEST(WaitTest, AWorkerTimesOutClearly) {
 }
 
 TEST(WaitTest, WorkersFailAtOnceWithTheChiefsInitError) {
-  const auto ranks = RunRanksWithStatus(3, [](Job& job) {
+  const auto ranks = RunRanks(3, [](Job& job) {
     Scaffold scaffold(job);
     scaffold.startup().init_fn = [](auto&, auto&) -> absl::Status {
       throw std::runtime_error("no vocabulary");
@@ -216,7 +215,7 @@ TEST_F(PrepareTest, WorkersFailAtOnceWithTheChiefsRestoreError) {
   for (const auto& file : std::filesystem::directory_iterator(run_dir_ / "checkpoints/step-5")) {
     WriteFile(file, "rubbish");
   }
-  const auto ranks = RunRanksWithStatus(3, [&](Job& job) {
+  const auto ranks = RunRanks(3, [&](Job& job) {
     Scaffold scaffold(job);
     const auto saver = std::make_shared<Saver>(scaffold, SaverOptions{run_dir_.path()});
     return SessionManager(scaffold, {.saver = saver}).CreateSession().status();

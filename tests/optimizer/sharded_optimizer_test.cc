@@ -104,13 +104,13 @@ TEST(ShardedOptimizerTest, ClipsAndStepsAsTheTextbookDoesOnAnyRanksAndHosts) {
   AdamRule rule = kAdamW;
   rule.epsilon = 0.01;  // So that the gradients' scale matters.
   for (const auto& [ranks, ranks_per_host] : {std::pair(1, 0), {3, 0}, {5, 2}}) {
-    RunRanks(ranks,
-             [&](Job& job) {
-               Trainer trainer(job, {.rule = rule, .max_gradient_norm = 0.5});
-               trainer.TrainUntil(6);
-               EXPECT_THAT(trainer.weights, Pointwise(FloatNear(1e-4F), ClippedAdamW(6, 0.5)));
-             },
-             {.ranks_per_host = ranks_per_host});
+    ExpectOnRanks(ranks,
+                  [&](Job& job) {
+                    Trainer trainer(job, {.rule = rule, .max_gradient_norm = 0.5});
+                    trainer.TrainUntil(6);
+                    EXPECT_THAT(trainer.weights, Pointwise(FloatNear(1e-4F), ClippedAdamW(6, 0.5)));
+                  },
+                  {.ranks_per_host = ranks_per_host});
   }
 }
 
@@ -119,7 +119,7 @@ TEST(ShardedOptimizerTest, ResumesExactlyAndOnOtherRanksWithinRounding) {
                                  UpdateRule(AdamRule{.epsilon = 0.01, .amsgrad = true})}) {
     const TempDirectory run;
     Floats straight;
-    RunRanks(3, [&](Job& job) {
+    ExpectOnRanks(3, [&](Job& job) {
       Trainer trainer(job, {.rule = rule});
       trainer.TrainUntil(3);
       ASSERT_OK(Saver(trainer.scaffold, {.run_dir = run.path()}).Save(3));
@@ -127,7 +127,7 @@ TEST(ShardedOptimizerTest, ResumesExactlyAndOnOtherRanksWithinRounding) {
       if (job.is_chief()) straight = trainer.weights;
     });
     for (const int ranks : {3, 1, 4}) {
-      RunRanks(ranks, [&](Job& job) {
+      ExpectOnRanks(ranks, [&](Job& job) {
         Trainer trainer(job, {.rule = rule});
         ASSERT_THAT(Saver(trainer.scaffold, {.run_dir = run.path()}).Restore(), IsOkAndHolds(3));
         trainer.TrainUntil(6);
@@ -150,7 +150,7 @@ TEST(ShardedOptimizerTest, ACheckpointOfAnotherKindOfRuleIsRefused) {
 }
 
 TEST(ShardedOptimizerTest, ANanInAnotherRanksSliceLeavesAllWeightsAlone) {
-  RunRanks(2, [](Job& job) {
+  ExpectOnRanks(2, [](Job& job) {
     Trainer trainer(job, {.rule = kAdamW});
     trainer.poisoned_step = 1;
     EXPECT_FALSE(trainer.TrainUntil(1));

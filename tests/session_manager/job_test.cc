@@ -17,7 +17,7 @@ using ::testing::IsEmpty;
 using ::testing::MatchesRegex;
 
 TEST(JobTest, AnErrorInterruptsTheOthersAndIsLoggedOnceWithItsRank) {
-  const auto results = RunRanksWithStatus(4, [](Job& job) {
+  const auto results = RunRanks(4, [](Job& job) {
     if (job.rank() == 2) throw std::runtime_error("boom");
     return job.communicator().Barrier().Wait();
   });
@@ -28,21 +28,20 @@ TEST(JobTest, AnErrorInterruptsTheOthersAndIsLoggedOnceWithItsRank) {
 }
 
 TEST(JobTest, AnErrorThatEveryRankMeetsNamesNone) {
-  const auto results =
-      RunRanksWithStatus(3, [](Job&) { return absl::InvalidArgumentError("Bad flag."); });
+  const auto results = RunRanks(3, [](Job&) { return absl::InvalidArgumentError("Bad flag."); });
   EXPECT_THAT(results, Each(Field(&RankResult::exit_code, 2)));
   EXPECT_THAT(results[0].log, ElementsAre("error: Bad flag."));
 }
 
 TEST(JobTest, RanksThatSucceededEndWithTheFailureOfAnother) {
-  const auto results = RunRanksWithStatus(3, [](Job& job) {
+  const auto results = RunRanks(3, [](Job& job) {
     return job.rank() == 1 ? absl::NotFoundError("No data.") : absl::OkStatus();
   });
   EXPECT_THAT(results, Each(Field(&RankResult::exit_code, 2)));
 }
 
 TEST(JobTest, ARankThatLeavesEarlyIsAnErrorAndNoHang) {
-  const auto results = RunRanksWithStatus(2, [](Job& job) {
+  const auto results = RunRanks(2, [](Job& job) {
     float value = 1;
     return job.rank() == 1 ? absl::OkStatus() : job.communicator().AllReduce(value).Wait();
   });

@@ -17,7 +17,7 @@ using ::testing::AllOf;
 using ::testing::ElementsAre;
 
 TEST(InitialStateTest, RanksGetTheChiefsReplicatedTensorsAndKeepTheirOwnOthers) {
-  RunRanks(3, [](Job& job) {
+  ExpectOnRanks(3, [](Job& job) {
     Scaffold scaffold(job);
     Model& model = Model::AddTo(scaffold);
     model.GoTo(10 + job.rank());
@@ -34,7 +34,7 @@ TEST(InitialStateTest, RanksGetTheChiefsReplicatedTensorsAndKeepTheirOwnOthers) 
 }
 
 TEST(InitialStateTest, RanksWhoseModelsDifferAreRefusedWithTheTensorsName) {
-  RunRanks(3, [](Job& job) {
+  ExpectOnRanks(3, [](Job& job) {
     Scaffold scaffold(job);
     Model::AddTo(scaffold, job.rank() == 2 ? 5 : 4);
     EXPECT_THAT(InitialState::Share(scaffold).status(),
@@ -145,7 +145,7 @@ TEST_F(WarmStartTest, ASourceThatDoesNotFitOrIsDamagedChangesNothing) {
 }
 
 TEST(WarmStartOnRanksTest, TheChiefAloneLoadsAndEveryRankEndsUpWithTheWeights) {
-  RunRanks(2, [](Job& job) {
+  ExpectOnRanks(2, [](Job& job) {
     Scaffold scaffold(job);
     Model& model = Model::AddTo(scaffold, 2);
     if (job.is_chief()) {

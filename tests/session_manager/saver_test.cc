@@ -55,7 +55,7 @@ TEST_P(SaverTest, AWorkerWithADirectoryOfTheSameNameDoesNotWriteThere) {
   SaveSteps(2, {1});
   std::filesystem::copy(options_.run_dir, temp_ / "other",
                         std::filesystem::copy_options::recursive);
-  RunRanks(2, [&](Job& job) {
+  ExpectOnRanks(2, [&](Job& job) {
     Rank rank(job, {.run_dir = job.is_chief() ? options_.run_dir : temp_ / "other"}, layer_size_);
     EXPECT_OK(rank.SaveAndWait(2));
   });
@@ -254,7 +254,7 @@ TEST_P(SaverTest, ASaveThatAllRanksConfirmedIsCommittedAfterTheJobFails) {
 }
 
 TEST_P(SaverTest, ASaveThatAFailureKeptOneRankFromStartingIsGivenUp) {
-  RunRanks(2, [&](Job& job) {
+  ExpectOnRanks(2, [&](Job& job) {
     Scaffold scaffold(job);
     PageBuffer buffer;
     RunAccess run(job, options_.run_dir);
@@ -319,7 +319,7 @@ TEST_P(SaverTest, AnUnusableOrBusyRunDirectoryIsTheUsersToFix) {
 
 TEST_P(SaverTest, KeepsTheLastThePeriodicAndTheBest) {
   options_.keep_last = 1;
-  options_.keep_every_steps = 4;
+  options_.keep_every = {.steps = 4};
   options_.keep_best = 1;
   Run(2, [](Rank& rank) {
     for (int step = 1; step <= 6; ++step) EXPECT_OK(rank.saver.Save(step, std::abs(step - 2)));

@@ -119,7 +119,7 @@ TEST_F(SessionTest, TheScaffoldIsFrozenWhileASessionIsOpen) {
 }
 
 TEST(SessionOnRanksTest, TheEndOfOneRanksInputEndsTheSameStepOnAll) {
-  RunRanks(3, [](Job& job) {
+  ExpectOnRanks(3, [](Job& job) {
     Scaffold scaffold(job);
     const auto train = scaffold.AddTrainOp("train", [&](Step& step) {
       return job.rank() == 1 && step.number() == 4 ? EndOfInput() : absl::OkStatus();

@@ -4,14 +4,8 @@
 
 namespace convoy::test {
 
-void RunRanks(int size, const std::function<void(Job&)>& body, const RanksOptions& options) {
-  const auto without_status = [&](Job& job) {
-    body(job);
-    return absl::OkStatus();
-  };
-  for (const RankResult& result : RunRanksWithStatus(size, without_status, options)) {
-    EXPECT_OK(result.status);
-  }
+void ExpectOnRanks(int size, const std::function<void(Job&)>& body, const RanksOptions& options) {
+  for (const RankResult& result : RunRanks(size, body, options)) EXPECT_OK(result.status);
 }
 
 }  // namespace convoy::test

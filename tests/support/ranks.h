@@ -8,7 +8,8 @@
 
 namespace convoy::test {
 
-// RunRanksWithStatus for a body that makes its own assertions. An exception from it fails the test.
-void RunRanks(int size, const std::function<void(Job&)>& body, const RanksOptions& options = {});
+// RunRanks for a body that makes its own assertions. An exception from it fails the test.
+void ExpectOnRanks(int size, const std::function<void(Job&)>& body,
+                   const RanksOptions& options = {});
 
 }  // namespace convoy::test

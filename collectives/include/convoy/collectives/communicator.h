@@ -68,6 +68,10 @@ class [[nodiscard]] Work {
 // integers. There, a list's tensors have the same sizes on every rank.
 class Communicator {
  public:
+  // Keep a reference to the Job's. A copy would stay failed after a recovery.
+  Communicator(Communicator&& other) noexcept = default;
+  Communicator& operator=(Communicator&& other) noexcept = default;
+
   int rank() const;
   int size() const;
 

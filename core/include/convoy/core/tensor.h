@@ -93,10 +93,11 @@ class BasicTensorView {
   BasicTensorView(Pointer data, TensorSpec spec, std::optional<OnGpu> gpu = std::nullopt)
       : data_(static_cast<Byte*>(data)), spec_(std::move(spec)), gpu_(gpu) {}
 
-  // One dimension over a vector, array or span of numbers.
+  // One dimension over a vector, array or span of numbers. Nothing is written into a temporary.
   template <std::ranges::contiguous_range Range>
     requires std::is_arithmetic_v<std::ranges::range_value_t<Range>> &&
-             std::is_convertible_v<decltype(std::ranges::data(std::declval<Range&>())), Pointer>
+             std::is_convertible_v<decltype(std::ranges::data(std::declval<Range&>())), Pointer> &&
+             (std::is_const_v<Byte> || std::ranges::borrowed_range<Range>)
   BasicTensorView(Range&& range)  // NOLINT(google-explicit-constructor, *-forwarding-reference-*)
       : BasicTensorView(std::ranges::data(range), {DTypeOf<std::ranges::range_value_t<Range>>(),
                                                    {std::ranges::ssize(range)}}) {}

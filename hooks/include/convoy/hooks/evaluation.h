@@ -41,7 +41,7 @@ absl::StatusOr<Metrics> Evaluate(const Scaffold& scaffold, const Evaluation& eva
 
 // Evaluates when due, logs the metrics for the other hooks, and prints them. `at_end` also does so
 // for the last step, except after a RequestStop or a preemption, which must not wait. State that a
-// guard has found bad is never evaluated.
+// guard has found bad is never evaluated. Give it to every rank.
 std::shared_ptr<Hook> EvaluationHook(Evaluation evaluation, Every every, bool at_end = true);
 
 struct FollowOptions {

@@ -22,10 +22,9 @@ enum class OnNonFinite : uint8_t {
 };
 
 struct GuardOptions {
-  // The run fails past so many rollbacks in all, or skipped steps in a row.
+  // The run fails past so many rollbacks in all, or skipped steps in a row. Rollbacks are recorded
+  // in rollbacks.txt in the directory of the session's Saver, and so outlast the process.
   int limit = 3;
-  // Rollbacks are recorded in rollbacks.txt there, and so outlast the process. Empty: in memory.
-  std::filesystem::path run_dir;
 
   // If above 0, a step is also bad when its mean loss is so many standard deviations above the mean
   // of about the last `spike_window` steps, once there have been that many. Not with kSkip.

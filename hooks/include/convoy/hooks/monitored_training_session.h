@@ -5,12 +5,22 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "convoy/hooks/stock_hooks.h"
 #include "convoy/monitored/recoverable_session.h"
 
 namespace convoy {
+
+// Keeps the checkpoints of the `count` best values of a scalar, which is watched as for
+// EarlyStopping. Each step whose value is among the best so far is saved.
+struct KeepBest {
+  std::string metric;
+  bool higher_is_better = false;
+  int count = 1;
+  Every every = {.steps = 100};
+};
 
 struct TrainingOptions {
   // Where checkpoints, TensorBoard's events and metrics.jsonl go. A run that is there is resumed.
@@ -20,7 +30,8 @@ struct TrainingOptions {
   std::optional<int64_t> last_step;
   // There is always a save at the end.
   Every save_every = {.time = absl::Minutes(10)};
-  SaverOptions checkpoints;  // All but its run_dir.
+  // Leave its run_dir empty. `keep_best` below sets its three fields for the best checkpoints.
+  SaverOptions checkpoints;
   CheckpointListeners checkpoint_listeners;
   std::optional<KeepBest> keep_best;
 
@@ -37,7 +48,7 @@ struct TrainingOptions {
   bool show_progress = true;
   // std::nullopt turns the guard off.
   std::optional<OnNonFinite> on_non_finite = OnNonFinite::kFail;
-  GuardOptions guard;  // All but its run_dir.
+  GuardOptions guard;
   bool name_stragglers = true;
 
   RecoveryOptions recovery;  // Rollbacks come on top of its limit.

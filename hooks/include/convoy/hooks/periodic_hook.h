@@ -18,7 +18,8 @@ std::shared_ptr<Hook> MakePeriodicHook(std::string name, Every every, std::vecto
 }  // namespace detail
 
 // Calls `function(AfterRunContext&)` after each step that is due, which also computes `fetches`.
-// The function returns a Status or nothing, and may throw. `name` is for errors and traces.
+// The function returns a Status or nothing, and may throw. `name` is for errors and traces. Given
+// to every rank, it may use collectives.
 template <typename Function>
 std::shared_ptr<Hook> PeriodicHook(std::string name, Every every, Function function,
                                    std::vector<AnyOp> fetches = {}) {

@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 #include "convoy/hooks/guards.h"
 #include "convoy/hooks/sinks.h"
+#include "convoy/hooks/threads_hook.h"
 #include "convoy/monitored/hook.h"
 #include "convoy/monitored/trigger.h"
 #include "convoy/session_manager/saver.h"
@@ -42,9 +43,8 @@ std::shared_ptr<Hook> CheckpointSaverHook(std::shared_ptr<Saver> saver, Every ev
                                           CheckpointListeners listeners = {});
 
 // Measures steps per second, from the end of a session's first step on, and logs them as
-// "steps_per_second". They also go to `sink`, or without one are printed.
-using StepRateSink = std::function<void(int64_t step, double steps_per_second)>;
-std::shared_ptr<Hook> StepCounterHook(Every every = {.steps = 100}, StepRateSink sink = nullptr);
+// "steps_per_second". The chief may also print them.
+std::shared_ptr<Hook> StepCounterHook(Every every = {.steps = 100}, bool print = true);
 
 // Logs the chief's values of scalar ops, which it fetches only with the steps that are due.
 // `at_end` runs them once more when the session closes, so they must not need a step.
@@ -63,15 +63,9 @@ std::shared_ptr<Hook> FinalOpsHook(RunArgs args, std::function<void(const Values
 // Calls `make_feeds` before every run, and feeds what it returns.
 std::shared_ptr<Hook> FeedHook(std::function<Feeds()> make_feeds);
 
-// Starts `count` threads, NAME/0 and so on, on each rank in each session: so after the restore, and
-// again after a recovery. `body` returns once the coordinator should stop, and its error fails the
-// job. It uses neither collectives nor the engine's random numbers.
-std::shared_ptr<Hook> ThreadsHook(std::string name, int count,
-                                  std::function<absl::Status(Coordinator&, int index)> body);
-
-// These two watch a scalar. One that a hook logs on every rank, such as "eval/loss", counts
-// whenever a step has it; the loss, or what an op logs, is read `every` so often. What they have
-// seen is in the checkpoint, and is forgotten if the metric or its direction changes.
+// Watches a scalar. One that a hook logs on every rank, such as "eval/loss", counts whenever a step
+// has it; the loss, or what an op logs, is read `every` so often. What it has seen is in the
+// checkpoint, and is forgotten if the metric or its direction changes.
 struct EarlyStopping {
   std::string metric;
   bool higher_is_better = false;
@@ -80,16 +74,6 @@ struct EarlyStopping {
   Every every = {.steps = 100};
 };
 std::shared_ptr<Hook> EarlyStoppingHook(const EarlyStopping& options);
-
-// Has each step saved whose value is among the `count` best so far. SaverOptions::keep_best,
-// higher_is_better and metric_name must say the same, which TrainingOptions::keep_best sees to.
-struct KeepBest {
-  std::string metric;
-  bool higher_is_better = false;
-  int count = 1;
-  Every every = {.steps = 100};
-};
-std::shared_ptr<Hook> KeepBestHook(const KeepBest& options);
 
 // Shows step, the chief's loss, rate and time left: as a live line on a terminal, else a line every
 // few seconds.

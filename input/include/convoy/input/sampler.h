@@ -23,7 +23,8 @@ struct SamplerOptions {
 // platform, and take no memory for the order. The position is in the checkpoint, and moves only
 // when a step completes. A resumed run keeps its saved seed.
 //
-// Every rank makes it, with the same options. For the thread that makes the steps.
+// Every rank makes it, with the same options. Cheap to copy, and for the thread that makes the
+// steps.
 class Sampler {
  public:
   static absl::StatusOr<Sampler> Create(Scaffold& scaffold, SamplerOptions options);

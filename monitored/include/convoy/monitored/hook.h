@@ -131,7 +131,7 @@ class AfterLogContext : public HookContext {
 
 // Every method is optional, runs on the session's thread, and may throw. Each visits the hooks in
 // the order of their list, and an error skips the rest, except in End. A hook that is on every rank
-// may use collectives.
+// may use collectives. Each rank has an object of its own, which serves one session at a time.
 class Hook {
  public:
   virtual ~Hook() = default;

@@ -24,7 +24,8 @@ struct QueueOptions {
   size_t min_after_dequeue = 0;
 };
 
-// The part of a Queue that does not depend on its items. Thread-safe.
+// The part of a Queue that does not depend on its items. No other class derives from it.
+// Thread-safe.
 class QueueBase {
  public:
   QueueBase(const QueueBase&) = delete;

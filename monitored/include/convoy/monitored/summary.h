@@ -37,7 +37,7 @@ struct Image {
 };
 
 struct Summary {
-  // TensorBoard shows text as Markdown.
+  // TensorBoard shows text as Markdown. It may gain alternatives: pass over those you do not know.
   using Value = std::variant<double, Histogram, Image, std::string>;
 
   std::string name;

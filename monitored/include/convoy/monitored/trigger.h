@@ -4,21 +4,14 @@
 #include <cstdint>
 
 #include "absl/time/time.h"
+#include "convoy/core/every.h"
 #include "convoy/monitored/hook.h"
 
 namespace convoy {
 
-// At each multiple of `steps`, and whenever the training time passes a multiple of `time`. Zero
-// turns either off. Training time is the chief's, leaves out what hooks do after a step, and is
-// saved with each checkpoint. So a resume changes neither.
-struct Every {
-  int64_t steps = 0;
-  absl::Duration time = absl::ZeroDuration();
-};
-
-// Follows an Every, and gives the same answers on all ranks. Time is known when a step's ops are
-// done, so it is a step late in BeforeRun; among several ranks it travels with the vote, which
-// takes one more.
+// Follows an Every, and gives the same answers on all ranks. Time is the chief's. It is known when
+// a step's ops are done, so it is a step late in BeforeRun; among several ranks it travels with the
+// vote, which takes one more.
 class Trigger {
  public:
   explicit Trigger(Every every) : every_(every) {}

@@ -54,6 +54,7 @@ struct ShardedOptimizerOptions {
 //
 // Every rank makes the same calls, in a training op. They throw their errors, and the session
 // catches them. On a GPU they only queue work, unless a guard has asked to check the gradients.
+// Cheap to copy.
 class ShardedOptimizer {
  public:
   // Both views are of one spec, of floats, and on one stream. They must outlive the scaffold's

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
+#include "convoy/core/every.h"
 
 namespace convoy {
 
@@ -21,10 +21,9 @@ struct SaverOptions {
   // After each save, the checkpoints that none of these rules keeps are deleted.
   // How many of the highest steps to keep; 0 keeps all.
   int keep_last = 5;
-  // The first checkpoint at or after each multiple of so many steps; 0 for none.
-  int64_t keep_every_steps = 0;
-  // The first after each multiple of this time since the run first started; zero for none.
-  absl::Duration keep_every = absl::ZeroDuration();
+  // The first checkpoint at or after each multiple. Time is the clock's, since the run first
+  // started.
+  Every keep_every;
   // How many of those with the best metric to keep.
   int keep_best = 0;
   bool higher_is_better = false;
@@ -46,6 +45,8 @@ class Saver {
   Saver& operator=(const Saver&) = delete;
   ~Saver();  // Calls Wait, and releases the run directory.
 
+  const std::filesystem::path& run_dir() const;
+
   // Whether the run directory has a checkpoint, good or not. Any rank that sees it may ask.
   bool HasCheckpoint() const;
 
@@ -58,10 +59,6 @@ class Saver {
   // memory, and returns; a thread writes and commits it, even if the job then fails. Does nothing
   // if that step is latest_step(). The chief's `metric` is for SaverOptions::keep_best.
   absl::Status Save(int64_t step, std::optional<double> metric = std::nullopt);
-
-  // Every rank calls it. Renames the checkpoints after `step` to rolled-back-step-N, so that the
-  // next Restore goes back further, but always leaves the oldest. Returns the newest that is left.
-  absl::StatusOr<std::optional<int64_t>> SetAsideAfter(int64_t step);
 
   // The error of a save that has failed in the background, if any. Does not wait, and is cheap.
   // Ranks may learn of it at different calls. The next Save, Restore or Wait returns it too.
@@ -78,6 +75,7 @@ class Saver {
 
  private:
   friend class SessionManager;
+  friend absl::StatusOr<std::optional<int64_t>> SetAsideAfter(Saver& saver, int64_t step);
   void KeepUntilFirstSave(std::shared_ptr<void> initial_state);
 
   class Impl;

@@ -46,7 +46,8 @@ struct NamedState {
 // the scaffold is frozen. A mistake here, such as a name used twice or an addition to a frozen
 // scaffold, fails the job, so the next session or run reports it.
 //
-// The scaffold, and whatever its ops and states refer to, must outlive its sessions.
+// The job must outlive the scaffold. The scaffold, and whatever its ops and states refer to, must
+// outlive its sessions.
 class Scaffold {
  public:
   explicit Scaffold(Job& job) : job_(job) {}
@@ -84,7 +85,8 @@ class Scaffold {
   // Saved in every checkpoint, under `name`. A name that begins with "optional/" lets a program
   // without that state resume.
   void AddState(std::string name, std::shared_ptr<State> state);
-  // The same for memory that holds the same on every rank, and never moves: a number, or weights.
+  // The same for memory that holds the same on every rank, and never moves: a number, a vector,
+  // or `ViewOf(tensor)`.
   void AddVariable(std::string name, const TensorView& variable, const WriteOptions& options = {});
 
   void AddStepListener(std::shared_ptr<StepListener> listener);

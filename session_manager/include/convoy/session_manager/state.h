@@ -25,7 +25,8 @@ struct WriteOptions {
 };
 
 // Names are relative to the State's own: "weight" in the State "model" is saved as "model/weight",
-// and "" as "model". Each call has copied what it needs when it returns; for a tensor on a GPU, it
+// and "" as "model". Each call has copied what it needs when it returns, so a lock that Save holds
+// keeps other threads out for long enough; for a tensor on a GPU, it
 // has put the copy on the tensor's stream. Misuse, such as a name written twice, fails the save.
 // Only convoy implements this and StateReader, so they may gain methods.
 class StateWriter {

@@ -23,9 +23,20 @@ struct RankResult {
   std::vector<std::string> log;
 };
 
-// Runs `body` on each of 1 to 256 ranks, as convoy::Main would, and waits for all.
-std::vector<RankResult> RunRanksWithStatus(int size, const std::function<absl::Status(Job&)>& body,
-                                           const RanksOptions& options = {});
+namespace ranks_detail {
+
+std::vector<RankResult> RunRanks(int size, const std::function<absl::Status(Job&)>& body,
+                                 const RanksOptions& options);
+
+}  // namespace ranks_detail
+
+// Calls `body(Job&)` on each of 1 to 256 ranks at once, as convoy::Main would, and waits for all.
+template <typename Body>
+[[nodiscard]] std::vector<RankResult> RunRanks(int size, const Body& body,
+                                               const RanksOptions& options = {}) {
+  return ranks_detail::RunRanks(
+      size, [&body](Job& job) { return detail::CallForStatus(body, job); }, options);
+}
 
 // A job of one rank, for the calling thread. By default its log is dropped.
 Job MakeSoloJob(JobOptions options = {});

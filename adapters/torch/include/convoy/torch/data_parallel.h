@@ -133,7 +133,7 @@ class DataParallel {
 };
 
 // Puts a schedule's step count into the checkpoint. The learning rates are saved with the
-// optimizer.
+// optimizer. The scheduler must outlive the scaffold's sessions.
 void AddScheduler(Scaffold& scaffold, torch::optim::LRScheduler& scheduler,
                   std::string name = "scheduler");
 
