@@ -15,12 +15,13 @@ namespace convoy {
 
 absl::StatusOr<std::unique_ptr<CoordinatedSession>> CoordinatedSession::Create(
     Scaffold& scaffold, const SessionOptions& options) {
-  CONVOY_RETURN_IF_ERROR(BeginHooks(options.hooks, scaffold));
   SessionOptions completed = options;
-  AddScaffoldHooks(scaffold, completed.hooks);
+  CONVOY_ASSIGN_OR_RETURN(auto additions, PrepareHooks(scaffold, completed.hooks));
   CONVOY_ASSIGN_OR_RETURN(std::shared_ptr<Session> session,
                           SessionManager(scaffold, options.manager).CreateSession());
-  return Wrap(std::move(session), completed);
+  CONVOY_ASSIGN_OR_RETURN(auto coordinated, Wrap(std::move(session), completed));
+  coordinated->hooks_additions_ = std::move(additions);
+  return coordinated;
 }
 
 absl::StatusOr<std::unique_ptr<CoordinatedSession>> CoordinatedSession::Wrap(
@@ -155,6 +156,7 @@ absl::Status CoordinatedSession::Release(absl::Status status) {
   // The hooks may hold the saver, and the saver holds the run directory.
   stop_requested_ = monitored_ && monitored_->stop_requested();
   monitored_.reset();
+  hooks_additions_.reset();
   hooks_.clear();
   saver_.reset();
   closed_with_ = status;

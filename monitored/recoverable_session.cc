@@ -15,9 +15,9 @@ namespace convoy {
 absl::StatusOr<RecoverableSession> RecoverableSession::Create(Scaffold& scaffold,
                                                               SessionOptions options,
                                                               RecoveryOptions recovery) {
-  CONVOY_RETURN_IF_ERROR(BeginHooks(options.hooks, scaffold));
-  AddScaffoldHooks(scaffold, options.hooks);
+  CONVOY_ASSIGN_OR_RETURN(auto additions, PrepareHooks(scaffold, options.hooks));
   RecoverableSession session(scaffold, std::move(options), recovery);
+  session.hooks_additions_ = std::move(additions);
   if (const absl::Status opened = session.Open(); !opened.ok()) {
     CONVOY_RETURN_IF_ERROR(session.Recover(opened));
   }
@@ -108,6 +108,7 @@ absl::Status RecoverableSession::Close() {
   // After a failed recovery, the session is the one before it.
   const absl::Status closed = current_->Close();
   manager_.reset();
+  hooks_additions_.reset();
   options_ = {};
   return final_error_.ok() ? closed : final_error_;
 }

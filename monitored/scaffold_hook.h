@@ -3,7 +3,6 @@
 #include <memory>
 
 #include "convoy/monitored/hook.h"
-#include "session_manager/internals.h"
 
 namespace convoy {
 
@@ -12,14 +11,8 @@ namespace convoy {
 // is not called.
 class ScaffoldHook : public StepListener, public Hook {};
 
-// Puts them before the other hooks, which may rely on their threads.
-inline void AddScaffoldHooks(const Scaffold& scaffold, Hooks& hooks) {
-  auto next = hooks.begin();
-  for (const auto& listener : ListenersOf(scaffold)) {
-    if (const auto hook = std::dynamic_pointer_cast<ScaffoldHook>(listener)) {
-      next = hooks.insert(next, hook) + 1;
-    }
-  }
-}
+// Calls each hook's Begin, and then puts the scaffold's own before them, since they may rely on its
+// threads. What Begin has added refers to the hooks, and so stays only while the result lives.
+absl::StatusOr<std::shared_ptr<void>> PrepareHooks(Scaffold& scaffold, Hooks& hooks);
 
 }  // namespace convoy

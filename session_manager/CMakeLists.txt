@@ -21,6 +21,7 @@ convoy_add_library(session_manager
     run_status.cc
     saver.cc
     scaffold.cc
+    scaffold_additions.cc
     session.cc
     session_manager.cc
     snapshot.cc

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <stdexcept>
 
+#include "convoy/hooks/learning_rate.h"
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/session_manager/warm_start.h"
 #include "convoy/testing/temp_directory.h"
@@ -89,6 +90,59 @@ TEST(ThreadsHookTest, AThreadsErrorEndsTheTrainingWithItsName) {
   Counter counter;
   EXPECT_THAT(Train(counter.scaffold, counter.train, {.hooks = {ThreadsHook("actor", 2, fail)}}),
               FailsWith(kUnknown, "actor/1"));
+}
+
+class CountsSteps final : public Hook {
+ public:
+  absl::Status Begin(Scaffold& scaffold) override {
+    scaffold.AddVariable("optional/steps", steps);
+    one_ = scaffold.AddConstant<int64_t>("one", 1);
+    return absl::OkStatus();
+  }
+  absl::Status AfterStep(HookContext& context) override {
+    steps += context.session().Run(one_).value();
+    return absl::OkStatus();
+  }
+
+  int64_t steps = 0;
+
+ private:
+  Op<int64_t> one_;
+};
+
+TEST(TrainTest, ASecondPhaseHasNothingLeftOfTheFirstOnesHooks) {
+  const TempDirectory folder;
+  Counter counter({.default_run_dir = folder.path()});
+  std::vector<double> rates;
+  const auto train = [&](int64_t last_step, double rate) {
+    const auto counts = std::make_shared<CountsSteps>();
+    const auto schedule = LearningRateHook([rate](int64_t /*step*/) { return rate; },
+                                           [&](double next) { rates.push_back(next); });
+    EXPECT_OK(Train(counter.scaffold, counter.train,
+                    {.last_step = last_step,
+                     .keep_best = KeepBest{.metric = "loss", .every = {.steps = 1}},
+                     .hooks = {counts, schedule}}));
+    return counts->steps;
+  };
+  EXPECT_EQ(train(2, 0.5), 2);
+  EXPECT_EQ(train(3, 0.25), 3);
+  EXPECT_OK(Train(counter.scaffold, counter.train, {.last_step = 4}));
+  EXPECT_THAT(rates, ::testing::ElementsAre(0.5, 0.5, 0.25));
+}
+
+TEST(TrainTest, RefusesOptionsThatItCannotFollow) {
+  const auto train = [](const TrainingOptions& options) {
+    Counter counter;
+    return Train(counter.scaffold, counter.train, options);
+  };
+  EXPECT_THAT(train({.checkpoints = {.run_dir = "elsewhere"}}),
+              FailsWith(kInvalidArgument, "Give it as TrainingOptions::run_dir"));
+  EXPECT_THAT(train({.queue_runners = {nullptr}}), FailsWith(kInvalidArgument, "is null"));
+  Counter counter;
+  EXPECT_THAT(Train(counter.scaffold, counter.train,
+                    {.last_step = 9, .hooks = {LoggingHook({counter.train}, {}, /*at_end=*/true)}}),
+              FailsWith(kInvalidArgument, "no op may need a step"));
+  EXPECT_EQ(counter.weight, 0);
 }
 
 }  // namespace

@@ -69,6 +69,7 @@ class CoordinatedSession final : public SessionInterface {
 
   const std::shared_ptr<Session> session_;
   Hooks hooks_;
+  std::shared_ptr<void> hooks_additions_;  // Keeps them in the scaffold.
   std::shared_ptr<Saver> saver_;
   Coordinator coordinator_;
   const std::shared_ptr<Cancellation> failure_;  // The job's, in this attempt.

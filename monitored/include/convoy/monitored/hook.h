@@ -139,7 +139,8 @@ class Hook {
   // For errors. By default the name of the class.
   virtual std::string name() const;
 
-  // Once, while ops and state can still be added.
+  // Once, while ops and state can still be added. What it adds leaves the scaffold when the session
+  // that called it is closed, so the scaffold may train on with other hooks, or with the same.
   virtual absl::Status Begin(Scaffold& /*scaffold*/) { return absl::OkStatus(); }
   // For each session, so again after a recovery. State is restored, and queue runners have started.
   virtual absl::Status AfterCreateSession(HookContext& /*context*/) { return absl::OkStatus(); }

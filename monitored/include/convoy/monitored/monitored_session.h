@@ -13,7 +13,8 @@ namespace convoy {
 
 class Vote;
 
-// Calls each hook's Begin. Do that once, before the first session is made.
+// Calls each hook's Begin, for a MonitoredSession of your own: once, before its Session is made.
+// What they add stays in the scaffold, so they must outlive all of its sessions.
 absl::Status BeginHooks(const Hooks& hooks, Scaffold& scaffold);
 
 // A run is every BeforeRun, one run of the raw session, every AfterRun, and after a step every

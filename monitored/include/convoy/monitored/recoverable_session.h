@@ -55,6 +55,7 @@ class RecoverableSession final : public SessionInterface {
   Job* job_;
   SessionOptions options_;
   RecoveryOptions recovery_;
+  std::shared_ptr<void> hooks_additions_;    // Keeps them in the scaffold.
   std::unique_ptr<SessionManager> manager_;  // Null once closed.
   std::unique_ptr<CoordinatedSession> current_;
   std::unique_ptr<std::atomic<bool>> stop_requested_ = std::make_unique<std::atomic<bool>>(false);

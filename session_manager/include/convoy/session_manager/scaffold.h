@@ -95,6 +95,7 @@ class Scaffold {
   Job& job() const { return job_; }
 
  private:
+  friend class ScaffoldAdditions;
   friend class Session;
   friend const Graph& GraphOf(const Scaffold& scaffold);
   friend const std::vector<detail::NamedState>& StatesOf(const Scaffold& scaffold);

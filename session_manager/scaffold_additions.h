@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "convoy/session_manager/scaffold.h"
+
+namespace convoy {
+
+// What a scaffold gains from this object's construction until Stop. Destroying it takes that out
+// again. The scaffold must outlive it.
+class ScaffoldAdditions {
+ public:
+  explicit ScaffoldAdditions(Scaffold& scaffold);
+  ScaffoldAdditions(const ScaffoldAdditions&) = delete;
+  ScaffoldAdditions& operator=(const ScaffoldAdditions&) = delete;
+  ~ScaffoldAdditions();
+
+  void Stop();
+
+ private:
+  Scaffold& scaffold_;
+  const size_t ops_before_;
+  const size_t states_before_;
+  const size_t listeners_before_;
+  size_t ops_after_;
+  std::vector<detail::NamedState> states_;
+  std::vector<std::shared_ptr<StepListener>> listeners_;
+};
+
+}  // namespace convoy
