@@ -66,6 +66,11 @@ proto::Manifest ToProto(const Manifest& manifest) {
     for (const int64_t nanos : manifest.training_times) out.add_training_nanos(nanos);
   }
   out.set_transport(manifest.transport);
+  for (const auto& [name, value] : manifest.settings) {
+    proto::Manifest::Setting& setting = *out.add_settings();
+    setting.set_name(name);
+    setting.set_value(value);
+  }
   for (const RankSetting& setting : manifest.ranks) {
     proto::Manifest::Rank& rank = *out.add_ranks();
     rank.set_host(setting.host);
@@ -94,6 +99,7 @@ absl::StatusOr<Manifest> FromProto(const proto::Manifest& in, absl::string_view 
     std::ranges::copy(in.training_nanos(), manifest.training_times.begin());
   }
   if (in.has_metric()) manifest.metric = in.metric();
+  for (const auto& setting : in.settings()) manifest.settings[setting.name()] = setting.value();
   for (const auto& rank : in.ranks()) manifest.ranks.push_back({rank.host(), rank.threads()});
   for (const auto& file : in.files()) {
     StoredFile& stored = manifest.files.emplace_back(

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -60,6 +61,7 @@ struct Manifest {
   std::string metric_name;
   TrainingTimes training_times{};
   std::string transport;
+  std::map<std::string, std::string> settings;
   std::vector<RankSetting> ranks;
   std::vector<StoredFile> files;
   std::vector<StoredTensor> tensors;

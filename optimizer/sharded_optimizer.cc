@@ -11,6 +11,7 @@
 #include "optimizer/overlap.h"
 #include "optimizer/slice_gather.h"
 #include "optimizer/slice_optimizer.h"
+#include "session_manager/internals.h"
 
 namespace convoy {
 namespace {
@@ -172,6 +173,7 @@ absl::StatusOr<ShardedOptimizer> ShardedOptimizer::Create(Scaffold& scaffold,
                          {.must_be_finite = true});
   }
   scaffold.AddState(options.optimizer_name, slices);
+  AddSyncSettings(scaffold, options.model_name, options.sync, /*sharded=*/true);
   auto impl =
       std::make_shared<Impl>(std::move(parameters), options, std::move(slices), std::move(clip));
   scaffold.AddStepListener(impl);

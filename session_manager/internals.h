@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "convoy/session_manager/scaffold.h"
@@ -12,11 +14,18 @@
 namespace convoy {
 
 class Saver;
+struct GradientSyncOptions;
 
 // Each in the order in which they were added.
 const Graph& GraphOf(const Scaffold& scaffold);
 const std::vector<detail::NamedState>& StatesOf(const Scaffold& scaffold);
 const std::vector<std::shared_ptr<StepListener>>& ListenersOf(const Scaffold& scaffold);
+
+// What the bits of a run depend on besides its state, in words. A checkpoint records these, and a
+// resume warns of those that have changed.
+std::map<std::string, std::string>& SettingsOf(Scaffold& scaffold);
+void AddSyncSettings(Scaffold& scaffold, const std::string& model,
+                     const GradientSyncOptions& options, bool sharded);
 
 // `op` is not null.
 const detail::Node& NodeOf(const AnyOp& op);

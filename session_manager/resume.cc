@@ -15,6 +15,7 @@
 #include "core/macros.h"
 #include "session_manager/agreement.h"
 #include "session_manager/checkpoint_loader.h"
+#include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
 #include "session_manager/problem_list.h"
 
@@ -78,7 +79,7 @@ std::vector<size_t> Placement(const std::vector<RankSetting>& ranks) {
 }
 
 std::vector<std::string> Changes(const Manifest& saved, const std::vector<RankSetting>& ranks,
-                                 const std::string& transport) {
+                                 Scaffold& scaffold) {
   if (saved.ranks.size() != ranks.size()) {
     return {absl::StrCat("the number of ranks was ", saved.ranks.size(), " and is ", ranks.size())};
   }
@@ -92,8 +93,14 @@ std::vector<std::string> Changes(const Manifest& saved, const std::vector<RankSe
                                    saved.ranks[rank].threads, " and is ", ranks[rank].threads));
     break;
   }
-  if (saved.transport != transport) {
+  if (const std::string transport = scaffold.job().communicator().transport();
+      saved.transport != transport) {
     changes.push_back(absl::StrCat("the transport was ", saved.transport, " and is ", transport));
+  }
+  for (const auto& [name, value] : SettingsOf(scaffold)) {
+    const auto was = saved.settings.find(name);
+    if (was == saved.settings.end() || was->second == value) continue;
+    changes.push_back(absl::StrCat("the ", name, " was ", was->second, " and is ", value));
   }
   return changes;
 }
@@ -111,7 +118,7 @@ absl::Status Apply(Scaffold& scaffold, Agreement& ranks, CheckpointLoader& loade
   RuntimeOf(job).training_times() = loader.manifest().training_times;
   if (!job.is_chief()) return absl::OkStatus();
   const std::vector<std::string> changes =
-      Changes(loader.manifest(), DecodeRankSettings(settings), job.communicator().transport());
+      Changes(loader.manifest(), DecodeRankSettings(settings), scaffold);
   if (!changes.empty()) {
     job.log().Warning(absl::StrCat("Results may differ from those of an unbroken run: ",
                                    absl::StrJoin(changes, "; ")));

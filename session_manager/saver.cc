@@ -83,6 +83,7 @@ class Saver::Impl {
                       .metric_name = metric ? options_.metric_name : "",
                       .training_times = RuntimeOf(job_).training_times(),
                       .transport = job_.communicator().transport(),
+                      .settings = SettingsOf(scaffold_),
                       .ranks = DecodeRankSettings(settings)};
     save_.emplace(job_, run_, *std::move(snapshot), std::move(manifest), Retention());
     pending_step_ = step;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "convoy/collectives/gradient_sync.h"
 #include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
 #include "session_manager/run_plan.h"
@@ -40,6 +41,18 @@ const std::vector<detail::NamedState>& StatesOf(const Scaffold& scaffold) {
 
 const std::vector<std::shared_ptr<StepListener>>& ListenersOf(const Scaffold& scaffold) {
   return scaffold.listeners_;
+}
+
+std::map<std::string, std::string>& SettingsOf(Scaffold& scaffold) { return scaffold.settings_; }
+
+void AddSyncSettings(Scaffold& scaffold, const std::string& model,
+                     const GradientSyncOptions& options, bool sharded) {
+  const auto set = [&](const char* name, std::string value) {
+    SettingsOf(scaffold)[absl::StrCat(name, " of '", model, "'")] = std::move(value);
+  };
+  set("wire_dtype", options.wire_dtype ? std::string(DTypeName(*options.wire_dtype)) : "unset");
+  set("bucket_bytes", absl::StrCat(options.bucket_bytes));
+  set("optimizer", sharded ? "sharded" : "whole");
 }
 
 void Scaffold::AddState(std::string name, std::shared_ptr<State> state) {

@@ -119,6 +119,7 @@ absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, ModelTenso
     scaffold.AddVariable(options.model_name + "_average_updates", average->updates());
     scaffold.AddStepListener(average);
   }
+  AddSyncSettings(scaffold, options.model_name, options.sync, options.shard_optimizer);
   SetUpProcess(scaffold);
   return DataParallel(std::move(replica));
 }

@@ -4,7 +4,7 @@ convoy_add_test_program(hooks_program SOURCES hooks_program.cc LIBRARIES convoy:
 
 convoy_add_test(hooks_test
   SOURCES chief_only_test.cc evaluation_test.cc guards_test.cc metrics_test.cc processes_test.cc
-          straggler_test.cc train_test.cc watchers_test.cc
+          resume_settings_test.cc straggler_test.cc train_test.cc watchers_test.cc
           ${PROJECT_SOURCE_DIR}/examples/hooks/clean_accuracy_test.cc
           ${PROJECT_SOURCE_DIR}/examples/hooks/good_steps_test.cc
   LIBRARIES convoy::convoy convoy_test_ranks nlohmann_json::nlohmann_json)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <type_traits>
@@ -97,6 +98,7 @@ class Scaffold {
  private:
   friend class ScaffoldAdditions;
   friend class Session;
+  friend std::map<std::string, std::string>& SettingsOf(Scaffold& scaffold);
   friend const Graph& GraphOf(const Scaffold& scaffold);
   friend const std::vector<detail::NamedState>& StatesOf(const Scaffold& scaffold);
   friend const std::vector<std::shared_ptr<StepListener>>& ListenersOf(const Scaffold& scaffold);
@@ -137,6 +139,7 @@ class Scaffold {
   Graph graph_;
   std::vector<detail::NamedState> states_;
   std::vector<std::shared_ptr<StepListener>> listeners_;
+  std::map<std::string, std::string> settings_;
   Startup startup_;
   std::weak_ptr<void> freeze_;  // Held by the open sessions.
 };
