@@ -30,6 +30,6 @@ convoy_add_library(hooks
     summary_saver.cc
     tensorboard_sink.cc
     terminal_sink.cc
-    threads.cc
+    threads_hook.cc
   PUBLIC convoy::monitored
   PRIVATE convoy_hooks_protos nlohmann_json::nlohmann_json)

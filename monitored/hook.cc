@@ -38,6 +38,17 @@ absl::StatusOr<Metrics> HookContext::ReadMetrics() const {
   return sums.Reduce(job().communicator());
 }
 
+absl::StatusOr<double> HookContext::ReadMetric(const std::string& name) const {
+  CONVOY_ASSIGN_OR_RETURN(const Metrics metrics, ReadMetrics());
+  if (const auto found = metrics.find(name); found != metrics.end()) return found->second;
+  std::string names;
+  for (const auto& [known, mean] : metrics) {
+    absl::StrAppend(&names, names.empty() ? "" : ", ", "'", known, "'");
+  }
+  return absl::NotFoundError(absl::StrCat("The last step has no metric '", name, "'. It has ",
+                                          names.empty() ? "none" : names, "."));
+}
+
 absl::StatusOr<double> HookContext::Reduce(double value, ReduceOp op) const {
   const Step* step = session().last_step();
   const bool is_weighted = op == ReduceOp::kMean && step != nullptr;

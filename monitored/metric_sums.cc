@@ -54,18 +54,22 @@ absl::StatusOr<Metrics> MetricSums::Reduce(Communicator& communicator) const {
   }
   CONVOY_ASSIGN_OR_RETURN(const auto messages, communicator.AllGatherStrings(own));
 
-  std::map<std::string, Sum> totals;
+  MetricSums totals;
   for (const std::string& message : messages) {
     for (size_t at = 0; at < message.size(); at += sizeof(Sum)) {
       const std::string name = &message[at];
       at += name.size() + 1;
       Sum sum;
       std::memcpy(&sum, &message[at], sizeof(sum));
-      totals[name].Add(sum);
+      totals.sums_[name].Add(sum);
     }
   }
+  return totals.Means();
+}
+
+Metrics MetricSums::Means() const {
   Metrics means;
-  for (const auto& [name, sum] : totals) {
+  for (const auto& [name, sum] : sums_) {
     means[name] = std::isnan(sum.constant) ? sum.weighted_values / sum.weight : sum.constant;
   }
   return means;

@@ -24,6 +24,7 @@ class MetricSums {
   // Its loss, and what its ops logged.
   absl::Status Add(const Step& step);
 
+  Metrics Means() const;  // Of this rank alone.
   // Every rank calls it, and gets the same bits.
   absl::StatusOr<Metrics> Reduce(Communicator& communicator) const;
 

@@ -11,6 +11,15 @@ std::shared_ptr<const void> Step::ReadingInput() const {
                                          "the step's batch");
 }
 
+void Step::WaitForInput(const std::function<bool()>& is_ready) const {
+  if (is_ready()) return;
+  const auto reading = ReadingInput();
+  const std::shared_ptr<Cancellation> failure = RuntimeOf(*job_).failure();
+  do {
+    if (failure->WaitFor(absl::Milliseconds(1))) ThrowIfFailed(failure->reason());
+  } while (!is_ready());
+}
+
 void SkipBatches(Step& step, int64_t count) { step.batches_to_skip_ += count; }
 
 void CheckGradients(Step& step) { step.checks_gradients_ = true; }

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "convoy/torch/tensors.h"
+#include "session_manager/job_runtime.h"
 
 namespace convoy {
 namespace {
@@ -32,16 +33,13 @@ class WeightSnapshot::Copies final : public StepListener {
     NamedTensors tensors;
   };
 
-  Copies(NamedTensors live, int64_t every_steps)
-      : live_(std::move(live)), every_steps_(every_steps) {
-    Take(0);
-  }
+  Copies(NamedTensors live, Every every) : live_(std::move(live)), every_(every) { Take(0); }
 
   void SessionBegins(int64_t global_step) override { Take(global_step); }
 
   void StepBegins(Step& step) override {
     const int64_t done = step.number() - 1;
-    if (done % every_steps_ == 0 && done != latest()->step) Take(done);
+    if (IsDue(done, RuntimeOf(step.job()).training_times()) && done != latest()->step) Take(done);
   }
 
   // A version never changes, so a reader holds up neither training nor other readers.
@@ -51,6 +49,12 @@ class WeightSnapshot::Copies final : public StepListener {
   }
 
  private:
+  bool IsDue(int64_t done, const TrainingTimes& times) const {
+    if (every_.steps > 0 && done % every_.steps == 0) return true;
+    const int64_t period = absl::ToInt64Nanoseconds(every_.time);
+    return period > 0 && times[1] / period != times[2] / period;
+  }
+
   void Take(int64_t step) {
     auto version = std::make_shared<Version>(Version{.step = step, .tensors = live_});
     for (auto& [name, tensor] : version->tensors) tensor = tensor.detach().clone();
@@ -59,19 +63,17 @@ class WeightSnapshot::Copies final : public StepListener {
   }
 
   const NamedTensors live_;
-  const int64_t every_steps_;
+  const Every every_;
   mutable std::mutex mutex_;
   std::shared_ptr<Version> latest_;
 };
 
 absl::StatusOr<WeightSnapshot> WeightSnapshot::Create(Scaffold& scaffold,
-                                                      const torch::nn::Module& model,
-                                                      const WeightSnapshotOptions& options) {
-  if (options.every_steps < 1) {
-    return absl::InvalidArgumentError(absl::StrCat("A weight snapshot's every_steps is ",
-                                                   options.every_steps, ". Give 1 or more."));
+                                                      const torch::nn::Module& model, Every every) {
+  if (every.steps < 0 || every.time < absl::ZeroDuration()) {
+    return absl::InvalidArgumentError("A weight snapshot's period is negative. Use 0 for never.");
   }
-  auto copies = std::make_shared<Copies>(TensorsOf(model), options.every_steps);
+  auto copies = std::make_shared<Copies>(TensorsOf(model), every);
   scaffold.AddStepListener(copies);
   return WeightSnapshot(std::move(copies));
 }

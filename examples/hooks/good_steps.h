@@ -11,7 +11,7 @@ struct StopAfterGoodSteps : convoy::Hook {
     return absl::OkStatus();
   }
   absl::Status AfterRun(convoy::AfterRunContext& run) override {
-    if (run.step() && run.ReadMetrics().value().at("loss") < 0.01) ++count;
+    if (run.step() && run.ReadMetric("loss").value() < 0.01) ++count;
     return AfterCreateSession(run);
   }
   // Also after a restore, so that a run which has stopped trains no further.

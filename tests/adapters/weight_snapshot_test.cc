@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "convoy/hooks/monitored_training_session.h"
+#include "convoy/testing/fakes.h"
 #include "convoy/testing/temp_directory.h"
 #include "convoy/torch/tensors.h"
 #include "tests/support/ranks.h"
@@ -36,19 +37,20 @@ struct Model : torch::nn::Module {
 };
 
 // Returns the step of the first weights that an actor saw, and then of those in each step.
-std::vector<int64_t> Learn(const TempDirectory& run_dir, int64_t last_step) {
-  Job job = MakeSoloJob({.default_run_dir = run_dir.path()});
+std::vector<int64_t> Learn(const TempDirectory& run_dir, int64_t last_step, Every every) {
+  Job job =
+      MakeSoloJob({.default_run_dir = run_dir.path(), .clock = std::make_shared<FakeClock>()});
   Model model;
   Model actors_model;
   Scaffold scaffold(job);
-  const auto snapshot = WeightSnapshot::Create(scaffold, model, {.every_steps = 2}).value();
+  const auto snapshot = WeightSnapshot::Create(scaffold, model, every).value();
   scaffold.AddVariable("weight", ViewOf(model.weight));
   scaffold.AddVariable("count", ViewOf(model.count));
 
   std::atomic<int64_t> seen = -1;
   std::vector<int64_t> steps(1);
-  const auto act = [&](Coordinator& coordinator, int /*index*/) {
-    while (!coordinator.WaitForStop(absl::Microseconds(100))) {
+  const auto act = [&](ThreadContext& thread) {
+    while (!thread.WaitForStop(absl::Microseconds(100))) {
       const int64_t step = snapshot.CopyInto(actors_model).value();
       if (!actors_model.IsAt(step))
         return absl::InternalError("The weights are not of their step.");
@@ -59,6 +61,7 @@ std::vector<int64_t> Learn(const TempDirectory& run_dir, int64_t last_step) {
   };
   const auto train = scaffold.AddTrainOp("learn", [&] {
     model.Step();
+    job.clock().SleepFor(absl::Seconds(1));
     EXPECT_TRUE(WaitUntil([&] { return seen == snapshot.step(); }));
     steps.push_back(seen);
   });
@@ -69,11 +72,12 @@ std::vector<int64_t> Learn(const TempDirectory& run_dir, int64_t last_step) {
 
 TEST(WeightSnapshotTest, AnActorSeesWholeStepsAndAfterAResumeTheRestoredOne) {
   const TempDirectory run_dir;
-  EXPECT_THAT(Learn(run_dir, 5), ElementsAre(0, 0, 0, 2, 2, 4));
-  EXPECT_THAT(Learn(run_dir, 8), ElementsAre(5, 5, 6, 6));
+  EXPECT_THAT(Learn(run_dir, 5, {.steps = 2}), ElementsAre(0, 0, 0, 2, 2, 4));
+  EXPECT_THAT(Learn(run_dir, 8, {.steps = 2}), ElementsAre(5, 5, 6, 6));
+  EXPECT_THAT(Learn(run_dir, 13, {.time = absl::Seconds(3)}), ElementsAre(8, 8, 9, 9, 9, 12));
 }
 
-TEST(WeightSnapshotTest, RefusesAnotherKindOfModelAndAPeriodOfZero) {
+TEST(WeightSnapshotTest, RefusesAnotherKindOfModelAndANegativePeriod) {
   Job job = MakeSoloJob();
   Scaffold scaffold(job);
   const Model model(3);
@@ -81,8 +85,8 @@ TEST(WeightSnapshotTest, RefusesAnotherKindOfModelAndAPeriodOfZero) {
   EXPECT_THAT(WeightSnapshot::Create(scaffold, model)->CopyInto(other).status(),
               FailsWith(absl::StatusCode::kInvalidArgument,
                         "'weight' [3] where the model has 'weight' [4]"));
-  EXPECT_THAT(WeightSnapshot::Create(scaffold, model, {.every_steps = 0}).status(),
-              FailsWith(absl::StatusCode::kInvalidArgument, "every_steps is 0"));
+  EXPECT_THAT(WeightSnapshot::Create(scaffold, model, {.steps = -1}).status(),
+              FailsWith(absl::StatusCode::kInvalidArgument, "period is negative"));
 }
 
 }  // namespace

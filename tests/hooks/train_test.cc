@@ -1,10 +1,14 @@
 // Train, and what a whole program gives it: a warm start and threads.
 #include <atomic>
+#include <mutex>
+#include <set>
 #include <stdexcept>
 
 #include "convoy/hooks/learning_rate.h"
 #include "convoy/hooks/monitored_training_session.h"
+#include "convoy/hooks/periodic_hook.h"
 #include "convoy/session_manager/warm_start.h"
+#include "convoy/testing/hook_tester.h"
 #include "convoy/testing/temp_directory.h"
 #include "tests/support/ranks.h"
 #include "tests/support/status_matchers.h"
@@ -65,11 +69,10 @@ TEST(TrainTest, AWarmStartNeedsItsSourceOnlyForAFreshRun) {
 TEST(ThreadsHookTest, ItsThreadsStartAgainAfterARecoveryAndEndWithTheSession) {
   std::atomic<int> started = 0;  // The sum of their indices plus 1.
   std::atomic<int> ended = 0;
-  const auto idle = [&](Coordinator& coordinator, int index) {
-    started += index + 1;
-    coordinator.WaitForStop();
+  const auto idle = [&](ThreadContext& thread) {
+    started += thread.index() + 1;
+    thread.WaitForStop();
     ++ended;
-    return absl::OkStatus();
   };
   Counter counter;
   bool has_failed = false;
@@ -82,14 +85,64 @@ TEST(ThreadsHookTest, ItsThreadsStartAgainAfterARecoveryAndEndWithTheSession) {
   EXPECT_EQ(ended, 2 * 3);
 }
 
-TEST(ThreadsHookTest, AThreadsErrorEndsTheTrainingWithItsName) {
-  const auto fail = [](Coordinator& /*coordinator*/, int index) {
-    if (index == 1) throw std::runtime_error("boom");
+TEST(ThreadsHookTest, AThreadsErrorEndsAWaitForInputAndTheTrainingWithItsName) {
+  const auto fail = [](ThreadContext& thread) {
+    if (thread.index() == 1) throw std::runtime_error("boom");
     return absl::OkStatus();
   };
   Counter counter;
+  counter.in_step = [](Step& step) { step.WaitForInput([] { return false; }); };
   EXPECT_THAT(Train(counter.scaffold, counter.train, {.hooks = {ThreadsHook("actor", 2, fail)}}),
               FailsWith(kUnknown, "actor/1"));
+}
+
+TEST(ThreadsHookTest, EachThreadHasASeedOfItsOwnAndTheSinksGetTheMeanOfWhatAllLog) {
+  std::mutex mutex;
+  std::set<uint64_t> seeds;
+  HookTester tester(2, [&](Program& program) {
+    const auto logged = std::make_shared<std::atomic<int>>(0);
+    const auto act = [&, logged](ThreadContext& thread) {
+      thread.Log("return", (10 * thread.job().rank()) + thread.index());
+      const std::scoped_lock lock(mutex);
+      seeds.insert(thread.seed());
+      ++*logged;
+    };
+    program.options.hooks = {ThreadsHook("actor", 2, act, {.steps = 2})};
+    program.loss = [logged](Step& step) {
+      step.WaitForInput([&] { return *logged == 2; });
+      return 0.0;
+    };
+  });
+  ASSERT_OK(tester.RunTo(4).status);
+  ASSERT_OK(tester.RunTo(6).status);
+  EXPECT_EQ(seeds.size(), 2 * 2 * 2);
+  using ::testing::Pair;
+  EXPECT_THAT(tester.Scalars("return"), ::testing::ElementsAre(Pair(2, 5.5), Pair(6, 5.5)));
+}
+
+TEST(ThreadsHookTest, ItsThreadsMayBeTheChiefsAlone) {
+  std::atomic<bool> logged = false;
+  HookTester tester(2, [&](Program& program) {
+    const auto act = [&](ThreadContext& thread) {
+      thread.Log("rank", thread.job().rank() + 1);
+      logged = true;
+    };
+    program.options.chief_only_hooks = {ThreadsHook("actor", 1, act, {.steps = 1})};
+    program.loss = [&](Step& step) {
+      step.WaitForInput([&] { return logged.load(); });
+      return 0.0;
+    };
+  });
+  ASSERT_OK(tester.RunTo(2).status);
+  EXPECT_THAT(tester.Scalars("rank"), ::testing::ElementsAre(::testing::Pair(1, 1)));
+}
+
+TEST(TrainTest, AMisspeltMetricIsAnErrorThatListsTheOthers) {
+  Counter counter;
+  const auto read = [](AfterRunContext& run) { return run.ReadMetric("los").status(); };
+  EXPECT_THAT(
+      Train(counter.scaffold, counter.train, {.hooks = {PeriodicHook("read", {.steps = 1}, read)}}),
+      FailsWith(kNotFound, "no metric 'los'. It has 'loss'."));
 }
 
 class CountsSteps final : public Hook {

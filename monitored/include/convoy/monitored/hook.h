@@ -32,9 +32,11 @@ class HookContext {
   void Log(std::string name, Summary::Value value);
   void Log(std::string name, double value) { Log(std::move(name), Summary::Value(value)); }
 
-  // Every rank calls these two, and gets the same. The loss and what ops logged in the last step,
+  // Every rank calls these three, and gets the same. The loss and what ops logged in the last step,
   // as means over the ranks' samples; empty before the session's first step.
   absl::StatusOr<Metrics> ReadMetrics() const;
+  // One of those. If there is none, the error lists their names.
+  absl::StatusOr<double> ReadMetric(const std::string& name) const;
   // A mean is weighted by the ranks' samples in the last step.
   absl::StatusOr<double> Reduce(double value, ReduceOp op = ReduceOp::kMean) const;
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -36,6 +37,10 @@ class Step : public MetricLog {
   // Time counts as input for as long as the result lives, in traces and when a rank is slow. Waits
   // for a Queue count by themselves.
   [[nodiscard]] std::shared_ptr<const void> ReadingInput() const;
+  // Waits, as for input, until `is_ready` says so: such as until other threads have filled a
+  // buffer. It asks every millisecond, and throws the job's error if a thread or a rank fails
+  // meanwhile.
+  void WaitForInput(const std::function<bool()>& is_ready) const;
 
   // Whether a guard asks if the averaged gradients are finite. On a GPU that makes the host wait,
   // so it is found out only then. The same on every rank.

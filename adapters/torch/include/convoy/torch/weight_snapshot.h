@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "convoy/core/every.h"
 #include "convoy/session_manager/scaffold.h"
 
 namespace torch::nn {
@@ -12,20 +13,16 @@ class Module;
 
 namespace convoy {
 
-struct WeightSnapshotOptions {
-  int64_t every_steps = 1;  // At least 1.
-};
-
 // A copy of a model's parameters and buffers as they were between two steps. It is taken when a
-// session has its state, before any thread starts, and then as of each multiple of `every_steps`,
-// when the next step begins. It is not in the checkpoint.
+// session has its state, before any thread starts, and then as of each step that is due, when the
+// next begins. Time is this rank's training time. It is not in the checkpoint.
 //
 // Cheap to copy, and thread-safe. On a GPU, all threads must use one stream.
 class WeightSnapshot {
  public:
   // The model keeps its tensors, and is on its device by now.
   static absl::StatusOr<WeightSnapshot> Create(Scaffold& scaffold, const torch::nn::Module& model,
-                                               const WeightSnapshotOptions& options = {});
+                                               Every every = {.steps = 1});
 
   // The global step that the weights are of. A recovery may take it back.
   int64_t step() const;

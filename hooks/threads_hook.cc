@@ -1,0 +1,106 @@
+#include "convoy/hooks/threads_hook.h"
+
+#include <array>
+#include <mutex>
+#include <random>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "collectives/engine.h"
+#include "core/macros.h"
+#include "monitored/metric_sums.h"
+
+namespace convoy {
+namespace {
+
+uint64_t SeedOfThread(const std::string& name, int rank, int64_t step) {
+  const std::string text = absl::StrCat(name, " ", rank, " ", step);
+  std::seed_seq sequence(text.begin(), text.end());
+  std::array<uint32_t, 2> halves{};
+  sequence.generate(halves.begin(), halves.end());
+  return (uint64_t{halves[0]} << 32) | halves[1];
+}
+
+}  // namespace
+
+// What one session's threads have logged. Thread-safe.
+class ThreadMetrics {
+ public:
+  void Add(const std::string& name, double value) {
+    const std::scoped_lock lock(mutex_);
+    sums_.Add(name, value, /*weight=*/1);
+  }
+
+  MetricSums Take() {
+    const std::scoped_lock lock(mutex_);
+    return std::exchange(sums_, {});
+  }
+
+ private:
+  std::mutex mutex_;
+  MetricSums sums_;
+};
+
+void ThreadContext::Log(const std::string& name, double value) const {
+  if (absl::StrContains(name, '\0')) {
+    ThrowIfFailed(absl::InvalidArgumentError("A metric has a NUL byte in its name."));
+  }
+  metrics_.Add(name, value);
+}
+
+class SessionThreads final : public Hook {
+ public:
+  using Body = std::function<absl::Status(ThreadContext&)>;
+
+  SessionThreads(std::string name, int count, Body body, Every log_every)
+      : name_(std::move(name)), count_(count), body_(std::move(body)), trigger_(log_every) {}
+
+  std::string name() const override { return name_; }
+
+  absl::Status Begin(Scaffold& /*scaffold*/) override {
+    if (count_ >= 0) return trigger_.Check();
+    return absl::InvalidArgumentError("It needs a count of 0 or more threads.");
+  }
+
+  absl::Status AfterCreateSession(HookContext& context) override {
+    metrics_ = std::make_shared<ThreadMetrics>();
+    const Job& job = context.job();
+    for (int index = 0; index < count_; ++index) {
+      const std::string name = absl::StrCat(name_, "/", index);
+      const uint64_t seed = SeedOfThread(name, job.rank(), context.global_step());
+      context.coordinator().StartThread(
+          name, [&job, body = body_, metrics = metrics_, index, seed](Coordinator& coordinator) {
+            ThreadContext thread(job, coordinator, *metrics, index, seed);
+            return body(thread);
+          });
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AfterRun(AfterRunContext& run) override {
+    if (!trigger_.Due(run)) return absl::OkStatus();
+    const MetricSums sums = metrics_->Take();
+    Communicator& ranks = run.job().communicator();
+    const bool is_chief_only = EngineOf(ranks).refuses();
+    CONVOY_ASSIGN_OR_RETURN(const Metrics means, is_chief_only
+                                                     ? absl::StatusOr<Metrics>(sums.Means())
+                                                     : sums.Reduce(ranks));
+    for (const auto& [name, mean] : means) run.Log(name, mean);
+    return absl::OkStatus();
+  }
+
+ private:
+  const std::string name_;
+  const int count_;
+  const Body body_;
+  const Trigger trigger_;
+  std::shared_ptr<ThreadMetrics> metrics_;
+};
+
+std::shared_ptr<Hook> detail::MakeThreadsHook(std::string name, int count,
+                                              SessionThreads::Body body, Every log_every) {
+  return std::make_shared<SessionThreads>(std::move(name), count, std::move(body), log_every);
+}
+
+}  // namespace convoy
