@@ -7,6 +7,7 @@ convoy_add_library(session_manager
     checkpoint_loader.cc
     device_choice.cc
     failure_protocol.cc
+    fill_tensors.cc
     gpu_copies.cc
     initial_state.cc
     job.cc

@@ -30,6 +30,10 @@ void AddSyncSettings(Scaffold& scaffold, const std::string& model,
 // `op` is not null.
 const detail::Node& NodeOf(const AnyOp& op);
 
+// For an init function: whether this is a recovery before the first save, so that the state which
+// it leaves is replaced by what it left the first time.
+bool GoesBackToInitialState(const Session& session);
+
 // The values of `ops` alone.
 Values Subset(const Values& values, std::span<const AnyOp> ops);
 

@@ -18,6 +18,8 @@ const Graph& SessionInterface::graph() const { return raw().graph_; }
 const std::string& SessionInterface::target() const { return raw().target_; }
 int64_t SessionInterface::global_step() const { return raw().global_step_; }
 
+bool GoesBackToInitialState(const Session& session) { return session.goes_back_to_initial_state_; }
+
 std::shared_ptr<Session> Session::Create(Scaffold& scaffold) {
   return std::shared_ptr<Session>(new Session(scaffold));
 }

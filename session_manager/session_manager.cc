@@ -166,6 +166,7 @@ absl::Status SessionManager::RestoreOrInitialize(Session& session) {
         "There is no checkpoint to go back to: it was deleted, or the first save did not finish. "
         "Start the job again.");
   }
+  session.goes_back_to_initial_state_ = initial != nullptr;
   if (session.job().is_chief()) CONVOY_RETURN_IF_ERROR(Initialize(session));
   if (initial) return initial->Restore();
 

@@ -1,17 +1,15 @@
 #include "convoy/session_manager/warm_start.h"
 
-#include <cstddef>
-#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "convoy/session_manager/job.h"
 #include "convoy/session_manager/scaffold.h"
-#include "core/activity.h"
 #include "core/errors.h"
-#include "core/float_conversion.h"
 #include "core/macros.h"
+#include "session_manager/fill_tensors.h"
+#include "session_manager/internals.h"
 #include "session_manager/loaded_state.h"
 #include "session_manager/problem_list.h"
 #include "session_manager/snapshot.h"
@@ -19,86 +17,16 @@
 namespace convoy {
 namespace {
 
-struct Match {
-  const Snapshot::Entry* entry;
-  std::string source_name;
-};
-
-bool CopyFits(const TensorSpec& from, const TensorSpec& to) {
-  return from.shape == to.shape &&
-         (from.dtype == to.dtype || CanConvertFloats(from.dtype, to.dtype));
-}
-
-absl::StatusOr<std::vector<Match>> MatchNames(const Snapshot& snapshot,
-                                              const TensorSource::Contents& source,
-                                              const WarmStartOptions& options,
-                                              WarmStartReport& report) {
-  std::vector<Match> matches;
-  std::vector<std::string> different;
-  std::set<std::string> used;
-  for (const Snapshot::Entry& entry : snapshot.entries()) {
-    if (entry.kind == TensorKind::kPerRank || !entry.name.starts_with(options.prefix)) continue;
-    std::optional<std::string> name = entry.name.substr(options.prefix.size());
-    if (options.rename) name = options.rename(*name);
-    if (!name) continue;
-    const auto found = source.tensors.find(*name);
-    if (found == source.tensors.end()) {
-      report.missing.push_back(entry.name);
-      continue;
-    }
-    if (entry.size != entry.spec.bytes()) {
-      different.push_back(absl::StrCat("'", entry.name, "' is sharded over the ranks"));
-    } else if (!options.convert && !CopyFits(found->second, entry.spec)) {
-      different.push_back(absl::StrCat("'", entry.name, "' is ", entry.spec.ToString(), ", and '",
-                                       *name, "' is ", found->second.ToString()));
-    }
-    report.loaded.push_back(entry.name);
-    used.insert(*name);
-    matches.push_back({&entry, *std::move(name)});
-  }
-  for (const auto& [name, spec] : source.tensors) {
-    if (!used.contains(name)) report.unused.push_back(name);
-  }
-  if (!different.empty()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("it does not fit this program:\n", ProblemList("different", different),
-                     "Leave these out with `rename`, or adapt them with `convert`."));
-  }
-  if (matches.empty()) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "no name matches: ", report.ToString(), "\nMap the names with `prefix` or `rename`."));
-  }
-  return matches;
-}
-
-absl::Status Fill(const Match& match, std::span<std::byte> out, TensorSource& source,
-                  const WarmStartOptions& options) {
-  ActivityScope::Progress();
-  const TensorSpec& spec = source.contents().tensors.at(match.source_name);
-  if (!options.convert && spec == match.entry->spec) return source.Read(match.source_name, out);
-  std::vector<std::byte> bytes(spec.bytes());
-  CONVOY_RETURN_IF_ERROR(source.Read(match.source_name, bytes));
-  if (!options.convert) {
-    ConvertFloats({bytes.data(), spec}, {out.data(), match.entry->spec});
-    return absl::OkStatus();
-  }
-  const absl::Status converted = CatchExceptions([&] {
-    return options.convert(match.entry->name.substr(options.prefix.size()), {bytes.data(), spec},
-                           {out.data(), match.entry->spec});
-  });
-  return Prefix(absl::StrCat("converting '", match.source_name, "': "), converted);
-}
-
 absl::StatusOr<WarmStartReport> Load(Scaffold& scaffold, TensorSource& source,
                                      const WarmStartOptions& options) {
   PageBuffer buffer;
   CONVOY_ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::Capture(scaffold, buffer, {}));
-  WarmStartReport report;
-  CONVOY_ASSIGN_OR_RETURN(const auto matches,
-                          MatchNames(snapshot, source.contents(), options, report));
-  for (const Match& match : matches) {
-    CONVOY_RETURN_IF_ERROR(Fill(match, snapshot.bytes(*match.entry), source, options));
+  std::vector<TensorToFill> tensors;
+  for (const Snapshot::Entry& entry : snapshot.entries()) {
+    if (entry.kind == TensorKind::kPerRank) continue;
+    tensors.push_back({entry.name, entry.spec, snapshot.bytes(entry)});
   }
+  CONVOY_ASSIGN_OR_RETURN(WarmStartReport report, FillTensors(tensors, source, options));
   CONVOY_RETURN_IF_ERROR(RestoreStates(scaffold, LoadedState::Of(snapshot, "The state")));
   return report;
 }
@@ -123,8 +51,9 @@ absl::StatusOr<WarmStartReport> WarmStart(Scaffold& scaffold, TensorSource& sour
 
 std::function<absl::Status(Scaffold&, Session&)> WarmStartFrom(std::filesystem::path path,
                                                                WarmStartOptions options) {
-  return [path = std::move(path), options = std::move(options)](
-             Scaffold& scaffold, Session& /*session*/) -> absl::Status {
+  return [path = std::move(path), options = std::move(options)](Scaffold& scaffold,
+                                                                Session& session) -> absl::Status {
+    if (GoesBackToInitialState(session)) return absl::OkStatus();
     CONVOY_ASSIGN_OR_RETURN(const auto source, OpenTensorSource(path));
     return WarmStart(scaffold, *source, options).status();
   };

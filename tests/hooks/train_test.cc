@@ -66,6 +66,20 @@ TEST(TrainTest, AWarmStartNeedsItsSourceOnlyForAFreshRun) {
   EXPECT_THAT(train("fresh", "base", 1).status(), FailsWith(kNotFound, "base"));
 }
 
+TEST(TrainTest, ARecoveryBeforeTheFirstSaveDoesNotReadTheWarmStartAgain) {
+  const TempDirectory base;
+  Counter first({.default_run_dir = base / "run"});
+  ASSERT_OK(Train(first.scaffold, first.train, {.last_step = 10}));
+  Counter counter;
+  counter.scaffold.startup().init_fn = WarmStartFrom(base / "run");
+  counter.in_step = [&](Step& step) {
+    if (step.number() == 2 && remove_all(base / "run") > 0)
+      ThrowIfFailed(absl::AbortedError("Once."));
+  };
+  EXPECT_OK(Train(counter.scaffold, counter.train, {.last_step = 3}));
+  EXPECT_EQ(counter.weight, 13);
+}
+
 TEST(ThreadsHookTest, ItsThreadsStartAgainAfterARecoveryAndEndWithTheSession) {
   std::atomic<int> started = 0;  // The sum of their indices plus 1.
   std::atomic<int> ended = 0;

@@ -88,7 +88,14 @@ TEST_F(WarmStartTest, LoadsByMappedNamesAndReportsWhatWasMissingAndUnused) {
     if (name == "layer1" || !name.starts_with("layer")) return std::nullopt;
     return "net." + name;
   };
-  const auto report = WarmStart(scaffold_, source, {.prefix = "model/", .rename = rename}).value();
+  EXPECT_THAT(
+      WarmStart(scaffold_, source, {.into = "model/", .source_name = rename}),
+      AllOf(FailsWith(Code::kFailedPrecondition, "missing: 'net.layer2', for 'model/layer2'"),
+            FailsWith(Code::kFailedPrecondition, "unused: head")));
+  EXPECT_TRUE(model_.IsAt(0));
+  const auto report =
+      WarmStart(scaffold_, source, {.into = "model/", .source_name = rename, .allow_missing = true})
+          .value();
   EXPECT_THAT(report.loaded, ElementsAre("model/layer0"));
   EXPECT_THAT(report.missing, ElementsAre("model/layer2", "model/layer3"));
   EXPECT_THAT(report.unused, ElementsAre("head", "net.layer1"));
@@ -106,7 +113,7 @@ TEST_F(WarmStartTest, FloatsOfAnotherWidthAreConvertedAndIntegersAreNot) {
   scaffold_.AddVariable("wide", wide);
   const std::vector<float> values = {-1.5, 1 + 0x3p-8};
   SourceInMemory source({{"brain", values}, {"half", values}, {"wide", values}});
-  ASSERT_OK(WarmStart(scaffold_, source));
+  ASSERT_OK(WarmStart(scaffold_, source, {.skip = {"model/"}}));
   EXPECT_THAT(brain, ElementsAre(0xbfc0, 0x3f82));  // A tie goes to the even neighbour.
   EXPECT_THAT(half, ElementsAre(0xbe00, 0x3c0c));
   EXPECT_THAT(wide, ElementsAre(-1.5, 1 + 0x3p-8));
@@ -126,7 +133,8 @@ TEST_F(WarmStartTest, AConversionAdaptsOtherDtypes) {
         static_cast<int64_t>(*reinterpret_cast<const float*>(from.data()));
     return absl::OkStatus();
   };
-  EXPECT_OK(WarmStart(scaffold_, source, {.prefix = "model/", .convert = to_integer}));
+  EXPECT_OK(WarmStart(scaffold_, source,
+                      {.into = "model/", .allow_missing = true, .convert = to_integer}));
   EXPECT_EQ(model_.values.step, 41);
 }
 
@@ -136,10 +144,11 @@ TEST_F(WarmStartTest, ASourceThatDoesNotFitOrIsDamagedChangesNothing) {
               AllOf(FailsWith(Code::kFailedPrecondition, "no name matches"),
                     FailsWith(Code::kFailedPrecondition, "unused: layer0")));
   EXPECT_THAT(
-      WarmStart(scaffold_, source, {.prefix = "model/"}),
+      WarmStart(scaffold_, source, {.into = "model/"}),
       FailsWith(Code::kFailedPrecondition, "'model/layer1' is F32[2], and 'layer1' is F32[1]"));
   const auto rename = [](const std::string& name) { return name == "layer1" ? "damaged" : name; };
-  EXPECT_THAT(WarmStart(scaffold_, source, {.prefix = "model/", .rename = rename}),
+  EXPECT_THAT(WarmStart(scaffold_, source,
+                        {.into = "model/", .source_name = rename, .allow_missing = true}),
               FailsWith(Code::kDataLoss, "Cannot start from weights: bad checksum"));
   EXPECT_TRUE(model_.IsAt(0));
 }
@@ -153,7 +162,7 @@ TEST(WarmStartOnRanksTest, TheChiefAloneLoadsAndEveryRankEndsUpWithTheWeights) {
       EXPECT_THAT(WarmStart(scaffold, sharded),
                   FailsWith(Code::kFailedPrecondition, "'model/moments' is sharded"));
       SourceInMemory source({{"model/layer2", {7, 8}}});
-      EXPECT_OK(WarmStart(scaffold, source));
+      EXPECT_OK(WarmStart(scaffold, source, {.allow_missing = true}));
     }
     EXPECT_OK(InitialState::Share(scaffold).status());
     EXPECT_THAT(model.values.layers[2], ElementsAre(7, 8));

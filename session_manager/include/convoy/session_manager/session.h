@@ -85,6 +85,7 @@ class Session final : public SessionInterface, public std::enable_shared_from_th
  private:
   friend class SessionInterface;
   friend class SessionManager;
+  friend bool GoesBackToInitialState(const Session& session);
 
   explicit Session(Scaffold& scaffold);
 
@@ -101,6 +102,7 @@ class Session final : public SessionInterface, public std::enable_shared_from_th
   std::shared_ptr<void> freeze_;
   std::weak_ptr<Saver> saver_;
   std::optional<int64_t> restored_step_;
+  bool goes_back_to_initial_state_ = false;
   std::optional<Step> last_step_;
   std::atomic<int64_t> global_step_ = 0;
   std::atomic<bool> in_step_ = false;

@@ -16,15 +16,26 @@ namespace convoy {
 class Scaffold;
 class Session;
 
+// By default every tensor is filled from the one of the same name. With
+//
+//   {.into = "model/", .source_prefix = "backbone.", .skip = {"head."}}
+//
+// "model/stem.weight" is filled from "backbone.stem.weight", and "model/head.bias" stays as it is.
+// A `name` below is that of the tensor to fill, without `into`: "stem.weight".
 struct WarmStartOptions {
-  // Fills only the tensors whose names start with this, such as "model/".
-  std::string prefix;
+  // Fills only the tensors whose names start with this.
+  std::string into;
+  // What comes before each name in the source.
+  std::string source_prefix;
+  // Leaves the tensors whose names start with one of these as they are.
+  std::vector<std::string> skip;
+  // For a source with other names. Returns the one there, without `source_prefix`, or nothing to
+  // skip the tensor.
+  std::function<std::optional<std::string>(const std::string& name)> source_name;
+  // Whether a tensor that the source lacks stays as it is, instead of being an error.
+  bool allow_missing = false;
 
-  // Given a tensor's name without the prefix, returns its name in the source, or nothing to leave
-  // the tensor as it is. Default: that same name.
-  std::function<std::optional<std::string>(const std::string& name)> rename;
-
-  // Fills `to` from `from`, for a source with other dtypes or layouts; `name` is as for `rename`.
+  // Fills `to` from `from`, for a source with other dtypes or layouts.
   // Default: a copy, which needs equal shapes, and converts only among F16, BF16, F32 and F64.
   std::function<absl::Status(const std::string& name, const ConstTensorView& from,
                              const TensorView& to)>
@@ -32,7 +43,7 @@ struct WarmStartOptions {
 };
 
 struct WarmStartReport {
-  std::vector<std::string> loaded;   // By their full names in the scaffold.
+  std::vector<std::string> loaded;   // By their full names, with `into`.
   std::vector<std::string> missing;  // Likewise: wanted, but not in the source.
   std::vector<std::string> unused;   // By their names in the source.
 
@@ -43,17 +54,18 @@ struct WarmStartReport {
 // Loads `source` into the replicated tensors of the scaffold's states, and logs the report. Call it
 // from the init function: it involves no other rank, and the chief's state reaches them afterwards.
 //
-// Fails, with no state changed, if no name matches, or if a tensor that matches is damaged, is
-// sharded, or cannot be converted. It works through every State's Save and Restore, so it
-// fills only tensors that exist by now. Per-rank tensors stay as they are.
+// Fails, with no state changed, if no name matches, or if a tensor to fill is missing, damaged or
+// sharded, or cannot be converted. It works through every State's Save and Restore, so it fills
+// only tensors that exist by now. Per-rank tensors stay as they are, and "optional/" ones may be
+// missing.
 absl::StatusOr<WarmStartReport> WarmStart(Scaffold& scaffold, TensorSource& source,
                                           const WarmStartOptions& options = {});
 
 // An init function that opens `path` with OpenTensorSource, and calls WarmStart:
 //
-//   scaffold.startup().init_fn = WarmStartFrom("pretrained.safetensors", {.prefix = "model/"});
+//   scaffold.startup().init_fn = WarmStartFrom("pretrained.safetensors", {.into = "model/"});
 //
-// A run that resumes does not need the file.
+// A run that resumes or recovers does not need the file.
 std::function<absl::Status(Scaffold&, Session&)> WarmStartFrom(std::filesystem::path path,
                                                                WarmStartOptions options = {});
 
