@@ -5,6 +5,7 @@ convoy_add_library(torch
     generator_state.cc
     gradient_hooks.cc
     master_weights.cc
+    modules.cc
     optimizer_state.cc
     replica.cc
     script_module.cc

@@ -1,23 +1,14 @@
 #include "convoy/torch/weight_snapshot.h"
 
-#include <torch/nn/module.h>
-
 #include <mutex>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "convoy/torch/tensors.h"
+#include "adapters/torch/module_tensors.h"
 #include "session_manager/job_runtime.h"
 
 namespace convoy {
 namespace {
-
-NamedTensors TensorsOf(const torch::nn::Module& model) {
-  NamedTensors tensors = model.named_parameters().pairs();
-  for (auto& buffer : model.named_buffers().pairs()) tensors.push_back(std::move(buffer));
-  std::erase_if(tensors, [](const auto& named) { return !named.second.defined(); });
-  return tensors;
-}
 
 std::string Describe(const NamedTensors& tensors, size_t index) {
   if (index >= tensors.size()) return "nothing";

@@ -12,8 +12,8 @@ target_compile_definitions(torch_test PRIVATE
   CONVOY_EXPORT_SCRIPTS="${CMAKE_CURRENT_SOURCE_DIR}/export_scripts.py"
   CONVOY_TRAINER="$<TARGET_FILE:torch_trainer>")
 
-convoy_add_test(weight_snapshot_test
-  SOURCES weight_snapshot_test.cc
+convoy_add_test(modules_test
+  SOURCES modules_test.cc weight_snapshot_test.cc
   LIBRARIES convoy::torch convoy_test_ranks)
 
 # The README's program, as it stands there.

@@ -12,5 +12,6 @@
 #include "convoy/session_manager/warm_start.h"
 #include "convoy/torch/data_parallel.h"
 #include "convoy/torch/dataset_pipeline.h"
+#include "convoy/torch/modules.h"
 #include "convoy/torch/weight_snapshot.h"
 // IWYU pragma: end_exports

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <torch/nn/module.h>
+
+#include <utility>
+
+#include "convoy/torch/tensors.h"
+
+namespace convoy {
+
+// The parameters and then the buffers, without those that are undefined.
+inline NamedTensors TensorsOf(const torch::nn::Module& module) {
+  NamedTensors tensors = module.named_parameters().pairs();
+  for (auto& buffer : module.named_buffers().pairs()) tensors.push_back(std::move(buffer));
+  std::erase_if(tensors, [](const auto& named) { return !named.second.defined(); });
+  return tensors;
+}
+
+}  // namespace convoy

@@ -1,0 +1,103 @@
+#include "convoy/torch/modules.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <functional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "adapters/torch/module_tensors.h"
+#include "checkpoint/safetensors.h"
+#include "core/errors.h"
+#include "core/files.h"
+#include "core/macros.h"
+#include "session_manager/fill_tensors.h"
+
+namespace convoy {
+namespace {
+
+class ModuleState final : public State {
+ public:
+  explicit ModuleState(NamedTensors tensors) : tensors_(std::move(tensors)) {}
+
+  absl::Status Save(StateWriter& writer) const override {
+    for (const auto& [name, tensor] : tensors_) WriteTensor(writer, name, tensor);
+    return absl::OkStatus();
+  }
+
+  absl::Status Restore(StateReader& reader) override {
+    for (const auto& [name, tensor] : tensors_) ReadTensorInto(reader, name, tensor);
+    return absl::OkStatus();
+  }
+
+ private:
+  const NamedTensors tensors_;
+};
+
+absl::Status WriteModule(NamedTensors tensors, const std::filesystem::path& path) {
+  // The rename would replace a folder's link, a device or a pipe with a file.
+  if (std::error_code error; exists(path, error) && !is_regular_file(path, error)) {
+    return absl::FailedPreconditionError("It exists, and is no regular file. Use another name.");
+  }
+  // Wider dtypes first, which aligns every tensor.
+  std::ranges::stable_sort(tensors, std::greater(),
+                           [](const auto& named) { return named.second.element_size(); });
+  std::vector<SafetensorsEntry> entries;
+  std::vector<std::span<const std::byte>> pieces(1);
+  for (auto& [name, tensor] : tensors) {
+    tensor = tensor.detach().cpu().contiguous();
+    const TensorView view = ViewOf(tensor);
+    entries.push_back({name, view.spec()});
+    pieces.emplace_back(view.bytes());
+  }
+  CONVOY_ASSIGN_OR_RETURN(const std::string header,
+                          EncodeSafetensorsHeader(entries, {{"format", "pt"}}));
+  pieces.front() = std::as_bytes(std::span(header));
+  return ReplaceFile(*MakePosixFileSystem(), path, pieces);
+}
+
+// Through copies on the host, so that an error changes nothing.
+absl::Status ReadModule(const NamedTensors& tensors, const std::filesystem::path& path,
+                        const WarmStartOptions& options) {
+  CONVOY_ASSIGN_OR_RETURN(const auto source, OpenTensorSource(path));
+  std::vector<at::Tensor> copies;
+  std::vector<TensorToFill> wanted;
+  for (const auto& [name, tensor] : tensors) {
+    const TensorView copy =
+        ViewOf(copies.emplace_back(at::empty(tensor.sizes(), tensor.scalar_type())));
+    wanted.push_back({name, copy.spec(), copy.bytes()});
+  }
+  CONVOY_ASSIGN_OR_RETURN(const WarmStartReport report, FillTensors(wanted, *source, options));
+  const std::set<std::string> loaded(report.loaded.begin(), report.loaded.end());
+  const c10::NoGradGuard no_grad;
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const auto& [name, tensor] = tensors[i];
+    if (!loaded.contains(name)) continue;
+    // An expanded tensor cannot be written to, but may hold the same already.
+    if (tensor.is_non_overlapping_and_dense() || !tensor.cpu().equal(copies[i]))
+      tensor.copy_(copies[i]);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddModule(Scaffold& scaffold, std::string name, const torch::nn::Module& module) {
+  scaffold.AddState(std::move(name), std::make_shared<ModuleState>(TensorsOf(module)));
+}
+
+absl::Status SaveWeights(const torch::nn::Module& module, const std::filesystem::path& path) {
+  return Prefix(absl::StrCat("Cannot save weights to ", path.string(), ": "),
+                CatchExceptions([&] { return WriteModule(TensorsOf(module), path); }));
+}
+
+absl::Status LoadWeights(torch::nn::Module& module, const std::filesystem::path& path,
+                         const WarmStartOptions& options) {
+  return Prefix(absl::StrCat("Cannot load weights from ", path.string(), ": "),
+                CatchExceptions([&] { return ReadModule(TensorsOf(module), path, options); }));
+}
+
+}  // namespace convoy
