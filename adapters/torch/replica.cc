@@ -124,14 +124,24 @@ at::Tensor DataParallel::Replica::Update(Step& step, const std::function<at::Ten
 }
 
 void DataParallel::Replica::SetLearningRate(double rate) {
+  ThrowIfFailed(CheckGroups());
   auto& groups = optimizer_.param_groups();
   for (size_t i = 0; i < groups.size(); ++i) {
-    const double base = i < first_options_.size() ? first_options_.front()->get_lr() : 0;
+    const double base = first_options_.front()->get_lr();
     groups[i].options().set_lr(base > 0 ? rate * (first_options_[i]->get_lr() / base) : rate);
   }
 }
 
+absl::Status DataParallel::Replica::CheckGroups() const {
+  if (optimizer_.param_groups().size() == first_options_.size()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      "The optimizer's groups have changed since DataParallel::Create, so a restart could not "
+      "resume. Give it all groups from the start, and freeze them with requires_grad until "
+      "needed.");
+}
+
 void DataParallel::Replica::StepBegins(Step& step) {
+  ThrowIfFailed(CheckGroups());
   ForgetAutocastWeights();
   // No sooner, so that a fresh run gets all digits of the chief's masters.
   if (sharded_) masters_->KeepOwnSlices(job_);
@@ -149,6 +159,7 @@ void DataParallel::Replica::EvaluationBegins() { ForgetAutocastWeights(); }
 void DataParallel::Replica::EvaluationEnds() { ForgetAutocastWeights(); }
 
 absl::Status DataParallel::Replica::Save(StateWriter& writer) const {
+  CONVOY_RETURN_IF_ERROR(CheckGroups());
   for (const auto& [name, tensor] : model_.parameters) {
     WriteTensor(writer, name, tensor, {.must_be_finite = true});
   }

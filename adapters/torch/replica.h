@@ -48,6 +48,7 @@ class DataParallel::Replica final : public State, public StepListener {
 
  private:
   static const AutogradSync* FindSibling(const Scaffold& scaffold);
+  absl::Status CheckGroups() const;
   absl::Status UpdateSlices(Step& step, bool finite);
   void SkipUpdate(Step& step) const;
   bool HasDueGradientHooks() const;

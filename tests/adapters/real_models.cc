@@ -52,6 +52,32 @@ struct ParameterGroups final : Workload {
 
 TEST(RealModelTest, ParameterGroups) { ExpectEquivalenceAndExactResume(Make<ParameterGroups>); }
 
+TEST(RealModelTest, ALayerThatIsUnfrozenAfterTheResume) {
+  struct Thawing final : Workload {
+    Thawing() {
+      optimizer_ = std::make_unique<optim::AdamW>(model_->parameters(), optim::AdamWOptions(0.01));
+      Thaw(0);
+    }
+
+    void Thaw(int64_t step) {
+      for (Tensor& tensor : model_[0]->parameters()) tensor.requires_grad_(step >= 5);
+    }
+
+    void StepTogether(Step& step, const Tensor& x) override {
+      Workload::StepTogether(step, x);
+      Thaw(step.number() + 1);
+    }
+
+    void StepAlone(const Tensor& x) override {
+      Workload::StepAlone(x);
+      Thaw(++steps + 1);
+    }
+
+    int64_t steps = 0;
+  };
+  ExpectEquivalenceAndExactResume(Make<Thawing>);
+}
+
 // The generator's backward pass goes through the critic, and leaves gradients there.
 struct Adversaries final : Workload {
   Adversaries() { UseSgd(model_->parameters()); }

@@ -88,8 +88,8 @@ struct DataParallelOptions {
 //
 // Create also sets libtorch's threads to Job::compute_threads(), gives each worker a random seed of
 // its own, and tells malloc to keep freed memory for the next step. The model and the optimizer
-// must outlive the scaffold's sessions, and keep their tensors. For the thread that makes the
-// steps.
+// must outlive the scaffold's sessions, and keep their tensors and groups; between steps, all ranks
+// may freeze or unfreeze a parameter. Cheap to copy, and for the thread that makes the steps.
 class DataParallel {
  public:
   static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, ModelTensors model,
