@@ -6,6 +6,8 @@
 #include <torch/script.h>
 #include <torch/torch.h>
 
+#include <random>
+
 #include "convoy/optimizer/sharded_optimizer.h"
 #include "convoy/testing/hook_tester.h"
 #include "convoy/torch.h"
@@ -87,8 +89,12 @@ struct Reader {
   std::optional<Batch> Next();
   void Seek(int64_t position);
 };
+struct Episode {
+  double reward;
+};
 struct Replay {
-  void Add(Batch episode);
+  void Add(Episode episode);
+  size_t size() const;
 };
 using Net = torch::nn::Sequential;
 extern std::shared_ptr<convoy::Queue<Batch>> queue;
@@ -96,7 +102,8 @@ extern Reader reader;
 extern Replay replay;
 extern Net net;
 double Learn(convoy::Step& step, const Batch& batch, double scale);
-Batch Play(Net& net);
+double LearnFrom(convoy::Step& step, Replay& replay);
+Episode Play(Net& net, std::mt19937_64& random);
 }  // namespace sessions_page
 
 }  // namespace docs
