@@ -5,7 +5,7 @@
 namespace convoy {
 namespace {
 
-using Kind = NcclCall::Kind;
+using Call = NcclCall::Kind;
 
 template <typename Field>
 bool AllEqual(std::span<const Header> headers, Field Header::* field) {
@@ -31,12 +31,12 @@ void PlanAllGather(const Collective& collective, std::span<const Header> headers
   std::byte* place = collective.whole.Pieces().front().data();
   const std::span<std::byte> part = collective.part;
   if (AllEqual(headers, &Header::part_bytes)) {
-    plan.calls.push_back({Kind::kAllGather, part.data(), place, part.size()});
+    plan.calls.push_back({Call::kAllGather, part.data(), place, part.size()});
     return;
   }
   for (int root = 0; root < std::ssize(headers); place += headers[root++].part_bytes) {
     if (headers[root].part_bytes == 0) continue;
-    plan.calls.push_back({Kind::kBroadcast, root == rank ? part.data() : place, place,
+    plan.calls.push_back({Call::kBroadcast, root == rank ? part.data() : place, place,
                           headers[root].part_bytes, root});
   }
 }
@@ -47,7 +47,7 @@ void PlanReduceScatter(const Collective& collective, std::span<const Header> hea
   const std::span<std::byte> part = collective.part;
   const size_t element = DTypeBits(plan.reduction.dtype) / 8;
   if (AllEqual(headers, &Header::part_bytes) && !AnyIsWeightless(headers)) {
-    plan.calls.push_back({Kind::kReduceScatter, place, part.data(), part.size() / element});
+    plan.calls.push_back({Call::kReduceScatter, place, part.data(), part.size() / element});
     return;
   }
   // The input is not ours to clear, so a weightless rank sends the scratch memory again and again.
@@ -56,7 +56,7 @@ void PlanReduceScatter(const Collective& collective, std::span<const Header> hea
   const size_t longest = AnyIsWeightless(headers) ? scratch.size() : collective.whole.size();
   for (int root = 0; root < std::ssize(headers); place += headers[root++].part_bytes) {
     for (size_t done = 0; done < headers[root].part_bytes; done += longest) {
-      plan.calls.push_back({Kind::kReduce, sends_zeros ? scratch.data() : place + done,
+      plan.calls.push_back({Call::kReduce, sends_zeros ? scratch.data() : place + done,
                             root == rank ? part.data() + done : nullptr,
                             std::min(longest, headers[root].part_bytes - done) / element, root});
     }
@@ -78,15 +78,15 @@ void PlanSlices(const Collective& collective, std::span<const Header> headers, i
     if (reduces) {
       if (headers[rank].weight == 0) plan.zeros.push_back(bytes);
       plan.calls.push_back(
-          is_even ? NcclCall{Kind::kReduceScatter, bytes.data(), own.bytes.data(), own.elements()}
-                  : NcclCall{Kind::kAllReduce, bytes.data(), bytes.data(), tensor.elements()});
+          is_even ? NcclCall{Call::kReduceScatter, bytes.data(), own.bytes.data(), own.elements()}
+                  : NcclCall{Call::kAllReduce, bytes.data(), bytes.data(), tensor.elements()});
     } else if (is_even) {
-      plan.calls.push_back({Kind::kAllGather, own.bytes.data(), bytes.data(), own.bytes.size()});
+      plan.calls.push_back({Call::kAllGather, own.bytes.data(), bytes.data(), own.bytes.size()});
     } else {
       for (int root = 0; root < ranks; ++root) {
         const std::span slice = tensor.SliceOf(root, ranks).bytes;
         if (slice.empty()) break;
-        plan.calls.push_back({Kind::kBroadcast, slice.data(), slice.data(), slice.size(), root});
+        plan.calls.push_back({Call::kBroadcast, slice.data(), slice.data(), slice.size(), root});
       }
     }
   }
@@ -113,13 +113,13 @@ NcclPlan PlanNcclCalls(const Collective& collective, std::span<const Header> hea
     plan.reduction = ReductionFor(headers, rank);
     for (const std::span<std::byte> piece : collective.whole.Pieces()) {
       if (headers[rank].weight == 0) plan.zeros.push_back(piece);
-      plan.calls.push_back({Kind::kAllReduce, piece.data(), piece.data(),
+      plan.calls.push_back({Call::kAllReduce, piece.data(), piece.data(),
                             piece.size() * 8 / DTypeBits(signature.dtype)});
     }
   } else if (signature.kind == Signature::Kind::kBroadcast) {
     for (const std::span<std::byte> piece : collective.whole.Pieces()) {
       plan.calls.push_back(
-          {Kind::kBroadcast, piece.data(), piece.data(), piece.size(), signature.root});
+          {Call::kBroadcast, piece.data(), piece.data(), piece.size(), signature.root});
     }
   } else if (signature.kind == Signature::Kind::kAllGather) {
     PlanAllGather(collective, headers, rank, plan);

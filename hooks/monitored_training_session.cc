@@ -56,6 +56,10 @@ absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
     return absl::InvalidArgumentError(
         "TrainingOptions::checkpoints has a run_dir. Give it as TrainingOptions::run_dir.");
   }
+  if (options.keep_best && options.checkpoints.keep_best > 0) {
+    return absl::InvalidArgumentError(
+        "TrainingOptions has a keep_best, and so do its checkpoints. Leave the second at 0.");
+  }
   const bool audited = RedirectForAudit(options);
   if (options.run_dir.empty()) options.run_dir = scaffold.job().run_dir();
   SessionOptions session{.queue_runners = std::move(options.queue_runners),

@@ -70,7 +70,10 @@ struct ShardSet {
   std::optional<std::string> FirstMissing() const {
     const int64_t first = !Has(0) && Has(count) ? 1 : 0;
     for (int64_t number = first; number < first + count; ++number) {
-      if (!Has(number)) return PathOf(number, digits);
+      if (Has(number)) continue;
+      if (number > 0 || count == 1) return PathOf(number, digits);
+      return absl::StrCat(PathOf(0, digits), " (or ", PathOf(count, digits),
+                          ", if they count from 1)");
     }
     return std::nullopt;
   }

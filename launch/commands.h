@@ -29,7 +29,7 @@ struct ExportOptions {
   std::string source;
   std::optional<int64_t> step;
   std::string output;
-  std::string only;
+  std::vector<std::string> only;
 };
 absl::StatusOr<int> Export(const ExportOptions& options);
 

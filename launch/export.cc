@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <functional>
 #include <iostream>
+#include <map>
 #include <span>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -67,26 +69,31 @@ absl::StatusOr<Path> ResolveOutput(const Path& output, const Contents& source) {
   return path;
 }
 
+// The name in the file, and that in the source.
+using Names = std::vector<std::pair<std::string, std::string>>;
+
 // Wider dtypes first, which aligns every tensor.
-std::vector<std::string> NamesInFileOrder(const Contents& contents, const std::string& prefix) {
-  std::vector<std::string> names;
-  for (const auto& [name, spec] : contents.tensors) {
-    if (absl::StartsWith(name, prefix)) names.push_back(name);
+Names NamesInFileOrder(const Contents& contents, const std::vector<std::string>& prefixes) {
+  std::map<std::string, std::string> chosen;
+  for (const std::string& prefix : prefixes) {
+    for (const auto& [name, spec] : contents.tensors) {
+      // A name that is all prefix stays as it is.
+      if (name.starts_with(prefix))
+        chosen[name == prefix ? name : name.substr(prefix.size())] = name;
+    }
   }
-  std::ranges::stable_sort(names, std::greater(), [&](const std::string& name) {
-    return DTypeBits(contents.tensors.at(name).dtype);
+  Names names(chosen.begin(), chosen.end());
+  std::ranges::stable_sort(names, std::greater(), [&](const auto& name) {
+    return DTypeBits(contents.tensors.at(name.second).dtype);
   });
   return names;
 }
 
-absl::Status Write(TensorSource& source, const std::vector<std::string>& names, size_t prefix_size,
-                   const Path& path) {
+absl::Status Write(TensorSource& source, const Names& names, const Path& path) {
   std::vector<SafetensorsEntry> entries;
   size_t largest = 0;
-  for (const std::string& name : names) {
-    // A name that is all prefix stays as it is.
-    entries.push_back({name.substr(name.size() > prefix_size ? prefix_size : 0),
-                       source.contents().tensors.at(name)});
+  for (const auto& [in_file, in_source] : names) {
+    entries.push_back({in_file, source.contents().tensors.at(in_source)});
     largest = std::max(largest, entries.back().spec.bytes());
   }
   CONVOY_ASSIGN_OR_RETURN(const std::string header, EncodeSafetensorsHeader(entries));
@@ -96,7 +103,7 @@ absl::Status Write(TensorSource& source, const std::vector<std::string>& names, 
   CONVOY_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(header))));
   for (size_t i = 0; i < names.size(); ++i) {
     const auto bytes = std::span(buffer).first(entries[i].spec.bytes());
-    CONVOY_RETURN_IF_ERROR(source.Read(names[i], bytes));
+    CONVOY_RETURN_IF_ERROR(source.Read(names[i].second, bytes));
     CONVOY_RETURN_IF_ERROR(file->Append(bytes));
   }
   return file->Commit();
@@ -108,11 +115,15 @@ absl::StatusOr<int> Export(const ExportOptions& options) {
   CONVOY_ASSIGN_OR_RETURN(const auto source, OpenSource(options.source, options.step));
   const Contents& contents = source->contents();
   CONVOY_ASSIGN_OR_RETURN(const Path path, ResolveOutput(options.output, contents));
-  CONVOY_ASSIGN_OR_RETURN(const std::string prefix, CompletePrefix(contents, options.only));
-  const std::vector<std::string> names = NamesInFileOrder(contents, prefix);
+  std::vector<std::string> prefixes = options.only;
+  if (prefixes.empty()) prefixes.emplace_back();
+  for (std::string& prefix : prefixes) {
+    CONVOY_ASSIGN_OR_RETURN(prefix, CompletePrefix(contents, prefix));
+  }
+  const Names names = NamesInFileOrder(contents, prefixes);
   CONVOY_RETURN_IF_ERROR(Prefix(absl::StrCat("Nothing was exported to ", options.output, ": "),
-                                Write(*source, names, prefix.size(), path)));
-  NoteSkipped(*source, prefix);
+                                Write(*source, names, path)));
+  for (const std::string& prefix : prefixes) NoteSkipped(*source, prefix);
   std::cout << "Exported " << Counted(names.size(), "tensor") << " of " << contents.path.string()
             << " to " << options.output << '\n';
   return 0;

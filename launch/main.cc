@@ -200,7 +200,10 @@ void AddExport(CLI::App& app, Action& chosen) {
   arguments.add_option("OUT", options.output, "The safetensors file to write")->required();
   AddStep(arguments, options.step);
   arguments
-      .add_option("--only", options.only, "Only the tensors under PREFIX, with PREFIX removed")
+      .add_option("--only", options.only,
+                  "Only the tensors under PREFIX, with PREFIX removed. If repeated, the last "
+                  "that has a name supplies it")
+      ->allow_extra_args(false)
       ->type_name("PREFIX");
 }
 

@@ -50,11 +50,13 @@ CoordinatedSession::~CoordinatedSession() {
 }
 
 absl::Status CoordinatedSession::Start(const SessionOptions& options) {
+  RuntimeOf(raw().job()).set_threads_stopped(false);
   // First of the callbacks: once a queue is cancelled, its consumer must find the job failed, or it
   // would tell the other ranks that the input has ended.
   coordinator_.OnStop(
       [runtime = RuntimeOf(raw().job()).shared_from_this()](const absl::Status& reason) {
         if (!reason.ok()) runtime->ReportFailure(reason);
+        runtime->set_threads_stopped(true);
       });
   subscription_ = failure_->OnCancel(
       [this](const absl::Status& reason) { coordinator_.RequestStop(reason).IgnoreError(); });
@@ -146,6 +148,7 @@ absl::Status CoordinatedSession::Release(absl::Status status) {
     for (const auto& hook : hooks_) coordinator_.KeepAlive(hook);
   }
   subscription_.reset();
+  RuntimeOf(job).set_threads_stopped(false);
 
   if (const absl::Status saved = saver_ ? saver_->Wait() : absl::OkStatus(); !saved.ok()) {
     if (status.ok()) status = RuntimeOf(job).AgreeOnFailure(saved);

@@ -169,6 +169,7 @@ absl::StatusOr<ShardedOptimizer> ShardedOptimizer::Create(Scaffold& scaffold,
   }
 
   for (const Parameter& parameter : parameters) {
+    if (parameter.weights.bytes().empty()) continue;
     scaffold.AddVariable(absl::StrCat(options.model_name, "/", parameter.name), parameter.weights,
                          {.must_be_finite = true});
   }

@@ -27,6 +27,7 @@ convoy_add_library(session_manager
     session_manager.cc
     snapshot.cc
     step.cc
+    variable.cc
     vitals.cc
     warm_start.cc
     watchdog.cc

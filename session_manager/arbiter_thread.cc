@@ -9,7 +9,7 @@
 
 namespace convoy {
 
-using State = RunStatus::State;
+using RunState = RunStatus::State;
 
 ArbiterThread::ArbiterThread(Arbiter::Seat seat, int ranks, std::unique_ptr<ControlHub> hub,
                              Vitals& vitals, Logger& log, bool keeps_status)
@@ -46,7 +46,8 @@ void ArbiterThread::UpdateStatus() {
   const Vitals::StatusDirs dirs = vitals_.TakeStatusDirs();
   for (const auto& [run_dir, last] : dirs.left) {
     KeepStatus(run_dir, last);
-    if (status_) WarnIfFailed(status_->End(last.preempting ? State::kPreempted : State::kFinished));
+    if (status_)
+      WarnIfFailed(status_->End(last.preempting ? RunState::kPreempted : RunState::kFinished));
     status_.reset();
     tried_to_open_ = false;
   }
@@ -75,9 +76,9 @@ absl::Status ArbiterThread::Record(const Outcome& outcome) {
   }
   if (!status_) return absl::OkStatus();
   if (!outcome.failure)
-    return status_->End(outcome.preempted ? State::kPreempted : State::kFinished);
+    return status_->End(outcome.preempted ? RunState::kPreempted : RunState::kFinished);
   CONVOY_RETURN_IF_ERROR(status_->AddFailure(*outcome.failure));
-  return status_->End(State::kFailed);
+  return status_->End(RunState::kFailed);
 }
 
 }  // namespace convoy

@@ -11,6 +11,7 @@
 #include "core/float_conversion.h"
 #include "core/macros.h"
 #include "session_manager/problem_list.h"
+#include "session_manager/snapshot.h"
 
 namespace convoy {
 namespace {
@@ -50,7 +51,7 @@ absl::StatusOr<std::vector<Match>> MatchNames(std::span<const TensorToFill> tens
     const auto found = source.tensors.find(*name);
     if (found == source.tensors.end()) {
       report.missing.push_back(tensor.name);
-      if (options.allow_missing || tensor.name.starts_with("optional/")) continue;
+      if (options.allow_missing || IsOptional(tensor.name)) continue;
       missing.push_back(absl::StrCat("'", *name, "', for '", tensor.name, "'"));
       continue;
     }

@@ -45,6 +45,10 @@ class JobRuntime : public std::enable_shared_from_this<JobRuntime> {
   void set_step(std::optional<int64_t> step) { vitals().set_step(step); }
   absl::Status Locate(const absl::Status& status, absl::string_view place = {}) const;
 
+  // Whether the session's threads have been told to stop, so that no more input will come of them.
+  bool threads_stopped() const { return threads_stopped_; }
+  void set_threads_stopped(bool stopped) { threads_stopped_ = stopped; }
+
   // Fails the attempt on every rank. Does not wait.
   void ReportFailure(const absl::Status& error);
 
@@ -88,6 +92,7 @@ class JobRuntime : public std::enable_shared_from_this<JobRuntime> {
   const std::shared_ptr<FileSystem> file_system_;
   const std::unique_ptr<FailureProtocol> protocol_;
   std::atomic<int> compute_threads_;
+  std::atomic<bool> threads_stopped_ = false;
   bool has_chosen_device_ = false;
   std::shared_ptr<Gpu> gpu_;
   std::optional<Communicator> communicator_;

@@ -38,7 +38,7 @@ class Reader final : public StateReader {
     std::vector<std::string> extra;
     for (const auto& [name, tensor] : loaded_.tensors) {
       if (asked_for_.contains(&tensor) || loaded_.need_not_fit.contains(name)) continue;
-      if (name.starts_with("optional/")) continue;
+      if (IsOptional(name)) continue;
       extra.push_back(absl::StrCat("'", name, "' ", tensor.spec.ToString()));
     }
     return absl::StrCat(ProblemList("missing", missing_), ProblemList("extra", extra),
@@ -98,7 +98,9 @@ class Reader final : public StateReader {
     const bool must_fit = !loaded_.need_not_fit.contains(name);
     const auto found = loaded_.tensors.find(name);
     if (found == loaded_.tensors.end()) {
-      if (must_fit) missing_.push_back(absl::StrCat("'", name, "' ", wanted.ToString()));
+      if (must_fit && !IsOptional(name)) {
+        missing_.push_back(absl::StrCat("'", name, "' ", wanted.ToString()));
+      }
       return nullptr;
     }
     const LoadedTensor& tensor = found->second;

@@ -111,7 +111,9 @@ absl::Status Apply(Scaffold& scaffold, Agreement& ranks, CheckpointLoader& loade
   Job& job = scaffold.job();
   LoadedState& loaded = loader.loaded();
   loaded.origin = "The checkpoint " + path;
-  loaded.remedy = "Use the program that saved it, or another run directory.";
+  loaded.remedy =
+      "Use the program that saved it, or another run directory. State may join or leave a run if "
+      "its name begins with \"optional/\".";
   const absl::Status restored = RestoreStates(scaffold, loaded);
   CONVOY_ASSIGN_OR_RETURN(const auto settings,
                           ranks.Exchange("finishing a restore", restored, EncodeRankSetting(job)));

@@ -20,7 +20,7 @@ namespace {
 
 using Json = nlohmann::json;
 using Path = std::filesystem::path;
-using State = RunStatus::State;
+using RunState = RunStatus::State;
 
 constexpr int kFormatVersion = 1;
 constexpr const char* kFileName = "status.json";
@@ -62,7 +62,7 @@ absl::StatusOr<RunStatus> Parse(const std::string& text, const Path& path) {
                      kFormatVersion, ". Use the convoy that wrote it."));
   }
   const auto seconds = [&](const char* key) { return absl::Seconds(json.at(key).get<double>()); };
-  RunStatus status{.state = FromName<State>(kStateNames, json.at("state")),
+  RunStatus status{.state = FromName<RunState>(kStateNames, json.at("state")),
                    .attempts = json.at("attempts"),
                    .ranks = json.at("ranks"),
                    .step = json.at("step"),
@@ -120,7 +120,7 @@ void Append(RunStatus& status, Verdict verdict) {
 }
 
 void RecordDisappearance(RunStatus& status) {
-  status.state = State::kFailed;
+  status.state = RunState::kFailed;
   if (!status.failures.empty() && status.failures.back().attempt == status.attempts) return;
   Append(status, {.kind = Verdict::Kind::kCrash,
                   .step = status.step,
@@ -130,7 +130,7 @@ void RecordDisappearance(RunStatus& status) {
 
 }  // namespace
 
-const char* NameOf(State state) { return kStateNames.at(static_cast<size_t>(state)); }
+const char* NameOf(RunState state) { return kStateNames.at(static_cast<size_t>(state)); }
 const char* NameOf(Verdict::Kind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
 
 std::string RunStatus::ToJson(std::optional<std::optional<int64_t>> checkpoint_step) const {
@@ -161,7 +161,8 @@ absl::StatusOr<RunStatus> ReadRunStatus(const Path& run_dir) {
   // Before and after, since a job may end or begin in between.
   const bool was_held = IsHeld(run_dir);
   CONVOY_ASSIGN_OR_RETURN(RunStatus status, ReadAsStored(run_dir));
-  if (status.state == State::kRunning && !was_held && !IsHeld(run_dir)) RecordDisappearance(status);
+  if (status.state == RunState::kRunning && !was_held && !IsHeld(run_dir))
+    RecordDisappearance(status);
   return status;
 }
 
@@ -178,9 +179,9 @@ absl::Status CheckAttemptIsCurrent(const JobSettings& settings) {
 
 absl::Status RecordFailureAsDeputy(const Path& run_dir, const Verdict& verdict) {
   absl::StatusOr<RunStatus> status = ReadAsStored(run_dir);
-  if (!status.ok() || status->state != State::kRunning) return absl::OkStatus();
+  if (!status.ok() || status->state != RunState::kRunning) return absl::OkStatus();
   Append(*status, verdict);
-  status->state = State::kFailed;
+  status->state = RunState::kFailed;
   return Store(run_dir, *status, ".status.json.deputy", /*durable=*/true);
 }
 
@@ -202,7 +203,7 @@ absl::StatusOr<std::unique_ptr<StatusKeeper>> StatusKeeper::Open(const Path& run
   }
   absl::StatusOr<RunStatus> earlier = ReadAsStored(run_dir);
   if (absl::IsFailedPrecondition(earlier.status())) return earlier.status();
-  if (earlier.ok() && earlier->state == State::kRunning) RecordDisappearance(*earlier);
+  if (earlier.ok() && earlier->state == RunState::kRunning) RecordDisappearance(*earlier);
   return std::make_unique<StatusKeeper>(run_dir, std::move(lock), earlier.value_or(RunStatus()));
 }
 
@@ -215,7 +216,7 @@ StatusKeeper::StatusKeeper(Path run_dir, Descriptor lock, RunStatus earlier)
 }
 
 absl::Status StatusKeeper::BeginAttempt(int ranks) {
-  status_.state = State::kRunning;
+  status_.state = RunState::kRunning;
   ++status_.attempts;
   status_.ranks = ranks;
   status_.steps_per_second = 0;
@@ -251,7 +252,7 @@ absl::Status StatusKeeper::AddFailure(const Verdict& verdict) {
   return Write(/*durable=*/true);
 }
 
-absl::Status StatusKeeper::End(State state) {
+absl::Status StatusKeeper::End(RunState state) {
   status_.state = state;
   return Write(/*durable=*/true);
 }

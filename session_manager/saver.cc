@@ -1,6 +1,8 @@
 #include "convoy/session_manager/saver.h"
 
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "checkpoint/checkpoint_source.h"
@@ -14,6 +16,7 @@
 #include "session_manager/job_runtime.h"
 #include "session_manager/resume.h"
 #include "session_manager/run_access.h"
+#include "session_manager/variable.h"
 
 namespace convoy {
 namespace {
@@ -71,9 +74,7 @@ class Saver::Impl {
       status = captured.status();
       if (status.ok()) snapshot = *std::move(captured);
     }
-    CONVOY_ASSIGN_OR_RETURN(const auto settings, Agreement(job_.communicator())
-                                                     .Exchange(absl::StrCat("saving step ", step),
-                                                               status, EncodeRankSetting(job_)));
+    CONVOY_ASSIGN_OR_RETURN(auto settings, AgreeToSave(step, status));
     if (!snapshot) return absl::OkStatus();
 
     Manifest manifest{.step = step,
@@ -84,7 +85,7 @@ class Saver::Impl {
                       .training_times = RuntimeOf(job_).training_times(),
                       .transport = job_.communicator().transport(),
                       .settings = SettingsOf(scaffold_),
-                      .ranks = DecodeRankSettings(settings)};
+                      .ranks = std::move(settings)};
     save_.emplace(job_, run_, *std::move(snapshot), std::move(manifest), Retention());
     pending_step_ = step;
     warned_ = false;
@@ -131,6 +132,31 @@ class Saver::Impl {
     return absl::OkStatus();
   }
 
+  // One exchange carries each rank's outcome, its setting and the digests of its variables.
+  absl::StatusOr<std::vector<RankSetting>> AgreeToSave(int64_t step, const absl::Status& status) {
+    const std::string own = VariableDigests(scaffold_);
+    CONVOY_ASSIGN_OR_RETURN(std::vector<std::string> messages,
+                            Agreement(job_.communicator())
+                                .Exchange(absl::StrCat("saving step ", step), status,
+                                          absl::StrCat(own, " ", EncodeRankSetting(job_))));
+    for (size_t rank = 0; rank < messages.size(); ++rank) {
+      const std::string digests = messages[rank].substr(0, messages[rank].find(' '));
+      messages[rank].erase(0, digests.size() + 1);
+      if (job_.is_chief() && digests != own) WarnOfDifferingVariable(rank, digests);
+    }
+    return DecodeRankSettings(messages);
+  }
+
+  // Only a warning, since a checkpoint with one rank's value is better than none.
+  void WarnOfDifferingVariable(size_t rank, const std::string& digests) {
+    const std::optional<std::string> name = FindDifferingVariable(scaffold_, digests);
+    if (!name || std::exchange(warned_of_variable_, true)) return;
+    job_.log().Warning(absl::StrCat(
+        "The variable '", *name, "' differs between ranks 0 and ", rank,
+        ", and a resume would give rank 0's to all. Compute it from reduced values, such as "
+        "ReadMetric's, or use AddPerRankVariable."));
+  }
+
   absl::Status WaitWithTolerance() {
     if (!save_) return absl::OkStatus();
     absl::Status status = Tolerate(save_->Wait());
@@ -168,6 +194,7 @@ class Saver::Impl {
   PinnedBuffer pinned_;
   std::optional<int64_t> durable_step_;
   int failures_in_a_row_ = 0;
+  bool warned_of_variable_ = false;
 
   // The save that has not been waited for. Last, since its thread uses the members above.
   int64_t pending_step_ = 0;

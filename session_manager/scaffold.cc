@@ -7,31 +7,10 @@
 #include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
 #include "session_manager/run_plan.h"
+#include "session_manager/snapshot.h"
+#include "session_manager/variable.h"
 
 namespace convoy {
-namespace {
-
-class Variable final : public State {
- public:
-  Variable(TensorView memory, WriteOptions options)
-      : memory_(std::move(memory)), options_(options) {}
-
-  absl::Status Save(StateWriter& writer) const override {
-    writer.Write("", memory_, options_);
-    return absl::OkStatus();
-  }
-
-  absl::Status Restore(StateReader& reader) override {
-    reader.Read("", memory_);
-    return absl::OkStatus();
-  }
-
- private:
-  TensorView memory_;
-  WriteOptions options_;
-};
-
-}  // namespace
 
 const Graph& GraphOf(const Scaffold& scaffold) { return scaffold.graph_; }
 
@@ -69,7 +48,20 @@ void Scaffold::AddState(std::string name, std::shared_ptr<State> state) {
 
 void Scaffold::AddVariable(std::string name, const TensorView& variable,
                            const WriteOptions& options) {
-  AddState(std::move(name), std::make_shared<Variable>(variable, options));
+  AddMemory(std::move(name), {.view = [variable] { return variable; }, .options = options});
+}
+
+void Scaffold::AddPerRankVariable(std::string name, const TensorView& variable) {
+  AddMemory(std::move(name), {.view = [variable] { return variable; }, .is_per_rank = true});
+}
+
+void Scaffold::AddMemory(std::string name, detail::VariableMemory memory) {
+  if (!memory.is_per_rank && memory.view().bytes().empty()) {
+    return Refuse(absl::StrCat("variable '", name, "'"),
+                  "it is empty. For a vector that grows, use AddPerRankVariable.");
+  }
+  auto variable = std::make_shared<Variable>(std::move(memory), IsOptional(name));
+  AddState(std::move(name), std::move(variable));
 }
 
 void Scaffold::AddStepListener(std::shared_ptr<StepListener> listener) {

@@ -25,6 +25,9 @@ class Scaffold;
 // The name in a checkpoint of the tensor that the state `state` calls `name`.
 std::string JoinNames(absl::string_view state, absl::string_view name);
 
+// Whether the program or the checkpoint may lack the tensor.
+inline bool IsOptional(const std::string& name) { return name.starts_with("optional/"); }
+
 // The first byte of `shard` in its whole tensor. InvalidArgument if `part` does not fit there.
 absl::StatusOr<uint64_t> ShardBegin(const TensorSpec& part, const Shard& shard);
 

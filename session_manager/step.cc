@@ -15,9 +15,12 @@ void Step::WaitForInput(const std::function<bool()>& is_ready) const {
   if (is_ready()) return;
   const auto reading = ReadingInput();
   const std::shared_ptr<Cancellation> failure = RuntimeOf(*job_).failure();
-  do {
+  while (true) {
+    const bool is_last_look = RuntimeOf(*job_).threads_stopped();  // Set after any failure.
     if (failure->WaitFor(absl::Milliseconds(1))) ThrowIfFailed(failure->reason());
-  } while (!is_ready());
+    if (is_ready()) return;
+    if (is_last_look) ThrowIfFailed(EndOfInput());
+  }
 }
 
 void SkipBatches(Step& step, int64_t count) { step.batches_to_skip_ += count; }

@@ -16,6 +16,7 @@
 #include "core/environment.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "hooks/saved_numbers.h"
 #include "session_manager/internals.h"
 
 namespace convoy {
@@ -116,7 +117,9 @@ absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, ModelTenso
   scaffold.AddStepListener(mode);
   if (const auto& average = replica->average()) {
     scaffold.AddState(options.model_name + "_average", average);
-    scaffold.AddVariable(options.model_name + "_average_updates", average->updates());
+    const SavedNumbers::Fields updates = {{"", average->updates()}};
+    scaffold.AddState(options.model_name + "_average_updates",
+                      std::make_shared<SavedNumbers>(average, updates));
     scaffold.AddStepListener(average);
   }
   AddSyncSettings(scaffold, options.model_name, options.sync, options.shard_optimizer);

@@ -1,5 +1,6 @@
 #include "convoy/torch/modules.h"
 
+#include <ATen/MemoryOverlap.h>
 #include <ATen/ops/empty.h>
 
 #include <algorithm>
@@ -10,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/module_tensors.h"
+#include "adapters/torch/tensor_spec.h"
 #include "checkpoint/safetensors.h"
 #include "core/errors.h"
 #include "core/files.h"
@@ -29,7 +31,7 @@ class ModuleState final : public State {
   }
 
   absl::Status Restore(StateReader& reader) override {
-    for (const auto& [name, tensor] : tensors_) ReadTensorInto(reader, name, tensor);
+    ReadTensorsInto(reader, tensors_);
     return absl::OkStatus();
   }
 
@@ -60,8 +62,9 @@ absl::Status WriteModule(NamedTensors tensors, const std::filesystem::path& path
 }
 
 // Through copies on the host, so that an error changes nothing.
-absl::Status ReadModule(const NamedTensors& tensors, const std::filesystem::path& path,
-                        const WarmStartOptions& options) {
+absl::StatusOr<WarmStartReport> ReadModule(const NamedTensors& tensors,
+                                           const std::filesystem::path& path,
+                                           const WarmStartOptions& options) {
   CONVOY_ASSIGN_OR_RETURN(const auto source, OpenTensorSource(path));
   std::vector<at::Tensor> copies;
   std::vector<TensorToFill> wanted;
@@ -70,17 +73,22 @@ absl::Status ReadModule(const NamedTensors& tensors, const std::filesystem::path
         ViewOf(copies.emplace_back(at::empty(tensor.sizes(), tensor.scalar_type())));
     wanted.push_back({name, copy.spec(), copy.bytes()});
   }
-  CONVOY_ASSIGN_OR_RETURN(const WarmStartReport report, FillTensors(wanted, *source, options));
+  CONVOY_ASSIGN_OR_RETURN(WarmStartReport report, FillTensors(wanted, *source, options));
   const std::set<std::string> loaded(report.loaded.begin(), report.loaded.end());
   const c10::NoGradGuard no_grad;
+  std::vector<size_t> to_copy;
   for (size_t i = 0; i < tensors.size(); ++i) {
     const auto& [name, tensor] = tensors[i];
     if (!loaded.contains(name)) continue;
-    // An expanded tensor cannot be written to, but may hold the same already.
-    if (tensor.is_non_overlapping_and_dense() || !tensor.cpu().equal(copies[i]))
-      tensor.copy_(copies[i]);
+    if (at::has_internal_overlap(tensor) != at::MemOverlap::Yes) {
+      to_copy.push_back(i);
+    } else if (!tensor.cpu().equal(copies[i])) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "'", name, "' is expanded, so it cannot take other values. Clone it, or `skip` it."));
+    }
   }
-  return absl::OkStatus();
+  for (const size_t i : to_copy) tensors[i].second.copy_(copies[i]);
+  return report;
 }
 
 }  // namespace
@@ -94,10 +102,12 @@ absl::Status SaveWeights(const torch::nn::Module& module, const std::filesystem:
                 CatchExceptions([&] { return WriteModule(TensorsOf(module), path); }));
 }
 
-absl::Status LoadWeights(torch::nn::Module& module, const std::filesystem::path& path,
-                         const WarmStartOptions& options) {
-  return Prefix(absl::StrCat("Cannot load weights from ", path.string(), ": "),
-                CatchExceptions([&] { return ReadModule(TensorsOf(module), path, options); }));
+absl::StatusOr<WarmStartReport> LoadWeights(torch::nn::Module& module,
+                                            const std::filesystem::path& path,
+                                            const WarmStartOptions& options) {
+  auto report = CatchExceptions([&] { return ReadModule(TensorsOf(module), path, options); });
+  if (report.ok()) return report;
+  return Prefix(absl::StrCat("Cannot load weights from ", path.string(), ": "), report.status());
 }
 
 }  // namespace convoy

@@ -46,7 +46,7 @@ DataParallel::Replica::Replica(const Scaffold& scaffold, ModelTensors model,
     first_options_.push_back(group.options().clone());
   }
   if (options.average_decay > 0) {
-    average_ = std::make_shared<WeightAverage>(distinct_parameters_, options.average_decay);
+    average_ = std::make_shared<WeightAverage>(model_.parameters, options.average_decay);
   }
 }
 
@@ -146,6 +146,7 @@ void DataParallel::Replica::StepBegins(Step& step) {
   // No sooner, so that a fresh run gets all digits of the chief's masters.
   if (sharded_) masters_->KeepOwnSlices(job_);
   sync_.BeginStep(step);
+  bypass_watch_.StepBegins(step, distinct_parameters_);
   if (share_buffers_) buffers_before_.Take(model_.buffers);
 }
 
@@ -173,9 +174,10 @@ absl::Status DataParallel::Replica::Save(StateWriter& writer) const {
 }
 
 absl::Status DataParallel::Replica::Restore(StateReader& reader) {
+  bypass_watch_.Forget();
   ForgetAutocastWeights();
-  for (const auto& [name, tensor] : model_.parameters) ReadTensorInto(reader, name, tensor);
-  for (const auto& [name, tensor] : model_.buffers) ReadTensorInto(reader, name, tensor);
+  ReadTensorsInto(reader, model_.parameters);
+  ReadTensorsInto(reader, model_.buffers);
   DropGradients();
   CONVOY_ASSIGN_OR_RETURN(const std::vector<at::Tensor> averaged,
                           RestoreGradients(reader, distinct_parameters_, job_.size()));
@@ -228,6 +230,7 @@ void DataParallel::Replica::PublishWeights() const {
 }
 
 absl::Status DataParallel::Replica::FinishUpdate(bool updated) {
+  bypass_watch_.End();
   DropGradients();
   if (updated) PublishWeights();
   if (updated && average_) average_->Update();

@@ -9,6 +9,7 @@
 
 #include "adapters/torch/autograd_sync.h"
 #include "adapters/torch/bad_gradient_finder.h"
+#include "adapters/torch/bypass_watch.h"
 #include "adapters/torch/gradient_norms.h"
 #include "adapters/torch/master_state.h"
 #include "adapters/torch/sharded_update.h"
@@ -69,6 +70,7 @@ class DataParallel::Replica final : public State, public StepListener {
   std::optional<ShardedUpdate> sharded_;
   AutogradSync sync_;
   BadGradientFinder bad_gradient_;
+  BypassWatch bypass_watch_;
   std::vector<std::unique_ptr<torch::optim::OptimizerOptions>> first_options_;  // By group.
   std::shared_ptr<WeightAverage> average_;
   std::vector<std::shared_ptr<GradientNormLog>> norm_logs_;

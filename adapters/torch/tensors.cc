@@ -6,6 +6,8 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/cuda.h"
@@ -62,6 +64,13 @@ absl::StatusOr<DType> CheckedDTypeOf(const at::Tensor& tensor) {
                                                    ", is not supported. Convert it."));
   }
   return pair->ours;
+}
+
+// Tells 0 from -0, unlike equal.
+bool HasSameBits(const at::Tensor& a, const at::Tensor& b) {
+  const at::Tensor first = a.cpu().contiguous();
+  const at::Tensor second = b.cpu().contiguous();
+  return std::ranges::equal(MemoryOf(first).bytes, MemoryOf(second).bytes);
 }
 
 }  // namespace
@@ -124,6 +133,28 @@ bool ReadTensorInto(StateReader& reader, absl::string_view name, const at::Tenso
   // Unlike copy_, this works for an expanded tensor that already holds the same.
   if (out.is_non_overlapping_and_dense() || !out.equal(staged)) out.copy_(staged);
   return true;
+}
+
+void ReadTensorsInto(StateReader& reader, const NamedTensors& tensors) {
+  std::map<const void*, NamedTensors> by_memory;
+  for (const auto& named : tensors) by_memory[named.second.data_ptr()].push_back(named);
+  const c10::NoGradGuard no_grad;
+  for (const auto& [name, tensor] : tensors) {
+    NamedTensors& tied = by_memory[tensor.data_ptr()];
+    if (tied.size() == 1) {
+      ReadTensorInto(reader, name, tensor);
+      continue;
+    }
+    // All of a group at its first name, while each still has its old value.
+    std::vector<at::Tensor> olds;
+    for (const auto& [alias, view] : tied) olds.push_back(view.clone());
+    for (size_t i = 0; i < tied.size(); ++i) {
+      const at::Tensor read = olds[i].clone();
+      ReadTensorInto(reader, tied[i].first, read);
+      if (!HasSameBits(read, olds[i])) tied[i].second.copy_(read);
+    }
+    tied.clear();
+  }
 }
 
 at::Tensor ReadNewTensor(StateReader& reader, absl::string_view name, const at::Tensor& like) {

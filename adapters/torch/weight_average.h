@@ -2,8 +2,10 @@
 
 #include <cmath>
 #include <cstdint>
+#include <unordered_map>
 
 #include "adapters/torch/tensor_copies.h"
+#include "adapters/torch/tensor_spec.h"
 #include "convoy/session_manager/step.h"
 
 namespace convoy {
@@ -12,12 +14,21 @@ namespace convoy {
 class WeightAverage final : public State, public StepListener {
  public:
   WeightAverage(const NamedTensors& parameters, double decay) : decay_(decay) {
+    std::unordered_map<const void*, size_t> places;
     for (const auto& [name, parameter] : parameters) {
       if (!parameter.is_floating_point()) continue;
+      // Tied weights have one average, saved under each name, so that an export is whole.
+      const auto [known, is_new] =
+          places.emplace(parameter.unsafeGetTensorImpl(), averages_.size());
+      if (!is_new) {
+        saved_.emplace_back(name, averages_[known->second].second);
+        continue;
+      }
       parameters_.emplace_back(name, parameter.detach());
       // A 16-bit average would round small steps away.
       const auto dtype = parameter.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
       averages_.emplace_back(name, parameter.detach().to(dtype, false, /*copy=*/true));
+      saved_.push_back(averages_.back());
     }
   }
 
@@ -47,12 +58,14 @@ class WeightAverage final : public State, public StepListener {
   }
 
   absl::Status Save(StateWriter& writer) const override {
-    for (const auto& [name, average] : averages_) WriteTensor(writer, name, average);
+    for (const auto& [name, average] : saved_) WriteTensor(writer, name, average);
     return absl::OkStatus();
   }
 
   absl::Status Restore(StateReader& reader) override {
-    for (const auto& [name, average] : averages_) ReadTensorInto(reader, name, average);
+    // It may join a run that is under way, and then starts with no updates.
+    if (saved_.empty() || !reader.Find(saved_.front().first)) return absl::OkStatus();
+    ReadTensorsInto(reader, saved_);
     return absl::OkStatus();
   }
 
@@ -60,6 +73,7 @@ class WeightAverage final : public State, public StepListener {
   const double decay_;
   NamedTensors parameters_;
   NamedTensors averages_;
+  NamedTensors saved_;
   int64_t updates_ = 0;
   TensorCopies trained_;
 };

@@ -7,7 +7,7 @@
 // Stops the training once the loss over all ranks has been below 0.01 in three steps.
 struct StopAfterGoodSteps : convoy::Hook {
   absl::Status Begin(convoy::Scaffold& scaffold) override {
-    scaffold.AddVariable("good_steps", count);  // Now it is in every checkpoint.
+    scaffold.AddVariable("optional/good_steps", count);  // Now it is in every checkpoint.
     return absl::OkStatus();
   }
   absl::Status AfterRun(convoy::AfterRunContext& run) override {

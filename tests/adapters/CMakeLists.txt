@@ -1,7 +1,8 @@
 # libtorch has one random generator for a process, so these ranks are processes.
 convoy_add_test_program(torch_equivalence
-  SOURCES equivalence.cc real_models.cc script_modules.cc gradient_handling.cc training_aids.cc
-  LIBRARIES convoy::torch convoy_test_support)
+  SOURCES equivalence.cc gradient_handling.cc real_models.cc script_modules.cc stored_run.cc
+          training_aids.cc
+  LIBRARIES convoy::torch convoy_test_stored_runs)
 convoy_add_test_program(torch_trainer SOURCES trainer.cc LIBRARIES convoy::torch)
 
 convoy_add_test(torch_test SOURCES torch_test.cc)
@@ -13,7 +14,7 @@ target_compile_definitions(torch_test PRIVATE
   CONVOY_TRAINER="$<TARGET_FILE:torch_trainer>")
 
 convoy_add_test(modules_test
-  SOURCES modules_test.cc weight_snapshot_test.cc
+  SOURCES modules_test.cc replica_test.cc weight_snapshot_test.cc
   LIBRARIES convoy::torch convoy_test_ranks)
 
 # The README's program, as it stands there.

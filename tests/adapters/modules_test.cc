@@ -31,7 +31,8 @@ TEST(ModulesTest, SavedWeightsLoadIntoAnotherModule) {
   const auto file = folder / "new/teacher.safetensors";
   ASSERT_OK(SaveWeights(Teacher(7), file));
   Teacher loaded(0);
-  ASSERT_OK(LoadWeights(loaded, file, {.skip = {"count"}}));
+  EXPECT_THAT(LoadWeights(loaded, file, {.skip = {"count"}}).value().unused,
+              ::testing::ElementsAre("count"));
   EXPECT_EQ(loaded.count.item<int64_t>(), 0);
   ASSERT_OK(LoadWeights(loaded, file));
   EXPECT_TRUE(loaded.Equals(Teacher(7)));
@@ -40,6 +41,11 @@ TEST(ModulesTest, SavedWeightsLoadIntoAnotherModule) {
   EXPECT_THAT(LoadWeights(wider, file),
               FailsWith(absl::StatusCode::kFailedPrecondition, "'weight' is F32[2, 4]"));
   EXPECT_TRUE(wider.Equals(Teacher(0, 4)));
+  Teacher expanded(0);
+  expanded.flags.set_(at::zeros({1}, at::kByte).expand({3}));
+  EXPECT_THAT(LoadWeights(expanded, file),
+              FailsWith(absl::StatusCode::kFailedPrecondition, "'flags' is expanded"));
+  EXPECT_TRUE(expanded.Equals(Teacher(0)));
   EXPECT_THAT(SaveWeights(loaded, folder.path()),
               FailsWith(absl::StatusCode::kFailedPrecondition, "no regular file"));
 }

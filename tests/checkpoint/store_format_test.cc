@@ -83,7 +83,7 @@ TEST_F(FormatTest, ACheckpointOfVersionOneOpens) {
   ExpectTensor<uint8_t>(*source, "rank-1/model/replay", "U8[4]", 4, 0);
   EXPECT_OK(source->Verify());
   EXPECT_THAT(source->Read("model/layer9", {}), FailsWith(Code::kNotFound, "'model/layer9'"));
-  EXPECT_THAT(source->Read("model/step", {}), FailsWith(Code::kInvalidArgument, "8 bytes"));
+  EXPECT_THAT(source->Read("model/step", {}), FailsWith(Code::kInvalidArgument, "has 8"));
 }
 
 TEST_F(FormatTest, EveryMutationOfAnyFileIsDamageThatNamesTheFile) {

@@ -196,7 +196,7 @@ TEST(RollbackJournalTest, LeavesOutWhatErasingFromAListOfBatchesWould) {
   std::mt19937 random(1);  // NOLINT(*-msc32-c, *-msc51-cpp, *-random-generator-seed)
   Job job = MakeSoloJob();
   for (int trial = 0; trial < 50; ++trial) {
-    RollbackJournal journal("");
+    RollbackJournal journal;
     std::vector<int64_t> batches(100);
     std::iota(batches.begin(), batches.end(), 0);
     for (int rollback = 0; rollback < 6; ++rollback) {

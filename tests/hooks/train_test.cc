@@ -3,6 +3,7 @@
 #include <mutex>
 #include <set>
 #include <stdexcept>
+#include <thread>
 
 #include "convoy/hooks/learning_rate.h"
 #include "convoy/hooks/monitored_training_session.h"
@@ -110,6 +111,24 @@ TEST(ThreadsHookTest, AThreadsErrorEndsAWaitForInputAndTheTrainingWithItsName) {
               FailsWith(kUnknown, "actor/1"));
 }
 
+TEST(ThreadsHookTest, AStopEndsAWaitForInputCleanlyOnEveryRank) {
+  std::atomic<bool> is_waiting = false;
+  HookTester tester(2, [&](Program& program) {
+    const auto stop = [&](ThreadContext& thread) {
+      while (!is_waiting) std::this_thread::yield();
+      thread.coordinator().RequestStop();
+    };
+    program.options.chief_only_hooks = {ThreadsHook("actor", 1, stop)};
+    program.loss = [&](Step& step) {
+      const bool starves = step.number() == 3 && step.job().is_chief();
+      if (starves) step.WaitForInput([&] { return is_waiting = true, false; });
+      return 0.0;
+    };
+  });
+  ASSERT_OK(tester.RunTo(5).status);
+  EXPECT_EQ(OpenTensorSource(tester.run_dir()).value()->contents().step, 2);
+}
+
 TEST(ThreadsHookTest, EachThreadHasASeedOfItsOwnAndTheSinksGetTheMeanOfWhatAllLog) {
   std::mutex mutex;
   std::set<uint64_t> seeds;
@@ -157,6 +176,13 @@ TEST(TrainTest, AMisspeltMetricIsAnErrorThatListsTheOthers) {
   EXPECT_THAT(
       Train(counter.scaffold, counter.train, {.hooks = {PeriodicHook("read", {.steps = 1}, read)}}),
       FailsWith(kNotFound, "no metric 'los'. It has 'loss'."));
+}
+
+TEST(TrainTest, TwoWaysOfKeepingTheBestAreRefused) {
+  Counter counter;
+  EXPECT_THAT(Train(counter.scaffold, counter.train,
+                    {.checkpoints = {.keep_best = 2}, .keep_best = KeepBest{.metric = "loss"}}),
+              FailsWith(absl::StatusCode::kInvalidArgument, "keep_best"));
 }
 
 class CountsSteps final : public Hook {

@@ -1,6 +1,7 @@
 convoy_add_test(input_test
   SOURCES pipeline_resume_test.cc pipeline_test.cc pipeline_run.cc sampler_test.cc
-  LIBRARIES convoy::convoy convoy_test_ranks)
+          stored_run_test.cc
+  LIBRARIES convoy::convoy convoy_test_ranks convoy_test_stored_runs)
 
 set(proto tensorflow/core/example/example)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)

@@ -266,7 +266,9 @@ TEST_F(RecordsTest, AShardThatIsNotOnDiskIsNamed) {
   EXPECT_THAT(RecordSet::Open({folder_ / "a-*"}).status(),
               FailsWith(StatusCode::kNotFound, "a-00001-of-00003.gz is missing"));
   EXPECT_THAT(RecordSet::Open({folder_ / "c-*"}).status(),
-              FailsWith(StatusCode::kNotFound, "c-000-of-002 is missing"));
+              FailsWith(StatusCode::kNotFound, "c-002-of-002, if they count from 1) is missing"));
+  EXPECT_THAT(RecordSet::Open({folder_ / "c-*"}).status(),
+              FailsWith(StatusCode::kNotFound, "c-000-of-002 (or "));
   EXPECT_EQ(RecordSet::Open({folder_ / "a-*"}, {.allow_missing_shards = true}).value().size(), 2);
   EXPECT_EQ(RecordSet::Open({folder_ / "[bd]*"}).value().size(), 4);
   EXPECT_EQ(RecordSet::Open({folder_ / "b-2-of-2"}).value().size(), 1);

@@ -203,6 +203,18 @@ TEST_F(CommandsTest, ExportTakesOnlyWhatIsUnderThePrefix) {
   EXPECT_THAT(Convoy({"export", run_, out_, "--only", "net/"}), Complains(2, "under 'net/'"));
 }
 
+TEST_F(CommandsTest, ExportLaysALaterPrefixOverAnEarlierOne) {
+  const auto tensor = [](const char* name, float value) {
+    return MakeTensor(name, std::vector{value});
+  };
+  const fs::path source = WriteSafetensors(
+      "source", {tensor("model/w", 1), tensor("model/buffer", 2), tensor("model_average/w", 3)});
+  const fs::path expected = WriteSafetensors("expected", {tensor("w", 3), tensor("buffer", 2)});
+  EXPECT_THAT(Convoy({"export", "--only", "model", "--only", "model_average", source, out_}),
+              Prints(0, "2 tensors"));
+  EXPECT_EQ(Convoy({"diff", out_, expected}).exit_code, 0);
+}
+
 TEST_F(CommandsTest, ExportSkipsStringsWithANote) {
   EXPECT_THAT(Convoy({"export", Fixture("tensorflow/v1_saver"), out_}), Complains(0, "vocabulary"));
   EXPECT_THAT(Convoy({"inspect", out_}).out, Not(HasSubstr("vocabulary")));

@@ -13,3 +13,10 @@ add_library(convoy_test_scenario STATIC scenario.cc)
 convoy_configure_target(convoy_test_scenario)
 target_compile_options(convoy_test_scenario PRIVATE -O0)
 target_link_libraries(convoy_test_scenario PUBLIC convoy::hooks convoy_test_ranks)
+
+add_library(convoy_test_stored_runs STATIC stored_runs.cc)
+convoy_configure_target(convoy_test_stored_runs)
+target_compile_options(convoy_test_stored_runs PRIVATE -O0)
+target_link_libraries(convoy_test_stored_runs PUBLIC convoy::checkpoint convoy_test_support)
+target_compile_definitions(convoy_test_stored_runs PRIVATE
+  CONVOY_STORED_RUNS="${PROJECT_SOURCE_DIR}/tests/fixtures")

@@ -30,7 +30,8 @@ struct TrainingOptions {
   std::optional<int64_t> last_step;
   // There is always a save at the end.
   Every save_every = {.time = absl::Minutes(10)};
-  // Leave its run_dir empty. `keep_best` below sets its three fields for the best checkpoints.
+  // Leave its run_dir empty. Its own keep_best is for a hook of yours that gives SaveTogether a
+  // metric. `keep_best` below is the whole thing, and excludes it.
   SaverOptions checkpoints;
   CheckpointListeners checkpoint_listeners;
   std::optional<KeepBest> keep_best;

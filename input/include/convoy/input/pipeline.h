@@ -128,8 +128,9 @@ class Pipeline {
 };
 
 // Adds a pipeline's ops and state to the scaffold, and returns a StatusOr<Pipeline<Batch>>. Every
-// rank calls it, with the same options. A session that is made of the scaffold runs the threads by
-// itself, from the restored position. That position moves only when a step completes.
+// rank calls it, with the same options. A MonitoredTrainingSession or RecoverableSession, or a
+// CoordinatedSession from Create, runs the threads by itself, from the restored position. That
+// position moves only when a step completes.
 //
 // `map` turns a std::span<const Source::Sample>, this rank's share of a batch, into a Batch or a
 // StatusOr<Batch>. Each thread calls a copy of its own. The samples are valid during the call;

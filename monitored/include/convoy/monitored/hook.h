@@ -142,7 +142,8 @@ class Hook {
   virtual std::string name() const;
 
   // Once, while ops and state can still be added. What it adds leaves the scaffold when the session
-  // that called it is closed, so the scaffold may train on with other hooks, or with the same.
+  // that called it is closed. A later session starts as any does: from the run directory,
+  // or afresh. So name a state "optional/NAME" if the hook may join or leave a run.
   virtual absl::Status Begin(Scaffold& /*scaffold*/) { return absl::OkStatus(); }
   // For each session, so again after a recovery. State is restored, and queue runners have started.
   virtual absl::Status AfterCreateSession(HookContext& /*context*/) { return absl::OkStatus(); }

@@ -41,6 +41,13 @@ struct NamedState {
   std::shared_ptr<State> state;
 };
 
+struct VariableMemory {
+  std::function<TensorView()> view;
+  std::function<void(size_t)> resize;  // If it takes the length that was saved.
+  bool is_per_rank = false;
+  WriteOptions options;
+};
+
 }  // namespace detail
 
 // Every rank builds the same scaffold, on one thread, before it makes a session; while one is open
@@ -83,12 +90,26 @@ class Scaffold {
     });
   }
 
-  // Saved in every checkpoint, under `name`. A name that begins with "optional/" lets a program
-  // without that state resume.
+  // Saved in every checkpoint, under `name`. State whose name begins with "optional/" may join or
+  // leave a run. Where the checkpoint lacks it, its Reads return false and no rank gets the
+  // chief's.
   void AddState(std::string name, std::shared_ptr<State> state);
-  // The same for memory that holds the same on every rank, and never moves: a number, a vector,
-  // or `ViewOf(tensor)`.
+  // Likewise for what holds the same on every rank, and keeps its size: a number, or an array, span
+  // or vector of them, or `ViewOf(tensor)`. A save warns if ranks differ in one of up to 4 KiB.
   void AddVariable(std::string name, const TensorView& variable, const WriteOptions& options = {});
+  template <typename T>
+  void AddVariable(std::string name, std::vector<T>& variable, const WriteOptions& options = {}) {
+    AddMemory(std::move(name), {.view = [&] { return TensorView(variable); }, .options = options});
+  }
+  // Likewise for what is each rank's own. A vector may change its length. A rank that the saving
+  // job did not have keeps its first value.
+  void AddPerRankVariable(std::string name, const TensorView& variable);
+  template <typename T>
+  void AddPerRankVariable(std::string name, std::vector<T>& variable) {
+    AddMemory(std::move(name), {.view = [&] { return TensorView(variable); },
+                                .resize = [&](size_t size) { variable.resize(size); },
+                                .is_per_rank = true});
+  }
 
   void AddStepListener(std::shared_ptr<StepListener> listener);
 
@@ -131,6 +152,7 @@ class Scaffold {
     return op;
   }
 
+  void AddMemory(std::string name, detail::VariableMemory memory);
   void Register(detail::Node node, const std::vector<AnyOp>& inputs, AnyOp& handle);
   bool MayAdd(const std::string& what);
   void Refuse(const std::string& what, const std::string& why);

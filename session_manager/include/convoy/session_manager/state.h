@@ -49,7 +49,7 @@ class StateWriter {
 // A Read of a tensor that is missing or has another dtype or shape leaves `out` as it was, and
 // fails the restore once every State has been tried: one error lists all that does not fit,
 // including tensors that nobody read. Per-rank tensors are exempt where the number of ranks has
-// changed.
+// changed, and those under "optional/" may be missing or unread.
 class StateReader {
  public:
   virtual ~StateReader() = default;

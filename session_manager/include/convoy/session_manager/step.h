@@ -38,8 +38,8 @@ class Step : public MetricLog {
   // for a Queue count by themselves.
   [[nodiscard]] std::shared_ptr<const void> ReadingInput() const;
   // Waits, as for input, until `is_ready` says so: such as until other threads have filled a
-  // buffer. It asks every millisecond, and throws the job's error if a thread or a rank fails
-  // meanwhile.
+  // buffer. It asks every millisecond, and counts toward the hang timeout. It throws the job's
+  // error if a thread or a rank fails, and EndOfInput once the session's threads are told to stop.
   void WaitForInput(const std::function<bool()>& is_ready) const;
 
   // Whether a guard asks if the averaged gradients are finite. On a GPU that makes the host wait,

@@ -61,7 +61,7 @@ struct DataParallelOptions {
   // Update calls them in this order.
   std::vector<GradientHook> gradient_hooks;
   // If above 0, and below 1: Update keeps a moving average of the parameters with this decay. It is
-  // saved as MODEL_average, and evaluations use it in their place.
+  // saved as MODEL_average, and evaluations use it in their place. It may join a run.
   double average_decay = 0;
   // Checks this rank's gradients before they are averaged, so that the NaN guard can name the rank
   // even where every loss is finite. It costs a pass over them, and on a GPU a wait for each.

@@ -24,7 +24,8 @@ absl::Status SaveWeights(const torch::nn::Module& module, const std::filesystem:
 
 // Fills the module from whatever OpenTensorSource opens, as WarmStart does, and after an error
 // leaves it as it was. For a convoy run, give `{.source_prefix = "model/"}`.
-absl::Status LoadWeights(torch::nn::Module& module, const std::filesystem::path& path,
-                         const WarmStartOptions& options = {});
+absl::StatusOr<WarmStartReport> LoadWeights(torch::nn::Module& module,
+                                            const std::filesystem::path& path,
+                                            const WarmStartOptions& options = {});
 
 }  // namespace convoy

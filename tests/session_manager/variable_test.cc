@@ -1,0 +1,87 @@
+#include <array>
+
+#include "convoy/session_manager/session.h"
+#include "tests/session_manager/saver_test.h"
+
+namespace convoy::test {
+namespace {
+
+using ::testing::HasSubstr;
+
+TEST_P(SaverTest, AVectorIsFollowedWhenItMovesAndFailsTheSaveWhenItGrows) {
+  Run(2, [](Rank& rank) {
+    std::vector<double> weights(3);
+    rank.scaffold.AddVariable("weights", weights);
+    weights = std::vector<double>{1, 2, 3};
+    EXPECT_OK(rank.SaveAndWait(1));
+    weights = std::vector<double>(3);
+    EXPECT_OK(rank.saver.Restore());
+    EXPECT_THAT(weights, ::testing::ElementsAre(1, 2, 3));
+    weights.push_back(4);
+    EXPECT_THAT(rank.SaveAndWait(2),
+                FailsWith(absl::StatusCode::kFailedPrecondition, "F64[3] and is now F64[4]"));
+  });
+}
+
+TEST(VariableTest, AnEmptyOneIsRefusedAtOnce) {
+  Job job = MakeSoloJob();
+  Scaffold scaffold(job);
+  std::vector<double> history;
+  scaffold.AddVariable("history", history);
+  const auto train = scaffold.AddTrainOp("train", [] {});
+  EXPECT_THAT(Session::Create(scaffold)->Run(train),
+              FailsWith(absl::StatusCode::kInvalidArgument, "use AddPerRankVariable"));
+}
+
+TEST_P(SaverTest, EachRankGetsItsOwnVariablesBackAndANewRankKeepsItsFirstValues) {
+  const auto run = [&](int size, bool saving) {
+    return Run(size, [&](Rank& rank) {
+      const int own = rank.job.rank();
+      int count = -1;
+      std::vector<int> list = {-1};
+      rank.scaffold.AddPerRankVariable("count", count);
+      rank.scaffold.AddPerRankVariable("list", list);
+      if (saving) {
+        count = own;
+        list.assign(3 * own, own);
+        EXPECT_OK(rank.SaveAndWait(1));
+        return;
+      }
+      EXPECT_OK(rank.saver.Restore());
+      EXPECT_EQ(count, own < 2 ? own : -1);
+      EXPECT_EQ(list, own < 2 ? std::vector(3 * own, own) : std::vector{-1});
+    });
+  };
+  EXPECT_THAT(run(2, /*saving=*/true), ::testing::Each(::testing::Not(HasSubstr("differs"))));
+  run(3, /*saving=*/false);
+}
+
+TEST_P(SaverTest, AVariableThatDiffersByRankIsNamedOnceAndStillSaved) {
+  const Names log = Run(3, [](Rank& rank) {
+    std::array<int, 2> values = {7, rank.job.rank() / 2};
+    rank.scaffold.AddVariable("same", values[0]);
+    rank.scaffold.AddVariable("best", values[1]);
+    EXPECT_OK(rank.SaveAndWait(1));
+    EXPECT_OK(rank.SaveAndWait(2));
+  });
+  EXPECT_THAT(log, ::testing::Contains(HasSubstr("'best' differs between ranks 0 and 2")).Times(1));
+  EXPECT_THAT(Folders(), ::testing::ElementsAre("step-1", "step-2"));
+}
+
+TEST_P(SaverTest, OptionalStateJoinsAndLeavesARun) {
+  SaveSteps(2, {1});
+  Run(2, [](Rank& rank) {
+    int joined = 5;
+    rank.scaffold.AddVariable("optional/joined", joined);
+    EXPECT_THAT(rank.saver.Restore(), IsOkAndHolds(1));
+    EXPECT_EQ(joined, 5);
+    joined = 6;  // In a step that is then lost.
+    EXPECT_THAT(rank.saver.Restore(), IsOkAndHolds(1));
+    EXPECT_EQ(joined, 5);
+    EXPECT_OK(rank.SaveAndWait(2));
+  });
+  ExpectResumeFrom(2, 2);
+}
+
+}  // namespace
+}  // namespace convoy::test
