@@ -4,20 +4,19 @@ include(${CMAKE_CURRENT_LIST_DIR}/common.cmake)
 
 file(GLOB_RECURSE headers RELATIVE ${prefix}/include ${prefix}/include/*.h)
 
-# The build has compiled a header alone if one of its files begins with it. That spares most.
+# Compiling them all takes minutes. One that begins a file of the libraries is left to the preset
+# "separate", which CI builds.
 set(unproven ${headers})
-if(EXISTS ${BUILD_DIR}/compile_commands.json)
-  file(STRINGS ${BUILD_DIR}/compile_commands.json sources REGEX "^ *\"file\": ")
-  list(TRANSFORM sources REPLACE "^ *\"file\": \"(.*)\",?$" "\\1")
+foreach(folder core collectives checkpoint session_manager optimizer monitored input hooks
+               adapters/torch)
+  file(GLOB sources ${SOURCE_DIR}/${folder}/*.cc)
   foreach(source IN LISTS sources)
-    if(EXISTS ${source})
-      file(STRINGS ${source} first REGEX "^#" LIMIT_COUNT 1)
-      if(first MATCHES "^#include \"([^\"]*)\"")
-        list(REMOVE_ITEM unproven ${CMAKE_MATCH_1})
-      endif()
+    file(STRINGS ${source} first REGEX "^#" LIMIT_COUNT 1)
+    if(first MATCHES "^#include \"([^\"]*)\"")
+      list(REMOVE_ITEM unproven ${CMAKE_MATCH_1})
     endif()
   endforeach()
-endif()
+endforeach()
 
 foreach(header IN LISTS headers)
   set(line "#include \"${header}\"\n")

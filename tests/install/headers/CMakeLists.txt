@@ -5,8 +5,8 @@ find_package(convoy REQUIRED)
 link_libraries(convoy::convoy convoy::testing $<TARGET_NAME_IF_EXISTS:convoy::torch>)
 
 file(GLOB_RECURSE sources convoy/*.cc)
-file(CONFIGURE OUTPUT empty.cc CONTENT "\n")  # There may be no other.
-add_library(alone OBJECT empty.cc ${sources})
+add_library(alone OBJECT ${sources})
+target_compile_options(alone PRIVATE -fsyntax-only)
 
 # Prints each header that the preprocessor opens.
 add_library(together OBJECT all.cc)
