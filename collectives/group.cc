@@ -79,7 +79,7 @@ Task Group::Agree(Collective& collective) {
     co_await Exchange({Pattern::kBitwiseOr, fabric_->cheap_message_bytes()});
     if (AllHeadersAre(collective.header)) {
       ThrowIfFailed(CheckAgreement(headers_));
-      if (!IsSmall(signature)) co_return;
+      if (!IsSmall(signature) || signature.bytes == 0) co_return;
       if (signature.kind == Kind::kBitwiseOr) {
         OrInboxes(collective.whole, {0, signature.bytes}, 2 * sizeof(Header));
       } else {

@@ -3,7 +3,7 @@ convoy_add_test_program(collectives_conformance
   LIBRARIES convoy::optimizer convoy_test_ranks GTest::gmock)
 
 convoy_add_test(collectives_test
-  SOURCES back_ends_test.cc collectives_test.cc
+  SOURCES back_ends_test.cc collectives_test.cc large_group_test.cc
   LIBRARIES convoy_test_ranks)
 add_dependencies(collectives_test collectives_conformance)
 target_compile_definitions(collectives_test PRIVATE
