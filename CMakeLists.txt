@@ -17,6 +17,11 @@ option(CONVOY_INSTALL "Make the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(CONVOY_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 set(CONVOY_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as thread or address,undefined")
 
+# Parsing the same headers for each file would double the time of a build.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
 include(cmake/Targets.cmake)
@@ -26,11 +31,8 @@ endif()
 
 # In order: a folder links only to those before it.
 add_subdirectory(core)
-
 add_subdirectory(collectives)
-
 add_subdirectory(checkpoint)
-
 add_subdirectory(session_manager)
 add_subdirectory(optimizer)
 add_subdirectory(monitored)
@@ -61,6 +63,9 @@ if(CONVOY_BUILD_EXAMPLES AND CONVOY_WITH_TORCH)
   add_subdirectory(examples/starter)
   convoy_configure_target(starter)
   convoy_configure_target(plain)
+  # libtorch does their work, so optimizing them would only lengthen the build.
+  target_compile_options(starter PRIVATE -O0)
+  target_compile_options(plain PRIVATE -O0)
   set_target_properties(starter PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 endif()
 

@@ -17,7 +17,7 @@ namespace {
 
 constexpr size_t kFooterBytes = 48;
 constexpr size_t kTrailerBytes = 5;  // After each block: its compression and its checksum.
-constexpr absl::string_view kMagic = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";
+constexpr absl::string_view kTableMagic = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";
 
 // Keys share prefixes in runs of 16, so they cannot honestly grow more than that.
 constexpr size_t kMaxKeyGrowth = 32;
@@ -108,7 +108,7 @@ class MemoryFile final : public leveldb::RandomAccessFile {
 }  // namespace
 
 absl::StatusOr<std::map<std::string, std::string>> ReadLevelDbTable(absl::string_view bytes) {
-  if (bytes.size() < kFooterBytes || !absl::EndsWith(bytes, kMagic)) {
+  if (bytes.size() < kFooterBytes || !absl::EndsWith(bytes, kTableMagic)) {
     return absl::DataLossError("it is cut off, or is no LevelDB table");
   }
   if (!HasSoundLengths(bytes)) return absl::DataLossError("a block is malformed or compressed");

@@ -70,10 +70,10 @@ absl::StatusOr<Path> ResolveOutput(const Path& output, const Contents& source) {
 }
 
 // The name in the file, and that in the source.
-using Names = std::vector<std::pair<std::string, std::string>>;
+using Renames = std::vector<std::pair<std::string, std::string>>;
 
 // Wider dtypes first, which aligns every tensor.
-Names NamesInFileOrder(const Contents& contents, const std::vector<std::string>& prefixes) {
+Renames NamesInFileOrder(const Contents& contents, const std::vector<std::string>& prefixes) {
   std::map<std::string, std::string> chosen;
   for (const std::string& prefix : prefixes) {
     for (const auto& [name, spec] : contents.tensors) {
@@ -82,14 +82,14 @@ Names NamesInFileOrder(const Contents& contents, const std::vector<std::string>&
         chosen[name == prefix ? name : name.substr(prefix.size())] = name;
     }
   }
-  Names names(chosen.begin(), chosen.end());
+  Renames names(chosen.begin(), chosen.end());
   std::ranges::stable_sort(names, std::greater(), [&](const auto& name) {
     return DTypeBits(contents.tensors.at(name.second).dtype);
   });
   return names;
 }
 
-absl::Status Write(TensorSource& source, const Names& names, const Path& path) {
+absl::Status Write(TensorSource& source, const Renames& names, const Path& path) {
   std::vector<SafetensorsEntry> entries;
   size_t largest = 0;
   for (const auto& [in_file, in_source] : names) {
@@ -120,7 +120,7 @@ absl::StatusOr<int> Export(const ExportOptions& options) {
   for (std::string& prefix : prefixes) {
     CONVOY_ASSIGN_OR_RETURN(prefix, CompletePrefix(contents, prefix));
   }
-  const Names names = NamesInFileOrder(contents, prefixes);
+  const Renames names = NamesInFileOrder(contents, prefixes);
   CONVOY_RETURN_IF_ERROR(Prefix(absl::StrCat("Nothing was exported to ", options.output, ": "),
                                 Write(*source, names, path)));
   for (const std::string& prefix : prefixes) NoteSkipped(*source, prefix);

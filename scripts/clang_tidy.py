@@ -1,8 +1,8 @@
 """Runs clang-tidy on those of the files that a build compiles, and the headers that they include.
 
-Parsing headers takes most of its time, so files with the same folder and flags are joined and
-checked at once. A batch that draws any complaint, which may be a mere clash of file-local names, is
-halved until it passes or is one file. Only what is said of a file on its own is reported.
+Parsing headers takes most of its time, so neighboring files are joined and checked at once. A batch
+that draws any complaint, which may be a mere clash of names, is halved until it passes or is one
+file. Only what is said of a file on its own is reported.
 """
 
 import argparse
@@ -13,69 +13,90 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 CONFIG = Path(__file__).resolve().parent.parent / ".clang-tidy"
 
 
 @dataclass(frozen=True)
-class Batch:
+class Source:
+    path: Path
+    text: str
     directory: str
     command: tuple[str, ...]  # Without the source and the object.
-    files: tuple[Path, ...] = ()
+
+    def preprocessor_flags(self) -> list[str]:
+        flags = [f"-iquote{self.path.parent}"]
+        for previous, word in zip(self.command, self.command[1:], strict=False):
+            if word.startswith(("-D", "-I", "-isystem/")):
+                flags.append(word)
+            elif previous == "-isystem":
+                flags.append(previous + word)
+        return flags
+
+    def may_have_unused_name(self) -> bool:
+        """Whether another file could seem to use a using-declaration or namespace alias of it."""
+        names = re.findall(r"^(?:using [\w:]*::|namespace (?=\w+ =))(\w+)", self.text, re.MULTILINE)
+        return any(len(re.findall(rf"\b{name}\b", self.text)) == 1 for name in names)
+
+    def neighborhood(self) -> tuple[Path, bool]:
+        """Its folder, and whether it may include libtorch, which takes the longest to parse."""
+        has_torch = any("torch/csrc" in word for word in self.command)
+        return self.path if self.may_have_unused_name() else self.path.parent, has_torch
 
 
-def may_have_unused_name(file: Path) -> bool:
-    """Whether it has a using-declaration or namespace alias that another file could seem to use."""
-    text = file.read_text()
-    names = re.findall(r"^(?:using [\w:]*::|namespace (?=\w+ =))(\w+)", text, re.MULTILINE)
-    return any(len(re.findall(rf"\b{name}\b", text)) == 1 for name in names)
+Batch = Sequence[Source]
 
 
 def make_batches(build: Path, files: list[Path]) -> list[Batch]:
     """The largest come first, so that no core is left waiting for one at the end."""
-    wanted = {file.resolve() for file in files}
-    groups: dict[tuple[Batch, Path], list[Path]] = defaultdict(list)
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        file = Path(entry["file"]).resolve()
-        if file not in wanted:
-            continue
-        wanted.remove(file)
-        command = shlex.split(entry["command"])
-        flags = Batch(entry["directory"], tuple(command[: command.index("-o")]))
-        groups[flags, file if may_have_unused_name(file) else file.parent].append(file)
-    batches = [replace(flags, files=tuple(group)) for (flags, _), group in groups.items()]
-    return sorted(batches, key=lambda batch: -sum(file.stat().st_size for file in batch.files))
+    entries = json.loads((build / "compile_commands.json").read_text())
+    entry_of = {Path(entry["file"]).resolve(): entry for entry in reversed(entries)}
+    groups: dict[tuple[Path, bool], list[Source]] = defaultdict(list)
+    for path in sorted({file.resolve() for file in files} & entry_of.keys()):
+        command = shlex.split(entry_of[path]["command"])
+        flags = tuple(command[: command.index("-o")])
+        source = Source(path, path.read_text(), entry_of[path]["directory"], flags)
+        groups[source.neighborhood()].append(source)
+    return sorted(groups.values(), key=lambda batch: -sum(len(source.text) for source in batch))
 
 
-def join(files: tuple[Path, ...]) -> str:
-    """Copies the text, since some checks pass over what is only included."""
+def join(batch: Batch) -> str:
+    """Copies the text, since some checks pass over what is only included.
+
+    Each file's main and unnamed namespace get a name of their own, which spares most clashes.
+    """
     joined: list[str] = []
     included: set[str] = set()
-    for file in files:
-        lines = file.read_text().splitlines()
-        joined += [line for line in lines if line not in included]
+    for number, source in enumerate(batch):
+        renamed = {
+            "namespace {": f"inline namespace file{number} {{ namespace {{",
+            "}  // namespace": "}}",
+        }
+        lines = re.sub(r"(?m)^int main\(", f"int Main{number}(", source.text).splitlines()
+        joined += [renamed.get(line, line) for line in lines if line not in included]
         included.update(line for line in lines if line.startswith("#include"))
     return "\n".join(joined) + "\n"
 
 
 def run_clang_tidy(batch: Batch) -> subprocess.CompletedProcess[str]:
     with tempfile.TemporaryDirectory() as scratch:
-        source = batch.files[0]
-        command = [*batch.command, f"-iquote{source.parent}"]
-        if len(batch.files) > 1:
-            source = Path(scratch, "batch.cc")
-            source.write_text(join(batch.files))
+        path, command = batch[0].path, [*batch[0].command]
+        if len(batch) > 1:
+            path = Path(scratch, "batch.cc")
+            path.write_text(join(batch))
+            command += dict.fromkeys(flag for each in batch for flag in each.preprocessor_flags())
         entry = {
-            "directory": batch.directory,
-            "file": str(source),
-            "arguments": [*command, "-c", str(source)],
+            "directory": batch[0].directory,
+            "file": str(path),
+            "arguments": [*command, "-c", str(path)],
         }
         Path(scratch, "compile_commands.json").write_text(json.dumps([entry]))
         return subprocess.run(
-            ["clang-tidy", "--quiet", f"--config-file={CONFIG}", "-p", scratch, source],
+            ["clang-tidy", "--quiet", f"--config-file={CONFIG}", "-p", scratch, path],
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -88,12 +109,14 @@ def check(batch: Batch) -> bool:
     result = run_clang_tidy(batch)
     if result.returncode == 0:
         return True
-    half = len(batch.files) // 2
+    half = len(batch) // 2
     if half == 0:
         print(result.stdout, end="", flush=True)
         return False
-    first = check(replace(batch, files=batch.files[:half]))
-    second = check(replace(batch, files=batch.files[half:]))
+    complaint = result.stdout.partition(" error:")[2].partition("\n")[0]
+    print(f"Halving {len(batch)} files, for{complaint}", file=sys.stderr, flush=True)
+    first = check(batch[:half])
+    second = check(batch[half:])
     return first and second
 
 

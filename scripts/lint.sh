@@ -48,8 +48,8 @@ command_lint() {
     esac
   done < <(project_files "${paths[@]}")
 
-  locked lint make_environment "$lint_dir" environment-lint.yml
   set_up_toolchain
+  locked lint make_environment "$lint_dir" environment-lint.yml
   PATH=$lint_dir/bin:$PATH
 
   if $fix; then

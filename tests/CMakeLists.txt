@@ -7,10 +7,10 @@ function(convoy_add_test_program name)
   add_executable(${name} ${arg_SOURCES})
   convoy_configure_target(${name})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES})
-  if(NOT CONVOY_SANITIZE)
-    # Optimizing GoogleTest's templates takes far longer than running the tests.
-    target_compile_options(${name} PRIVATE -O0)
-  endif()
+  # Optimizing GoogleTest's templates takes far longer than running the tests, and checking each
+  # of their pointers adds almost half to a build. The libraries keep those checks.
+  target_compile_options(${name} PRIVATE -O0
+    $<$<BOOL:${CONVOY_SANITIZE}>:-fno-sanitize=alignment,null,pointer-overflow,vptr>)
 endfunction()
 
 # convoy_add_test(NAME SOURCES ... LIBRARIES ... [ALONE FILTER] [ON_GPU FILTER]) builds GoogleTest
@@ -39,37 +39,7 @@ endfunction()
 
 add_subdirectory(support)
 
-add_subdirectory(core)
-
-add_subdirectory(collectives)
-
-add_subdirectory(checkpoint)
-
-add_subdirectory(session_manager)
-add_subdirectory(optimizer)
-add_subdirectory(monitored)
-add_subdirectory(input)
-add_subdirectory(hooks)
-add_subdirectory(structure)
-add_subdirectory(dev)
-add_subdirectory(docs)
-add_subdirectory(benchmarks)
-
-if(CONVOY_INSTALL)
-  add_subdirectory(install)
-endif()
-
-if(TARGET convoy)
-  add_subdirectory(launch)
-endif()
-
-if(CONVOY_WITH_TORCH)
-  add_subdirectory(adapters)
-endif()
-if(CONVOY_BUILD_EXAMPLES)
-  add_subdirectory(examples)
-endif()
-
+# The folders with the longest tests come first, so that no core is left waiting for one at the end.
 if(CONVOY_HAS_CUDA)
   add_subdirectory(gpu)
 else()
@@ -77,3 +47,19 @@ else()
   add_test(NAME GpuTests COMMAND ${CMAKE_COMMAND} -E echo "Skipped: this build has no CUDA.")
   set_tests_properties(GpuTests PROPERTIES SKIP_REGULAR_EXPRESSION Skipped LABELS gpu)
 endif()
+if(CONVOY_INSTALL)
+  add_subdirectory(install)
+endif()
+if(CONVOY_WITH_TORCH)
+  add_subdirectory(adapters)
+endif()
+if(CONVOY_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(TARGET convoy)
+  add_subdirectory(launch)
+endif()
+foreach(folder docs collectives checkpoint session_manager optimizer monitored input hooks core
+               structure dev benchmarks)
+  add_subdirectory(${folder})
+endforeach()
