@@ -9,8 +9,10 @@ function(convoy_add_test_program name)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES})
   # Optimizing GoogleTest's templates takes far longer than running the tests, and checking each
   # of their pointers adds almost half to a build. The libraries keep those checks.
-  target_compile_options(${name} PRIVATE -O0
-    $<$<BOOL:${CONVOY_SANITIZE}>:-fno-sanitize=alignment,null,pointer-overflow,vptr>)
+  target_compile_options(${name} PRIVATE -O0)
+  if(CONVOY_SANITIZE)
+    target_compile_options(${name} PRIVATE -fno-sanitize=alignment,null,pointer-overflow,vptr)
+  endif()
 endfunction()
 
 # convoy_add_test(NAME SOURCES ... LIBRARIES ... [ALONE FILTER] [ON_GPU FILTER]) builds GoogleTest
