@@ -15,7 +15,7 @@
 namespace convoy {
 
 struct AttemptPlan {
-  Hosts placement;
+  HostList placement;
   MpirunOptions mpirun;
   JobSettings settings;
   AgentOrders orders;  // The command, its environment, its threads and the launch's id.

@@ -30,10 +30,11 @@ class Report {
 };
 
 // Returns the hosts on which a process can be started, with one slot each.
-absl::StatusOr<Hosts> CheckReach(const Hosts& hosts, const AttemptPlan& plan, Report& report) {
+absl::StatusOr<HostList> CheckReach(const HostList& hosts, const AttemptPlan& plan,
+                                    Report& report) {
   CONVOY_ASSIGN_OR_RETURN(const auto problems,
                           ProbeHosts(plan.mpirun, hosts, plan.settings.startup_timeout));
-  Hosts reached;
+  HostList reached;
   for (size_t i = 0; i < hosts.size(); ++i) {
     const std::string& name = hosts[i].name;
     if (problems[i].empty()) {
@@ -63,7 +64,7 @@ std::string RemedyFor(const Verdict& verdict, const std::string& rank_program) {
 }  // namespace
 
 absl::StatusOr<int> Doctor(const DoctorOptions& options) {
-  CONVOY_ASSIGN_OR_RETURN(const Hosts hosts,
+  CONVOY_ASSIGN_OR_RETURN(const HostList hosts,
                           FindHosts(options.launch.hosts, options.launch.hostfile));
   Signals signals;
   const OrphanCatcher orphans;
@@ -76,7 +77,7 @@ absl::StatusOr<int> Doctor(const DoctorOptions& options) {
                               .launch_id = NewLaunchId()},
                    .host_timeout = options.timeout,
                    .saves_on_signal = false};
-  const absl::StatusOr<Hosts> reached = CheckReach(hosts, plan, report);
+  const absl::StatusOr<HostList> reached = CheckReach(hosts, plan, report);
   if (absl::IsNotFound(reached.status())) {
     report.Add(absl::StrCat(kFailMark, reached.status().message()));
   } else {

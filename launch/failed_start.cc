@@ -18,8 +18,8 @@ using Kind = Verdict::Kind;
 constexpr absl::Duration kLongestProbe = absl::Seconds(30);
 
 // By host, why no process can be started there. Nothing if that says nothing about the hosts.
-std::optional<std::vector<std::string>> Probe(const MpirunOptions& options, const Hosts& placement,
-                                              absl::Duration timeout) {
+std::optional<std::vector<std::string>> Probe(const MpirunOptions& options,
+                                              const HostList& placement, absl::Duration timeout) {
   if (IsOnlyThisHost(placement)) return std::nullopt;
   auto problems = ProbeHosts(options, placement, std::min(timeout, kLongestProbe));
   // The signal that has interrupted it ends the job next.
@@ -30,7 +30,7 @@ std::optional<std::vector<std::string>> Probe(const MpirunOptions& options, cons
   return *std::move(problems);
 }
 
-std::optional<Verdict> BlameHosts(const Hosts& placement,
+std::optional<Verdict> BlameHosts(const HostList& placement,
                                   const std::vector<std::string>& problems) {
   Verdict verdict{.kind = Kind::kLostHost};
   std::vector<std::string> lost;
@@ -50,7 +50,7 @@ std::optional<Verdict> BlameHosts(const Hosts& placement,
 
 }  // namespace
 
-Verdict ExplainFailedStart(Mpirun& mpirun, const MpirunOptions& options, const Hosts& placement,
+Verdict ExplainFailedStart(Mpirun& mpirun, const MpirunOptions& options, const HostList& placement,
                            absl::Duration timeout) {
   const std::optional<int> status = mpirun.Poll();
   if (status && WIFSIGNALED(*status)) {

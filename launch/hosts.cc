@@ -100,7 +100,7 @@ Names SplitItems(absl::string_view text) {
   return items;
 }
 
-absl::Status AddItem(const std::string& item, int slots, Hosts& hosts) {
+absl::Status AddItem(const std::string& item, int slots, HostList& hosts) {
   const size_t colon = item.find(':');
   if (colon != std::string::npos) {
     CONVOY_ASSIGN_OR_RETURN(slots, ParseCount(item.substr(colon + 1)));
@@ -119,7 +119,7 @@ absl::Status AddItem(const std::string& item, int slots, Hosts& hosts) {
   return CountSlots(hosts) > kMostRanks ? TooMany() : absl::OkStatus();
 }
 
-absl::Status AddLine(absl::string_view line, Hosts& hosts) {
+absl::Status AddLine(absl::string_view line, HostList& hosts) {
   Names words;
   for (const std::string& word : SplitItems(line)) {
     const bool continues = !words.empty() && (word.front() == '=' || words.back().back() == '=');
@@ -148,7 +148,7 @@ absl::Status AddLine(absl::string_view line, Hosts& hosts) {
 }
 
 // With a stream, since it may be a pipe, as from <(scontrol show hostnames).
-absl::StatusOr<Hosts> ReadHostfile(const std::string& path) {
+absl::StatusOr<HostList> ReadHostfile(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string text(kLargestHostfile + 1, '\0');
   file.read(text.data(), static_cast<std::streamsize>(text.size()));
@@ -160,11 +160,11 @@ absl::StatusOr<Hosts> ReadHostfile(const std::string& path) {
   return ParseHostfile(text, path);
 }
 
-absl::StatusOr<Hosts> FindUnordered(const std::string& list, const std::string& hostfile) {
+absl::StatusOr<HostList> FindUnordered(const std::string& list, const std::string& hostfile) {
   if (!list.empty()) return ParseHostList(list);
   if (!hostfile.empty()) return ReadHostfile(hostfile);
   const auto nodes = FromEnvironment("SLURM_JOB_NODELIST");
-  if (!nodes) return Hosts{{"localhost"}};
+  if (!nodes) return HostList{{"localhost"}};
   return ParseSlurmAllocation(*nodes, FromEnvironment("SLURM_TASKS_PER_NODE").value_or(""));
 }
 
@@ -194,21 +194,21 @@ bool IsOwnAddress(const std::string& text) {
 
 }  // namespace
 
-absl::StatusOr<Hosts> ParseHostList(absl::string_view text) {
-  Hosts hosts;
+absl::StatusOr<HostList> ParseHostList(absl::string_view text) {
+  HostList hosts;
   for (const std::string& item : SplitItems(text)) CONVOY_RETURN_IF_ERROR(AddItem(item, 0, hosts));
   if (hosts.empty()) return Invalid(text, "names no host");
   return hosts;
 }
 
-absl::StatusOr<Hosts> ParseHostfile(absl::string_view text, absl::string_view source) {
+absl::StatusOr<HostList> ParseHostfile(absl::string_view text, absl::string_view source) {
   if (absl::StrContains(text, '\0')) {
     return absl::InvalidArgumentError(
         absl::StrCat(source, " is UTF-16, or no text at all. Save it as UTF-8."));
   }
   const std::string plain = absl::StrReplaceAll(
       text, {{"\xEF\xBB\xBF", ""}, {"\xC2\xA0", " "}, {"\r\n", "\n"}, {"\r", "\n"}, {"\x1A", ""}});
-  Hosts hosts;
+  HostList hosts;
   int number = 0;
   for (const absl::string_view line : absl::StrSplit(plain, '\n')) {
     ++number;
@@ -219,8 +219,8 @@ absl::StatusOr<Hosts> ParseHostfile(absl::string_view text, absl::string_view so
   return hosts;
 }
 
-absl::StatusOr<Hosts> ParseSlurmAllocation(absl::string_view nodes, absl::string_view tasks) {
-  CONVOY_ASSIGN_OR_RETURN(Hosts hosts, ParseHostList(nodes));
+absl::StatusOr<HostList> ParseSlurmAllocation(absl::string_view nodes, absl::string_view tasks) {
+  CONVOY_ASSIGN_OR_RETURN(HostList hosts, ParseHostList(nodes));
   auto host = hosts.begin();
   for (const absl::string_view group : absl::StrSplit(tasks, ',', absl::SkipEmpty())) {
     const std::pair<absl::string_view, absl::string_view> parts = absl::StrSplit(group, "(x");
@@ -232,9 +232,9 @@ absl::StatusOr<Hosts> ParseSlurmAllocation(absl::string_view nodes, absl::string
   return hosts;
 }
 
-absl::StatusOr<Hosts> FindHosts(const std::string& list, const std::string& hostfile) {
-  CONVOY_ASSIGN_OR_RETURN(const Hosts found, FindUnordered(list, hostfile));
-  Hosts hosts;
+absl::StatusOr<HostList> FindHosts(const std::string& list, const std::string& hostfile) {
+  CONVOY_ASSIGN_OR_RETURN(const HostList found, FindUnordered(list, hostfile));
+  HostList hosts;
   for (const Host& host : found) {
     if (!IsThisHost(host.name)) continue;
     if (hosts.empty()) {
@@ -255,18 +255,18 @@ bool IsThisHost(const std::string& name) {
          absl::EqualsIgnoreCase(WithoutDomain(bare), WithoutDomain(HostName()));
 }
 
-bool IsOnlyThisHost(const Hosts& hosts) {
+bool IsOnlyThisHost(const HostList& hosts) {
   return hosts.size() == 1 && IsThisHost(hosts.front().name);
 }
 
-int CountSlots(const Hosts& hosts) {
+int CountSlots(const HostList& hosts) {
   int slots = 0;
   for (const Host& host : hosts) slots += std::max(host.slots, 1);
   return slots;
 }
 
-Hosts Place(const Hosts& hosts, int ranks) {
-  Hosts placement = hosts;
+HostList Place(const HostList& hosts, int ranks) {
+  HostList placement = hosts;
   for (Host& host : placement) {
     host.slots = std::min(std::max(host.slots, 1), ranks);
     ranks -= host.slots;
@@ -276,13 +276,13 @@ Hosts Place(const Hosts& hosts, int ranks) {
   return placement;
 }
 
-std::vector<std::string> HostsByRank(const Hosts& placement) {
+std::vector<std::string> HostsByRank(const HostList& placement) {
   Names names;
   for (const Host& host : placement) names.insert(names.end(), host.slots, host.name);
   return names;
 }
 
-std::string ToString(const Hosts& hosts) {
+std::string ToString(const HostList& hosts) {
   return absl::StrJoin(hosts, ",", [](std::string* text, const Host& host) {
     absl::StrAppend(text, host.name, ":", std::max(host.slots, 1));
   });

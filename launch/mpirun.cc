@@ -45,7 +45,8 @@ Words SettingsForAllHosts() {
   return names;
 }
 
-Words CommandLine(const MpirunOptions& options, const Hosts& placement, const Words& environment) {
+Words CommandLine(const MpirunOptions& options, const HostList& placement,
+                  const Words& environment) {
   std::string program = options.program;
   if (program.empty()) program = FindProgram(CONVOY_MPIEXEC) ? CONVOY_MPIEXEC : "mpirun";
   Words words = {program,
@@ -122,7 +123,7 @@ bool SignalIsWaiting() {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Mpirun>> Mpirun::Start(const MpirunOptions& options,
-                                                      const Hosts& placement,
+                                                      const HostList& placement,
                                                       const Words& environment,
                                                       const Words& command) {
   Descriptor output(memfd_create("mpirun's output", MFD_CLOEXEC));
@@ -183,7 +184,7 @@ void RemoveMpirunFolders(pid_t pid) {
   }
 }
 
-absl::StatusOr<Words> ProbeHosts(const MpirunOptions& options, const Hosts& hosts,
+absl::StatusOr<Words> ProbeHosts(const MpirunOptions& options, const HostList& hosts,
                                  absl::Duration timeout) {
   constexpr size_t kAtOnce = 64;
   Words problems(hosts.size());

@@ -23,7 +23,7 @@ class Mpirun {
  public:
   // Runs `command` on each slot of `placement`, with `environment` as NAME=VALUE.
   static absl::StatusOr<std::unique_ptr<Mpirun>> Start(const MpirunOptions& options,
-                                                       const Hosts& placement,
+                                                       const HostList& placement,
                                                        const std::vector<std::string>& environment,
                                                        const std::vector<std::string>& command);
 
@@ -50,6 +50,6 @@ void RemoveMpirunFolders(pid_t pid);
 // Tries to start a process on each host, on all at once. Returns, by host, why that failed; empty
 // where it worked. A signal ends the wait, and is left to be taken.
 absl::StatusOr<std::vector<std::string>> ProbeHosts(const MpirunOptions& options,
-                                                    const Hosts& hosts, absl::Duration timeout);
+                                                    const HostList& hosts, absl::Duration timeout);
 
 }  // namespace convoy

@@ -135,7 +135,7 @@ class Supervisor {
 
   bool DropHosts(const std::vector<int>& lost_ranks) {
     const std::vector<std::string> hosts = HostsByRank(plan_.placement);
-    Hosts rest = plan_.placement;
+    HostList rest = plan_.placement;
     for (const int rank : lost_ranks) {
       std::erase_if(rest, [&](const Host& host) { return host.name == hosts[rank]; });
     }
@@ -186,7 +186,7 @@ absl::StatusOr<int> Run(const RunOptions& options) {
     return absl::InvalidArgumentError(
         "Name the program after --: convoy run -n 2 --run-dir DIR -- PROGRAM");
   }
-  CONVOY_ASSIGN_OR_RETURN(const Hosts hosts,
+  CONVOY_ASSIGN_OR_RETURN(const HostList hosts,
                           FindHosts(options.launch.hosts, options.launch.hostfile));
   const int ranks = options.ranks.value_or(CountSlots(hosts));
   if (options.min_ranks > ranks) {

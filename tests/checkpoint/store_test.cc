@@ -44,7 +44,7 @@ absl::Status Save(FileSystem& files, RunDirectory& run, Manifest manifest, int64
 }
 
 // The value in each listed checkpoint. Throws if one is damaged.
-std::map<int64_t, int64_t> Values(const Path& run_dir) {
+std::map<int64_t, int64_t> ValuesByStep(const Path& run_dir) {
   const auto files = MakePosixFileSystem();
   const auto checkpoints = ListCheckpoints(*files, run_dir).value();
   std::map<int64_t, int64_t> values;
@@ -91,7 +91,7 @@ class RunDirectoryTest : public ::testing::Test {
   // What a new job would resume from; 0 if nothing.
   int64_t NewestValue(const Path& run_dir) {
     const auto run = Open(run_dir).value();
-    const auto values = Values(run_dir);
+    const auto values = ValuesByStep(run_dir);
     EXPECT_EQ(files_->List(run->paths().checkpoints())->size(), values.size()) << "leftovers";
     return values.empty() ? 0 : values.rbegin()->second;
   }
@@ -198,14 +198,14 @@ TEST_F(RunDirectoryTest, OnlyALaterAttemptOfTheSameLaunchTakesTheLockFromALiveHo
   EXPECT_THAT(Save(*files_, *frozen, {.step = 6}, 6),
               FailsWith(absl::StatusCode::kFailedPrecondition, "taken over"));
   EXPECT_OK(Save(*files_, *next, {.step = 7}, 7));
-  EXPECT_THAT(Values(root_), ElementsAre(::testing::Pair(7, 7)));
+  EXPECT_THAT(ValuesByStep(root_), ElementsAre(::testing::Pair(7, 7)));
 }
 
 TEST_F(RunDirectoryTest, ACopyOfALiveDirectoryIsADirectoryOfItsOwn) {
   SaveAndTrim({.step = 5}, {});
   std::filesystem::copy(root_, temp_ / "copy", std::filesystem::copy_options::recursive);
   const auto copy = Open(temp_ / "copy").value();
-  EXPECT_EQ(Values(temp_ / "copy").at(5), 5);
+  EXPECT_EQ(ValuesByStep(temp_ / "copy").at(5), 5);
   EXPECT_TRUE(SeesLock(*files_, copy->paths(), copy->token()));
   EXPECT_FALSE(SeesLock(*files_, run_->paths(), copy->token()));
 }
@@ -218,7 +218,7 @@ TEST_F(RunDirectoryTest, SettingAStepAsideTwiceKeepsBoth) {
   Restart();
   EXPECT_THAT(*files_->List(root_ / "checkpoints"),
               ElementsAre("damaged-step-5", "damaged-step-5.2"));
-  EXPECT_THAT(Values(root_), IsEmpty());
+  EXPECT_THAT(ValuesByStep(root_), IsEmpty());
 }
 
 TEST_F(RunDirectoryTest, KeepsTheHighestStepsAndAlwaysTheOneJustSaved) {

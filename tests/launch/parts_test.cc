@@ -27,7 +27,7 @@ using ::testing::HasSubstr;
 using Kind = Verdict::Kind;
 
 std::string Read(const std::string& hostfile) {
-  const absl::StatusOr<Hosts> hosts = ParseHostfile(hostfile, "F");
+  const absl::StatusOr<HostList> hosts = ParseHostfile(hostfile, "F");
   return hosts.ok() ? ToString(*hosts) : std::string(hosts.status().message());
 }
 

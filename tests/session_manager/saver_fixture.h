@@ -39,13 +39,13 @@ inline void AddLambdaState(Scaffold& scaffold, std::string name, LambdaState sta
   scaffold.AddState(std::move(name), std::make_shared<LambdaState>(std::move(state)));
 }
 
-struct Values {
+struct ModelValues {
   static constexpr int64_t kRows = 7;
   static constexpr int64_t kColumns = 13;
 
   // `size` is the number of elements of each layer.
-  static Values At(int64_t step, int rank, int ranks, size_t size = 20'000) {
-    Values values{.step = step, .first_moment = kRows * kColumns * rank / ranks};
+  static ModelValues At(int64_t step, int rank, int ranks, size_t size = 20'000) {
+    ModelValues values{.step = step, .first_moment = kRows * kColumns * rank / ranks};
     values.layers.assign(4, std::vector<float>(size));
     auto next = static_cast<float>(step);
     for (std::vector<float>& layer : values.layers) std::iota(layer.begin(), layer.end(), next++);
@@ -55,7 +55,7 @@ struct Values {
     return values;
   }
 
-  bool operator==(const Values&) const = default;
+  bool operator==(const ModelValues&) const = default;
 
   int64_t step = 0;
   std::vector<std::vector<float>> layers;  // Replicated.
@@ -75,8 +75,8 @@ class Model final : public State {
 
   Model(const Job& job, size_t layer_size) : job_(job), layer_size_(layer_size) { GoTo(0); }
 
-  Values ValuesAt(int64_t step) const {
-    return Values::At(step, job_.rank(), job_.size(), layer_size_);
+  ModelValues ValuesAt(int64_t step) const {
+    return ModelValues::At(step, job_.rank(), job_.size(), layer_size_);
   }
   void GoTo(int64_t step) { values = ValuesAt(step); }
   bool IsAt(int64_t step) const { return values == ValuesAt(step); }
@@ -103,11 +103,13 @@ class Model final : public State {
     return absl::OkStatus();
   }
 
-  Values values;
+  ModelValues values;
   int restores = 0;
 
  private:
-  Shard OwnShard() const { return {{Values::kRows, Values::kColumns}, values.first_moment}; }
+  Shard OwnShard() const {
+    return {{ModelValues::kRows, ModelValues::kColumns}, values.first_moment};
+  }
 
   const Job& job_;
   const size_t layer_size_;

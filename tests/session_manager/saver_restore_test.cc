@@ -107,7 +107,7 @@ TEST_P(SaverTest, StateShardedOverFourRanksResumesOnOtherNumbers) {
   SaveSteps(4, {8});
   for (const int size : {1, 2, 3, 6}) {
     const Names log = Run(size, [](Rank& rank) {
-      Values expected = rank.model.ValuesAt(8);
+      ModelValues expected = rank.model.ValuesAt(8);
       if (rank.job.rank() >= 4) expected.replay = rank.model.values.replay;
       EXPECT_THAT(rank.saver.Restore(), IsOkAndHolds(8));
       EXPECT_TRUE(rank.model.values == expected);

@@ -21,7 +21,7 @@ TEST(InitialStateTest, RanksGetTheChiefsReplicatedTensorsAndKeepTheirOwnOthers) 
     Scaffold scaffold(job);
     Model& model = Model::AddTo(scaffold);
     model.GoTo(10 + job.rank());
-    Values expected = model.values;
+    ModelValues expected = model.values;
     expected.step = 10;
     expected.layers = model.ValuesAt(10).layers;
     const auto initial = InitialState::Share(scaffold).value();
@@ -99,7 +99,7 @@ TEST_F(WarmStartTest, LoadsByMappedNamesAndReportsWhatWasMissingAndUnused) {
   EXPECT_THAT(report.loaded, ElementsAre("model/layer0"));
   EXPECT_THAT(report.missing, ElementsAre("model/layer2", "model/layer3"));
   EXPECT_THAT(report.unused, ElementsAre("head", "net.layer1"));
-  Values expected = model_.ValuesAt(0);
+  ModelValues expected = model_.ValuesAt(0);
   expected.layers[0] = {7, 8};
   EXPECT_TRUE(model_.values == expected);
 }

@@ -69,9 +69,9 @@ TEST_P(SaverTest, ASourceShowsShardedTensorsWholeAndPerRankOnesByRank) {
   EXPECT_EQ(source->contents().step, 3);
   EXPECT_EQ(source->contents().tensors.at("model/moments").ToString(), "F64[7, 13]");
   EXPECT_EQ(source->contents().tensors.at("rank-1/model/replay").ToString(), "U8[4]");
-  std::vector<double> moments(Values::kRows * Values::kColumns);
+  std::vector<double> moments(ModelValues::kRows * ModelValues::kColumns);
   EXPECT_OK(source->Read("model/moments", TensorView(moments).bytes()));
-  EXPECT_EQ(moments, Values::At(3, 0, 1).moments);
+  EXPECT_EQ(moments, ModelValues::At(3, 0, 1).moments);
 }
 
 TEST_P(SaverTest, ASlowSaveHoldsTheValuesOfItsOwnStep) {
