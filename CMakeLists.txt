@@ -24,6 +24,7 @@ endif()
 
 include(cmake/Dependencies.cmake)
 include(cmake/Cuda.cmake)
+include(cmake/Precompiled.cmake)
 include(cmake/Targets.cmake)
 if(CONVOY_INSTALL)
   include(cmake/Package.cmake)

@@ -26,4 +26,5 @@ convoy_add_library(checkpoint
 )
 # LevelDB is built without RTTI by default. A subclass, or UBSan's check of a virtual call, would
 # then refer to type information that does not exist.
-set_source_files_properties(leveldb_table.cc PROPERTIES COMPILE_OPTIONS -fno-rtti)
+set_source_files_properties(leveldb_table.cc PROPERTIES
+  COMPILE_OPTIONS -fno-rtti SKIP_PRECOMPILE_HEADERS ON)

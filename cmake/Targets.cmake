@@ -27,6 +27,9 @@ function(convoy_configure_target target)
     # A program shares inline code with the library, so a sanitizer must see both.
     target_compile_options(${target} INTERFACE $<INSTALL_INTERFACE:-fsanitize=${CONVOY_SANITIZE}>)
     target_link_options(${target} PUBLIC -fsanitize=${CONVOY_SANITIZE})
+    if(CMAKE_UNITY_BUILD)
+      convoy_use_precompiled_headers(${target})
+    endif()
   endif()
 endfunction()
 
