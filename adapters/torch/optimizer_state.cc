@@ -163,21 +163,29 @@ class RateChoice {
 
   void Save(StateWriter& writer) const { writer.Write("first_lr", first_rates_); }
 
-  // After the groups have got their saved rates.
-  void Restore(StateReader& reader) {
+  // After the groups have got their saved rates, which another optimizer's checkpoint lacks.
+  void Restore(StateReader& reader, bool has_saved_rates) {
     reader.Read("first_lr", first_rates_);
     auto& groups = optimizer_.param_groups();
     if (!restores_rates_) {
       first_rates_ = given_rates_;
       for (size_t i = 0; i < given_rates_.size(); ++i) groups[i].options().set_lr(given_rates_[i]);
-    } else if (first_rates_ != given_rates_ && job_.is_chief()) {
-      job_.log().Warning(absl::StrCat(
-          "'", name_, "' keeps its saved learning rate, ", groups.front().options().get_lr(),
-          ", although the program now starts from another, ", given_rates_.front(), "."));
+    } else if (has_saved_rates && job_.is_chief()) {
+      for (size_t i = 0; i < given_rates_.size(); ++i) {
+        if (first_rates_[i] != given_rates_[i]) WarnOfIgnoredRate(i);
+      }
     }
   }
 
  private:
+  void WarnOfIgnoredRate(size_t group) const {
+    job_.log().Warning(absl::StrCat(
+        given_rates_.size() > 1 ? absl::StrCat("Group ", group, " of '") : "'", name_,
+        "' keeps its saved learning rate, ", optimizer_.param_groups()[group].options().get_lr(),
+        ". The run began with ", first_rates_[group], ", and the program now gives ",
+        given_rates_[group], ", which counts only with restore_learning_rate = false."));
+  }
+
   const Job& job_;
   optim::Optimizer& optimizer_;
   const std::string name_;
@@ -209,7 +217,7 @@ class OwnOptimizerState final : public State {
       double rate = 0;
       if (reader.Read(RateName(i), rate)) groups[i].options().set_lr(rate);
     }
-    rates_.Restore(reader);
+    rates_.Restore(reader, reader.Find(RateName(0)).has_value());
     return absl::OkStatus();
   }
 
@@ -260,7 +268,7 @@ class StockOptimizerState final : public State {
 
   absl::Status Restore(StateReader& reader) override {
     ForEachGroup([&](std::string prefix) { return FieldReader{reader, std::move(prefix)}; });
-    rates_.Restore(reader);
+    rates_.Restore(reader, reader.Find(GroupPrefix(0) + "lr").has_value());
     if (moments_) return moments_->Restore(reader);
     optimizer_.state().clear();
     for (const auto& [name, parameter] : parameters_) {
@@ -277,10 +285,12 @@ class StockOptimizerState final : public State {
   static std::string StatePrefix(const std::string& name) { return "state/" + name + "/"; }
 
   // The kind is in the names, so that another optimizer's checkpoint does not fit.
+  std::string GroupPrefix(size_t group) const { return absl::StrCat(kind_, "/", group, "/"); }
+
   void ForEachGroup(const auto& make_field) const {
     for (size_t i = 0; i < optimizer_.param_groups().size(); ++i) {
       auto& options = dynamic_cast<Options&>(optimizer_.param_groups()[i].options());
-      auto field = make_field(absl::StrCat(kind_, "/", i, "/"));
+      auto field = make_field(GroupPrefix(i));
       field("lr", options.lr());
       Fields(options, field);
     }

@@ -1,5 +1,6 @@
 // A DataParallel on one rank: slips in its use, and changes to a run that is under way.
 #include <ATen/ops/zeros.h>
+#include <torch/optim/adam.h>
 #include <torch/optim/sgd.h>
 
 #include "convoy/checkpoint/tensor_source.h"
@@ -59,6 +60,43 @@ TEST(ReplicaTest, SteppingTheOptimizerDirectlyDrawsOneWarningAndAccumulatingNone
     if (step.number() % 3 == 0) patient.replica.Update(step);
   }));
   EXPECT_THAT(patient.log->lines(), warnings(0));
+}
+
+// Trains two groups, of which the second has `rate`, and returns the warnings about rates.
+template <typename Optimizer, typename Options>
+std::vector<std::string> RateWarnings(const TempDirectory& run, double rate, bool fits) {
+  const auto log = std::make_shared<RecordingLogger>();
+  Job job = MakeSoloJob({.logger = log});
+  const at::Tensor first = at::zeros({1}).requires_grad_();
+  const at::Tensor second = at::zeros({1}).requires_grad_();
+  Optimizer optimizer(std::vector{first}, Options(1));
+  optimizer.add_param_group({std::vector{second}, std::make_unique<Options>(rate)});
+  Scaffold scaffold(job);
+  auto replica = DataParallel::Create(scaffold, {{{"a", first}, {"b", second}}}, optimizer).value();
+  const auto train = scaffold.AddTrainOp("train", [&](Step& step) {
+    (first + second).sum().backward();
+    replica.Update(step);
+  });
+  EXPECT_EQ(Train(scaffold, train, {.run_dir = run.path(), .last_step = 1}).ok(), fits);
+  std::vector<std::string> lines = log->lines();
+  std::erase_if(lines, [](const std::string& line) {
+    return line.find("saved learning rate") == std::string::npos;
+  });
+  return lines;
+}
+
+TEST(ReplicaTest, OnlyARateThatAResumeReplacesDrawsAWarning) {
+  using ::testing::IsEmpty;
+  const auto with_sgd = RateWarnings<torch::optim::SGD, torch::optim::SGDOptions>;
+  const auto with_adam = RateWarnings<torch::optim::Adam, torch::optim::AdamOptions>;
+  const TempDirectory run;
+  EXPECT_THAT(with_sgd(run, 0.5, /*fits=*/true), IsEmpty());
+  EXPECT_THAT(with_sgd(run, 0.5, /*fits=*/true), IsEmpty());
+  EXPECT_THAT(with_sgd(run, 0.25, /*fits=*/true),
+              ::testing::ElementsAre(::testing::HasSubstr(
+                  "Group 1 of 'optimizer' keeps its saved learning rate, 0.5. The run began with "
+                  "0.5, and the program now gives 0.25")));
+  EXPECT_THAT(with_adam(run, 0.25, /*fits=*/false), IsEmpty());
 }
 
 TEST(ReplicaTest, AnAverageJoinsARunAndIsSavedUnderEveryName) {
