@@ -28,6 +28,10 @@ class Progress final : public Hook {
     measured_at_ = context.job().clock().Now();
     logged_at_ = absl::InfinitePast();
     recent_steps_ = recent_seconds_ = 0;
+    if (context.job().is_chief() && last_step_ > 0 && context.global_step() >= last_step_) {
+      context.job().log().Info(absl::StrCat("The run has reached its last step, ", *last_step_,
+                                            ". To train, raise that or use a new run directory."));
+    }
     return absl::OkStatus();
   }
 

@@ -308,6 +308,15 @@ TEST_F(StockHooksTest, ProgressWritesAPlainLineEveryFewSecondsWithoutATerminal) 
                           "step 12/100 (12%)  loss 12.0000  2.0 steps/s  0:44 left"));
 }
 
+TEST_F(StockHooksTest, ProgressSaysThatAResumedRunHasNoStepLeft) {
+  ResumeFromStepFive();
+  for (const int last_step : {4, 5, 6}) Add(ProgressHook(last_step));
+  Loop(0, train_);
+  EXPECT_THAT(log_->lines(),
+              ElementsAre(HasSubstr("Resuming"), HasSubstr("has reached its last step, 4."),
+                          HasSubstr("has reached its last step, 5.")));
+}
+
 TEST_F(StockHooksTest, TheTrainingSessionSavesAndCallsChiefOnlyHooksFirstAndOnlyThere) {
   struct Ending final : Hook {
     Ending(std::string& all, char own) : ends(all), letter(own) {}
