@@ -12,6 +12,10 @@ function(convoy_configure_target target)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wnon-virtual-dtor
     -Wno-missing-field-initializers)
+  # When it optimizes, GCC 12 sees an overlap in `"text" + std::string` (its bug 105329).
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
+  endif()
   if(CMAKE_UNITY_BUILD)
     set(launcher ${PROJECT_SOURCE_DIR}/cmake/compile-batch.sh ${CMAKE_LINKER}
       ${CMAKE_CXX_COMPILER_LAUNCHER})
