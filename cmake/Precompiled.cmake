@@ -12,6 +12,9 @@ function(convoy_use_precompiled_headers target)
     list(APPEND headers <gmock/gmock.h>)
     list(APPEND libraries GTest::gmock)
     set(owner convoy_precompiled_for_tests)
+    # Also for the tests' programs that do not link to it.
+    target_compile_definitions(${target} PRIVATE
+      $<TARGET_PROPERTY:GTest::gmock,INTERFACE_COMPILE_DEFINITIONS>)
   endif()
 
   # They serve only code that is compiled as they were. Other code warns, and parses them again.
