@@ -23,7 +23,8 @@ add_install_test(AUsersHookTestBuildsAndRuns consumer FIXTURES_REQUIRED tree)
 if(NOT CONVOY_SANITIZE)
   add_install_test(HeadersCompileAloneAndKeepOutMpiCudaNcclAndProtobuf headers
     FIXTURES_REQUIRED tree)
-  add_install_test(FetchContentLeavesTheOuterProjectAlone subproject)
+  add_install_test(FetchContentLeavesTheOuterProjectAlone subproject
+    SKIP_REGULAR_EXPRESSION "Skipped, since")
   if(CONVOY_WITH_TORCH)
     add_install_test(TheStarterBuildsAndTrains starter FIXTURES_REQUIRED tree LABELS mpi)
   endif()

@@ -2,9 +2,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(outer LANGUAGES CXX)
 
-include(FetchContent)
-FetchContent_Declare(convoy SOURCE_DIR ${SOURCE_DIR} SYSTEM)
-
 # All of CMake's variables, with their values, and what every target of this folder gets.
 function(list_settings result)
   get_cmake_property(names VARIABLES)
@@ -21,7 +18,7 @@ function(list_settings result)
 endfunction()
 
 list_settings(before)
-FetchContent_MakeAvailable(convoy)
+include(${FETCH_LINES})
 list_settings(after)
 list(REMOVE_ITEM after ${before})
 # Enabling C, and looking for libraries, leave these.
@@ -33,7 +30,7 @@ endif()
 function(check_targets folder)
   get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
   list(FILTER targets EXCLUDE REGEX "^convoy")
-  file(RELATIVE_PATH place ${SOURCE_DIR} ${folder})
+  file(RELATIVE_PATH place ${convoy_SOURCE_DIR} ${folder})
   if(targets OR place MATCHES "^(benchmarks|examples|tests)")
     message(FATAL_ERROR "convoy adds ${place} ${targets}")
   endif()
@@ -42,7 +39,7 @@ function(check_targets folder)
     check_targets(${inner})
   endforeach()
 endfunction()
-check_targets(${SOURCE_DIR})
+check_targets(${convoy_SOURCE_DIR})
 
 file(CONFIGURE OUTPUT main.cc CONTENT "int main() {}\n")
 add_executable(outer main.cc)
