@@ -52,6 +52,11 @@ if(CONVOY_WITH_TORCH)
   block(PROPAGATE Torch_VERSION TORCH_LIBRARIES convoy_missing)
     # A shared libtorch contains kineto, yet its script warns unless it finds it somewhere.
     set(kineto_LIBRARY torch)
+    # Torch's targets name each other in generator expressions, which CMake 3.25 looks up from the
+    # folder of whoever links them: for a fetched convoy, outside this one.
+    if(NOT PROJECT_IS_TOP_LEVEL AND NOT CONVOY_IS_INSTALLED)
+      set(CMAKE_FIND_PACKAGE_TARGETS_GLOBAL ON)
+    endif()
     find_package(Torch CONFIG QUIET)
     if(NOT Torch_FOUND AND CONVOY_IS_INSTALLED)
       list(APPEND convoy_missing Torch)

@@ -31,4 +31,10 @@ if(EXISTS ${scratch}/installed)
   message(FATAL_ERROR "The outer project installs convoy's files:\n${output}")
 endif()
 
+if(WITH_TORCH)
+  foreach(side before after)
+    configure(${CMAKE_CURRENT_LIST_DIR}/outer -DOWN_TORCH=${side})
+  endforeach()
+endif()
+
 file(REMOVE_RECURSE ${scratch})

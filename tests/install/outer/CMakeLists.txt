@@ -17,6 +17,11 @@ function(list_settings result)
   set(${result} "${settings}" PARENT_SCOPE)
 endfunction()
 
+# A project may have looked for libtorch itself, on either side of convoy.
+if(OWN_TORCH STREQUAL "before")
+  find_package(Torch REQUIRED)
+endif()
+
 list_settings(before)
 include(${FETCH_LINES})
 list_settings(after)
@@ -25,6 +30,10 @@ list(REMOVE_ITEM after ${before})
 list(FILTER after EXCLUDE REGEX "^CMAKE_(C_|HAVE_)")
 if(after)
   message(FATAL_ERROR "convoy has set ${after}")
+endif()
+
+if(OWN_TORCH STREQUAL "after")
+  find_package(Torch REQUIRED)
 endif()
 
 function(check_targets folder)
@@ -43,5 +52,5 @@ check_targets(${convoy_SOURCE_DIR})
 
 file(CONFIGURE OUTPUT main.cc CONTENT "int main() {}\n")
 add_executable(outer main.cc)
-target_link_libraries(outer PRIVATE
+target_link_libraries(outer PRIVATE ${TORCH_LIBRARIES}
   convoy::convoy convoy::testing $<$<BOOL:${CONVOY_WITH_TORCH}>:convoy::torch>)
