@@ -25,6 +25,10 @@ using RunState = RunStatus::State;
 constexpr int kFormatVersion = 1;
 constexpr const char* kFileName = "status.json";
 constexpr const char* kDraftName = ".status.json.new";
+// A chief that was stopped can wake up in the middle of a write, and replace its deputy's status.
+// So the deputy also leaves its verdict here, as a status with that one failure.
+constexpr const char* kDeputyFileName = ".verdict.json";
+constexpr const char* kDeputyDraftName = ".status.json.deputy";
 constexpr const char* kLockName = "status.lock";
 constexpr std::array kStateNames = {"running", "finished", "preempted", "failed"};
 constexpr std::array kKindNames = {"error", "crash", "hang", "lost-host"};
@@ -82,8 +86,7 @@ absl::StatusOr<RunStatus> Parse(const std::string& text, const Path& path) {
   return status;
 }
 
-absl::StatusOr<RunStatus> ReadAsStored(const Path& run_dir) {
-  const Path path = run_dir / kFileName;
+absl::StatusOr<RunStatus> ReadAsStored(const Path& path) {
   CONVOY_ASSIGN_OR_RETURN(const auto file, MakePosixFileSystem()->OpenForReading(path));
   CONVOY_ASSIGN_OR_RETURN(const std::string text, ReadUpTo(*file, kLargestFile));
   auto status = CatchExceptions([&] { return Parse(text, path); });
@@ -93,14 +96,14 @@ absl::StatusOr<RunStatus> ReadAsStored(const Path& run_dir) {
 }
 
 absl::Status Store(const Path& run_dir, const RunStatus& status, const char* draft_name,
-                   bool durable) {
+                   bool durable, const char* name = kFileName) {
   const auto files = MakePosixFileSystem();
   const std::string text = status.ToJson() + "\n";
   const Path draft = run_dir / draft_name;
   CONVOY_ASSIGN_OR_RETURN(const auto file, files->Create(draft));
   absl::Status written = file->Append(std::as_bytes(std::span(text)));
   if (written.ok() && durable) written = file->Sync();
-  if (written.ok()) written = files->Rename(draft, run_dir / kFileName);
+  if (written.ok()) written = files->Rename(draft, run_dir / name);
   if (!written.ok()) files->Remove(draft).IgnoreError();
   return written.ok() && durable ? files->SyncDirectory(run_dir) : written;
 }
@@ -119,9 +122,14 @@ void Append(RunStatus& status, Verdict verdict) {
   status.steps_per_second = 0;
 }
 
-void RecordDisappearance(RunStatus& status) {
+void RecordDisappearance(const Path& run_dir, RunStatus& status) {
   status.state = RunState::kFailed;
   if (!status.failures.empty() && status.failures.back().attempt == status.attempts) return;
+  if (const auto deputys = ReadAsStored(run_dir / kDeputyFileName);
+      deputys.ok() && !deputys->failures.empty()) {
+    Append(status, deputys->failures.back().verdict);
+    return;
+  }
   Append(status, {.kind = Verdict::Kind::kCrash,
                   .step = status.step,
                   .message = "The job's processes are gone, and left no verdict. They were killed, "
@@ -160,9 +168,9 @@ std::string RunStatus::ToJson(std::optional<std::optional<int64_t>> checkpoint_s
 absl::StatusOr<RunStatus> ReadRunStatus(const Path& run_dir) {
   // Before and after, since a job may end or begin in between.
   const bool was_held = IsHeld(run_dir);
-  CONVOY_ASSIGN_OR_RETURN(RunStatus status, ReadAsStored(run_dir));
+  CONVOY_ASSIGN_OR_RETURN(RunStatus status, ReadAsStored(run_dir / kFileName));
   if (status.state == RunState::kRunning && !was_held && !IsHeld(run_dir))
-    RecordDisappearance(status);
+    RecordDisappearance(run_dir, status);
   return status;
 }
 
@@ -170,7 +178,7 @@ absl::Status CheckAttemptIsCurrent(const JobSettings& settings) {
   const Path& run_dir = settings.run_dir;
   const int attempt = settings.attempt;
   if (attempt == 0) return absl::OkStatus();
-  const absl::StatusOr<RunStatus> status = ReadAsStored(run_dir);
+  const absl::StatusOr<RunStatus> status = ReadAsStored(run_dir / kFileName);
   if (!status.ok() || status->attempts <= attempt) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat("This process is left over from attempt ",
                                                     attempt, ", and attempt ", status->attempts,
@@ -178,11 +186,18 @@ absl::Status CheckAttemptIsCurrent(const JobSettings& settings) {
 }
 
 absl::Status RecordFailureAsDeputy(const Path& run_dir, const Verdict& verdict) {
-  absl::StatusOr<RunStatus> status = ReadAsStored(run_dir);
+  if (std::error_code error; !std::filesystem::is_directory(run_dir, error))
+    return absl::OkStatus();
+  RunStatus verdict_alone{.state = RunState::kFailed};
+  Append(verdict_alone, verdict);
+  CONVOY_RETURN_IF_ERROR(
+      Store(run_dir, verdict_alone, kDeputyDraftName, /*durable=*/true, kDeputyFileName));
+
+  absl::StatusOr<RunStatus> status = ReadAsStored(run_dir / kFileName);
   if (!status.ok() || status->state != RunState::kRunning) return absl::OkStatus();
   Append(*status, verdict);
   status->state = RunState::kFailed;
-  return Store(run_dir, *status, ".status.json.deputy", /*durable=*/true);
+  return Store(run_dir, *status, kDeputyDraftName, /*durable=*/true);
 }
 
 absl::StatusOr<std::unique_ptr<StatusKeeper>> StatusKeeper::Open(const Path& run_dir) {
@@ -201,9 +216,10 @@ absl::StatusOr<std::unique_ptr<StatusKeeper>> StatusKeeper::Open(const Path& run
     if (tries == 30) return unusable("it is in use by another job. Stop that, or use another");
     absl::SleepFor(absl::Milliseconds(10));
   }
-  absl::StatusOr<RunStatus> earlier = ReadAsStored(run_dir);
+  absl::StatusOr<RunStatus> earlier = ReadAsStored(run_dir / kFileName);
   if (absl::IsFailedPrecondition(earlier.status())) return earlier.status();
-  if (earlier.ok() && earlier->state == RunState::kRunning) RecordDisappearance(*earlier);
+  if (earlier.ok() && earlier->state == RunState::kRunning) RecordDisappearance(run_dir, *earlier);
+  std::filesystem::remove(run_dir / kDeputyFileName, error);  // It is about an earlier attempt.
   return std::make_unique<StatusKeeper>(run_dir, std::move(lock), earlier.value_or(RunStatus()));
 }
 

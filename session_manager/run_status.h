@@ -52,7 +52,8 @@ absl::StatusOr<RunStatus> ReadRunStatus(const std::filesystem::path& run_dir);
 // Fails if an attempt has begun after the one that `settings` are for.
 absl::Status CheckAttemptIsCurrent(const JobSettings& settings);
 
-// For a deputy, which does not hold the status: fails the run, if it is running.
+// For a deputy, which does not hold the status: fails the run, if it is running. The verdict
+// survives even if the chief wakes up and writes that the run is running.
 absl::Status RecordFailureAsDeputy(const std::filesystem::path& run_dir, const Verdict& verdict);
 
 // Keeps the status, and holds RUN/status.lock while it lives. Not thread-safe.

@@ -317,5 +317,31 @@ TEST(RunStatusTest, ADamagedStatusIsReplacedAndANewerOneIsLeftAlone) {
   EXPECT_EQ(ReadRunStatus(run.path()).value().state, RunStatus::State::kRunning);
 }
 
+// The chief is stopped before or after its first write, and makes one more when it wakes up.
+TEST(RunStatusTest, ADeputysVerdictOutlastsTheChiefsLastWriteAndExplainsOnlyItsOwnAttempt) {
+  for (const bool had_begun : {false, true}) {
+    SCOPED_TRACE(had_begun);
+    const TempDirectory run;
+    const auto messages = [&] {
+      const RunStatus status = ReadRunStatus(run.path()).value();
+      std::vector<std::string> all;
+      all.reserve(status.failures.size());
+      for (const auto& failure : status.failures) all.push_back(failure.verdict.message);
+      return all;
+    };
+    auto chief = StatusKeeper::Open(run.path()).value();
+    if (had_begun) {
+      EXPECT_OK(chief->BeginAttempt(3));
+    }
+    EXPECT_OK(RecordFailureAsDeputy(run.path(), {.kind = Kind::kHang, .message = "stopped"}));
+    EXPECT_OK(had_begun ? chief->End(RunStatus::State::kRunning) : chief->BeginAttempt(3));
+    chief.reset();
+    EXPECT_THAT(messages(), ElementsAre("stopped"));
+
+    EXPECT_OK(StatusKeeper::Open(run.path()).value()->BeginAttempt(3));
+    EXPECT_THAT(messages(), ElementsAre("stopped", HasSubstr("processes are gone")));
+  }
+}
+
 }  // namespace
 }  // namespace convoy::test
