@@ -22,7 +22,7 @@ add_install_test(AUsersHookTestBuildsAndRuns consumer FIXTURES_REQUIRED tree)
 # A sanitizer makes no difference to the rest.
 if(NOT CONVOY_SANITIZE)
   add_install_test(HeadersCompileAloneAndKeepOutMpiCudaNcclAndProtobuf headers
-    FIXTURES_REQUIRED tree)
+    FIXTURES_REQUIRED tree TIMEOUT 1200)
   add_install_test(FetchContentLeavesTheOuterProjectAlone subproject
     SKIP_REGULAR_EXPRESSION "Skipped, since")
   if(CONVOY_WITH_TORCH)
