@@ -28,7 +28,6 @@ constexpr const char* kDraftName = ".status.json.new";
 // A chief that was stopped can wake up in the middle of a write, and replace its deputy's status.
 // So the deputy also leaves its verdict here, as a status with that one failure.
 constexpr const char* kDeputyFileName = ".verdict.json";
-constexpr const char* kDeputyDraftName = ".status.json.deputy";
 constexpr const char* kLockName = "status.lock";
 constexpr std::array kStateNames = {"running", "finished", "preempted", "failed"};
 constexpr std::array kKindNames = {"error", "crash", "hang", "lost-host"};
@@ -95,15 +94,18 @@ absl::StatusOr<RunStatus> ReadAsStored(const Path& path) {
                                           "). The next launch replaces it."));
 }
 
-absl::Status Store(const Path& run_dir, const RunStatus& status, const char* draft_name,
-                   bool durable, const char* name = kFileName) {
+std::string FileText(const RunStatus& status) { return status.ToJson() + "\n"; }
+
+// For the keeper, which writes often. Unlike ReplaceFile it can skip the syncs, and its one draft
+// name keeps kills from piling up drafts.
+absl::Status Store(const Path& run_dir, const RunStatus& status, bool durable) {
   const auto files = MakePosixFileSystem();
-  const std::string text = status.ToJson() + "\n";
-  const Path draft = run_dir / draft_name;
+  const std::string text = FileText(status);
+  const Path draft = run_dir / kDraftName;
   CONVOY_ASSIGN_OR_RETURN(const auto file, files->Create(draft));
   absl::Status written = file->Append(std::as_bytes(std::span(text)));
   if (written.ok() && durable) written = file->Sync();
-  if (written.ok()) written = files->Rename(draft, run_dir / name);
+  if (written.ok()) written = files->Rename(draft, run_dir / kFileName);
   if (!written.ok()) files->Remove(draft).IgnoreError();
   return written.ok() && durable ? files->SyncDirectory(run_dir) : written;
 }
@@ -190,14 +192,14 @@ absl::Status RecordFailureAsDeputy(const Path& run_dir, const Verdict& verdict) 
     return absl::OkStatus();
   RunStatus verdict_alone{.state = RunState::kFailed};
   Append(verdict_alone, verdict);
-  CONVOY_RETURN_IF_ERROR(
-      Store(run_dir, verdict_alone, kDeputyDraftName, /*durable=*/true, kDeputyFileName));
+  const auto files = MakePosixFileSystem();
+  CONVOY_RETURN_IF_ERROR(ReplaceFile(*files, run_dir / kDeputyFileName, FileText(verdict_alone)));
 
   absl::StatusOr<RunStatus> status = ReadAsStored(run_dir / kFileName);
   if (!status.ok() || status->state != RunState::kRunning) return absl::OkStatus();
   Append(*status, verdict);
   status->state = RunState::kFailed;
-  return Store(run_dir, *status, kDeputyDraftName, /*durable=*/true);
+  return ReplaceFile(*files, run_dir / kFileName, FileText(*status));
 }
 
 absl::StatusOr<std::unique_ptr<StatusKeeper>> StatusKeeper::Open(const Path& run_dir) {
@@ -275,13 +277,13 @@ absl::Status StatusKeeper::End(RunState state) {
 
 absl::Status StatusKeeper::Revert() {
   status_ = earlier_;
-  return Store(run_dir_, status_, kDraftName, /*durable=*/true);
+  return Store(run_dir_, status_, /*durable=*/true);
 }
 
 absl::Status StatusKeeper::Write(bool durable) {
   const absl::Time now = absl::Now();
   status_.wall_time += std::max(now - std::exchange(status_.updated, now), absl::ZeroDuration());
-  return Store(run_dir_, status_, kDraftName, durable);
+  return Store(run_dir_, status_, durable);
 }
 
 }  // namespace convoy
