@@ -14,6 +14,7 @@ dependencies:
   - isa-l
   - leveldb
   - nlohmann_json
+  - openssl
   - snappy
   - spdlog
   - zlib
