@@ -170,6 +170,7 @@ absl::StatusOr<bool> BucketSync::AwaitBuckets() {
     on_gpu |= signature.on_gpu;
     if (signature.dtype != specs_[bucket.begin].dtype) Widen(bucket);
   }
+  was_checked_ = check_ || !on_gpu;
   // Cleared, so that Abandon does not ask the GPU again.
   if (!std::exchange(check_, false) || !on_gpu) return finite;
   CONVOY_ASSIGN_OR_RETURN(const bool finite_on_gpu, engine_->gpu()->AwaitFinite());

@@ -32,6 +32,7 @@ class BucketSync {
   // Returns whether they are finite.
   absl::StatusOr<bool> Finish();
   bool was_used(size_t index) const;
+  bool was_checked() const { return was_checked_; }
   void Abandon();
 
  private:
@@ -61,6 +62,7 @@ class BucketSync {
   std::shared_ptr<void> turn_;
   double weight_ = 1;
   bool check_ = false;
+  bool was_checked_ = true;
   std::vector<std::optional<Memory>> gradients_;
   std::vector<std::byte> flags_;  // One bit "used" for each gradient, then "not finite".
   size_t started_ = 0;

@@ -27,7 +27,7 @@ void GradientSync::SetReady(size_t index, const TensorView& gradient, bool used)
 
 absl::StatusOr<GradientSync::Outcome> GradientSync::Finish() {
   CONVOY_ASSIGN_OR_RETURN(const bool finite, buckets_->Finish());
-  return Outcome{.finite = finite};
+  return Outcome{.finite = finite, .checked = buckets_->was_checked()};
 }
 
 bool GradientSync::was_used(size_t index) const { return buckets_->was_used(index); }

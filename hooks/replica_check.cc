@@ -34,7 +34,8 @@ class Checksums final : public StateWriter {
   }
 
   void Write(absl::string_view name, const ConstTensorView& tensor,
-             const WriteOptions& /*options*/) override {
+             const WriteOptions& options) override {
+    if (options.may_differ) return;
     std::vector<std::byte> copy(tensor.gpu() ? tensor.bytes().size() : 0);
     if (tensor.gpu()) status_.Update(CopyToHost(ranks_, tensor, copy.data()));
     absl::StrAppend(&list_, Crc32c(tensor.gpu() ? copy : tensor.bytes()), " ",

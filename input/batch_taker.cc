@@ -144,7 +144,7 @@ absl::StatusOr<detail::Value> BatchTaker::Take(Step& step) {
   }
   CONVOY_ASSIGN_OR_RETURN(Item item, NextBatch());
   if (!item.error.empty()) return DecodeStatus(item.error);
-  step.set_samples(static_cast<double>(item.share.size));
+  step.OfferSamples(static_cast<double>(item.share.size));
   return std::move(item.batch);
 }
 

@@ -1,6 +1,5 @@
 #include "convoy/input/sampler.h"
 
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -20,18 +19,28 @@ class Sampler::Position final : public State, public StepListener {
   int64_t epoch() const { return next_.epoch; }
 
   std::span<const int64_t> Batch(Step& step) {
-    if (!drawn_) {
-      drawn_ = next_;
-      for (int64_t i = 0; i < step.batches_to_skip(); ++i) drawn_ = After(*drawn_);
-      Draw(*drawn_);
+    if (std::exchange(last_op_, step.ops_begun()) != step.ops_begun()) taken_by_op_ = 0;
+    if (drawn_ == 0) {
+      after_drawn_ = next_;
+      const int64_t to_skip = step.batches_to_skip() * batches_per_step_;
+      for (int64_t i = 0; i < to_skip; ++i) after_drawn_ = After(after_drawn_);
     }
-    step.set_samples(static_cast<double>(indices_.size()));
-    return indices_;
+    if (taken_by_op_ == drawn_) {
+      if (drawn_ == batches_.size()) batches_.emplace_back();
+      Draw(after_drawn_, batches_[drawn_++]);
+      after_drawn_ = After(after_drawn_);
+    }
+    const std::vector<int64_t>& indices = batches_[taken_by_op_++];
+    step.OfferSamples(static_cast<double>(indices.size()));
+    return indices;
   }
 
   void StepEnds(bool completed) noexcept override {
-    if (drawn_ && completed) next_ = After(*drawn_);
-    drawn_.reset();
+    if (drawn_ > 0 && completed) {
+      next_ = after_drawn_;
+      batches_per_step_ = static_cast<int64_t>(drawn_);
+    }
+    drawn_ = taken_by_op_ = 0;
   }
 
   absl::Status Save(StateWriter& writer) const override {
@@ -40,6 +49,7 @@ class Sampler::Position final : public State, public StepListener {
     writer.Write("seed", seed_);
     writer.Write("size", options_.size);
     writer.Write("global_batch", options_.global_batch);
+    writer.Write("batches_per_step", batches_per_step_);
     return absl::OkStatus();
   }
 
@@ -51,6 +61,8 @@ class Sampler::Position final : public State, public StepListener {
     reader.Read("seed", seed_);
     reader.Read("size", saved_size);
     if (reader.Find("global_batch")) reader.Read("global_batch", saved_batch);
+    batches_per_step_ = 1;
+    if (reader.Find("batches_per_step")) reader.Read("batches_per_step", batches_per_step_);
     if (next_.epoch < 0 || next_.offset < 0)
       return absl::DataLossError("Its saved position is negative.");
     if (seed_ != options_.seed) Warn(KeepsItsSeed(seed_, options_.seed));
@@ -72,13 +84,13 @@ class Sampler::Position final : public State, public StepListener {
     int64_t offset = 0;  // Of a global batch, in the epoch's order.
   };
 
-  void Draw(Place place) {
+  void Draw(Place place, std::vector<int64_t>& indices) const {
     const Share share = Share::Of(options_.global_batch, job_.rank(), job_.size());
     int64_t position = place.offset + share.first;
-    indices_.resize(share.size);
+    indices.resize(share.size);
 
     const Permutation order(options_.size, seed_, place.epoch);
-    for (int64_t& index : indices_) {
+    for (int64_t& index : indices) {
       index = options_.shuffle ? static_cast<int64_t>(order[position]) : position;
       ++position;
     }
@@ -101,8 +113,14 @@ class Sampler::Position final : public State, public StepListener {
   const SamplerOptions options_;
   uint64_t seed_;
   Place next_;
-  std::optional<Place> drawn_;  // In the current step.
-  std::vector<int64_t> indices_;
+  int64_t batches_per_step_ = 1;  // In the last step. A rollback skips as many for each step.
+
+  // Of the current step. Later steps reuse the memory of its batches.
+  std::vector<std::vector<int64_t>> batches_;
+  size_t drawn_ = 0;
+  Place after_drawn_;
+  int64_t last_op_ = 0;
+  size_t taken_by_op_ = 0;
 };
 
 absl::StatusOr<Sampler> Sampler::Create(Scaffold& scaffold, SamplerOptions options) {

@@ -60,7 +60,10 @@ MonitoredSession::MonitoredSession(std::shared_ptr<Session> session, Hooks hooks
           RanksMoveInStep(*session_) ? &session_->job().communicator() : nullptr,
           session_->job().clock(), RuntimeOf(session_->job()).training_times())),
       fetched_by_(hooks_.size()) {
-  for (const auto& hook : hooks_) names_.push_back(hook->name());
+  for (const auto& hook : hooks_) {
+    const std::string& name = names_.emplace_back(hook->name());
+    unique_names_.push_back(absl::StrCat(name, "#", std::ranges::count(names_, name)));
+  }
 }
 
 MonitoredSession::~MonitoredSession() = default;
@@ -68,6 +71,8 @@ MonitoredSession::~MonitoredSession() = default;
 template <typename Context>
 absl::Status MonitoredSession::Call(size_t hook, absl::Status (Hook::*method)(Context&),
                                     const char* method_name, Context& context) {
+  CONVOY_RETURN_IF_ERROR(CatchExceptions(
+      [&] { session_->BeginHook(unique_names_[hook], method_name, runs_since_step_); }));
   return CallHook(*hooks_[hook], names_[hook], method, method_name, context, session_->job());
 }
 
@@ -81,7 +86,9 @@ absl::Status MonitoredSession::CallAll(absl::Status (Hook::*method)(HookContext&
 }
 
 absl::Status MonitoredSession::Start() {
-  CONVOY_RETURN_IF_ERROR(CallAll(&Hook::AfterCreateSession, "AfterCreateSession"));
+  absl::Status status = CallAll(&Hook::AfterCreateSession, "AfterCreateSession");
+  status.Update(session_->EndHooks());
+  CONVOY_RETURN_IF_ERROR(status);
   CONVOY_RETURN_IF_ERROR(vote_->Open());
   stopped_ |= stop_agreed();
   return absl::OkStatus();
@@ -103,6 +110,7 @@ absl::StatusOr<Values> MonitoredSession::DoRun(const detail::Request& request) {
         "The session has ", ended_ ? "been closed" : "stopped", ". Check ShouldStop before Run."));
   }
   absl::StatusOr<Values> values = RunWithHooks(request);
+  if (const absl::Status ended = session_->EndHooks(); !ended.ok()) return Fail(ended);
   caller_args_.feeds.clear();  // Their values may be large.
   all_args_.feeds.clear();
   if (values.ok()) {
@@ -127,18 +135,24 @@ absl::StatusOr<Values> MonitoredSession::RunWithHooks(const detail::Request& req
   caller_args_.feeds.assign(request.feeds.begin(), request.feeds.end());
   all_args_ = caller_args_;
   lone_fetches_.clear();
+  ++runs_since_step_;
   for (size_t i = 0; i < hooks_.size(); ++i) {
     fetched_by_[i].clear();
     BeforeRunContext context(*this, i);
     CONVOY_RETURN_IF_ERROR(Call(i, &Hook::BeforeRun, "BeforeRun", context));
   }
+  CONVOY_RETURN_IF_ERROR(session_->EndHooks());
 
   const int64_t step_before = global_step();
-  const detail::Request all{all_args_.fetches, all_args_.feeds, lone_fetches_};
+  const detail::Request all{.fetches = all_args_.fetches,
+                            .feeds = all_args_.feeds,
+                            .lone_fetches = lone_fetches_,
+                            .hooks_fetches = all_args_.fetches.size() - request.fetches.size()};
   CONVOY_ASSIGN_OR_RETURN(const Values values, PassOn(*session_, all));
   const Step* step = global_step() != step_before ? session_->last_step() : nullptr;
   if (step != nullptr) CONVOY_RETURN_IF_ERROR(vote_->Collect());
   step_is_open_ = step != nullptr;
+  if (step != nullptr) runs_since_step_ = 0;
 
   for (size_t i = 0; i < hooks_.size(); ++i) {
     AfterRunContext context(*this, Subset(values, fetched_by_[i]), step);
@@ -203,6 +217,7 @@ absl::Status MonitoredSession::End() {
     HookContext context(*this);
     for (size_t i = 0; i < hooks_.size(); ++i) status.Update(Call(i, &Hook::End, "End", context));
     status.Update(DeliverLog());
+    status.Update(session_->EndHooks());
   }
   return status.ok() ? status : Fail(status);
 }

@@ -6,6 +6,7 @@ convoy_add_library(session_manager
     background_save.cc
     checkpoint_loader.cc
     device_choice.cc
+    differing_copies.cc
     failure_protocol.cc
     fill_tensors.cc
     gpu_copies.cc
@@ -17,6 +18,7 @@ convoy_add_library(session_manager
     loaded_state.cc
     op.cc
     resume.cc
+    rounding_settings.cc
     run_access.cc
     run_plan.cc
     run_status.cc

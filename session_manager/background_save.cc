@@ -31,9 +31,10 @@ bool IsStorageFailure(const absl::Status& outcome) {
 }
 
 BackgroundSave::BackgroundSave(Job& job, RunAccess& run, Snapshot snapshot, Manifest manifest,
-                               const RetentionPolicy& retention)
+                               const RetentionPolicy& retention, DifferingCopies& copies)
     : run_(run),
       snapshot_(std::move(snapshot)),
+      copies_(copies),
       manifest_(std::move(manifest)),
       retention_(retention),
       location_{job.rank(), job.host(), manifest_.step, "saving a checkpoint"},
@@ -96,7 +97,8 @@ absl::Status BackgroundSave::Save(Agreement& ranks) {
   vitals_.set_saving(true);
   CONVOY_RETURN_IF_ERROR(snapshot_.CheckAcrossRanks(ranks));
 
-  absl::StatusOr<DataFile> data = DataFile::Plan(location_.rank, snapshot_.Parts());
+  CONVOY_ASSIGN_OR_RETURN(auto parts, copies_.PartsToWrite(ranks, snapshot_));
+  absl::StatusOr<DataFile> data = DataFile::Plan(location_.rank, std::move(parts));
   absl::Status status = data.status();
   if (!run_.shared) status.Update(inbox_.Reserve(DataFile::kChunkBytes));
   if (run_.directory) status.Update(AsStorageFailure(run_.directory->Stage(manifest_.step)));

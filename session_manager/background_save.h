@@ -18,6 +18,7 @@
 #include "core/cancellation.h"
 #include "core/errors.h"
 #include "session_manager/agreement.h"
+#include "session_manager/differing_copies.h"
 #include "session_manager/run_access.h"
 #include "session_manager/snapshot.h"
 #include "session_manager/vitals.h"
@@ -29,10 +30,10 @@ bool IsStorageFailure(const absl::Status& outcome);
 
 class BackgroundSave {
  public:
-  // Every rank makes one. `manifest` lacks only its files and tensors. `run` and the snapshot's
-  // buffer belong to the thread until Wait has returned.
+  // Every rank makes one. `manifest` lacks only its files and tensors. `run`, `copies` and
+  // the snapshot's buffer belong to the thread until Wait has returned.
   BackgroundSave(Job& job, RunAccess& run, Snapshot snapshot, Manifest manifest,
-                 const RetentionPolicy& retention);
+                 const RetentionPolicy& retention, DifferingCopies& copies);
   BackgroundSave(const BackgroundSave&) = delete;
   BackgroundSave& operator=(const BackgroundSave&) = delete;
   ~BackgroundSave();
@@ -55,6 +56,7 @@ class BackgroundSave {
 
   RunAccess& run_;
   const Snapshot snapshot_;
+  DifferingCopies& copies_;
   Manifest manifest_;
   const RetentionPolicy retention_;
   const Location location_;

@@ -1,6 +1,7 @@
 #include "session_manager/checkpoint_loader.h"
 
 #include <algorithm>
+#include <set>
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
@@ -62,6 +63,11 @@ absl::StatusOr<std::string> CheckpointLoader::Load(PageBuffer& buffer) {
   Tensors replicated;
   std::vector<Tensors> per_rank(size);
   Tensors left_on_disk;
+  const bool has_same_ranks = std::ssize(manifest().ranks) == size;
+  std::set<absl::string_view> replicated_names;
+  for (const StoredTensor& tensor : manifest().tensors) {
+    if (tensor.kind == TensorKind::kReplicated) replicated_names.insert(tensor.name);
+  }
   for (const StoredTensor* tensor : InFileOrder(manifest())) {
     if (tensor->kind == TensorKind::kReplicated) {
       replicated.push_back(tensor);
@@ -69,9 +75,11 @@ absl::StatusOr<std::string> CheckpointLoader::Load(PageBuffer& buffer) {
       left_on_disk.push_back(tensor);
       sharded_[tensor->name] = tensor;
       loaded_.tensors[tensor->name] = {.kind = tensor->kind, .spec = tensor->spec};
+    } else if (!has_same_ranks && replicated_names.contains(tensor->name)) {
+      left_on_disk.push_back(tensor);  // A worker's differing copy. Other ranks get the chief's.
     } else {
       (tensor->rank < size ? per_rank[tensor->rank] : left_on_disk).push_back(tensor);
-      if (std::ssize(manifest().ranks) != size) loaded_.need_not_fit.insert(tensor->name);
+      if (!has_same_ranks) loaded_.need_not_fit.insert(tensor->name);
     }
   }
   const Tensors& own = per_rank[communicator_.rank()];
@@ -82,7 +90,7 @@ absl::StatusOr<std::string> CheckpointLoader::Load(PageBuffer& buffer) {
   const std::span replicated_bytes = buffer.bytes(0, replicated_size);
   const std::span own_bytes = buffer.bytes(replicated_size, own_size);
   Place(replicated, replicated_bytes);
-  Place(own, own_bytes);
+  Place(own, own_bytes);  // Last, since a rank's own copy takes the place of the chief's.
 
   CONVOY_RETURN_IF_ERROR(LoadReplicated(PiecesOf(replicated), replicated_bytes));
   for (int rank = 0; rank < size; ++rank) {
@@ -106,9 +114,8 @@ absl::StatusOr<std::string> CheckpointLoader::Load(PageBuffer& buffer) {
 void CheckpointLoader::Place(const Tensors& tensors, std::span<std::byte> memory) {
   for (const StoredTensor* tensor : tensors) {
     const size_t size = tensor->spec.bytes();
-    loaded_.tensors.emplace(
-        tensor->name,
-        LoadedTensor{.kind = tensor->kind, .spec = tensor->spec, .bytes = memory.first(size)});
+    loaded_.tensors[tensor->name] = {
+        .kind = tensor->kind, .spec = tensor->spec, .bytes = memory.first(size)};
     memory = memory.subspan(size);
   }
 }

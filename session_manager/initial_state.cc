@@ -1,6 +1,7 @@
 #include "session_manager/initial_state.h"
 
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "convoy/session_manager/job.h"
@@ -16,11 +17,13 @@ namespace {
 
 class InitialStateInMemory final : public InitialState {
  public:
-  explicit InitialStateInMemory(Scaffold& scaffold) : scaffold_(scaffold) {}
+  explicit InitialStateInMemory(Scaffold& scaffold, StateFilter takes = {})
+      : scaffold_(scaffold), takes_(std::move(takes)) {}
 
   absl::Status TakeTheChiefs() {
     Agreement ranks(scaffold_.job().communicator());
-    const absl::StatusOr<Snapshot> snapshot = Snapshot::Capture(scaffold_, buffer_, {});
+    const absl::StatusOr<Snapshot> snapshot =
+        Snapshot::Capture(scaffold_, buffer_, {.takes = takes_});
     CONVOY_RETURN_IF_ERROR(ranks.Agree("copying the initial state", snapshot.status()));
     CONVOY_RETURN_IF_ERROR(snapshot->CheckAcrossRanks(ranks));
 
@@ -36,12 +39,13 @@ class InitialStateInMemory final : public InitialState {
   }
 
   absl::Status Restore() override {
-    const absl::Status restored = RestoreStates(scaffold_, loaded_);
+    const absl::Status restored = RestoreStates(scaffold_, loaded_, takes_);
     return Agreement(scaffold_.job().communicator()).Agree("restoring the initial state", restored);
   }
 
  private:
   Scaffold& scaffold_;
+  const StateFilter takes_;
   PageBuffer buffer_;
   LoadedState loaded_;
 };
@@ -54,6 +58,14 @@ absl::StatusOr<std::unique_ptr<InitialState>> InitialState::Share(Scaffold& scaf
   // On the chief too, so that a Restore that does not match its Save shows now and not at a resume.
   CONVOY_RETURN_IF_ERROR(state->Restore());
   return state;
+}
+
+absl::Status InitialState::ShareOnly(Scaffold& scaffold, const std::set<std::string>& states) {
+  if (scaffold.job().size() == 1) return absl::OkStatus();
+  InitialStateInMemory some(scaffold,
+                            [&](const std::string& name) { return states.contains(name); });
+  CONVOY_RETURN_IF_ERROR(some.TakeTheChiefs());
+  return some.Restore();
 }
 
 }  // namespace convoy

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <memory>
+#include <set>
+#include <string>
 
 #include "absl/status/statusor.h"
 
@@ -16,6 +18,9 @@ class InitialState {
   // tensors differ in name, dtype or shape, naming the tensor; else restores the chief's on every
   // rank. Per-rank and sharded tensors stay as they are. `scaffold` must outlive the result.
   static absl::StatusOr<std::unique_ptr<InitialState>> Share(Scaffold& scaffold);
+
+  // Likewise for only the named states, of which it keeps no copy.
+  static absl::Status ShareOnly(Scaffold& scaffold, const std::set<std::string>& states);
 
   virtual ~InitialState() = default;
 

@@ -21,8 +21,11 @@ const Graph& GraphOf(const Scaffold& scaffold);
 const std::vector<detail::NamedState>& StatesOf(const Scaffold& scaffold);
 const std::vector<std::shared_ptr<StepListener>>& ListenersOf(const Scaffold& scaffold);
 
-// What the bits of a run depend on besides its state, in words. A checkpoint records these, and a
-// resume warns of those that have changed.
+// The names of states that a checkpoint may have although the program has not, such as that of an
+// option which is now off.
+std::vector<std::string>& DroppedStatesOf(Scaffold& scaffold);
+
+// What the scaffold adds to the RoundingSettings.
 std::map<std::string, std::string>& SettingsOf(Scaffold& scaffold);
 void AddSyncSettings(Scaffold& scaffold, const std::string& model,
                      const GradientSyncOptions& options, bool sharded);

@@ -27,10 +27,16 @@ class Reader final : public StateReader {
     if (returned.ok() || missing_.size() + different_.size() == misfits_before) return returned;
     refusals_.push_back(absl::StrCat("'", name, "': ", returned.message()));
     // What it did not get to is not known to be extra.
-    for (const auto& [unread, tensor] : loaded_.tensors) {
-      if (unread == name || unread.starts_with(name + "/")) asked_for_.insert(&tensor);
-    }
+    Excuse(name);
     return absl::OkStatus();
+  }
+
+  // The tensors of the state with this name do not count as extra.
+  void Excuse(const std::string& state) {
+    const std::string prefix = state + "/";
+    for (const auto& [name, tensor] : loaded_.tensors) {
+      if (name == state || name.starts_with(prefix)) asked_for_.insert(&tensor);
+    }
   }
 
   // A line for each thing that does not fit.
@@ -133,15 +139,18 @@ LoadedState LoadedState::Of(const Snapshot& snapshot, std::string origin) {
   return loaded;
 }
 
-absl::Status RestoreStates(Scaffold& scaffold, const LoadedState& loaded) {
+absl::Status RestoreStates(Scaffold& scaffold, const LoadedState& loaded,
+                           const StateFilter& takes) {
   Job& job = scaffold.job();
   Reader reader(loaded, job.communicator());
   for (const auto& [name, state] : StatesOf(scaffold)) {
+    if (takes && !takes(name)) continue;
     const absl::Status status = reader.Visit(name, *state);
     if (status.ok()) continue;
     return Locate(status, {job.rank(), job.host(), loaded.step,
                            absl::StrCat("restoring the state '", name, "'")});
   }
+  for (const std::string& name : DroppedStatesOf(scaffold)) reader.Excuse(name);
   const std::string misfits = reader.Misfits();
   if (misfits.empty()) return absl::OkStatus();
   const std::string where = job.is_chief() ? "" : absl::StrCat(" on rank ", job.rank());

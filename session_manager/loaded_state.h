@@ -41,6 +41,7 @@ struct LoadedState {
 };
 
 // Calls every State's Restore, and returns this rank's outcome.
-absl::Status RestoreStates(Scaffold& scaffold, const LoadedState& loaded);
+absl::Status RestoreStates(Scaffold& scaffold, const LoadedState& loaded,
+                           const StateFilter& takes = {});
 
 }  // namespace convoy

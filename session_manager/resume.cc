@@ -1,8 +1,10 @@
 #include "session_manager/resume.h"
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <ranges>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,9 +17,11 @@
 #include "core/macros.h"
 #include "session_manager/agreement.h"
 #include "session_manager/checkpoint_loader.h"
+#include "session_manager/initial_state.h"
 #include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
 #include "session_manager/problem_list.h"
+#include "session_manager/rounding_settings.h"
 
 namespace convoy {
 namespace {
@@ -97,12 +101,25 @@ std::vector<std::string> Changes(const Manifest& saved, const std::vector<RankSe
       saved.transport != transport) {
     changes.push_back(absl::StrCat("the transport was ", saved.transport, " and is ", transport));
   }
-  for (const auto& [name, value] : SettingsOf(scaffold)) {
+  for (const auto& [name, value] : RoundingSettings(scaffold)) {
     const auto was = saved.settings.find(name);
     if (was == saved.settings.end() || was->second == value) continue;
     changes.push_back(absl::StrCat("the ", name, " was ", was->second, " and is ", value));
   }
   return changes;
+}
+
+// Optional state that joins the run starts as it would in a fresh one, from the chief's.
+absl::Status StartJoiningStates(Scaffold& scaffold, const Manifest& manifest) {
+  std::set<std::string> joining;
+  for (const auto& [state, object] : StatesOf(scaffold)) {
+    const std::string prefix = state + "/";
+    const auto is_its = [&, &whole = state](const StoredTensor& tensor) {
+      return tensor.name == whole || tensor.name.starts_with(prefix);
+    };
+    if (IsOptional(state) && std::ranges::none_of(manifest.tensors, is_its)) joining.insert(state);
+  }
+  return InitialState::ShareOnly(scaffold, joining);
 }
 
 // Hands a checkpoint that is known to be good to the states.
@@ -117,6 +134,7 @@ absl::Status Apply(Scaffold& scaffold, Agreement& ranks, CheckpointLoader& loade
   const absl::Status restored = RestoreStates(scaffold, loaded);
   CONVOY_ASSIGN_OR_RETURN(const auto settings,
                           ranks.Exchange("finishing a restore", restored, EncodeRankSetting(job)));
+  CONVOY_RETURN_IF_ERROR(StartJoiningStates(scaffold, loader.manifest()));
   RuntimeOf(job).training_times() = loader.manifest().training_times;
   if (!job.is_chief()) return absl::OkStatus();
   const std::vector<std::string> changes =

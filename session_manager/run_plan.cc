@@ -1,7 +1,10 @@
 #include "session_manager/run_plan.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
+#include <span>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "core/macros.h"
@@ -29,7 +32,7 @@ bool Contains(const Graph& graph, const AnyOp& op) {
 }
 
 absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const detail::Request& request) {
-  enum class Need : uint8_t { kNone, kFed, kLone, kComputed };
+  enum class Need : uint8_t { kNone, kFed, kLone, kForHooks, kComputed };
   PerOp<Need> needs(graph.size(), Need::kNone);
   for (const Feed& feed : request.feeds) {
     CONVOY_RETURN_IF_ERROR(CheckHandle(graph, feed.op(), "feed"));
@@ -37,8 +40,12 @@ absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const detail::Request& reque
       return Invalid(feed.op(), "is fed twice. Only one hook, or the caller, may feed it.");
     }
   }
-  for (const Need need : {Need::kLone, Need::kComputed}) {
-    for (const AnyOp& fetch : need == Need::kLone ? request.lone_fetches : request.fetches) {
+  const std::array<std::pair<Need, std::span<const AnyOp>>, 3> fetches = {
+      {{Need::kLone, request.lone_fetches},
+       {Need::kForHooks, request.fetches.last(request.hooks_fetches)},
+       {Need::kComputed, request.fetches.first(request.fetches.size() - request.hooks_fetches)}}};
+  for (const auto& [need, ops] : fetches) {
+    for (const AnyOp& fetch : ops) {
       CONVOY_RETURN_IF_ERROR(CheckHandle(graph, fetch, "fetch"));
       if (std::exchange(needs[NodeOf(fetch).index], need) == Need::kFed) {
         return Invalid(fetch, "is both fed and fetched. Do one or the other.");
@@ -59,6 +66,8 @@ absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const detail::Request& reque
       }
       plan.lone.push_back(index);
     }
+    if (node.trains) needs[index] = Need::kComputed;
+    if (needs[index] != Need::kComputed) plan.for_hooks.push_back(index);
     plan.order.push_back(index);
     plan.is_step |= node.trains;
     if (node.needs_step) needs_step = &graph[index];

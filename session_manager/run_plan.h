@@ -14,8 +14,9 @@ template <typename T>
 using PerOp = absl::InlinedVector<T, 32>;
 
 struct RunPlan {
-  PerOp<size_t> order;  // The ops to compute, each after its inputs.
-  PerOp<size_t> lone;   // Those among them that only lone fetches need.
+  PerOp<size_t> order;      // The ops to compute, each after its inputs.
+  PerOp<size_t> lone;       // Those among them that only lone fetches need.
+  PerOp<size_t> for_hooks;  // Those among them that only hooks need, on one rank or on all.
   bool is_step = false;
 };
 

@@ -15,8 +15,8 @@
 #include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
 #include "session_manager/resume.h"
+#include "session_manager/rounding_settings.h"
 #include "session_manager/run_access.h"
-#include "session_manager/variable.h"
 
 namespace convoy {
 namespace {
@@ -68,14 +68,19 @@ class Saver::Impl {
     std::optional<Snapshot> snapshot;
     if (status.ok() && step != durable_step_) {
       initial_state_.reset();  // First, so that there is never more than one copy of the state.
-      auto captured = Snapshot::Capture(
-          scaffold_, buffer_,
-          {.writers = run_.shared ? job_.size() : 1, .step = step, .pinned = &pinned_});
-      status = captured.status();
-      if (status.ok()) snapshot = *std::move(captured);
+      status = Capture(step, snapshot);
     }
-    CONVOY_ASSIGN_OR_RETURN(auto settings, AgreeToSave(step, status));
+    Agreement ranks(job_.communicator());
+    const std::string doing = absl::StrCat("saving step ", step);
+    CONVOY_ASSIGN_OR_RETURN(const auto settings,
+                            ranks.Exchange(doing, status, EncodeRankSetting(job_)));
     if (!snapshot) return absl::OkStatus();
+    CONVOY_ASSIGN_OR_RETURN(const bool again, copies_.FindMoreLargeOnes(ranks, *snapshot));
+    if (again) {
+      // The GPU may still be writing to the pinned memory that the second snapshot takes over.
+      status = snapshot->AwaitCopies(*RuntimeOf(job_).failure());
+      CONVOY_RETURN_IF_ERROR(ranks.Agree(doing, status.ok() ? Capture(step, snapshot) : status));
+    }
 
     Manifest manifest{.step = step,
                       .time = job_.clock().Now(),
@@ -84,9 +89,9 @@ class Saver::Impl {
                       .metric_name = metric ? options_.metric_name : "",
                       .training_times = RuntimeOf(job_).training_times(),
                       .transport = job_.communicator().transport(),
-                      .settings = SettingsOf(scaffold_),
-                      .ranks = std::move(settings)};
-    save_.emplace(job_, run_, *std::move(snapshot), std::move(manifest), Retention());
+                      .settings = RoundingSettings(scaffold_),
+                      .ranks = DecodeRankSettings(settings)};
+    save_.emplace(job_, run_, *std::move(snapshot), std::move(manifest), Retention(), copies_);
     pending_step_ = step;
     warned_ = false;
     return absl::OkStatus();
@@ -132,29 +137,13 @@ class Saver::Impl {
     return absl::OkStatus();
   }
 
-  // One exchange carries each rank's outcome, its setting and the digests of its variables.
-  absl::StatusOr<std::vector<RankSetting>> AgreeToSave(int64_t step, const absl::Status& status) {
-    const std::string own = VariableDigests(scaffold_);
-    CONVOY_ASSIGN_OR_RETURN(std::vector<std::string> messages,
-                            Agreement(job_.communicator())
-                                .Exchange(absl::StrCat("saving step ", step), status,
-                                          absl::StrCat(own, " ", EncodeRankSetting(job_))));
-    for (size_t rank = 0; rank < messages.size(); ++rank) {
-      const std::string digests = messages[rank].substr(0, messages[rank].find(' '));
-      messages[rank].erase(0, digests.size() + 1);
-      if (job_.is_chief() && digests != own) WarnOfDifferingVariable(rank, digests);
-    }
-    return DecodeRankSettings(messages);
-  }
-
-  // Only a warning, since a checkpoint with one rank's value is better than none.
-  void WarnOfDifferingVariable(size_t rank, const std::string& digests) {
-    const std::optional<std::string> name = FindDifferingVariable(scaffold_, digests);
-    if (!name || std::exchange(warned_of_variable_, true)) return;
-    job_.log().Warning(absl::StrCat(
-        "The variable '", *name, "' differs between ranks 0 and ", rank,
-        ", and a resume would give rank 0's to all. Compute it from reduced values, such as "
-        "ReadMetric's, or use AddPerRankVariable."));
+  absl::Status Capture(int64_t step, std::optional<Snapshot>& snapshot) {
+    CONVOY_ASSIGN_OR_RETURN(snapshot, Snapshot::Capture(scaffold_, buffer_,
+                                                        {.writers = run_.shared ? job_.size() : 1,
+                                                         .step = step,
+                                                         .pinned = &pinned_,
+                                                         .on_every_rank = copies_.large_ones()}));
+    return absl::OkStatus();
   }
 
   absl::Status WaitWithTolerance() {
@@ -194,7 +183,7 @@ class Saver::Impl {
   PinnedBuffer pinned_;
   std::optional<int64_t> durable_step_;
   int failures_in_a_row_ = 0;
-  bool warned_of_variable_ = false;
+  DifferingCopies copies_{job_.log()};
 
   // The save that has not been waited for. Last, since its thread uses the members above.
   int64_t pending_step_ = 0;

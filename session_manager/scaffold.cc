@@ -22,6 +22,8 @@ const std::vector<std::shared_ptr<StepListener>>& ListenersOf(const Scaffold& sc
   return scaffold.listeners_;
 }
 
+std::vector<std::string>& DroppedStatesOf(Scaffold& scaffold) { return scaffold.dropped_states_; }
+
 std::map<std::string, std::string>& SettingsOf(Scaffold& scaffold) { return scaffold.settings_; }
 
 void AddSyncSettings(Scaffold& scaffold, const std::string& model,

@@ -1,10 +1,12 @@
 #include "convoy/session_manager/session.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 
 #include "absl/strings/str_cat.h"
 #include "collectives/engine.h"
+#include "core/crc32c.h"
 #include "core/errors.h"
 #include "core/macros.h"
 #include "session_manager/internals.h"
@@ -68,7 +70,9 @@ absl::StatusOr<Values> Session::RunStep(const RunPlan& plan, const detail::Reque
   absl::StatusOr<Values> values = CatchExceptions([&]() -> absl::StatusOr<Values> {
     CONVOY_RETURN_IF_ERROR(runtime_->failure()->reason());
     for (const auto& listener : listeners_) listener->StepBegins(step);
-    return Evaluate(plan, request, &step);
+    CONVOY_ASSIGN_OR_RETURN(Values computed, Evaluate(plan, request, &step));
+    for (const auto& listener : listeners_) listener->OpsEnd(step);
+    return computed;
   });
   // Only a collective tells this rank that another has run out of input, so a step needs one.
   if (values.ok() && job_.size() > 1 && engine.started() == collectives_before) {
@@ -92,6 +96,23 @@ absl::StatusOr<Values> Session::RunStep(const RunPlan& plan, const detail::Reque
   return values;
 }
 
+void Session::BeginHook(absl::string_view caller, absl::string_view method,
+                        int64_t occasion) const {
+  const std::array<int64_t, 2> moment = {global_step_, occasion};
+  const auto bytes = [](const auto& range) {
+    return std::as_bytes(std::span(range.data(), range.size()));
+  };
+  const uint64_t who = Crc32c(bytes(method), Crc32c(bytes(caller)));
+  const uint64_t key = (who << 32U) | Crc32c(bytes(moment));
+  for (const auto& listener : listeners_) listener->HookBegins(key);
+}
+
+absl::Status Session::EndHooks() const {
+  return CatchExceptions([this] {
+    for (const auto& listener : listeners_) listener->HooksEnd();
+  });
+}
+
 absl::StatusOr<Values> Session::Evaluate(const RunPlan& plan, const detail::Request& request,
                                          Step* step) const {
   PerOp<detail::Value> computed(graph_.size());
@@ -109,8 +130,13 @@ absl::StatusOr<Values> Session::Evaluate(const RunPlan& plan, const detail::Requ
                     "only a hook that runs on the chief alone fetches this op, so the other ranks "
                     "would never join a collective. Give the hook to every rank.");
     }
-    auto value =
-        CatchExceptions([&] { return node.compute(step, {inputs.data(), inputs.size()}); });
+    if (step != nullptr) ++step->ops_begun_;
+    const bool is_for_hooks = std::ranges::count(plan.for_hooks, index) > 0;
+    auto value = CatchExceptions([&] {
+      if (is_for_hooks) BeginHook(node.name, "op", /*occasion=*/0);
+      return node.compute(step, {inputs.data(), inputs.size()});
+    });
+    if (is_for_hooks) CONVOY_RETURN_IF_ERROR(EndHooks());
     if (!value.ok()) return runtime_->Locate(value.status(), absl::StrCat("op '", node.name, "'"));
     computed[index] = *std::move(value);
     if (step != nullptr && node.trains && !step->loss_op_) {

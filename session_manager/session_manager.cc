@@ -92,6 +92,9 @@ absl::StatusOr<std::shared_ptr<Session>> SessionManager::Attempt(const Work& wor
   const absl::Status status = CatchExceptions([&]() -> absl::Status {
     const StartupWatch watch(job, options_);
     CONVOY_RETURN_IF_ERROR(EngineOf(job.communicator()).Regroup("a new session"));
+    if (!std::exchange(has_told_listeners_, true)) {
+      for (const auto& listener : session->listeners_) listener->TrainingBegins();
+    }
     CONVOY_RETURN_IF_ERROR(work(*session));
     for (const auto& listener : session->listeners_)
       listener->SessionBegins(session->global_step());

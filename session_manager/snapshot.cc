@@ -11,8 +11,10 @@
 #include "checkpoint/tensor_size.h"
 #include "collectives/engine.h"
 #include "collectives/gpu_transport.h"
+#include "collectives/reduce.h"
 #include "convoy/session_manager/job.h"
 #include "convoy/session_manager/scaffold.h"
+#include "core/crc32c.h"
 #include "core/errors.h"
 #include "core/macros.h"
 #include "session_manager/gpu_copies.h"
@@ -23,6 +25,8 @@ namespace {
 
 // Smaller replicated tensors stay with the chief, so that a small model is one file.
 constexpr size_t kSmallestShare = 64 << 10;
+// A GPU sums a tensor in this many lanes, or in a multiple of it if the tensor is large.
+constexpr size_t kFewestSums = 256;
 constexpr size_t kAlignment = 16;
 constexpr absl::string_view kSeparator("\0", 1);
 
@@ -97,7 +101,7 @@ class Snapshot::Writer final : public StateWriter {
   Writer(Snapshot& snapshot, const Communicator& ranks, const Options& options)
       : snapshot_(snapshot),
         ranks_(ranks),
-        pinned_(options.pinned),
+        options_(options),
         share_sizes_(options.writers.value_or(0)) {}
 
   absl::Status Visit(const std::string& name, const State& state) {
@@ -111,17 +115,17 @@ class Snapshot::Writer final : public StateWriter {
 
   void Write(absl::string_view name, const ConstTensorView& tensor,
              const WriteOptions& options) override {
-    Entry entry{.spec = tensor.spec(), .must_be_finite = options.must_be_finite};
-    if (!share_sizes_.empty()) {
+    Entry entry{.spec = tensor.spec(), .options = options};
+    entry.is_on_every_rank = !MayShareOut(name, tensor, options);
+    if (!entry.is_on_every_rank) {
       // Every rank makes the same choice, since all write the same tensors in the same order.
-      const size_t size = tensor.spec().bytes();
-      const auto share =
-          size < kSmallestShare ? share_sizes_.begin() : std::ranges::min_element(share_sizes_);
-      *share += size;
+      const auto share = std::ranges::min_element(share_sizes_);
+      *share += tensor.spec().bytes();
       entry.writer = static_cast<int>(share - share_sizes_.begin());
+    } else if (!share_sizes_.empty()) {
+      share_sizes_.front() += tensor.spec().bytes();
     }
-    const bool copy = share_sizes_.empty() || entry.writer == ranks_.rank();
-    Note(name, Add(name, std::move(entry), tensor, copy));
+    Note(name, Add(name, std::move(entry), tensor));
   }
 
   void WriteShard(absl::string_view name, const ConstTensorView& part, const Shard& shard,
@@ -132,17 +136,25 @@ class Snapshot::Writer final : public StateWriter {
                                  {.kind = TensorKind::kSharded,
                                   .spec = {part.spec().dtype, shard.global_shape},
                                   .begin = *begin,
-                                  .must_be_finite = options.must_be_finite},
-                                 part, /*copy=*/true));
+                                  .options = options},
+                                 part));
   }
 
   void WritePerRank(absl::string_view name, const ConstTensorView& tensor) override {
-    Note(name,
-         Add(name, {.kind = TensorKind::kPerRank, .spec = tensor.spec()}, tensor, /*copy=*/true));
+    Note(name, Add(name, {.kind = TensorKind::kPerRank, .spec = tensor.spec()}, tensor));
   }
 
  private:
-  absl::Status Add(absl::string_view name, Entry entry, const ConstTensorView& tensor, bool copy) {
+  // Whether it is enough that one rank copies the tensor, and the others only compare it.
+  bool MayShareOut(absl::string_view name, const ConstTensorView& tensor,
+                   const WriteOptions& options) const {
+    if (share_sizes_.empty() || ranks_.size() == 1 || options.may_differ) return false;
+    if (tensor.gpu() && (options_.pinned == nullptr || !IsFloat(tensor.spec().dtype))) return false;
+    return tensor.spec().bytes() >= kSmallestShare &&
+           !options_.on_every_rank.contains(JoinNames(state_, name));
+  }
+
+  absl::Status Add(absl::string_view name, Entry entry, const ConstTensorView& tensor) {
     entry.name = JoinNames(state_, name);
     if (absl::StrContains(entry.name, '\0')) {
       return absl::InvalidArgumentError("a name may not hold a NUL byte");
@@ -151,9 +163,10 @@ class Snapshot::Writer final : public StateWriter {
       return absl::InvalidArgumentError(tensor.spec().ToString() + " is no valid shape");
     }
     entry.size = tensor.spec().bytes();
-    if (copy) {
+    if (!entry.is_on_every_rank) CONVOY_RETURN_IF_ERROR(Summarize(tensor, entry));
+    if (entry.is_on_every_rank || entry.writer == ranks_.rank()) {
       entry.offset = used_;
-      const bool is_async = tensor.gpu() && pinned_ != nullptr;
+      const bool is_async = tensor.gpu() && options_.pinned != nullptr;
       CONVOY_RETURN_IF_ERROR(is_async ? StartCopy(tensor, entry) : Copy(tensor, entry));
     }
     snapshot_.entries_.push_back(std::move(entry));
@@ -170,9 +183,27 @@ class Snapshot::Writer final : public StateWriter {
   absl::Status StartCopy(const ConstTensorView& tensor, Entry& entry) {
     GpuStream stream = tensor.gpu()->stream;
     CONVOY_ASSIGN_OR_RETURN(const auto transport, TransportFor(ranks_, *tensor.gpu()));
-    CONVOY_ASSIGN_OR_RETURN(entry.pinned, pinned_->Take(transport->gpu(), entry.size));
+    CONVOY_ASSIGN_OR_RETURN(entry.pinned, options_.pinned->Take(transport->gpu(), entry.size));
     if (std::ranges::count(streams_, stream) == 0) streams_.push_back(stream);
     return transport->gpu().Copy(tensor.bytes(), entry.pinned, stream);
+  }
+
+  absl::Status Summarize(const ConstTensorView& tensor, Entry& entry) {
+    if (!tensor.gpu()) {
+      entry.checksum = Crc32c(tensor.bytes());
+      return absl::OkStatus();
+    }
+    GpuStream stream = tensor.gpu()->stream;
+    CONVOY_ASSIGN_OR_RETURN(const auto transport, TransportFor(ranks_, *tensor.gpu()));
+    const size_t count = kFewestSums * std::clamp<size_t>(entry.size >> 20U, 1, kFewestSums);
+    CONVOY_ASSIGN_OR_RETURN(std::byte* const pinned,
+                            options_.pinned->Take(transport->gpu(), count * sizeof(double)));
+    const std::span sums(reinterpret_cast<double*>(pinned), count);
+    std::ranges::fill(sums, 0);
+    entry.sums = std::as_bytes(sums);
+    if (std::ranges::count(streams_, stream) == 0) streams_.push_back(stream);
+    return transport->gpu().AddUp({const_cast<std::byte*>(tensor.data()), entry.size},
+                                  tensor.spec().dtype, /*squares=*/false, sums, stream);
   }
 
   void Note(absl::string_view name, const absl::Status& status) {
@@ -182,7 +213,7 @@ class Snapshot::Writer final : public StateWriter {
 
   Snapshot& snapshot_;
   const Communicator& ranks_;
-  PinnedBuffer* const pinned_;
+  const Options& options_;
   std::vector<GpuStream> streams_;
   std::vector<size_t> share_sizes_;
   std::string state_;
@@ -197,6 +228,7 @@ absl::StatusOr<Snapshot> Snapshot::Capture(Scaffold& scaffold, PageBuffer& buffe
   if (options.pinned != nullptr) options.pinned->Rewind();
   Writer writer(snapshot, job.communicator(), options);
   for (const auto& [name, state] : StatesOf(scaffold)) {
+    if (options.takes && !options.takes(name)) continue;
     const absl::Status status = writer.Visit(name, *state);
     if (status.ok()) continue;
     return Locate(status, {job.rank(), job.host(), options.step,
@@ -210,16 +242,6 @@ absl::StatusOr<Snapshot> Snapshot::Capture(Scaffold& scaffold, PageBuffer& buffe
     };
   }
   return snapshot;
-}
-
-std::vector<TensorPart> Snapshot::Parts() const {
-  std::vector<TensorPart> parts;
-  for (const Entry& entry : entries_) {
-    if (!entry.offset) continue;
-    parts.push_back(
-        {entry.name, entry.kind, entry.spec, entry.begin, bytes(entry), entry.must_be_finite});
-  }
-  return parts;
 }
 
 absl::Status Snapshot::CheckAcrossRanks(Agreement& ranks) const {

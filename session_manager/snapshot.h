@@ -5,13 +5,14 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
-#include "checkpoint/data_file.h"
+#include "checkpoint/manifest.h"
 #include "checkpoint/page_buffer.h"
 #include "convoy/session_manager/state.h"
 #include "core/cancellation.h"
@@ -28,8 +29,14 @@ std::string JoinNames(absl::string_view state, absl::string_view name);
 // Whether the program or the checkpoint may lack the tensor.
 inline bool IsOptional(const std::string& name) { return name.starts_with("optional/"); }
 
+// Where convoy keeps what the program gave at the start, which a warm start has no use for.
+inline constexpr absl::string_view kGivenValuesPrefix = "optional/given/";
+
 // The first byte of `shard` in its whole tensor. InvalidArgument if `part` does not fit there.
 absl::StatusOr<uint64_t> ShardBegin(const TensorSpec& part, const Shard& shard);
+
+// Says by its name whether a state takes part. An empty filter takes all.
+using StateFilter = std::function<bool(const std::string& name)>;
 
 class Snapshot {
  public:
@@ -39,8 +46,13 @@ class Snapshot {
     TensorSpec spec;     // Of the whole tensor.
     uint64_t begin = 0;  // The place of a shard's bytes in the whole tensor.
     size_t size = 0;
-    bool must_be_finite = false;
+    WriteOptions options;
     int writer = 0;                // Which rank saves a replicated tensor.
+    bool is_on_every_rank = true;  // Whether the other ranks have copies of it too.
+    // If they have not, what they compare in its place: of a tensor on the host its checksum, and
+    // of one on a GPU some sums of its elements, which are pinned like a copy.
+    std::optional<uint32_t> checksum;
+    std::span<const std::byte> sums;
     std::optional<size_t> offset;  // In the buffer; nothing if another rank has the copy.
     std::byte* pinned = nullptr;   // If not null, where the copy is instead.
   };
@@ -51,6 +63,9 @@ class Snapshot {
     std::optional<int64_t> step;  // For errors.
     // If given, tensors on a GPU are copied there in the background: see AwaitCopies.
     PinnedBuffer* pinned = nullptr;
+    // With `writers`: the replicated tensors that every rank copies, however large they are.
+    std::set<std::string> on_every_rank;
+    StateFilter takes;
   };
 
   // Calls every State's Save, and involves no other rank. The snapshot lives in `buffer`.
@@ -68,9 +83,6 @@ class Snapshot {
   absl::Status AwaitCopies(const Cancellation& interrupt) const {
     return await_gpu_ ? await_gpu_(interrupt) : absl::OkStatus();
   }
-
-  // What this rank has a copy of.
-  std::vector<TensorPart> Parts() const;
 
   // Every rank calls it. Refuses a name that is written twice, and ranks whose replicated tensors
   // differ in name, dtype, shape or writer.

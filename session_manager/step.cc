@@ -1,10 +1,23 @@
 #include "convoy/session_manager/step.h"
 
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
 #include "core/activity.h"
 #include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
 
 namespace convoy {
+
+void Step::set_samples(double samples) {
+  if (!std::isfinite(samples) || samples < 0) {
+    ThrowIfFailed(absl::InvalidArgumentError(
+        absl::StrCat("Step::set_samples got ", samples, ". Give a count of 0 or more.")));
+  }
+  if (weighings_.all++ > 0) WeighValuesSoFar(samples_);
+  if (samples == 0) ++weighings_.empty;
+  samples_ = samples;
+}
 
 std::shared_ptr<const void> Step::ReadingInput() const {
   return std::make_shared<ActivityScope>(RuntimeOf(*job_).activity(), Activity::kInputWait,

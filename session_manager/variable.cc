@@ -4,24 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
-#include "core/crc32c.h"
-#include "session_manager/internals.h"
 
 namespace convoy {
-namespace {
-
-// Larger ones are weights, which ReplicaCheckHook compares, and would lengthen a save's stall.
-constexpr size_t kLargestCompared = 4 << 10;
-
-// Empty for a state that is not compared.
-std::string DigestText(const State& state) {
-  const auto* variable = dynamic_cast<const Variable*>(&state);
-  const std::optional<uint32_t> digest = variable != nullptr ? variable->Digest() : std::nullopt;
-  return digest ? absl::StrCat(absl::Hex(*digest, absl::kZeroPad8)) : "";
-}
-
-}  // namespace
 
 Variable::Variable(detail::VariableMemory memory, bool is_optional)
     : memory_(std::move(memory)),
@@ -60,28 +44,6 @@ absl::Status Variable::Restore(StateReader& reader) {
 
 void Variable::Resize(size_t elements) const {
   if (memory_.resize) memory_.resize(elements);
-}
-
-std::optional<uint32_t> Variable::Digest() const {
-  const TensorView view = memory_.view();
-  if (memory_.is_per_rank || view.gpu() || view.bytes().size() > kLargestCompared) {
-    return std::nullopt;
-  }
-  return Crc32c(view.bytes());
-}
-
-std::string VariableDigests(const Scaffold& scaffold) {
-  std::string digests;
-  for (const auto& [name, state] : StatesOf(scaffold)) digests += DigestText(*state);
-  return digests;
-}
-
-std::optional<std::string> FindDifferingVariable(const Scaffold& scaffold,
-                                                 absl::string_view digests) {
-  for (const auto& [name, state] : StatesOf(scaffold)) {
-    if (!absl::ConsumePrefix(&digests, DigestText(*state))) return name;
-  }
-  return std::nullopt;
 }
 
 }  // namespace convoy

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "convoy/session_manager/job.h"
@@ -24,6 +25,7 @@ absl::StatusOr<WarmStartReport> Load(Scaffold& scaffold, TensorSource& source,
   std::vector<TensorToFill> tensors;
   for (const Snapshot::Entry& entry : snapshot.entries()) {
     if (entry.kind == TensorKind::kPerRank) continue;
+    if (absl::StartsWith(entry.name, kGivenValuesPrefix)) continue;
     tensors.push_back({entry.name, entry.spec, snapshot.bytes(entry)});
   }
   CONVOY_ASSIGN_OR_RETURN(WarmStartReport report, FillTensors(tensors, source, options));

@@ -84,7 +84,7 @@ class Benchmark {
     convoy::GradientSync sync(std::vector(layers.size(), layers.front().spec()));
     convoy::Scaffold scaffold(job_);
     const auto train = scaffold.AddTrainOp("step", [&](convoy::Step& step) {
-      sync.Begin(step.communicator());
+      sync.Begin(step.communicator(), step.samples(), step.checks_gradients());
       for (size_t i = 0; i < layers.size(); ++i) {
         Compute(layers[i]);
         sync.SetReady(i, layers[i]);

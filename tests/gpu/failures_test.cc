@@ -115,6 +115,61 @@ class GpuSessionTest : public StandInFixture {
   }
 };
 
+TEST_F(GpuSessionTest, CopiesThatDifferAreSavedIfTheyAreSmallAndOtherwiseRefused) {
+  for (const size_t size : {size_t{10}, kSize}) {
+    const auto results = OnGpus(2, [&](Job& job, const Stream& stream) {
+      Floats own(size, 1);
+      own.back() = static_cast<float>(job.rank());
+      const GpuVector<float> state(stream, own);
+      Scaffold scaffold(job);
+      scaffold.AddVariable("state", state.view());
+      Saver saver(scaffold, {.run_dir = folder_ / absl::StrCat("run-", size)});
+      ThrowIfFailed(saver.Save(1));
+      if (absl::Status saved = saver.Wait(); !saved.ok()) return saved;
+      state.Write(Floats(size));
+      EXPECT_OK(saver.Restore());
+      EXPECT_EQ(state.Read(), own);
+      return absl::OkStatus();
+    });
+    if (size < kSize) {
+      EXPECT_THAT(results, AllEndWith(IsOk()));
+    } else {
+      EXPECT_THAT(results, AllEndWith(FailsWith(StatusCode::kFailedPrecondition,
+                                                "'state' differs between ranks 0 and 1")));
+    }
+  }
+}
+
+TEST_F(GpuSessionTest, AResumeNamesASettingOfNcclThatHasChanged) {
+  const auto train_to = [&](int64_t step) {
+    return OnGpus(2, [&](Job& job, const Stream& stream) {
+      return Trainer(job, stream).Train(Options(step));
+    });
+  };
+  EXPECT_THAT(train_to(1), AllEndWith(IsOk()));
+  setenv("NCCL_ALGO", "Tree", 1);  // NOLINT(concurrency-mt-unsafe): no rank runs.
+  const auto resumed = train_to(2);
+  unsetenv("NCCL_ALGO");  // NOLINT(concurrency-mt-unsafe): likewise.
+  EXPECT_THAT(resumed.front().log, Contains(HasSubstr("NCCL_ALGO was unset and is Tree")));
+}
+
+TEST_F(GpuSessionTest, GradientsAreCheckedUnlessBeginIsToldNotTo) {
+  const auto results = OnGpus(2, [&](Job& job, const Stream& stream) {
+    const GpuVector<float> gradient(stream, Floats(10, NAN));
+    GradientSync sync({gradient.view().spec()});
+    sync.Begin(job.communicator());
+    sync.SetReady(0, gradient.view());
+    const GradientSync::Outcome outcome = sync.Finish().value();
+    EXPECT_TRUE(outcome.checked && !outcome.finite);
+    sync.Begin(job.communicator(), 1, /*check=*/false);
+    sync.SetReady(0, gradient.view());
+    EXPECT_FALSE(sync.Finish().value().checked);
+    EXPECT_TRUE(std::isnan(gradient.Read().front()));
+    return absl::OkStatus();
+  });
+  EXPECT_THAT(results, AllEndWith(IsOk()));
+}
+
 TEST_F(GpuSessionTest, StepsAndASaveDoNotWaitForTheGpu) {
   std::latch held(2);
   std::latch queued(2);

@@ -1,5 +1,6 @@
 #include "convoy/input/sampler.h"
 
+#include <cmath>
 #include <set>
 
 #include "convoy/hooks/monitored_training_session.h"
@@ -122,6 +123,57 @@ TEST(SamplerTest, ABatchThatDoesNotFitIsRefused) {
     EXPECT_THAT(Sampler::Create(scaffold, {.size = 10, .global_batch = batch}).status(),
                 FailsWith(absl::StatusCode::kInvalidArgument, "a data set of 10 samples"));
   }
+}
+
+TEST(SamplerTest, EachCallInAnOpGivesTheNextBatchAndAnotherOpGetsTheSameOnes) {
+  Job job = MakeSoloJob({});
+  Scaffold scaffold(job);
+  Sampler sampler =
+      Sampler::Create(scaffold, {.size = 5, .global_batch = 1, .shuffle = false}).value();
+  const auto two_batches = [&](Step& step) {
+    const std::span<const int64_t> first = sampler.Batch(step);
+    const std::span<const int64_t> second = sampler.Batch(step);
+    return std::vector{first.front(), second.front()};
+  };
+  const auto inputs = scaffold.AddOp("inputs", two_batches);
+  Batches taken;
+  const auto learn = [&](Step& step, const std::vector<int64_t>& indices) {
+    EXPECT_EQ(two_batches(step), indices);
+    taken.push_back(indices);
+  };
+  ASSERT_OK(Train(scaffold, scaffold.AddTrainOp("train", learn, inputs), {.last_step = 3}));
+  EXPECT_EQ(taken, (Batches{{0, 1}, {2, 3}, {4, 0}}));
+}
+
+TEST(SamplerTest, ARollbackSkipsAllBatchesOfTheBadStep) {
+  const TempDirectory run;
+  Job job = MakeSoloJob({});
+  Scaffold scaffold(job);
+  Sampler sampler =
+      Sampler::Create(scaffold, {.size = 20, .global_batch = 1, .shuffle = false}).value();
+  std::vector<int64_t> taken;
+  const auto train = scaffold.AddTrainOp("loss", [&](Step& step) {
+    for (int i = 0; i < 2; ++i) taken.push_back(sampler.Batch(step).front());
+    return taken.back() == 3 ? NAN : 1.0;
+  });
+  ASSERT_OK(Train(scaffold, train,
+                  {.run_dir = run.path(),
+                   .last_step = 2,
+                   .save_every = {.steps = 1},
+                   .on_non_finite = OnNonFinite::kRollBack}));
+  EXPECT_THAT(taken, ElementsAre(0, 1, 2, 3, 4, 5));
+}
+
+TEST(SamplerTest, ABatchLeavesAWeightThatTheProgramHasSet) {
+  Job job = MakeSoloJob({});
+  Scaffold scaffold(job);
+  Sampler sampler = Sampler::Create(scaffold, {.size = 5, .global_batch = 2}).value();
+  Step step(job, 1);
+  step.set_samples(17);
+  EXPECT_EQ(sampler.Batch(step).size(), 2U);
+  EXPECT_EQ(step.samples(), 17);
+  EXPECT_THAT([&] { step.set_samples(-1); },
+              ::testing::ThrowsMessage<absl::BadStatusOrAccess>(HasSubstr("a count of 0 or more")));
 }
 
 }  // namespace

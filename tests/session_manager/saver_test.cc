@@ -260,7 +260,8 @@ TEST_P(SaverTest, ASaveThatAFailureKeptOneRankFromStartingIsGivenUp) {
     RunAccess run(job, options_.run_dir);
     ASSERT_OK(run.Open(job));
     if (!job.is_chief()) return;
-    BackgroundSave save(job, run, Snapshot::Capture(scaffold, buffer, {}).value(), {}, {});
+    DifferingCopies copies(job.log());
+    BackgroundSave save(job, run, Snapshot::Capture(scaffold, buffer, {}).value(), {}, {}, copies);
     RuntimeOf(job).ReportFailure(absl::UnknownError("boom"));
     EXPECT_THAT(save.Wait(), FailsWith(Code::kUnknown, "boom"));
   });

@@ -56,16 +56,44 @@ TEST_P(SaverTest, EachRankGetsItsOwnVariablesBackAndANewRankKeepsItsFirstValues)
   run(3, /*saving=*/false);
 }
 
-TEST_P(SaverTest, AVariableThatDiffersByRankIsNamedOnceAndStillSaved) {
-  const Names log = Run(3, [](Rank& rank) {
-    std::array<int, 2> values = {7, rank.job.rank() / 2};
-    rank.scaffold.AddVariable("same", values[0]);
-    rank.scaffold.AddVariable("best", values[1]);
-    EXPECT_OK(rank.SaveAndWait(1));
-    EXPECT_OK(rank.SaveAndWait(2));
+TEST_P(SaverTest, AVariableThatDiffersByRankIsNamedOnceAndComesBackToEachRank) {
+  const auto run = [&](int ranks, bool saving) {
+    return Run(ranks, [&](Rank& rank) {
+      int small = 0;
+      std::vector<int> large(50'000);
+      std::vector<int> same(50'000);
+      rank.scaffold.AddVariable("same", same);
+      rank.scaffold.AddVariable("large", large);
+      rank.scaffold.AddVariable("small", small);
+      const int own = ranks == 3 ? rank.job.rank() : 0;  // Other ranks all get the chief's.
+      if (saving) {
+        small = 7 + own;
+        large.back() = 7 + (own / 2);
+        same.back() = 7;
+        EXPECT_OK(rank.SaveAndWait(1));
+        EXPECT_OK(rank.SaveAndWait(2));
+        return;
+      }
+      EXPECT_THAT(rank.saver.Restore(), IsOkAndHolds(2));
+      EXPECT_EQ(small, 7 + own);
+      EXPECT_EQ(large.back(), 7 + (own / 2));
+      EXPECT_EQ(same.back(), 7);
+    });
+  };
+  const Names log = run(3, /*saving=*/true);
+  EXPECT_THAT(log, ::testing::Contains(HasSubstr("differs")).Times(1));
+  EXPECT_THAT(log, ::testing::Contains(HasSubstr("'large' differs between ranks 0 and 2")));
+  for (const int ranks : {3, 2, 4}) run(ranks, /*saving=*/false);
+}
+
+TEST_P(SaverTest, OptionalStateThatJoinsARunStartsFromTheChiefs) {
+  SaveSteps(2, {1});
+  Run(2, [](Rank& rank) {
+    int joined = 5 + rank.job.rank();
+    rank.scaffold.AddVariable("optional/joined", joined);
+    EXPECT_THAT(rank.saver.Restore(), IsOkAndHolds(1));
+    EXPECT_EQ(joined, 5);
   });
-  EXPECT_THAT(log, ::testing::Contains(HasSubstr("'best' differs between ranks 0 and 2")).Times(1));
-  EXPECT_THAT(Folders(), ::testing::ElementsAre("step-1", "step-2"));
 }
 
 TEST_P(SaverTest, OptionalStateJoinsAndLeavesARun) {

@@ -32,7 +32,8 @@ struct GradientSyncOptions {
 class GradientSync {
  public:
   struct Outcome {
-    bool finite = true;  // No averaged gradient holds a NaN or an infinity.
+    bool finite = true;   // No NaN or infinity was found in the averaged gradients.
+    bool checked = true;  // False if they are on a GPU, and Begin was told not to look.
   };
 
   // List the gradients in the order in which they tend to become ready: last layer first.
@@ -42,9 +43,9 @@ class GradientSync {
   ~GradientSync();
 
   // `weight` is this rank's share in the mean, such as its number of samples. It may be 0.
-  // Gradients on a GPU count as finite unless every rank asks to `check` them, which makes Finish
-  // wait for the GPU: pass Step::checks_gradients(). Those on the host are always checked.
-  void Begin(Communicator& communicator, double weight = 1, bool check = false);
+  // Checking gradients on a GPU makes Finish wait for it. To run ahead where no guard asks, pass
+  // Step::checks_gradients() as `check`, on every rank. Those on the host are always checked.
+  void Begin(Communicator& communicator, double weight = 1, bool check = true);
 
   // Once for each gradient. The memory belongs to the sync until Finish or Abandon returns. For a
   // gradient that this rank did not compute, pass zeros and `used` = false. One on a GPU is ready

@@ -29,8 +29,11 @@ class Sampler {
  public:
   static absl::StatusOr<Sampler> Create(Scaffold& scaffold, SamplerOptions options);
 
-  // The indices of this rank's share of the step's batch, which is also set as the step's weight.
-  // Shares differ by at most one sample, and may be empty. They are the same all through the step.
+  // The indices of this rank's share of a batch, which stay valid until the step ends. Their number
+  // is offered as the step's weight. Shares differ by at most one sample, and may be empty.
+  //
+  // Each call in an op gives the next batch, as micro-steps need, so every rank calls it equally
+  // often. Another op of the same step gets the same batches again.
   std::span<const int64_t> Batch(Step& step);
 
   int64_t steps_per_epoch() const;

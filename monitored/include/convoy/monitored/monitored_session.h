@@ -71,7 +71,8 @@ class MonitoredSession final : public SessionInterface {
 
   const std::shared_ptr<Session> session_;
   const Hooks hooks_;
-  std::vector<std::string> names_;  // By hook.
+  std::vector<std::string> names_;         // By hook.
+  std::vector<std::string> unique_names_;  // Likewise, with a count among those of one name.
   Coordinator& coordinator_;
   std::unique_ptr<Vote> vote_;
 
@@ -85,6 +86,7 @@ class MonitoredSession final : public SessionInterface {
   Summaries logged_alone_;  // Likewise, by chief-only hooks.
   std::optional<double> save_metric_;
   absl::Status error_;
+  int64_t runs_since_step_ = 0;
   bool step_is_open_ = false;
   bool saves_now_ = false;
   bool saves_next_ = false;

@@ -25,6 +25,12 @@ class MetricLog {
     entries_.push_back({std::move(name), detail::Value::Of(std::move(value)), weight});
   }
 
+ protected:
+  // Gives `weight` to the values that have been logged without one.
+  void WeighValuesSoFar(double weight) {
+    for (Entry& entry : entries_) entry.weight = entry.weight.value_or(weight);
+  }
+
  private:
   friend class MetricSums;
 

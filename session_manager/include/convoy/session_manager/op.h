@@ -89,6 +89,8 @@ struct Request {
   // Fetches that the other ranks do not make. What only these need can neither train nor use
   // collectives. For the thread that makes the steps.
   std::span<const AnyOp> lone_fetches;
+  // How many of the last `fetches` are there only because hooks have asked for them.
+  size_t hooks_fetches = 0;
 };
 
 }  // namespace detail

@@ -91,11 +91,11 @@ class Scaffold {
   }
 
   // Saved in every checkpoint, under `name`. State whose name begins with "optional/" may join or
-  // leave a run. Where the checkpoint lacks it, its Reads return false and no rank gets the
-  // chief's.
+  // leave a run. Where the checkpoint lacks it, its Reads return false, and then it starts
+  // as in a fresh run: every rank gets the chief's replicated tensors.
   void AddState(std::string name, std::shared_ptr<State> state);
   // Likewise for what holds the same on every rank, and keeps its size: a number, or an array, span
-  // or vector of them, or `ViewOf(tensor)`. A save warns if ranks differ in one of up to 4 KiB.
+  // or vector of them, or `ViewOf(tensor)`. See StateWriter::Write for ranks that differ.
   void AddVariable(std::string name, const TensorView& variable, const WriteOptions& options = {});
   template <typename T>
   void AddVariable(std::string name, std::vector<T>& variable, const WriteOptions& options = {}) {
@@ -120,6 +120,7 @@ class Scaffold {
   friend class ScaffoldAdditions;
   friend class Session;
   friend std::map<std::string, std::string>& SettingsOf(Scaffold& scaffold);
+  friend std::vector<std::string>& DroppedStatesOf(Scaffold& scaffold);
   friend const Graph& GraphOf(const Scaffold& scaffold);
   friend const std::vector<detail::NamedState>& StatesOf(const Scaffold& scaffold);
   friend const std::vector<std::shared_ptr<StepListener>>& ListenersOf(const Scaffold& scaffold);
@@ -162,6 +163,7 @@ class Scaffold {
   std::vector<detail::NamedState> states_;
   std::vector<std::shared_ptr<StepListener>> listeners_;
   std::map<std::string, std::string> settings_;
+  std::vector<std::string> dropped_states_;
   Startup startup_;
   std::weak_ptr<void> freeze_;  // Held by the open sessions.
 };

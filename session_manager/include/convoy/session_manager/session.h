@@ -83,6 +83,7 @@ class Session final : public SessionInterface, public std::enable_shared_from_th
   const Step* last_step() const { return last_step_ ? &*last_step_ : nullptr; }
 
  private:
+  friend class MonitoredSession;
   friend class SessionInterface;
   friend class SessionManager;
   friend bool GoesBackToInitialState(const Session& session);
@@ -93,6 +94,9 @@ class Session final : public SessionInterface, public std::enable_shared_from_th
   absl::StatusOr<Values> RunStep(const RunPlan& plan, const detail::Request& request);
   absl::StatusOr<Values> Evaluate(const RunPlan& plan, const detail::Request& request,
                                   Step* step) const;
+  // These two tell the listeners. The three arguments tell apart the calls at one global step.
+  void BeginHook(absl::string_view caller, absl::string_view method, int64_t occasion) const;
+  absl::Status EndHooks() const;
 
   Job& job_;
   const std::shared_ptr<JobRuntime> runtime_;

@@ -61,6 +61,7 @@ class SessionManager {
 
   Scaffold& scaffold_;
   const SessionManagerOptions options_;
+  bool has_told_listeners_ = false;
   bool has_started_ = false;
   // The saver owns it if there is one, and frees it to make room for its first copy.
   std::weak_ptr<InitialState> initial_state_;

@@ -22,6 +22,9 @@ struct Shard {
 struct WriteOptions {
   // Refuse to commit the checkpoint if the tensor holds a NaN or an infinity. For parameters.
   bool must_be_finite = false;
+  // It is no mistake if the ranks' copies differ, as batch-norm statistics may. Neither a save nor
+  // the replica check then says anything.
+  bool may_differ = false;
 };
 
 // Names are relative to the State's own: "weight" in the State "model" is saved as "model/weight",
@@ -33,8 +36,9 @@ class StateWriter {
  public:
   virtual ~StateWriter() = default;
 
-  // The same on every rank, so that one copy is saved, which may be any rank's. Every rank calls
-  // it, for the same names in the same order.
+  // What should be the same on every rank, and so is saved once. Every rank calls it, for the same
+  // names in the same order. A rank whose copy differs from the chief's saves its own as well, and
+  // gets it back if the run resumes on as many ranks.
   virtual void Write(absl::string_view name, const ConstTensorView& tensor,
                      const WriteOptions& options = {}) = 0;
 
@@ -73,7 +77,7 @@ class State {
  public:
   virtual ~State() = default;
 
-  // Changes nothing.
+  // Changes nothing. It may be called twice for one checkpoint.
   virtual absl::Status Save(StateWriter& writer) const = 0;
 
   // Also called at the start of a fresh run, on the chief too, with the chief's replicated tensors

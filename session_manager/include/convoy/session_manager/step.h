@@ -1,3 +1,4 @@
+// One step of training as its ops see it, and how to hear of steps as they begin and end.
 #pragma once
 
 #include <cstdint>
@@ -26,9 +27,25 @@ class Step : public MetricLog {
   Communicator& communicator() const { return job_->communicator(); }
 
   // This rank's weight in the mean of the gradients: how many samples, or tokens, its loss is the
-  // mean of. It is 1 until set, which a Sampler does. Set it before the backward pass.
+  // mean of. It is 1 until it is set or offered.
   double samples() const { return samples_; }
-  void set_samples(double samples) { samples_ = samples; }
+  // Call it before the backward pass. A step with micro-batches may call it before each, and a
+  // DataParallel then counts each by its samples. So does a metric that is logged meanwhile.
+  void set_samples(double samples);
+  // For an input, such as a Sampler: sets the samples, unless set_samples has been called.
+  void OfferSamples(double samples) {
+    if (weighings_.all == 0) samples_ = samples;
+  }
+
+  struct Weighings {
+    int64_t all = 0;
+    int64_t empty = 0;  // Those that gave 0.
+  };
+  // Counts the calls of set_samples so far.
+  const Weighings& weighings() const { return weighings_; }
+
+  // How many ops have begun in this step, which tells one op's calls from another's.
+  int64_t ops_begun() const { return ops_begun_; }
 
   // How many batches the input must pass over first, since a guard has rolled this step back. A
   // Sampler does so by itself.
@@ -70,6 +87,8 @@ class Step : public MetricLog {
   Job* job_;
   int64_t number_;
   double samples_ = 1;
+  Weighings weighings_;
+  int64_t ops_begun_ = 0;
   int64_t batches_to_skip_ = 0;
   bool checks_gradients_ = false;
   std::optional<BadGradient> bad_gradient_;
@@ -82,12 +101,19 @@ class StepListener {
  public:
   virtual ~StepListener() = default;
 
+  // Once for each SessionManager, and so for each call of Train, while the state is still as the
+  // program has set it up: before it is restored or initialized. It may throw.
+  virtual void TrainingBegins() {}
+
   // When a SessionManager has restored or initialized the state, so again after a recovery, and
   // before the session's threads start. It may throw.
   virtual void SessionBegins(int64_t /*global_step*/) {}
 
   // Before any op. It may throw.
   virtual void StepBegins(Step& /*step*/) {}
+
+  // After the ops, if all of them have succeeded. It may use collectives, and may throw.
+  virtual void OpsEnd(Step& /*step*/) {}
 
   // After the ops. A step that is not `completed` failed or met the end of the input, and does not
   // count. The Step is not valid afterwards.
@@ -97,6 +123,12 @@ class StepListener {
   // have changed. They may throw.
   virtual void EvaluationBegins() {}
   virtual void EvaluationEnds() {}
+
+  // Before each call of a hook, and before each op that only hooks have fetched. `key` stands for
+  // that call: it is the same in a resumed run, whatever other hooks there are. After one or more
+  // of these comes HooksEnd, which puts back what hooks must not disturb. They may throw.
+  virtual void HookBegins(uint64_t /*key*/) {}
+  virtual void HooksEnd() {}
 };
 
 }  // namespace convoy
