@@ -2,16 +2,30 @@ convoy_add_library(torch
   SOURCES
     autograd_sync.cc
     data_parallel.cc
+    evaluation_mode.cc
     generator_state.cc
+    gradient_claims.cc
     gradient_hooks.cc
+    group_options.cc
     master_weights.cc
+    micro_batch_weights.cc
+    model_state.cc
+    model_view.cc
     modules.cc
+    optimizer_backup.cc
+    optimizer_groups.cc
+    optimizer_kind.cc
     optimizer_state.cc
+    program_values.cc
     replica.cc
+    schedulers.cc
+    script_attributes.cc
     script_module.cc
     sharded_update.cc
     sliced_gradients.cc
+    state.cc
     tensors.cc
+    weight_average.cc
     weight_snapshot.cc
   PUBLIC convoy::convoy ${TORCH_LIBRARIES}
   PRIVATE absl::cleanup)

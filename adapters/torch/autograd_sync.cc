@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
+#include <ranges>
 #include <unordered_map>
 #include <utility>
 
@@ -24,18 +25,17 @@ namespace {
 
 using torch::autograd::variable_list;
 
-class Uncoverer final : public torch::autograd::FunctionPreHook {
+class PreHook final : public torch::autograd::FunctionPreHook {
  public:
-  Uncoverer(SlicedGradients& gradients, size_t index) : gradients_(gradients), index_(index) {}
+  explicit PreHook(std::function<at::Tensor(const at::Tensor& incoming)> call)
+      : call_(std::move(call)) {}
 
   variable_list operator()(const variable_list& incoming) override {
-    if (incoming.front().defined()) gradients_.Uncover(index_);
-    return incoming;
+    return {call_(incoming.front())};
   }
 
  private:
-  SlicedGradients& gradients_;
-  size_t index_;
+  std::function<at::Tensor(const at::Tensor&)> call_;
 };
 
 class PostHook final : public torch::autograd::FunctionPostHook {
@@ -85,20 +85,30 @@ bool HasLayoutOf(const at::Tensor& gradient, const at::Tensor& parameter) {
 
 }  // namespace
 
-AutogradSync::AutogradSync(NamedTensors parameters, GradientSyncOptions options,
-                           const AutogradSync* sibling)
-    : parameters_(std::move(parameters)),
+AutogradSync::AutogradSync(std::string name, const NamedTensors& parameters,
+                           GradientSyncOptions options, const AutogradSync* sibling,
+                           std::function<void()> drop)
+    : parameters_(parameters),
       options_(options),
-      family_(sibling != nullptr ? sibling->family_ : std::make_shared<Family>()) {
+      family_(sibling != nullptr ? sibling->family_ : std::make_shared<Family>()),
+      drop_(std::move(drop)) {
   family_->members.push_back(this);
+  family_->claims.AddModel(std::move(name));
 }
 
 AutogradSync::~AutogradSync() {
   RemoveHooks();
+  family_->claims.RemoveModel(place());
   std::erase(family_->members, this);
 }
 
+size_t AutogradSync::place() const {
+  return std::ranges::find(family_->members, this) - family_->members.begin();
+}
+
 void AutogradSync::BeginStep(Step& step) {
+  EndHooks();  // A hook may make a step itself.
+  micro_batches_.BeginStep();
   ThrowIfFailed(FollowFrozenParameters());
   // Only now, so that a resumed run has the same buckets in every pass.
   if (order_->TakeChange()) ThrowIfFailed(ArrangeBuckets());
@@ -113,34 +123,87 @@ void AutogradSync::EndStep() {
     AllowBackwardThreads(*had);
   }
   step_ = nullptr;
-  family_->in_backward = due_ = false;
+  family_->claims.NoteEndOfStep();
+  family_->in_backward = due_ = is_prepared_ = false;
   averaged_ = false;  // So that the next step syncs alike, whichever ranks call backward in it.
 }
 
+void AutogradSync::BeginHook() {
+  EndHooks();
+  family_->in_hook = true;
+}
+
+void AutogradSync::EndHooks() {
+  family_->in_hook = false;
+  // Backwards, since siblings may have a parameter in common.
+  for (auto& [parameter, gradient] : std::views::reverse(family_->set_aside)) {
+    parameter.mutable_grad() = std::move(gradient);
+  }
+  family_->set_aside.clear();
+}
+
+void AutogradSync::SetGradientsAside() {
+  if (!family_->set_aside.empty()) return;
+  for (const AutogradSync* member : family_->members) {
+    for (const auto& [name, parameter] : member->parameters_) {
+      family_->set_aside.emplace_back(parameter, std::exchange(parameter.mutable_grad(), {}));
+    }
+  }
+}
+
 void AutogradSync::BackwardLocally(const at::Tensor& loss) {
+  if (family_->in_hook) return loss.backward();
+  if (step_ != nullptr) PrepareForPass();
   // Whether or not this rank's pass reaches them: another rank's may.
   for (AutogradSync* member : family_->members) member->averaged_ = member->replicated_ = false;
   family_->local = true;
   const absl::Cleanup restore = [this] { family_->local = false; };
   loss.backward();
+
+  std::vector<std::byte>& reached = family_->due;
+  reached.clear();
+  for (AutogradSync* member : family_->members) {
+    if (member->is_prepared_) member->WatchForZeroing();
+    reached.push_back(static_cast<std::byte>(std::exchange(member->is_prepared_, false)));
+  }
+  family_->claims.NotePass(reached, place());
 }
 
 absl::StatusOr<bool> AutogradSync::Settle() {
   if (step_ == nullptr) return absl::FailedPreconditionError("Call Update inside a training op.");
   CONVOY_RETURN_IF_ERROR(FollowFrozenParameters());
+  if (family_->claims.has_old_left_overs(place())) drop_();
   if (!averaged_) {
-    due_ = true;
-    CONVOY_RETURN_IF_ERROR(AverageWhatIsDue());
+    due_ = is_prepared_ = true;
+    ScaleHeldGradients(micro_batches_.Advance(*step_, /*has_pass=*/false));
+    CONVOY_RETURN_IF_ERROR(AverageWhatIsDue(/*after_backward=*/false));
   }
   return finite_;
 }
 
+absl::Status AutogradSync::NoteUpdate() {
+  for (AutogradSync* member : family_->members) member->micro_batches_.IgnoreIfIdle(*step_);
+  return family_->claims.NoteUpdate(place());
+}
+
 void AutogradSync::DropGradients() {
-  for (const auto& [name, parameter] : parameters_) parameter.mutable_grad().reset();
+  family_->claims.NoteNoGradients(place());
+  for (const auto& [name, parameter] : parameters_) {
+    if (!IsLeftOver(parameter)) parameter.mutable_grad().reset();
+  }
+  micro_batches_.Forget();
+  zero_watch_.End();
   averaged_ = false;
 }
 
-// Hooks the parameters that require a gradient now, if those have changed.
+bool AutogradSync::IsLeftOver(const at::Tensor& parameter) const {
+  for (size_t i = 0; i < family_->members.size(); ++i) {
+    if (!family_->claims.has_left_overs(i)) continue;
+    if (family_->members[i]->hooked_.contains(parameter.unsafeGetTensorImpl())) return true;
+  }
+  return false;
+}
+
 absl::Status AutogradSync::FollowFrozenParameters() {
   auto known = trained_.rbegin();
   bool changed = !sync_;
@@ -162,14 +225,23 @@ absl::Status AutogradSync::FollowFrozenParameters() {
     const Accumulator accumulator = torch::autograd::impl::grad_accumulator(parameter);
     const uintptr_t key = accumulator->add_post_hook(std::make_unique<PostHook>(
         [this, which = trained_.size()](const at::Tensor& in) { OnGradient(which, in); }));
-    trained_.push_back({.index = index,
-                        .name = name,
-                        .parameter = parameter,
-                        .accumulator = accumulator,
-                        .hook_key = key});
-    if (sliced_ == nullptr) continue;
-    accumulator->add_pre_hook(std::make_unique<Uncoverer>(*sliced_, index));
-    trained_.back().pre_hook = accumulator->pre_hooks().back().get();
+    accumulator->add_pre_hook(
+        std::make_unique<PreHook>([this, which = trained_.size()](const at::Tensor& in) {
+          return BeforeGradient(which, in);
+        }));
+    const void* identity = parameter.unsafeGetTensorImpl();
+    const auto has_it = [&](const AutogradSync* member) {
+      return member->hooked_.contains(identity);
+    };
+    trained_.push_back(
+        {.index = index,
+         .name = name,
+         .parameter = parameter,
+         .accumulator = accumulator,
+         .hook_key = key,
+         .pre_hook = accumulator->pre_hooks().back().get(),
+         .is_weighed = std::ranges::none_of(std::span(family_->members).first(place()), has_it)});
+    hooked_.insert(identity);
   }
   averaged_ = false;
   return ArrangeBuckets();
@@ -210,9 +282,51 @@ void AutogradSync::RemoveHooks() {
                   [&](const auto& hook) { return hook.get() == trained.pre_hook; });
   }
   trained_.clear();
+  hooked_.clear();
+}
+
+// Returns what autograd should add to the parameter's gradient.
+at::Tensor AutogradSync::BeforeGradient(size_t index, const at::Tensor& incoming) {
+  if (family_->in_hook) {
+    SetGradientsAside();
+    return incoming;
+  }
+  if (step_ != nullptr) PrepareForPass();
+  const Trained& trained = trained_[index];
+  const double factor =
+      step_ != nullptr && trained.is_weighed ? micro_batches_.incoming_factor() : 1;
+  if (!incoming.defined() || factor == 0) return {};
+  if (sliced_ != nullptr) sliced_->Uncover(trained.index);
+  return factor == 1 ? incoming : incoming.mul(factor);
+}
+
+// Brings the gradients that the model holds into the state in which a pass may add to them.
+void AutogradSync::PrepareForPass() {
+  if (std::exchange(is_prepared_, true)) return;
+  GradientClaims& claims = family_->claims;
+  const bool were_zeroed = zero_watch_.WereZeroed();
+  if (claims.has_left_overs(place())) {
+    if (!were_zeroed) claims.NoteDropOfLeftOvers(place());
+    drop_();
+  } else if (were_zeroed) {
+    claims.NoteNoGradients(place());
+    micro_batches_.Forget();
+  }
+  ScaleHeldGradients(micro_batches_.Advance(*step_, /*has_pass=*/true));
+}
+
+void AutogradSync::ScaleHeldGradients(double factor) {
+  if (factor == 1) return;
+  const c10::NoGradGuard no_grad;
+  if (sliced_ != nullptr) return sliced_->Scale(factor);
+  for (const Trained& trained : trained_) {
+    const at::Tensor& gradient = trained.parameter.grad();
+    if (gradient.defined() && trained.is_weighed) gradient.mul_(factor);
+  }
 }
 
 void AutogradSync::OnGradient(size_t index, const at::Tensor& incoming) {
+  if (family_->in_hook) return;
   averaged_ = replicated_ = false;
   if (incoming.defined()) {
     // Also if it is averaged only later: two gradients may be views of one tensor.
@@ -228,13 +342,13 @@ void AutogradSync::OnGradient(size_t index, const at::Tensor& incoming) {
   if (!std::exchange(family_->in_backward, true)) {
     if (is_alone()) BeginPass();
     torch::autograd::Engine::get_default_engine().queue_callback(
-        [this] { ThrowIfFailed(AverageWhatIsDue()); });
+        [this] { ThrowIfFailed(AverageWhatIsDue(/*after_backward=*/true)); });
   }
   if (is_alone()) SetReady(index);
 }
 
 // A rank that has skipped `backward()` comes here from Settle, and makes the same collectives.
-absl::Status AutogradSync::AverageWhatIsDue() {
+absl::Status AutogradSync::AverageWhatIsDue(bool after_backward) {
   family_->in_backward = false;
   std::vector<std::byte>& due = family_->due;
   due.clear();
@@ -248,14 +362,19 @@ absl::Status AutogradSync::AverageWhatIsDue() {
   for (size_t i = 0; i < due.size(); ++i) {
     if (due[i] == std::byte{0}) continue;
     AutogradSync& member = *family_->members[i];
+    member.PrepareForPass();  // If only other ranks' passes have reached it.
     if (!member.in_pass_) member.BeginPass();
     CONVOY_RETURN_IF_ERROR(member.FinishPass());
+  }
+  // If several models are due, then other ranks have made a pass which this one has skipped.
+  if (after_backward || std::ranges::count(due, std::byte{0}) + 1 < std::ssize(due)) {
+    family_->claims.NotePass(due, /*owner=*/std::nullopt);
   }
   return absl::OkStatus();
 }
 
 void AutogradSync::BeginPass() {
-  sync_->Begin(step_->communicator(), step_->samples(), step_->checks_gradients());
+  sync_->Begin(step_->communicator(), weight(), step_->checks_gradients());
   in_pass_ = true;
   producers_.clear();
   seen_order_.clear();
@@ -293,12 +412,12 @@ absl::Status AutogradSync::FinishPass() {
   for (size_t i = 0; i < trained_.size(); ++i) {
     if (!sync_->is_ready(trained_[i].turn)) SetReady(i);
   }
-  in_pass_ = false;
+  in_pass_ = is_prepared_ = false;
   CONVOY_ASSIGN_OR_RETURN(finite_, sync_->Finish());
   // Each gradient's own stream now waits for NCCL, so the caching allocator may have it back. The
   // optimizer may run on another.
   JoinStreams(producers_);
-  if (sliced_ != nullptr) CONVOY_RETURN_IF_ERROR(sliced_->AgreeOnZeroed());
+  if (sliced_ != nullptr) CONVOY_RETURN_IF_ERROR(sliced_->AgreeOnSums(weight()));
   for (Trained& trained : trained_) {
     at::Tensor gradient = std::exchange(trained.gradient, {});
     // An optimizer skips an undefined gradient, but would decay the weights on a zero one.
@@ -308,6 +427,7 @@ absl::Status AutogradSync::FinishPass() {
     if (sliced_ != nullptr) sliced_->Add(trained.index, std::move(gradient), finite_);
   }
   averaged_ = replicated_ = true;
+  WatchForZeroing();
   return learns_order_ ? LearnOrder() : absl::OkStatus();
 }
 

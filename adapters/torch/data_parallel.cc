@@ -2,13 +2,11 @@
 
 #include <ATen/Parallel.h>
 #include <malloc.h>
-#include <torch/nn/module.h>
 
 #include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "adapters/torch/evaluation_mode.h"
 #include "adapters/torch/generator_state.h"
 #include "adapters/torch/optimizer_state.h"
 #include "adapters/torch/replica.h"
@@ -16,7 +14,6 @@
 #include "core/environment.h"
 #include "core/errors.h"
 #include "core/macros.h"
-#include "hooks/saved_numbers.h"
 #include "session_manager/internals.h"
 
 namespace convoy {
@@ -47,8 +44,7 @@ void SetUpProcess(Scaffold& scaffold) {
   KeepFreedMemory();
 }
 
-absl::Status DropUndefinedAndCheck(NamedTensors& tensors) {
-  std::erase_if(tensors, [](const auto& named) { return !named.second.defined(); });
+absl::Status CheckSupported(const NamedTensors& tensors) {
   for (const auto& [name, tensor] : tensors) {
     CONVOY_RETURN_IF_ERROR(Prefix(absl::StrCat("'", name, "': "), SpecOf(tensor).status()));
   }
@@ -70,29 +66,16 @@ absl::Status CheckDevices(const Job& job, const NamedTensors& parameters) {
   return absl::OkStatus();
 }
 
-// Remembers each submodule's mode, since some may be in evaluation mode during training too.
-std::function<void(bool)> ModeSwitch(torch::nn::Module& model) {
-  using Modes = std::vector<std::pair<torch::nn::Module*, bool>>;
-  return [&model, modes = Modes()](bool evaluating) mutable {
-    if (evaluating) {
-      modes.clear();
-      model.apply([&](torch::nn::Module& part) { modes.emplace_back(&part, part.is_training()); });
-      model.eval();
-    } else {
-      for (const auto& [part, was_training] : modes) part->train(was_training);  // Parents first.
-    }
-  };
-}
-
 }  // namespace
 
-absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, ModelTensors model,
-                                                  torch::optim::Optimizer& optimizer,
-                                                  const DataParallelOptions& options) {
-  CONVOY_RETURN_IF_ERROR(DropUndefinedAndCheck(model.parameters));
-  CONVOY_RETURN_IF_ERROR(DropUndefinedAndCheck(model.buffers));
-  CONVOY_RETURN_IF_ERROR(CheckDevices(scaffold.job(), model.parameters));
-  CONVOY_RETURN_IF_ERROR(CheckOptimizerTrains(optimizer, model.parameters, options.masters));
+absl::StatusOr<DataParallel> DataParallel::Assemble(Scaffold& scaffold, ModelView model,
+                                                    torch::optim::Optimizer& optimizer,
+                                                    const DataParallelOptions& options) {
+  CONVOY_RETURN_IF_ERROR(CheckSupported(model.tensors.parameters));
+  CONVOY_RETURN_IF_ERROR(CheckSupported(model.tensors.buffers));
+  CONVOY_RETURN_IF_ERROR(CheckDevices(scaffold.job(), model.tensors.parameters));
+  CONVOY_RETURN_IF_ERROR(
+      CheckOptimizerTrains(optimizer, model.tensors.parameters, options.masters));
   if (!(options.average_decay >= 0 && options.average_decay < 1)) {
     return absl::InvalidArgumentError("An average_decay is below 1, such as 0.999, or 0 for none.");
   }
@@ -100,28 +83,24 @@ absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, ModelTenso
     return absl::InvalidArgumentError(
         "An optimizer with an optimizer_state cannot be sharded. Turn shard_optimizer off.");
   }
-  const auto mode = std::make_shared<EvaluationMode>(model);
   auto replica = std::make_shared<Replica>(scaffold, std::move(model), optimizer, options);
   if (options.shard_optimizer) CONVOY_RETURN_IF_ERROR(replica->ShardOptimizer());
   const std::shared_ptr<MasterState>& masters = replica->masters();
-  CONVOY_ASSIGN_OR_RETURN(const std::shared_ptr<State> optimizer_state,
-                          MakeOptimizerState(scaffold.job(), optimizer, masters->optimized(),
-                                             replica->moments(), options));
+  CONVOY_ASSIGN_OR_RETURN(const auto optimizer_state,
+                          OptimizerState::Create(scaffold.job(), optimizer, masters->optimized(),
+                                                 replica->moments(), options));
+  CONVOY_RETURN_IF_ERROR(replica->DivideParameters(scaffold));
 
-  scaffold.AddState(options.model_name, replica);
-  if (!masters->empty()) scaffold.AddState(options.model_name + "_masters", masters);
-  scaffold.AddState(options.optimizer_name, optimizer_state);
+  ModelState::AddTo(scaffold, options.model_name, replica->model_state(), replica);
+  scaffold.AddStepListener(replica);
+  if (!masters->empty()) {
+    scaffold.AddState(options.model_name + "_masters", masters);
+    scaffold.AddStepListener(masters);
+  }
+  OptimizerState::AddTo(scaffold, optimizer_state);
   scaffold.AddState(absl::StrCat("optional/", options.model_name, "_gradient_order"),
                     replica->sync().order());
-  scaffold.AddStepListener(replica);
-  scaffold.AddStepListener(mode);
-  if (const auto& average = replica->average()) {
-    scaffold.AddState(options.model_name + "_average", average);
-    const SavedNumbers::Fields updates = {{"", average->updates()}};
-    scaffold.AddState(options.model_name + "_average_updates",
-                      std::make_shared<SavedNumbers>(average, updates));
-    scaffold.AddStepListener(average);
-  }
+  WeightAverage::AddTo(scaffold, options.model_name, replica->average());
   AddSyncSettings(scaffold, options.model_name, options.sync, options.shard_optimizer);
   SetUpProcess(scaffold);
   return DataParallel(std::move(replica));
@@ -130,11 +109,13 @@ absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, ModelTenso
 absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, torch::nn::Module& model,
                                                   torch::optim::Optimizer& optimizer,
                                                   const DataParallelOptions& options) {
-  return Create(scaffold,
-                {.parameters = model.named_parameters().pairs(),
-                 .buffers = model.named_buffers().pairs(),
-                 .set_evaluating = ModeSwitch(model)},
-                optimizer, options);
+  return Assemble(scaffold, ModelView::Of(model), optimizer, options);
+}
+
+absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, ModelTensors model,
+                                                  torch::optim::Optimizer& optimizer,
+                                                  const DataParallelOptions& options) {
+  return Assemble(scaffold, ModelView::Of(std::move(model)), optimizer, options);
 }
 
 DataParallel::DataParallel(std::shared_ptr<Replica> replica) : replica_(std::move(replica)) {}
@@ -144,9 +125,7 @@ void DataParallel::Accumulate(const at::Tensor& loss) { replica_->sync().Backwar
 void DataParallel::SetLearningRate(double rate) { replica_->SetLearningRate(rate); }
 
 std::shared_ptr<Hook> DataParallel::GradientNormsHook(Every every) {
-  auto log = std::make_shared<GradientNormLog>(every);
-  replica_->AddNormLog(log);
-  return log;
+  return replica_->AddNormLog(every);
 }
 
 void DataParallel::Update(Step& step) { ThrowIfFailed(replica_->Update(step)); }

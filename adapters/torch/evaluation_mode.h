@@ -1,41 +1,44 @@
+// What happens to a model for the length of an evaluation.
 #pragma once
 
-#include <c10/core/GradMode.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
 
-#include <functional>
-#include <utility>
+#include <memory>
+#include <optional>
+#include <vector>
 
+#include "adapters/torch/model_view.h"
 #include "adapters/torch/tensor_copies.h"
 #include "convoy/session_manager/step.h"
-#include "convoy/torch/data_parallel.h"
+
+namespace c10 {
+struct Argument;
+}  // namespace c10
 
 namespace convoy {
 
-// For the length of an evaluation, turns gradients off and switches a model's mode. Afterwards it
-// puts back the buffers too.
+// Whether this argument of one of libtorch's ops, if it is true or above 0, makes the op behave as
+// in training.
+bool IsModeArgument(const c10::Argument& argument);
+
+// Turns gradients off and switches the model to evaluation mode. Afterwards it puts back both, and
+// the buffers too.
+//
+// A model that has no switch, or was traced in training mode, would go on calling dropout and batch
+// norm as in training. For such a model the ops themselves are switched, on the calling thread.
 class EvaluationMode final : public StepListener {
  public:
-  explicit EvaluationMode(const ModelTensors& model)
-      : buffers_(model.buffers), set_evaluating_(model.set_evaluating) {}
+  explicit EvaluationMode(std::shared_ptr<const ModelView> model);
 
-  void EvaluationBegins() override {
-    buffers_before_.Take(buffers_);
-    if (set_evaluating_) set_evaluating_(true);
-    had_gradients_ = c10::GradMode::is_enabled();
-    c10::GradMode::set_enabled(false);
-  }
-
-  void EvaluationEnds() override {
-    c10::GradMode::set_enabled(had_gradients_);
-    std::exchange(buffers_before_, {}).PutBack();
-    if (set_evaluating_) set_evaluating_(false);
-  }
+  void EvaluationBegins() override;
+  void EvaluationEnds() override;
 
  private:
-  const NamedTensors buffers_;
-  const std::function<void(bool)> set_evaluating_;
+  const std::shared_ptr<const ModelView> model_;
   TensorCopies buffers_before_;
+  std::vector<bool> modes_before_;
   bool had_gradients_ = true;
+  std::optional<c10::impl::IncludeDispatchKeyGuard> switched_ops_;
 };
 
 }  // namespace convoy

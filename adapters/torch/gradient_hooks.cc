@@ -49,7 +49,7 @@ void GradientNormLog::Measure(const NamedTensors& gradients) {
   const at::Tensor norms = NormsOf(gradients).cpu();
   int64_t index = 0;
   for (const auto& [name, gradient] : gradients) {
-    norms_.emplace_back("gradient_norms/" + name, norms[index++].item<double>());
+    norms_.emplace_back(prefix_ + name, norms[index++].item<double>());
   }
 }
 

@@ -20,7 +20,7 @@ struct NormClipper {
 // logs in any step, but a step's own metrics only when a summary is due.
 class GradientNormLog final : public Hook {
  public:
-  explicit GradientNormLog(Every every) : trigger_(every) {}
+  GradientNormLog(Every every, std::string prefix) : trigger_(every), prefix_(std::move(prefix)) {}
 
   // From Update. Whether it is due is the same on all ranks.
   bool is_due() const { return due_; }
@@ -33,6 +33,7 @@ class GradientNormLog final : public Hook {
 
  private:
   Trigger trigger_;
+  const std::string prefix_;  // Of the metrics' names.
   bool due_ = false;
   bool is_chief_ = false;
   std::vector<std::pair<std::string, double>> norms_;

@@ -38,13 +38,19 @@ MasterState::MasterState(const NamedTensors& parameters, const MasterWeights& ma
   }
 }
 
+void MasterState::Disown(size_t index, const at::Tensor& stand_in) {
+  at::Tensor& optimized = optimized_.at(index).second;
+  std::erase_if(pairs_, [&](const Pair& pair) { return pair.master.is_same(optimized); });
+  optimized = stand_in;
+}
+
 void MasterState::KeepOwnSlices(const Job& job) {
   if (std::exchange(sliced_for_, &job) != nullptr) return;
   for (const Pair& pair : pairs_) pair.master.set_data(OwnSliceOf(pair.master, job).clone());
 }
 
 void MasterState::TakeGradients() const {
-  for (const auto& [name, parameter, master] : pairs_) {
+  for (const auto& [name, parameter, master, version] : pairs_) {
     const at::Tensor& gradient = parameter.grad();
     master.mutable_grad() = gradient.defined() ? gradient.detach().to(at::kFloat) : at::Tensor();
   }
@@ -54,38 +60,57 @@ void MasterState::DropGradients() const {
   for (const Pair& pair : pairs_) pair.master.mutable_grad().reset();
 }
 
-void MasterState::RoundIntoParameters() const {
-  const c10::NoGradGuard no_grad;
-  for (const auto& [name, parameter, master] : pairs_) {
-    if (parameter.requires_grad()) parameter.copy_(master);
+at::Tensor MasterState::Reconciled(const Pair& pair) const {
+  const at::Tensor master = pair.master.detach();
+  const at::Tensor weights =
+      sliced_for_ == nullptr ? pair.parameter.detach() : OwnSliceOf(pair.parameter, *sliced_for_);
+  return master.where(master.to(weights.scalar_type()).eq(weights), weights.to(at::kFloat));
+}
+
+void MasterState::FollowChangedWeights() {
+  for (Pair& pair : pairs_) {
+    if (std::exchange(pair.version, pair.parameter._version()) == pair.parameter._version())
+      continue;
+    pair.master.detach().copy_(Reconciled(pair));
   }
 }
 
+void MasterState::RoundIntoParameters() {
+  const c10::NoGradGuard no_grad;
+  for (auto& [name, parameter, master, version] : pairs_) {
+    if (sliced_for_ == nullptr && parameter.requires_grad()) parameter.copy_(master);
+    version = parameter._version();
+  }
+}
+
+void MasterState::SessionBegins(int64_t global_step) {
+  if (global_step > 0) return;
+  for (const Pair& pair : pairs_) pair.master.detach().copy_(Reconciled(pair));
+}
+
 absl::Status MasterState::Save(StateWriter& writer) const {
-  for (const auto& [name, parameter, master] : pairs_) {
+  for (const Pair& pair : pairs_) {
+    const bool is_behind = pair.version != pair.parameter._version();
+    const at::Tensor master = is_behind ? Reconciled(pair) : pair.master;
+    const WriteOptions options{.must_be_finite = pair.parameter.requires_grad()};
     if (sliced_for_ == nullptr) {
-      WriteTensor(writer, name, master, {.must_be_finite = true});
+      WriteTensor(writer, pair.name, master, options);
     } else {
-      writer.WriteShard(name, ViewOf(master), OwnShardOf(parameter, *sliced_for_),
-                        {.must_be_finite = true});
+      writer.WriteShard(pair.name, ViewOf(master), OwnShardOf(pair.parameter, *sliced_for_),
+                        options);
     }
   }
   return absl::OkStatus();
 }
 
 absl::Status MasterState::Restore(StateReader& reader) {
-  const c10::NoGradGuard no_grad;
-  for (const auto& [name, parameter, master] : pairs_) {
-    at::Tensor weights = parameter;
+  for (auto& [name, parameter, master, version] : pairs_) {
     if (sliced_for_ == nullptr) {
       ReadTensorInto(reader, name, master);
     } else {
       reader.ReadShard(name, ViewOf(master), OwnShardOf(parameter, *sliced_for_));
-      weights = OwnSliceOf(parameter, *sliced_for_);
     }
-    // A warm start or an init_fn sets only the weights, and the first Update would undo that.
-    const at::Tensor agrees = master.to(weights.scalar_type()).eq(weights);
-    master.copy_(master.where(agrees, weights.to(at::kFloat)));
+    version = parameter._version();
   }
   return absl::OkStatus();
 }

@@ -10,8 +10,10 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/model_state.h"
 #include "adapters/torch/module_tensors.h"
 #include "adapters/torch/tensor_spec.h"
+#include "adapters/torch/weight_average.h"
 #include "checkpoint/safetensors.h"
 #include "core/errors.h"
 #include "core/files.h"
@@ -20,24 +22,6 @@
 
 namespace convoy {
 namespace {
-
-class ModuleState final : public State {
- public:
-  explicit ModuleState(NamedTensors tensors) : tensors_(std::move(tensors)) {}
-
-  absl::Status Save(StateWriter& writer) const override {
-    for (const auto& [name, tensor] : tensors_) WriteTensor(writer, name, tensor);
-    return absl::OkStatus();
-  }
-
-  absl::Status Restore(StateReader& reader) override {
-    ReadTensorsInto(reader, tensors_);
-    return absl::OkStatus();
-  }
-
- private:
-  const NamedTensors tensors_;
-};
 
 absl::Status WriteModule(NamedTensors tensors, const std::filesystem::path& path) {
   // The rename would replace a folder's link, a device or a pipe with a file.
@@ -93,13 +77,24 @@ absl::StatusOr<WarmStartReport> ReadModule(const NamedTensors& tensors,
 
 }  // namespace
 
-void AddModule(Scaffold& scaffold, std::string name, const torch::nn::Module& module) {
-  scaffold.AddState(std::move(name), std::make_shared<ModuleState>(TensorsOf(module)));
+void AddModule(Scaffold& scaffold, const std::string& name, const torch::nn::Module& module) {
+  // A restore changes the module, although a constant one gives out its tensors to be written to.
+  auto view = std::make_shared<ModelView>(ModelView::Of(const_cast<torch::nn::Module&>(module)));
+  const auto state = std::make_shared<ModelState>(scaffold.job(), std::move(view));
+  ModelState::AddTo(scaffold, name, state, state);
 }
 
-absl::Status SaveWeights(const torch::nn::Module& module, const std::filesystem::path& path) {
+absl::Status SaveWeights(const torch::nn::Module& module, const std::filesystem::path& path,
+                         const SaveWeightsOptions& options) {
+  const auto save = [&] {
+    NamedTensors tensors = TensorsOf(module);
+    for (auto& [name, tensor] : tensors) {
+      if (options.averaged) tensor = AverageOrSelf(tensor);
+    }
+    return WriteModule(std::move(tensors), path);
+  };
   return Prefix(absl::StrCat("Cannot save weights to ", path.string(), ": "),
-                CatchExceptions([&] { return WriteModule(TensorsOf(module), path); }));
+                CatchExceptions(save));
 }
 
 absl::StatusOr<WarmStartReport> LoadWeights(torch::nn::Module& module,

@@ -3,9 +3,11 @@
 #include <ATen/autocast_mode.h>
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "adapters/torch/saved_gradients.h"
 #include "adapters/torch/tensor_spec.h"
 #include "collectives/engine.h"
@@ -28,26 +30,82 @@ NamedTensors WithoutRepeats(NamedTensors tensors) {
 // copy is stale once the weight changes, and one made without gradients passes none back.
 void ForgetAutocastWeights() { at::autocast::clear_cache(); }
 
+// Ends an optimizer's step from inside its closure.
+struct GradientsAreNotFinite {};
+
 }  // namespace
 
-DataParallel::Replica::Replica(const Scaffold& scaffold, ModelTensors model,
+DataParallel::Replica::Replica(const Scaffold& scaffold, ModelView model,
                                torch::optim::Optimizer& optimizer,
                                const DataParallelOptions& options)
     : job_(scaffold.job()),
-      model_(std::move(model)),
-      distinct_parameters_(WithoutRepeats(model_.parameters)),
+      name_(options.model_name),
+      model_(std::make_shared<ModelView>(std::move(model))),
+      model_state_(std::make_shared<ModelState>(job_, model_)),
+      distinct_parameters_(WithoutRepeats(model_->tensors.parameters)),
       optimizer_(optimizer),
+      groups_(optimizer),
       share_buffers_(options.share_buffers),
       gradient_hooks_(options.gradient_hooks),
       masters_(std::make_shared<MasterState>(distinct_parameters_, options.masters)),
-      sync_(distinct_parameters_, options.sync, FindSibling(scaffold)),
-      bad_gradient_(distinct_parameters_, options.check_own_gradients) {
-  for (const auto& group : optimizer_.param_groups()) {
-    first_options_.push_back(group.options().clone());
-  }
+      sync_(name_, distinct_parameters_, options.sync,
+            ReplicasOf(scaffold).empty() ? nullptr : &ReplicasOf(scaffold).front()->sync_,
+            [this] { DropGradients(); }),
+      bad_gradient_(distinct_parameters_, options.check_own_gradients),
+      models_with_norm_logs_(ReplicasOf(scaffold).empty()
+                                 ? std::make_shared<std::vector<std::string>>()
+                                 : ReplicasOf(scaffold).front()->models_with_norm_logs_) {
   if (options.average_decay > 0) {
-    average_ = std::make_shared<WeightAverage>(model_.parameters, options.average_decay);
+    average_ = std::make_shared<WeightAverage>(model_->tensors.parameters, options.average_decay);
   }
+}
+
+std::vector<DataParallel::Replica*> DataParallel::Replica::ReplicasOf(const Scaffold& scaffold) {
+  std::vector<Replica*> replicas;
+  for (const auto& [name, state] : StatesOf(scaffold)) {
+    if (auto* replica = dynamic_cast<Replica*>(state.get())) replicas.push_back(replica);
+  }
+  return replicas;
+}
+
+absl::Status DataParallel::Replica::DivideParameters(const Scaffold& scaffold) {
+  std::unordered_multimap<const void*, std::pair<Replica*, size_t>> holders;
+  for (Replica* sibling : ReplicasOf(scaffold)) {
+    for (size_t i = 0; i < sibling->distinct_parameters_.size(); ++i) {
+      holders.insert({sibling->distinct_parameters_[i].second.unsafeGetTensorImpl(), {sibling, i}});
+    }
+  }
+  std::vector<std::pair<Replica*, size_t>> to_disown;
+  for (size_t i = 0; i < distinct_parameters_.size(); ++i) {
+    const auto& [name, parameter] = distinct_parameters_[i];
+    const auto [first, end] = holders.equal_range(parameter.unsafeGetTensorImpl());
+    if (first == end) ForgetAverageOf(parameter);
+    for (auto holder = first; holder != end; ++holder) {
+      const auto [sibling, index] = holder->second;
+      if (!Optimizes(i)) {
+        to_disown.emplace_back(this, i);
+      } else if (!sibling->Optimizes(index)) {
+        to_disown.emplace_back(sibling, index);
+      } else if (sharded_ || sibling->sharded_) {
+        return absl::InvalidArgumentError(absl::StrCat(
+            "Parameter '", name, "' is in the optimizers of both '", sibling->name_, "' and '",
+            name_, "', so neither can be sharded. Give it to one, or turn shard_optimizer off."));
+      }
+    }
+  }
+  for (const auto& [replica, index] : to_disown) replica->Disown(index);
+  return absl::OkStatus();
+}
+
+bool DataParallel::Replica::Optimizes(size_t index) const {
+  return groups_.Contains(masters_->optimized()[index].second);
+}
+
+void DataParallel::Replica::Disown(size_t index) {
+  at::Tensor& parameter = distinct_parameters_[index].second;
+  parameter = parameter.variable_data();
+  masters_->Disown(index, parameter);
+  has_disowned_ = true;
 }
 
 absl::Status DataParallel::Replica::ShardOptimizer() {
@@ -65,7 +123,9 @@ absl::Status DataParallel::Replica::ShardOptimizer() {
 }
 
 absl::Status DataParallel::Replica::Update(Step& step) {
+  CONVOY_RETURN_IF_ERROR(groups_.CheckUnchanged());
   CONVOY_ASSIGN_OR_RETURN(const bool finite, sync_.Settle());
+  masters_->FollowChangedWeights();
   if (sharded_) return UpdateSlices(step, finite);
   if (finite) {
     masters_->TakeGradients();
@@ -103,82 +163,112 @@ at::Tensor DataParallel::Replica::Update(Step& step, const std::function<at::Ten
     ThrowIfFailed(absl::InvalidArgumentError(
         "A sharded optimizer takes no closure. Call backward(), and then Update(step)."));
   }
-  at::Tensor first_loss = optimizer_.step([&] {
+  ThrowIfFailed(groups_.CheckUnchanged());
+  masters_->FollowChangedWeights();
+  backup_.Take(optimizer_, masters_->optimized());
+  at::Tensor first_loss;
+  const auto evaluate = [&] {
     DropGradients();
     PublishWeights();
     at::Tensor loss = closure().detach().clone();
     const bool finite = sync_.Settle().value();
-    masters_->TakeGradients();
-    if (finite) {
-      RunGradientHooks(step);
-    } else {
-      bad_gradient_.Mark(step);
-    }
     // The line search must take the same turns on every rank.
-    const ReduceOptions mean{.op = ReduceOp::kMean, .weight = step.samples(), .label = "the loss"};
+    const ReduceOptions mean{.op = ReduceOp::kMean, .weight = sync_.weight(), .label = "the loss"};
     ThrowIfFailed(step.communicator().AllReduce(ViewOf(loss), mean).Wait());
+    if (!first_loss.defined()) first_loss = loss;
+    if (!finite) throw GradientsAreNotFinite();  // NOLINT(hicpp-exception-baseclass)
+    masters_->TakeGradients();
+    RunGradientHooks(step);
     return loss;
-  });
-  ThrowIfFailed(FinishUpdate(/*updated=*/true));
+  };
+  bool is_good = false;
+  try {
+    optimizer_.step(evaluate);
+    // No gradient follows the last move, and a loss that is not finite can have spoiled that.
+    is_good = std::ranges::all_of(masters_->optimized(), [](const auto& named) {
+      return !named.second.requires_grad() || IsFinite(named.second.detach());
+    });
+  } catch (const GradientsAreNotFinite&) {
+    is_good = false;
+  }
+  if (!is_good) {
+    backup_.PutBack(optimizer_);
+    PublishWeights();
+    SkipUpdate(step);
+  }
+  ThrowIfFailed(FinishUpdate(/*updated=*/is_good));
   return first_loss;
 }
 
 void DataParallel::Replica::SetLearningRate(double rate) {
-  ThrowIfFailed(CheckGroups());
-  auto& groups = optimizer_.param_groups();
-  for (size_t i = 0; i < groups.size(); ++i) {
-    const double base = first_options_.front()->get_lr();
-    groups[i].options().set_lr(base > 0 ? rate * (first_options_[i]->get_lr() / base) : rate);
-  }
+  ThrowIfFailed(groups_.CheckUnchanged());
+  groups_.SetLearningRate(rate);
 }
 
-absl::Status DataParallel::Replica::CheckGroups() const {
-  if (optimizer_.param_groups().size() == first_options_.size()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      "The optimizer's groups have changed since DataParallel::Create, so a restart could not "
-      "resume. Give it all groups from the start, and freeze them with requires_grad until "
-      "needed.");
+// The first model that logs them has the plain names, so that two models' names do not clash.
+std::shared_ptr<GradientNormLog> DataParallel::Replica::AddNormLog(Every every) {
+  models_with_norm_logs_->push_back(name_);
+  const std::string group = models_with_norm_logs_->front() == name_ ? "" : name_ + "/";
+  return norm_logs_.emplace_back(
+      std::make_shared<GradientNormLog>(every, "gradient_norms/" + group));
+}
+
+// Already now, so that a hook's backward pass is seen before the first step too.
+void DataParallel::Replica::SessionBegins(int64_t /*global_step*/) {
+  ThrowIfFailed(sync_.FollowFrozenParameters());
 }
 
 void DataParallel::Replica::StepBegins(Step& step) {
-  ThrowIfFailed(CheckGroups());
+  ThrowIfFailed(groups_.CheckUnchanged());
   ForgetAutocastWeights();
   // No sooner, so that a fresh run gets all digits of the chief's masters.
   if (sharded_) masters_->KeepOwnSlices(job_);
   sync_.BeginStep(step);
   bypass_watch_.StepBegins(step, distinct_parameters_);
-  if (share_buffers_) buffers_before_.Take(model_.buffers);
+  if (share_buffers_) buffers_before_.Take(model_->tensors.buffers);
+}
+
+void DataParallel::Replica::OpsEnd(Step& step) {
+  sync_.EndOps();
+  if (std::exchange(average_is_due_, false)) average_->Update();
+  // The bad numbers may have passed through this model on their way to another.
+  if (!step.gradients_finite()) buffers_before_.PutBack();
 }
 
 void DataParallel::Replica::StepEnds(bool completed) noexcept {
   sync_.EndStep();
+  average_is_due_ = false;
   if (!completed) DropGradients();
 }
 
-// The weights may be swapped for their average.
-void DataParallel::Replica::EvaluationBegins() { ForgetAutocastWeights(); }
+void DataParallel::Replica::EvaluationBegins() {
+  ForgetAutocastWeights();  // The weights may be swapped for their average.
+  // A forward pass may have followed the last update. All ranks must score the chief's model.
+  if (share_buffers_) ThrowIfFailed(ShareBuffers());
+}
+
 void DataParallel::Replica::EvaluationEnds() { ForgetAutocastWeights(); }
 
 absl::Status DataParallel::Replica::Save(StateWriter& writer) const {
-  CONVOY_RETURN_IF_ERROR(CheckGroups());
-  for (const auto& [name, tensor] : model_.parameters) {
-    WriteTensor(writer, name, tensor, {.must_be_finite = true});
-  }
-  for (const auto& [name, tensor] : model_.buffers) WriteTensor(writer, name, tensor);
+  CONVOY_RETURN_IF_ERROR(model_state_->Save(writer));
+  const auto is_left_over = [this](const at::Tensor& tensor) { return sync_.IsLeftOver(tensor); };
   if (sliced_gradients_) {
-    sliced_gradients_->Save(writer);
+    sliced_gradients_->Save(writer, is_left_over);
   } else {
-    SaveGradients(writer, distinct_parameters_, sync_.replicated(), job_.size());
+    NamedTensors kept = distinct_parameters_;
+    std::erase_if(kept, [&](const auto& named) { return is_left_over(named.second); });
+    SaveGradients(writer, kept, sync_.replicated(), job_.size());
   }
+  if (!sync_.has_left_overs()) sync_.micro_batches().Save(writer, job_.size());
   return absl::OkStatus();
 }
 
 absl::Status DataParallel::Replica::Restore(StateReader& reader) {
   bypass_watch_.Forget();
   ForgetAutocastWeights();
-  ReadTensorsInto(reader, model_.parameters);
-  ReadTensorsInto(reader, model_.buffers);
+  CONVOY_RETURN_IF_ERROR(model_state_->Restore(reader));
   DropGradients();
+  sync_.micro_batches().Restore(reader, job_.size());
   CONVOY_ASSIGN_OR_RETURN(const std::vector<at::Tensor> averaged,
                           RestoreGradients(reader, distinct_parameters_, job_.size()));
   sync_.set_replicated(!reader.Find("own_grad/ranks"));
@@ -191,14 +281,8 @@ absl::Status DataParallel::Replica::Restore(StateReader& reader) {
       own = own.defined() ? own + averaged[i] : averaged[i];  // A sharded run may save both.
     }
   }
+  sync_.WatchForZeroing();
   return absl::OkStatus();
-}
-
-const AutogradSync* DataParallel::Replica::FindSibling(const Scaffold& scaffold) {
-  for (const auto& [name, state] : StatesOf(scaffold)) {
-    if (const auto* replica = dynamic_cast<const Replica*>(state.get())) return &replica->sync_;
-  }
-  return nullptr;
 }
 
 bool DataParallel::Replica::HasDueGradientHooks() const {
@@ -225,15 +309,21 @@ void DataParallel::Replica::DropGradients() {
 
 // Makes the next forward pass see what the optimizer has done.
 void DataParallel::Replica::PublishWeights() const {
-  if (!sharded_) masters_->RoundIntoParameters();
+  masters_->RoundIntoParameters();
   ForgetAutocastWeights();
 }
 
 absl::Status DataParallel::Replica::FinishUpdate(bool updated) {
   bypass_watch_.End();
+  CONVOY_RETURN_IF_ERROR(sync_.NoteUpdate());
   DropGradients();
   if (updated) PublishWeights();
-  if (updated && average_) average_->Update();
+  // If a sibling trains some of the parameters, the average waits for its update too.
+  if (updated && average_ && has_disowned_) {
+    average_is_due_ = true;
+  } else if (updated && average_) {
+    average_->Update();
+  }
   return share_buffers_ ? ShareBuffers() : absl::OkStatus();
 }
 
@@ -241,7 +331,7 @@ absl::Status DataParallel::Replica::ShareBuffers() const {
   CollectiveEngine& engine = EngineOf(job_.communicator());
   for (const bool on_cpu : {false, true}) {
     auto broadcast = engine.NewCollective(Signature::Kind::kBroadcast, "buffers");
-    for (const auto& [name, buffer] : model_.buffers) {
+    for (const auto& [name, buffer] : model_->tensors.buffers) {
       // Any other is an expanded constant, which nothing can update in place.
       if (buffer.is_cpu() == on_cpu && buffer.is_non_overlapping_and_dense()) {
         broadcast->AddTensor(MemoryOf(buffer));

@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "adapters/torch/autograd_sync.h"
@@ -12,6 +13,9 @@
 #include "adapters/torch/bypass_watch.h"
 #include "adapters/torch/gradient_norms.h"
 #include "adapters/torch/master_state.h"
+#include "adapters/torch/model_state.h"
+#include "adapters/torch/optimizer_backup.h"
+#include "adapters/torch/optimizer_groups.h"
 #include "adapters/torch/sharded_update.h"
 #include "adapters/torch/sliced_gradients.h"
 #include "adapters/torch/tensor_copies.h"
@@ -20,36 +24,47 @@
 
 namespace convoy {
 
-// This rank's copy of a model: makes the updates, and saves the parameters and buffers.
+// This rank's copy of a model: makes the updates, and saves the model and its gradients.
 class DataParallel::Replica final : public State, public StepListener {
  public:
-  Replica(const Scaffold& scaffold, ModelTensors model, torch::optim::Optimizer& optimizer,
+  Replica(const Scaffold& scaffold, ModelView model, torch::optim::Optimizer& optimizer,
           const DataParallelOptions& options);
 
   // Before the first step, if at all.
   absl::Status ShardOptimizer();
   std::shared_ptr<State> moments() const { return sharded_ ? sharded_->moments() : nullptr; }
 
+  // Once, before it is added to the scaffold. Where it and an earlier replica both have a
+  // parameter, but only one's optimizer has it, the other leaves its gradient alone.
+  absl::Status DivideParameters(const Scaffold& scaffold);
+
   AutogradSync& sync() { return sync_; }
+  const std::shared_ptr<ModelState>& model_state() const { return model_state_; }
   const std::shared_ptr<MasterState>& masters() const { return masters_; }
   const std::shared_ptr<WeightAverage>& average() const { return average_; }  // Or null.
 
   absl::Status Update(Step& step);
   at::Tensor Update(Step& step, const std::function<at::Tensor()>& closure);
   void SetLearningRate(double rate);
-  void AddNormLog(std::shared_ptr<GradientNormLog> log) { norm_logs_.push_back(std::move(log)); }
+  std::shared_ptr<GradientNormLog> AddNormLog(Every every);
 
+  void TrainingBegins() override { ThrowIfFailed(groups_.CheckUnchanged()); }
+  void SessionBegins(int64_t global_step) override;
   void StepBegins(Step& step) override;
+  void OpsEnd(Step& step) override;
   void StepEnds(bool completed) noexcept override;
   void EvaluationBegins() override;
   void EvaluationEnds() override;
+  void HookBegins(uint64_t /*key*/) override { sync_.BeginHook(); }
+  void HooksEnd() override { sync_.EndHooks(); }
 
   absl::Status Save(StateWriter& writer) const override;
   absl::Status Restore(StateReader& reader) override;
 
  private:
-  static const AutogradSync* FindSibling(const Scaffold& scaffold);
-  absl::Status CheckGroups() const;
+  static std::vector<Replica*> ReplicasOf(const Scaffold& scaffold);
+  bool Optimizes(size_t index) const;
+  void Disown(size_t index);
   absl::Status UpdateSlices(Step& step, bool finite);
   void SkipUpdate(Step& step) const;
   bool HasDueGradientHooks() const;
@@ -60,9 +75,14 @@ class DataParallel::Replica final : public State, public StepListener {
   absl::Status ShareBuffers() const;
 
   Job& job_;
-  const ModelTensors model_;
-  const NamedTensors distinct_parameters_;
+  const std::string name_;
+  const std::shared_ptr<const ModelView> model_;
+  const std::shared_ptr<ModelState> model_state_;
+  // With no tensor twice. One that is left to a sibling is replaced by a frozen alias.
+  NamedTensors distinct_parameters_;
+  bool has_disowned_ = false;
   torch::optim::Optimizer& optimizer_;
+  const OptimizerGroups groups_;
   const bool share_buffers_;
   std::vector<GradientHook> gradient_hooks_;
   const std::shared_ptr<MasterState> masters_;
@@ -71,10 +91,12 @@ class DataParallel::Replica final : public State, public StepListener {
   AutogradSync sync_;
   BadGradientFinder bad_gradient_;
   BypassWatch bypass_watch_;
-  std::vector<std::unique_ptr<torch::optim::OptimizerOptions>> first_options_;  // By group.
+  OptimizerBackup backup_;
   std::shared_ptr<WeightAverage> average_;
+  bool average_is_due_ = false;
   std::vector<std::shared_ptr<GradientNormLog>> norm_logs_;
-  TensorCopies buffers_before_;  // The current step.
+  std::shared_ptr<std::vector<std::string>> models_with_norm_logs_;  // In the whole scaffold.
+  TensorCopies buffers_before_;                                      // The current step.
 };
 
 }  // namespace convoy

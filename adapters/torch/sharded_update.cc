@@ -79,12 +79,12 @@ absl::Status CheckApart(const NamedTensors& parameters) {
 
 }  // namespace
 
-ShardedUpdate::ShardedUpdate(Job& job, optim::Optimizer& optimizer, NamedTensors parameters,
-                             NamedTensors optimized)
+ShardedUpdate::ShardedUpdate(Job& job, optim::Optimizer& optimizer, const NamedTensors& parameters,
+                             const NamedTensors& optimized)
     : job_(&job),
       optimizer_(&optimizer),
-      parameters_(std::move(parameters)),
-      optimized_(std::move(optimized)),
+      parameters_(parameters),
+      optimized_(optimized),
       staged_(parameters_.size()) {
   for (size_t i = 0; i < optimized_.size(); ++i) {
     index_of_[optimized_[i].second.unsafeGetTensorImpl()] = i;
@@ -96,20 +96,15 @@ absl::Status ShardedUpdate::ForEachOptimized(const auto& visit) const {
   for (const optim::OptimizerParamGroup& group : optimizer_->param_groups()) {
     const UpdateRule rule = RuleOf(group.options());
     for (const at::Tensor& tensor : group.params()) {
-      const auto known = index_of_.find(tensor.unsafeGetTensorImpl());
-      if (known == index_of_.end()) {
-        return absl::InvalidArgumentError(
-            "The optimizer has been given a tensor that was no parameter of the model in Create. "
-            "Register it from the start, and freeze it until it is needed.");
-      }
-      CONVOY_RETURN_IF_ERROR(visit(known->second, rule));
+      CONVOY_RETURN_IF_ERROR(visit(index_of_.at(tensor.unsafeGetTensorImpl()), rule));
     }
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<ShardedUpdate> ShardedUpdate::Create(Job& job, optim::Optimizer& optimizer,
-                                                    NamedTensors parameters, NamedTensors optimized,
+                                                    const NamedTensors& parameters,
+                                                    const NamedTensors& optimized,
                                                     std::optional<double> max_norm) {
   CONVOY_RETURN_IF_ERROR(CheckCanShard(optimizer));
   CONVOY_RETURN_IF_ERROR(CheckApart(parameters));
@@ -120,7 +115,7 @@ absl::StatusOr<ShardedUpdate> ShardedUpdate::Create(Job& job, optim::Optimizer& 
     specs.push_back({name, std::move(spec)});
     place = PlaceOf(tensor.device());
   }
-  ShardedUpdate update(job, optimizer, std::move(parameters), std::move(optimized));
+  ShardedUpdate update(job, optimizer, parameters, optimized);
   update.slices_ =
       std::make_shared<SliceOptimizer>(job, std::move(specs), RuleOf(optimizer.defaults()), place);
   CONVOY_RETURN_IF_ERROR(update.ForEachOptimized([&](size_t index, const UpdateRule& rule) {

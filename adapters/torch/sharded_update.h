@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -18,8 +19,10 @@ namespace convoy {
 class ShardedUpdate {
  public:
   // `parameters` has no tensor twice, and `optimized` has each one's master, or else itself.
+  // Both must outlive the result.
   static absl::StatusOr<ShardedUpdate> Create(Job& job, torch::optim::Optimizer& optimizer,
-                                              NamedTensors parameters, NamedTensors optimized,
+                                              const NamedTensors& parameters,
+                                              const NamedTensors& optimized,
                                               std::optional<double> max_norm);
 
   std::shared_ptr<State> moments() const { return slices_; }
@@ -36,8 +39,8 @@ class ShardedUpdate {
     std::optional<Memory> gradient;  // The own slice, in the dtype that is optimized.
   };
 
-  ShardedUpdate(Job& job, torch::optim::Optimizer& optimizer, NamedTensors parameters,
-                NamedTensors optimized);
+  ShardedUpdate(Job& job, torch::optim::Optimizer& optimizer, const NamedTensors& parameters,
+                const NamedTensors& optimized);
 
   absl::Status ForEachOptimized(const auto& visit) const;
   Memory OwnSlice(const at::Tensor& whole) const;
@@ -48,8 +51,8 @@ class ShardedUpdate {
 
   Job* job_;
   torch::optim::Optimizer* optimizer_;
-  NamedTensors parameters_;
-  NamedTensors optimized_;
+  std::span<const NamedTensors::value_type> parameters_;
+  std::span<const NamedTensors::value_type> optimized_;
   std::unordered_map<const void*, size_t> index_of_;  // By an optimized tensor's address.
   std::shared_ptr<SliceOptimizer> slices_;
   std::optional<GradientClip> clip_;

@@ -15,8 +15,8 @@
 
 namespace convoy {
 
-SlicedGradients::SlicedGradients(Job& job, NamedTensors parameters)
-    : job_(job), parameters_(std::move(parameters)), entries_(parameters_.size()) {}
+SlicedGradients::SlicedGradients(Job& job, const NamedTensors& parameters)
+    : job_(job), parameters_(parameters), entries_(parameters_.size()) {}
 
 void SlicedGradients::Uncover(size_t index) {
   if (WasZeroed(index)) entries_[index].gradient.reset();
@@ -29,15 +29,32 @@ void SlicedGradients::NoteOwnGradient(size_t index) {
     entries_[index].own = {own, own._version()};
 }
 
-absl::Status SlicedGradients::AgreeOnZeroed() {
+void SlicedGradients::Scale(double factor) {
+  sums_factor_ *= factor;
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    const at::Tensor& own = parameters_[i].second.grad();
+    if (!own.defined() || IsCovered(i)) continue;
+    Uncover(i);
+    own.mul_(factor);
+    NoteOwnGradient(i);
+  }
+}
+
+absl::Status SlicedGradients::AgreeOnSums(double weight) {
+  // Less 1, so that the mean is exact if no rank has scaled anything.
+  double growth = std::exchange(sums_factor_, 1) - 1;
   if (!has_sums_) return absl::OkStatus();
   std::vector<std::byte> gone;
   gone.reserve(entries_.size());
   for (const Entry& entry : entries_)
     gone.push_back(static_cast<std::byte>(!entry.gradient.defined()));
   CONVOY_RETURN_IF_ERROR(EngineOf(job_.communicator()).BitwiseOr(gone, "zeroed gradients").Wait());
+  const ReduceOptions mean{.op = ReduceOp::kMean, .weight = weight, .label = "the sums' factor"};
+  CONVOY_RETURN_IF_ERROR(job_.communicator().AllReduce(growth, mean).Wait());
   for (size_t i = 0; i < entries_.size(); ++i) {
-    if (gone[i] != std::byte{0}) entries_[i].gradient.reset();
+    at::Tensor& sum = entries_[i].gradient;
+    if (gone[i] != std::byte{0}) sum.reset();
+    if (sum.defined() && growth != 0) OwnSliceOf(sum, job_).mul_(1 + growth);
   }
   return absl::OkStatus();
 }
@@ -61,6 +78,7 @@ void SlicedGradients::Drop() {
     entry.own = {};
   }
   has_sums_ = unchecked_ = false;
+  sums_factor_ = 1;
 }
 
 absl::StatusOr<bool> SlicedGradients::UncoverAndCheck(Step& step) {
@@ -97,9 +115,11 @@ void SlicedGradients::MoveIntoParameters() {
   }
 }
 
-void SlicedGradients::Save(StateWriter& writer) const {
+void SlicedGradients::Save(StateWriter& writer,
+                           const std::function<bool(const at::Tensor&)>& leaves_out) const {
   NamedTensors uncovered;
   for (size_t i = 0; i < entries_.size(); ++i) {
+    if (leaves_out(parameters_[i].second)) continue;
     if (!IsCovered(i)) uncovered.push_back(parameters_[i]);
     const at::Tensor& gradient = entries_[i].gradient;
     if (!gradient.defined() || WasZeroed(i)) continue;

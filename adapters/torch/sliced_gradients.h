@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "convoy/session_manager/step.h"
@@ -16,17 +17,20 @@ namespace convoy {
 // to it fails, rather than going quietly wrong, and a zero_grad() can be seen and obeyed.
 class SlicedGradients {
  public:
-  // `parameters` has no tensor twice.
-  SlicedGradients(Job& job, NamedTensors parameters);
+  // `parameters` has no tensor twice, and must outlive this.
+  SlicedGradients(Job& job, const NamedTensors& parameters);
 
   // Before the parameter's grad() is used: takes the stand-in away. It throws if that was changed.
   void Uncover(size_t index);
   // After autograd has written the parameter's grad(), which may now hide a sum.
   void NoteOwnGradient(size_t index);
-  // Every rank calls these after a pass. The first drops the sums that any rank has zeroed: one
-  // without samples may have skipped that. The second adds the pass's gradient, unless that is
-  // undefined, and leaves a stand-in for the sum.
-  absl::Status AgreeOnZeroed();
+  // Multiplies the gradients that this rank has accumulated. The sums follow with the next pass.
+  void Scale(double factor);
+  // Every rank calls these after a pass. The first drops the sums that any rank has zeroed, since
+  // one without samples may have skipped that, and scales the others by the mean of the ranks'
+  // factors. The second adds the pass's gradient, unless that is undefined, and leaves a stand-in
+  // for the sum.
+  absl::Status AgreeOnSums(double weight);
   void Add(size_t index, at::Tensor gradient, bool finite);
   void Drop();
 
@@ -37,7 +41,7 @@ class SlicedGradients {
   void MoveIntoParameters();
 
   // Also saves the gradients that this rank has accumulated since.
-  void Save(StateWriter& writer) const;
+  void Save(StateWriter& writer, const std::function<bool(const at::Tensor&)>& leaves_out) const;
   void Restore(size_t index, const at::Tensor& whole);
 
  private:
@@ -64,10 +68,11 @@ class SlicedGradients {
   bool WasZeroed(size_t index) const;
 
   Job& job_;
-  const NamedTensors parameters_;
+  const NamedTensors& parameters_;
   std::vector<Entry> entries_;
   bool has_sums_ = false;  // Zeroed or not, so that it is the same on all ranks.
   bool unchecked_ = false;
+  double sums_factor_ = 1;  // This rank's, since the last pass.
 };
 
 }  // namespace convoy

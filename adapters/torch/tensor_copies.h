@@ -17,24 +17,34 @@ class TensorCopies {
       if (!tensor.is_non_overlapping_and_dense()) continue;
       if (count == copies_.size()) copies_.emplace_back();
       Copy& copy = copies_[count++];
-      // Writing through this alias is no change in autograd's eyes, so a live graph stays valid.
-      copy.original = tensor.variable_data();
-      if (copy.values.defined() && copy.values.sizes() == tensor.sizes() &&
-          copy.values.dtype() == tensor.dtype()) {
-        copy.values.copy_(copy.original);
+      copy.original = tensor;
+      if (copy.Fits()) {
+        copy.values.copy_(tensor.variable_data());
       } else {
-        copy.values = copy.original.clone();
+        copy.values = tensor.variable_data().clone();
       }
     }
     copies_.resize(count);
   }
 
   void PutBack() const {
-    for (const Copy& copy : copies_) copy.original.copy_(copy.values);
+    for (const Copy& copy : copies_) {
+      if (copy.Fits()) {
+        // Writing through this alias is no change in autograd's eyes, so a live graph stays valid.
+        copy.original.variable_data().copy_(copy.values);
+      } else {
+        copy.original.set_data(copy.values.clone());  // It has been resized meanwhile.
+      }
+    }
   }
 
  private:
   struct Copy {
+    bool Fits() const {
+      return values.defined() && values.sizes() == original.sizes() &&
+             values.dtype() == original.dtype() && values.device() == original.device();
+    }
+
     at::Tensor original;
     at::Tensor values;
   };

@@ -13,6 +13,9 @@ namespace convoy {
 // Fails for a tensor that is undefined, sparse, or on a device or of a dtype that convoy lacks.
 absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor);
 
+// For a new tensor of the spec's dtype. If libtorch has no such dtype it throws, naming `what`.
+at::TensorOptions OptionsFor(absl::string_view what, const TensorSpec& spec);
+
 // The memory of a tensor without gaps or overlaps, in whatever order its elements lie there.
 Memory MemoryOf(const at::Tensor& tensor);
 

@@ -40,14 +40,6 @@ constexpr auto kDTypes = std::to_array<DTypePair>({
   throw absl::BadStatusOrAccess(absl::InvalidArgumentError(message));
 }
 
-at::TensorOptions OptionsFor(absl::string_view what, const TensorSpec& spec) {
-  const auto* pair = std::ranges::find(kDTypes, spec.dtype, &DTypePair::ours);
-  if (pair == kDTypes.end()) {
-    ThrowInvalid(absl::StrCat(what, " is ", spec.ToString(), ", which is not supported."));
-  }
-  return at::TensorOptions(pair->theirs);
-}
-
 absl::StatusOr<DType> CheckedDTypeOf(const at::Tensor& tensor) {
   if (!tensor.defined()) return absl::InvalidArgumentError("The tensor is undefined.");
   if (!tensor.is_cpu() && !tensor.is_cuda()) {
@@ -74,6 +66,14 @@ bool HasSameBits(const at::Tensor& a, const at::Tensor& b) {
 }
 
 }  // namespace
+
+at::TensorOptions OptionsFor(absl::string_view what, const TensorSpec& spec) {
+  const auto* pair = std::ranges::find(kDTypes, spec.dtype, &DTypePair::ours);
+  if (pair == kDTypes.end()) {
+    ThrowInvalid(absl::StrCat(what, " is ", spec.ToString(), ", which is not supported."));
+  }
+  return at::TensorOptions(pair->theirs);
+}
 
 absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor) {
   const absl::StatusOr<DType> dtype = CheckedDTypeOf(tensor);

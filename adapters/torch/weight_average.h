@@ -1,81 +1,59 @@
+// An exponential moving average of a model's parameters.
 #pragma once
 
-#include <cmath>
+#include <ATen/core/Tensor.h>
+
 #include <cstdint>
-#include <unordered_map>
+#include <memory>
+#include <string>
+#include <vector>
 
 #include "adapters/torch/tensor_copies.h"
-#include "adapters/torch/tensor_spec.h"
-#include "convoy/session_manager/step.h"
+#include "convoy/session_manager/scaffold.h"
 
 namespace convoy {
 
-// An exponential moving average of the parameters, which stands in for them in an evaluation.
+// The average stands in for the parameters in an evaluation and in SaveWeights.
 class WeightAverage final : public State, public StepListener {
  public:
-  WeightAverage(const NamedTensors& parameters, double decay) : decay_(decay) {
-    std::unordered_map<const void*, size_t> places;
-    for (const auto& [name, parameter] : parameters) {
-      if (!parameter.is_floating_point()) continue;
-      // Tied weights have one average, saved under each name, so that an export is whole.
-      const auto [known, is_new] =
-          places.emplace(parameter.unsafeGetTensorImpl(), averages_.size());
-      if (!is_new) {
-        saved_.emplace_back(name, averages_[known->second].second);
-        continue;
-      }
-      parameters_.emplace_back(name, parameter.detach());
-      // A 16-bit average would round small steps away.
-      const auto dtype = parameter.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
-      averages_.emplace_back(name, parameter.detach().to(dtype, false, /*copy=*/true));
-      saved_.push_back(averages_.back());
-    }
-  }
+  struct Average;
 
-  int64_t& updates() { return updates_; }
+  WeightAverage(const NamedTensors& parameters, double decay);
 
-  void Update() {
-    // The weights of the updates so far add up to 1, so the initial parameters leave no trace.
-    const double weight = (1 - decay_) / (1 - std::pow(decay_, static_cast<double>(++updates_)));
-    for (size_t i = 0; i < averages_.size(); ++i) {
-      const at::Tensor& average = averages_[i].second;
-      average.lerp_(parameters_[i].second.to(average.scalar_type()), weight);
-    }
-  }
+  // Saves it as MODEL_average. With a null `average`, lets a checkpoint that has one resume.
+  static void AddTo(Scaffold& scaffold, const std::string& model,
+                    const std::shared_ptr<WeightAverage>& average);
 
-  void EvaluationBegins() override {
-    if (updates_ == 0) return;
-    trained_.Take(parameters_);
-    for (size_t i = 0; i < averages_.size(); ++i) {
-      const at::Tensor& parameter = parameters_[i].second;
-      if (parameter.is_non_overlapping_and_dense()) parameter.copy_(averages_[i].second);
-    }
-  }
+  void Update();
 
-  void EvaluationEnds() override {
-    trained_.PutBack();
-    trained_ = {};
-  }
+  void EvaluationBegins() override;
+  void EvaluationEnds() override;
+  void SessionBegins(int64_t /*global_step*/) override { Claim(); }
+  void StepEnds(bool /*completed*/) noexcept override { Claim(); }
+  void HookBegins(uint64_t /*key*/) override { Claim(); }
+  void HooksEnd() override { Claim(); }
 
-  absl::Status Save(StateWriter& writer) const override {
-    for (const auto& [name, average] : saved_) WriteTensor(writer, name, average);
-    return absl::OkStatus();
-  }
-
-  absl::Status Restore(StateReader& reader) override {
-    // It may join a run that is under way, and then starts with no updates.
-    if (saved_.empty() || !reader.Find(saved_.front().first)) return absl::OkStatus();
-    ReadTensorsInto(reader, saved_);
-    return absl::OkStatus();
-  }
+  absl::Status Save(StateWriter& writer) const override;
+  absl::Status Restore(StateReader& reader) override;
 
  private:
+  // Notes that the averages stand for the parameters as those are now.
+  void Claim() noexcept;
+
   const double decay_;
-  NamedTensors parameters_;
-  NamedTensors averages_;
+  NamedTensors parameters_;                         // With no tensor twice.
+  std::vector<std::shared_ptr<Average>> averages_;  // By parameter.
   NamedTensors saved_;
   int64_t updates_ = 0;
   TensorCopies trained_;
 };
+
+// What an evaluation would use for `tensor`: its average, in its dtype, unless the program has
+// written to it since the training. Otherwise the tensor itself. An average stays known for as long
+// as its parameter lives, since a program may export its model when the scaffold has gone.
+at::Tensor AverageOrSelf(const at::Tensor& tensor);
+
+// For a parameter that is trained on without an average.
+void ForgetAverageOf(const at::Tensor& parameter);
 
 }  // namespace convoy

@@ -13,6 +13,7 @@
 #include <string>
 
 #include "convoy/hooks/monitored_training_session.h"
+#include "convoy/hooks/periodic_hook.h"
 #include "convoy/input/sampler.h"
 #include "convoy/torch/data_parallel.h"
 #include "tests/support/status_matchers.h"
@@ -332,6 +333,29 @@ TEST(ReplicaTest, OneBackwardPassAveragesTwoModelsApartWhateverEachRankUses) {
   EXPECT_DOUBLE_EQ(rare.item<double>(), -6 - (6.0 / job->size()));
   EXPECT_EQ(b.item<double>(), -200);
   EXPECT_EQ(c.item<double>(), -200);
+}
+
+TEST(ReplicaTest, TheLossAndMetricsOfMicroBatchesCountByTheirSamples) {
+  const Tensor weight = Random({1}).requires_grad_();
+  torch::optim::SGD sgd(std::vector{weight}, 0.1);
+  Scaffold scaffold(*job);
+  auto replica = DataParallel::Create(scaffold, {{{"w", weight}}}, sgd).value();
+  const auto train = scaffold.AddTrainOp("loss", [&](Step& step) {
+    for (const int samples : {3, job->is_chief() ? 0 : 1}) {
+      step.set_samples(samples);
+      step.Log("size", samples);
+      replica.Accumulate(weight.sum());
+    }
+    replica.Update(step);
+    return job->is_chief() ? 1.0 : 0.0;
+  });
+  Metrics metrics;
+  const auto read = [&](AfterRunContext& run) { metrics = run.ReadMetrics().value(); };
+  ASSERT_OK(Train(scaffold, train,
+                  {.last_step = 1, .hooks = {PeriodicHook("read", {.steps = 1}, read)}}));
+  const double workers = job->size() - 1;
+  EXPECT_DOUBLE_EQ(metrics.at("loss"), 3 / (3 + (4 * workers)));
+  EXPECT_DOUBLE_EQ(metrics.at("size"), (9 + (10 * workers)) / (3 + (4 * workers)));
 }
 
 TEST(ReplicaTest, AnOptimizedTensorOutsideTheModelIsRefused) {

@@ -1,4 +1,4 @@
-"""export_scripts.py FOLDER writes the TorchScript modules that real_models.cc trains."""
+"""export_scripts.py FOLDER writes the TorchScript modules that script_modules.cc trains."""
 
 import sys
 from pathlib import Path
@@ -44,15 +44,47 @@ class Stateful(nn.Module):
         return y + (0.1 if self.flipped else 0.0) * self.seen
 
 
-class KeepsAList(nn.Linear):
-    history: list[int]
+class KeepsContainers(nn.Module):
+    """Changes its containers in place, beside an LSTM, which has a list of its own weights."""
+
+    history: list[float]
+    tensors: list[Tensor]
+    counts: dict[str, int]
+    last: str
 
     def __init__(self) -> None:
-        super().__init__(4, 2)
-        self.history = [0]
+        super().__init__()
+        self.lstm = nn.LSTM(4, 2)
+        self.history = []
+        self.tensors = [torch.zeros(2)]
+        self.counts = {"": 0}
+        self.last = ""
 
     def forward(self, x: Tensor) -> Tensor:
-        self.history = [x.size(0)]
+        self.history.append(0.1 * len(self.history))
+        self.tensors[0].add_(0.05)
+        self.last = "odd" if self.last == "even" else "even"
+        self.counts[self.last] = self.counts.get(self.last, 0) + 1
+        y = self.lstm(torch.stack([x, x]))[0][-1]
+        return y + sum(self.history) + self.tensors[0] * self.counts[self.last]
+
+
+@torch.jit.script
+class Counter:
+    def __init__(self) -> None:
+        self.count = 0
+
+    def bump(self) -> None:
+        self.count += 1
+
+
+class KeepsAnObject(nn.Linear):
+    def __init__(self) -> None:
+        super().__init__(4, 2)
+        self.counter = Counter()
+
+    def forward(self, x: Tensor) -> Tensor:
+        self.counter.bump()
         return x @ self.weight.T
 
 
@@ -70,7 +102,11 @@ class ReplacesABuffer(nn.Linear):
 
 folder = Path(sys.argv[1])
 torch.manual_seed(1)
-for module in Stateful(), KeepsAList(), ReplacesABuffer():
+for module in Stateful(), KeepsContainers(), KeepsAnObject(), ReplacesABuffer():
     torch.jit.script(module).save(str(folder / f"{type(module).__name__}.pt"))
 plain = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 2))
 torch.jit.trace(plain, torch.zeros(3, 4)).save(str(folder / "Traced.pt"))
+noisy = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Linear(8, 2))
+traced = torch.jit.trace(noisy, torch.randn(3, 4), check_trace=False)
+traced.save(str(folder / "TracedInTraining.pt"))
+torch.jit.trace(noisy.eval(), torch.zeros(3, 4)).save(str(folder / "TracedInEvaluation.pt"))

@@ -40,6 +40,23 @@ TEST(ScriptTest, AScriptedModuleWithMutableAttributes) {
       [](uint64_t) -> std::unique_ptr<Workload> { return std::make_unique<Script>("Stateful"); });
 }
 
+TEST(ScriptTest, AScriptedModuleThatChangesListsAndDictionariesInPlace) {
+  ExpectEquivalenceAndExactResume([](uint64_t) -> std::unique_ptr<Workload> {
+    return std::make_unique<Script>("KeepsContainers");
+  });
+}
+
+TEST(ScriptTest, AModuleThatWasTracedInTrainingIsEvaluatedAsOneTracedInEvaluation) {
+  const auto score = [](const std::string& name) {
+    Script workload(name);
+    Scaffold scaffold(*job);
+    workload.Join(scaffold);
+    const auto log = [&](EvaluationBatch& batch) { batch.Log("loss", workload.Loss(Inputs())); };
+    return Evaluate(scaffold, {.size = 1, .function = log}).value().at("loss");
+  };
+  EXPECT_EQ(score("TracedInTraining"), score("TracedInEvaluation"));
+}
+
 TEST(ScriptTest, ATracedModule) {
   ExpectEquivalenceAndExactResume(
       [](uint64_t) -> std::unique_ptr<Workload> { return std::make_unique<Script>("Traced"); });
@@ -59,10 +76,10 @@ TEST(ScriptTest, TheFirstCallGivesTheSameGradientsAsLaterOnes) {
 }
 
 TEST(ScriptTest, StateThatCannotBeSavedIsRefusedByName) {
-  Script workload("KeepsAList");
+  Script workload("KeepsAnObject");
   Scaffold scaffold(*job);
   EXPECT_THAT(workload.Create(scaffold).status(),
-              FailsWith(absl::StatusCode::kInvalidArgument, "'history', a List[int]"));
+              FailsWith(absl::StatusCode::kInvalidArgument, "changes 'counter'"));
 }
 
 // It fails the job, so it needs a process of its own.

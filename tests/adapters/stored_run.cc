@@ -12,6 +12,7 @@
 #include <filesystem>
 #include <functional>
 
+#include "convoy/torch/modules.h"
 #include "tests/adapters/workload.h"
 #include "tests/support/stored_runs.h"
 
@@ -127,6 +128,48 @@ double TrainPendingRun(const std::filesystem::path& run_dir, int64_t last_step) 
   return torch::rand({}).item<double>();
 }
 
+// In step 2 it freezes a weight and changes its momentum. After an odd step it holds a micro-batch.
+// Its optimizer is a subclass with state, a buffer differs by rank, and a script fills a list.
+double TrainChangedRun(const std::filesystem::path& run_dir, int64_t last_step) {
+  struct Subclass final : optim::SGD {
+    using SGD::SGD;
+  };
+  torch::manual_seed(5);
+  nn::Module model;
+  const Tensor trained = model.register_parameter("trained", torch::ones({2}));
+  const Tensor frozen = model.register_parameter("frozen", torch::ones({2}));
+  const Tensor seen = model.register_buffer("seen", torch::zeros({0}));
+  torch::jit::Module script("Memory");
+  script.register_attribute("items", c10::ListType::ofInts(), c10::List<int64_t>());
+  script.define(
+      "def forward(self, n: int) -> int:\n  self.items.append(n)\n  return len(self.items)\n");
+  Subclass sgd(model.parameters(), optim::SGDOptions(0.01).momentum(0.9));
+  std::vector<Tensor> history;
+
+  Scaffold scaffold(*job);
+  const DataParallelOptions options{.optimizer_state = StateOf({{"history", history}}),
+                                    .share_buffers = false};
+  auto replica = DataParallel::Create(scaffold, model, sgd, options).value();
+  AddModule(scaffold, "memory", script);
+  auto sampler = Sampler::Create(scaffold, {.size = 40, .global_batch = 2}).value();
+  const auto train = scaffold.AddTrainOp("train", [&](Step& step) {
+    const int64_t index = sampler.Batch(step).front() + sampler.Batch(step).front();
+    seen.set_data(torch::cat({seen, torch::full({1}, static_cast<float>(job->rank() + 1))}));
+    step.set_samples(static_cast<double>(step.number() + job->rank()));
+    replica.Accumulate((trained * frozen).sum() * seen.sum() * script.forward({index}).toInt());
+    if (step.number() % 2 != 0) return;
+    replica.Update(step);
+    history.push_back(trained.detach().clone());
+    if (step.number() != 2) return;
+    frozen.requires_grad_(false);
+    dynamic_cast<optim::SGDOptions&>(sgd.param_groups()[0].options()).momentum(0.5);
+  });
+  EXPECT_OK(convoy::Train(
+      scaffold, train,
+      {.run_dir = run_dir, .last_step = last_step, .sinks = Sinks(), .show_progress = false}));
+  return torch::rand({}).item<double>();
+}
+
 // `write` made the sample, at step 3.
 void ExpectSampleGoesOn(const std::string& name, const Program& write, const Program& resume) {
   const TempDirectory own;
@@ -150,6 +193,31 @@ TEST(StoredTorchRunTest, OfVersion1GoesOnAsIfItHadNeverStopped) {
   for (const bool shard : {false, true}) {
     ExpectSampleGoesOn("torch-run-v1", with_sharding(true), with_sharding(shard));
   }
+}
+
+// Its checkpoint does not say what the program gave, other than the learning rates.
+TEST(StoredTorchRunTest, OfVersion1TakesAChangedMomentumAndKeepsItsScheduledRate) {
+  const TempDirectory own;
+  const std::filesystem::path folder = job->communicator().BroadcastString(own.path()).value();
+  CopyStoredRun("torch-run-v1", own / "run", nullptr);
+  ASSERT_OK(job->communicator().Barrier().Wait());
+  Scaffold scaffold(*job);
+  std::deque<StoredLearner> learners;
+  for (const char* kind : {"sgd", "adam", "adamw", "rmsprop", "adagrad"}) {
+    learners.emplace_back(scaffold, kind, /*shard=*/false);
+  }
+  auto& sgd = dynamic_cast<optim::SGDOptions&>(learners[0].optimizer->param_groups()[0].options());
+  sgd.momentum(0.25);
+  EXPECT_OK(convoy::Train(scaffold, scaffold.AddTrainOp("train", [] {}),
+                          {.run_dir = folder / "run", .last_step = 3, .sinks = Sinks()}));
+  EXPECT_EQ(sgd.momentum(), 0.25);
+  EXPECT_EQ(sgd.lr(), 0.05);
+  ASSERT_OK(job->communicator().Barrier().Wait());
+}
+
+TEST(StoredTorchRunTest, WithChangedFlagsAndDifferingCopiesGoesOnAsIfItHadNeverStopped) {
+  if (job->size() != 2) GTEST_SKIP() << "Its ranks' own copies resume only on two ranks.";
+  ExpectSampleGoesOn("torch-changed-run-v1", TrainChangedRun, TrainChangedRun);
 }
 
 TEST(StoredTorchRunTest, OfVersion1WithPendingGradientsGoesOnAsIfItHadNeverStopped) {

@@ -53,7 +53,7 @@ TEST(MpiTorchTest, ModulesExportedFromPythonMatchOneProcessAndResumeExactly) {
   };
   const ProcessResult trained = run(2, "ScriptTest");
   EXPECT_EQ(trained.exit_code, 0) << trained;
-  EXPECT_EQ(CountOccurrences(trained.out, "[  PASSED  ] 4 tests"), 2) << trained;
+  EXPECT_EQ(CountOccurrences(trained.out, "[  PASSED  ] 6 tests"), 2) << trained;
   const ProcessResult refused = run(1, "FailingScriptTest");
   EXPECT_THAT(refused.out, HasSubstr("[  PASSED  ] 1 test")) << refused;
 }

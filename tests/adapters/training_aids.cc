@@ -9,6 +9,7 @@
 
 #include <cmath>
 #include <functional>
+#include <set>
 
 #include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/monitored_training_session.h"
@@ -75,6 +76,30 @@ TEST(ReplicaEvaluationTest, TrainingGivesTheSameBitsWithoutItAndWithAnyBatchSize
   const Tensor undisturbed = TrainWithDropout(0);
   EXPECT_TRUE(TrainWithDropout(4).equal(undisturbed));
   EXPECT_TRUE(TrainWithDropout(21).equal(undisturbed));
+}
+
+TEST(HookRandomnessTest, EachHookDrawsNumbersOfItsOwnWhateverOtherHooksDraw) {
+  const auto draws = [](bool has_other) {
+    torch::manual_seed(3);
+    const Tensor weight = torch::zeros({1}).requires_grad_();
+    torch::optim::SGD sgd(std::vector{weight}, 0.1);
+    Scaffold scaffold(*job);
+    EXPECT_OK(DataParallel::Create(scaffold, {{{"w", weight}}}, sgd));
+    std::vector<double> drawn;
+    const auto draw = [&] { drawn.push_back(torch::rand({}, torch::kDouble).item<double>()); };
+    Hooks hooks;
+    if (has_other)
+      hooks = {PeriodicHook("other", {.steps = 1}, [](AfterRunContext&) { torch::rand({5}); })};
+    for (int i = 0; i < 2; ++i) {
+      hooks.push_back(PeriodicHook("noise", {.steps = 1}, [&](AfterRunContext&) { draw(); }));
+    }
+    EXPECT_OK(
+        Train(scaffold, scaffold.AddTrainOp("train", draw), {.last_step = 3, .hooks = hooks}));
+    return drawn;
+  };
+  const std::vector<double> drawn = draws(/*has_other=*/false);
+  EXPECT_EQ(draws(/*has_other=*/true), drawn);
+  EXPECT_EQ(std::set(drawn.begin(), drawn.end()).size(), 9U);
 }
 
 TEST(ReplicaNanTest, ASkippedStepLeavesNoNanInWeightsOrBatchNormStatistics) {
