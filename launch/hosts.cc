@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <span>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -100,49 +101,105 @@ Names SplitItems(absl::string_view text) {
   return items;
 }
 
-absl::Status AddItem(const std::string& item, int slots, HostList& hosts) {
+HostList::iterator FindHost(HostList& hosts, absl::string_view name) {
+  return std::ranges::find_if(
+      hosts, [&](const Host& host) { return absl::EqualsIgnoreCase(host.name, name); });
+}
+
+// The hosts of an item such as "gpu[1-2]:4".
+absl::StatusOr<HostList> ParseItem(const std::string& item) {
   const size_t colon = item.find(':');
+  int slots = 0;
   if (colon != std::string::npos) {
     CONVOY_ASSIGN_OR_RETURN(slots, ParseCount(item.substr(colon + 1)));
   }
   Names names;
   CONVOY_RETURN_IF_ERROR(Expand(item.substr(0, colon), names));
-  for (std::string& name : names) {
-    const auto known = std::ranges::find_if(
-        hosts, [&](const Host& host) { return absl::EqualsIgnoreCase(host.name, name); });
-    if (known == hosts.end()) {
-      hosts.push_back({std::move(name), slots});
+  HostList hosts;
+  for (std::string& name : names) hosts.push_back({std::move(name), slots});
+  return hosts;
+}
+
+absl::Status AddHosts(const HostList& more, HostList& hosts) {
+  for (const Host& host : more) {
+    if (const auto known = FindHost(hosts, host.name); known == hosts.end()) {
+      hosts.push_back(host);
     } else {
-      known->slots = std::max(known->slots, 1) + std::max(slots, 1);
+      known->slots = CountSlots({*known, host});
     }
   }
   return CountSlots(hosts) > kMostRanks ? TooMany() : absl::OkStatus();
 }
 
-absl::Status AddLine(absl::string_view line, HostList& hosts) {
-  Names words;
-  for (const std::string& word : SplitItems(line)) {
-    const bool continues = !words.empty() && (word.front() == '=' || words.back().back() == '=');
-    (continues ? words.back() : words.emplace_back()) += word;
+// What a word means to Open MPI's reader of hostfiles, which takes none of them for a host's name.
+enum class Keyword { kNone, kSlots, kMostSlots, kUnsupported };
+
+Keyword KeywordOf(absl::string_view word) {
+  const std::string key = absl::StrReplaceAll(absl::AsciiStrToLower(word), {{"-", "_"}});
+  for (const std::string slots : {"slots", "cpu", "count"}) {
+    if (key == slots) return Keyword::kSlots;
+    if (key == "max_" + slots || key == slots + "_max") return Keyword::kMostSlots;
   }
-  Names items;
+  for (const char* other : {"rank", "slot", "username", "user_name", "port", "boards", "sockets",
+                            "sockets_per_board", "cores", "cores_per_socket"}) {
+    if (key == other) return Keyword::kUnsupported;
+  }
+  return Keyword::kNone;
+}
+
+// At the blanks that are not beside a comma or an equals sign.
+Names SplitWords(absl::string_view line) {
+  const auto joins = [](char c) { return c == ',' || c == '='; };
+  Names words;
+  for (const absl::string_view word :
+       absl::StrSplit(line, absl::ByAnyChar(" \t\v\f"), absl::SkipEmpty())) {
+    const bool continues = !words.empty() && (joins(word.front()) || joins(words.back().back()));
+    absl::StrAppend(continues ? &words.back() : &words.emplace_back(), word);
+  }
+  return words;
+}
+
+// Returns the slots that the words after a line's hosts give to each, or 0 if there are no words.
+absl::StatusOr<int> ParseSlots(std::span<const std::string> words) {
   int slots = 0;
   int most_slots = 0;
   for (const std::string& word : words) {
     const size_t equals = word.find('=');
-    const std::string key = absl::AsciiStrToLower(word.substr(0, equals));
-    if (items.empty() || (equals == std::string::npos && !absl::SimpleAtoi(word, &slots))) {
-      items.push_back(word);
-    } else if (equals == std::string::npos || key == "slots" || key == "cpu" || key == "count") {
-      CONVOY_ASSIGN_OR_RETURN(slots, ParseCount(word.substr(equals + 1)));
-    } else if (key == "max_slots" || key == "max-slots") {
-      CONVOY_ASSIGN_OR_RETURN(most_slots, ParseCount(word.substr(equals + 1)));
-    } else {
+    const bool is_bare = equals == std::string::npos;
+    if (is_bare && word.find_first_not_of("0123456789") != std::string::npos) {
+      return Invalid(word, "cannot follow a host. Write one host a line, and perhaps slots=N");
+    }
+    const Keyword keyword = is_bare ? Keyword::kSlots : KeywordOf(word.substr(0, equals));
+    if (keyword != Keyword::kSlots && keyword != Keyword::kMostSlots) {
       return Invalid(word, "is unknown. Write a host, and perhaps slots=N");
     }
+    int& count = keyword == Keyword::kSlots ? slots : most_slots;
+    if (count > 0) return Invalid(word, "is a second count on this line. Keep one");
+    CONVOY_ASSIGN_OR_RETURN(count, ParseCount(is_bare ? word : word.substr(equals + 1)));
+    if (most_slots > 0 && slots > most_slots) {
+      return Invalid(word, "leaves the host more slots than its maximum. Change one of the two");
+    }
   }
-  for (const std::string& item : items) {
-    CONVOY_RETURN_IF_ERROR(AddItem(item, slots > 0 ? slots : most_slots, hosts));
+  return slots > 0 ? slots : most_slots;
+}
+
+absl::Status AddLine(absl::string_view line, HostList& hosts) {
+  const Names words = SplitWords(line);
+  if (words.empty()) return absl::OkStatus();
+  CONVOY_ASSIGN_OR_RETURN(const int slots, ParseSlots(std::span(words).subspan(1)));
+  for (const std::string& item : SplitItems(words.front())) {
+    CONVOY_ASSIGN_OR_RETURN(HostList named, ParseItem(item));
+    for (Host& host : named) {
+      if (KeywordOf(host.name) != Keyword::kNone) {
+        return Invalid(host.name, "is a keyword, and no host. If the line is a title, remove it");
+      }
+      if (slots == 0) continue;
+      if (host.slots > 0 || FindHost(hosts, host.name) != hosts.end()) {
+        return Invalid(host.name, "has its slots already. Give a host's count once");
+      }
+      host.slots = slots;
+    }
+    CONVOY_RETURN_IF_ERROR(AddHosts(named, hosts));
   }
   return absl::OkStatus();
 }
@@ -196,7 +253,10 @@ bool IsOwnAddress(const std::string& text) {
 
 absl::StatusOr<HostList> ParseHostList(absl::string_view text) {
   HostList hosts;
-  for (const std::string& item : SplitItems(text)) CONVOY_RETURN_IF_ERROR(AddItem(item, 0, hosts));
+  for (const std::string& item : SplitItems(text)) {
+    CONVOY_ASSIGN_OR_RETURN(const HostList named, ParseItem(item));
+    CONVOY_RETURN_IF_ERROR(AddHosts(named, hosts));
+  }
   if (hosts.empty()) return Invalid(text, "names no host");
   return hosts;
 }

@@ -24,7 +24,7 @@ using HostList = std::vector<Host>;
 absl::StatusOr<HostList> ParseHostList(absl::string_view text);
 
 // A host or a list a line, perhaps with "slots=N", as for Open MPI; MPICH's "host:N" and PBS's
-// repeated names work too. `source` is for errors.
+// repeated names work too. A line that could mean two things is refused. `source` is for errors.
 absl::StatusOr<HostList> ParseHostfile(absl::string_view text, absl::string_view source);
 
 // Such as "gpu[1-3]" and "4(x2),2".

@@ -53,6 +53,34 @@ TEST(HostsTest, ABadHostfileIsRefusedWithItsLine) {
               HasSubstr("UTF-16"));
 }
 
+TEST(HostsTest, EveryKeywordOfOpenMpiForACountGivesThatCount) {
+  for (const char* text : {"a slots=4", "a count=4", "a slots-max=4", "a max_cpu = 4",
+                           "a max-slots=8 slots=4", "a slots=3\na"}) {
+    EXPECT_EQ(Read(text), "a:4") << text;
+  }
+  EXPECT_EQ(Read("a, b[1, 3] slots=2"), "a:2,b1:2,b3:2");
+}
+
+TEST(HostsTest, ALineThatCouldMeanTwoThingsIsRefused) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"host,slots\na,4", "line 1: 'slots' is a keyword"},
+      {"Host\tSlots\na\t4", "line 1: 'Slots' cannot follow a host"},
+      {"host,gpus\na,4", "line 2: '4' is no host name"},
+      {"a slots 4", "line 1: 'slots' cannot follow a host"},
+      {"a slots:4", "line 1: 'slots:4' cannot follow a host"},
+      {"a slots=2 b slots=4", "line 1: 'b' cannot follow a host"},
+      {"a b", "line 1: 'b' cannot follow a host"},
+      {"a slots=2 slots=4", "line 1: 'slots=4' is a second count"},
+      {"a 2 4", "line 1: '4' is a second count"},
+      {"a:2 slots=4", "line 1: 'a' has its slots already"},
+      {"a slots=2\n\nA slots=4", "line 3: 'A' has its slots already"},
+      {"a slots=4 max_slots=2", "line 1: 'max_slots=2' leaves the host more slots"},
+      {"a\nslots=4", "line 2: 'slots=4' is no host name"},
+      {"a port=2222", "line 1: 'port=2222' is unknown"},
+      {"rank 0=a slot=1", "line 1: '0=a' is unknown"}};
+  for (const auto& [text, error] : cases) EXPECT_THAT(Read(text), HasSubstr(error)) << text;
+}
+
 TEST(HostsTest, SlurmGivesHostsAndSlots) {
   EXPECT_EQ(ToString(ParseSlurmAllocation("n[1-2],r[1-2]x", "4(x3),2").value()),
             "n1:4,n2:4,r1x:4,r2x:2");
