@@ -1,5 +1,5 @@
 # Apart from the program, for its tests.
-convoy_add_library(hosts SOURCES hosts.cc PUBLIC convoy::core)
+convoy_add_library(hosts SOURCES hosts.cc mpi_folders.cc PUBLIC convoy::core)
 
 convoy_add_program(convoy
   SOURCES

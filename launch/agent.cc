@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sched.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
@@ -13,16 +12,14 @@
 #include <fstream>
 #include <utility>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "collectives/control_channel.h"
 #include "core/awake_clock.h"
 #include "core/environment.h"
 #include "core/macros.h"
 #include "core/this_host.h"
 #include "launch/commands.h"
-#include "launch/mpirun.h"
+#include "launch/mpi_folders.h"
 #include "launch/process.h"
 #include "session_manager/control_message.h"
 #include "session_manager/job_settings.h"
@@ -30,17 +27,8 @@
 namespace convoy {
 namespace {
 
-namespace fs = std::filesystem;
-
-constexpr const char* kSharedMemory = "/dev/shm";
-// In an attempt's folder there: the id of a daemon whose files a later attempt may have to remove.
-constexpr const char* kDaemonNote = "daemon";
 // With this much on its way to the launcher, the rank's writes have to wait.
 constexpr size_t kMostUnsentBytes = 1 << 20;
-
-std::string FolderPrefix(const std::string& launch_id) {
-  return absl::StrCat("convoy-", launch_id, "-");
-}
 
 struct Pipe {
   Descriptor read_end;
@@ -84,17 +72,6 @@ pid_t FindDaemon() {
   std::string name;
   std::ifstream(absl::StrCat("/proc/", getppid(), "/comm")) >> name;
   return name == "prted" || name == "orted" ? getppid() : 0;
-}
-
-// Open MPI 4.1 names a daemon's folder for the job, and not for the daemon's id.
-fs::path FindJobFolder() {
-  return FromEnvironment("OMPI_MCA_orte_jobfam_session_dir").value_or("");
-}
-
-void RemoveDaemonFolders(pid_t daemon, const fs::path& job_folder) {
-  RemoveMpirunFolders(daemon);
-  std::error_code ignored;
-  if (job_folder.filename().string().starts_with("jf.")) fs::remove_all(job_folder, ignored);
 }
 
 bool DiedOfSaveSignal(int wait_status) {
@@ -155,7 +132,7 @@ class RankAgent {
   // The daemon's too, which it leaves behind if mpirun dies first.
   void RemoveFiles() const {
     if (!orders_.launch_id.empty()) RemoveSharedMemory(orders_.launch_id, orders_.attempt);
-    if (daemon_ != 0) RemoveDaemonFolders(daemon_, FindJobFolder());
+    if (daemon_ != 0) RemoveOwnDaemonFolders(daemon_);
   }
 
   // A wrapper script dies of the signals that the program answers with a save. The program then
@@ -201,20 +178,19 @@ class RankAgent {
                          .environment = orders_.environment,
                          .output = output.write_end.get(),
                          .errors = errors.write_end.get()};
-    // Open MPI leaves its shared memory behind when a rank is killed, so it gets one folder for it.
+    // Open MPI leaves its shared memory behind when a rank is killed, so it gets a folder for it.
     RemoveSharedMemory(orders_.launch_id, orders_.attempt - 1);
-    const std::string folder =
-        absl::StrCat(kSharedMemory, "/", FolderPrefix(orders_.launch_id), orders_.attempt);
-    if (mkdir(folder.c_str(), 0700) == 0 || errno == EEXIST) {
-      std::ofstream(fs::path(folder) / kDaemonNote) << daemon_ << ' ' << FindJobFolder();
+    if (const auto folder = MakeSharedMemoryFolder(orders_.launch_id, orders_.attempt, daemon_)) {
       for (const char* user : {"btl_vader", "osc_sm", "osc_rdma"}) {
         const std::string name = absl::StrCat("OMPI_MCA_", user, "_backing_directory");
-        if (!FromEnvironment(name.c_str())) options.environment.push_back(name + "=" + folder);
+        if (FromEnvironment(name.c_str())) continue;
+        options.environment.push_back(name + "=" + folder->string());
       }
     }
     if (orders_.threads > 0) BindToOwnCores(orders_.threads);
 
-    absl::StatusOr<Child> child = Child::Start(options);
+    const absl::Status is_private = CheckMpirunFolder();
+    absl::StatusOr<Child> child = is_private.ok() ? Child::Start(options) : is_private;
     if (!child.ok()) {
       launcher_.Send(
           Pack(Say::kOutput, STDERR_FILENO, absl::StrCat(child.status().message(), "\n")));
@@ -272,25 +248,6 @@ class RankAgent {
 };
 
 }  // namespace
-
-void RemoveSharedMemory(const std::string& launch_id, int attempt) {
-  std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(kSharedMemory, ignored)) {
-    const std::string name = entry.path().filename();
-    absl::string_view rest = name;
-    int number = 0;
-    if (absl::ConsumePrefix(&rest, FolderPrefix(launch_id)) && absl::SimpleAtoi(rest, &number) &&
-        number <= attempt) {
-      pid_t daemon = 0;
-      fs::path job_folder;
-      std::ifstream(entry.path() / kDaemonNote) >> daemon >> job_folder;
-      if (daemon > 0 && !fs::exists(absl::StrCat("/proc/", daemon, "/exe"), ignored)) {
-        RemoveDaemonFolders(daemon, job_folder);
-      }
-      fs::remove_all(entry.path(), ignored);
-    }
-  }
-}
 
 absl::StatusOr<int> Agent(const AgentOptions& /*options*/) {
   const auto ticket = FromEnvironment(kLauncherVariable);

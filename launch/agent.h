@@ -3,7 +3,6 @@
 // rank from a lost host, and has someone on every host to clean up.
 #pragma once
 
-#include <filesystem>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -31,8 +30,5 @@ struct AgentOrders {
 
 // What the agent reports for a program that cannot be started, as a shell would.
 inline constexpr int kCannotStart = 127;
-
-// Removes this host's shared memory of the launch's attempts up to `attempt`.
-void RemoveSharedMemory(const std::string& launch_id, int attempt);
 
 }  // namespace convoy

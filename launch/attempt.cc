@@ -13,6 +13,7 @@
 #include "core/stderr_logger.h"
 #include "core/this_host.h"
 #include "launch/failed_start.h"
+#include "launch/mpi_folders.h"
 
 namespace convoy {
 namespace {

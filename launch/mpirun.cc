@@ -1,15 +1,12 @@
 #include "launch/mpirun.h"
 
 #include <fcntl.h>
-#include <glob.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <set>
-#include <span>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -19,6 +16,7 @@
 #include "absl/time/clock.h"
 #include "core/environment.h"
 #include "core/macros.h"
+#include "launch/mpi_folders.h"
 #include "launch/shield.h"
 
 namespace convoy {
@@ -153,35 +151,11 @@ Mpirun::~Mpirun() {
 std::string Mpirun::Output() const {
   std::string text(4096, '\0');
   text.resize(std::max<ssize_t>(0, pread(output_.get(), text.data(), text.size(), 0)));
-  Words lines = absl::StrSplit(text, '\n');
+  Words lines = absl::StrSplit(text, absl::ByAnyChar("\r\n"));  // ssh writes both.
   std::erase_if(lines, [](const std::string& line) {
     return line.find_first_not_of("-= ") == std::string::npos;
   });
   return absl::StrJoin(lines, "\n");
-}
-
-void RemoveMpirunFolders(pid_t pid) {
-  std::set<std::string> bases;
-  for (const char* name :
-       {"PRTE_MCA_prte_tmpdir_base", "OMPI_MCA_orte_tmpdir_base", "TMPDIR", "TEMP", "TMP"}) {
-    if (const auto base = FromEnvironment(name)) bases.insert(*base);
-  }
-  if (bases.empty()) bases = {"/tmp"};
-  for (const std::string& base : bases) {
-    // Releases of Open MPI 5 have named them in all but the last way, which is that of 4.1.
-    for (const std::string& name : {absl::StrCat("/ompi.", pid), absl::StrCat("/prted.", pid),
-                                    absl::StrCat("/prte*.", pid, ".", geteuid()),
-                                    absl::StrCat("/prte.*.", geteuid(), "/dvm.", pid),
-                                    absl::StrCat("/ompi.*.", geteuid(), "/pid.", pid)}) {
-      glob_t found{};
-      if (glob((base + name).c_str(), 0, nullptr, &found) != 0) continue;
-      for (const char* folder : std::span(found.gl_pathv, found.gl_pathc)) {
-        std::error_code ignored;
-        std::filesystem::remove_all(folder, ignored);
-      }
-      globfree(&found);
-    }
-  }
 }
 
 absl::StatusOr<Words> ProbeHosts(const MpirunOptions& options, const HostList& hosts,

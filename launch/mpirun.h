@@ -44,9 +44,6 @@ class Mpirun {
   Descriptor output_;
 };
 
-// Removes the temporary folders of the mpirun, or daemon of mpirun, that had this id on this host.
-void RemoveMpirunFolders(pid_t pid);
-
 // Tries to start a process on each host, on all at once. Returns, by host, why that failed; empty
 // where it worked. A signal ends the wait, and is left to be taken.
 absl::StatusOr<std::vector<std::string>> ProbeHosts(const MpirunOptions& options,
