@@ -17,16 +17,19 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "core/macros.h"
 
 namespace convoy {
 namespace {
 
 using std::chrono::steady_clock;
 
-constexpr size_t kTokenBytes = 32;
-constexpr size_t kMostStrangers = 512;
-constexpr std::chrono::seconds kTimeToAnswer{10};
+// Stands before the key in a ticket, so that WithoutKeys can find it.
+constexpr absl::string_view kKeyMark = "convoy-key-";
+constexpr std::chrono::seconds kTimeForHandshake{10};
+constexpr std::chrono::milliseconds kRedialInterval{50};
 constexpr const char* kLoopback = "127.0.0.1";
 
 Descriptor MakeSocket() {
@@ -52,20 +55,19 @@ std::vector<std::string> OwnAddresses() {
   return addresses;
 }
 
-// Takes as long wherever they differ.
-bool SameSecret(absl::string_view a, absl::string_view b) {
-  if (a.size() != b.size()) return false;
-  int difference = 0;
-  for (size_t i = 0; i < a.size(); ++i) difference |= a[i] ^ b[i];
-  return difference == 0;
-}
-
 // A hub has a socket or two for each rank, and the usual soft limit is 1024.
 void AllowManyDescriptors() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
   limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 16));
   setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Strangers must leave the process enough descriptors for its own files.
+size_t MostStrangers() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp<size_t>(limit.rlim_cur / 8, 8, 512);
 }
 
 // A poll, and what its caller does after it, take time for each peer. Waking for each heartbeat
@@ -75,7 +77,61 @@ absl::Duration TimeToGather(size_t peers) {
   return peers <= kFewPeers ? absl::ZeroDuration() : absl::Microseconds(4 * peers);
 }
 
+// The attempts to reach a hub at one of its addresses.
+class HubCall {
+ public:
+  HubCall(const sockaddr_in& address, TlsContext tls) : address_(address), tls_(std::move(tls)) {}
+
+  // Never waits. Returns the link once the hub has admitted it.
+  std::optional<Link> Advance() {
+    if (!link_ && !gave_up_ && steady_clock::now() >= next_try_) Connect();
+    if (!link_) return std::nullopt;
+    if (link_->Handshake() && link_->Receive()) return std::exchange(link_, std::nullopt);
+    if (link_->open()) return std::nullopt;
+    // A crowded hub hangs up on some who have the key, and they call again.
+    met_another_ = link_->tls().failed();
+    gave_up_ = met_another_ || !link_->has_connected();
+    next_try_ = steady_clock::now() + kRedialInterval;
+    link_.reset();
+    return std::nullopt;
+  }
+
+  pollfd interest() const { return link_ ? link_->interest() : pollfd{.fd = -1}; }
+  bool gave_up() const { return gave_up_; }
+  // Whether something answered that does not have the key.
+  bool met_another() const { return met_another_; }
+
+ private:
+  void Connect() {
+    Descriptor fd = MakeSocket();
+    const auto* generic = reinterpret_cast<const sockaddr*>(&address_);
+    gave_up_ = !fd || (connect(fd.get(), generic, sizeof(address_)) != 0 && errno != EINPROGRESS);
+    if (!gave_up_) link_.emplace(std::move(fd), TlsConnection(tls_, TlsConnection::Role::kClient));
+  }
+
+  sockaddr_in address_;
+  TlsContext tls_;
+  std::optional<Link> link_;
+  steady_clock::time_point next_try_;
+  bool gave_up_ = false;
+  bool met_another_ = false;
+};
+
 }  // namespace
+
+std::string WithoutKeys(absl::string_view text) {
+  std::string hidden;
+  for (size_t mark = 0; (mark = text.find(kKeyMark)) != absl::string_view::npos;) {
+    absl::StrAppend(&hidden, text.substr(0, mark));
+    text.remove_prefix(mark + kKeyMark.size());
+    const size_t digits = std::min(text.find_first_not_of("0123456789abcdef"), text.size());
+    // The end of the text may have cut the key short.
+    const bool is_key = digits >= TlsContext::kKeyDigits || digits == text.size();
+    absl::StrAppend(&hidden, kKeyMark, is_key ? "(hidden)" : "");
+    if (is_key) text.remove_prefix(std::min(digits, TlsContext::kKeyDigits));
+  }
+  return absl::StrCat(hidden, text);
+}
 
 std::string RandomToken() {
   std::random_device random;
@@ -96,10 +152,11 @@ absl::StatusOr<std::unique_ptr<ControlHub>> ControlHub::Listen(bool this_host_on
     return absl::InternalError(
         absl::StrCat("Cannot listen on a TCP port for the job's heartbeats: ", SystemReason()));
   }
-  hub->greeting_ = RandomToken();
-  hub->password_ = RandomToken();
+  CONVOY_ASSIGN_OR_RETURN(const std::string key, TlsContext::MakeKey());
+  CONVOY_ASSIGN_OR_RETURN(hub->tls_, TlsContext::Create(key));
+  hub->most_strangers_ = MostStrangers();
   hub->ticket_ = absl::StrCat(this_host_only ? kLoopback : absl::StrJoin(OwnAddresses(), ","), "/",
-                              ntohs(address.sin_port), "/", hub->greeting_, "/", hub->password_);
+                              ntohs(address.sin_port), "/", kKeyMark, key);
   return hub;
 }
 
@@ -109,15 +166,19 @@ std::vector<ControlHub::Event> ControlHub::Poll(absl::Duration timeout, int also
   absl::SleepFor(pause);
   std::vector<pollfd> interests;
   interests.reserve(peers_.size());
-  for (const auto& [peer, link] : peers_) interests.push_back(link.interest());
+  bool any_message = false;
+  for (const auto& [peer, link] : peers_) {
+    interests.push_back(link.interest());
+    any_message |= link.has_message();
+  }
   interests.push_back({.fd = also, .events = POLLIN});
   AddStrangersTo(interests);
-  WaitForAny(interests, timeout - pause);
+  WaitForAny(interests, any_message ? absl::ZeroDuration() : timeout - pause);
 
   std::vector<Event> events;
   auto interest = interests.begin();
   for (auto& [peer, link] : peers_) {
-    const bool ready = (interest++)->revents != 0;
+    const bool ready = (interest++)->revents != 0 || link.has_message();
     for (int count = 0; ready && count < kMostInARow; ++count) {
       std::optional<std::string> message = link.Receive();
       if (!message) break;
@@ -126,7 +187,7 @@ std::vector<ControlHub::Event> ControlHub::Poll(absl::Duration timeout, int also
     if (!link.open()) events.push_back({peer, std::nullopt});
   }
   std::erase_if(peers_, [](const auto& entry) { return !entry.second.open(); });
-  GreetStrangers();
+  AdmitStrangers();
   return events;
 }
 
@@ -134,7 +195,7 @@ void ControlHub::Admit(absl::Duration timeout) {
   std::vector<pollfd> interests;
   AddStrangersTo(interests);
   WaitForAny(interests, timeout);
-  GreetStrangers();
+  AdmitStrangers();
 }
 
 void ControlHub::Send(int peer, absl::string_view message) {
@@ -142,59 +203,69 @@ void ControlHub::Send(int peer, absl::string_view message) {
 }
 
 void ControlHub::AddStrangersTo(std::vector<pollfd>& interests) const {
-  if (strangers_.size() < kMostStrangers) {
-    interests.push_back({.fd = listener_.get(), .events = POLLIN});
-  }
+  interests.push_back({.fd = listener_.get(), .events = POLLIN});
   for (const Stranger& stranger : strangers_) interests.push_back(stranger.link.interest());
 }
 
-// The hub speaks first, so that the password goes to no other host that has the same address.
-void ControlHub::GreetStrangers() {
-  while (listener_ && strangers_.size() < kMostStrangers) {
+// The hub never stops accepting, or idle connections could keep ranks out. It makes room instead,
+// and accepts only a few at a time, so that each has several rounds for its handshake and the peers
+// are served in between.
+void ControlHub::AdmitStrangers() {
+  for (size_t count = 0; count < most_strangers_ / 8; ++count) {
     Descriptor fd(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (!fd) break;
-    strangers_.push_back({Link(std::move(fd)), steady_clock::now() + kTimeToAnswer});
-    strangers_.back().link.Send(greeting_);
+    strangers_.push_back({Link(std::move(fd), TlsConnection(*tls_, TlsConnection::Role::kServer)),
+                          steady_clock::now() + kTimeForHandshake});
   }
   for (auto at = strangers_.begin(); at != strangers_.end();) {
-    const std::optional<std::string> answer = at->link.Receive(kTokenBytes);
-    const bool settled = answer || !at->link.open() || steady_clock::now() > at->deadline;
-    if (answer && SameSecret(*answer, password_)) Add(std::move(at->link));
+    const bool has_key = at->link.Handshake();
+    const bool settled = has_key || !at->link.open() || steady_clock::now() > at->deadline;
+    if (has_key) {
+      at->link.Send("");  // Dial waits for this, since until now the hub might have hung up.
+      Add(std::move(at->link));
+    }
     at = settled ? strangers_.erase(at) : std::next(at);
+  }
+  while (strangers_.size() > most_strangers_) {
+    const auto idle = std::ranges::find_if(
+        strangers_, [](const Stranger& stranger) { return !stranger.link.tls().began_with_key(); });
+    strangers_.erase(idle != strangers_.end() ? idle : strangers_.begin());
   }
 }
 
 absl::StatusOr<Link> Dial(absl::string_view ticket, absl::Duration timeout) {
-  const std::vector<std::string> parts = absl::StrSplit(ticket, '/');
+  std::vector<absl::string_view> parts = absl::StrSplit(ticket, '/');
   int port = 0;
-  if (parts.size() != 4 || !absl::SimpleAtoi(parts[1], &port)) {
-    return absl::InvalidArgumentError("The address of the job's control channel is malformed.");
+  if (parts.size() != 3 || !absl::SimpleAtoi(parts[1], &port) ||
+      !absl::ConsumePrefix(&parts[2], kKeyMark)) {
+    return absl::InvalidArgumentError(
+        "The address of the job's control channel is malformed. Launch the program with the convoy "
+        "command of the version that it was built with.");
   }
-  std::list<Link> links;
+  CONVOY_ASSIGN_OR_RETURN(const TlsContext tls, TlsContext::Create(parts[2]));
+  std::list<HubCall> calls;
   for (const absl::string_view host : absl::StrSplit(parts[0], ',')) {
     sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(static_cast<uint16_t>(port))};
-    Descriptor fd = MakeSocket();
-    if (!fd || inet_pton(AF_INET, std::string(host).c_str(), &address.sin_addr) != 1) continue;
-    if (connect(fd.get(), reinterpret_cast<sockaddr*>(&address), sizeof(address)) == 0 ||
-        errno == EINPROGRESS) {
-      links.emplace_back(std::move(fd));
+    if (inet_pton(AF_INET, std::string(host).c_str(), &address.sin_addr) == 1) {
+      calls.emplace_back(address, tls);
     }
   }
   const auto deadline = steady_clock::now() + absl::ToChronoNanoseconds(timeout);
-  while (!links.empty() && steady_clock::now() < deadline) {
+  while (true) {
     std::vector<pollfd> interests;
-    for (const Link& link : links) interests.push_back(link.interest());
-    WaitForAny(interests, absl::Milliseconds(100));
-    for (Link& link : links) {
-      if (link.Receive(kTokenBytes) != parts[2]) continue;
-      link.Send(parts[3]);
-      return std::move(link);
+    for (HubCall& call : calls) {
+      if (std::optional<Link> link = call.Advance()) return *std::move(link);
+      interests.push_back(call.interest());
     }
-    links.remove_if([](const Link& link) { return !link.open(); });
+    if (std::ranges::all_of(calls, &HubCall::gave_up) || steady_clock::now() >= deadline) break;
+    WaitForAny(interests, absl::FromChrono(kRedialInterval));
   }
   return absl::FailedPreconditionError(absl::StrCat(
-      "Cannot reach the job's control channel at port ", port, " of ", parts[0],
-      ". Let the hosts open TCP connections to each other on any port, as MPI needs too."));
+      "Cannot reach the job's control channel at port ", port, " of ", parts[0], ". ",
+      std::ranges::any_of(calls, &HubCall::met_another)
+          ? "What answers there does not have the job's key. "
+          : "",
+      "Let the hosts open TCP connections to each other on any port, as MPI needs too."));
 }
 
 }  // namespace convoy

@@ -1,5 +1,6 @@
 // Short messages outside the data path, which depend on no MPI: a hub, and a link to it from each
-// process. They are authenticated by a random token, and not encrypted.
+// process. Links use TLS 1.3 with a key that the hub makes, so each end knows that the other has
+// the hub's ticket, and nobody else can read or change a message.
 #pragma once
 
 #include <chrono>
@@ -28,7 +29,7 @@ class ControlHub {
   // One that admits whoever has its ticket: from this host, or from any over IPv4.
   static absl::StatusOr<std::unique_ptr<ControlHub>> Listen(bool this_host_only);
 
-  // Addresses, port and token, for Dial. A secret: keep it off command lines and out of logs.
+  // Addresses, port and key, for Dial. A secret: keep it off command lines and out of logs.
   const std::string& ticket() const { return ticket_; }
 
   void Add(Link link) { peers_.emplace(next_peer_++, std::move(link)); }
@@ -42,25 +43,31 @@ class ControlHub {
   void Send(int peer, absl::string_view message);
 
  private:
+  // A connection that has not yet proved that it has the key.
   struct Stranger {
     Link link;
     std::chrono::steady_clock::time_point deadline;
   };
 
   void AddStrangersTo(std::vector<pollfd>& interests) const;
-  void GreetStrangers();
+  void AdmitStrangers();
 
   Descriptor listener_;
   std::string ticket_;
-  std::string greeting_;
-  std::string password_;
-  std::list<Stranger> strangers_;
+  std::optional<TlsContext> tls_;
+  size_t most_strangers_ = 0;
+  std::list<Stranger> strangers_;  // The oldest first.
   std::map<int, Link> peers_;
   int next_peer_ = 0;
 };
 
-// Tries all the hub's addresses at once. The hub must be polled meanwhile.
+// Tries all the hub's addresses at once, and returns when the hub has admitted this process. The
+// hub must be polled meanwhile. Whatever else answers at one of the addresses learns nothing.
 absl::StatusOr<Link> Dial(absl::string_view ticket, absl::Duration timeout = absl::Seconds(30));
+
+// `text` with the key of any ticket in it hidden. For what other programs print: a rank has the
+// ticket in its environment, and a script may print that.
+std::string WithoutKeys(absl::string_view text);
 
 // One rank's part of a job's control channel. The chief has a hub, and so may one other rank, its
 // deputy. Every rank has a link to each hub, the chief's first.

@@ -14,6 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "collectives/control_channel.h"
 #include "core/environment.h"
 #include "core/macros.h"
 #include "launch/mpi_folders.h"
@@ -151,7 +152,7 @@ Mpirun::~Mpirun() {
 std::string Mpirun::Output() const {
   std::string text(4096, '\0');
   text.resize(std::max<ssize_t>(0, pread(output_.get(), text.data(), text.size(), 0)));
-  Words lines = absl::StrSplit(text, absl::ByAnyChar("\r\n"));  // ssh writes both.
+  Words lines = absl::StrSplit(WithoutKeys(text), absl::ByAnyChar("\r\n"));  // ssh writes both.
   std::erase_if(lines, [](const std::string& line) {
     return line.find_first_not_of("-= ") == std::string::npos;
   });

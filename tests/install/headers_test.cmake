@@ -14,7 +14,7 @@ build(--target alone)
 
 build(--target together)
 expect_output("/convoy/core/status\\.h")
-set(unwanted "mpi\\.h|nccl\\.h|cuda\\.h|cuda_runtime[a-z_]*\\.h|google/protobuf/[^\n]*")
+set(unwanted "mpi\\.h|nccl\\.h|cuda\\.h|cuda_runtime[a-z_]*\\.h|(google/protobuf|openssl)/[^\n]*")
 if(output MATCHES "[^\n]*/(${unwanted})\n")
   message(FATAL_ERROR "A public header brings in ${CMAKE_MATCH_0}")
 endif()

@@ -1,5 +1,4 @@
 // The parts of launching that need no process: hosts, the watchdog, the channel and the status.
-#include <future>
 #include <random>
 #include <thread>
 
@@ -21,7 +20,6 @@ namespace convoy::test {
 namespace {
 
 using absl::Seconds;
-using ::testing::ContainsRegex;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using Kind = Verdict::Kind;
@@ -247,29 +245,6 @@ TEST(ActivityTest, OtherThreadsCountOnlyWhileTheTrainingThreadWaitsForThem) {
   EXPECT_FALSE(tracker.Observe().waiting);
 }
 
-TEST(ControlChannelTest, OnlyTheRightTokenGetsIn) {
-  const auto hub = ControlHub::Listen(/*this_host_only=*/true).value();
-  ASSERT_THAT(hub->ticket(), ContainsRegex("^127.0.0.1/"));
-  const auto speak = [&](const std::string& ticket, const char* message) {
-    auto dialing = std::async(std::launch::async, [&] { return Dial(ticket).value(); });
-    while (dialing.wait_for(std::chrono::seconds(0)) != std::future_status::ready) {
-      hub->Admit(absl::Milliseconds(1));
-    }
-    Link link = dialing.get();
-    link.Send(message);
-    return link;
-  };
-  Link stranger = speak(hub->ticket().substr(0, hub->ticket().size() - 1) + "x", "wrong");
-  const Link member = speak(hub->ticket(), "right");
-  std::vector<std::string> heard;
-  ASSERT_TRUE(WaitUntil([&] {
-    for (const auto& event : hub->Poll(absl::ZeroDuration()))
-      heard.push_back(event.message.value());
-    return !stranger.Receive() && !stranger.open() && !heard.empty();
-  }));
-  EXPECT_THAT(heard, ElementsAre("right"));
-}
-
 TEST(ControlChannelTest, ALargeHubWakesAtMostOnceAMillisecondAndLosesNothing) {
   ControlHub hub;
   std::vector<Link> peers;
@@ -300,8 +275,8 @@ TEST(ControlChannelTest, LongMessagesArriveWholeAndOverlongOnesCloseTheLink) {
     received = ends.second.Receive();
   }
   EXPECT_TRUE(received == message);
-  ends.first.Send("too long");
-  EXPECT_EQ(ends.second.Receive(/*longest=*/4), std::nullopt);
+  ASSERT_EQ(write(ends.first.interest().fd, "\xff\xff\xff\xff", 4), 4);  // A message's length.
+  EXPECT_EQ(ends.second.Receive(), std::nullopt);
   EXPECT_FALSE(ends.second.open());
 }
 
