@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/environment.h"
+#include "core/printable.h"
 #include "spdlog/logger.h"
 #include "spdlog/sinks/stdout_sinks.h"
 
@@ -38,6 +39,13 @@ int OpenTerminal() {
   return -1;
 }
 
+// Shortens UTF-8 text to at most `bytes`, and leaves no part of a character.
+void CutBetweenCharacters(std::string& text, size_t bytes) {
+  if (text.size() <= bytes) return;
+  while (bytes > 0 && (text[bytes] & 0xC0) == 0x80) --bytes;
+  text.resize(bytes);
+}
+
 class StderrLogger final : public Logger {
  public:
   explicit StderrLogger(int rank)
@@ -59,7 +67,7 @@ class StderrLogger final : public Logger {
     if (level == Level::kWarning) label = "warning: ";
     if (level == Level::kError) label = "error: ";
     const std::scoped_lock lock(mutex_);
-    messages_.log(spdlog::level::info, absl::StrCat(label, message));
+    messages_.log(spdlog::level::info, absl::StrCat(label, PrintableLines(message)));
   }
 
   bool ShowLiveLine(absl::string_view line) override {
@@ -68,11 +76,13 @@ class StderrLogger final : public Logger {
     const int columns = ioctl(terminal_, TIOCGWINSZ, &size) == 0
                             ? size.ws_col
                             : IntFromEnvironment(kColumnsVariable).value_or(0);
-    if (columns > 0) line = line.substr(0, columns - 1);  // A line that wraps cannot be redrawn.
+    std::string shown = Printable(line);
+    // A line that wraps cannot be redrawn.
+    if (columns > 0) CutBetweenCharacters(shown, columns - 1);
     // mpirun forwards whole lines only, so a carriage return will not do: go up, and let the
     // newline come back down to the start of this line.
     const std::scoped_lock lock(mutex_);
-    raw_.log(spdlog::level::info, absl::StrCat(kEraseLine, line, kCursorUp));
+    raw_.log(spdlog::level::info, absl::StrCat(kEraseLine, shown, kCursorUp));
     return true;
   }
 

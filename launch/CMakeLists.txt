@@ -16,6 +16,7 @@ convoy_add_program(convoy
     job_output.cc
     main.cc
     mpirun.cc
+    printable_stream.cc
     process.cc
     records.cc
     run.cc

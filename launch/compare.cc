@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/macros.h"
+#include "core/printable.h"
 #include "launch/elements.h"
 #include "launch/wording.h"
 

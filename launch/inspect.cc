@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_format.h"
 #include "core/macros.h"
+#include "core/printable.h"
 #include "launch/commands.h"
 #include "launch/sources.h"
 #include "launch/wording.h"

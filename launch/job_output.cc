@@ -12,7 +12,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "collectives/control_channel.h"
 #include "core/environment.h"
+#include "core/printable.h"
 #include "core/stderr_logger.h"
 
 namespace convoy {
@@ -93,7 +95,9 @@ void JobOutput::Add(int rank, int stream, absl::string_view bytes) {
   if (text.size() > kLongestLine) AddLine(rank, stream, std::exchange(text, {}));
 }
 
-void JobOutput::AddLine(int rank, int stream, absl::string_view line) {
+void JobOutput::AddLine(int rank, int stream, absl::string_view printed) {
+  const std::string without_keys = WithoutKeys(printed);
+  absl::string_view line = without_keys;
   if (shown_ == Shown::kAll && rank != 0) {
     Show(stream, absl::StrCat("[", rank, "] ", line));
   } else if (shown_ == Shown::kChief && rank == 0 && stream == STDERR_FILENO) {
@@ -144,7 +148,7 @@ int JobOutput::TerminalColumns() {
 }
 
 void JobOutput::AppendToLog(const char* name, absl::string_view text) {
-  if (!folder_.empty()) WriteOrDrop(OpenLog(folder_ / name).get(), text);
+  if (!folder_.empty()) WriteOrDrop(OpenLog(folder_ / name).get(), PrintableLines(text));
 }
 
 }  // namespace convoy

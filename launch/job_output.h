@@ -13,7 +13,9 @@
 namespace convoy {
 
 // Where the output of a launched job goes: all of it to a file for each rank, the chief's to the
-// terminal too, and the launcher's own messages to both. Not thread-safe.
+// terminal too, and the launcher's own messages to both. A rank's output keeps its control
+// characters, which draw its colors and progress bars, but not the control channel's key.
+// Not thread-safe.
 class JobOutput final : public Logger {
  public:
   enum class Shown : uint8_t { kNone, kChief, kChiefOnStderr, kAll };
@@ -54,7 +56,7 @@ class JobOutput final : public Logger {
     std::map<int, Stream> streams;
   };
 
-  void AddLine(int rank, int stream, absl::string_view line);
+  void AddLine(int rank, int stream, absl::string_view printed);
   void Show(int stream, absl::string_view text);
   void AppendToLog(const char* name, absl::string_view text);
 

@@ -19,6 +19,7 @@
 #include "launch/agent.h"
 #include "launch/commands.h"
 #include "launch/hosts.h"
+#include "launch/printable_stream.h"
 #include "launch/shield.h"
 
 namespace convoy {
@@ -269,6 +270,8 @@ absl::StatusOr<int> ParseAndRun(int argc, char** argv) {
 }  // namespace convoy
 
 int main(int argc, char** argv) {
+  const convoy::PrintableStream output(std::cout);
+  const convoy::PrintableStream errors(std::cerr);
   auto result = convoy::CatchExceptions([&] { return convoy::ParseAndRun(argc, argv); });
   if (!std::cout.flush() && result.ok()) {
     result = absl::InternalError("Cannot write to standard output");

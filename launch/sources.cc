@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "checkpoint/checkpoint_source.h"
 #include "core/macros.h"
+#include "core/printable.h"
 #include "launch/wording.h"
 
 namespace convoy {
