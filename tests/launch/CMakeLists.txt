@@ -10,6 +10,14 @@ target_compile_definitions(audit_test PRIVATE
   CONVOY_COMMAND="$<TARGET_FILE:convoy>" CONVOY_AUDITED_PROGRAM="$<TARGET_FILE:audited_program>")
 
 convoy_add_test_program(faulty_trainer SOURCES trainer.cc LIBRARIES convoy::convoy)
+convoy_add_test(security_test
+  SOURCES control_channel_test.cc shared_host_test.cc terminal_test.cc
+  LIBRARIES convoy::hosts convoy::session_manager absl::cleanup nlohmann_json::nlohmann_json
+            OpenSSL::SSL)
+add_dependencies(security_test convoy faulty_trainer)
+target_compile_definitions(security_test PRIVATE
+  CONVOY_PROGRAM="$<TARGET_FILE:convoy>" CONVOY_TRAINER="$<TARGET_FILE:faulty_trainer>")
+
 convoy_add_test_program(own_mpi_program
   SOURCES own_mpi_program.cc
   LIBRARIES convoy::convoy MPI::MPI_CXX)
