@@ -1,4 +1,4 @@
-convoy_add_protos(hooks events)
+convoy_add_protos(hooks backlog events)
 
 convoy_add_library(hooks
   SOURCES
@@ -15,6 +15,8 @@ convoy_add_library(hooks
     keep_best.cc
     learning_rate.cc
     logging.cc
+    metric_backlog.cc
+    metric_file.cc
     metric_watcher.cc
     monitored_training_session.cc
     nan_guard.cc
@@ -23,6 +25,7 @@ convoy_add_library(hooks
     progress.cc
     replica_check.cc
     rollback_journal.cc
+    session_sinks.cc
     sink_writer.cc
     step_counter.cc
     stop_at_step.cc

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -8,6 +9,7 @@
 #include "core/errors.h"
 #include "core/macros.h"
 #include "hooks/evaluate.h"
+#include "hooks/rollback_journal.h"
 #include "hooks/sink_writer.h"
 #include "session_manager/checkpoint_loader.h"
 #include "session_manager/internals.h"
@@ -23,7 +25,9 @@ class Follower {
       : scaffold_(scaffold),
         job_(scaffold.job()),
         files_(RuntimeOf(job_).file_system()),
-        options_(options) {}
+        options_(options) {
+    writer_.emplace(job_, options.sinks, std::nullopt);
+  }
 
   // Restores the next checkpoint that can be read, and returns its step; nothing if none comes.
   absl::StatusOr<std::optional<int64_t>> RestoreNext() {
@@ -44,16 +48,35 @@ class Follower {
   }
 
   // For the chief. Passes over the checkpoints whose results the sinks hold.
-  absl::Status GoOnFrom(SinkWriter& writer) {
+  absl::Status GoOnFromSinks() {
+    CONVOY_ASSIGN_OR_RETURN(rollbacks_, ReadRollbacks(files_, options_.run_dir));
     const auto checkpoints = ListCheckpoints(files_, options_.run_dir);
     if (absl::IsNotFound(checkpoints.status())) return absl::OkStatus();
     CONVOY_RETURN_IF_ERROR(checkpoints.status());
     if (checkpoints->empty()) return absl::OkStatus();
-    if (const std::optional<int64_t> held = writer.GoOnUpTo(checkpoints->rbegin()->first)) {
+    const auto last_valid = [this](int64_t step) { return LastValid(step); };
+    CONVOY_ASSIGN_OR_RETURN(const std::optional<int64_t> held,
+                            writer_->GoOnUpTo(checkpoints->rbegin()->first, last_valid));
+    if (held) {
       step_ = *held;
       job_.log().Info(absl::StrCat("The sinks hold the results up to step ", step_, " already."));
     }
     return absl::OkStatus();
+  }
+
+  // A sink that fails ends the job only once no more can be held back for it.
+  absl::Status Write(Summaries summaries) {
+    CONVOY_RETURN_IF_ERROR(writer_->Write(step_, std::move(summaries)));
+    return writer_->Flush().ok() || !writer_->is_full() ? absl::OkStatus() : FinishWriting();
+  }
+
+  absl::Status FinishWriting() {
+    const absl::Status flushed = writer_->FlushPatiently();
+    if (flushed.ok()) return absl::OkStatus();
+    return absl::InternalError(
+        absl::StrCat(flushed.message(),
+                     " Mend the fault and run this job again, which evaluates what the sink lacks "
+                     "from the checkpoints that are left."));
   }
 
   bool done() const { return options_.last_step && step_ >= *options_.last_step; }
@@ -61,15 +84,49 @@ class Follower {
  private:
   std::filesystem::path path() const { return RunPaths(options_.run_dir).Committed(step_); }
 
+  // For sinks whose last result is that of `step`. If a rollback has repeated that step, the
+  // follower may have ended before it, so the results from the rollback's first step on are void.
+  // The bad step itself had no checkpoint before the rollback.
+  int64_t LastValid(int64_t step) const {
+    for (const RollbackJournal::Steps& steps : rollbacks_) {
+      if (steps.first <= step && step < steps.last) return steps.first - 1;
+    }
+    return step;
+  }
+
+  // For the chief. Takes back the results of checkpoints that have trained on batches which a new
+  // rollback leaves out. The steps before those batches are repeated exactly, so theirs stay.
+  absl::Status FollowRollbacks() {
+    CONVOY_ASSIGN_OR_RETURN(auto rollbacks, ReadRollbacks(files_, options_.run_dir));
+    int64_t first_void = step_ + 1;
+    for (auto added = std::ranges::mismatch(rollbacks, rollbacks_).in1; added != rollbacks.end();
+         ++added) {
+      first_void = std::min(first_void, added->first);
+    }
+    rollbacks_ = std::move(rollbacks);
+    if (first_void > step_) return absl::OkStatus();
+
+    job_.log().Info(absl::StrCat("The training has rolled back, so the results from step ",
+                                 first_void, " on no longer count."));
+    CONVOY_RETURN_IF_ERROR(FinishWriting());
+    step_ = first_void - 1;
+    writer_.emplace(job_, options_.sinks, first_void);
+    writer_->Start();
+    return absl::OkStatus();
+  }
+
   // For the chief. The encoded manifest of the next checkpoint; empty if none comes.
   absl::StatusOr<std::string> AwaitManifest() {
     Clock& clock = job_.clock();
     const absl::Time deadline = clock.Now() + options_.max_wait;
-    while (!done()) {
+    while (true) {
       job_.Progress();
+      // In this order, so that no checkpoint from after a rollback is met before the rollback is.
+      const auto checkpoints = ListCheckpoints(files_, options_.run_dir);
+      CONVOY_RETURN_IF_ERROR(FollowRollbacks());
+      if (done()) break;
       if (RuntimeOf(job_).vitals().CheckPreemption()) break;
       CONVOY_RETURN_IF_ERROR(RuntimeOf(job_).failure()->reason());
-      const auto checkpoints = ListCheckpoints(files_, options_.run_dir);
       if (!absl::IsNotFound(checkpoints.status())) CONVOY_RETURN_IF_ERROR(checkpoints.status());
       if (checkpoints.ok() && checkpoints->upper_bound(step_) != checkpoints->end()) {
         step_ = checkpoints->upper_bound(step_)->first;
@@ -126,7 +183,9 @@ class Follower {
   FileSystem& files_;
   const FollowOptions& options_;
   PageBuffer buffer_;
-  int64_t step_ = -1;  // Of the last checkpoint that was tried.
+  std::optional<SinkWriter> writer_;
+  std::vector<RollbackJournal::Steps> rollbacks_;  // Those that have been dealt with.
+  int64_t step_ = -1;                              // Of the last checkpoint that was tried.
 };
 
 absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,
@@ -136,15 +195,14 @@ absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,
     return absl::InvalidArgumentError("FollowRun needs a run_dir, and a poll_interval above 0.");
   }
   Follower follower(scaffold, options);
-  SinkWriter writer(scaffold.job(), options.sinks, std::nullopt);
-  if (scaffold.job().is_chief()) CONVOY_RETURN_IF_ERROR(follower.GoOnFrom(writer));
+  if (scaffold.job().is_chief()) CONVOY_RETURN_IF_ERROR(follower.GoOnFromSinks());
   while (true) {
     CONVOY_ASSIGN_OR_RETURN(const std::optional<int64_t> step, follower.RestoreNext());
     if (!step) break;
     CONVOY_ASSIGN_OR_RETURN(Summaries summaries, EvaluateAndPrint(scaffold, evaluation, *step));
-    writer.Write(*step, std::move(summaries));
+    CONVOY_RETURN_IF_ERROR(follower.Write(std::move(summaries)));
   }
-  writer.Flush();
+  CONVOY_RETURN_IF_ERROR(follower.FinishWriting());
   bool preempted = !follower.done() && RuntimeOf(scaffold.job()).vitals().CheckPreemption();
   CONVOY_RETURN_IF_ERROR(scaffold.job().communicator().Broadcast(preempted).Wait());
   return preempted ? Preempted() : absl::OkStatus();

@@ -8,6 +8,10 @@ std::string JsonString(const std::string& text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
+std::string FromJsonString(const std::string& quoted) {
+  return nlohmann::json::parse(quoted).get<std::string>();
+}
+
 std::set<std::string> JsonKeys(const std::string& text) {
   const auto object = nlohmann::json::parse(text, nullptr, /*allow_exceptions=*/false);
   std::set<std::string> keys;

@@ -8,9 +8,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "convoy/hooks/sinks.h"
-#include "core/files.h"
+#include "core/descriptor.h"
 #include "core/macros.h"
 #include "hooks/json.h"
+#include "hooks/metric_file.h"
+#include "hooks/utf8.h"
 
 namespace convoy {
 namespace {
@@ -39,12 +41,29 @@ std::optional<int64_t> StepOf(const std::string& line) {
   return parsed.ec == std::errc() ? std::optional(step) : std::nullopt;
 }
 
+// How many bytes of a torn line make a whole one, if a closing brace replaces the byte after them.
+// A step's line grows in place, so a torn one may hold values that were durable before.
+std::optional<size_t> WholePartOf(const std::string& torn) {
+  for (size_t size = torn.size(); size-- > 0;) {
+    const absl::string_view rest = absl::string_view(torn).substr(size);
+    const bool may_end_here = rest == "}" || rest == "," || absl::StartsWith(rest, ",\"");
+    if (may_end_here && JsonKeys(torn.substr(0, size) + "}").size() > 1) return size;
+  }
+  return std::nullopt;
+}
+
+// Whether a file's first line may be a sink's that was torn before its step. A power cut may leave
+// zeros in place of what was written.
+bool MayBeginASinksFile(const std::string& line, bool is_all) {
+  const size_t text_size = line.find_last_not_of('\0') + 1;
+  return is_all && absl::StartsWith(kLineStart, line.substr(0, text_size));
+}
+
 class JsonLines final : public Sink {
  public:
   explicit JsonLines(std::filesystem::path path) : path_(std::move(path)) {}
 
   absl::StatusOr<Held> LastUpTo(int64_t step) const override {
-    if (std::error_code ignored; !std::filesystem::exists(path_, ignored)) return Held();
     CONVOY_ASSIGN_OR_RETURN(const Lines lines, LinesBefore(step + 1));
     Held held{.step = StepOf(lines.last), .names = JsonKeys(lines.last)};
     held.names.erase("step");
@@ -53,67 +72,83 @@ class JsonLines final : public Sink {
   }
 
   absl::Status Start(int64_t first_step) override {
-    CONVOY_RETURN_IF_ERROR(MakeDirectories(*MakePosixFileSystem(), path_.parent_path()));
-    if (!std::ofstream(path_, std::ios::app)) return Failure(errno);
     CONVOY_ASSIGN_OR_RETURN(const Lines kept, LinesBefore(first_step));
     last_step_ = kept.last.ends_with('}') ? StepOf(kept.last) : std::nullopt;
-    std::error_code error;
-    std::filesystem::resize_file(path_, kept.size, error);
-    if (error) return Failure(error.value());
-    file_ = std::ofstream(path_, std::ios::in | std::ios::ate);
-    return file_ ? absl::OkStatus() : Failure(errno);
+    CONVOY_ASSIGN_OR_RETURN(file_, MetricFile::Open(path_, kept.size));
+    return kept.torn_end.empty() ? absl::OkStatus() : file_->Append(kLineEnd, kept.torn_end);
   }
 
   absl::Status Write(int64_t step, const Summaries& summaries) override {
-    std::string text;
-    if (std::exchange(last_step_, step) == step) {
-      file_.seekp(-std::ssize(kLineEnd), std::ios::end);  // The step's line goes on.
-    } else {
-      absl::StrAppend(&text, kLineStart, step);
-    }
+    if (!file_) return absl::FailedPreconditionError("Call the sink's Start first.");
+    const bool line_goes_on = last_step_ == step;
+    std::string text = line_goes_on ? "" : absl::StrCat(kLineStart, step);
     for (const auto& [name, value] : summaries) {
-      const std::string key = JsonString(name == "step" ? "step_" : name);
+      const std::string key = JsonString(name == "step" ? "step_" : StoredName(name));
       absl::StrAppend(&text, ",", key, ":", std::visit(ToJson(), value));
     }
     absl::StrAppend(&text, kLineEnd);
-    return file_ << text << std::flush ? absl::OkStatus() : Failure(errno);
+    CONVOY_RETURN_IF_ERROR(file_->Append(text, line_goes_on ? kLineEnd : ""));
+    last_step_ = step;
+    return absl::OkStatus();
   }
+
+  absl::Status Flush() override { return file_ ? file_->Sync() : absl::OkStatus(); }
 
  private:
   struct Lines {
     uint64_t size = 0;
     std::string last;
+    // If the last line is torn: its last byte within `size`, which the line's end must replace.
+    std::string torn_end;
   };
 
-  // Without a last line that a kill has cut short.
+  // They end at a line that a kill or a power cut has torn.
   absl::StatusOr<Lines> LinesBefore(int64_t first_step) const {
-    std::ifstream file(path_);
-    if (!file) return Failure(errno);
-    uint64_t size = 0;
-    std::string last;
-    for (std::string line; std::getline(file, line); size += line.size() + 1) {
-      const bool is_cut = file.eof();
-      const std::optional<int64_t> step = StepOf(line);
-      if (step ? is_cut || *step >= first_step
-               : is_cut && (size > 0 || absl::StartsWith(kLineStart, line))) {
-        break;
-      }
-      if (!step) {
-        return absl::FailedPreconditionError(absl::StrCat(
-            path_.string(), " has a line at byte ", size, " that no sink wrote. Move it away."));
-      }
-      last = line;
+    std::error_code error;
+    const std::filesystem::file_type type = std::filesystem::status(path_, error).type();
+    if (type == std::filesystem::file_type::not_found) return Lines();
+    if (error) return CannotRead(error.value());
+    if (type != std::filesystem::file_type::regular) {
+      return absl::FailedPreconditionError(
+          absl::StrCat(path_.string(), " is not a regular file. Move it away."));
     }
-    return Lines{size, last};
+    std::ifstream file(path_);
+    if (!file) return CannotRead(errno);
+    Lines lines;
+    for (std::string line; std::getline(file, line);) {
+      const bool lacks_newline = file.eof();
+      const std::optional<int64_t> step = StepOf(line);
+      const bool is_torn = lacks_newline || absl::StrContains(line, '\0') ||
+                           (step && line.ends_with(',') && file.peek() == EOF);
+      if (!step && !(lines.size > 0 ? is_torn : MayBeginASinksFile(line, lacks_newline))) {
+        return absl::FailedPreconditionError(absl::StrCat(path_.string(), " has a line at byte ",
+                                                          lines.size,
+                                                          " that no sink wrote. Move it away."));
+      }
+      if (!step || *step >= first_step) break;
+      if (is_torn) return WithWholePart(std::move(lines), line.substr(0, line.find('\0')));
+      lines.size += line.size() + 1;
+      lines.last = line;
+    }
+    if (file.bad()) return CannotRead(errno);
+    return lines;
   }
 
-  absl::Status Failure(int error) const {
-    return absl::InternalError(absl::StrCat("Cannot write ", path_.string(), ": ",
-                                            std::generic_category().message(error)));
+  static Lines WithWholePart(Lines lines, const std::string& torn) {
+    const std::optional<size_t> whole = WholePartOf(torn);
+    if (!whole) return lines;
+    return {.size = lines.size + *whole + 1,
+            .last = torn.substr(0, *whole) + "}",
+            .torn_end = torn.substr(*whole, 1)};
+  }
+
+  absl::Status CannotRead(int error) const {
+    return absl::InternalError(
+        absl::StrCat("Cannot read ", path_.string(), ": ", SystemReason(error)));
   }
 
   const std::filesystem::path path_;
-  std::ofstream file_;
+  std::optional<MetricFile> file_;
   std::optional<int64_t> last_step_;
 };
 

@@ -17,6 +17,7 @@
 namespace convoy {
 namespace {
 
+constexpr const char* kJournalName = "rollbacks.txt";
 constexpr uint64_t kMostBytes = 16 << 20;
 constexpr int64_t kGrowth = 4;
 
@@ -40,10 +41,31 @@ absl::StatusOr<std::string> ReadIfThere(FileSystem& files, const std::filesystem
   return ReadUpTo(**file, kMostBytes);
 }
 
+absl::StatusOr<std::vector<RollbackJournal::Steps>> ParseJournal(
+    absl::string_view text, const std::filesystem::path& path) {
+  std::vector<RollbackJournal::Steps> entries;
+  for (const absl::string_view line : absl::StrSplit(text, '\n', absl::SkipWhitespace())) {
+    const auto steps = ParseSteps(line.substr(0, line.find(' ')));
+    if (!steps) {
+      return absl::DataLossError(absl::StrCat("Entry ", entries.size() + 1, " of ", path.string(),
+                                              " does not begin with a step. Mend or remove it."));
+    }
+    entries.push_back(*steps);
+  }
+  return entries;
+}
+
 }  // namespace
 
+absl::StatusOr<std::vector<RollbackJournal::Steps>> ReadRollbacks(
+    FileSystem& files, const std::filesystem::path& run_dir) {
+  const std::filesystem::path path = run_dir / kJournalName;
+  CONVOY_ASSIGN_OR_RETURN(const std::string text, ReadIfThere(files, path));
+  return ParseJournal(text, path);
+}
+
 absl::Status RollbackJournal::Load(Job& job, const std::filesystem::path& run_dir) {
-  path_ = run_dir / "rollbacks.txt";
+  path_ = run_dir / kJournalName;
   if (job.is_chief()) {
     CONVOY_ASSIGN_OR_RETURN(text_, ReadIfThere(RuntimeOf(job).file_system(), path_));
   }
@@ -51,14 +73,8 @@ absl::Status RollbackJournal::Load(Job& job, const std::filesystem::path& run_di
   if (!text_.empty() && text_.back() != '\n') text_ += '\n';
   entries_.clear();
   skips_.clear();
-  for (const absl::string_view line : absl::StrSplit(text_, '\n', absl::SkipWhitespace())) {
-    const std::optional<Steps> steps = ParseSteps(line.substr(0, line.find(' ')));
-    if (!steps) {
-      return absl::DataLossError(absl::StrCat("Entry ", size() + 1, " of ", path_.string(),
-                                              " does not begin with a step. Mend or remove it."));
-    }
-    Apply(*steps);
-  }
+  CONVOY_ASSIGN_OR_RETURN(const std::vector<Steps> entries, ParseJournal(text_, path_));
+  for (const Steps& steps : entries) Apply(steps);
   return absl::OkStatus();
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "convoy/session_manager/scaffold.h"
+#include "core/file_system.h"
 
 namespace convoy {
 
@@ -20,6 +21,7 @@ class RollbackJournal final : public StepListener {
     int64_t last = 0;  // The one that was bad.
 
     int64_t count() const { return last - first + 1; }
+    bool operator==(const Steps&) const = default;
   };
 
   // Every rank calls these two; only the chief touches the file. Until Load, it lives in memory.
@@ -43,5 +45,9 @@ class RollbackJournal final : public StepListener {
   std::vector<Steps> entries_;
   std::map<int64_t, int64_t> skips_;  // By step, the batches to pass over before its own.
 };
+
+// The rollbacks that a run directory has recorded, oldest first. It takes no lock.
+absl::StatusOr<std::vector<RollbackJournal::Steps>> ReadRollbacks(
+    FileSystem& files, const std::filesystem::path& run_dir);
 
 }  // namespace convoy

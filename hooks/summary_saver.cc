@@ -1,10 +1,12 @@
 #include <optional>
+#include <set>
+#include <string>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "convoy/hooks/stock_hooks.h"
 #include "core/macros.h"
-#include "hooks/sink_writer.h"
+#include "hooks/session_sinks.h"
 #include "monitored/metric_sums.h"
 
 namespace convoy {
@@ -13,13 +15,17 @@ namespace {
 class SummarySaver final : public Hook {
  public:
   SummarySaver(Sinks sinks, Every every, std::vector<AnyOp> ops)
-      : sinks_(std::move(sinks)), trigger_(every), ops_(std::move(ops)) {}
+      : sinks_(std::make_shared<SessionSinks>(std::move(sinks))),
+        trigger_(every),
+        ops_(std::move(ops)) {}
 
-  absl::Status Begin(Scaffold& /*scaffold*/) override { return trigger_.Check(); }
+  absl::Status Begin(Scaffold& scaffold) override {
+    sinks_->Begin(scaffold);
+    return trigger_.Check();
+  }
 
   absl::Status AfterCreateSession(HookContext& context) override {
-    const std::optional<int64_t> restored = context.session().restored_step();
-    writer_.emplace(context.job(), sinks_, restored ? *restored + 1 : 0);
+    sinks_->OpenSession(context);
     return absl::OkStatus();
   }
 
@@ -33,31 +39,21 @@ class SummarySaver final : public Hook {
 
   absl::Status AfterRun(AfterRunContext& run) override {
     if (run.step() == nullptr) return absl::OkStatus();
-    writer_->Start();
+    sinks_->Start();
     if (!due_) return absl::OkStatus();
     CONVOY_ASSIGN_OR_RETURN(Metrics metrics, run.ReadMetrics());
     CONVOY_ASSIGN_OR_RETURN(Metrics fetched, ReduceOps(run));
     metrics.merge(fetched);
     Summaries summaries;
     for (const auto& [name, value] : metrics) summaries.push_back({name, value});
-    writer_->Write(run.global_step(), std::move(summaries));
-    return absl::OkStatus();
+    return sinks_->Write(run, std::move(summaries));
   }
 
   absl::Status AfterLog(AfterLogContext& log) override {
-    if (log.session().restored_step() == log.global_step()) {
-      // What hooks log at the end comes after the final save, so a kill may have kept it out.
-      if (!log.closing()) return absl::OkStatus();
-      writer_->CompleteStepBefore();
-    }
-    writer_->Write(log.global_step(), log.summaries());
-    return log.closing() ? End(log) : absl::OkStatus();
+    return sinks_->Write(log, log.summaries());
   }
 
-  absl::Status End(HookContext& /*context*/) override {
-    writer_->Flush();
-    return absl::OkStatus();
-  }
+  absl::Status End(HookContext& context) override { return sinks_->End(context); }
 
  private:
   absl::StatusOr<Metrics> ReduceOps(const AfterRunContext& run) const {
@@ -74,10 +70,9 @@ class SummarySaver final : public Hook {
     return sums.Reduce(run.job().communicator());
   }
 
-  const Sinks sinks_;
+  const std::shared_ptr<SessionSinks> sinks_;
   Trigger trigger_;
   const std::vector<AnyOp> ops_;
-  std::optional<SinkWriter> writer_;
   bool due_ = false;
 };
 

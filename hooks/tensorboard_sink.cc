@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <functional>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <utility>
@@ -16,6 +17,9 @@
 #include "core/record_framing.h"
 #include "core/this_host.h"
 #include "hooks/events.pb.h"
+#include "hooks/metric_file.h"
+#include "hooks/summary_protos.h"
+#include "hooks/utf8.h"
 
 namespace convoy {
 namespace {
@@ -29,27 +33,14 @@ void Fill(events::Value& out, double scalar) { out.set_scalar(static_cast<float>
 void Fill(events::Value& out, const std::string& text) {
   out.mutable_metadata()->mutable_plugin()->set_name("text");
   out.mutable_text()->set_dtype(events::StringTensor::STRING);
-  out.mutable_text()->add_strings(text);
+  out.mutable_text()->add_strings(StoredText(text));
 }
 
-void Fill(events::Value& value, const Histogram& histogram) {
-  events::Histogram& out = *value.mutable_histogram();
-  out.set_min(histogram.min);
-  out.set_max(histogram.max);
-  out.set_count(histogram.count);
-  out.set_sum(histogram.sum);
-  out.set_sum_of_squares(histogram.sum_of_squares);
-  out.mutable_right_edges()->Add(histogram.right_edges.begin(), histogram.right_edges.end());
-  out.mutable_counts()->Add(histogram.counts.begin(), histogram.counts.end());
+void Fill(events::Value& out, const Histogram& histogram) {
+  ToProto(histogram, *out.mutable_histogram());
 }
 
-void Fill(events::Value& value, const Image& image) {
-  events::Image& out = *value.mutable_image();
-  out.set_height(image.height);
-  out.set_width(image.width);
-  out.set_channels(image.channels);
-  out.set_png(image.png);
-}
+void Fill(events::Value& out, const Image& image) { ToProto(image, *out.mutable_image()); }
 
 // Stops at a record that is cut short or damaged, as TensorBoard does.
 absl::Status ForEachEvent(const ReadableFile& file,
@@ -104,14 +95,19 @@ class TensorBoard final : public Sink {
   absl::Status Start(int64_t first_step) override {
     CONVOY_RETURN_IF_ERROR(MakeDirectories(*files_, directory_));
     CONVOY_ASSIGN_OR_RETURN(const std::string name, NextFileName());
-    CONVOY_ASSIGN_OR_RETURN(file_, files_->Create(directory_ / name));
+    CONVOY_ASSIGN_OR_RETURN(file_, MetricFile::Open(directory_ / name, /*keep=*/0));
     events::Event event;
     event.set_file_version("brain.Event:2");
     std::string records;
     Frame(records, 0, event);
     event.mutable_session_log()->set_status(events::SessionLog::START);
     Frame(records, first_step, event);
-    return Append(records);
+    absl::Status status = Append(records);
+    if (!status.ok()) {  // Otherwise each try on a full disk would leave an empty file.
+      file_.reset();
+      files_->Remove(directory_ / name).IgnoreError();
+    }
+    return status;
   }
 
   absl::Status Write(int64_t step, const Summaries& summaries) override {
@@ -119,7 +115,7 @@ class TensorBoard final : public Sink {
     for (const Summary& summary : summaries) {
       events::Event event;
       events::Value& out = *event.mutable_summary()->add_value();
-      out.set_tag(summary.name);
+      out.set_tag(StoredName(summary.name));
       std::visit([&](const auto& value) { Fill(out, value); }, summary.value);
       if (event.ByteSizeLong() > kMostEventBytes) {
         return absl::InvalidArgumentError(
@@ -155,12 +151,12 @@ class TensorBoard final : public Sink {
 
   absl::Status Append(const std::string& records) {
     if (!file_) return absl::FailedPreconditionError("Call the sink's Start first.");
-    return file_->Append(std::as_bytes(std::span(records)));
+    return file_->Append(records);
   }
 
   const std::filesystem::path directory_;
   const std::shared_ptr<FileSystem> files_ = MakePosixFileSystem();
-  std::unique_ptr<WritableFile> file_;
+  std::optional<MetricFile> file_;
 };
 
 }  // namespace

@@ -1,0 +1,141 @@
+#include "hooks/session_sinks.h"
+
+#include <algorithm>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "collectives/engine.h"
+#include "convoy/monitored/hook.h"
+#include "core/macros.h"
+#include "session_manager/internals.h"
+#include "session_manager/job_runtime.h"
+
+namespace convoy {
+namespace {
+
+constexpr const char* kSinksState = "optional/metric_backlog/";
+constexpr const char* kBacklogIsKept =
+    " The last checkpoint keeps the metrics that it lacks. Mend the fault and run the job again, "
+    "which writes them.";
+
+absl::Status WithSequel(const absl::Status& error, absl::string_view sequel) {
+  return error.ok() ? error : absl::Status(error.code(), absl::StrCat(error.message(), sequel));
+}
+
+absl::Status AsLoss(const absl::Status& error, const MetricBacklog& backlog) {
+  return WithSequel(error, absl::StrCat(" It lacks metrics from step ", backlog.first_step(),
+                                        " on, and no checkpoint keeps them. Mend the fault before "
+                                        "the next run."));
+}
+
+// Every rank calls it. One rank alone may have had the signal.
+absl::StatusOr<bool> StopsForPreemption(const HookContext& context) {
+  uint8_t preempted = context.stop_agreed() && RuntimeOf(context.job()).vitals().CheckPreemption();
+  CONVOY_RETURN_IF_ERROR(context.job()
+                             .communicator()
+                             .AllReduce(preempted, {.op = ReduceOp::kMax, .label = "the sinks"})
+                             .Wait());
+  return preempted != 0;
+}
+
+}  // namespace
+
+void SessionSinks::Begin(Scaffold& scaffold) {
+  writer_.reset();
+  outcome_ = absl::OkStatus();
+  // A hook that runs on the chief alone cannot add state.
+  is_in_scaffold_ = !EngineOf(scaffold.job().communicator()).refuses();
+  if (!is_in_scaffold_) return;
+  const auto others = std::ranges::count_if(
+      StatesOf(scaffold), [](const auto& state) { return state.name.starts_with(kSinksState); });
+  scaffold.AddState(absl::StrCat(kSinksState, others), shared_from_this());
+}
+
+void SessionSinks::OpenSession(HookContext& context) {
+  const std::optional<int64_t> step = context.session().restored_step();
+  writer_.emplace(context.job(), sinks_, step ? *step + 1 : 0);
+  if (step && restored_) writer_->Resume(*std::move(restored_), *step);
+  restored_.reset();
+  BoundMemory(context);
+}
+
+absl::Status SessionSinks::Write(HookContext& context, Summaries summaries) {
+  if (context.closing()) return WriteAtClose(context, std::move(summaries));
+  if (context.session().restored_step() == context.global_step()) return absl::OkStatus();
+  CONVOY_RETURN_IF_ERROR(writer_->Write(context.global_step(), std::move(summaries)));
+  BoundMemory(context);
+  return absl::OkStatus();
+}
+
+// What hooks log at the end comes after the final save, so a kill or a failing sink may have kept
+// it out. The next start logs it again.
+absl::Status SessionSinks::WriteAtClose(HookContext& context, Summaries summaries) {
+  const int64_t step = context.global_step();
+  if (context.session().restored_step() == step) writer_->Complete(step);
+  CONVOY_RETURN_IF_ERROR(writer_->Write(step, std::move(summaries)));
+  if (was_failing_at_end_) {
+    writer_->Flush().IgnoreError();  // End has dealt with the failure.
+    return absl::OkStatus();
+  }
+  const absl::Status flushed = writer_->FlushPatiently();
+  if (!IsSaved(context)) return AsLoss(flushed, writer_->backlog());
+  return WithSequel(flushed,
+                    " It lacks what was logged at the end. Mend the fault and run the job again.");
+}
+
+absl::Status SessionSinks::End(HookContext& context) {
+  bool preempted = false;
+  if (is_in_scaffold_ && context.session().saver()) {
+    CONVOY_ASSIGN_OR_RETURN(preempted, StopsForPreemption(context));
+  }
+  const absl::Status flushed = preempted ? writer_->Flush() : writer_->FlushPatiently();
+  was_failing_at_end_ = !flushed.ok();
+  CONVOY_RETURN_IF_ERROR(outcome_);
+  if (!IsSaved(context)) return AsLoss(flushed, writer_->backlog());
+  if (flushed.ok() || !preempted) return WithSequel(flushed, kBacklogIsKept);
+  context.job().log().Warning(absl::StrCat(flushed.message(), kBacklogIsKept));
+  return absl::OkStatus();
+}
+
+bool SessionSinks::IsSaved(const HookContext& context) const {
+  return is_in_scaffold_ && context.session().saver() && !context.saves_blocked();
+}
+
+// A run that can be resumed stops, and so loses neither a step nor a metric. Any other would lose
+// its training by stopping, so it gives up the sink.
+void SessionSinks::BoundMemory(HookContext& context) {
+  const bool is_stopping = IsSaved(context) && !outcome_.ok();
+  if (is_stopping || !writer_->is_full()) return;
+  const absl::Status flushed = writer_->FlushPatiently();
+  if (flushed.ok()) return;
+  if (IsSaved(context)) {
+    outcome_ = WithSequel(
+        flushed, absl::StrCat(" Training has stopped, since no more can be held back for it.",
+                              kBacklogIsKept));
+    context.RequestStop();
+  } else {
+    outcome_.Update(AsLoss(flushed, writer_->backlog()));
+    context.job().log().Warning(outcome_.message());
+    writer_->DropFailingSinks();
+  }
+}
+
+absl::Status SessionSinks::Save(StateWriter& writer) const {
+  if (!writer_ || writer_->Flush().ok()) return absl::OkStatus();
+  const std::string bytes = writer_->backlog().Encode();
+  writer.WritePerRank("", {bytes.data(), {DType::kU8, {std::ssize(bytes)}}});
+  return absl::OkStatus();
+}
+
+absl::Status SessionSinks::Restore(StateReader& reader) {
+  restored_.reset();
+  const std::optional<TensorSpec> saved = reader.Find("");
+  if (!saved) return absl::OkStatus();
+  std::string bytes(saved->bytes(), '\0');
+  if (reader.Read("", {bytes.data(), {DType::kU8, {std::ssize(bytes)}}})) {
+    CONVOY_ASSIGN_OR_RETURN(restored_, MetricBacklog::Decode(bytes));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace convoy
