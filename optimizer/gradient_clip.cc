@@ -9,6 +9,7 @@
 #include "core/macros.h"
 #include "optimizer/host_kernels.h"
 #include "session_manager/gpu_copies.h"
+#include "session_manager/metric_source.h"
 
 namespace convoy {
 namespace {
@@ -89,6 +90,7 @@ absl::Status GradientClip::Finish(Step& step) {
   const TensorView total(sums_.get(), {DType::kF64, {}}, place_);
   CONVOY_RETURN_IF_ERROR(
       step.communicator().AllReduce(total, {.label = "the gradient norm"}).Wait());
+  const MetricSource source(step, "gradient clipping", this);
   if (place_) {
     step.Log("gradient_norm", NormOnGpu{job_, sums_, *place_});
   } else {

@@ -11,6 +11,7 @@
 #include "core/macros.h"
 #include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
+#include "session_manager/metric_source.h"
 #include "session_manager/no_collectives.h"
 #include "session_manager/run_plan.h"
 
@@ -124,6 +125,7 @@ absl::StatusOr<Values> Session::Evaluate(const RunPlan& plan, const detail::Requ
     inputs.clear();
     for (const size_t input : node.inputs) inputs.push_back(&computed[input]);
     const ActivityScope scope(runtime_->activity(), Activity::kOp, node.name);
+    const MetricSource source(step, node.name);
     std::optional<NoCollectives> alone;
     if (std::ranges::count(plan.lone, index) > 0) {
       alone.emplace(job_,

@@ -7,6 +7,7 @@
 
 #include "adapters/torch/gradient_norms.h"
 #include "optimizer/gradient_clip.h"
+#include "session_manager/metric_source.h"
 
 namespace convoy {
 namespace {
@@ -38,6 +39,7 @@ void NormClipper::operator()(Step& step, const NamedTensors& gradients) const {
   // Its rounding depends on a rank's threads, and the replicas must scale alike.
   const ReduceOptions largest{.op = ReduceOp::kMax, .label = "the gradient norm"};
   ThrowIfFailed(step.communicator().AllReduce(ViewOf(norm), largest).Wait());
+  const MetricSource source(step, "gradient clipping", this);
   step.Log("gradient_norm", norm);
   if (norm.is_cpu() && norm.item<double>() <= max_norm) return;
   const at::Tensor scale = norm.reciprocal().mul_(max_norm).clamp_max_(1);

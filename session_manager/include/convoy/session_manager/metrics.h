@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
@@ -18,11 +19,12 @@ using Metrics = std::map<std::string, double>;
 class MetricLog {
  public:
   // `value` is a number, or an engine's tensor with one element that no longer changes. It counts
-  // as the mean over this rank's samples, or over `weight` of them. A name may be logged several
-  // times, and by only some of the ranks.
+  // as the mean over this rank's samples, or over `weight` of them. One op may log a name several
+  // times, and on only some of the ranks. A name that another op of the step logs too, or under
+  // which convoy logs the training op's value or a metric of its own, is an error when it is read.
   template <typename T>  // NOLINTNEXTLINE(*-value-param): it is moved.
   void Log(std::string name, T value, std::optional<double> weight = std::nullopt) {
-    entries_.push_back({std::move(name), detail::Value::Of(std::move(value)), weight});
+    entries_.push_back({std::move(name), detail::Value::Of(std::move(value)), weight, source_});
   }
 
  protected:
@@ -32,15 +34,23 @@ class MetricLog {
   }
 
  private:
+  friend class MetricSource;
   friend class MetricSums;
+
+  struct Source {
+    std::string_view name;           // Of an op or a part of convoy; empty for anything else.
+    const void* instance = nullptr;  // Set for a part of convoy.
+  };
 
   struct Entry {
     std::string name;
     detail::Value value;
     std::optional<double> weight;
+    Source source;
   };
 
   absl::InlinedVector<Entry, 8> entries_;
+  Source source_;  // Of what is logged next.
 };
 
 }  // namespace convoy
