@@ -36,6 +36,8 @@ class EarlyStopper final : public MetricWatcher {
     StopIfOutOfPatience(context);
   }
 
+  bool has_seen() const override { return best_step_ > 0 || without_gain_ > 0; }
+
   void StopIfOutOfPatience(HookContext& context) const {
     if (without_gain_ < options_.patience) return;
     context.StopTogether();

@@ -3,6 +3,7 @@
 #include "core/macros.h"
 #include "hooks/bad_state.h"
 #include "hooks/evaluate.h"
+#include "monitored/hook_metrics.h"
 
 namespace convoy {
 namespace {
@@ -18,8 +19,9 @@ class Evaluator final : public Hook {
     return trigger_.Check();
   }
 
-  absl::Status AfterCreateSession(HookContext& /*context*/) override {
+  absl::Status AfterCreateSession(HookContext& context) override {
     evaluated_step_.reset();
+    if (trigger_.is_periodic()) HookMetrics::ExpectNames(context);
     return absl::OkStatus();
   }
 
@@ -41,6 +43,7 @@ class Evaluator final : public Hook {
     CONVOY_ASSIGN_OR_RETURN(Summaries summaries,
                             EvaluateAndPrint(*scaffold_, evaluation_, context.global_step()));
     for (auto& [name, value] : summaries) context.Log(std::move(name), std::move(value));
+    HookMetrics::NamesHaveCome(context, /*from_evaluation=*/true);
     return absl::OkStatus();
   }
 

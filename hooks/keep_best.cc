@@ -34,6 +34,8 @@ class BestKeeper final : public MetricWatcher {
     context.SaveTogether(value);
   }
 
+  bool has_seen() const override { return best_.front() != worst(); }
+
   const int count_;
   std::vector<double> best_;  // Best first.
 };

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "session_manager/metric_source.h"
 
 namespace convoy {
 namespace {
@@ -22,6 +23,7 @@ class RateSetter final : public StepListener {
           "The schedule gives the learning rate ", rate, ". It must be finite, and 0 or more.")));
     }
     set_(rate);
+    const MetricSource source(step, "LearningRateHook", this);
     step.Log("learning_rate", rate, /*weight=*/1);
   }
 

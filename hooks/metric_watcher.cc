@@ -1,9 +1,12 @@
 #include "hooks/metric_watcher.h"
 
 #include <optional>
+#include <set>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "core/macros.h"
+#include "monitored/hook_metrics.h"
 #include "monitored/metric_sums.h"
 
 namespace convoy {
@@ -11,12 +14,15 @@ namespace convoy {
 absl::Status MetricWatcher::AddState(Scaffold& scaffold, const std::string& prefix,
                                      SavedNumbers::Fields fields) {
   if (metric_.empty()) return absl::InvalidArgumentError("It needs the name of a metric.");
+  name_is_checked_ = false;
+  refusal_ = absl::OkStatus();
   scaffold.AddState(absl::StrCat(prefix, sign_ < 0 ? "highest/" : "lowest/", metric_),
                     std::make_shared<SavedNumbers>(shared_from_this(), std::move(fields)));
   return trigger_.Check();
 }
 
 absl::Status MetricWatcher::AfterRun(AfterRunContext& run) {
+  if (run.step() != nullptr && MetricSums::HasLogged(*run.step(), metric_)) an_op_logs_it_ = true;
   if (!trigger_.Due(run)) return absl::OkStatus();
   MetricSums sums(metric_);
   CONVOY_RETURN_IF_ERROR(sums.Add(*run.step()));
@@ -27,17 +33,18 @@ absl::Status MetricWatcher::AfterRun(AfterRunContext& run) {
 }
 
 absl::Status MetricWatcher::AfterLog(AfterLogContext& log) {
+  if (log.session().last_step() == nullptr) return absl::OkStatus();
+  // A value from a session's beginning or end would make the decision depend on where the run was
+  // interrupted. But the evaluation at the end may be the first.
+  if (log.closing()) {
+    const bool checks = !name_is_checked_ && !has_value() && log.job().is_chief() &&
+                        HookMetrics::Of(log).knows_all_names();
+    return checks ? CheckIsKnown(log) : absl::OkStatus();
+  }
   std::optional<double> value = log.Scalar(metric_);
-  // One logged as a session begins or ends would make the decision depend on where the run was
-  // interrupted.
-  if (!value || log.closing() || log.session().last_step() == nullptr) return absl::OkStatus();
+  if (!value) return absl::OkStatus();
   if (!log.step_is_open()) {
-    if (!std::exchange(came_too_late_, true) && log.job().is_chief()) {
-      log.job().log().Warning(
-          absl::StrCat("'", metric_, "' was logged when step ", log.global_step(),
-                       " was over, too late for its checkpoint, so ", name(),
-                       " ignores such values. Log it in a step's AfterRun or AfterStep."));
-    }
+    NoteLateValue(log);
     return absl::OkStatus();
   }
   // The chief's value counts.
@@ -57,8 +64,49 @@ absl::Status MetricWatcher::Pass(HookContext& context, double value) {
   return absl::OkStatus();
 }
 
+void MetricWatcher::NoteLateValue(HookContext& context) {
+  if (std::exchange(came_too_late_, true)) return;
+  const std::string problem =
+      absl::StrCat("'", metric_, "' was logged when step ", context.global_step(),
+                   " was over, too late for its checkpoint, so ", name(),
+                   " cannot use it. Log it in a step's AfterRun or AfterStep.");
+  if (!has_value()) {
+    refusal_ = absl::InvalidArgumentError(problem);
+    context.RequestStop();  // Perhaps only this rank has the value.
+  } else if (context.job().is_chief()) {
+    context.job().log().Warning(problem);
+  }
+}
+
+absl::Status MetricWatcher::SaveStep(HookContext& context) {
+  if (name_is_checked_ || !HookMetrics::Of(context).knows_all_names()) return absl::OkStatus();
+  name_is_checked_ = true;
+  if (has_value()) return absl::OkStatus();
+  const absl::Status known = CheckIsKnown(context);
+  uint8_t any_rank_knows = known.ok() ? 1 : 0;
+  const ReduceOptions any{.op = ReduceOp::kMax, .label = "a watched metric"};
+  CONVOY_RETURN_IF_ERROR(context.job().communicator().AllReduce(any_rank_knows, any).Wait());
+  if (any_rank_knows != 0) return absl::OkStatus();
+  refusal_ = known;
+  context.StopTogether();
+  return absl::OkStatus();
+}
+
+absl::Status MetricWatcher::CheckIsKnown(const HookContext& context) const {
+  CONVOY_ASSIGN_OR_RETURN(std::set<std::string> names,
+                          MetricSums::NamesIn(*context.session().last_step()));
+  names.merge(HookMetrics::Of(context).names());
+  if (an_op_logs_it_ || names.contains(metric_)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "It watches '", metric_, "', which no evaluation, hook or op has logged. There are '",
+      absl::StrJoin(names, "', '"),
+      "'. Name one of those. If yours only comes later, announce it: have its hook log any number "
+      "under that name in AfterCreateSession."));
+}
+
 absl::Status MetricWatcher::End(HookContext& context) {
-  const bool was_seen = from_ops_ || from_hooks_ || came_too_late_;
+  CONVOY_RETURN_IF_ERROR(refusal_);
+  const bool was_seen = from_ops_ || from_hooks_;
   if (!was_seen && context.job().is_chief() && context.session().last_step() != nullptr) {
     context.job().log().Warning(absl::StrCat(name(), " has seen no value of '", metric_,
                                              "' in these steps, so it had no effect."));

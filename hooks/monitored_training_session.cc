@@ -14,6 +14,13 @@
 namespace convoy {
 namespace {
 
+// Whether the program has added a stock hook of that class itself.
+bool HasHook(const TrainingOptions& options, absl::string_view name) {
+  const auto is_named = [&](const auto& hook) { return hook && hook->name() == name; };
+  return std::ranges::any_of(options.hooks, is_named) ||
+         std::ranges::any_of(options.chief_only_hooks, is_named);
+}
+
 void AddGuards(const Job& job, TrainingOptions& options, Hooks& hooks) {
   if (options.on_non_finite) hooks.push_back(NanGuardHook(*options.on_non_finite, options.guard));
   if (options.on_non_finite == OnNonFinite::kRollBack) {
@@ -30,7 +37,9 @@ void AddSummaries(TrainingOptions& options, Hooks& hooks) {
   }
   if (!options.sinks || options.sinks->empty()) return;
   // The progress line shows the rate, so it is not printed.
-  hooks.push_back(StepCounterHook(options.summary_every, /*print=*/false));
+  if (!HasHook(options, "StepCounter")) {
+    hooks.push_back(StepCounterHook(options.summary_every, /*print=*/false));
+  }
   hooks.push_back(SummarySaverHook(*options.sinks, options.summary_every));
 }
 

@@ -22,6 +22,7 @@ class Periodic : public Hook {
 
   std::string name() const override { return name_; }
   absl::Status Begin(Scaffold& scaffold) override;
+  absl::Status AfterCreateSession(HookContext& context) override;
   absl::Status BeforeRun(BeforeRunContext& run) override;
   absl::Status AfterRun(AfterRunContext& run) override;
 

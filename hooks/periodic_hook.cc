@@ -1,10 +1,16 @@
 #include "convoy/hooks/periodic_hook.h"
 
 #include "hooks/periodic.h"
+#include "monitored/hook_metrics.h"
 
 namespace convoy {
 
 absl::Status Periodic::Begin(Scaffold& /*scaffold*/) { return trigger_.Check(); }
+
+absl::Status Periodic::AfterCreateSession(HookContext& context) {
+  if (trigger_.is_periodic()) HookMetrics::ExpectNames(context);
+  return absl::OkStatus();
+}
 
 absl::Status Periodic::BeforeRun(BeforeRunContext& run) {
   due_ = trigger_.Due(run);
@@ -15,7 +21,9 @@ absl::Status Periodic::BeforeRun(BeforeRunContext& run) {
 }
 
 absl::Status Periodic::AfterRun(AfterRunContext& run) {
-  return due_ ? function_(run) : absl::OkStatus();
+  if (!due_) return absl::OkStatus();
+  HookMetrics::NamesHaveCome(run);
+  return function_(run);
 }
 
 std::shared_ptr<Hook> detail::MakePeriodicHook(

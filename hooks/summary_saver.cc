@@ -12,6 +12,20 @@
 namespace convoy {
 namespace {
 
+// Adds the summaries' names to `own`, unless `others` has one of them.
+absl::Status Claim(const Summaries& summaries, std::set<std::string>& own,
+                   const std::set<std::string>& others) {
+  for (const Summary& summary : summaries) {
+    if (others.contains(summary.name)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("Both an op and a hook log '", summary.name,
+                       "', and their values would be mixed. Give each a name of its own."));
+    }
+    own.insert(summary.name);
+  }
+  return absl::OkStatus();
+}
+
 class SummarySaver final : public Hook {
  public:
   SummarySaver(Sinks sinks, Every every, std::vector<AnyOp> ops)
@@ -46,10 +60,12 @@ class SummarySaver final : public Hook {
     metrics.merge(fetched);
     Summaries summaries;
     for (const auto& [name, value] : metrics) summaries.push_back({name, value});
+    CONVOY_RETURN_IF_ERROR(Claim(summaries, names_of_ops_, names_of_hooks_));
     return sinks_->Write(run, std::move(summaries));
   }
 
   absl::Status AfterLog(AfterLogContext& log) override {
+    CONVOY_RETURN_IF_ERROR(Claim(log.summaries(), names_of_hooks_, names_of_ops_));
     return sinks_->Write(log, log.summaries());
   }
 
@@ -65,6 +81,12 @@ class SummarySaver final : public Hook {
         return absl::InvalidArgumentError(absl::StrCat(
             "Op '", op.name(), "' is no scalar. Have a hook fetch it and log a Histogram."));
       }
+      if (MetricSums::HasLogged(*run.step(), op.name())) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("The step logs '", op.name(),
+                         "', which is also an op that this hook writes. Give each "
+                         "a name of its own."));
+      }
       sums.Add(op.name(), *value, run.step()->samples());
     }
     return sums.Reduce(run.job().communicator());
@@ -73,6 +95,8 @@ class SummarySaver final : public Hook {
   const std::shared_ptr<SessionSinks> sinks_;
   Trigger trigger_;
   const std::vector<AnyOp> ops_;
+  std::set<std::string> names_of_ops_;
+  std::set<std::string> names_of_hooks_;
   bool due_ = false;
 };
 

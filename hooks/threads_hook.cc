@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "collectives/engine.h"
 #include "core/macros.h"
+#include "monitored/hook_metrics.h"
 #include "monitored/metric_sums.h"
 
 namespace convoy {
@@ -65,6 +66,7 @@ class SessionThreads final : public Hook {
 
   absl::Status AfterCreateSession(HookContext& context) override {
     metrics_ = std::make_shared<ThreadMetrics>();
+    if (trigger_.is_periodic()) HookMetrics::ExpectNames(context);
     const Job& job = context.job();
     for (int index = 0; index < count_; ++index) {
       const std::string name = absl::StrCat(name_, "/", index);
@@ -87,6 +89,7 @@ class SessionThreads final : public Hook {
                                                      ? absl::StatusOr<Metrics>(sums.Means())
                                                      : sums.Reduce(ranks));
     for (const auto& [name, mean] : means) run.Log(name, mean);
+    if (!means.empty()) HookMetrics::NamesHaveCome(run);
     return absl::OkStatus();
   }
 

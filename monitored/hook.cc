@@ -9,6 +9,7 @@
 #include "collectives/engine.h"
 #include "convoy/monitored/monitored_session.h"
 #include "core/macros.h"
+#include "monitored/hook_metrics.h"
 #include "monitored/metric_sums.h"
 #include "monitored/vote.h"
 #include "session_manager/run_plan.h"
@@ -28,6 +29,7 @@ Coordinator& HookContext::coordinator() const { return owner_.coordinator_; }
 int64_t HookContext::global_step() const { return owner_.global_step(); }
 
 void HookContext::Log(std::string name, Summary::Value value) {
+  ThrowIfFailed(HookMetrics::Of(*this).Claim(name));
   Summaries& logged = IsChiefOnly(*this) ? owner_.logged_alone_ : owner_.logged_;
   logged.push_back({.name = std::move(name), .value = std::move(value)});
 }
@@ -112,12 +114,11 @@ void BeforeRunContext::Feed(convoy::Feed feed) {
 }
 
 std::optional<double> AfterLogContext::Scalar(absl::string_view name) const {
-  std::optional<double> last;
   for (const Summary& summary : summaries_) {
     const double* value = std::get_if<double>(&summary.value);
-    if (value != nullptr && summary.name == name) last = *value;
+    if (value != nullptr && summary.name == name) return *value;
   }
-  return last;
+  return std::nullopt;
 }
 
 std::string Hook::name() const {

@@ -8,6 +8,7 @@
 #include "core/activity.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "monitored/hook_metrics.h"
 #include "monitored/vote.h"
 #include "session_manager/internals.h"
 #include "session_manager/job_runtime.h"
@@ -59,6 +60,7 @@ MonitoredSession::MonitoredSession(std::shared_ptr<Session> session, Hooks hooks
       vote_(std::make_unique<Vote>(
           RanksMoveInStep(*session_) ? &session_->job().communicator() : nullptr,
           session_->job().clock(), RuntimeOf(session_->job()).training_times())),
+      hook_metrics_(std::make_unique<HookMetrics>(names_)),
       fetched_by_(hooks_.size()) {
   for (const auto& hook : hooks_) {
     const std::string& name = names_.emplace_back(hook->name());
@@ -73,6 +75,7 @@ absl::Status MonitoredSession::Call(size_t hook, absl::Status (Hook::*method)(Co
                                     const char* method_name, Context& context) {
   CONVOY_RETURN_IF_ERROR(CatchExceptions(
       [&] { session_->BeginHook(unique_names_[hook], method_name, runs_since_step_); }));
+  hook_metrics_->set_caller(hook);
   return CallHook(*hooks_[hook], names_[hook], method, method_name, context, session_->job());
 }
 
@@ -195,7 +198,7 @@ absl::Status MonitoredSession::DeliverLog() {
 }
 
 absl::Status MonitoredSession::Deliver(Summaries& logged) {
-  AfterLogContext context(*this, std::exchange(logged, {}));
+  AfterLogContext context(*this, AverageRepeats(std::exchange(logged, {})));
   for (size_t i = 0; i < hooks_.size(); ++i) {
     CONVOY_RETURN_IF_ERROR(Call(i, &Hook::AfterLog, "AfterLog", context));
   }

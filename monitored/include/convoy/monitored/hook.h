@@ -28,7 +28,8 @@ class HookContext {
   int64_t global_step() const;
 
   // Hands a value for the current step to every hook's AfterLog, on this rank. Sinks write the
-  // chief's.
+  // chief's. Numbers that one call of a hook logs under one name are averaged. It throws if another
+  // hook has logged that name.
   void Log(std::string name, Summary::Value value);
   void Log(std::string name, double value) { Log(std::move(name), Summary::Value(value)); }
 
@@ -71,6 +72,7 @@ class HookContext {
   friend class AfterLogContext;
   friend class AfterRunContext;
   friend class BeforeRunContext;
+  friend class HookMetrics;
   friend class MonitoredSession;
   friend class Trigger;
   explicit HookContext(MonitoredSession& owner) : owner_(owner) {}
@@ -120,7 +122,7 @@ class AfterLogContext : public HookContext {
  public:
   // What hooks have logged on this rank since the last AfterLog, all for the global step.
   const Summaries& summaries() const { return summaries_; }
-  // The last scalar among them with that name.
+  // The scalar among them with that name.
   std::optional<double> Scalar(absl::string_view name) const;
 
  private:

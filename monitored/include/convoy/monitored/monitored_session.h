@@ -11,6 +11,7 @@
 
 namespace convoy {
 
+class HookMetrics;
 class Vote;
 
 // Calls each hook's Begin, for a MonitoredSession of your own: once, before its Session is made.
@@ -49,6 +50,7 @@ class MonitoredSession final : public SessionInterface {
   friend class BeforeRunContext;
   friend class CoordinatedSession;
   friend class HookContext;
+  friend class HookMetrics;
   friend class Trigger;
 
   MonitoredSession(std::shared_ptr<Session> session, Hooks hooks, Coordinator& coordinator);
@@ -75,6 +77,7 @@ class MonitoredSession final : public SessionInterface {
   std::vector<std::string> unique_names_;  // Likewise, with a count among those of one name.
   Coordinator& coordinator_;
   std::unique_ptr<Vote> vote_;
+  std::unique_ptr<HookMetrics> hook_metrics_;
 
   // Of the current run. They are members so that their memory serves the next.
   RunArgs caller_args_;

@@ -1,0 +1,58 @@
+#include "monitored/hook_metrics.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "collectives/engine.h"
+#include "convoy/monitored/monitored_session.h"
+#include "monitored/metric_sums.h"
+
+namespace convoy {
+
+HookMetrics& HookMetrics::Of(const HookContext& context) { return *context.owner_.hook_metrics_; }
+
+absl::Status HookMetrics::Claim(const std::string& name) {
+  const size_t owner = owners_.try_emplace(name, caller_).first->second;
+  if (owner == caller_) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("Another hook, ", hook_names_[owner], ", logs '", name,
+                   "' too, and their values would be mixed. Give each metric, or each evaluation, "
+                   "a name of its own."));
+}
+
+std::set<std::string> HookMetrics::names() const {
+  std::set<std::string> names;
+  for (const auto& [name, owner] : owners_) names.insert(name);
+  return names;
+}
+
+void HookMetrics::ExpectNames(const HookContext& context) {
+  if (EngineOf(context.job().communicator()).refuses()) return;
+  HookMetrics& metrics = Of(context);
+  metrics.expected_.insert(metrics.caller_);
+}
+
+void HookMetrics::NamesHaveCome(const HookContext& context, bool from_evaluation) {
+  HookMetrics& metrics = Of(context);
+  metrics.expected_.erase(metrics.caller_);
+  metrics.has_evaluated_ |= from_evaluation;
+}
+
+Summaries AverageRepeats(Summaries summaries) {
+  MetricSums sums;
+  for (const auto& [name, value] : summaries) {
+    if (const double* scalar = std::get_if<double>(&value)) sums.Add(name, *scalar, /*weight=*/1);
+  }
+  Metrics means = sums.Means();
+  Summaries merged;
+  for (Summary& summary : summaries) {
+    if (!std::holds_alternative<double>(summary.value)) {
+      merged.push_back(std::move(summary));
+    } else if (const auto mean = means.extract(summary.name)) {
+      merged.push_back({std::move(summary.name), mean.mapped()});
+    }
+  }
+  return merged;
+}
+
+}  // namespace convoy
