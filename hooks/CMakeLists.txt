@@ -19,6 +19,7 @@ convoy_add_library(hooks
     metric_file.cc
     metric_watcher.cc
     monitored_training_session.cc
+    nan_check_at_saves.cc
     nan_guard.cc
     periodic_hook.cc
     profiler.cc

@@ -8,6 +8,7 @@
 #include "core/macros.h"
 #include "hooks/audit.h"
 #include "hooks/keep_best.h"
+#include "hooks/nan_check_at_saves.h"
 #include "session_manager/internals.h"
 #include "session_manager/run_plan.h"
 
@@ -22,7 +23,11 @@ bool HasHook(const TrainingOptions& options, absl::string_view name) {
 }
 
 void AddGuards(const Job& job, TrainingOptions& options, Hooks& hooks) {
-  if (options.on_non_finite) hooks.push_back(NanGuardHook(*options.on_non_finite, options.guard));
+  if (options.on_non_finite) {
+    hooks.push_back(NanGuardHook(*options.on_non_finite, options.guard));
+  } else if (!HasHook(options, "NanGuard")) {
+    hooks.push_back(NanCheckAtSavesHook(options.save_every, options.guard.limit));
+  }
   if (options.on_non_finite == OnNonFinite::kRollBack) {
     int& most = options.recovery.max_recoveries;
     most = static_cast<int>(std::clamp<int64_t>(int64_t{most} + options.guard.limit, 0, INT_MAX));

@@ -47,7 +47,8 @@ struct TrainingOptions {
   std::vector<std::shared_ptr<QueueRunner>> queue_runners;
 
   bool show_progress = true;
-  // std::nullopt turns the guard off.
+  // std::nullopt turns the guard off, so that no ordinary step waits for a GPU. The loss is then
+  // checked only at each save and at the end.
   std::optional<OnNonFinite> on_non_finite = OnNonFinite::kFail;
   GuardOptions guard;
   bool name_stragglers = true;
