@@ -16,6 +16,8 @@ class Audit final : public Hook {
     active_ = absl::SimpleAtoi(FromEnvironment(kAuditStepVariable).value_or(""), &first_step_);
   }
 
+  bool takes_checkpoints() const override { return true; }
+
   absl::Status SaveStep(HookContext& context) override {
     const int64_t since = context.global_step() - first_step_;
     const bool due = since == 0 || (since > 0 && std::has_single_bit(static_cast<uint64_t>(since)));

@@ -27,6 +27,8 @@ class CheckpointSaver final : public Hook {
     return trigger_.is_periodic() ? SaveUnlessBlocked(context) : absl::OkStatus();
   }
 
+  bool takes_checkpoints() const override { return true; }
+
   absl::Status SaveStep(HookContext& context) override {
     const bool due = trigger_.Due(context) || context.save_agreed();
     return due ? SaveUnlessBlocked(context) : saver_->Poll();

@@ -171,7 +171,14 @@ absl::Status MonitoredSession::FinishStep() {
   saves_now_ |= std::exchange(saves_next_, false);
   CONVOY_RETURN_IF_ERROR(CallAll(&Hook::AfterStep, "AfterStep"));
   step_is_open_ = false;
-  CONVOY_RETURN_IF_ERROR(CallAll(&Hook::SaveStep, "SaveStep"));
+  HookContext context(*this);
+  for (const bool savers : {false, true}) {
+    for (size_t i = 0; i < hooks_.size(); ++i) {
+      if (hooks_[i]->takes_checkpoints() != savers) continue;
+      CONVOY_RETURN_IF_ERROR(Call(i, &Hook::SaveStep, "SaveStep", context));
+    }
+    CONVOY_RETURN_IF_ERROR(DeliverLog());
+  }
   saves_now_ = false;
   save_metric_.reset();
   vote_->Cast();

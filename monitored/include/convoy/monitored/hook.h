@@ -160,8 +160,10 @@ class Hook {
   // After every hook's AfterRun of a step, when the vote is in.
   virtual absl::Status AfterStep(HookContext& /*context*/) { return absl::OkStatus(); }
 
-  // Last in a step, and only for taking checkpoints: no hook's saved state may change here.
+  // Last in a step, for taking checkpoints. Hooks that say that they take them are called after all
+  // the others, so that a checkpoint has whatever those have changed or logged here.
   virtual absl::Status SaveStep(HookContext& /*context*/) { return absl::OkStatus(); }
+  virtual bool takes_checkpoints() const { return false; }
 
   // When the session is closed and nothing has failed. Its threads still run, unless the input
   // ended.
