@@ -29,6 +29,13 @@ void KeepBest(Summaries checkpoints, const RetentionPolicy& policy, std::set<int
   }
   std::ranges::sort(ranked);
   for (const auto& [score, step] : ranked | std::views::take(policy.keep_best)) kept.insert(step);
+  if (policy.keep_best == 0 || !ranked.empty()) return;
+  // Until the metric has a value its name may be a mistake, which must not cost the best so far.
+  for (const CheckpointSummary& checkpoint : checkpoints) {
+    if (checkpoint.metric && checkpoint.metric_name != policy.metric_name) {
+      kept.insert(checkpoint.step);
+    }
+  }
 }
 
 }  // namespace
