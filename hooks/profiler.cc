@@ -91,7 +91,13 @@ class Profiler final : public Hook {
   }
 
   absl::Status End(HookContext& context) override {
-    return first_step_ ? Finish(context.job()) : absl::OkStatus();
+    if (first_step_) CONVOY_RETURN_IF_ERROR(Finish(context.job()));
+    lost_.Update(WriteHeldTrace(context.job()));
+    // A run that was asked to stop may have been preempted, and must not look as if it had failed.
+    if (lost_.ok() || context.stop_agreed()) return absl::OkStatus();
+    return absl::InternalError(absl::StrFormat(
+        "A trace is lost, although no training is. Give ProfilerHook a directory with room. %s",
+        std::exchange(lost_, absl::OkStatus()).message()));
   }
 
  private:
@@ -101,18 +107,34 @@ class Profiler final : public Hook {
     const std::string own = AsEvents(job, RuntimeOf(job).activity().StopTrace(), origin_);
     CONVOY_ASSIGN_OR_RETURN(const auto parts, job.communicator().AllGatherStrings(own));
     if (!job.is_chief()) return absl::OkStatus();
-    const absl::Status written =
-        ReplaceFile(RuntimeOf(job).file_system(), path,
-                    absl::StrFormat("{\"traceEvents\":[\n%s\n]}\n", absl::StrJoin(parts, ",\n")));
-    if (!written.ok()) job.log().Warning(absl::StrFormat("A trace is lost: %s", written.message()));
+    lost_.Update(WriteHeldTrace(job));
+    held_ =
+        Trace{path, absl::StrFormat("{\"traceEvents\":[\n%s\n]}\n", absl::StrJoin(parts, ",\n"))};
+    if (const absl::Status written = WriteHeldTrace(job); !written.ok()) {
+      job.log().Warning(absl::StrFormat("A trace is held back: %s", written.message()));
+    }
     return absl::OkStatus();
   }
+
+  absl::Status WriteHeldTrace(Job& job) {
+    if (!held_) return absl::OkStatus();
+    CONVOY_RETURN_IF_ERROR(ReplaceFile(RuntimeOf(job).file_system(), held_->path, held_->text));
+    held_.reset();
+    return absl::OkStatus();
+  }
+
+  struct Trace {
+    std::filesystem::path path;
+    std::string text;
+  };
 
   const std::filesystem::path directory_;
   Trigger trigger_;
   const int steps_;
   std::optional<int64_t> first_step_;  // Of the trace under way.
   ActivityTracker::Time origin_;
+  std::optional<Trace> held_;  // The last, if it could not be written. It gets one more try.
+  absl::Status lost_;
 };
 
 }  // namespace

@@ -49,7 +49,8 @@ std::shared_ptr<Hook> StragglerHook(Every every = {.time = absl::Seconds(5)},
 
 // Traces `steps` steps (at most 1000) from each that is due, but not a session's first. The chief
 // writes all ranks' input, ops, collectives, hooks and saves to directory/timeline-STEP.json, which
-// Perfetto opens.
+// Perfetto opens. A trace that cannot be written is tried again with the next, or at the end. If it
+// is lost, the run fails once it has finished and been saved.
 std::shared_ptr<Hook> ProfilerHook(std::filesystem::path directory, Every every, int steps = 1);
 
 }  // namespace convoy
