@@ -144,12 +144,14 @@ class FollowRunTest : public ::testing::Test {
   TempDirectory output_;
   double weight_ = 0;
   double momentum_ = 0;
+  std::function<void(Program&)> more_ = [](Program&) {};
   HookTester training_{1, [this](Program& program) {
                          program.scaffold.AddVariable("weight", weight_);
                          program.scaffold.AddVariable("momentum", momentum_);
                          program.options.save_every = {.steps = 1};
                          program.options.checkpoints.keep_last = 3;
                          program.loss = [this](Step&) { return weight_ += 10; };
+                         more_(program);
                        }};
 };
 
@@ -206,6 +208,60 @@ TEST_F(FollowRunTest, SurvivesRetentionInARunThatIsUnderWay) {
   const std::jthread train([this] { EXPECT_OK(training_.RunTo(60).status); });
   EXPECT_OK(Follow({.last_step = 60, .max_wait = absl::Minutes(1)}, [](double) {}).status);
   EXPECT_THAT(StepsEvaluated(), Contains(60));
+}
+
+TEST_F(FollowRunTest, FailsAtItsEndIfASinkStillDoes) {
+  struct DownSink final : Sink {
+    absl::Status Write(int64_t /*step*/, const Summaries& /*summaries*/) override {
+      return absl::UnavailableError("it is down");
+    }
+  };
+  ASSERT_OK(training_.RunTo(2).status);
+  EXPECT_THAT(
+      Follow({.sinks = {std::make_shared<DownSink>()}, .last_step = 2}, [](double) {}).status,
+      FailsWith(kInternal, "it is down"));
+  EXPECT_THAT(StepsEvaluated(), ElementsAre(0, 1, 2));
+}
+
+// Step 5's batch adds 1000 to the weight, which shows as a spike in step 6. Both are left out.
+class FollowRollbackTest : public FollowRunTest {
+ protected:
+  void SetUp() override {
+    more_ = [this](Program& program) {
+      program.options.checkpoints.keep_last = 0;
+      program.options.on_non_finite = OnNonFinite::kRollBack;
+      program.options.guard = {.spike_deviations = 10, .spike_window = 2};
+      program.loss = [this](Step& step) {
+        const double loss = weight_ > 1000 ? 99 : 1;
+        weight_ += step.number() == 5 && step.batches_to_skip() == 0 ? 1000 : 10;
+        return loss;
+      };
+    };
+    ASSERT_OK(training_.RunTo(5).status);
+  }
+};
+
+TEST_F(FollowRollbackTest, ReplacesTheResultOfACheckpointThatWasRolledBack) {
+  std::vector<double> weights;
+  const auto train_on = [&](double weight) {
+    weights.push_back(weight);
+    if (weight < 1000) return;
+    EXPECT_OK(training_.RunTo(6).status);
+  };
+  EXPECT_OK(Follow({.last_step = 6}, train_on).status);
+  EXPECT_THAT(weights, ElementsAre(0, 10, 20, 30, 40, 1040, 50, 60));
+  EXPECT_THAT(StepsEvaluated(), ElementsAre(0, 1, 2, 3, 4, 5, 6));
+}
+
+TEST_F(FollowRollbackTest, DoesSoAlsoIfItWasNotRunningAtTheTime) {
+  ASSERT_OK(Follow({.last_step = 5}, [](double) {}).status);
+  ASSERT_OK(training_.RunTo(7).status);
+  std::vector<double> weights;
+  for (int start = 0; start < 2; ++start) {
+    EXPECT_OK(Follow({.last_step = 7}, [&](double weight) { weights.push_back(weight); }).status);
+  }
+  EXPECT_THAT(weights, ElementsAre(50, 60, 70));
+  EXPECT_THAT(StepsEvaluated(), ElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
 }
 
 TEST_F(FollowRunTest, GivesUpOnALastStepThatNeverComes) {

@@ -246,6 +246,40 @@ TEST_F(BadBatchTest, ASmallRiseIsNoSpike) {
   EXPECT_THAT(tester_.RunTo(7).log, IsEmpty());
 }
 
+TEST_F(BadBatchTest, WithoutTheGuardALossThatStaysNanIsNeitherSavedNorASuccess) {
+  hooks_ = [](Program& program) {
+    program.options.on_non_finite = std::nullopt;
+    return Hooks();
+  };
+  bad_batches_ = {5, 6, 7, 8};
+  EXPECT_THAT(tester_.RunTo(7).status, FailsWith(kInternal, "by step 7: the loss is not finite"));
+  EXPECT_THAT(tester_.RunTo(20).status, FailsWith(kInternal, "by step 8: the loss is not finite"));
+  EXPECT_FALSE(fs::exists(tester_.run_dir() / "checkpoints/step-7"));
+  EXPECT_FALSE(fs::exists(tester_.run_dir() / "checkpoints/step-8"));
+}
+
+TEST(NanGuardTest, WithoutItSkippedUpdatesAreToldOfAndFailARunThatDoesNotRecover) {
+  const auto skipping = [](int64_t last_bad, int64_t last_step) {
+    return HookTester(2,
+                      [&](Program& program) {
+                        program.options.on_non_finite = std::nullopt;
+                        program.options.save_every = {};
+                        program.loss = [&](Step& step) {
+                          if (step.number() > last_bad) return 1.0;
+                          step.MarkGradientsNotFinite();
+                          return double{NAN};
+                        };
+                      })
+        .RunTo(last_step);
+  };
+  const RunResult recovered = skipping(10, 11);
+  EXPECT_OK(recovered.status);
+  EXPECT_THAT(recovered.log,
+              ElementsAre(HasSubstr("step 1 are not finite, so its update is skip")));
+  EXPECT_THAT(skipping(10, 10).status, FailsWith(kInternal, "the last 10 updates were skipped"));
+  EXPECT_THAT(skipping(999, 999).status, FailsWith(kInternal, "by step 100: the last 100"));
+}
+
 TEST(NanGuardTest, HasTheGradientsCheckedBeforeEachStepsOps) {
   for (const bool is_on : {true, false}) {
     HookTester tester(2, [&](Program& program) {
@@ -254,6 +288,23 @@ TEST(NanGuardTest, HasTheGradientsCheckedBeforeEachStepsOps) {
     });
     ASSERT_OK(tester.RunTo(2).status);
     EXPECT_THAT(tester.Scalars("loss"), ElementsAre(Pair(1, is_on), Pair(2, is_on)));
+  }
+}
+
+TEST(ProfilerTest, ATraceThatCannotBeWrittenIsTriedAgainOrFailsTheFinishedRun) {
+  for (const bool is_mended : {true, false}) {
+    HookTester tester(1, [&](Program& program) {
+      const fs::path traces = program.options.run_dir / "traces";
+      WriteFile(traces, "in the way");
+      program.options.hooks = {ProfilerHook(traces, {.steps = 3})};
+      program.loss = [=](Step& step) {
+        if (is_mended && step.number() == 5) fs::remove(traces);
+        return 0.0;
+      };
+    });
+    EXPECT_EQ(tester.RunTo(7).status.code(), is_mended ? kOk : kInternal);
+    EXPECT_EQ(fs::exists(tester.run_dir() / "traces/timeline-3.json"), is_mended);
+    EXPECT_TRUE(fs::exists(tester.run_dir() / "checkpoints/step-7"));
   }
 }
 

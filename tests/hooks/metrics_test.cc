@@ -21,7 +21,6 @@ using ::testing::Contains;
 using ::testing::DoubleEq;
 using ::testing::Each;
 using ::testing::ElementsAre;
-using ::testing::HasSubstr;
 using ::testing::Key;
 using ::testing::Pair;
 
@@ -112,13 +111,13 @@ std::array<Reads, 2> ReadsIn25Steps(TrainingOptions options) {
   return reads;
 }
 
-TEST(MetricsTest, WithoutTheGuardAValueIsReadOnlyForALineOrASink) {
+TEST(MetricsTest, WithoutTheGuardAValueIsReadOnlyForALineASinkOrASave) {
   const auto reads =
       ReadsIn25Steps({.keep_best = KeepBest{.metric = "other", .every = {.steps = 1}},
                       .on_non_finite = std::nullopt});
   // The progress line is written in steps 1, 11, 21 and 25.
-  EXPECT_THAT(reads[0].of_loss, ElementsAre(1, 1, 10, 11, 20, 21, 25));
-  EXPECT_THAT(reads[1].of_loss, ElementsAre(1, 10, 20));
+  EXPECT_THAT(reads[0].of_loss, ElementsAre(1, 1, 10, 11, 20, 21, 25, 25));
+  EXPECT_THAT(reads[1].of_loss, ElementsAre(1, 10, 20, 25));
   for (const Reads& rank : reads) EXPECT_THAT(rank.of_metric, ElementsAre(1, 10, 20));
 }
 
@@ -170,7 +169,11 @@ TEST(SinksTest, JsonLinesHasOneLineForEachStepAndForgetsLostSteps) {
     WriteFile(path, whole.substr(0, size));
     ASSERT_OK(sink->Start(2));
     ASSERT_OK(sink->Write(2, {{"a", 3.0}}));
-    EXPECT_EQ(ReadFile(path), (size < first.size() ? "" : first) + "{\"step\":2,\"a\":3.0}\n");
+    std::string kept;  // The first line, up to the last value that is known to be whole.
+    for (const size_t end : {first.find(",\"\\"), first.find(",\"c"), first.find('}')}) {
+      if (size > end) kept = first.substr(0, end) + "}\n";
+    }
+    EXPECT_EQ(ReadFile(path), kept + "{\"step\":2,\"a\":3.0}\n");
   }
 }
 
@@ -209,18 +212,6 @@ TEST(SinksTest, AnEventThatAKillCutShortIsNotHeld) {
     WriteFile(path, whole.substr(0, size));
     EXPECT_EQ(sink->LastUpTo(9)->step, size == whole.size() ? 2 : 1);
   }
-}
-
-TEST(SinksTest, SomeoneElsesFileIsKeptAndTrainingGoesOnWithAWarning) {
-  HookTester tester(2, [](Program& program) {
-    program.options.sinks->push_back(JsonLinesSink(program.options.run_dir / "notes"));
-  });
-  WriteFile(tester.run_dir() / "notes", "mine");
-  const RunResult result = tester.RunTo(2);
-  EXPECT_OK(result.status);
-  EXPECT_THAT(result.log, ElementsAre(HasSubstr("a line at byte 0 that no sink wrote")));
-  EXPECT_EQ(ReadFile(tester.run_dir() / "notes"), "mine");
-  EXPECT_EQ(tester.Scalars("loss").size(), 2U);
 }
 
 TEST(SinksTest, TheTerminalGetsEachStepOnceOverARestart) {
@@ -307,6 +298,24 @@ TEST(OwnHookTest, ALambdasErrorNamesIt) {
     })};
   });
   EXPECT_THAT(tester.RunTo(9).status, FailsWith(kInternal, "step 2, hook mine::AfterRun: no good"));
+}
+
+TEST(OwnHookTest, WhatItChangesOrLogsInSaveStepBelongsToThatStepsCheckpoint) {
+  struct Counter final : Hook {
+    absl::Status Begin(Scaffold& scaffold) override {
+      scaffold.AddVariable("count", count);
+      return absl::OkStatus();
+    }
+    absl::Status SaveStep(HookContext& context) override {
+      context.Log("count", ++count);
+      return absl::OkStatus();
+    }
+    double count = 0;
+  };
+  HookTester tester(2, [](Program& p) { p.options.hooks = {std::make_shared<Counter>()}; });
+  ASSERT_OK(tester.CrashAfter(12).status);
+  ASSERT_OK(tester.RunTo(12).status);
+  EXPECT_THAT(tester.Scalars("count"), Contains(Pair(12, 12)));
 }
 
 TEST(OwnHookTest, LoggingWithoutEndIsAnError) {

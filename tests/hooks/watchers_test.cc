@@ -127,7 +127,7 @@ TEST(KeepBestTest, AValueLoggedInAfterStepBelongsToThatStepsCheckpoint) {
   EXPECT_THAT(StepsKept(tester), ElementsAre(3, 7));
 }
 
-TEST(KeepBestTest, AValueLoggedAfterTheCheckpointIsIgnoredWithAWarning) {
+TEST(KeepBestTest, AValueLoggedAfterTheCheckpointIsRefusedOnceTheRunIsSaved) {
   struct Listener final : CheckpointListener {
     absl::Status AfterSave(HookContext& context) override {
       LogScore(context);
@@ -140,8 +140,8 @@ TEST(KeepBestTest, AValueLoggedAfterTheCheckpointIsIgnoredWithAWarning) {
     program.options.checkpoint_listeners = {std::make_shared<Listener>()};
     program.options.keep_best = KeepBest{.metric = "score"};
   });
-  EXPECT_THAT(tester.RunTo(8).log, ElementsAre(HasSubstr("when step 3 was over, too late")));
-  EXPECT_THAT(StepsKept(tester), ElementsAre(8));
+  EXPECT_THAT(tester.RunTo(8).status, FailsWith(kInvalidArgument, "step 3 was over, too late"));
+  EXPECT_THAT(StepsKept(tester), ElementsAre(4));
 }
 
 class KeepBestChangesTest : public ::testing::Test {
@@ -164,6 +164,13 @@ TEST_F(KeepBestChangesTest, TheCountMayRiseAndFall) {
   best_.count = 2;
   ASSERT_OK(tester_.RunTo(65).status);
   EXPECT_THAT(StepsKept(tester_), ElementsAre(10, 50, 65));
+}
+
+TEST_F(KeepBestChangesTest, AMisspeltMetricDoesNotCostTheBestSoFar) {
+  ASSERT_OK(tester_.RunTo(25).status);
+  best_.metric = "socre";
+  ASSERT_OK(tester_.RunTo(35).status);
+  EXPECT_THAT(StepsKept(tester_), ElementsAre(10, 35));
 }
 
 TEST_F(KeepBestChangesTest, AnotherMetricIsNotComparedWithTheOldValues) {
