@@ -57,7 +57,8 @@ struct FollowOptions {
 // For a job beside the training, whose every rank calls it. Restores each checkpoint of the run in
 // turn, evaluates it, prints the metrics and writes them to the sinks. One that is damaged, or is
 // deleted before it has been read, is passed over. `scaffold` needs only the states that it uses.
-// Started again, it goes on after the last step that its sinks hold.
+// Started again, it goes on after the last step that its sinks hold. When a guard rolls the
+// training back, the results of the checkpoints that no longer count are replaced.
 absl::Status FollowRun(Scaffold& scaffold, const Evaluation& evaluation,
                        const FollowOptions& options);
 

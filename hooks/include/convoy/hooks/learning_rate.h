@@ -26,7 +26,7 @@ struct WarmupAndDecay {
 };
 
 // Calls `set` with each step's rate before its ops, and logs that as the metric "learning_rate".
-// Give it to every rank.
+// A second such hook logs "learning_rate_2". Give it to every rank.
 std::shared_ptr<Hook> LearningRateHook(Schedule schedule, std::function<void(double)> set);
 
 }  // namespace convoy

@@ -15,6 +15,11 @@
 namespace convoy {
 
 // Called on the chief alone, from one thread. Making one touches no file.
+//
+// A method may return an error or throw. The same call is then made again later, and the calls that
+// follow wait their turn, so a Write that fails should keep nothing of its summaries. If a sink
+// still fails when the session closes, the session fails, after its last save. That checkpoint
+// keeps what the sink lacks, for the next start.
 class Sink {
  public:
   virtual ~Sink() = default;
@@ -25,7 +30,7 @@ class Sink {
   };
   // Before Start: the last step up to `step` that earlier processes wrote, and its names. With it a
   // restarted FollowRun goes on where it was, and a final evaluation that a kill cut short is
-  // written by the next start.
+  // written by the next start. A sink without it may be given steps again after a restart.
   virtual absl::StatusOr<Held> LastUpTo(int64_t /*step*/) const {
     return absl::UnimplementedError("The sink cannot tell what it holds.");
   }
@@ -37,13 +42,17 @@ class Sink {
   // Steps never fall, and a step has each name once. What is written must survive a kill.
   virtual absl::Status Write(int64_t step, const Summaries& summaries) = 0;
 
-  // At the end of a session that has not failed.
+  // Makes all that was written durable. It is called before each checkpoint, after several MiB of
+  // summaries, and at the end of a session that has not failed. More writes may follow.
   virtual absl::Status Flush() { return absl::OkStatus(); }
 };
 using Sinks = std::vector<std::shared_ptr<Sink>>;
 
 // Scalars and text, as lines of the log. `log` must outlive the sink.
 std::shared_ptr<Sink> TerminalSink(Logger& log);
+
+// The two file sinks store only valid UTF-8. A name that is not valid is escaped, as in "caf\xe9",
+// and in text the invalid bytes become U+FFFD.
 
 // One JSON object for each step: {"step":100,"loss":0.25}. A scalar that is not finite is null; a
 // histogram gives its count, min, max and mean, and an image its size.

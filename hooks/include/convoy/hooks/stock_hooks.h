@@ -53,7 +53,8 @@ std::shared_ptr<Hook> LoggingHook(std::vector<AnyOp> ops, Every every = {.steps 
 
 // Writes to the sinks whatever hooks log, and in step 1 and when due also the step's metrics and
 // the means of the scalar `ops`, which it fetches only then. A resumed run writes only the steps
-// after its checkpoint. A sink that fails is dropped with a warning.
+// after its checkpoint. What a failing sink lacks is held back for it: see Sink. It fails the run
+// if a hook logs the name of one of those metrics.
 std::shared_ptr<Hook> SummarySaverHook(Sinks sinks, Every every = {.steps = 100},
                                        std::vector<AnyOp> ops = {});
 
@@ -65,7 +66,8 @@ std::shared_ptr<Hook> FeedHook(std::function<Feeds()> make_feeds);
 
 // Watches a scalar. One that a hook logs on every rank, such as "eval/loss", counts whenever a step
 // has it; the loss, or what an op logs, is read `every` so often. What it has seen is in the
-// checkpoint, and is forgotten if the metric or its direction changes.
+// checkpoint, and is forgotten if the metric or its direction changes. If nothing has logged the
+// metric by the first evaluation, the run is saved and fails.
 struct EarlyStopping {
   std::string metric;
   bool higher_is_better = false;
