@@ -71,6 +71,8 @@ struct Net : torch::nn::Module {
   torch::nn::Sequential backbone;
 };
 extern std::shared_ptr<Net> net;
+extern convoy::DataParallel replica;
+torch::Tensor TokenLosses(const torch::Tensor& rows);
 }  // namespace libtorch_page
 
 namespace metrics_page {
