@@ -7,6 +7,7 @@ convoy_add_library(input
     file_mixer.cc
     file_patterns.cc
     index_source.cc
+    map_scope.cc
     permutation.cc
     pipeline.cc
     position.cc

@@ -4,6 +4,7 @@
 
 #include "core/errors.h"
 #include "core/macros.h"
+#include "input/map_scope.h"
 
 namespace convoy {
 
@@ -84,10 +85,14 @@ absl::Status Prefetcher::EndLanes() {
 absl::Status Prefetcher::Map(size_t lane, const detail::Batches::Map& map) {
   CONVOY_ASSIGN_OR_RETURN(Item item, lanes_[lane].drawn->Dequeue());
   if (item.kind == Item::Kind::kBatch && item.epoch > abandoned_epoch_) {
-    const auto share_of = [&](const auto& samples) -> detail::Batches::Samples {
-      return std::span(samples).subspan(item.share.first, item.share.size);
+    const auto map_share = [&](const auto& samples) {
+      const auto share = std::span(samples).subspan(item.share.first, item.share.size);
+      uint64_t seed = 0;
+      for (const auto& sample : share) seed = Mix(seed, sample.seed);
+      const std::shared_ptr<void> scope = EnterMapScope(seed);
+      return map(share);
     };
-    auto batch = CatchExceptions([&] { return map(std::visit(share_of, item.drawn.samples)); });
+    auto batch = CatchExceptions([&] { return std::visit(map_share, item.drawn.samples); });
     if (batch.ok()) {
       item.batch = *std::move(batch);
     } else if (IsEndOfInput(batch.status())) {

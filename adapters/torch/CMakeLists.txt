@@ -17,6 +17,7 @@ convoy_add_library(torch
     optimizer_kind.cc
     optimizer_state.cc
     program_values.cc
+    private_randomness.cc
     replica.cc
     schedulers.cc
     script_attributes.cc
@@ -29,6 +30,8 @@ convoy_add_library(torch
     weight_snapshot.cc
   PUBLIC convoy::convoy ${TORCH_LIBRARIES}
   PRIVATE absl::cleanup)
+# Nothing calls the code that gives a pipeline's map its own random numbers, so ask for it by name.
+target_link_options(convoy_torch INTERFACE LINKER:--undefined=kConvoyHasPrivateRandomness)
 
 if(TARGET torch_cuda)
   target_sources(convoy_torch PRIVATE cuda.cc)

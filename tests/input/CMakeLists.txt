@@ -30,5 +30,6 @@ endif()
 
 if(CONVOY_WITH_TORCH)
   convoy_add_test(dataset_pipeline_test
-    SOURCES dataset_pipeline_test.cc LIBRARIES convoy::torch convoy_test_ranks)
+    SOURCES dataset_pipeline_test.cc private_randomness_test.cc
+    LIBRARIES convoy::torch convoy_test_ranks)
 endif()
