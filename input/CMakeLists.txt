@@ -4,8 +4,11 @@ convoy_add_library(input
   SOURCES
     batch_taker.cc
     example.cc
+    file_fingerprint.cc
     file_mixer.cc
     file_patterns.cc
+    file_pieces.cc
+    fingerprint.cc
     index_source.cc
     map_scope.cc
     permutation.cc

@@ -56,7 +56,8 @@ Position::Setting BatchTaker::Setting() const {
   return {.seed = options_.seed,
           .global_batch = options_.global_batch,
           .own_streams = has_own_stream() ? job_.size() : 0,
-          .fingerprint = source_->fingerprint()};
+          .fingerprint = source_->fingerprint(),
+          .content = source_->fingerprint_of_content()};
 }
 
 absl::Status BatchTaker::Save(StateWriter& writer) const {
@@ -66,7 +67,7 @@ absl::Status BatchTaker::Save(StateWriter& writer) const {
 
 absl::Status BatchTaker::Restore(StateReader& reader) {
   prefetcher_.reset();
-  CONVOY_ASSIGN_OR_RETURN(const auto warnings, trained_.Restore(reader, Setting()));
+  CONVOY_ASSIGN_OR_RETURN(const auto warnings, trained_.Restore(reader, Setting(), *source_));
   taken_ = trained_;
   for (const auto& [text, is_own] : warnings) {
     if (is_own || job_.is_chief()) job_.log().Warning(absl::StrCat("'", name(), "' ", text));
@@ -88,9 +89,11 @@ absl::Status BatchTaker::CheckRanksAgree() {
                 options_.keep_short_batch ? 1 : 0, static_cast<int>(options_.sharding)),
             "options. Give all the same global_batch, epochs, keep_short_batch and sharding."));
   if (options_.sharding == Sharding::kOwnStream) return absl::OkStatus();
-  return check(source_->fingerprint_of_whole(),
-               "data, or shuffle it differently. Give all the same files, by name and size, or use "
-               "Sharding::kOwnStream.");
+  // A rank that is dealt some of the files has not looked into the others.
+  const uint64_t content = has_own_stream() ? 0 : source_->fingerprint_of_content();
+  return check(Mix(source_->fingerprint_of_whole(), content),
+               "data, or shuffle it differently. Give all the same files, by name and content, or "
+               "use Sharding::kOwnStream.");
 }
 
 absl::Status BatchTaker::AfterCreateSession(HookContext& context) {
@@ -103,8 +106,9 @@ absl::Status BatchTaker::AfterCreateSession(HookContext& context) {
   taken_ = trained_;
   Prefetcher::Plan plan{.source = source_,
                         .start = {.seed = taken_.setting.seed,
-                                  .epoch = taken_.statistics.epoch,
-                                  .bookmark = taken_.bookmark,
+                                  .epoch = taken_.stream.pass,
+                                  .bookmark = taken_.stream.bookmark,
+                                  .layout = taken_.stream.layout,
                                   .epochs = options_.epochs},
                         .batch = options_.global_batch,
                         .keep_short_batch = options_.keep_short_batch,
@@ -124,8 +128,10 @@ absl::Status BatchTaker::AfterCreateSession(HookContext& context) {
 }
 
 void BatchTaker::StepEnds(bool completed) noexcept {
-  if (!std::exchange(took_in_this_step_, false)) return;
+  const int64_t takes = std::exchange(takes_in_this_step_, 0);
+  if (takes == 0) return;
   if (completed) {
+    taken_.batches_in_step = takes;
     trained_ = taken_;
   } else {
     prefetcher_.reset();  // The session stops, and the next one starts from `trained_`.
@@ -138,8 +144,9 @@ absl::StatusOr<detail::Value> BatchTaker::Take(Step& step) {
         "Its threads do not run. They need a new MonitoredTrainingSession, RecoverableSession or "
         "CoordinatedSession::Create.");
   }
-  took_in_this_step_ = true;
-  for (int64_t i = 0; i < step.batches_to_skip(); ++i) {
+  // A step that was rolled back is taken to have had as many batches as the one before it.
+  const int64_t steps_to_skip = takes_in_this_step_++ == 0 ? step.batches_to_skip() : 0;
+  for (int64_t i = 0; i < steps_to_skip * taken_.batches_in_step; ++i) {
     CONVOY_RETURN_IF_ERROR(NextBatch().status());
   }
   CONVOY_ASSIGN_OR_RETURN(Item item, NextBatch());
@@ -149,15 +156,41 @@ absl::StatusOr<detail::Value> BatchTaker::Take(Step& step) {
 }
 
 absl::StatusOr<Item> BatchTaker::NextBatch() {
+  const auto has_ended = [&] {
+    return taken_.statistics.epoch >= options_.epochs.value_or(INT64_MAX);
+  };
+  if (has_ended()) return EndOfInput();
+  CONVOY_ASSIGN_OR_RETURN(Item item, NextOfStream());
   while (true) {
-    CONVOY_ASSIGN_OR_RETURN(Item item, NextItem());
     CONVOY_ASSIGN_OR_RETURN(const bool epoch_ends, HasAnyRankRunOut(item));
-    if (!epoch_ends) {
-      taken_.bookmark = std::move(item.drawn.after);
-      return item;
+    if (!epoch_ends) break;
+    CONVOY_RETURN_IF_ERROR(EndEpoch(item));
+    if (has_ended()) return EndOfInput();
+    // A rank that has not run out keeps its batch for the new epoch.
+    if (item.kind == Item::Kind::kEndOfEpoch) {
+      CONVOY_ASSIGN_OR_RETURN(item, NextOfStream());
     }
-    CONVOY_RETURN_IF_ERROR(EndEpoch(std::move(item)));
   }
+  Position::InStream& stream = taken_.stream;
+  stream.bookmark = std::move(item.drawn.after);
+  stream.layout = std::move(item.drawn.layout);
+  if (stream.used_in_epoch != Position::InStream::kUnknown) stream.used_in_epoch += item.size;
+  taken_.in_mid_epoch = true;
+  return item;
+}
+
+// The end of a pass that began in an earlier epoch does not end this one.
+absl::StatusOr<Item> BatchTaker::NextOfStream() {
+  CONVOY_ASSIGN_OR_RETURN(Item item, NextItem());
+  if (item.kind != Item::Kind::kEndOfEpoch || !taken_.stream.is_carried_over) return item;
+  EndPass();
+  return NextItem();
+}
+
+void BatchTaker::EndPass() {
+  ++taken_.stream.pass;
+  taken_.stream.is_carried_over = false;
+  taken_.stream.bookmark.clear();
 }
 
 absl::StatusOr<Item> BatchTaker::NextItem() {
@@ -176,7 +209,7 @@ absl::StatusOr<Item> BatchTaker::NextItem() {
 
 absl::StatusOr<bool> BatchTaker::HasAnyRankRunOut(const Item& item) {
   uint8_t has_run_out = item.kind == Item::Kind::kEndOfEpoch ? 1 : 0;
-  if (has_run_out != 0 && taken_.bookmark.empty()) {
+  if (has_run_out != 0 && taken_.stream.bookmark.empty()) {
     return absl::InvalidArgumentError(
         absl::StrCat(has_own_stream() ? "This rank's stream has " : "The data has ", item.size,
                      " samples, too few for one batch. Give it more, or lower the global batch of ",
@@ -189,14 +222,31 @@ absl::StatusOr<bool> BatchTaker::HasAnyRankRunOut(const Item& item) {
   return has_run_out != 0;
 }
 
+// How many samples this rank's stream has beyond those that the epoch has used.
+absl::StatusOr<int64_t> BatchTaker::CountUnused() {
+  Position::InStream& stream = taken_.stream;
+  if (stream.size != Position::InStream::kUnknown) {
+    return std::max<int64_t>(stream.size - stream.used_in_epoch, 0);
+  }
+  CONVOY_ASSIGN_OR_RETURN(const int64_t rest,
+                          prefetcher_->Count(stream.pass, stream.bookmark, stream.layout));
+  if (stream.used_in_epoch != Position::InStream::kUnknown) {
+    stream.size = stream.used_in_epoch + rest;
+  } else {
+    CONVOY_ASSIGN_OR_RETURN(stream.size, prefetcher_->Count(stream.pass, {}, stream.layout));
+  }
+  return rest;
+}
+
 // `item` is the first that the epoch does not use.
-absl::Status BatchTaker::EndEpoch(Item item) {
+absl::Status BatchTaker::EndEpoch(const Item& item) {
   PipelineStatistics& statistics = taken_.statistics;
-  prefetcher_->Abandon(statistics.epoch);
   int64_t unused = item.size;
-  while (item.kind != Item::Kind::kEndOfEpoch) {
-    CONVOY_ASSIGN_OR_RETURN(item, NextItem());
-    unused += item.size;
+  if (item.kind == Item::Kind::kEndOfEpoch) {
+    EndPass();
+  } else {
+    CONVOY_ASSIGN_OR_RETURN(unused, CountUnused());
+    taken_.stream.is_carried_over = true;
   }
   std::string reason = "too few for a batch";
   if (has_own_stream()) {
@@ -213,7 +263,8 @@ absl::Status BatchTaker::EndEpoch(Item item) {
   }
   statistics.unused_samples += unused;
   ++statistics.epoch;
-  taken_.bookmark.clear();
+  taken_.in_mid_epoch = false;
+  taken_.stream.used_in_epoch = 0;
   return absl::OkStatus();
 }
 

@@ -48,8 +48,11 @@ class BatchTaker final : public detail::Batches, public State, public ScaffoldHo
 
   absl::StatusOr<Item> NextBatch();
   absl::StatusOr<Item> NextItem();
+  absl::StatusOr<Item> NextOfStream();
   absl::StatusOr<bool> HasAnyRankRunOut(const Item& item);
-  absl::Status EndEpoch(Item item);
+  absl::Status EndEpoch(const Item& item);
+  absl::StatusOr<int64_t> CountUnused();
+  void EndPass();
 
   Job& job_;
   const std::shared_ptr<const Source> source_;
@@ -63,7 +66,7 @@ class BatchTaker final : public detail::Batches, public State, public ScaffoldHo
   const std::shared_ptr<std::atomic<bool>> is_in_use_ = std::make_shared<std::atomic<bool>>(false);
   Position taken_;
   Position trained_;  // By completed steps.
-  bool took_in_this_step_ = false;
+  int64_t takes_in_this_step_ = 0;
   int damage_warnings_ = 0;
   int64_t last_unused_ = 0;
 };

@@ -1,47 +1,64 @@
 #include "input/file_mixer.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "core/macros.h"
 
 namespace convoy {
 
-FileMixer::FileMixer(const std::vector<ListedFile>& files, const RecordFiles& options, bool shuffle,
-                     uint64_t seed, int64_t epoch)
+FileMixer::FileMixer(const std::vector<ListedFile>& files, const RecordOptions& options,
+                     std::shared_ptr<const FilePieces> pieces, bool shuffle, uint64_t seed,
+                     int64_t epoch)
     : files_(files),
       options_(options),
-      shuffle_(shuffle),
+      pieces_(std::move(pieces)),
       seed_(seed),
       epoch_(epoch),
-      order_(files.size(), seed, epoch) {}
+      order_(pieces_->Order(seed, epoch)) {
+  if (!shuffle) std::iota(order_.begin(), order_.end(), 0);
+}
 
 absl::Status FileMixer::Open(int64_t number) {
-  CONVOY_ASSIGN_OR_RETURN(auto reader, RecordFile::Open(files_[number].path, options_.read));
+  const FilePieces::Piece& piece = pieces_->list()[number];
+  CONVOY_ASSIGN_OR_RETURN(auto reader,
+                          RecordFile::Open(files_[piece.file].path, options_, piece.begin));
   open_.push_back({number, std::move(reader)});
   return absl::OkStatus();
 }
 
 absl::StatusOr<Record> FileMixer::Next() {
+  if (turn_ > 0 && turn_ <= open_.size()) open_[turn_ - 1].reader->ReleaseLargeBuffer();
   while (true) {
-    for (; std::ssize(open_) < options_.open_files && begun_ < std::ssize(files_); ++begun_) {
-      CONVOY_RETURN_IF_ERROR(Open(shuffle_ ? static_cast<int64_t>(order_[begun_]) : begun_));
+    for (; std::ssize(open_) < pieces_->open_at_once() && begun_ < std::ssize(order_); ++begun_) {
+      CONVOY_RETURN_IF_ERROR(Open(order_[begun_]));
     }
     if (open_.empty()) return EndOfInput();
     if (turn_ >= open_.size()) turn_ = 0;
 
-    const auto& [number, reader] = open_[turn_];
-    absl::StatusOr<Record> record = reader->Next();
-    if (reader->damage().count > 0) damage_.Add(std::exchange(reader->damage(), {}));
-    if (record.ok()) {
-      record->file = files_[number].path;
-      record->seed = SampleSeed(seed_, epoch_, number, record->index);
-      ++turn_;
-      return record;
-    }
-    if (!IsEndOfInput(record.status())) return record;
+    absl::StatusOr<Record> record = NextOf(open_[turn_]);
+    if (record.ok()) ++turn_;
+    if (record.ok() || !IsEndOfInput(record.status())) return record;
     open_.erase(open_.begin() + static_cast<ptrdiff_t>(turn_));
   }
+}
+
+absl::StatusOr<Record> FileMixer::NextOf(const OpenPiece& open) {
+  const FilePieces::Piece& piece = pieces_->list()[open.number];
+  const ListedFile& file = files_[piece.file];
+  RecordFile& reader = *open.reader;
+  if (piece.end && reader.place().offset >= *piece.end) return EndOfInput();
+  absl::StatusOr<Record> record = reader.Next();
+  if (reader.damage().count > 0) damage_.Add(std::exchange(reader.damage(), {}));
+  if (record.ok()) {
+    record->file = file.path;
+    record->seed = SampleSeed(seed_, epoch_, piece.file, record->index);
+  } else if (IsEndOfInput(record.status()) && reader.IsShorterThan(file.size)) {
+    return absl::DataLossError(file.path +
+                               " has shrunk during the run. Start the job again once it is whole.");
+  }
+  return record;
 }
 
 Damage FileMixer::TakeDamage() { return std::exchange(damage_, {}); }
@@ -54,18 +71,15 @@ void FileMixer::AppendPlace(Bookmark& bookmark) const {
 }
 
 absl::Status FileMixer::GoTo(std::span<const int64_t> place, const std::atomic<bool>& stop) {
-  if (place.size() % 3 != 2 || std::ranges::min(place) < 0 || place[0] > std::ssize(files_)) {
+  if (place.size() % 3 != 2 || std::ranges::min(place) < 0 || place[0] > std::ssize(order_)) {
     return BadBookmark();
   }
   begun_ = place[0];
   turn_ = place[1];
   for (place = place.subspan(2); !place.empty(); place = place.subspan(3)) {
-    if (place[0] >= std::ssize(files_)) return BadBookmark();
+    if (place[0] >= std::ssize(order_)) return BadBookmark();
     CONVOY_RETURN_IF_ERROR(Open(place[0]));
-    for (bool arrived = false; !arrived;) {
-      if (stop) return absl::CancelledError();
-      CONVOY_ASSIGN_OR_RETURN(arrived, open_.back().reader->MoveToward({place[1], place[2]}));
-    }
+    CONVOY_RETURN_IF_ERROR(open_.back().reader->MoveTo({place[1], place[2]}, stop));
   }
   return absl::OkStatus();
 }

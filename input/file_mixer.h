@@ -6,18 +6,18 @@
 #include <span>
 #include <vector>
 
-#include "input/permutation.h"
+#include "input/file_pieces.h"
 #include "input/source.h"
 
 namespace convoy {
 
-// One epoch's records before they are shuffled in windows: the files in a seeded order, of which
-// several are open and give a record each in turn.
+// One epoch's records before they are shuffled in windows: the pieces of the files in a seeded
+// order, of which several are open and give a record each in turn.
 class FileMixer {
  public:
   // `files`, which are not empty, and `options` must outlive it.
-  FileMixer(const std::vector<ListedFile>& files, const RecordFiles& options, bool shuffle,
-            uint64_t seed, int64_t epoch);
+  FileMixer(const std::vector<ListedFile>& files, const RecordOptions& options,
+            std::shared_ptr<const FilePieces> pieces, bool shuffle, uint64_t seed, int64_t epoch);
 
   // The record has its seed. Its bytes are valid until the next call, and the name of its file as
   // long as `files`. EndOfInput after the last.
@@ -26,28 +26,31 @@ class FileMixer {
   // What has been skipped since the last call.
   Damage TakeDamage();
 
-  // Appends the number of files begun, whose turn it is, and for each open file its number, and the
-  // index and the offset of its next record.
+  const Layout& layout() const { return pieces_->layout(); }
+
+  // Appends the number of pieces begun, whose turn it is, and for each open piece its number, and
+  // the index and the offset of its next record.
   void AppendPlace(Bookmark& bookmark) const;
-  // Takes a new mixer there. It touches only the files that were open.
+  // Takes a new mixer there. It touches only the pieces that were open.
   absl::Status GoTo(std::span<const int64_t> place, const std::atomic<bool>& stop);
 
  private:
-  struct OpenFile {
-    int64_t number = 0;  // In `files_`.
+  struct OpenPiece {
+    int64_t number = 0;  // In `pieces_`.
     std::unique_ptr<RecordFile> reader;
   };
 
   absl::Status Open(int64_t number);
+  absl::StatusOr<Record> NextOf(const OpenPiece& open);
 
   const std::vector<ListedFile>& files_;
-  const RecordFiles& options_;
-  const bool shuffle_;
+  const RecordOptions& options_;
+  const std::shared_ptr<const FilePieces> pieces_;
   const uint64_t seed_;
   const int64_t epoch_;
-  const Permutation order_;
+  std::vector<int64_t> order_;
   int64_t begun_ = 0;
-  std::vector<OpenFile> open_;
+  std::vector<OpenPiece> open_;
   size_t turn_ = 0;
   Damage damage_;
 };

@@ -56,10 +56,9 @@ absl::Status Prefetcher::Read() {
   }
 
   const int64_t size = drawn->size();
-  Item end{.kind = Item::Kind::kEndOfEpoch, .epoch = epoch_};
+  Item end{.kind = Item::Kind::kEndOfEpoch};
   if (size == plan_.batch || (size > 0 && plan_.keep_short_batch)) {
-    CONVOY_RETURN_IF_ERROR(Deal({.epoch = epoch_,
-                                 .size = size,
+    CONVOY_RETURN_IF_ERROR(Deal({.size = size,
                                  .share = Share::Of(size, plan_.rank, plan_.ranks),
                                  .drawn = *std::move(drawn)}));
     if (size == plan_.batch) return absl::OkStatus();
@@ -84,7 +83,7 @@ absl::Status Prefetcher::EndLanes() {
 
 absl::Status Prefetcher::Map(size_t lane, const detail::Batches::Map& map) {
   CONVOY_ASSIGN_OR_RETURN(Item item, lanes_[lane].drawn->Dequeue());
-  if (item.kind == Item::Kind::kBatch && item.epoch > abandoned_epoch_) {
+  if (item.kind == Item::Kind::kBatch) {
     const auto map_share = [&](const auto& samples) {
       const auto share = std::span(samples).subspan(item.share.first, item.share.size);
       uint64_t seed = 0;
@@ -106,6 +105,16 @@ absl::Status Prefetcher::Map(size_t lane, const detail::Batches::Map& map) {
   item.drawn.samples = std::vector<Record>();
   item.drawn.memory.clear();
   return lanes_[lane].mapped->Enqueue(std::move(item));
+}
+
+absl::StatusOr<int64_t> Prefetcher::Count(int64_t pass, const Bookmark& bookmark,
+                                          const Layout& layout) const {
+  const StreamStart start{plan_.start.seed, pass, bookmark, layout, /*epochs=*/pass + 1};
+  CONVOY_ASSIGN_OR_RETURN(const auto stream, plan_.source->Open(start, cancelled_));
+  for (int64_t count = 0;; count += plan_.batch) {
+    CONVOY_ASSIGN_OR_RETURN(const Drawn drawn, stream->Draw(plan_.batch));
+    if (drawn.size() < plan_.batch) return count + drawn.size();
+  }
 }
 
 absl::StatusOr<Item> Prefetcher::Take() {

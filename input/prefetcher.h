@@ -18,7 +18,6 @@ struct Item {
   enum class Kind : uint8_t { kBatch, kEndOfEpoch, kReadError };
 
   Kind kind = Kind::kBatch;
-  int64_t epoch = 0;
   int64_t size = 0;  // Of the stream's batch; at the end of an epoch, what is left over.
   Share share;
   Drawn drawn;  // Without its samples, once they are mapped.
@@ -54,8 +53,9 @@ class Prefetcher {
   // EndOfInput after the last epoch, or once the coordinator has stopped.
   absl::StatusOr<Item> Take();
 
-  // The rest of this epoch will only be counted, so it need not be mapped.
-  void Abandon(int64_t epoch) { abandoned_epoch_ = epoch; }
+  // How many samples a pass of the stream has from `bookmark` on. It reads them on the calling
+  // thread, and leaves the queues as they are.
+  absl::StatusOr<int64_t> Count(int64_t pass, const Bookmark& bookmark, const Layout& layout) const;
 
  private:
   struct Lane {
@@ -71,7 +71,6 @@ class Prefetcher {
   const Plan plan_;
   std::vector<Lane> lanes_;
   std::atomic<bool> cancelled_ = false;
-  std::atomic<int64_t> abandoned_epoch_ = -1;
 
   // The reading thread's.
   std::unique_ptr<Stream> stream_;

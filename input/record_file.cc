@@ -1,6 +1,7 @@
 #include "input/record_file.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstring>
@@ -42,8 +43,14 @@ bool IsIntact(absl::string_view bytes, size_t size) {
 
 absl::StatusOr<std::unique_ptr<RecordFile>> RecordFile::Open(std::string path,
                                                              const RecordOptions& options) {
+  return Open(std::move(path), options, Entrance());
+}
+
+absl::StatusOr<std::unique_ptr<RecordFile>> RecordFile::Open(std::string path,
+                                                             const RecordOptions& options,
+                                                             const Entrance& entrance) {
   std::unique_ptr<RecordFile> file(new RecordFile(std::move(path), options));
-  CONVOY_RETURN_IF_ERROR(file->Start());
+  CONVOY_RETURN_IF_ERROR(file->Start(entrance));
   return file;
 }
 
@@ -52,18 +59,27 @@ RecordFile::RecordFile(std::string path, const RecordOptions& options)
 
 RecordFile::~RecordFile() = default;
 
-absl::Status RecordFile::Start() {
+absl::Status RecordFile::Start(const Entrance& entrance) {
   descriptor_ = Descriptor(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
   if (const int error = errno; !descriptor_) {
     return absl::ErrnoToStatus(error, "Cannot open " + path_);
   }
+  const auto read_packed = [this](std::span<char> out) { return ReadFromFile(out); };
+  place_ = entrance.place;
+  if (entrance.unpacker) {
+    unpacker_ = std::make_unique<Unpacker>(*entrance.unpacker, read_packed);
+    end_ = entrance.unpacked.size();
+    buffer_.replace(0, end_, entrance.unpacked);
+    return Seek(unpacker_->packed_bytes_used());
+  }
+  if (place_.offset > 0) return Seek(place_.offset);
+
   CONVOY_RETURN_IF_ERROR(Buffer(kHeaderBytes));
   // The first length of a plain file may look like the magic number of a compressed one.
   const absl::string_view head = buffered();
   if (head.size() >= kHeaderBytes && IsIntact(head, kLengthBytes)) return absl::OkStatus();
   if (Unpacker::Recognizes(head)) {
-    unpacker_ =
-        std::make_unique<Unpacker>(head, [this](std::span<char> out) { return ReadFromFile(out); });
+    unpacker_ = std::make_unique<Unpacker>(head, read_packed);
     end_ = 0;
     data_ended_ = false;
   } else if (absl::StartsWith(head, "version https://git-lfs")) {
@@ -94,7 +110,9 @@ absl::Status RecordFile::Buffer(size_t size) {
     }
     // Memory grows with what the file really holds, not with what it claims.
     if (end_ == buffer_.size()) buffer_.resize(std::min(2 * end_, size + kFirstBufferBytes));
-    const std::span<char> room = std::span(buffer_).subspan(end_);
+    // Little is read beyond `size`, since an Entrance has to keep that.
+    const std::span<char> room =
+        std::span(buffer_).subspan(end_, std::min(buffer_.size(), size + kFirstBufferBytes) - end_);
     CONVOY_ASSIGN_OR_RETURN(const size_t count,
                             unpacker_ ? unpacker_->Read(room) : ReadFromFile(room));
     end_ += count;
@@ -188,25 +206,49 @@ std::string RecordFile::Here() const {
                       " (record ", place_.index, ")");
 }
 
-absl::StatusOr<bool> RecordFile::MoveToward(Place place) {
+absl::Status RecordFile::Seek(int64_t offset) {
+  if (lseek(descriptor_.get(), offset, SEEK_SET) >= 0) return absl::OkStatus();
+  const int error = errno;
+  return absl::ErrnoToStatus(error, "Cannot seek in " + path_);
+}
+
+RecordFile::Entrance RecordFile::MakeEntrance() const {
+  if (!unpacker_) return {.place = place_};
+  return {place_, std::make_shared<Unpacker>(*unpacker_, nullptr), std::string(buffered())};
+}
+
+absl::Status RecordFile::MoveTo(Place place, const std::atomic<bool>& stop) {
   if (!unpacker_) {
-    if (lseek(descriptor_.get(), place.offset, SEEK_SET) < 0) {
-      const int error = errno;
-      return absl::ErrnoToStatus(error, "Cannot seek in " + path_);
-    }
+    CONVOY_RETURN_IF_ERROR(Seek(place.offset));
     begin_ = end_ = 0;
     data_ended_ = false;
-  } else if (place_.offset < place.offset) {
+  }
+  while (unpacker_ && place_.offset < place.offset) {
+    if (stop) return absl::CancelledError();
     CONVOY_RETURN_IF_ERROR(Buffer(1));
     if (buffered().empty()) {
       return absl::DataLossError(absl::StrCat(path_, " ends at ", Here(), ", although it was read ",
                                               "up to ", place.offset, ". Get the file again."));
     }
     Consume(std::min<size_t>(buffered().size(), place.offset - place_.offset));
-    return false;
   }
   place_ = place;
-  return true;
+  return absl::OkStatus();
+}
+
+bool RecordFile::IsShorterThan(uint64_t size) const {
+  struct stat facts = {};
+  return fstat(descriptor_.get(), &facts) == 0 && std::cmp_less(facts.st_size, size);
+}
+
+void RecordFile::ReleaseLargeBuffer() {
+  constexpr size_t kLargestKeptBuffer = 4 << 20;
+  if (buffer_.size() <= kLargestKeptBuffer) return;
+  std::string rest(buffered());
+  begin_ = 0;
+  end_ = rest.size();
+  rest.resize(std::max(end_, kFirstBufferBytes));
+  buffer_.swap(rest);
 }
 
 }  // namespace convoy

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -31,8 +32,19 @@ class RecordFile {
     int64_t offset = 0;
   };
 
+  // All that it takes to begin reading at a place, without reading what comes before.
+  struct Entrance {
+    Place place;
+    // For a compressed file: zlib's state, and what it has unpacked beyond `place`.
+    std::shared_ptr<const Unpacker> unpacker;
+    std::string unpacked;
+  };
+
   static absl::StatusOr<std::unique_ptr<RecordFile>> Open(std::string path,
                                                           const RecordOptions& options);
+  static absl::StatusOr<std::unique_ptr<RecordFile>> Open(std::string path,
+                                                          const RecordOptions& options,
+                                                          const Entrance& entrance);
   RecordFile(const RecordFile&) = delete;
   RecordFile& operator=(const RecordFile&) = delete;
   ~RecordFile();
@@ -40,16 +52,23 @@ class RecordFile {
   absl::StatusOr<Record> Next();
 
   Place place() const { return place_; }
-  // Moves forward to what place() once was. A compressed file has to be unpacked up to there, so
-  // this does a little at a time, and says whether it has arrived.
-  absl::StatusOr<bool> MoveToward(Place place);
+  Entrance MakeEntrance() const;
+  // Moves forward to what place() once was. A compressed file has to be unpacked up to there, which
+  // is given up once `stop` is set.
+  absl::Status MoveTo(Place place, const std::atomic<bool>& stop);
+
+  bool is_compressed() const { return unpacker_ != nullptr; }
+  bool IsShorterThan(uint64_t size) const;
+  // Gives back the memory that a very large record has taken. That record is not valid afterwards.
+  void ReleaseLargeBuffer();
 
   Damage& damage() { return damage_; }
 
  private:
   RecordFile(std::string path, const RecordOptions& options);
 
-  absl::Status Start();
+  absl::Status Start(const Entrance& entrance);
+  absl::Status Seek(int64_t offset);
   absl::StatusOr<size_t> ReadFromFile(std::span<char> out);
   absl::StatusOr<Record> FindRecord();
   absl::Status NoteDamage(absl::string_view kind, absl::string_view problem);

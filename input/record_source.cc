@@ -7,7 +7,10 @@
 #include "core/crc32c.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "input/file_fingerprint.h"
 #include "input/file_mixer.h"
+#include "input/file_pieces.h"
+#include "input/permutation.h"
 #include "input/record_store.h"
 #include "input/source.h"
 
@@ -46,6 +49,7 @@ struct Window {
   int64_t epoch = 0;
   int64_t number = 0;  // In its epoch.
   Bookmark start;      // The mixer's place before its first record.
+  Layout layout;
   std::shared_ptr<RecordStore> store;
   bool is_complete = false;
   bool ends_epoch = false;
@@ -59,18 +63,47 @@ struct Files {
   bool shuffle = true;
 };
 
+// Keeps the pieces for all streams of a source, since it takes long to find them. Thread-safe.
+class PieceCache {
+ public:
+  // Those of `saved`, or new ones if that is null.
+  absl::StatusOr<std::shared_ptr<const FilePieces>> Get(const Files& files, const Layout& saved,
+                                                        const std::atomic<bool>& stop) {
+    const std::scoped_lock lock(mutex_);
+    if (!pieces_ || (saved && *saved != *pieces_->layout())) {
+      CONVOY_ASSIGN_OR_RETURN(
+          pieces_, saved ? FilePieces::Restore(files.list, files.options.read, saved, stop)
+                         : FilePieces::Cut(files.list, files.options, stop));
+    }
+    return pieces_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<const FilePieces> pieces_;
+};
+
 // While it hands out one window, it fills the next at the same pace, so that no batch waits for a
 // whole window. Its bookmark is the window's number, how many records of it are taken, and its
 // start.
 class RecordStream final : public Stream {
  public:
-  RecordStream(const Files& files, const StreamStart& start, const std::atomic<bool>& stop)
-      : files_(files), seed_(start.seed), epochs_(start.epochs), stop_(stop) {
-    BeginEpoch(start.epoch);
-  }
+  RecordStream(const Files& files, PieceCache& cache, const StreamStart& start,
+               const std::atomic<bool>& stop)
+      : files_(files),
+        cache_(cache),
+        // A layout of whole files serves only to finish the epoch that was saved with it.
+        layout_(FilePieces::IsWholeFiles(start.layout) ? nullptr : start.layout),
+        seed_(start.seed),
+        epochs_(start.epochs),
+        stop_(stop),
+        ahead_{.epoch = start.epoch} {}
 
-  absl::Status GoTo(std::span<const int64_t> bookmark) {
+  absl::Status GoTo(std::span<const int64_t> bookmark, const Layout& layout) {
     if (bookmark.size() < 2 || bookmark[0] < 0 || bookmark[1] < 0) return BadBookmark();
+    CONVOY_RETURN_IF_ERROR(
+        BeginEpoch(layout_ ? cache_.Get(files_, layout_, stop_)
+                           : FilePieces::Restore(files_.list, files_.options.read, layout, stop_)));
     CONVOY_RETURN_IF_ERROR(mixer_->GoTo(bookmark.subspan(2), stop_));
     BeginWindow(ahead_.epoch, bookmark[0]);
     CONVOY_RETURN_IF_ERROR(EnterNextWindow());
@@ -95,6 +128,7 @@ class RecordStream final : public Stream {
     }
     drawn.after = {window_.number, taken_};
     drawn.after.insert(drawn.after.end(), window_.start.begin(), window_.start.end());
+    drawn.layout = window_.layout;
     ReadAhead(count);
     return drawn;
   }
@@ -108,13 +142,15 @@ class RecordStream final : public Stream {
     }
   }
 
-  void BeginEpoch(int64_t epoch) {
-    mixer_.emplace(files_.list, files_.options, files_.shuffle, seed_, epoch);
-    BeginWindow(epoch, 0);
+  absl::Status BeginEpoch(const absl::StatusOr<std::shared_ptr<const FilePieces>>& pieces) {
+    CONVOY_RETURN_IF_ERROR(pieces.status());
+    mixer_.emplace(files_.list, files_.options.read, *pieces, files_.shuffle, seed_, ahead_.epoch);
+    BeginWindow(ahead_.epoch, 0);
+    return absl::OkStatus();
   }
 
   void BeginWindow(int64_t epoch, int64_t number) {
-    ahead_ = {.epoch = epoch, .number = number};
+    ahead_ = {.epoch = epoch, .number = number, .layout = mixer_->layout()};
     mixer_->AppendPlace(ahead_.start);
   }
 
@@ -129,7 +165,8 @@ class RecordStream final : public Stream {
     window_.damage = mixer_->TakeDamage();
     taken_ = 0;
     if (window_.ends_epoch) {
-      BeginEpoch(window_.epoch + 1);
+      mixer_.reset();
+      ahead_ = {.epoch = window_.epoch + 1};
     } else {
       BeginWindow(window_.epoch, window_.number + 1);
     }
@@ -147,6 +184,13 @@ class RecordStream final : public Stream {
   }
 
   void ReadRecord() {
+    if (!mixer_) {
+      if (const absl::Status begun = BeginEpoch(cache_.Get(files_, layout_, stop_)); !begun.ok()) {
+        ahead_.error = EncodeStatus(begun);
+        ahead_.is_complete = true;
+        return;
+      }
+    }
     if (!ahead_.store) {
       ahead_.store = pool_->Lend();
       ++stores_lent_;
@@ -164,22 +208,24 @@ class RecordStream final : public Stream {
   }
 
   const Files& files_;
+  PieceCache& cache_;
+  const Layout layout_;
   const uint64_t seed_;
   const std::optional<int64_t> epochs_;
   const std::atomic<bool>& stop_;
   const std::shared_ptr<StorePool> pool_ = std::make_shared<StorePool>();
   int64_t stores_lent_ = 0;
-  std::optional<FileMixer> mixer_;
+  std::optional<FileMixer> mixer_;  // Of the epoch of `ahead_`, once that has begun.
   Window window_;
   int64_t taken_ = 0;
   Window ahead_;
 };
 
 // Folders are left out, since data may be moved, or lie elsewhere on another host.
-uint64_t FingerprintOf(const Files& files) {
+uint64_t FingerprintOf(const Files& files, int open_files) {
   const RecordFiles& options = files.options;
   uint64_t sum =
-      Mix(options.window_records, options.window_bytes, options.open_files, files.shuffle ? 1 : 0);
+      Mix(options.window_records, options.window_bytes, open_files, files.shuffle ? 1 : 0);
   for (const ListedFile& file : files.list) {
     const std::string name = std::filesystem::path(file.path).filename();
     sum = Mix(sum, Crc32c(std::as_bytes(std::span(name))), file.size);
@@ -195,34 +241,53 @@ Files PartOf(Files files, size_t part, size_t parts) {
 
 class RecordSource final : public Source {
  public:
-  RecordSource(Files all, int part, int parts)
-      : fingerprint_of_whole_(FingerprintOf(all)), files_(PartOf(std::move(all), part, parts)) {}
+  RecordSource(Files files, uint64_t fingerprint_of_whole, uint64_t fingerprint_of_content)
+      : files_(std::move(files)),
+        fingerprint_of_whole_(fingerprint_of_whole),
+        fingerprint_of_content_(fingerprint_of_content) {}
 
-  uint64_t fingerprint() const override { return FingerprintOf(files_); }
+  uint64_t fingerprint() const override { return FingerprintOf(files_, files_.options.open_files); }
+  uint64_t fingerprint_of_content() const override { return fingerprint_of_content_; }
   uint64_t fingerprint_of_whole() const override { return fingerprint_of_whole_; }
+
+  // Only the fingerprint tells how many files were open. Those checkpoints had another default.
+  Layout ImpliedLayout(uint64_t saved_fingerprint) const override {
+    constexpr int kDefaultWithoutLayouts = 16;
+    for (const int open_files : {files_.options.open_files, kDefaultWithoutLayouts}) {
+      if (FingerprintOf(files_, open_files) != saved_fingerprint) continue;
+      return FilePieces::WholeFiles(open_files);
+    }
+    return nullptr;
+  }
 
   absl::StatusOr<std::unique_ptr<Stream>> Open(const StreamStart& start,
                                                const std::atomic<bool>& stop) const override {
-    auto stream = std::make_unique<RecordStream>(files_, start, stop);
-    if (!start.bookmark.empty()) CONVOY_RETURN_IF_ERROR(stream->GoTo(start.bookmark));
+    auto stream = std::make_unique<RecordStream>(files_, cache_, start, stop);
+    if (!start.bookmark.empty()) CONVOY_RETURN_IF_ERROR(stream->GoTo(start.bookmark, start.layout));
     return stream;
   }
 
  private:
-  const uint64_t fingerprint_of_whole_;
   const Files files_;
+  const uint64_t fingerprint_of_whole_;
+  const uint64_t fingerprint_of_content_;
+  mutable PieceCache cache_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Source> MakeRecordSource(std::vector<ListedFile> files, RecordFiles options,
-                                               bool shuffle, int part, int parts) {
+absl::StatusOr<std::shared_ptr<const Source>> MakeRecordSource(std::vector<ListedFile> files,
+                                                               RecordFiles options, bool shuffle,
+                                                               int part, int parts) {
   if (!shuffle) {
     options.open_files = 1;
     options.window_records = std::min<int64_t>(options.window_records, 1024);
   }
-  return std::make_shared<RecordSource>(Files{std::move(files), std::move(options), shuffle}, part,
-                                        parts);
+  Files all{std::move(files), std::move(options), shuffle};
+  const uint64_t of_whole = FingerprintOf(all, all.options.open_files);
+  Files own = PartOf(std::move(all), part, parts);
+  CONVOY_ASSIGN_OR_RETURN(const uint64_t of_content, FingerprintOfContent(own.list));
+  return std::make_shared<RecordSource>(std::move(own), of_whole, of_content);
 }
 
 }  // namespace convoy

@@ -16,13 +16,24 @@ bool Unpacker::Recognizes(absl::string_view head) {
   return both == 0x1f8b || ((first & 0x8f) == Z_DEFLATED && both % 31 == 0);
 }
 
-Unpacker::Unpacker(absl::string_view head, ReadSome read) : read_(std::move(read)), packed_(head) {
-  constexpr size_t kLeastBuffer = 64 << 10;
+Unpacker::Unpacker(absl::string_view head, ReadSome read)
+    : read_(std::move(read)), packed_(head), packed_bytes_read_(std::ssize(head)) {
   constexpr int kEitherHeader = 32;
-  packed_.resize(std::max(head.size(), kLeastBuffer));
   stream_.next_in = reinterpret_cast<Bytef*>(packed_.data());
   stream_.avail_in = static_cast<uInt>(head.size());
   if (inflateInit2(&stream_, MAX_WBITS + kEitherHeader) != Z_OK) throw std::bad_alloc();
+}
+
+Unpacker::Unpacker(const Unpacker& other, ReadSome read)
+    : read_(std::move(read)),
+      packed_bytes_read_(other.packed_bytes_used()),
+      between_streams_(other.between_streams_),
+      in_padding_(other.in_padding_),
+      is_truncated_(other.is_truncated_),
+      corruption_(other.corruption_) {
+  // zlib only reads the source, although it asks for one that it could change.
+  if (inflateCopy(&stream_, const_cast<z_stream*>(&other.stream_)) != Z_OK) throw std::bad_alloc();
+  stream_.avail_in = 0;
 }
 
 Unpacker::~Unpacker() { inflateEnd(&stream_); }
@@ -33,7 +44,10 @@ absl::StatusOr<size_t> Unpacker::Read(std::span<char> out) {
   stream_.avail_out = room;
   while (stream_.avail_out == room && !is_truncated_ && corruption_.empty()) {
     if (stream_.avail_in == 0) {
+      constexpr size_t kPackedBufferBytes = 64 << 10;
+      packed_.resize(kPackedBufferBytes);
       CONVOY_ASSIGN_OR_RETURN(const size_t count, read_(packed_));
+      packed_bytes_read_ += static_cast<int64_t>(count);
       if (count == 0 && between_streams_) break;
       stream_.next_in = reinterpret_cast<Bytef*>(packed_.data());
       stream_.avail_in = static_cast<uInt>(count);

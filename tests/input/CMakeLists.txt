@@ -1,6 +1,6 @@
 convoy_add_test(input_test
-  SOURCES pipeline_resume_test.cc pipeline_test.cc pipeline_run.cc sampler_test.cc
-          stored_run_test.cc
+  SOURCES fingerprint_test.cc pipeline_mixing_test.cc pipeline_resume_test.cc pipeline_test.cc
+          pipeline_run.cc sampler_test.cc stored_run_test.cc
   LIBRARIES convoy::convoy convoy_test_ranks convoy_test_stored_runs)
 
 set(proto tensorflow/core/example/example)

@@ -73,14 +73,45 @@ TEST_F(PipelineResumeTest, ResumesExactlyAfterEveryStepOnAnyNumberOfRanks) {
 
 TEST_F(PipelineResumeTest, AResumeReadsNothingBeforeItsWindow) {
   PipelineRun run = Usual();
+  run.ranks = 1;
   run.options.shuffle = false;
   run.options.epochs = 1;
   TrainTo(5, run);
-  // The window began with record 16, the eighth of the second file.
-  WriteFile(data_ / "0", std::string(9 * 24, 'x'));
-  WriteFile(data_ / "1", ReadFile(data_ / "1").replace(0, 7 * 24, 7 * 24, 'x'));
+  // The window began with record 16, the eighth of the second file. The files are spoiled once the
+  // pipeline has taken their fingerprint.
+  run.before_session = [&] {
+    WriteFile(data_ / "0", std::string(9 * 24, 'x'));
+    WriteFile(data_ / "1", ReadFile(data_ / "1").replace(0, 7 * 24, 7 * 24, 'x'));
+  };
   const Ids all = Range(44);
   EXPECT_EQ(Joined(TrainTo(99, run).batches), Ids(all.begin() + 20, all.end()));
+}
+
+TEST_F(PipelineResumeTest, OtherContentUnderTheSameNamesAndSizesBeginsANewEpoch) {
+  PipelineRun run = Usual();
+  run.options.keep_short_batch = true;
+  TrainTo(3, run);
+  const std::string last = ReadFile(data_ / "4");
+  WriteFile(data_ / "4", last.substr(24) + last.substr(0, 24));
+  const Trained trained = TrainTo(99, run);
+  EXPECT_THAT(trained.log, HasSubstr("other data in files of the same names and sizes"));
+  EXPECT_EQ(Sorted(Joined(trained.batches)), Range(45));
+}
+
+TEST_F(PipelineResumeTest, MicroStepsGetNewBatchesAndResumeAndRollBackByWholeSteps) {
+  PipelineRun run = Usual();
+  Ids expected = Joined(Train(run).batches, 0, 21);
+  run.ranks = 1;
+  run.micro_steps = 3;
+  const Ids first = Joined(TrainTo(2, run).batches);
+  EXPECT_EQ(first, Ids(expected.begin(), expected.begin() + 24));
+
+  const Ids bad(expected.begin() + 24, expected.begin() + 36);
+  expected.erase(expected.begin(), expected.begin() + 36);
+  run.training.on_non_finite = OnNonFinite::kRollBack;
+  run.training.recovery.backoff = absl::ZeroDuration();
+  run.loss = [&](Step&, const Ids& ids) { return ids == bad ? NAN : 0.0; };
+  EXPECT_EQ(Joined(TrainTo(99, run).batches), expected);
 }
 
 TEST_F(PipelineResumeTest, ARecoveryInTheProcessStartsTheThreadsFromTheCheckpoint) {

@@ -31,8 +31,11 @@ absl::Status TrainOnRank(Job& job, const PipelineRun& run, std::map<int64_t, Bat
   Scaffold scaffold(job);
   const RecordFiles files = run.own_files ? run.own_files(job.rank()) : run.files;
   const auto input = AddPipeline(scaffold, files, run.options, map).value();
-  const auto train_on = [&](Step& step, const Batch& batch) {
+  const auto train_on = [&](Step& step, Batch batch) {
     EXPECT_EQ(step.samples(), static_cast<double>(batch.ids.size()));
+    for (int i = 1; i < run.micro_steps; ++i) {
+      batch.ids = Joined({batch.ids, input.Next(step).value().ids});
+    }
     steps[step.number()] = batch;
     return run.loss ? run.loss(step, batch.ids) : 0.0;
   };
@@ -40,6 +43,7 @@ absl::Status TrainOnRank(Job& job, const PipelineRun& run, std::map<int64_t, Bat
   TrainingOptions training = run.training;
   training.sinks = Sinks();
   training.show_progress = training.name_stragglers = false;
+  if (run.before_session) run.before_session();
   auto session = MonitoredTrainingSession(scaffold, training).value();
   while (!session.ShouldStop()) session.Run(train).IgnoreError();
   steps.erase(steps.upper_bound(session.global_step()), steps.end());

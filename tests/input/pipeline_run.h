@@ -27,6 +27,8 @@ struct PipelineRun {
   std::function<RecordFiles(int rank)> own_files;  // In place of `files`.
   PipelineOptions options;
   TrainingOptions training;
+  int micro_steps = 1;  // How many batches a step takes. They count as one.
+  std::function<void()> before_session;
   std::function<void(const Ids&)> on_map;
   std::function<double(Step&, const Ids&)> loss;
 };

@@ -95,9 +95,10 @@ TEST_F(PipelineTest, StreamsOfDifferentLengthsEndEachEpochTogether) {
   PipelineRun run{.ranks = 3,
                   .files = {.patterns = {WriteIds(data_.path(), {40, 7, 10})}, .window_records = 4},
                   .options = {.global_batch = 6, .shuffle = false, .epochs = 2}};
-  const IdBatches epoch = {{0, 1, 40, 41, 47, 48}, {2, 3, 42, 43, 49, 50}, {4, 5, 44, 45, 51, 52}};
-  IdBatches expected = epoch;
-  expected.insert(expected.end(), epoch.begin(), epoch.end());
+  // The longer streams go on in the second epoch from where they were.
+  const IdBatches expected = {{0, 1, 40, 41, 47, 48}, {2, 3, 42, 43, 49, 50},
+                              {4, 5, 44, 45, 51, 52}, {6, 7, 40, 41, 53, 54},
+                              {8, 9, 42, 43, 55, 56}, {10, 11, 44, 45, 47, 48}};
   for (const Sharding sharding : {Sharding::kByFile, Sharding::kOwnStream}) {
     run.options.sharding = sharding;
     if (sharding == Sharding::kOwnStream) {
@@ -138,6 +139,17 @@ TEST_F(PipelineTest, FilesAreNotDealtOutIfARankLacksOne) {
   run.options.sharding = Sharding::kByFile;
   // Both would read files 2 and 4, and neither file 3.
   run.own_files = [&](int rank) { return RecordFiles{{data_ / (rank == 0 ? "*" : "[1-4]")}}; };
+  EXPECT_THAT(Train(run).status,
+              FailsWith(StatusCode::kFailedPrecondition, "give 'input' different data"));
+}
+
+TEST_F(PipelineTest, RanksWhoseCopiesOfAFileDifferAreRefused) {
+  PipelineRun run = Usual();
+  const TempDirectory stale;
+  WriteIds(stale.path(), {20, 0, 7, 13, 20});
+  WriteFile(stale / "4", ReadFile(stale / "0"));
+  run.ranks = 2;
+  run.own_files = [&](int rank) { return RecordFiles{{rank == 0 ? data_ / "*" : stale / "*"}}; };
   EXPECT_THAT(Train(run).status,
               FailsWith(StatusCode::kFailedPrecondition, "give 'input' different data"));
 }
@@ -233,7 +245,8 @@ TEST(IndexPipelineTest, ASessionWithoutThreadsSaysSo) {
   Job job = MakeSoloJob();
   Scaffold scaffold(job);
   const auto input = AddPipeline(scaffold, Indices{9}, {.global_batch = 1}, IndicesOf).value();
-  const auto train = scaffold.AddTrainOp("train", [](const Ids&) {}, input.batch());
+  const auto train = scaffold.AddTrainOp(
+      "train", [](const Ids&) {}, input.batch());
   EXPECT_THAT(Session::Create(scaffold)->Run(train).status(),
               FailsWith(StatusCode::kFailedPrecondition, "Its threads do not run"));
 }
@@ -248,8 +261,8 @@ TEST_F(PipelineTest, AStopWakesThreadsThatWaitOnFullAndEmptyQueues) {
   AddPipeline(scaffold, Indices{100}, narrow, count).value();
   // Its file becomes a pipe that gives nothing, so its queues stay empty.
   const std::string file = data_ / "0";
-  AddPipeline(scaffold, RecordFiles{{WriteIds(data_.path(), {1})}}, {.global_batch = 1}, count)
-      .value();
+  const RecordFiles read_once{.patterns = {WriteIds(data_.path(), {1})}, .open_files = 1};
+  AddPipeline(scaffold, read_once, {.global_batch = 1}, count).value();
   std::filesystem::remove(file);
   ASSERT_EQ(mkfifo(file.c_str(), 0600), 0);
 
@@ -270,8 +283,9 @@ TEST_F(PipelineTest, MemoryIsFlatAtTenTimesTheData) {
   const std::string probe(8 << 20, ' ');
   if (allocated() < std::ssize(probe)) GTEST_SKIP() << "A sanitizer's malloc keeps no count.";
   const auto peak = [&](int records) {
-    PipelineRun run{.files = {.patterns = {data_ / "large"}, .window_bytes = 1 << 20},
-                    .options = {.global_batch = 10, .epochs = 1}};
+    PipelineRun run{
+        .files = {.patterns = {data_ / "large"}, .window_bytes = 1 << 20, .open_files = 2},
+        .options = {.global_batch = 10, .epochs = 1}};
     RecordWriter writer = RecordWriter::Create(data_ / "large", Compression::kGzip).value();
     for (int i = 0; i < records; ++i) ThrowIfFailed(writer.Write("1" + std::string(10'000, ' ')));
     ThrowIfFailed(writer.Close());

@@ -19,8 +19,9 @@
 
 namespace convoy {
 
-// A source: TFRecord files. Each epoch takes them in a new order, reads from several in turn until
-// a window is full, and shuffles that. Memory holds two windows, and the batches under way.
+// A source: TFRecord files. Large files are divided into pieces, so that sorted data is mixed too.
+// Each epoch takes the pieces in a new order, reads from several in turn until a window is full,
+// and shuffles that. Memory holds two windows, and the batches under way.
 struct RecordFiles {
   using Sample = Record;
 
@@ -29,7 +30,8 @@ struct RecordFiles {
   // A window is full when it has reached either of these.
   int64_t window_records = 1 << 16;
   int64_t window_bytes = 128 << 20;
-  int open_files = 16;  // At most 256.
+  // How many files, or pieces of files, are read from at a time; from 1 to 256.
+  int open_files = 64;
 };
 
 // A source: the numbers from 0 to `size` - 1, in a Sampler's order, for data with random access.
@@ -60,9 +62,11 @@ struct PipelineOptions {
   std::optional<int64_t> epochs;
   // Whether the samples that do not fill an epoch's last batch make a smaller one.
   bool keep_short_batch = false;
-  // Among streams of their own, an epoch ends for all ranks when the first has run out.
+  // Among streams of their own, an epoch ends for all ranks when the first has run out. The longer
+  // streams go on in the next epoch from where they are.
   Sharding sharding = Sharding::kBySample;
-  int threads = 2;   // That map; from 1 to 256. One more reads.
+  // How many threads run the map function, from 1 to 256. A separate thread reads the source.
+  int threads = 2;
   int prefetch = 4;  // How many batches may wait, ready; rounded up to a multiple of `threads`.
   std::string name = "input";  // Of its op, its threads and its state.
 };
@@ -94,12 +98,15 @@ class Batches {
   template <typename Batch>
   static Pipeline<Batch> AsPipeline(Scaffold& scaffold, const std::string& name,
                                     const std::shared_ptr<Batches>& batches) {
-    const auto take = [batches](Step& step) -> absl::StatusOr<Batch> {
-      absl::StatusOr<Value> batch = batches->Take(step);
-      if (!batch.ok()) return batch.status();
-      return std::move(*batch).template Take<Batch>();
-    };
+    const auto take = [batches](Step& step) { return batches->TakeAs<Batch>(step); };
     return Pipeline<Batch>(scaffold.AddOp(name, take), batches);
+  }
+
+  template <typename Batch>
+  absl::StatusOr<Batch> TakeAs(Step& step) {
+    absl::StatusOr<Value> batch = Take(step);
+    if (!batch.ok()) return batch.status();
+    return std::move(*batch).template Take<Batch>();
   }
 
   virtual absl::StatusOr<Value> Take(Step& step) = 0;
@@ -116,15 +123,19 @@ class Pipeline {
   // and passes over the batches that a guard has rolled back.
   const Op<Batch>& batch() const { return batch_; }
 
+  // The same as a call, for a step of several micro-batches: each call gives the next batch. Every
+  // rank calls it equally often. Let the op return or throw its error, which may be EndOfInput.
+  absl::StatusOr<Batch> Next(Step& step) const { return batches_->TakeAs<Batch>(step); }
+
   PipelineStatistics statistics() const { return batches_->statistics(); }
 
  private:
   friend class detail::Batches;
-  Pipeline(Op<Batch> batch, std::shared_ptr<const detail::Batches> batches)
+  Pipeline(Op<Batch> batch, std::shared_ptr<detail::Batches> batches)
       : batch_(std::move(batch)), batches_(std::move(batches)) {}
 
   Op<Batch> batch_;
-  std::shared_ptr<const detail::Batches> batches_;
+  std::shared_ptr<detail::Batches> batches_;
 };
 
 // Adds a pipeline's ops and state to the scaffold, and returns a StatusOr<Pipeline<Batch>>. Every
@@ -134,11 +145,13 @@ class Pipeline {
 //
 // `map` turns a std::span<const Source::Sample>, this rank's share of a batch, into a Batch or a
 // StatusOr<Batch>. Each thread calls a copy of its own. The samples are valid during the call;
-// there are none if the batch has fewer than there are ranks. `map` takes its random numbers from
-// their seeds alone, and uses no collectives. What it throws or returns fails the step that needs
-// it.
+// there are none if the batch has fewer than there are ranks. `map` runs outside of any step, so it
+// has no collectives. What it throws or returns fails the step that needs it.
+//
+// For random augmentation, each sample has a seed. In a program that links convoy::torch, `map` may
+// also call torch::rand and the like, which then draw from a generator that those seeds decide.
 template <typename Source, typename Map>
-  requires std::invocable<Map&, std::span<const typename Source::Sample>>
+requires std::invocable<Map&, std::span<const typename Source::Sample>>
 auto AddPipeline(Scaffold& scaffold, const Source& source, const PipelineOptions& options,
                  Map map) {  // NOLINT(*-value-param): it is moved.
   using Samples = std::span<const typename Source::Sample>;

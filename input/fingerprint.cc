@@ -1,0 +1,66 @@
+#include "convoy/input/fingerprint.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "core/crc32c.h"
+
+namespace convoy {
+namespace {
+
+class SavedFingerprint final : public State, public StepListener {
+ public:
+  SavedFingerprint(Job& job, std::string name, uint64_t value)
+      : job_(job), name_(std::move(name)), value_(value) {}
+
+  absl::Status Save(StateWriter& writer) const override {
+    writer.WritePerRank("", value_);
+    return absl::OkStatus();
+  }
+
+  absl::Status Restore(StateReader& reader) override {
+    uint64_t saved = 0;
+    reader.Read("", saved);
+    has_changed_ = saved != 0 && value_ != 0 && saved != value_;
+    return absl::OkStatus();
+  }
+
+  // The chief speaks for all ranks, so that there is one message.
+  void SessionBegins(int64_t global_step) override {
+    const uint8_t own = std::exchange(has_changed_, false) ? 1 : 0;
+    std::vector<uint8_t> all(job_.size());
+    ThrowIfFailed(job_.communicator().AllGather(std::span(&own, 1), all).Wait());
+    const auto first = std::ranges::find(all, 1);
+    if (first == all.end() || !job_.is_chief()) return;
+    job_.log().Warning(
+        absl::StrCat("The data of '", name_, "' has changed since step ", global_step, " was saved",
+                     first == all.begin() ? "" : absl::StrCat(", on rank ", first - all.begin()),
+                     ". Training goes on with the new data."));
+  }
+
+ private:
+  Job& job_;
+  const std::string name_;
+  const uint64_t value_;
+  bool has_changed_ = false;
+};
+
+}  // namespace
+
+Fingerprint& Fingerprint::Add(std::span<const std::byte> bytes) {
+  size_ += bytes.size();
+  checksum_ = Crc32c(bytes, checksum_);
+  return *this;
+}
+
+void AddDataFingerprint(Scaffold& scaffold, const std::string& name,
+                        const Fingerprint& fingerprint) {
+  const auto saved = std::make_shared<SavedFingerprint>(scaffold.job(), name, fingerprint.value());
+  scaffold.AddState("optional/" + name, saved);
+  scaffold.AddStepListener(saved);
+}
+
+}  // namespace convoy
