@@ -3,6 +3,7 @@ convoy_add_library(torch
     autograd_sync.cc
     data_parallel.cc
     evaluation_mode.cc
+    dataset_probe.cc
     generator_state.cc
     gradient_claims.cc
     gradient_hooks.cc

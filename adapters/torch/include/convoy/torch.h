@@ -8,6 +8,7 @@
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/hooks/periodic_hook.h"
 #include "convoy/input/example.h"
+#include "convoy/input/fingerprint.h"
 #include "convoy/input/sampler.h"
 #include "convoy/session_manager/warm_start.h"
 #include "convoy/torch/data_parallel.h"

@@ -8,7 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include "convoy/input/fingerprint.h"
 #include "convoy/input/pipeline.h"
+#include "convoy/torch/detail/dataset_access.h"
 
 namespace convoy {
 
@@ -16,21 +18,27 @@ namespace convoy {
 // batches are what its get_batch gives, so `dataset.map(Stack<>())` gives two tensors.
 //
 // As with a DataLoader, each thread gets a copy; torch::data::datasets::make_shared_dataset avoids
-// that. The data set must not draw from libtorch's generator, which is the training thread's. For
-// random augmentation use AddPipeline with Indices, whose samples have seeds.
+// that. The data set and its transforms may call torch::rand and the like: each example draws from
+// a generator of its own, which the run's seed, the epoch and the example's index decide.
+//
+// The calling thread reads up to 32 examples twice, so that a resumed run can tell whether the data
+// has changed.
 template <typename Dataset>
 auto AddDatasetPipeline(Scaffold& scaffold, Dataset dataset, const PipelineOptions& options) {
   static_assert(!Dataset::is_stateful,
                 "A stateful data set has a position of its own, which no checkpoint can hold.");
   using Batch = typename Dataset::BatchType;
   const Indices indices{.size = static_cast<int64_t>(dataset.size().value_or(0))};
+  const absl::StatusOr<Fingerprint> fingerprint =
+      detail::ProbeDataset(scaffold.job(), options.name, indices.size,
+                           [copy = dataset](size_t index, Fingerprint& sum) mutable {
+                             detail::AddContent(copy.get_batch(std::vector<size_t>{index}), sum);
+                           });
+  if (!fingerprint.ok()) return absl::StatusOr<Pipeline<Batch>>(fingerprint.status());
   auto get = [dataset = std::move(dataset)](std::span<const Indices::Sample> samples) mutable {
-    std::vector<size_t> request;
-    request.reserve(samples.size());
-    for (const Indices::Sample& sample : samples) request.push_back(sample.index);
     // No tensors can be stacked for an empty share, so one sample gives the shapes.
     if constexpr (requires(Batch batch) { batch.data.slice(0, 0, 0); }) {
-      if (request.empty()) {
+      if (samples.empty()) {
         Batch batch = dataset.get_batch(std::vector<size_t>{0});
         batch.data = batch.data.slice(0, 0, 0);
         if constexpr (requires { batch.target.slice(0, 0, 0); }) {
@@ -39,9 +47,11 @@ auto AddDatasetPipeline(Scaffold& scaffold, Dataset dataset, const PipelineOptio
         return batch;
       }
     }
-    return Batch(dataset.get_batch(request));
+    return detail::GetSeededBatch(dataset, samples);
   };
-  return AddPipeline(scaffold, indices, options, std::move(get));
+  auto pipeline = AddPipeline(scaffold, indices, options, std::move(get));
+  if (pipeline.ok()) AddDataFingerprint(scaffold, options.name, *fingerprint);
+  return pipeline;
 }
 
 }  // namespace convoy
