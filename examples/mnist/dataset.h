@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "convoy/input/fingerprint.h"
 #include "examples/mnist/idx.h"
 
 namespace mnist {
@@ -21,6 +22,12 @@ class Dataset {
   explicit Dataset(LabelledImages data) : data_(std::move(data)) {}
 
   int64_t size() const { return std::ssize(data_.labels); }
+
+  convoy::Fingerprint fingerprint() const {
+    return convoy::Fingerprint()
+        .Add(std::as_bytes(std::span(data_.pixels)))
+        .Add(std::as_bytes(std::span(data_.labels)));
+  }
 
   Batch All() const {
     std::vector<int64_t> indices(size());

@@ -27,6 +27,7 @@ inline Input AddIdxInput(convoy::Scaffold& scaffold, const Flags& flags) {
   const convoy::SamplerOptions order{
       .size = train->size(), .global_batch = flags.batch, .seed = flags.seed};
   auto sampler = convoy::Sampler::Create(scaffold, order).value();
+  convoy::AddDataFingerprint(scaffold, "images", train->fingerprint());
   const auto gather = [=](convoy::Step& step) mutable {
     return train->Gather(sampler.Batch(step));
   };

@@ -138,6 +138,15 @@ TEST_F(MpiMnistTest, AFinishedRunOnlyReportsUnlessItIsGivenMoreSteps) {
   ExpectRefusal(OnTwoRanks({"--model", "wide"}), "model/1.weight");
 }
 
+TEST_F(MpiMnistTest, AResumeNoticesAChangedPixel) {
+  ResultOf(Alone({"--steps", "2"}));
+  std::string images = ReadFile(data_ / "train-images-idx3-ubyte");
+  images[100'000] ^= 1;
+  WriteFile(data_ / "train-images-idx3-ubyte", images);
+  EXPECT_THAT(RunProcess(Alone({"--steps", "3"})).err,
+              HasSubstr("'images' has changed since step 2"));
+}
+
 TEST_F(MpiMnistTest, EvaluatingOnTheWayWritesItsMetricsAndChangesNoBit) {
   const json result = ResultOf(OnTwoRanks({"--steps", "100", "--eval-every", "50"}));
   ResultOf(OnTwoRanks({"--steps", "100"}, "plain"));
