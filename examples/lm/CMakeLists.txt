@@ -18,8 +18,8 @@ set_source_files_properties(own_sources.cc PROPERTIES
 # This library and gpt.h are all that a plain libtorch loop needs to train the same model.
 add_library(lm_text STATIC own_sources.cc printable.cc text.cc windows.cc)
 convoy_configure_target(lm_text)
-target_link_libraries(lm_text PUBLIC convoy::core PRIVATE absl::cleanup)
+target_link_libraries(lm_text PUBLIC convoy::input PRIVATE absl::cleanup)
 
 convoy_add_program(convoy-lm
-  SOURCES flags.cc main.cc
+  SOURCES flags.cc main.cc schedule.cc
   LIBRARIES convoy::torch lm_text example_common)

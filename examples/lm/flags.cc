@@ -66,6 +66,7 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
   AddOwnFlags(parser.app(), flags);
 
   if (absl::Status parsed = parser.Parse(argc, argv); !parsed.ok()) return parsed;
+  flags.warmup_is_given = parser.app().count("--warmup-steps") > 0;
   if (flags.model.width % flags.model.heads != 0) {
     return absl::InvalidArgumentError(
         absl::StrFormat("--width %d is no multiple of --heads %d. Change either.",

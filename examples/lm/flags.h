@@ -16,6 +16,7 @@ inline constexpr int64_t kDefaultSteps = 500;
 struct Flags : example::CommonFlags {
   GptOptions model;
   int64_t warmup_steps = 20;
+  bool warmup_is_given = false;
   std::optional<int64_t> decay_steps;
   int64_t accumulate = 1;
   double clip = 1;

@@ -9,6 +9,7 @@
 #include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/learning_rate.h"
 #include "convoy/hooks/monitored_training_session.h"
+#include "convoy/input/fingerprint.h"
 #include "convoy/input/sampler.h"
 #include "convoy/torch/data_parallel.h"
 #include "examples/common/latest_scores.h"
@@ -19,6 +20,7 @@
 #include "examples/lm/gpt.h"
 #include "examples/lm/own_sources.h"
 #include "examples/lm/printable.h"
+#include "examples/lm/schedule.h"
 #include "examples/lm/windows.h"
 
 namespace lm {
@@ -34,36 +36,16 @@ torch::Tensor Gather(const Windows& windows, std::span<const int64_t> indices) {
   return convoy::TensorOf(bytes).view({std::ssize(indices), windows.window_bytes()});
 }
 
-// The flags that a resumed run must know of, and that no tensor's shape gives away.
-struct SavedFlags {
-  double peak_rate = 0;
-  int64_t heads = 0;
-};
-
-void SaveFlags(convoy::Scaffold& scaffold, const Flags& flags, SavedFlags& saved) {
-  scaffold.AddVariable("flags/lr", saved.peak_rate);
-  scaffold.AddVariable("flags/heads", saved.heads);
+// A resumed run must have the same number of heads, which no tensor's shape gives away.
+void SaveHeads(convoy::Scaffold& scaffold, const Flags& flags, int64_t& saved_heads) {
+  scaffold.AddVariable("flags/heads", saved_heads);
   // It runs on every rank, after any restore.
   scaffold.startup().local_init_op = scaffold.AddOp("check flags", [&] {
-    if (flags.lr_is_given) saved.peak_rate = flags.lr;
-    if (saved.heads == flags.model.heads) return absl::OkStatus();
+    if (saved_heads == flags.model.heads) return absl::OkStatus();
     return absl::InvalidArgumentError(
         absl::StrFormat("The run in %s has --heads %d. Give that, or another --run-dir.",
-                        flags.run_dir.string(), saved.heads));
+                        flags.run_dir.string(), saved_heads));
   });
-}
-
-// A run of fewer steps than the default is the start of that run, so it can be made longer without
-// a jump in its rate.
-convoy::Schedule MakeSchedule(const Flags& flags, int64_t last_step, const double& peak_rate) {
-  const convoy::WarmupAndDecay shape{
-      .peak = 1,
-      .warmup_steps = flags.warmup_steps,
-      .decay = convoy::WarmupAndDecay::Decay::kCosine,
-      .last_step =
-          flags.decay_steps.value_or(std::max({last_step, kDefaultSteps, flags.warmup_steps + 1})),
-      .floor = 0.1};
-  return [shape, &peak_rate](int64_t step) { return peak_rate * shape(step); };
 }
 
 // Goes on from the first bytes of the held-out text.
@@ -77,7 +59,8 @@ std::string Sample(Gpt& model, const Windows& held_out, const Flags& flags) {
 
 absl::Status Train(convoy::Job& job, const Flags& flags) {
   if (flags.hang_timeout) job.set_hang_timeout(absl::Seconds(*flags.hang_timeout));
-  const Split text = SplitText(OpenText(flags), flags.model.context, flags.batch).value();
+  const Text whole_text = OpenText(flags);
+  const Split text = SplitText(whole_text, flags.model.context, flags.batch).value();
   if (flags.threads) job.set_compute_threads(*flags.threads);
 
   const torch::Device device = convoy::ChooseTorchDevice(job, flags.device).value();
@@ -88,9 +71,9 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   model.to(device);  // Its batches follow it there.
   torch::optim::AdamW adamw = MakeAdamW(model, flags.lr);
 
-  SavedFlags saved{.peak_rate = flags.lr, .heads = flags.model.heads};
+  int64_t saved_heads = flags.model.heads;
   convoy::Scaffold scaffold(job);
-  SaveFlags(scaffold, flags, saved);
+  SaveHeads(scaffold, flags, saved_heads);
   convoy::DataParallelOptions updates{.restore_learning_rate = false,  // The schedule sets it.
                                       .sync = {.wire_dtype = flags.wire_dtype},
                                       .shard_optimizer = flags.shard};
@@ -99,6 +82,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   const convoy::SamplerOptions order{
       .size = text.training.size(), .global_batch = flags.batch, .seed = flags.seed};
   auto sampler = convoy::Sampler::Create(scaffold, order).value();
+  convoy::AddDataFingerprint(scaffold, "text", whole_text.fingerprint());
 
   const auto loss_of = [&](const torch::Tensor& windows) {
     const Bf16Autocast autocast(device, flags.bf16);
@@ -140,7 +124,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
       .last_step = last_step,
       .save_every = {.steps = flags.save_every},
       .summary_every = {.steps = 10},
-      .hooks = {convoy::LearningRateHook(MakeSchedule(flags, last_step, saved.peak_rate),
+      .hooks = {convoy::LearningRateHook(AddSchedule(scaffold, flags, last_step),
                                          [&](double rate) { replica.SetLearningRate(rate); }),
                 convoy::EvaluationHook(held_out, {.steps = flags.eval_every}), score}};
   auto session = convoy::MonitoredTrainingSession(scaffold, options).value();

@@ -1,7 +1,6 @@
 #include "examples/lm/text.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,14 +11,18 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "convoy/core/status.h"
 
 namespace lm {
 namespace {
 
 namespace fs = std::filesystem;
 
-// Smaller files are copied: a folder may hold more of them than a process may have mappings.
-constexpr size_t kSmallestMapping = 16 << 10;
+constexpr int64_t kMostCopiedBytes = 256 << 20;
+
+int64_t TimeWritten(const struct stat& facts) {
+  return (facts.st_mtim.tv_sec * 1'000'000'000) + facts.st_mtim.tv_nsec;
+}
 
 absl::Status CannotRead(const fs::path& path, const std::error_code& error) {
   return absl::InvalidArgumentError(
@@ -50,7 +53,7 @@ absl::Status ListFiles(const fs::path& folder, const fs::path& except,
 }  // namespace
 
 Text::Text(std::string name, std::string_view bytes) : name_(std::move(name)) {
-  Append(bytes, nullptr);
+  Append({.size = std::ssize(bytes), .bytes = bytes});
 }
 
 absl::StatusOr<Text> Text::Open(const fs::path& path, const fs::path& except) {
@@ -76,17 +79,55 @@ absl::StatusOr<Text> Text::Open(const fs::path& path, const fs::path& except) {
 void Text::Read(int64_t offset, std::span<uint8_t> out) const {
   for (auto piece = std::ranges::upper_bound(pieces_, offset, {}, &Piece::end); !out.empty();
        ++piece) {
-    const std::string_view part =
-        piece->bytes.substr(piece->bytes.size() - (piece->end - offset), out.size());
-    std::ranges::copy(part, out.begin());
+    const int64_t first = piece->size - (piece->end - offset);
+    const std::span part = out.first(std::min<size_t>(out.size(), piece->size - first));
+    if (piece->bytes.empty()) {
+      convoy::ThrowIfFailed(ReadFile(*piece, first, std::as_writable_bytes(part)));
+    } else {
+      std::ranges::copy(piece->bytes.substr(first, part.size()), part.begin());
+    }
     out = out.subspan(part.size());
     offset = piece->end;
   }
 }
 
-void Text::Append(std::string_view bytes, std::shared_ptr<const void> owner) {
-  if (bytes.empty()) return;
-  pieces_.push_back({.owner = std::move(owner), .bytes = bytes, .end = size() + std::ssize(bytes)});
+convoy::Fingerprint Text::fingerprint() const {
+  constexpr int64_t kBlocks = 256;
+  std::vector<uint8_t> block(std::min<int64_t>((size() + kBlocks - 1) / kBlocks, 256 << 10));
+  convoy::Fingerprint fingerprint;
+  for (int64_t i = 0; i < kBlocks; ++i) {
+    Read((size() - std::ssize(block)) * i / (kBlocks - 1), block);
+    fingerprint.Add(std::as_bytes(std::span(block)));
+  }
+  return fingerprint;
+}
+
+// It opens the file each time, since a folder may hold more of them than a process may keep open.
+absl::Status Text::ReadFile(const Piece& piece, int64_t offset, std::span<std::byte> out) {
+  const int file = open(piece.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file < 0) return CannotRead(piece.path, LastError());
+  const absl::Cleanup close_file = [file] { close(file); };
+  while (!out.empty()) {
+    const ssize_t count = pread(file, out.data(), out.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) return CannotRead(piece.path, LastError());
+    if (count == 0) break;
+    out = out.subspan(count);
+    offset += count;
+  }
+  struct stat facts = {};
+  if (fstat(file, &facts) != 0) return CannotRead(piece.path, LastError());
+  if (out.empty() && facts.st_size == piece.size && TimeWritten(facts) == piece.written) {
+    return absl::OkStatus();
+  }
+  return absl::DataLossError(absl::StrCat(
+      piece.path.string(), " has changed during the run. Start the job again to go on with it."));
+}
+
+void Text::Append(Piece piece) {
+  if (piece.size == 0) return;
+  piece.end = size() + piece.size;
+  pieces_.push_back(std::move(piece));
 }
 
 absl::Status Text::AppendFile(const fs::path& path) {
@@ -100,25 +141,17 @@ absl::Status Text::AppendFile(const fs::path& path) {
     return absl::InvalidArgumentError(absl::StrCat(
         path.string(), " is a pipe or a device, which cannot be read twice. Save it to a file."));
   }
-  const auto size = static_cast<size_t>(facts.st_size);
-  if (size == 0) return absl::OkStatus();
-
-  void* const address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file, 0);
-  if (address == MAP_FAILED) {
-    if (errno != ENOMEM) return CannotRead(path, LastError());
-    return absl::InvalidArgumentError(absl::StrCat(
-        "Cannot map ", path.string(), " after ", pieces_.size(),
-        " other files. Join them into fewer, or raise vm.max_map_count or ulimit -v."));
+  Piece piece{.size = facts.st_size, .path = path, .written = TimeWritten(facts)};
+  if (piece.size <= kMostCopiedBytes - copied_bytes_) {
+    const auto copy = std::make_shared<std::string>(piece.size, '\0');
+    if (absl::Status read = ReadFile(piece, 0, std::as_writable_bytes(std::span(*copy)));
+        !read.ok()) {
+      return read;
+    }
+    copied_bytes_ += piece.size;
+    piece = {.size = piece.size, .bytes = *copy, .owner = copy};
   }
-  std::shared_ptr<void> mapping(address, [size](void* start) { munmap(start, size); });
-  const std::string_view bytes(static_cast<const char*>(address), size);
-  if (size < kSmallestMapping) {
-    const auto copy = std::make_shared<const std::string>(bytes);
-    Append(*copy, copy);
-  } else {
-    madvise(address, size, MADV_RANDOM);  // Reading ahead would fetch far more than a window.
-    Append(bytes, std::move(mapping));
-  }
+  Append(std::move(piece));
   return absl::OkStatus();
 }
 

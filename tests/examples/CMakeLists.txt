@@ -25,6 +25,7 @@ convoy_add_test(lm_test
 add_dependencies(lm_test convoy-lm convoy)
 target_compile_definitions(lm_test PRIVATE
   CONVOY_COMMAND="$<TARGET_FILE:convoy>"
+  CONVOY_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures"
   CONVOY_LM="$<TARGET_FILE:convoy-lm>")
 
 convoy_add_test(starter_test SOURCES starter_test.cc)

@@ -149,6 +149,27 @@ TEST_F(MpiLmTest, TheRateWarmsUpAndDecaysAndARunKeepsItsPeakOnOtherRanks) {
   ExpectRefused(1, "--width 64", "model/positions");
 }
 
+TEST_F(MpiLmTest, AFinishedRunIsExtendedWithoutAJumpInItsRateAndNoticesOtherText) {
+  const std::string tiny = "--width 4 --layers 1 --context 4 --sample-bytes 0 ";
+  const auto expect_extended = [&](const std::string& run) {
+    const ProcessResult result = RunProcess(On(2, tiny + "--steps 540", run));
+    EXPECT_EQ(result.exit_code, 0) << result;
+    EXPECT_THAT(result.err, HasSubstr("a tenth of its peak from step 510 on"));
+    for (const int step : {520, 530, 540}) {
+      EXPECT_NEAR(Metric("learning_rate", run)[step], 0.0001, 1e-12) << step;
+    }
+    return result.err;
+  };
+  // Its checkpoint, of step 510, has neither the schedule nor a fingerprint of the text.
+  fs::copy(fs::path(CONVOY_FIXTURES) / "lm-run-v1", here_ / "stored", fs::copy_options::recursive);
+  EXPECT_THAT(expect_extended("stored"), ::testing::Not(HasSubstr("has changed")));
+
+  LossOf(On(1, tiny + "--steps 510 --warmup-steps 100"));
+  text_[12'345] = '!';
+  WriteFile(here_ / "text", text_);
+  EXPECT_EQ(CountOccurrences(expect_extended("run"), "'text' has changed since step 510"), 1);
+}
+
 TEST_F(MpiLmTest, AFolderGivesTheSameBitsAsItsFilesJoined) {
   LossOf(On(1, "--epochs 1 --batch 100", "joined"));
   fs::remove(here_ / "text");

@@ -37,7 +37,7 @@ TEST(LmTextTest, AnyRangeOfAFolderIsThatOfItsFilesJoined) {
   std::mt19937 random(1);
   std::string joined;
   for (int i = 0; i < 40; ++i) {
-    std::string bytes(i % 10 == 3 ? 20'000 : random() % 4, 0);  // Mapped, copied or empty.
+    std::string bytes(i % 10 == 3 ? 20'000 : random() % 4, 0);  // Large, small or empty.
     for (char& byte : bytes) byte = static_cast<char>(random());
     WriteFile(folder / absl::StrFormat("%02d", i), bytes);
     joined += bytes;
@@ -77,6 +77,29 @@ TEST(LmTextTest, AFileOfManyGibibytesIsNotReadWhole) {
   const lm::Split split = lm::SplitText(lm::Text::Open(folder / "sparse").value(), 64, 32).value();
   EXPECT_EQ(split.training.size(), (200LL << 24) - 1 - 1024);
   EXPECT_EQ(AllOf(split.held_out), std::string(1024 * 65, 0));
+}
+
+TEST(LmTextTest, AFileThatChangesDuringTheRunIsHarmlessIfCopiedAndOtherwiseAnError) {
+  const TempDirectory folder;
+  WriteFile(folder / "a", std::string(100'000, 'a'));
+  WriteFile(folder / "b", "begins");
+  fs::resize_file(folder / "b", 1 << 30);
+  const lm::Text text = lm::Text::Open(folder.path()).value();
+  fs::resize_file(folder / "a", 0);
+  EXPECT_EQ(Read(text, 99'998, 8), "aabegins");
+  fs::resize_file(folder / "b", 10);
+  EXPECT_THAT([&] { Read(text, 1 << 29, 8); },
+              ::testing::ThrowsMessage<std::exception>(HasSubstr("b has changed during the run")));
+}
+
+TEST(LmTextTest, EveryByteCountsInTheFingerprint) {
+  std::string bytes(1001, 'a');
+  const uint64_t first = lm::Text("", bytes).fingerprint().value();
+  for (char& byte : bytes) {
+    byte = 'b';
+    EXPECT_NE(lm::Text("", bytes).fingerprint().value(), first);
+    byte = 'a';
+  }
 }
 
 TEST(LmTextTest, NoByteIsPredictedInTwoWindows) {
