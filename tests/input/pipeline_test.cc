@@ -245,8 +245,7 @@ TEST(IndexPipelineTest, ASessionWithoutThreadsSaysSo) {
   Job job = MakeSoloJob();
   Scaffold scaffold(job);
   const auto input = AddPipeline(scaffold, Indices{9}, {.global_batch = 1}, IndicesOf).value();
-  const auto train = scaffold.AddTrainOp(
-      "train", [](const Ids&) {}, input.batch());
+  const auto train = scaffold.AddTrainOp("train", [](const Ids&) {}, input.batch());
   EXPECT_THAT(Session::Create(scaffold)->Run(train).status(),
               FailsWith(StatusCode::kFailedPrecondition, "Its threads do not run"));
 }

@@ -42,10 +42,7 @@ TEST(PrivateRandomnessTest, EveryRandomOpGivesWhatItsSeedGivesAndLeavesTheDefaul
       {"native_dropout", [&] { return std::get<0>(torch::native_dropout(half, 0.25, true)); }},
       {"feature_dropout", [&] { return torch::feature_dropout(half, 0.5, true); }},
       {"alpha_dropout", [&] { return torch::alpha_dropout(half, 0.5, true); }},
-      {"rand_out",
-       [&, out = half.clone()]() mutable {
-         return at::rand_out(out, {4, 4, 4}) + 0;
-       }},
+      {"rand_out", [&, out = half.clone()]() mutable { return at::rand_out(out, {4, 4, 4}) + 0; }},
       {"in inference mode", [] {
          const c10::InferenceMode inference;
          return torch::rand({64});

@@ -151,7 +151,7 @@ class Pipeline {
 // For random augmentation, each sample has a seed. In a program that links convoy::torch, `map` may
 // also call torch::rand and the like, which then draw from a generator that those seeds decide.
 template <typename Source, typename Map>
-requires std::invocable<Map&, std::span<const typename Source::Sample>>
+  requires std::invocable<Map&, std::span<const typename Source::Sample>>
 auto AddPipeline(Scaffold& scaffold, const Source& source, const PipelineOptions& options,
                  Map map) {  // NOLINT(*-value-param): it is moved.
   using Samples = std::span<const typename Source::Sample>;
