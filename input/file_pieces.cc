@@ -99,7 +99,7 @@ absl::StatusOr<Cuts> FindCutAt(double part, const ListedFile& file, const Record
   constexpr int64_t kCandidates = 128;
   const auto size = static_cast<int64_t>(file.size);
   const CutPlan plan{.stride = 1 + (size / kCandidates), .reach = part};
-  CONVOY_ASSIGN_OR_RETURN(const Cuts cuts, FindCuts(file, options, plan, stop));
+  CONVOY_ASSIGN_OR_RETURN(Cuts cuts, FindCuts(file, options, plan, stop));
   if (cuts.empty()) return cuts;
   const bool has_stopped_there = cuts.back().unpacker == nullptr;
   const auto chosen = static_cast<size_t>(part * static_cast<double>(cuts.size()));
@@ -155,7 +155,7 @@ absl::StatusOr<std::shared_ptr<const FilePieces>> FilePieces::Cut(
   const int64_t largest = stays_whole ? total : total / (kLeastWholeFiles * open);
   const std::vector<double> parts = PlanStaggering(files, largest, total, stays_whole ? 0 : open);
 
-  const auto pieces = std::make_shared<FilePieces>();
+  auto pieces = std::make_shared<FilePieces>();
   std::vector<int64_t> layout = {kCutLayout, 0};
   for (int64_t i = 0; i < std::ssize(files); ++i) {
     const bool is_staggered = parts[i] > 0;
@@ -185,7 +185,7 @@ absl::StatusOr<std::shared_ptr<const FilePieces>> FilePieces::Restore(
       (*layout)[1] == 0) {
     return BadBookmark();
   }
-  const auto pieces = std::make_shared<FilePieces>();
+  auto pieces = std::make_shared<FilePieces>();
   pieces->layout_ = layout;
   std::span<const int64_t> rest = std::span(*layout).subspan(kLayoutHead);
   for (int64_t i = 0; i < std::ssize(files); ++i) {

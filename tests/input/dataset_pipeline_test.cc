@@ -85,7 +85,8 @@ class RandomDataTest : public ::testing::Test {
   };
 
   // `add` adds a pipeline of Example<> batches. A run without a name is not saved.
-  Seen Train(int ranks, int threads, int64_t last_step, const std::string& run, auto add) const {
+  Seen Train(int ranks, int threads, int64_t last_step, const std::string& run,
+             const auto& add) const {
     std::vector<std::map<int64_t, torch::Tensor>> steps(ranks);
     const std::vector<RankResult> results = RunRanks(ranks, [&](Job& job) {
       Scaffold scaffold(job);
@@ -111,7 +112,8 @@ class RandomDataTest : public ::testing::Test {
   }
 
   // Returns the data of 20 steps, which are more than an epoch.
-  std::vector<float> ExpectExactResume(const std::string& run, int ranks_after, auto add) const {
+  std::vector<float> ExpectExactResume(const std::string& run, int ranks_after,
+                                       const auto& add) const {
     torch::manual_seed(1);
     const torch::Tensor of_training = torch::rand({4});
     torch::manual_seed(1);
@@ -126,7 +128,7 @@ class RandomDataTest : public ::testing::Test {
     return unbroken;
   }
 
-  static auto From(auto dataset) {
+  static auto From(const auto& dataset) {
     return [dataset](Scaffold& scaffold, const PipelineOptions& options) {
       return AddDatasetPipeline(scaffold, dataset, options);
     };
