@@ -11,36 +11,14 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "core/draft.h"
 #include "core/macros.h"
+#include "core/posix.h"
 
 namespace convoy {
 namespace {
 
 using Path = FileSystem::Path;
-
-absl::Status SystemError(absl::string_view verb, const Path& path, int error = errno) {
-  const std::string message = absl::StrCat("Cannot ", verb, " ", path.string(), ": ",
-                                           std::generic_category().message(error));
-  switch (error) {
-    case ENOENT:
-    case ENOTDIR:
-      return absl::NotFoundError(message);
-    case EACCES:
-    case EPERM:
-    case EROFS:
-      return absl::PermissionDeniedError(message);
-    case EEXIST:
-    case EISDIR:
-    case ENOTEMPTY:
-      return absl::FailedPreconditionError(message);
-    case ENOSPC:
-    case EDQUOT:
-    case EFBIG:
-      return absl::ResourceExhaustedError(message);
-    default:
-      return absl::InternalError(message);
-  }
-}
 
 class PosixFile final : public ReadableFile, public WritableFile {
  public:
@@ -50,7 +28,7 @@ class PosixFile final : public ReadableFile, public WritableFile {
     const int fd = open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666);
     if (fd < 0) return SystemError(verb, path);
     auto file = std::make_unique<PosixFile>(path, fd);
-    struct stat info{};
+    struct stat info {};
     if (fstat(fd, &info) != 0) return SystemError(verb, path);
     if (S_ISDIR(info.st_mode) && (flags & O_DIRECTORY) == 0) return SystemError(verb, path, EISDIR);
     file->size_ = static_cast<uint64_t>(info.st_size);
@@ -121,13 +99,18 @@ class PosixFile final : public ReadableFile, public WritableFile {
   bool may_be_direct_ = true;
 };
 
-// Whether `path` still names the open file.
-bool IsAt(const PosixFile& file, const Path& path) {
-  struct stat opened{};
-  struct stat named{};
-  return fstat(file.fd(), &opened) == 0 && stat(path.c_str(), &named) == 0 &&
-         opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
-}
+class PosixPendingFile final : public PendingFile {
+ public:
+  PosixPendingFile(std::unique_ptr<Draft> draft, const Path& path, int fd)
+      : draft_(std::move(draft)), file_(path, fd) {}
+
+  absl::Status Append(std::span<const std::byte> bytes) override { return file_.Append(bytes); }
+  absl::Status Publish() override { return draft_->Publish(); }
+
+ private:
+  const std::unique_ptr<Draft> draft_;
+  PosixFile file_;  // On a duplicate of the draft's descriptor.
+};
 
 class PosixLock final : public FileLock {
  public:
@@ -136,7 +119,7 @@ class PosixLock final : public FileLock {
   PosixLock(const PosixLock&) = delete;
   PosixLock& operator=(const PosixLock&) = delete;
   ~PosixLock() override {
-    if (IsAt(*file_, path_)) unlink(path_.c_str());
+    if (!IsGoneFrom(file_->fd(), path_)) unlink(path_.c_str());
   }
 
  private:
@@ -152,6 +135,13 @@ class PosixFileSystem final : public FileSystem {
 
   absl::StatusOr<std::unique_ptr<WritableFile>> Create(const Path& path) override {
     return PosixFile::Open(path, O_WRONLY | O_CREAT | O_TRUNC);
+  }
+
+  absl::StatusOr<std::unique_ptr<PendingFile>> CreatePending(const Path& path) override {
+    CONVOY_ASSIGN_OR_RETURN(auto draft, Draft::Create(path));
+    const int fd = fcntl(draft->fd(), F_DUPFD_CLOEXEC, 0);
+    if (fd < 0) return SystemError("create", path);
+    return std::make_unique<PosixPendingFile>(std::move(draft), path, fd);
   }
 
   absl::StatusOr<std::vector<std::string>> List(const Path& directory) override {
@@ -196,7 +186,8 @@ class PosixFileSystem final : public FileSystem {
         if (errno != EWOULDBLOCK) return SystemError("lock", path);
         return absl::AlreadyExistsError(absl::StrCat(path.string(), " is locked"));
       }
-      if (!IsAt(*file, path)) continue;  // The last holder removed it just after it was opened.
+      // The last holder may have removed it just after it was opened.
+      if (IsGoneFrom(file->fd(), path)) continue;
       // The lock holds even where the disk has no room for the note.
       if (ftruncate(file->fd(), 0) == 0 && file->Append(std::as_bytes(std::span(note))).ok()) {
         file->Sync().IgnoreError();

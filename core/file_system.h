@@ -37,6 +37,19 @@ class WritableFile {
   virtual absl::Status Sync() = 0;
 };
 
+// A file that appears whole or not at all. Until Publish it leaves nothing behind if it is
+// destroyed, and nothing that lasts if its process is killed. Not thread-safe.
+class PendingFile {
+ public:
+  virtual ~PendingFile() = default;
+
+  virtual absl::Status Append(std::span<const std::byte> bytes) = 0;
+
+  // Makes the contents durable and gives the file its name, in place of any other file of that
+  // name. Call it once, last, and then sync the directory to make the name durable.
+  virtual absl::Status Publish() = 0;
+};
+
 // Destroying it removes the lock's file and releases the lock.
 class FileLock {
  public:
@@ -53,6 +66,8 @@ class FileSystem {
   virtual absl::StatusOr<std::unique_ptr<ReadableFile>> OpenForReading(const Path& path) = 0;
   // Empties the file if it exists.
   virtual absl::StatusOr<std::unique_ptr<WritableFile>> Create(const Path& path) = 0;
+  // Leaves a file that is at `path` as it is, until the result is published.
+  virtual absl::StatusOr<std::unique_ptr<PendingFile>> CreatePending(const Path& path) = 0;
 
   // The names in a directory, sorted. NotFound if it does not exist or is no directory.
   virtual absl::StatusOr<std::vector<std::string>> List(const Path& directory) = 0;

@@ -1,9 +1,7 @@
 #include "core/files.h"
 
 #include <algorithm>
-#include <random>
 
-#include "absl/strings/str_cat.h"
 #include "core/macros.h"
 
 namespace convoy {
@@ -27,29 +25,16 @@ absl::StatusOr<std::string> ReadUpTo(const ReadableFile& file, uint64_t most) {
 absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,
                          std::span<const std::span<const std::byte>> pieces) {
   CONVOY_RETURN_IF_ERROR(MakeDirectories(files, path.parent_path()));
-  const std::filesystem::path staged = StagingPathFor(path);
-  CONVOY_ASSIGN_OR_RETURN(const auto file, files.Create(staged));
-  absl::Status status;
-  for (const std::span<const std::byte> piece : pieces) {
-    if (status.ok()) status = file->Append(piece);
-  }
-  if (status.ok()) status = file->Sync();
-  if (status.ok()) status = files.Rename(staged, path);
-  if (status.ok()) return files.SyncDirectory(path.parent_path() / ".");
-  files.Remove(staged).IgnoreError();
-  return status;
+  CONVOY_ASSIGN_OR_RETURN(const auto file, files.CreatePending(path));
+  for (const std::span<const std::byte> piece : pieces) CONVOY_RETURN_IF_ERROR(file->Append(piece));
+  CONVOY_RETURN_IF_ERROR(file->Publish());
+  return files.SyncDirectory(path.parent_path() / ".");
 }
 
 absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,
                          const std::string& text) {
   const std::span<const std::byte> bytes = std::as_bytes(std::span(text));
   return ReplaceFile(files, path, std::span(&bytes, 1));
-}
-
-std::filesystem::path StagingPathFor(const std::filesystem::path& path) {
-  std::random_device random;
-  return path.parent_path() /
-         absl::StrCat(".convoy-", absl::Hex(random()), absl::Hex(random()), ".partial");
 }
 
 }  // namespace convoy

@@ -25,8 +25,4 @@ absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,
 absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,
                          const std::string& text);
 
-// Where `path` is written until it is whole. Random, since processes on several hosts may share the
-// directory, and hidden, so that no glob matches it by accident.
-std::filesystem::path StagingPathFor(const std::filesystem::path& path);
-
 }  // namespace convoy

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "convoy/input/records.h"
 #include "core/errors.h"
-#include "core/files.h"
+#include "core/file_system.h"
 #include "core/macros.h"
 #include "core/record_framing.h"
 
@@ -36,7 +36,6 @@ class RecordWriter::Output {
   Output& operator=(const Output&) = delete;
   ~Output() {
     if (compresses_) deflateEnd(&stream_);
-    if (file_) files_->Remove(staging_path_).IgnoreError();
   }
 
   // Runs `work` unless something has failed, and keeps its error.
@@ -54,7 +53,7 @@ class RecordWriter::Output {
     if (std::error_code error; exists(path_, error) && !is_regular_file(path_, error)) {
       return absl::FailedPreconditionError("It exists, and is no regular file. Use another name.");
     }
-    CONVOY_ASSIGN_OR_RETURN(file_, files_->Create(staging_path_));
+    CONVOY_ASSIGN_OR_RETURN(file_, files_->CreatePending(path_));
     return absl::OkStatus();
   }
 
@@ -72,8 +71,7 @@ class RecordWriter::Output {
   absl::Status Close() {
     if (!file_) return absl::OkStatus();
     CONVOY_RETURN_IF_ERROR(Flush(Z_FINISH));
-    CONVOY_RETURN_IF_ERROR(file_->Sync());
-    CONVOY_RETURN_IF_ERROR(files_->Rename(staging_path_, path_));
+    CONVOY_RETURN_IF_ERROR(file_->Publish());
     file_.reset();
     return files_->SyncDirectory(path_.parent_path() / ".");
   }
@@ -102,10 +100,9 @@ class RecordWriter::Output {
 
   const std::shared_ptr<FileSystem> files_ = MakePosixFileSystem();
   const Path path_;
-  const Path staging_path_ = StagingPathFor(path_);
   const bool compresses_;
   z_stream stream_{};
-  std::unique_ptr<WritableFile> file_;  // Set while the staging file exists.
+  std::unique_ptr<PendingFile> file_;  // Null once the writer is closed.
   std::string pending_;
   std::string error_;  // Encoded.
 };

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
-#include "core/files.h"
 #include "core/macros.h"
 
 namespace convoy {
@@ -16,16 +16,15 @@ constexpr size_t kBytesBetweenChecks = size_t{64} << 20;
 
 absl::StatusOr<std::unique_ptr<StagedFile>> StagedFile::Create(const std::filesystem::path& path) {
   std::unique_ptr<StagedFile> staged(new StagedFile(std::filesystem::absolute(path)));
-  CONVOY_ASSIGN_OR_RETURN(staged->file_, staged->files_->Create(staged->staging_path_));
+  CONVOY_ASSIGN_OR_RETURN(staged->file_, staged->files_->CreatePending(staged->path_));
   return staged;
 }
 
-StagedFile::StagedFile(const std::filesystem::path& path)
-    : path_(path), staging_path_(StagingPathFor(path)) {
+StagedFile::StagedFile(std::filesystem::path path) : path_(std::move(path)) {
   std::signal(SIGXFSZ, SIG_IGN);  // Past `ulimit -f`, the write then fails instead.
   sigemptyset(&held_signals_);
   for (const int number : kEndingSignals) {
-    struct sigaction action{};
+    struct sigaction action {};
     sigaction(number, nullptr, &action);
     if (action.sa_handler == SIG_DFL) sigaddset(&held_signals_, number);  // Not so under nohup.
   }
@@ -33,10 +32,7 @@ StagedFile::StagedFile(const std::filesystem::path& path)
 }
 
 StagedFile::~StagedFile() {
-  if (file_ != nullptr) {
-    file_.reset();
-    files_->Remove(staging_path_).IgnoreError();
-  }
+  file_.reset();  // Before a signal that has waited can end the process.
   pthread_sigmask(SIG_UNBLOCK, &held_signals_, nullptr);
 }
 
@@ -51,10 +47,8 @@ absl::Status StagedFile::Append(std::span<const std::byte> bytes) {
 }
 
 absl::Status StagedFile::Commit() {
-  CONVOY_RETURN_IF_ERROR(file_->Sync());
   CONVOY_RETURN_IF_ERROR(CheckNotInterrupted());
-  CONVOY_RETURN_IF_ERROR(files_->Rename(staging_path_, path_));
-  file_.reset();
+  CONVOY_RETURN_IF_ERROR(file_->Publish());
   // The file is whole and in place by now, and some file systems cannot sync a directory.
   files_->SyncDirectory(path_.parent_path()).IgnoreError();
   return absl::OkStatus();

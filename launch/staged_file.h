@@ -11,9 +11,9 @@
 
 namespace convoy {
 
-// A file that appears whole or not at all: it is written under another name, which is removed
-// unless Commit succeeds. Signals that would end the process wait until then, and fail the next
-// Append. For a process with one thread.
+// A PendingFile for a command that the user may interrupt. Signals that would end the process wait
+// until it is destroyed, and fail the next Append, so that an interrupt leaves nothing behind on
+// any file system. For a process with one thread.
 class StagedFile {
  public:
   static absl::StatusOr<std::unique_ptr<StagedFile>> Create(const std::filesystem::path& path);
@@ -27,15 +27,14 @@ class StagedFile {
   absl::Status Commit();
 
  private:
-  explicit StagedFile(const std::filesystem::path& path);
+  explicit StagedFile(std::filesystem::path path);
 
   absl::Status CheckNotInterrupted() const;
 
   const std::shared_ptr<FileSystem> files_ = MakePosixFileSystem();
   const std::filesystem::path path_;
-  const std::filesystem::path staging_path_;
   sigset_t held_signals_{};
-  std::unique_ptr<WritableFile> file_;  // Set while the staging file exists.
+  std::unique_ptr<PendingFile> file_;
 };
 
 }  // namespace convoy

@@ -33,6 +33,10 @@ class HookedFileSystem final : public FileSystem {
     CONVOY_ASSIGN_OR_RETURN(auto file, base_->Create(path));
     return std::make_unique<Writer>(before_, path, std::move(file));
   }
+  absl::StatusOr<std::unique_ptr<PendingFile>> CreatePending(const Path& path) override {
+    CONVOY_RETURN_IF_ERROR(before_("create", path));
+    return base_->CreatePending(path);
+  }
   absl::StatusOr<std::vector<std::string>> List(const Path& directory) override {
     CONVOY_RETURN_IF_ERROR(before_("list", directory));
     return base_->List(directory);
@@ -114,6 +118,9 @@ class PowerCutFileSystem final : public FileSystem {
     const auto node = std::make_shared<Node>();
     Change(path.parent_path(), {{path.filename(), node}});
     return std::make_unique<Writer>(node, std::move(file));
+  }
+  absl::StatusOr<std::unique_ptr<PendingFile>> CreatePending(const Path& path) override {
+    return absl::UnimplementedError("No power cut is modelled for the pending " + path.string());
   }
   absl::StatusOr<std::vector<std::string>> List(const Path& directory) override {
     return base_->List(directory);

@@ -1,0 +1,132 @@
+#include "core/draft.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include <cstdio>
+#include <random>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "absl/time/clock.h"
+#include "core/macros.h"
+#include "core/posix.h"
+#include "core/this_host.h"
+
+namespace convoy {
+namespace {
+
+constexpr const char* kDraftPrefix = ".convoy-";
+constexpr const char* kDraftSuffix = ".partial";
+
+// Some shared file systems keep their locks within each host. So a draft from another host counts
+// as dead only if it is unlocked and has also gone unchanged for this long.
+constexpr absl::Duration kForeignDraftPatience = absl::Hours(24);
+
+// A program that fills a directory with files would take quadratic time if it listed the directory
+// for each of them. So a thread lists a directory with more names than this only once in a row.
+constexpr int kMostNamesToListAgain = 1000;
+
+std::string SuffixOfThisHost() {
+  return absl::StrCat("@", absl::StrReplaceAll(HostName(), {{"/", "_"}}), kDraftSuffix);
+}
+
+// It is hidden so that no glob matches it by accident.
+std::filesystem::path NewHiddenName(const std::filesystem::path& target) {
+  std::random_device random;
+  return target.parent_path() /
+         absl::StrFormat("%s%08x%08x%s", kDraftPrefix, random(), random(), SuffixOfThisHost());
+}
+
+std::string NameInProc(int fd) { return absl::StrCat("/proc/self/fd/", fd); }
+
+// Where the file system has no locks this fails, and so does the test for a dead writer.
+void LockDraft(int fd) {
+  while (flock(fd, LOCK_EX) != 0 && errno == EINTR) {
+  }
+}
+
+void RemoveIfDead(const std::filesystem::path& draft) {
+  const Descriptor file(open(draft.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
+  struct stat info {};
+  if (!file || fstat(file.get(), &info) != 0 || !S_ISREG(info.st_mode)) return;
+  const bool may_be_dead = draft.string().ends_with(SuffixOfThisHost()) ||
+                           absl::Now() - absl::FromTimeT(info.st_mtime) > kForeignDraftPatience;
+  if (may_be_dead && flock(file.get(), LOCK_SH | LOCK_NB) == 0) unlink(draft.c_str());
+}
+
+}  // namespace
+
+void RemoveDeadDrafts(const std::filesystem::path& directory) {
+  thread_local std::string last_large_directory;
+  const std::filesystem::path folder = directory / ".";
+  if (folder.string() == last_large_directory) return;
+  int names = 0;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error), ++names) {
+    const std::string name = entry->path().filename();
+    if (name.starts_with(kDraftPrefix) && name.ends_with(kDraftSuffix)) RemoveIfDead(entry->path());
+  }
+  if (names > kMostNamesToListAgain) last_large_directory = folder.string();
+}
+
+absl::StatusOr<std::unique_ptr<Draft>> Draft::Create(std::filesystem::path target, Naming naming) {
+  RemoveDeadDrafts(target.parent_path());
+  std::unique_ptr<Draft> draft(new Draft(std::move(target)));
+  if (naming == Naming::kHidden || !draft->OpenUnnamed()) {
+    CONVOY_RETURN_IF_ERROR(draft->OpenHidden());
+  }
+  return draft;
+}
+
+Draft::Draft(std::filesystem::path target) : target_(std::move(target)) {}
+
+Draft::~Draft() {
+  if (!hidden_name_.empty()) unlink(hidden_name_.c_str());
+}
+
+bool Draft::OpenUnnamed() {
+  const std::filesystem::path folder = target_.parent_path() / ".";
+  file_ = Descriptor(open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666));
+  // Without privileges, a process can give the file a name only through /proc.
+  return file_ && access(NameInProc(fd()).c_str(), F_OK) == 0;
+}
+
+absl::Status Draft::OpenHidden() {
+  // Until the file is locked, another writer may take it for a dead one's and remove it.
+  do {
+    const std::filesystem::path name = NewHiddenName(target_);
+    Descriptor file(open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    if (!file) return SystemError("create", target_);
+    file_ = std::move(file);
+    hidden_name_ = name;
+    LockDraft(fd());
+  } while (IsGoneFrom(fd(), hidden_name_));
+  return absl::OkStatus();
+}
+
+absl::Status Draft::Publish() {
+  if (fsync(fd()) != 0) return SystemError("sync", target_);
+  // A link cannot replace a file, so an unnamed draft takes a hidden name on its way.
+  const bool is_unnamed = hidden_name_.empty();
+  if (is_unnamed) {
+    LockDraft(fd());
+    hidden_name_ = NewHiddenName(target_);
+    const std::string source = NameInProc(fd());
+    if (linkat(AT_FDCWD, source.c_str(), AT_FDCWD, hidden_name_.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+      return SystemError("create", target_);
+    }
+  }
+  if (rename(hidden_name_.c_str(), target_.c_str()) != 0) return SystemError("replace", target_);
+  hidden_name_.clear();
+  // The count of links has changed since the first sync, and syncing the directory may not cover
+  // it.
+  return !is_unnamed || fsync(fd()) == 0 ? absl::OkStatus() : SystemError("sync", target_);
+}
+
+}  // namespace convoy

@@ -1,0 +1,47 @@
+#include "core/posix.h"
+
+#include <sys/stat.h>
+
+#include <string>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+
+namespace convoy {
+
+absl::Status SystemError(absl::string_view verb, const std::filesystem::path& path, int error) {
+  const std::string message = absl::StrCat("Cannot ", verb, " ", path.string(), ": ",
+                                           std::generic_category().message(error));
+  switch (error) {
+    case ENOENT:
+    case ENOTDIR:
+      return absl::NotFoundError(message);
+    case EACCES:
+    case EPERM:
+    case EROFS:
+      return absl::PermissionDeniedError(message);
+    case EEXIST:
+    case EISDIR:
+    case ENOTEMPTY:
+      return absl::FailedPreconditionError(message);
+    case ENOSPC:
+    case EDQUOT:
+    case EFBIG:
+      return absl::ResourceExhaustedError(message);
+    default:
+      return absl::InternalError(message);
+  }
+}
+
+// While a file is open, the system gives its inode number to no other.
+bool IsGoneFrom(int fd, const std::filesystem::path& path) {
+  struct stat opened {};
+  struct stat named {};
+  if (fstat(fd, &opened) != 0 || stat(path.c_str(), &named) != 0) {
+    // NFS answers ESTALE for a file that another host has removed.
+    return errno == ENOENT || errno == ENOTDIR || errno == ESTALE;
+  }
+  return opened.st_dev != named.st_dev || opened.st_ino != named.st_ino;
+}
+
+}  // namespace convoy
