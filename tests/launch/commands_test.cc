@@ -234,7 +234,7 @@ TEST_F(CommandsTest, AFailedExportLeavesNoFileAndKeepsAnOldOne) {
   EXPECT_EQ(ReadFile(out_), "old");
 }
 
-TEST_F(CommandsTest, AnInterruptedExportLeavesNoFile) {
+TEST_F(CommandsTest, AKilledExportAndAnInterruptedOneLeaveNoFile) {
   // A hole in the file, far larger than what can be written before the signal comes.
   constexpr int64_t kTensorBytes = 1 << 20;
   std::vector<SafetensorsEntry> entries(8192, {"", {DType::kU8, {kTensorBytes}}});
@@ -242,10 +242,18 @@ TEST_F(CommandsTest, AnInterruptedExportLeavesNoFile) {
   WriteFile(inputs_ / "huge", EncodeSafetensorsHeader(entries).value());
   fs::resize_file(inputs_ / "huge", entries.back().offset + kTensorBytes);
 
-  Process process({CONVOY_PROGRAM, "export", inputs_ / "huge", out_});
-  ASSERT_TRUE(WaitUntil([&] { return !Outputs().empty(); }));
-  kill(process.pid(), SIGTERM);
-  EXPECT_EQ(process.Wait().exit_code, 128 + SIGTERM);
+  const auto export_until = [&](int signal) {
+    Process process({CONVOY_PROGRAM, "export", inputs_ / "huge", out_});
+    // Its file may have no name, and then shows only among its descriptors.
+    const Command list = {"ls", "-l", absl::StrCat("/proc/", process.pid(), "/fd")};
+    ASSERT_TRUE(WaitUntil([&] {
+      return CountOccurrences(RunProcess(list).out, outputs_.path().string() + "/") > 0;
+    }));
+    kill(process.pid(), signal);
+    EXPECT_EQ(process.Wait().exit_code, 128 + signal);
+  };
+  export_until(SIGKILL);
+  export_until(SIGTERM);
   EXPECT_THAT(Outputs(), IsEmpty());
 }
 

@@ -92,8 +92,8 @@ class RecordSet {
 
 enum class Compression : uint8_t { kNone, kGzip, kZlib };
 
-// The file appears, whole and synced, when Close succeeds. Until then it has a hidden name, which
-// the destructor removes, and an older file stays as it is.
+// The file appears, whole and synced, when Close succeeds. Until then an older file stays as it is,
+// and a writer that is destroyed or killed leaves no file that lasts.
 class RecordWriter {
  public:
   static absl::StatusOr<RecordWriter> Create(const std::filesystem::path& path,
