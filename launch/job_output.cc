@@ -34,8 +34,9 @@ void WriteOrDrop(int fd, absl::string_view text) {
   }
 }
 
-Descriptor OpenLog(const std::filesystem::path& path) {
-  return Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+Descriptor OpenLog(const Descriptor& folder, const std::filesystem::path& name) {
+  return Descriptor(
+      openat(folder.get(), name.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
 }
 
 std::string Timestamp() {
@@ -48,6 +49,7 @@ JobOutput::JobOutput(std::filesystem::path folder, Shown shown)
     : folder_(std::move(folder)), shown_(shown), terminal_(MakeStderrLogger(0)) {
   std::error_code error;
   if (!folder_.empty()) std::filesystem::create_directories(folder_, error);
+  open_folder_ = Descriptor(open(folder_.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
   if (error)
     terminal_->Warning(absl::StrCat("No logs in ", folder_.string(), ": ", error.message()));
 }
@@ -109,7 +111,7 @@ void JobOutput::AddLine(int rank, int stream, absl::string_view printed) {
 
   Rank& source = ranks_[rank];
   if (!source.log && !folder_.empty()) {
-    source.log = OpenLog(LogOf(rank));
+    source.log = OpenLog(open_folder_, LogOf(rank).filename());
     WriteOrDrop(source.log.get(), absl::StrCat("=== attempt ", attempt_, ", ", Timestamp(), "\n"));
   }
   WriteOrDrop(source.log.get(), line);
@@ -148,7 +150,7 @@ int JobOutput::TerminalColumns() {
 }
 
 void JobOutput::AppendToLog(const char* name, absl::string_view text) {
-  if (!folder_.empty()) WriteOrDrop(OpenLog(folder_ / name).get(), PrintableLines(text));
+  if (!folder_.empty()) WriteOrDrop(OpenLog(open_folder_, name).get(), PrintableLines(text));
 }
 
 }  // namespace convoy

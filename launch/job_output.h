@@ -61,6 +61,7 @@ class JobOutput final : public Logger {
   void AppendToLog(const char* name, absl::string_view text);
 
   const std::filesystem::path folder_;
+  Descriptor open_folder_;  // Logs are made through it, and never in a folder that takes its path.
   const Shown shown_;
   const std::shared_ptr<Logger> terminal_;
   int attempt_ = 0;
