@@ -1,5 +1,6 @@
 #include "checkpoint/run_directory.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,6 +19,7 @@
 #include "checkpoint/checkpoint_source.h"
 #include "core/files.h"
 #include "core/macros.h"
+#include "core/posix.h"
 
 namespace convoy {
 namespace {
@@ -132,13 +134,25 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Open(FileSystem& fil
                       attempt.number, attempt.counted_in.string(), token);
   CONVOY_ASSIGN_OR_RETURN(auto lock, Lock(files, clock, paths, note, attempt));
   auto directory = std::make_unique<RunDirectory>(files, paths, token, std::move(lock));
+  if (!directory->folder_) return SystemError("open", paths.checkpoints());
   CONVOY_RETURN_IF_ERROR(directory->ClearUp());
   return directory;
 }
 
 RunDirectory::RunDirectory(FileSystem& files, RunPaths paths, std::string token,
                            std::unique_ptr<FileLock> lock)
-    : files_(files), paths_(std::move(paths)), token_(std::move(token)), lock_(std::move(lock)) {}
+    : files_(files),
+      paths_(std::move(paths)),
+      token_(std::move(token)),
+      lock_(std::move(lock)),
+      folder_(open(paths_.checkpoints().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)) {}
+
+absl::Status RunDirectory::CheckIsInPlace() const {
+  if (!IsGoneFrom(folder_.get(), paths_.checkpoints())) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat(
+      paths_.checkpoints().string(),
+      " was removed or moved while the job ran. Stop a job before you remove its directory."));
+}
 
 absl::Status RunDirectory::ClearUp() {
   // A job that was killed may have made these names and not synced them.
@@ -178,6 +192,7 @@ absl::Time RunDirectory::RunStart(absl::Time now) {
 }
 
 absl::Status RunDirectory::Stage(int64_t step) {
+  CONVOY_RETURN_IF_ERROR(CheckIsInPlace());
   CONVOY_RETURN_IF_ERROR(Discard(step));
   return files_.MakeDirectory(paths_.Staging(step, token_));
 }
@@ -191,6 +206,8 @@ absl::Status RunDirectory::Commit(const Manifest& manifest) {
     CONVOY_RETURN_IF_ERROR(file->Sync());
   }
   CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(staging));
+  // A folder that takes the path after this check lacks the staged files, so nothing gets into it.
+  CONVOY_RETURN_IF_ERROR(CheckIsInPlace());
   // Deleting the lock's file lets a second job in.
   if (!ReadLockNote(files_, paths_).empty() && !SeesLock(files_, paths_, token_)) {
     return absl::FailedPreconditionError(
@@ -238,6 +255,7 @@ absl::Status RunDirectory::Discard(int64_t step) {
 }
 
 absl::StatusOr<Path> RunDirectory::SetAside(int64_t step, absl::string_view prefix) {
+  CONVOY_RETURN_IF_ERROR(CheckIsInPlace());
   const Path first_choice = WithPrefix(prefix, paths_.Committed(step));
   Path aside = first_choice;
   for (int copy = 2; Exists(aside); ++copy) aside = absl::StrCat(first_choice.string(), ".", copy);
@@ -276,6 +294,7 @@ absl::Status RunDirectory::Trim(const RetentionPolicy& policy, int64_t just_save
 // Renames first, so that what is half deleted is never taken for a damaged checkpoint.
 absl::Status RunDirectory::Delete(const Path& folder, int64_t step) {
   if (!Exists(folder)) return absl::OkStatus();
+  CONVOY_RETURN_IF_ERROR(CheckIsInPlace());
   const Path deleting = WithPrefix(kDeleting, paths_.Committed(step));
   CONVOY_RETURN_IF_ERROR(RemoveFolder(deleting));
   CONVOY_RETURN_IF_ERROR(files_.Rename(folder, deleting));

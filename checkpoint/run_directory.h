@@ -14,6 +14,7 @@
 #include "checkpoint/manifest.h"
 #include "checkpoint/retention.h"
 #include "convoy/core/clock.h"
+#include "core/descriptor.h"
 #include "core/file_system.h"
 
 namespace convoy {
@@ -69,6 +70,10 @@ class RunDirectory {
   const RunPaths& paths() const { return paths_; }
   const std::string& token() const { return token_; }
 
+  // Fails with NotFound if the folder of checkpoints that Open found has been removed or moved. A
+  // folder that has taken its path is another run's, and no call here changes that one.
+  absl::Status CheckIsInPlace() const;
+
   // When the first job in this directory started, going by its checkpoints; else `now`.
   absl::Time RunStart(absl::Time now);
 
@@ -104,6 +109,7 @@ class RunDirectory {
   const RunPaths paths_;
   const std::string token_;
   const std::unique_ptr<FileLock> lock_;
+  const Descriptor folder_;  // The folder of checkpoints, kept open to tell it from a namesake.
   std::map<int64_t, CheckpointSummary> summaries_;  // So that a manifest is read only once.
 };
 

@@ -88,6 +88,8 @@ Outcome Attempt::AwaitOutcome(StatusKeeper* status) {
     // An agent that is yet to come would not wait for a launcher that is suspended.
     if (asked_to_suspend_ && AllAgentsCame()) Suspend();
     NoteAbsence();
+    const absl::Status ours = status != nullptr ? status->CheckRunIsOurs() : absl::OkStatus();
+    if (!ours.ok()) return {Verdict{.message = std::string(ours.message())}};
     if (std::optional<Outcome> outcome = Judge()) return *std::move(outcome);
   }
 }

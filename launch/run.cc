@@ -48,7 +48,7 @@ class Supervisor {
   absl::StatusOr<int> Run() {
     absl::StatusOr<int> exit_code = RunAttempts();
     // Such as `hostname`, --help or a mistyped flag, none of which says anything about the run.
-    if (!any_rank_joined_ && status_.earlier().step > 0) {
+    if (!any_rank_joined_ && status_.earlier().step > 0 && RunIsOurs()) {
       Record(status_.Revert());
       output_.Info("No rank joined a convoy job, so the run's status stays as it was.");
     }
@@ -58,6 +58,12 @@ class Supervisor {
  private:
   absl::StatusOr<int> RunAttempts() {
     while (true) {
+      if (const absl::Status begun = status_.BeginAttempt(CountSlots(plan_.placement));
+          !begun.ok()) {
+        if (failures_.empty()) return begun;
+        output_.Error(begun.message());
+        return GiveUp("the job cannot write in its run directory");
+      }
       CONVOY_ASSIGN_OR_RETURN(const Outcome outcome, RunAttempt());
       if (!outcome.failure) return outcome.preempted ? EndPreempted() : 0;
       const Verdict& verdict = *outcome.failure;
@@ -75,7 +81,6 @@ class Supervisor {
   }
 
   absl::StatusOr<Outcome> RunAttempt() {
-    CONVOY_RETURN_IF_ERROR(status_.BeginAttempt(CountSlots(plan_.placement)));
     plan_.settings.attempt = status_.status().attempts;
     plan_.settings.time_limit = time_limit_ - absl::Now();
     auto started = Attempt::Start(plan_, signals_, output_);
@@ -101,6 +106,7 @@ class Supervisor {
 
   // Empty if another attempt may help, now or later.
   std::string WhyNotRetry(const Verdict& verdict) const {
+    if (!RunIsOurs()) return "the run directory is gone";
     if (attempt_->aborted()) return "the job was to end at once";
     if (ExitCode(verdict.status()) == 2) return "the usage or the input is wrong";
     if (std::any_of(failures_.begin(), failures_.end() - 1,
@@ -154,8 +160,9 @@ class Supervisor {
 
   int GiveUp(const std::string& why) {
     Record(status_.End(State::kFailed));
-    output_.Info(absl::StrCat("No restart, since ", why, ". Logs are in ",
-                              output_.LogOf(0).parent_path().string()));
+    output_.Info(
+        absl::StrCat("No restart, since ", why, ".",
+                     RunIsOurs() ? " Logs are in " + output_.LogOf(0).parent_path().string() : ""));
     if (failures_.front().message != failures_.back().message) {
       output_.Info(absl::StrCat("The first failure was: ", failures_.front().message));
     }
@@ -163,8 +170,11 @@ class Supervisor {
   }
 
   void Record(const absl::Status& written) {
-    if (!written.ok()) output_.Warning(Prefix("The status is not recorded. ", written).message());
+    if (written.ok() || !RunIsOurs()) return;
+    output_.Warning(Prefix("status.json is not up to date. ", written).message());
   }
+
+  bool RunIsOurs() const { return status_.CheckRunIsOurs().ok(); }
 
   const RunOptions& options_;
   AttemptPlan plan_;
@@ -214,13 +224,14 @@ absl::StatusOr<int> Run(const RunOptions& options) {
   CONVOY_ASSIGN_OR_RETURN(plan.settings, JobSettings::FromEnvironment());
   JobSettings& settings = plan.settings;
   settings.run_dir = std::filesystem::absolute(options.run_dir);
+  settings.job_id = NewJobId();
   settings.hang_timeout = options.hang_timeout.value_or(settings.hang_timeout);
   settings.startup_timeout = options.startup_timeout.value_or(settings.startup_timeout);
   settings.grace = options.grace.value_or(settings.grace);
   settings.time_limit =
       std::min(settings.time_limit, options.time_limit.value_or(absl::InfiniteDuration()));
 
-  CONVOY_ASSIGN_OR_RETURN(const auto status, StatusKeeper::Open(settings.run_dir));
+  CONVOY_ASSIGN_OR_RETURN(const auto status, StatusKeeper::Open(settings.run_dir, settings.job_id));
   return Supervisor(options, std::move(plan), *status).Run();
 }
 

@@ -28,6 +28,7 @@ convoy_add_library(session_manager
     session.cc
     session_manager.cc
     snapshot.cc
+    status_lock.cc
     step.cc
     variable.cc
     vitals.cc

@@ -170,6 +170,11 @@ void Arbiter::Announce() {
   Broadcast(Pack(Say::kOver, EncodeStatus(status)));
 }
 
+void Arbiter::Fail(const absl::Status& error) {
+  if (outcome_ && outcome_->failure) return;
+  outcome_ = {Verdict{.message = std::string(error.message()), .code = error.code()}};
+}
+
 void Arbiter::Preempt(absl::string_view reason) {
   if (preempting() || outcome_ || seat_ == Seat::kDeputy) return;
   grace_ends_ = Now() + settings_.grace;

@@ -48,6 +48,9 @@ class Arbiter {
   // Whether a rank has heard the outcome from the job's other arbiter.
   bool dismissed() const { return dismissed_; }
 
+  // Ends the attempt with an error that is no rank's, unless it has failed already.
+  void Fail(const absl::Status& error);
+
   // Asks the ranks to save and stop. Only the first call counts.
   void Preempt(absl::string_view reason);
   bool preempting() const { return grace_ends_.has_value(); }

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "core/errors.h"
-#include "core/macros.h"
 
 namespace convoy {
 
@@ -42,6 +41,22 @@ void ArbiterThread::Run(const std::stop_token& stop) {
   arbiter_.Announce();
 }
 
+// A job whose directory goes while it is in use fails. Between two uses the program may have
+// removed it on purpose, and then the next use begins a new status.
+void ArbiterThread::WatchRunDir() {
+  if (!status_) return;
+  const std::optional<int> use = vitals_.StatusDirUse();
+  const absl::Status ours = status_->CheckRunIsOurs();
+  if (ours.ok()) {
+    checked_use_ = use;
+  } else if (checked_use_ && checked_use_ == vitals_.StatusDirUse()) {
+    arbiter_.Fail(ours);
+  } else if (use) {
+    status_.reset();
+    tried_to_open_ = false;
+  }
+}
+
 void ArbiterThread::UpdateStatus() {
   const Vitals::StatusDirs dirs = vitals_.TakeStatusDirs();
   for (const auto& [run_dir, last] : dirs.left) {
@@ -53,31 +68,35 @@ void ArbiterThread::UpdateStatus() {
   }
   // The last heartbeat that was sent may be from the run before.
   if (!dirs.current.empty()) KeepStatus(dirs.current, vitals_.MakeHeartbeat());
+  WatchRunDir();
 }
 
 void ArbiterThread::KeepStatus(const std::filesystem::path& run_dir, const Heartbeat& chief) {
   if (!std::exchange(tried_to_open_, true)) {
     // A directory that is unusable or another job's is for the Saver to report.
-    auto opened = StatusKeeper::Open(run_dir);
+    checked_use_ = vitals_.StatusDirUse();
+    auto opened = StatusKeeper::Open(run_dir, vitals_.settings().job_id);
     if (opened.ok() && (*opened)->BeginAttempt(ranks_).ok()) status_ = *std::move(opened);
   }
   if (status_) status_->Update(chief);
 }
 
 void ArbiterThread::WarnIfFailed(const absl::Status& recorded) {
-  if (!recorded.ok())
-    log_.Warning(Prefix("The run's status is not recorded. ", recorded).message());
+  if (recorded.ok() || (status_ && !status_->CheckRunIsOurs().ok())) return;
+  log_.Warning(Prefix("status.json is not up to date. ", recorded).message());
 }
 
 absl::Status ArbiterThread::Record(const Outcome& outcome) {
   const std::filesystem::path run_dir = vitals_.TakeStatusDirs().current;
   if (seat_ == Arbiter::Seat::kDeputy && outcome.failure && !run_dir.empty()) {
-    return RecordFailureAsDeputy(run_dir, *outcome.failure);
+    const bool is_ours =
+        StatusLock::Read(run_dir).job_id == arbiter_.watchdog().last_heartbeat(0).job_id;
+    return is_ours ? RecordFailureAsDeputy(run_dir, *outcome.failure) : absl::OkStatus();
   }
   if (!status_) return absl::OkStatus();
   if (!outcome.failure)
     return status_->End(outcome.preempted ? RunState::kPreempted : RunState::kFinished);
-  CONVOY_RETURN_IF_ERROR(status_->AddFailure(*outcome.failure));
+  status_->AddFailure(*outcome.failure).IgnoreError();  // The next write includes it.
   return status_->End(RunState::kFailed);
 }
 

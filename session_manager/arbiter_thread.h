@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <thread>
 
 #include "session_manager/arbiter.h"
@@ -19,6 +20,7 @@ class ArbiterThread {
 
  private:
   void Run(const std::stop_token& stop);
+  void WatchRunDir();
   void UpdateStatus();
   void KeepStatus(const std::filesystem::path& run_dir, const Heartbeat& chief);
   void WarnIfFailed(const absl::Status& recorded);
@@ -33,7 +35,9 @@ class ArbiterThread {
   Arbiter arbiter_;
   std::unique_ptr<StatusKeeper> status_;
   bool tried_to_open_ = false;  // The current directory's status.
-  Descriptor alarm_;            // Ends a poll.
+  // Vitals::StatusDirUse, when the directory was last seen in its place.
+  std::optional<int> checked_use_;
+  Descriptor alarm_;  // Ends a poll.
   std::jthread thread_;
 };
 

@@ -18,12 +18,6 @@ namespace {
 constexpr absl::Duration kPatienceToStart = absl::Seconds(2);
 constexpr absl::Duration kPatienceToFinish = absl::Minutes(10);
 
-// A run directory that was usable and now fails is not the user's mistake, whatever the reason.
-absl::Status AsStorageFailure(const absl::Status& status) {
-  if (status.ok() || absl::IsResourceExhausted(status)) return status;
-  return absl::InternalError(status.message());
-}
-
 }  // namespace
 
 bool IsStorageFailure(const absl::Status& outcome) {
@@ -165,6 +159,17 @@ absl::Status BackgroundSave::Commit(const std::vector<std::string>& records) {
   CONVOY_RETURN_IF_ERROR(MergeRecords(records, manifest_));
   CONVOY_RETURN_IF_ERROR(CheckAttemptIsCurrent(vitals_.settings()));
   return AsStorageFailure(run_.directory->Commit(manifest_));
+}
+
+// A run directory that was usable and now fails is not wrong usage, whatever the reason.
+absl::Status BackgroundSave::AsStorageFailure(const absl::Status& status) const {
+  if (status.ok() || absl::IsResourceExhausted(status)) return status;
+  if (!absl::IsNotFound(status)) return absl::InternalError(status.message());
+  // Located here, so that Describe does not vouch for checkpoints that may be gone as well.
+  return Locate(absl::InternalError(absl::StrCat("This step is not saved, since the run directory "
+                                                 "has lost files. ",
+                                                 status.message())),
+                location_);
 }
 
 absl::Status BackgroundSave::Describe(const absl::Status& status) const {

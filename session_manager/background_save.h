@@ -52,6 +52,7 @@ class BackgroundSave {
   absl::Status WriteThroughChief(DataFile& data, const std::vector<std::string>& sizes);
   absl::Status Receive(int rank, uint64_t size);
   absl::Status Commit(const std::vector<std::string>& records);
+  absl::Status AsStorageFailure(const absl::Status& status) const;
   absl::Status Describe(const absl::Status& status) const;
 
   RunAccess& run_;

@@ -15,7 +15,7 @@
 namespace convoy {
 
 // Changes whenever a message does.
-inline constexpr int kControlVersion = 2;
+inline constexpr int kControlVersion = 3;
 
 inline constexpr absl::Duration kPulseInterval = absl::Milliseconds(200);
 // How long the ranks get to unwind, once one of them is leaving a failed job.
@@ -67,11 +67,12 @@ struct Heartbeat {
   absl::Duration startup_timeout;
   absl::Duration step_time;        // Spent by this process on steps that were not rolled back.
   absl::Duration saved_step_time;  // The part of it that a checkpoint holds.
+  std::string job_id;              // See JobSettings.
 
   static auto Fields(auto& self) {
     return std::tie(self.progress, self.waiting, self.training, self.preempting,
                     self.heeds_preemption, self.saving, self.step, self.place, self.hang_timeout,
-                    self.startup_timeout, self.step_time, self.saved_step_time);
+                    self.startup_timeout, self.step_time, self.saved_step_time, self.job_id);
   }
 };
 

@@ -13,6 +13,7 @@
 #include "core/errors.h"
 #include "core/macros.h"
 #include "core/stderr_logger.h"
+#include "session_manager/status_lock.h"
 
 namespace convoy {
 namespace {
@@ -34,6 +35,7 @@ int DefaultComputeThreads(const Placement& placement) {
 
 absl::StatusOr<JobSettings> SettingsFor(const JobOptions& options) {
   CONVOY_ASSIGN_OR_RETURN(JobSettings settings, JobSettings::FromEnvironment());
+  if (settings.attempt == 0) settings.job_id = NewJobId();
   MpiPart part;
   if (options.mpi_communicator) {
     CONVOY_ASSIGN_OR_RETURN(part, DescribeMpiCommunicator(*options.mpi_communicator));

@@ -12,6 +12,7 @@ namespace {
 
 constexpr const char* kRunDir = "CONVOY_RUN_DIR";
 constexpr const char* kAttempt = "CONVOY_ATTEMPT";
+constexpr const char* kJobId = "CONVOY_JOB_ID";
 constexpr const char* kHangTimeout = "CONVOY_HANG_TIMEOUT";
 constexpr const char* kStartupTimeout = "CONVOY_STARTUP_TIMEOUT";
 
@@ -19,7 +20,8 @@ constexpr const char* kStartupTimeout = "CONVOY_STARTUP_TIMEOUT";
 
 absl::StatusOr<JobSettings> JobSettings::FromEnvironment() {
   JobSettings settings{.run_dir = convoy::FromEnvironment(kRunDir).value_or(""),
-                       .attempt = IntFromEnvironment(kAttempt).value_or(0)};
+                       .attempt = IntFromEnvironment(kAttempt).value_or(0),
+                       .job_id = convoy::FromEnvironment(kJobId).value_or("")};
   for (const auto& [name, field] : {std::pair(kHangTimeout, &settings.hang_timeout),
                                     std::pair(kStartupTimeout, &settings.startup_timeout),
                                     std::pair("CONVOY_GRACE", &settings.grace),
@@ -41,6 +43,7 @@ absl::StatusOr<JobSettings> JobSettings::FromEnvironment() {
 
 std::vector<std::string> JobSettings::ToEnvironment() const {
   return {absl::StrCat(kRunDir, "=", run_dir.string()), absl::StrCat(kAttempt, "=", attempt),
+          absl::StrCat(kJobId, "=", job_id),
           absl::StrCat(kHangTimeout, "=", absl::ToDoubleSeconds(hang_timeout)),
           absl::StrCat(kStartupTimeout, "=", absl::ToDoubleSeconds(startup_timeout))};
 }

@@ -17,6 +17,9 @@ inline constexpr const char* kLauncherVariable = "CONVOY_LAUNCHER";
 struct JobSettings {
   std::filesystem::path run_dir;
   int attempt = 0;  // As status.json counts them; 0 without the launcher.
+  // What the holder of the run directory writes into status.lock. The launcher makes it, or else
+  // each process its own, of which the chief's counts. Empty for ranks that are threads.
+  std::string job_id;
   absl::Duration hang_timeout = absl::Minutes(10);
   absl::Duration startup_timeout = absl::Hours(2);
   absl::Duration grace = absl::Minutes(5);  // From a preemption to the end of the job.

@@ -27,10 +27,12 @@ absl::Status Lock(const Job& job, RunAccess& run) {
   CONVOY_RETURN_IF_ERROR(CheckAttemptIsCurrent(settings));
   auto directory = RunDirectory::Open(run.files, job.clock(), run.paths.root(), job.host(),
                                       {settings.attempt, settings.run_dir});
-  if (!directory.ok()) {
-    return absl::FailedPreconditionError(absl::StrCat("Cannot use the run directory ",
-                                                      run.paths.root().string(), ". ",
-                                                      directory.status().message()));
+  // A launcher holds its directory also between attempts, when no chief has the checkpoints.
+  const absl::Status usable =
+      directory.ok() ? CheckNoOtherJobHolds(run.paths.root(), settings.job_id) : directory.status();
+  if (!usable.ok()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "Cannot use the run directory ", run.paths.root().string(), ". ", usable.message()));
   }
   run.directory = *std::move(directory);
   run.token = run.directory->token();
@@ -47,7 +49,14 @@ RunAccess::RunAccess(Job& job, std::filesystem::path run_dir)
 absl::Status RunAccess::Open(Job& job) {
   constexpr const char* kDoing = "opening the run directory";
   Agreement ranks(job.communicator());
-  const absl::Status locked = job.is_chief() && !directory ? Lock(job, *this) : absl::OkStatus();
+  absl::Status locked;
+  if (directory) {
+    // It is a failure of the job, with exit code 1, and not wrong usage.
+    const absl::Status in_place = directory->CheckIsInPlace();
+    if (!in_place.ok()) locked = absl::InternalError(in_place.message());
+  } else if (job.is_chief()) {
+    locked = Lock(job, *this);
+  }
   CONVOY_ASSIGN_OR_RETURN(const auto tokens, ranks.Exchange(kDoing, locked, token));
   token = tokens.front();
   use = RuntimeOf(job).vitals().UseRunDir(paths.root());

@@ -1,7 +1,6 @@
 #include "session_manager/run_status.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
+#include <sys/statvfs.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "core/draft.h"
 #include "core/errors.h"
 #include "core/files.h"
 #include "core/macros.h"
@@ -28,7 +28,6 @@ constexpr const char* kDraftName = ".status.json.new";
 // A chief that was stopped can wake up in the middle of a write, and replace its deputy's status.
 // So the deputy also leaves its verdict here, as a status with that one failure.
 constexpr const char* kDeputyFileName = ".verdict.json";
-constexpr const char* kLockName = "status.lock";
 constexpr std::array kStateNames = {"running", "finished", "preempted", "failed"};
 constexpr std::array kKindNames = {"error", "crash", "hang", "lost-host"};
 
@@ -96,23 +95,60 @@ absl::StatusOr<RunStatus> ReadAsStored(const Path& path) {
 
 std::string FileText(const RunStatus& status) { return status.ToJson() + "\n"; }
 
-// For the keeper, which writes often. Unlike ReplaceFile it can skip the syncs, and its one draft
-// name keeps kills from piling up drafts.
-absl::Status Store(const Path& run_dir, const RunStatus& status, bool durable) {
-  const auto files = MakePosixFileSystem();
-  const std::string text = FileText(status);
-  const Path draft = run_dir / kDraftName;
-  CONVOY_ASSIGN_OR_RETURN(const auto file, files->Create(draft));
-  absl::Status written = file->Append(std::as_bytes(std::span(text)));
-  if (written.ok() && durable) written = file->Sync();
-  if (written.ok()) written = files->Rename(draft, run_dir / kFileName);
-  if (!written.ok()) files->Remove(draft).IgnoreError();
-  return written.ok() && durable ? files->SyncDirectory(run_dir) : written;
+// The status with only its last failures, and those cut short if need be.
+std::string ReserveText(RunStatus status) {
+  constexpr size_t kFailuresInReserve = 4;
+  auto& failures = status.failures;
+  if (failures.size() > kFailuresInReserve) {
+    failures.erase(failures.begin(), failures.end() - kFailuresInReserve);
+  }
+  while (!failures.empty() && status.ToJson().size() >= StatusLock::kReserveBytes) {
+    std::string& message = failures.front().verdict.message;
+    if (failures.size() > 1 || message.empty()) {
+      failures.erase(failures.begin());
+    } else {
+      message.resize(message.size() / 2);
+    }
+  }
+  return status.ToJson();
 }
 
-bool IsHeld(const Path& run_dir) {
-  const Descriptor lock(open((run_dir / kLockName).c_str(), O_RDONLY | O_CLOEXEC));
-  return lock && flock(lock.get(), LOCK_SH | LOCK_NB) != 0;
+// Reads status.json, and brings it up to date from the lock's reserve.
+absl::StatusOr<RunStatus> ReadLatest(const Path& run_dir) {
+  // The reserve comes first, since the keeper empties it after it has replaced the file.
+  const std::string reserve = StatusLock::Read(run_dir).reserve;
+  CONVOY_ASSIGN_OR_RETURN(RunStatus stored, ReadAsStored(run_dir / kFileName));
+  if (reserve.empty()) return stored;
+  absl::StatusOr<RunStatus> newer = CatchExceptions([&] { return Parse(reserve, run_dir); });
+  if (!newer.ok() || newer->updated <= stored.updated) return stored;
+  for (RunStatus::Failure& failure : newer->failures) {
+    if (stored.failures.empty() || failure.attempt > stored.failures.back().attempt) {
+      stored.failures.push_back(std::move(failure));
+    }
+  }
+  newer->failures = std::move(stored.failures);
+  return newer;
+}
+
+// Removes what the killed writers of earlier jobs have left.
+void RemoveLeftovers(const Path& run_dir) {
+  const auto files = MakePosixFileSystem();
+  for (const std::string& name : files->List(run_dir).value_or(std::vector<std::string>())) {
+    if (name.starts_with(kDraftName) || name == kDeputyFileName) {
+      files->Remove(run_dir / name).IgnoreError();
+    }
+  }
+  RemoveDeadDrafts(run_dir);
+}
+
+std::string WhyThereIsNoVerdict(const Path& run_dir) {
+  struct statvfs disk {};
+  const bool is_known = statvfs(run_dir.c_str(), &disk) == 0;
+  const bool is_read_only = is_known && (disk.f_flag & ST_RDONLY) != 0;
+  const bool is_full = is_known && disk.f_blocks > 0 && disk.f_bavail == 0;
+  if (!is_read_only && !is_full) return "They were killed, or their host went down.";
+  return absl::StrCat("The run directory's file system is ", is_read_only ? "read-only" : "full",
+                      ", which may have kept them from recording one. See the job's output.");
 }
 
 void Append(RunStatus& status, Verdict verdict) {
@@ -134,8 +170,8 @@ void RecordDisappearance(const Path& run_dir, RunStatus& status) {
   }
   Append(status, {.kind = Verdict::Kind::kCrash,
                   .step = status.step,
-                  .message = "The job's processes are gone, and left no verdict. They were killed, "
-                             "or their host went down."});
+                  .message = "The job's processes are gone, and left no verdict. " +
+                             WhyThereIsNoVerdict(run_dir)});
 }
 
 }  // namespace
@@ -169,10 +205,11 @@ std::string RunStatus::ToJson(std::optional<std::optional<int64_t>> checkpoint_s
 
 absl::StatusOr<RunStatus> ReadRunStatus(const Path& run_dir) {
   // Before and after, since a job may end or begin in between.
-  const bool was_held = IsHeld(run_dir);
-  CONVOY_ASSIGN_OR_RETURN(RunStatus status, ReadAsStored(run_dir / kFileName));
-  if (status.state == RunState::kRunning && !was_held && !IsHeld(run_dir))
+  const bool was_held = StatusLock::Read(run_dir).held;
+  CONVOY_ASSIGN_OR_RETURN(RunStatus status, ReadLatest(run_dir));
+  if (status.state == RunState::kRunning && !was_held && !StatusLock::Read(run_dir).held) {
     RecordDisappearance(run_dir, status);
+  }
   return status;
 }
 
@@ -195,38 +232,31 @@ absl::Status RecordFailureAsDeputy(const Path& run_dir, const Verdict& verdict) 
   const auto files = MakePosixFileSystem();
   CONVOY_RETURN_IF_ERROR(ReplaceFile(*files, run_dir / kDeputyFileName, FileText(verdict_alone)));
 
-  absl::StatusOr<RunStatus> status = ReadAsStored(run_dir / kFileName);
+  absl::StatusOr<RunStatus> status = ReadLatest(run_dir);
   if (!status.ok() || status->state != RunState::kRunning) return absl::OkStatus();
   Append(*status, verdict);
   status->state = RunState::kFailed;
   return ReplaceFile(*files, run_dir / kFileName, FileText(*status));
 }
 
-absl::StatusOr<std::unique_ptr<StatusKeeper>> StatusKeeper::Open(const Path& run_dir) {
-  const auto unusable = [&](absl::string_view why) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("Cannot use the run directory ", run_dir.string(), ": ", why, "."));
-  };
-  std::error_code error;
-  std::filesystem::create_directories(run_dir, error);
-  if (error) return unusable(error.message());
-  Descriptor lock(open((run_dir / kLockName).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-  if (!lock) return unusable(SystemReason());
-  // A reader holds it for an instant.
-  for (int tries = 1; flock(lock.get(), LOCK_EX | LOCK_NB) != 0; ++tries) {
-    if (errno != EWOULDBLOCK) return unusable(SystemReason());
-    if (tries == 30) return unusable("it is in use by another job. Stop that, or use another");
-    absl::SleepFor(absl::Milliseconds(10));
-  }
-  absl::StatusOr<RunStatus> earlier = ReadAsStored(run_dir / kFileName);
+absl::StatusOr<std::unique_ptr<StatusKeeper>> StatusKeeper::Open(const Path& run_dir,
+                                                                 std::string job_id) {
+  // The program may change its working directory.
+  std::error_code unknown;
+  const Path directory = std::filesystem::absolute(run_dir, unknown);
+  CONVOY_ASSIGN_OR_RETURN(StatusLock lock, StatusLock::Acquire(directory, job_id));
+  absl::StatusOr<RunStatus> earlier = ReadLatest(directory);
   if (absl::IsFailedPrecondition(earlier.status())) return earlier.status();
-  if (earlier.ok() && earlier->state == RunState::kRunning) RecordDisappearance(run_dir, *earlier);
-  std::filesystem::remove(run_dir / kDeputyFileName, error);  // It is about an earlier attempt.
-  return std::make_unique<StatusKeeper>(run_dir, std::move(lock), earlier.value_or(RunStatus()));
+  if (earlier.ok() && earlier->state == RunState::kRunning)
+    RecordDisappearance(directory, *earlier);
+  RemoveLeftovers(directory);
+  return std::make_unique<StatusKeeper>(directory, std::move(job_id), std::move(lock),
+                                        earlier.value_or(RunStatus()));
 }
 
-StatusKeeper::StatusKeeper(Path run_dir, Descriptor lock, RunStatus earlier)
+StatusKeeper::StatusKeeper(Path run_dir, std::string job_id, StatusLock lock, RunStatus earlier)
     : run_dir_(std::move(run_dir)),
+      job_id_(std::move(job_id)),
       lock_(std::move(lock)),
       earlier_(std::move(earlier)),
       status_(earlier_) {
@@ -234,13 +264,17 @@ StatusKeeper::StatusKeeper(Path run_dir, Descriptor lock, RunStatus earlier)
 }
 
 absl::Status StatusKeeper::BeginAttempt(int ranks) {
+  AdvanceClock();
+  RunStatus before = status_;
   status_.state = RunState::kRunning;
   ++status_.attempts;
   status_.ranks = ranks;
   status_.steps_per_second = 0;
   saved_before_attempt_ = status_.kept_time = status_.saved_time;
   recent_steps_.clear();
-  return Write(/*durable=*/true);
+  absl::Status stored = Store(/*durable=*/true);
+  if (!stored.ok()) status_ = std::move(before);
+  return stored;
 }
 
 void StatusKeeper::Update(const Heartbeat& chief) {
@@ -277,13 +311,41 @@ absl::Status StatusKeeper::End(RunState state) {
 
 absl::Status StatusKeeper::Revert() {
   status_ = earlier_;
-  return Store(run_dir_, status_, /*durable=*/true);
+  return Store(/*durable=*/true);
+}
+
+void StatusKeeper::AdvanceClock() {
+  const absl::Time now = absl::Now();
+  status_.wall_time += std::max(now - std::exchange(status_.updated, now), absl::ZeroDuration());
 }
 
 absl::Status StatusKeeper::Write(bool durable) {
-  const absl::Time now = absl::Now();
-  status_.wall_time += std::max(now - std::exchange(status_.updated, now), absl::ZeroDuration());
-  return Store(run_dir_, status_, durable);
+  AdvanceClock();
+  absl::Status stored = Store(durable);
+  if (!stored.ok()) {
+    lock_.WriteReserve(ReserveText(status_), durable);
+    reserve_is_empty_ = false;
+  }
+  return stored;
+}
+
+// Unlike ReplaceFile this can skip the syncs, and it cannot replace the status of a run that has
+// taken this one's path: the draft is made before the last check, under a name that is this job's
+// alone, so a directory that comes after the check has nothing to rename.
+absl::Status StatusKeeper::Store(bool durable) {
+  CONVOY_RETURN_IF_ERROR(CheckRunIsOurs());
+  const auto files = MakePosixFileSystem();
+  const std::string text = FileText(status_);
+  const Path draft = run_dir_ / absl::StrCat(kDraftName, "-", job_id_);
+  CONVOY_ASSIGN_OR_RETURN(const auto file, files->Create(draft));
+  absl::Status written = file->Append(std::as_bytes(std::span(text)));
+  if (written.ok() && durable) written = file->Sync();
+  if (written.ok()) written = CheckRunIsOurs();
+  if (written.ok()) written = files->Rename(draft, run_dir_ / kFileName);
+  if (!written.ok()) files->Remove(draft).IgnoreError();
+  if (written.ok() && durable) written = files->SyncDirectory(run_dir_);
+  if (written.ok() && !reserve_is_empty_) reserve_is_empty_ = lock_.WriteReserve("", durable);
+  return written;
 }
 
 }  // namespace convoy

@@ -12,9 +12,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "core/descriptor.h"
 #include "session_manager/control_message.h"
 #include "session_manager/job_settings.h"
+#include "session_manager/status_lock.h"
 #include "session_manager/verdict.h"
 
 namespace convoy {
@@ -56,17 +56,26 @@ absl::Status CheckAttemptIsCurrent(const JobSettings& settings);
 // survives even if the chief wakes up and writes that the run is running.
 absl::Status RecordFailureAsDeputy(const std::filesystem::path& run_dir, const Verdict& verdict);
 
-// Keeps the status, and holds RUN/status.lock while it lives. Not thread-safe.
+// Keeps the status, and holds RUN/status.lock while it lives. A call that cannot replace
+// status.json returns the error, and records the status in the lock's reserve, where ReadRunStatus
+// finds it. Not thread-safe.
 class StatusKeeper {
  public:
   // Makes the directory if need be. Fails if another keeper has it.
-  static absl::StatusOr<std::unique_ptr<StatusKeeper>> Open(const std::filesystem::path& run_dir);
+  static absl::StatusOr<std::unique_ptr<StatusKeeper>> Open(const std::filesystem::path& run_dir,
+                                                            std::string job_id = NewJobId());
 
   // Use Open.
-  StatusKeeper(std::filesystem::path run_dir, Descriptor lock, RunStatus earlier);
+  StatusKeeper(std::filesystem::path run_dir, std::string job_id, StatusLock lock,
+               RunStatus earlier);
 
   const RunStatus& status() const { return status_; }
 
+  // Fails once the run directory has been removed or moved. From then on no call writes at its
+  // path.
+  absl::Status CheckRunIsOurs() const { return lock_.CheckRunIsOurs(); }
+
+  // After an error the attempt is not counted.
   absl::Status BeginAttempt(int ranks);
   // Cheap: it writes a few times a second, and leaves errors to the other calls.
   void Update(const Heartbeat& chief);
@@ -79,10 +88,14 @@ class StatusKeeper {
   absl::Status Revert();
 
  private:
+  void AdvanceClock();
   absl::Status Write(bool durable);
+  absl::Status Store(bool durable);
 
   const std::filesystem::path run_dir_;
-  const Descriptor lock_;
+  const std::string job_id_;
+  StatusLock lock_;
+  bool reserve_is_empty_ = false;
   const RunStatus earlier_;
   RunStatus status_;
   absl::Duration saved_before_attempt_;

@@ -57,7 +57,14 @@ std::shared_ptr<void> Vitals::UseRunDir(const std::filesystem::path& directory) 
   }
   auto use = std::make_shared<bool>();
   status_dir_user_ = use;
+  ++status_dir_uses_;
   return use;
+}
+
+std::optional<int> Vitals::StatusDirUse() const {
+  const std::scoped_lock lock(mutex_);
+  if (status_dir_user_ && status_dir_user_->expired()) return std::nullopt;
+  return status_dir_uses_;
 }
 
 Vitals::StatusDirs Vitals::TakeStatusDirs() {
@@ -73,7 +80,7 @@ std::optional<int64_t> Vitals::step() const {
 void Vitals::ListenToSignals() {
   hears_signals_ = true;
   for (const int signal : {SIGTERM, SIGUSR1, SIGUSR2, SIGINT, SIGPIPE}) {
-    struct sigaction action{};
+    struct sigaction action {};
     if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
     action.sa_handler = signal == SIGPIPE ? SurviveIfPreempted : NoteSignal;
     action.sa_flags = static_cast<int>(signal == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART);
@@ -106,7 +113,8 @@ Heartbeat Vitals::MakeHeartbeat() const {
           .hang_timeout = settings_.hang_timeout,
           .startup_timeout = settings_.startup_timeout,
           .step_time = absl::Nanoseconds(step_ns_.load()),
-          .saved_step_time = absl::Nanoseconds(saved_step_ns_.load())};
+          .saved_step_time = absl::Nanoseconds(saved_step_ns_.load()),
+          .job_id = settings_.job_id};
 }
 
 }  // namespace convoy

@@ -38,6 +38,9 @@ class Vitals {
   std::shared_ptr<void> UseRunDir(const std::filesystem::path& directory);
   void BeginSessionWithoutSaver() { UseRunDir({}); }
   StatusDirs TakeStatusDirs();
+  // A number that stays the same while the job uses the current directory without a break. Nothing
+  // when its last Saver is gone, so that the program is free to remove it.
+  std::optional<int> StatusDirUse() const;
 
   std::optional<int64_t> step() const;
   void set_step(std::optional<int64_t> step) {
@@ -81,6 +84,7 @@ class Vitals {
   JobSettings settings_;
   std::filesystem::path status_dir_;
   std::optional<std::weak_ptr<void>> status_dir_user_;  // None if it is the whole job's.
+  int status_dir_uses_ = 0;
   decltype(StatusDirs::left) status_dirs_left_;
 };
 
