@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
+#include "checkpoint/checkpoint_source.h"
 #include "convoy/core/status.h"
 #include "core/macros.h"
 #include "core/stderr_logger.h"
@@ -276,6 +277,14 @@ bool Attempt::AnyRankJoined() {
     if (arbiter_.watchdog().has_joined(rank)) return true;
   }
   return false;
+}
+
+// The disk has the last word, since the chief may have died between its commit and its next
+// heartbeat.
+bool Attempt::SavedLastStep() {
+  const Heartbeat& chief = arbiter_.watchdog().last_heartbeat(0);
+  return chief.preempting && !chief.current_checkpoint.empty() &&
+         IsCheckpoint(*MakePosixFileSystem(), chief.current_checkpoint);
 }
 
 void Attempt::EndRanks(const Outcome& outcome) {

@@ -50,6 +50,9 @@ class Attempt {
   // Whether the user would not wait for a save.
   bool aborted() const { return aborted_; }
   bool AnyRankJoined();
+  // Whether the ranks were stopping, and a committed checkpoint holds their last step. For after
+  // EndRanks, when no commit is under way.
+  bool SavedLastStep();
 
  private:
   struct AgentState {

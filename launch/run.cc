@@ -68,15 +68,16 @@ class Supervisor {
       if (!outcome.failure) return outcome.preempted ? EndPreempted() : 0;
       const Verdict& verdict = *outcome.failure;
       if (const std::string why = WhyNotRetry(verdict); !why.empty()) return GiveUp(why);
-      // Not 75, which tells a script that the last step is saved.
       if (attempt_->told_to_stop() || absl::Now() >= stop_time_) {
-        return GiveUp("the job was to stop. The same command goes on from the last checkpoint");
+        // An error is the program's own, and must not pass for a clean stop.
+        return EndAfterFailure(/*nothing_is_lost=*/verdict.kind != Kind::kError &&
+                               attempt_->SavedLastStep());
       }
       if (std::cmp_greater(failures_.size(), options_.max_restarts)) {
         return GiveUp(absl::StrCat("the limit of ", Counted(options_.max_restarts, "restart"),
                                    " is reached"));
       }
-      if (!WaitToRestart(verdict)) return EndPreempted();
+      if (!WaitToRestart(verdict)) return EndAfterFailure(/*nothing_is_lost=*/!any_rank_joined_);
     }
   }
 
@@ -150,6 +151,15 @@ class Supervisor {
     output_.Info(absl::StrCat("Going on with ", Counted(CountSlots(plan_.placement), "rank"),
                               ", on ", ToString(plan_.placement)));
     return true;
+  }
+
+  // For a job that is to stop when its last attempt has failed. 75 tells a script that no step is
+  // lost.
+  int EndAfterFailure(bool nothing_is_lost) {
+    if (!nothing_is_lost)
+      return GiveUp("the job was to stop. The same command goes on from the last checkpoint");
+    output_.Info("The failure has cost no step.");
+    return EndPreempted();
   }
 
   int EndPreempted() {

@@ -59,7 +59,7 @@ void Print(const RunStatus& status, std::optional<int64_t> checkpoint_step) {
 }  // namespace
 
 absl::StatusOr<int> ShowStatus(const StatusOptions& options) {
-  const absl::StatusOr<RunStatus> status = ReadRunStatus(options.run_dir);
+  absl::StatusOr<RunStatus> status = ReadRunStatus(options.run_dir);
   if (absl::IsNotFound(status.status())) {
     return absl::NotFoundError(absl::StrCat("No job has run in ", options.run_dir,
                                             ": it has no status.json. Name a run directory."));
@@ -68,6 +68,8 @@ absl::StatusOr<int> ShowStatus(const StatusOptions& options) {
   std::optional<int64_t> checkpoint_step;
   if (const auto checkpoints = RunCheckpoints(options.run_dir); !checkpoints.empty()) {
     checkpoint_step = checkpoints.rbegin()->first;
+    // A loop without a session shows its steps only by saving them.
+    if (status->step == 0) status->step = *checkpoint_step;
   }
   if (options.json) {
     std::cout << status->ToJson(std::make_optional(checkpoint_step)) << '\n';

@@ -18,6 +18,10 @@ constexpr absl::Duration kSettlingTime = absl::Milliseconds(50);
 // Keeps the deputy from speaking before a chief that is alive.
 constexpr absl::Duration kDeputyMargin = absl::Seconds(1);
 
+constexpr const char* kOwnLoopRemedy =
+    " Any steps since the last Saver::Save are lost. A loop without a session should ask "
+    "Saver::SaveRequested after each step, and return what Save returns.";
+
 }  // namespace
 
 Arbiter::Arbiter(Seat seat, int ranks, const JobSettings& settings, ControlHub& hub, Logger& log,
@@ -105,10 +109,23 @@ void Arbiter::Tick() {
   if (auto verdict = Judge(now)) {
     outcome_ = {std::move(verdict)};
   } else if (NobodyWillStop()) {
-    log_.Info("No session is running, so the job ends now, with no further save");
-    outcome_ = {.preempted = true};
-    ends_unfinished_ranks_ = true;
+    EndWithoutSave();
   }
+}
+
+void Arbiter::EndWithoutSave() {
+  for (int rank = 0; rank < ranks_; ++rank) {
+    const Heartbeat& beat = watchdog_.last_heartbeat(rank);
+    if (!beat.training && beat.step_time == beat.saved_step_time) continue;
+    Fail(absl::CancelledError(
+        "The job was stopped, and its last steps are lost, since its session does not save on a "
+        "signal. Train with MonitoredTrainingSession and a run directory, or call Saver::Save in "
+        "the loop."));
+    return;
+  }
+  log_.Info("No session is running, so the job ends now, with no further save");
+  outcome_ = {.preempted = true};
+  ends_unfinished_ranks_ = true;
 }
 
 // Goes by heartbeats that were made after the news of the preemption.
@@ -143,7 +160,8 @@ std::optional<Verdict> Arbiter::Judge(absl::Duration now) const {
   } else if (grace_ends_ && now >= *grace_ends_) {
     verdict = watchdog_.BlameSlowest(
         absl::StrCat("the job has not saved and stopped within its grace time of ",
-                     absl::FormatDuration(settings_.grace), ". If it is only slow, raise that."));
+                     absl::FormatDuration(settings_.grace), ". If it is only slow, raise that.",
+                     watchdog_.last_heartbeat(0).runs_own_loop ? kOwnLoopRemedy : ""));
   } else {
     verdict = watchdog_.Check(now);
   }

@@ -78,6 +78,7 @@ class Arbiter {
   std::optional<Verdict> Judge(absl::Duration now) const;
   Verdict ErrorVerdict() const;
   bool NobodyWillStop() const;
+  void EndWithoutSave();
 
   const Seat seat_;
   const int ranks_;

@@ -67,12 +67,19 @@ struct Heartbeat {
   absl::Duration startup_timeout;
   absl::Duration step_time;        // Spent by this process on steps that were not rolled back.
   absl::Duration saved_step_time;  // The part of it that a checkpoint holds.
-  std::string job_id;              // See JobSettings.
+  // The program has a Saver and a loop of its own, whose steps convoy does not see.
+  bool runs_own_loop = false;
+  // The checkpoint that holds every step of this rank, once it is committed. Empty if there is
+  // none. A rank that is preempting sends a heartbeat whenever this changes, so that it is never
+  // stale.
+  std::string current_checkpoint;
+  std::string job_id;  // See JobSettings.
 
   static auto Fields(auto& self) {
     return std::tie(self.progress, self.waiting, self.training, self.preempting,
                     self.heeds_preemption, self.saving, self.step, self.place, self.hang_timeout,
-                    self.startup_timeout, self.step_time, self.saved_step_time, self.job_id);
+                    self.startup_timeout, self.step_time, self.saved_step_time, self.runs_own_loop,
+                    self.current_checkpoint, self.job_id);
   }
 };
 

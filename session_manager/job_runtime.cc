@@ -77,6 +77,27 @@ absl::StatusOr<std::unique_ptr<FailureProtocol>> ReportToChief(World& world,
   return std::make_unique<FailureProtocol>(std::move(ends), std::move(options));
 }
 
+// An end of input or a preemption that fails the job was met where nothing can stop cleanly.
+absl::Status AsFailure(const absl::Status& error) {
+  if (IsEndOfInput(error)) {
+    return absl::OutOfRangeError(
+        "The input ended outside a session's run, where it cannot stop training cleanly. Read it "
+        "in an op, and call Close at the end.");
+  }
+  if (!IsPreempted(error)) return error;
+  return absl::CancelledError(
+      "An op, a hook or a thread returned Preempted(), which ends a session without a save. To "
+      "save and stop, "
+      "call RequestStop in a hook, or send this process SIGTERM.");
+}
+
+absl::Status UnsavedStepsError() {
+  return absl::CancelledError(
+      "The job was stopped, and its last steps are lost, since no checkpoint holds them. Give it a "
+      "run directory, with convoy run --run-dir, CONVOY_RUN_DIR or TrainingOptions::run_dir. A "
+      "session that has one needs a CheckpointSaverHook, and no hook that blocks the save.");
+}
+
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<JobRuntime>> JobRuntime::Join(JobOptions options) {
@@ -125,12 +146,7 @@ absl::Status JobRuntime::Locate(const absl::Status& status, absl::string_view pl
 }
 
 void JobRuntime::ReportFailure(const absl::Status& error) {
-  // An end of input that comes this far was met where nothing can stop cleanly.
-  protocol_->Report(Locate(
-      IsEndOfInput(error)
-          ? absl::OutOfRangeError("The input ended outside a session's run, where it cannot stop "
-                                  "training cleanly. Read it in an op, and call Close at the end.")
-          : error));
+  protocol_->Report(Locate(AsFailure(error)));
 }
 
 absl::Status JobRuntime::AgreeOnFailure(const absl::Status& error) {
@@ -157,7 +173,13 @@ int JobRuntime::Finish(const absl::Status& outcome) {
   std::fflush(nullptr);  // A failing peer may get this process killed.
   vitals().set_training(false);
   preempted_ |= IsPreempted(outcome);
+  if (preempted_) {
+    vitals().CheckPreemption();  // The job is stopping by itself, and must be left to do so.
+    vitals().set_runs_own_loop(false);
+    ShareVitalsIfPreempting();
+  }
   absl::Status status = IsPreempted(outcome) ? absl::OkStatus() : outcome;
+  if (status.ok() && preempted_ && vitals().HasUnsavedSteps()) status = UnsavedStepsError();
   if (status.ok()) status = AwaitGpu();
   if (status.ok()) status = EngineOf(communicator()).Regroup("the end of the job");
   if (status.ok()) {

@@ -37,12 +37,19 @@ class JobRuntime : public std::enable_shared_from_this<JobRuntime> {
   ActivityTracker& activity() const { return *vitals().activity(); }
   Vitals& vitals() const { return *protocol_->vitals(); }
   void ShareVitals() { protocol_->ShareVitals(); }
+  // For a change to what a preemption would lose. See Heartbeat::current_checkpoint.
+  void ShareVitalsIfPreempting() {
+    if (vitals().preempting()) ShareVitals();
+  }
 
   // Cancelled by the first error of the current attempt, on any rank.
   std::shared_ptr<Cancellation> failure() const { return protocol_->failure(); }
 
   // The step that this rank is making, or has last made. It goes into errors.
-  void set_step(std::optional<int64_t> step) { vitals().set_step(step); }
+  void set_step(std::optional<int64_t> step) {
+    vitals().set_step(step);
+    ShareVitalsIfPreempting();
+  }
   absl::Status Locate(const absl::Status& status, absl::string_view place = {}) const;
 
   // Whether the session's threads have been told to stop, so that no more input will come of them.
@@ -59,7 +66,7 @@ class JobRuntime : public std::enable_shared_from_this<JobRuntime> {
   // have; then a new attempt has begun, with new communicators.
   bool Recover(absl::Duration timeout);
 
-  // The ranks have agreed that a session stopped early: the job will not count as finished.
+  // The ranks have agreed that training stopped early: the job will not count as finished.
   void MarkPreempted() { preempted_ = true; }
 
   // A session's vote advances them, and checkpoints hold the chief's.

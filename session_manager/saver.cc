@@ -38,7 +38,9 @@ class Saver::Impl {
       : scaffold_(scaffold),
         job_(scaffold.job()),
         options_(std::move(options)),
-        run_(job_, options_.run_dir) {}
+        run_(job_, options_.run_dir) {
+    vitals().set_runs_own_loop(true);
+  }
 
   const std::filesystem::path& run_dir() const { return options_.run_dir; }
 
@@ -49,6 +51,7 @@ class Saver::Impl {
 
   absl::StatusOr<std::optional<int64_t>> Restore() {
     const ActivityScope scope(activity(), Activity::kRestore, "restoring a checkpoint");
+    vitals().set_runs_own_loop(false);  // A preemption loses nothing until training goes on.
     absl::Status previous = WaitWithTolerance();
     // It was lost to the failure that this restore recovers from.
     if (IsRetryable(previous)) previous = absl::OkStatus();
@@ -57,43 +60,29 @@ class Saver::Impl {
     failures_in_a_row_ = 0;
     CONVOY_RETURN_IF_ERROR(Open());
     CONVOY_ASSIGN_OR_RETURN(durable_step_, Resume(scaffold_, run_, buffer_));
+    ReturnToLoop();
     return durable_step_;
+  }
+
+  bool SaveRequested() {
+    if (vitals().in_monitored_session()) return false;
+    const bool asked_to_save = vitals().TakeSaveRequest();
+    uint8_t requested = vitals().CheckPreemption() || asked_to_save ? 1 : 0;
+    const absl::Status agreed =
+        job_.communicator()
+            .AllReduce(requested, {.op = ReduceOp::kMax, .label = "SaveRequested"})
+            .Wait();
+    return !agreed.ok() || requested != 0;  // Save meets the same failure, and returns it.
   }
 
   absl::Status Save(int64_t step, std::optional<double> metric) {
     const ActivityScope scope(activity(), Activity::kSave, "saving a checkpoint");
-    if (!opened_) CONVOY_RETURN_IF_ERROR(Open());
-    absl::Status status = WaitWithTolerance();
-    if (step < 0) status.Update(absl::InvalidArgumentError("Cannot save a negative step"));
-    std::optional<Snapshot> snapshot;
-    if (status.ok() && step != durable_step_) {
-      initial_state_.reset();  // First, so that there is never more than one copy of the state.
-      status = Capture(step, snapshot);
-    }
-    Agreement ranks(job_.communicator());
-    const std::string doing = absl::StrCat("saving step ", step);
-    CONVOY_ASSIGN_OR_RETURN(const auto settings,
-                            ranks.Exchange(doing, status, EncodeRankSetting(job_)));
-    if (!snapshot) return absl::OkStatus();
-    CONVOY_ASSIGN_OR_RETURN(const bool again, copies_.FindMoreLargeOnes(ranks, *snapshot));
-    if (again) {
-      // The GPU may still be writing to the pinned memory that the second snapshot takes over.
-      status = snapshot->AwaitCopies(*RuntimeOf(job_).failure());
-      CONVOY_RETURN_IF_ERROR(ranks.Agree(doing, status.ok() ? Capture(step, snapshot) : status));
-    }
-
-    Manifest manifest{.step = step,
-                      .time = job_.clock().Now(),
-                      .run_start = run_.run_start,
-                      .metric = metric,
-                      .metric_name = metric ? options_.metric_name : "",
-                      .training_times = RuntimeOf(job_).training_times(),
-                      .transport = job_.communicator().transport(),
-                      .settings = RoundingSettings(scaffold_),
-                      .ranks = DecodeRankSettings(settings)};
-    save_.emplace(job_, run_, *std::move(snapshot), std::move(manifest), Retention(), copies_);
-    pending_step_ = step;
-    warned_ = false;
+    vitals().set_runs_own_loop(true);
+    CONVOY_RETURN_IF_ERROR(BeginSave(step, metric));
+    vitals().SetCurrentCheckpoint(run_.paths.Committed(step));
+    CONVOY_ASSIGN_OR_RETURN(const bool stops, AgreeToStop());
+    if (stops) return FinishLastSave(step);
+    ReturnToLoop();
     return absl::OkStatus();
   }
 
@@ -129,12 +118,77 @@ class Saver::Impl {
 
  private:
   ActivityTracker& activity() const { return RuntimeOf(job_).activity(); }
+  Vitals& vitals() const { return RuntimeOf(job_).vitals(); }
 
   absl::Status Open() {
     CONVOY_RETURN_IF_ERROR(MarkLocated(CheckOptions(options_)));
     CONVOY_RETURN_IF_ERROR(run_.Open(job_));
     opened_ = true;
     return absl::OkStatus();
+  }
+
+  absl::Status BeginSave(int64_t step, std::optional<double> metric) {
+    if (!opened_) CONVOY_RETURN_IF_ERROR(Open());
+    absl::Status status = WaitWithTolerance();
+    if (step < 0) status.Update(absl::InvalidArgumentError("Cannot save a negative step"));
+    std::optional<Snapshot> snapshot;
+    if (status.ok() && step != durable_step_) {
+      initial_state_.reset();  // First, so that there is never more than one copy of the state.
+      status = Capture(step, snapshot);
+    }
+    Agreement ranks(job_.communicator());
+    const std::string doing = absl::StrCat("saving step ", step);
+    CONVOY_ASSIGN_OR_RETURN(const auto settings,
+                            ranks.Exchange(doing, status, EncodeRankSetting(job_)));
+    if (!snapshot) return absl::OkStatus();
+    CONVOY_ASSIGN_OR_RETURN(const bool again, copies_.FindMoreLargeOnes(ranks, *snapshot));
+    if (again) {
+      // The GPU may still be writing to the pinned memory that the second snapshot takes over.
+      status = snapshot->AwaitCopies(*RuntimeOf(job_).failure());
+      CONVOY_RETURN_IF_ERROR(ranks.Agree(doing, status.ok() ? Capture(step, snapshot) : status));
+    }
+
+    Manifest manifest{.step = step,
+                      .time = job_.clock().Now(),
+                      .run_start = run_.run_start,
+                      .metric = metric,
+                      .metric_name = metric ? options_.metric_name : "",
+                      .training_times = RuntimeOf(job_).training_times(),
+                      .transport = job_.communicator().transport(),
+                      .settings = RoundingSettings(scaffold_),
+                      .ranks = DecodeRankSettings(settings)};
+    save_.emplace(job_, run_, *std::move(snapshot), std::move(manifest), Retention(), copies_);
+    pending_step_ = step;
+    warned_ = false;
+    return absl::OkStatus();
+  }
+
+  // Whether a preemption has come to a loop without a session, on any rank.
+  absl::StatusOr<bool> AgreeToStop() {
+    if (vitals().in_monitored_session()) return false;
+    uint8_t stops = vitals().preempting() ? 1 : 0;
+    CONVOY_RETURN_IF_ERROR(
+        job_.communicator().AllReduce(stops, {.op = ReduceOp::kMax, .label = "preemption"}).Wait());
+    return stops != 0;
+  }
+
+  absl::Status FinishLastSave(int64_t step) {
+    JobRuntime& runtime = RuntimeOf(job_);
+    vitals().AskToPreempt();
+    vitals().CheckPreemption();
+    vitals().set_runs_own_loop(false);
+    runtime.ShareVitals();
+    const absl::Status saved = Wait();
+    ReturnToLoop();  // It may ignore the result, and go on.
+    CONVOY_RETURN_IF_ERROR(saved);
+    runtime.MarkPreempted();
+    if (job_.is_chief()) job_.log().Info(absl::StrCat("Preempted at step ", step));
+    return Preempted();
+  }
+
+  void ReturnToLoop() {
+    vitals().set_runs_own_loop(true);
+    RuntimeOf(job_).ShareVitalsIfPreempting();
   }
 
   absl::Status Capture(int64_t step, std::optional<Snapshot>& snapshot) {
@@ -201,6 +255,8 @@ const std::filesystem::path& Saver::run_dir() const { return impl_->run_dir(); }
 bool Saver::HasCheckpoint() const { return impl_->HasCheckpoint(); }
 
 absl::StatusOr<std::optional<int64_t>> Saver::Restore() { return impl_->Restore(); }
+
+bool Saver::SaveRequested() { return impl_->SaveRequested(); }
 
 absl::Status Saver::Save(int64_t step, std::optional<double> metric) {
   return impl_->Save(step, metric);

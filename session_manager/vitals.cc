@@ -77,6 +77,18 @@ std::optional<int64_t> Vitals::step() const {
   return step >= 0 ? std::optional(step) : std::nullopt;
 }
 
+void Vitals::SetCurrentCheckpoint(const std::filesystem::path& checkpoint) {
+  std::error_code unknown;
+  const std::scoped_lock lock(mutex_);
+  checkpoint_ = std::filesystem::absolute(checkpoint, unknown).string();
+  checkpoint_is_current_ = true;
+}
+
+void Vitals::BeginMonitoredSession() {
+  ++monitored_sessions_;
+  runs_own_loop_ = false;
+}
+
 void Vitals::ListenToSignals() {
   hears_signals_ = true;
   for (const int signal : {SIGTERM, SIGUSR1, SIGUSR2, SIGINT, SIGPIPE}) {
@@ -106,7 +118,7 @@ Heartbeat Vitals::MakeHeartbeat() const {
           .waiting = now.waiting,
           .training = training_,
           .preempting = preempting(),
-          .heeds_preemption = heeds_preemption_,
+          .heeds_preemption = heeds_preemption_ || (runs_own_loop_ && !starting_session_),
           .saving = saving_,
           .step = step_,
           .place = std::move(now.place),
@@ -114,6 +126,8 @@ Heartbeat Vitals::MakeHeartbeat() const {
           .startup_timeout = settings_.startup_timeout,
           .step_time = absl::Nanoseconds(step_ns_.load()),
           .saved_step_time = absl::Nanoseconds(saved_step_ns_.load()),
+          .runs_own_loop = runs_own_loop_,
+          .current_checkpoint = checkpoint_is_current_ && !runs_own_loop_ ? checkpoint_ : "",
           .job_id = settings_.job_id};
 }
 

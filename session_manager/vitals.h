@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -45,6 +46,7 @@ class Vitals {
   std::optional<int64_t> step() const;
   void set_step(std::optional<int64_t> step) {
     step_.store(step.value_or(-1), std::memory_order_relaxed);
+    checkpoint_is_current_.store(false, std::memory_order_relaxed);
   }
   void set_training(bool training) { training_.store(training, std::memory_order_relaxed); }
   void set_saving(bool saving) { saving_ = saving; }
@@ -54,21 +56,36 @@ class Vitals {
   std::chrono::nanoseconds step_time() const { return std::chrono::nanoseconds(step_ns_); }
   void MarkSaved(std::chrono::nanoseconds step_time) { saved_step_ns_ = step_time.count(); }
   void RollBack() { step_ns_ = saved_step_ns_.load(); }
+  bool HasUnsavedSteps() const { return step_ns_ != saved_step_ns_; }
+
+  // Names the checkpoint that holds, or is about to hold, all steps until the next set_step.
+  void SetCurrentCheckpoint(const std::filesystem::path& checkpoint);
+
+  // While a session with hooks is open, its loop is the job's, and a Saver only serves it.
+  void BeginMonitoredSession();
+  void EndMonitoredSession() { --monitored_sessions_; }
+  bool in_monitored_session() const { return monitored_sessions_ > 0; }
+  // Whether the program may be making steps that only its next Saver::Save will show. A preemption
+  // then waits for that call. Has no effect in a monitored session.
+  void set_runs_own_loop(bool runs) { runs_own_loop_ = runs && !in_monitored_session(); }
+  // No loop makes steps while a session starts, so a preemption has nothing to wait for.
+  void set_starting_session(bool starting) { starting_session_ = starting; }
 
   // From now on SIGTERM, SIGUSR1 and a first SIGINT ask for preemption, and SIGUSR2 for a save.
   // Signals that the program handles or ignores are left alone.
   void ListenToSignals();
   void AskToPreempt() { preempting_ = true; }
   void AskToSave() { save_asked_ = true; }
-  // Whether the job is to save and stop. A job in which nobody has ever asked is ended instead.
+  // Whether the job is to save and stop.
+  bool preempting() const;
+  // The same, for a caller that will then stop the job. A job that has had no such caller, and runs
+  // no loop of its own, is ended instead.
   bool CheckPreemption();
   bool TakeSaveRequest();
 
   Heartbeat MakeHeartbeat() const;
 
  private:
-  bool preempting() const;
-
   const std::shared_ptr<ActivityTracker> activity_ = std::make_shared<ActivityTracker>();
   std::atomic<int64_t> step_ = -1;
   std::atomic<bool> training_ = false;
@@ -79,9 +96,14 @@ class Vitals {
   std::atomic<bool> preempting_ = false;
   std::atomic<bool> heeds_preemption_ = false;
   std::atomic<bool> save_asked_ = false;
+  std::atomic<int> monitored_sessions_ = 0;
+  std::atomic<bool> starting_session_ = false;
+  std::atomic<bool> runs_own_loop_ = false;
+  std::atomic<bool> checkpoint_is_current_ = false;
 
   mutable std::mutex mutex_;
   JobSettings settings_;
+  std::string checkpoint_;
   std::filesystem::path status_dir_;
   std::optional<std::weak_ptr<void>> status_dir_user_;  // None if it is the whole job's.
   int status_dir_uses_ = 0;

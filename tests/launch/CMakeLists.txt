@@ -18,6 +18,14 @@ add_dependencies(security_test convoy faulty_trainer)
 target_compile_definitions(security_test PRIVATE
   CONVOY_PROGRAM="$<TARGET_FILE:convoy>" CONVOY_TRAINER="$<TARGET_FILE:faulty_trainer>")
 
+convoy_add_test_program(stopping_program SOURCES stopping_program.cc LIBRARIES convoy::convoy)
+convoy_add_test(exits_test
+  SOURCES exit_codes_test.cc run_identity_test.cc
+  LIBRARIES convoy::session_manager)
+add_dependencies(exits_test convoy faulty_trainer stopping_program)
+target_compile_definitions(exits_test PRIVATE
+  CONVOY_PROGRAM="$<TARGET_FILE:convoy>" CONVOY_TRAINER="$<TARGET_FILE:faulty_trainer>"
+  CONVOY_STOPPING_PROGRAM="$<TARGET_FILE:stopping_program>")
 convoy_add_test_program(own_mpi_program
   SOURCES own_mpi_program.cc
   LIBRARIES convoy::convoy MPI::MPI_CXX)

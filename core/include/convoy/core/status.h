@@ -13,8 +13,9 @@ namespace convoy {
 absl::Status EndOfInput();
 bool IsEndOfInput(const absl::Status& status);
 
-// What a session's Close returns when a signal or a time limit has stopped training, after the
-// final save. Nothing has failed: return it from the program, and run the program again.
+// What a session's Close, or Saver::Save in a loop without a session, returns when a signal or a
+// time limit has stopped training, after the final save. Return it from the program, and run the
+// program again. If the session had nowhere to save, Job::Finish turns it into a failure.
 absl::Status Preempted();
 bool IsPreempted(const absl::Status& status);
 

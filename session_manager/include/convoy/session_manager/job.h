@@ -47,8 +47,9 @@ class Job {
   // Every rank calls it. Without mpirun or srun the job is this process alone, and MPI is not
   // started. Fails if MPI sees another number of ranks than the launcher started.
   //
-  // From here on a watchdog runs; SIGTERM, SIGUSR1 and a first SIGINT make a session save and stop,
-  // and SIGUSR2 makes it save. A signal that the program already handles or ignores is left alone.
+  // From here on a watchdog runs; SIGTERM, SIGUSR1 and a first SIGINT make a session or a Saver's
+  // loop save and stop, and SIGUSR2 makes it save. A signal that the program already handles or
+  // ignores is left alone.
   static absl::StatusOr<Job> Join(JobOptions options = {});
 
   Job(Job&& other) noexcept;
@@ -96,8 +97,9 @@ class Job {
   Clock& clock() const;
 
   // Every rank calls it, last, with its own outcome; returns the exit code of the job's outcome.
-  // After a success it waits for the other ranks. After a failure anywhere the first error is
-  // logged, once, and a rank that has not come here within a few seconds has its process ended.
+  // A preemption gives 75 only if a checkpoint holds every step that a session has made, and
+  // else 1. After a success it waits for the other ranks. After a failure anywhere the first error
+  // is logged, once, and a rank that has not come here within a few seconds has its process ended.
   int Finish(const absl::Status& outcome);
 
  private:

@@ -58,7 +58,15 @@ class Saver {
   // Every rank calls it, with the same step. Waits for the previous save, copies the state in
   // memory, and returns; a thread writes and commits it, even if the job then fails. Does nothing
   // if that step is latest_step(). The chief's `metric` is for SaverOptions::keep_best.
+  //
+  // In a loop that has no session with hooks, a preemption waits for the next Save. That call waits
+  // until its checkpoint is durable, and returns Preempted(): return it from the program.
   absl::Status Save(int64_t step, std::optional<double> metric = std::nullopt);
+
+  // For a loop that has no session with hooks. Every rank calls it, after each step, and it costs
+  // one small collective. Returns whether to call Save now, because a signal or a time limit asks
+  // for a checkpoint. It is also true once the job has failed, and Save then returns the error.
+  bool SaveRequested();
 
   // The error of a save that has failed in the background, if any. Does not wait, and is cheap.
   // Ranks may learn of it at different calls. The next Save, Restore or Wait returns it too.
