@@ -66,9 +66,10 @@ MonitoredSession::MonitoredSession(std::shared_ptr<Session> session, Hooks hooks
     const std::string& name = names_.emplace_back(hook->name());
     unique_names_.push_back(absl::StrCat(name, "#", std::ranges::count(names_, name)));
   }
+  RuntimeOf(session_->job()).vitals().BeginMonitoredSession();
 }
 
-MonitoredSession::~MonitoredSession() = default;
+MonitoredSession::~MonitoredSession() { RuntimeOf(session_->job()).vitals().EndMonitoredSession(); }
 
 template <typename Context>
 absl::Status MonitoredSession::Call(size_t hook, absl::Status (Hook::*method)(Context&),

@@ -23,10 +23,14 @@ class StartupWatch {
         start_(job.clock().Now()),
         next_notice_(std::min(options.poll_interval, absl::Seconds(5))) {
     EngineOf(job_.communicator()).SetWaitMonitor([this] { return Check(); });
+    RuntimeOf(job_).vitals().set_starting_session(true);
   }
   StartupWatch(const StartupWatch&) = delete;
   StartupWatch& operator=(const StartupWatch&) = delete;
-  ~StartupWatch() { EngineOf(job_.communicator()).SetWaitMonitor(nullptr); }
+  ~StartupWatch() {
+    EngineOf(job_.communicator()).SetWaitMonitor(nullptr);
+    RuntimeOf(job_).vitals().set_starting_session(false);
+  }
 
  private:
   absl::Status Check() {
