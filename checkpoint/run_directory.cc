@@ -136,6 +136,7 @@ absl::StatusOr<std::unique_ptr<RunDirectory>> RunDirectory::Open(FileSystem& fil
   auto directory = std::make_unique<RunDirectory>(files, paths, token, std::move(lock));
   if (!directory->folder_) return SystemError("open", paths.checkpoints());
   CONVOY_RETURN_IF_ERROR(directory->ClearUp());
+  CONVOY_RETURN_IF_ERROR(directory->ForgetEarlierRun());
   return directory;
 }
 
@@ -180,6 +181,15 @@ absl::Status RunDirectory::ClearUp() {
     }
   }
   return absl::OkStatus();
+}
+
+// A run without a checkpoint starts afresh, and must not skip the batches that an earlier one did.
+absl::Status RunDirectory::ForgetEarlierRun() {
+  if (!Exists(paths_.rollbacks())) return absl::OkStatus();
+  CONVOY_ASSIGN_OR_RETURN(const auto checkpoints, ListCheckpoints(files_, paths_.root()));
+  if (!checkpoints.empty()) return absl::OkStatus();
+  CONVOY_RETURN_IF_ERROR(files_.Remove(paths_.rollbacks()));
+  return files_.SyncDirectory(paths_.root());
 }
 
 absl::Time RunDirectory::RunStart(absl::Time now) {

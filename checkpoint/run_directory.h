@@ -32,6 +32,7 @@ class RunPaths {
   const Path& root() const { return root_; }
   Path lock() const { return root_ / "checkpoints.lock"; }
   Path checkpoints() const { return root_ / "checkpoints"; }
+  Path rollbacks() const { return root_ / "rollbacks.txt"; }
   Path Committed(int64_t step) const;
 
   // The lock's token keeps a leftover rank of an earlier job out of this job's files.
@@ -55,9 +56,10 @@ class RunDirectory {
  public:
   using Path = std::filesystem::path;
 
-  // Makes the directory if need be, locks it, and clears up after a job that was killed. Gives a
-  // holder a few seconds to finish dying, then fails and names it. An earlier attempt, which may be
-  // frozen out of anyone's reach, loses the lock at once. `files` must outlive the result.
+  // Makes the directory if need be, locks it, and clears up after a job that was killed, or after a
+  // run whose checkpoints are all gone. Gives a holder a few seconds to finish dying, then fails
+  // and names it. An earlier attempt, which may be frozen out of anyone's reach, loses the lock at
+  // once. `files` must outlive the result.
   static absl::StatusOr<std::unique_ptr<RunDirectory>> Open(FileSystem& files, Clock& clock,
                                                             const Path& root,
                                                             absl::string_view host,
@@ -99,6 +101,7 @@ class RunDirectory {
 
  private:
   absl::Status ClearUp();
+  absl::Status ForgetEarlierRun();
   absl::Status Publish(int64_t step);
   absl::Status Delete(const Path& folder, int64_t step);
   absl::Status RemoveFolder(const Path& folder);
