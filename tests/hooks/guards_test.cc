@@ -141,6 +141,16 @@ TEST_F(BadBatchTest, ARollbackSkipsJustTheBadBatches) {
             "6 the loss is NaN on rank 1\n9 the loss is NaN on rank 1\n");
 }
 
+TEST_F(BadBatchTest, ARunThatStartsAfreshSkipsNothingThatAnEarlierOneDid) {
+  bad_batches_ = {1};
+  ASSERT_OK(tester_.RunTo(3).status);
+  ASSERT_THAT(BatchesUsed(), ElementsAre(0, 2, 3));
+  fs::remove_all(tester_.run_dir() / "checkpoints");
+  bad_batches_ = {};
+  EXPECT_OK(tester_.RunTo(3).status);
+  EXPECT_THAT(BatchesUsed(), ElementsAre(0, 1, 2));
+}
+
 TEST_F(BadBatchTest, ASpikeThatThePreviousUpdateCausedTakesOneRollback) {
   Poison(5, /*delay=*/1);
   const RunResult result = tester_.RunTo(8);
@@ -223,6 +233,7 @@ TEST_F(BadBatchTest, TheCountOfRollbacksOutlastsRestarts) {
 }
 
 TEST_F(BadBatchTest, ADamagedListOfRollbacksIsNamed) {
+  ASSERT_OK(tester_.RunTo(1).status);
   for (const std::string entry : {"what", "5-3 backwards", "-2 negative", "4- cut"}) {
     WriteFile(tester_.run_dir() / "rollbacks.txt", "2-3 fine\r\n" + entry);
     EXPECT_THAT(tester_.RunTo(1).status, FailsWith(kDataLoss, "Entry 2 of"));
