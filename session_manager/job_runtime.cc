@@ -168,6 +168,11 @@ bool JobRuntime::Recover(absl::Duration timeout) {
   return true;
 }
 
+void JobRuntime::AwaitAtFinish(std::weak_ptr<std::function<absl::Status()>> wait) {
+  std::erase_if(awaited_at_finish_, [](const auto& earlier) { return earlier.expired(); });
+  awaited_at_finish_.push_back(std::move(wait));
+}
+
 int JobRuntime::Finish(const absl::Status& outcome) {
   if (exit_code_) return *exit_code_;
   std::fflush(nullptr);  // A failing peer may get this process killed.
@@ -179,6 +184,9 @@ int JobRuntime::Finish(const absl::Status& outcome) {
     ShareVitalsIfPreempting();
   }
   absl::Status status = IsPreempted(outcome) ? absl::OkStatus() : outcome;
+  for (const auto& awaited : awaited_at_finish_) {
+    if (const auto wait = awaited.lock(); wait && status.ok()) status = (*wait)();
+  }
   if (status.ok() && preempted_ && vitals().HasUnsavedSteps()) status = UnsavedStepsError();
   if (status.ok()) status = AwaitGpu();
   if (status.ok()) status = EngineOf(communicator()).Regroup("the end of the job");

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "checkpoint/training_times.h"
 #include "collectives/world.h"
@@ -72,6 +74,9 @@ class JobRuntime : public std::enable_shared_from_this<JobRuntime> {
   // A session's vote advances them, and checkpoints hold the chief's.
   TrainingTimes& training_times() { return training_times_; }
 
+  // Has Finish call `wait` while its owner keeps it, and fail the job if it fails.
+  void AwaitAtFinish(std::weak_ptr<std::function<absl::Status()>> wait);
+
   int Finish(const absl::Status& outcome);
 
   Communicator& communicator() { return *communicator_; }
@@ -106,6 +111,7 @@ class JobRuntime : public std::enable_shared_from_this<JobRuntime> {
   std::optional<Communicator> background_communicator_;
   std::shared_ptr<Cancellation> background_interrupt_;
   TrainingTimes training_times_{};
+  std::vector<std::weak_ptr<std::function<absl::Status()>>> awaited_at_finish_;
   bool preempted_ = false;
   std::optional<int> exit_code_;
 };

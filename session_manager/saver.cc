@@ -1,5 +1,7 @@
 #include "convoy/session_manager/saver.h"
 
+#include <functional>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -40,6 +42,13 @@ class Saver::Impl {
         options_(std::move(options)),
         run_(job_, options_.run_dir) {
     vitals().set_runs_own_loop(true);
+    RuntimeOf(job_).AwaitAtFinish(await_at_finish_);
+  }
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+  ~Impl() {
+    if (const absl::Status lost = WaitForUnseenError(); !lost.ok())
+      RuntimeOf(job_).ReportFailure(lost);
   }
 
   const std::filesystem::path& run_dir() const { return options_.run_dir; }
@@ -101,7 +110,11 @@ class Saver::Impl {
     return durable_step_;
   }
 
-  absl::Status Poll() { return save_ ? Tolerate(save_->Poll()) : absl::OkStatus(); }
+  absl::Status Poll() {
+    absl::Status status = save_ ? Tolerate(save_->Poll()) : absl::OkStatus();
+    error_was_polled_ |= !status.ok();
+    return status;
+  }
 
   absl::Status Wait() {
     if (!save_) return absl::OkStatus();
@@ -159,7 +172,7 @@ class Saver::Impl {
                       .ranks = DecodeRankSettings(settings)};
     save_.emplace(job_, run_, *std::move(snapshot), std::move(manifest), Retention(), copies_);
     pending_step_ = step;
-    warned_ = false;
+    warned_ = error_was_polled_ = false;
     return absl::OkStatus();
   }
 
@@ -200,6 +213,12 @@ class Saver::Impl {
     return absl::OkStatus();
   }
 
+  // For a last save that the program has not waited for, which must not fail in silence.
+  absl::Status WaitForUnseenError() {
+    absl::Status outcome = Wait();
+    return error_was_polled_ ? absl::OkStatus() : outcome;
+  }
+
   absl::Status WaitWithTolerance() {
     if (!save_) return absl::OkStatus();
     absl::Status status = Tolerate(save_->Wait());
@@ -231,6 +250,8 @@ class Saver::Impl {
   Job& job_;
   const SaverOptions options_;
   RunAccess run_;
+  const std::shared_ptr<std::function<absl::Status()>> await_at_finish_ =
+      std::make_shared<std::function<absl::Status()>>([this] { return WaitForUnseenError(); });
   bool opened_ = false;
   std::shared_ptr<void> initial_state_;
   PageBuffer buffer_;
@@ -242,6 +263,7 @@ class Saver::Impl {
   // The save that has not been waited for. Last, since its thread uses the members above.
   int64_t pending_step_ = 0;
   bool warned_ = false;
+  bool error_was_polled_ = false;
   std::optional<BackgroundSave> save_;
 };
 

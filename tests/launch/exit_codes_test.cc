@@ -47,6 +47,16 @@ TEST_F(ExitCodeTest, ASaverLoopThatMissesTheGraceFailsAndIsToldTheRemedy) {
   EXPECT_EQ(Status().state, State::kFailed);
 }
 
+TEST_F(ExitCodeTest, ALastSaveThatNobodyWaitsForCannotFailInSilence) {
+  EXPECT_THAT(RunProcess(InRunDir() + Program("saver-unheard")),
+              ExitsWith(1, "This step is not saved"));
+}
+
+TEST_F(ExitCodeMpiTest, TheEndOfTheJobWaitsForASaveThatIsUnderWay) {
+  EXPECT_THAT(RunProcess(Launch("-n 2", Program("saver-outlives"))), ExitsWith(0, ""));
+  EXPECT_TRUE(HasCheckpoint(2));
+}
+
 TEST_F(ExitCodeTest, ASessionThatCannotSaveFailsAndIsToldTheRemedy) {
   EXPECT_THAT(RunProcess(Environment() + Program("session")),
               ExitsWith(1, "steps are lost.*Give it a run directory"));

@@ -5,9 +5,12 @@
 
 #include <csignal>
 #include <filesystem>
+#include <functional>
 #include <iostream>
 #include <map>
 #include <string>
+#include <tuple>
+#include <vector>
 
 #include "absl/time/clock.h"
 #include "convoy/hooks/monitored_training_session.h"
@@ -40,6 +43,19 @@ class Counter {
     convoy::Saver saver(scaffold_, {.run_dir = job_.run_dir()});
     CONVOY_RETURN_IF_ERROR(saver.Restore().status());
     while (true) Count();
+  }
+
+  // Its save fails, since a user's file is in the way.
+  absl::Status SaverThatIsNotWaitedFor() {
+    convoy::Saver saver(scaffold_, {.run_dir = job_.run_dir()});
+    std::filesystem::create_directories(job_.run_dir() / "checkpoints/step-1/notes");
+    return saver.Save(1);
+  }
+
+  absl::Status SaverThatOutlivesTheJob() {
+    convoy::Saver saver(scaffold_, {.run_dir = job_.run_dir()});
+    job_.Finish(saver.Save(2));
+    return absl::OkStatus();
   }
 
   absl::Status Session() {
@@ -124,6 +140,8 @@ int main(int argc, char** argv) {
         {"saver-asks", [&] { return counter.SaverLoop(/*asks=*/true); }},
         {"saver-usr2", [&] { return counter.SaverLoop(/*asks=*/true, SIGUSR2); }},
         {"saver-too-late", [&] { return counter.SaverLoopThatSavesTooLate(); }},
+        {"saver-unheard", [&] { return counter.SaverThatIsNotWaitedFor(); }},
+        {"saver-outlives", [&] { return counter.SaverThatOutlivesTheJob(); }},
         {"savers-clean-up", [&] { return counter.SaversThatCleanUp(arguments.at(1)); }},
         {"session", [&] { return counter.Session(); }},
         {"session-op", [&] { return counter.SessionWithAnOpThatReturnsPreempted(); }},

@@ -43,7 +43,9 @@ class Saver {
   Saver(Scaffold& scaffold, SaverOptions options);
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
-  ~Saver();  // Calls Wait, and releases the run directory.
+  // Calls Wait, and releases the run directory. An error that no call has returned fails the job.
+  // Job::Finish waits in the same way for a Saver that is still alive.
+  ~Saver();
 
   const std::filesystem::path& run_dir() const;
 
