@@ -52,7 +52,7 @@ void LockDraft(int fd) {
 
 void RemoveIfDead(const std::filesystem::path& draft) {
   const Descriptor file(open(draft.c_str(), O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK));
-  struct stat info {};
+  struct stat info{};
   if (!file || fstat(file.get(), &info) != 0 || !S_ISREG(info.st_mode)) return;
   const bool may_be_dead = draft.string().ends_with(SuffixOfThisHost()) ||
                            absl::Now() - absl::FromTimeT(info.st_mtime) > kForeignDraftPatience;

@@ -28,7 +28,7 @@ class PosixFile final : public ReadableFile, public WritableFile {
     const int fd = open(path.c_str(), flags | O_CLOEXEC | O_NONBLOCK, 0666);
     if (fd < 0) return SystemError(verb, path);
     auto file = std::make_unique<PosixFile>(path, fd);
-    struct stat info {};
+    struct stat info{};
     if (fstat(fd, &info) != 0) return SystemError(verb, path);
     if (S_ISDIR(info.st_mode) && (flags & O_DIRECTORY) == 0) return SystemError(verb, path, EISDIR);
     file->size_ = static_cast<uint64_t>(info.st_size);

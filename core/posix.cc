@@ -35,8 +35,8 @@ absl::Status SystemError(absl::string_view verb, const std::filesystem::path& pa
 
 // While a file is open, the system gives its inode number to no other.
 bool IsGoneFrom(int fd, const std::filesystem::path& path) {
-  struct stat opened {};
-  struct stat named {};
+  struct stat opened{};
+  struct stat named{};
   if (fstat(fd, &opened) != 0 || stat(path.c_str(), &named) != 0) {
     // NFS answers ESTALE for a file that another host has removed.
     return errno == ENOENT || errno == ENOTDIR || errno == ESTALE;

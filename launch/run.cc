@@ -58,8 +58,7 @@ class Supervisor {
  private:
   absl::StatusOr<int> RunAttempts() {
     while (true) {
-      if (const absl::Status begun = status_.BeginAttempt(CountSlots(plan_.placement));
-          !begun.ok()) {
+      if (absl::Status begun = status_.BeginAttempt(CountSlots(plan_.placement)); !begun.ok()) {
         if (failures_.empty()) return begun;
         output_.Error(begun.message());
         return GiveUp("the job cannot write in its run directory");

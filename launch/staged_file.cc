@@ -24,7 +24,7 @@ StagedFile::StagedFile(std::filesystem::path path) : path_(std::move(path)) {
   std::signal(SIGXFSZ, SIG_IGN);  // Past `ulimit -f`, the write then fails instead.
   sigemptyset(&held_signals_);
   for (const int number : kEndingSignals) {
-    struct sigaction action {};
+    struct sigaction action{};
     sigaction(number, nullptr, &action);
     if (action.sa_handler == SIG_DFL) sigaddset(&held_signals_, number);  // Not so under nohup.
   }

@@ -142,7 +142,7 @@ void RemoveLeftovers(const Path& run_dir) {
 }
 
 std::string WhyThereIsNoVerdict(const Path& run_dir) {
-  struct statvfs disk {};
+  struct statvfs disk{};
   const bool is_known = statvfs(run_dir.c_str(), &disk) == 0;
   const bool is_read_only = is_known && (disk.f_flag & ST_RDONLY) != 0;
   const bool is_full = is_known && disk.f_blocks > 0 && disk.f_bavail == 0;

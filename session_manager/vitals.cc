@@ -92,7 +92,7 @@ void Vitals::BeginMonitoredSession() {
 void Vitals::ListenToSignals() {
   hears_signals_ = true;
   for (const int signal : {SIGTERM, SIGUSR1, SIGUSR2, SIGINT, SIGPIPE}) {
-    struct sigaction action {};
+    struct sigaction action{};
     if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
     action.sa_handler = signal == SIGPIPE ? SurviveIfPreempted : NoteSignal;
     action.sa_flags = static_cast<int>(signal == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART);
