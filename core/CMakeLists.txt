@@ -1,7 +1,7 @@
 convoy_add_library(core
   SOURCES activity.cc cancellation.cc clock.cc crc32c.cc draft.cc errors.cc file_system.cc files.cc
-          finite.cc float_conversion.cc posix.cc printable.cc record_framing.cc stderr_logger.cc
-          tensor.cc this_host.cc version.cc
+          finite.cc float_conversion.cc posix.cc printable.cc random_scope.cc record_framing.cc
+          stderr_logger.cc tensor.cc this_host.cc version.cc
   PUBLIC absl::status absl::statusor absl::strings absl::str_format absl::time absl::inlined_vector
          Threads::Threads
   PRIVATE absl::cord spdlog::spdlog PkgConfig::ISAL)

@@ -1,29 +1,17 @@
 #include "convoy/hooks/threads_hook.h"
 
-#include <array>
 #include <mutex>
-#include <random>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "collectives/engine.h"
 #include "core/macros.h"
+#include "core/random_scope.h"
 #include "monitored/hook_metrics.h"
 #include "monitored/metric_sums.h"
 
 namespace convoy {
-namespace {
-
-uint64_t SeedOfThread(const std::string& name, int rank, int64_t step) {
-  const std::string text = absl::StrCat(name, " ", rank, " ", step);
-  std::seed_seq sequence(text.begin(), text.end());
-  std::array<uint32_t, 2> halves{};
-  sequence.generate(halves.begin(), halves.end());
-  return (uint64_t{halves[0]} << 32) | halves[1];
-}
-
-}  // namespace
 
 // What one session's threads have logged. Thread-safe.
 class ThreadMetrics {
@@ -70,7 +58,8 @@ class SessionThreads final : public Hook {
     const Job& job = context.job();
     for (int index = 0; index < count_; ++index) {
       const std::string name = absl::StrCat(name_, "/", index);
-      const uint64_t seed = SeedOfThread(name, job.rank(), context.global_step());
+      const uint64_t seed =
+          SeedFromText(absl::StrCat(name, " ", job.rank(), " ", context.global_step()));
       context.coordinator().StartThread(
           name, [&job, body = body_, metrics = metrics_, index, seed](Coordinator& coordinator) {
             ThreadContext thread(job, coordinator, *metrics, index, seed);

@@ -10,7 +10,6 @@ convoy_add_library(input
     file_pieces.cc
     fingerprint.cc
     index_source.cc
-    map_scope.cc
     permutation.cc
     pipeline.cc
     position.cc

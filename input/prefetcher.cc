@@ -4,7 +4,7 @@
 
 #include "core/errors.h"
 #include "core/macros.h"
-#include "input/map_scope.h"
+#include "core/random_scope.h"
 
 namespace convoy {
 
@@ -88,7 +88,7 @@ absl::Status Prefetcher::Map(size_t lane, const detail::Batches::Map& map) {
       const auto share = std::span(samples).subspan(item.share.first, item.share.size);
       uint64_t seed = 0;
       for (const auto& sample : share) seed = Mix(seed, sample.seed);
-      const std::shared_ptr<void> scope = EnterMapScope(seed);
+      const std::shared_ptr<void> scope = EnterRandomScope(seed);
       return map(share);
     };
     auto batch = CatchExceptions([&] { return std::visit(map_share, item.drawn.samples); });

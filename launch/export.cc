@@ -9,12 +9,14 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "checkpoint/checkpoint_source.h"
 #include "checkpoint/manifest.h"
 #include "checkpoint/safetensors.h"
 #include "checkpoint/tensorflow_prefix.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "core/printable.h"
 #include "launch/commands.h"
 #include "launch/sources.h"
 #include "launch/staged_file.h"
@@ -109,6 +111,17 @@ absl::Status Write(TensorSource& source, const Renames& names, const Path& path)
   return file->Commit();
 }
 
+// A run with a weight average has scored that, and not the weights under the model's own name.
+void NoteAverageThatIsLeftOut(const Contents& contents, const std::vector<std::string>& prefixes) {
+  for (const std::string& prefix : prefixes) {
+    const std::string average = absl::StrCat(absl::StripSuffix(prefix, "/"), "_average/");
+    if (!HasTensorUnder(contents, average) || std::ranges::count(prefixes, average) > 0) continue;
+    std::cerr << "convoy: these are the raw weights. For their average, which the run's "
+                 "evaluations have scored, add --only "
+              << Printable(average) << '\n';
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<int> Export(const ExportOptions& options) {
@@ -124,6 +137,7 @@ absl::StatusOr<int> Export(const ExportOptions& options) {
   CONVOY_RETURN_IF_ERROR(Prefix(absl::StrCat("Nothing was exported to ", options.output, ": "),
                                 Write(*source, names, path)));
   for (const std::string& prefix : prefixes) NoteSkipped(*source, prefix);
+  NoteAverageThatIsLeftOut(contents, prefixes);
   std::cout << "Exported " << Counted(names.size(), "tensor") << " of " << contents.path.string()
             << " to " << options.output << '\n';
   return 0;

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "core/random_scope.h"
 #include "monitored/scaffold_hook.h"
 #include "session_manager/job_runtime.h"
 
@@ -38,7 +39,10 @@ CoordinatedSession::CoordinatedSession(std::shared_ptr<Session> session,
     : session_(std::move(session)),
       hooks_(options.hooks),
       saver_(options.manager.saver),
-      coordinator_({.grace_period = options.grace_period, .end_of_input_is_clean = false}),
+      coordinator_({.grace_period = options.grace_period,
+                    .end_of_input_is_clean = false,
+                    .seed = SeedFromText(
+                        absl::StrCat(session_->job().rank(), " ", session_->global_step()))}),
       failure_(RuntimeOf(session_->job()).failure()) {}
 
 CoordinatedSession::~CoordinatedSession() {

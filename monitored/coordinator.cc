@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/errors.h"
 #include "core/macros.h"
+#include "core/random_scope.h"
 #include "core/wait.h"
 
 namespace convoy {
@@ -59,9 +60,16 @@ Coordinator::~Coordinator() {
 void Coordinator::StartThread(std::string name, ThreadBody body) {
   const std::scoped_lock lock(shared_->mutex);
   Shared::Thread& entry = shared_->threads.emplace_back(Shared::Thread{.name = std::move(name)});
-  entry.thread = std::thread([shared = shared_, &entry, body = std::move(body)]() mutable {
+  const size_t place = shared_->threads.size();
+  entry.thread = std::thread([shared = shared_, &entry, place, body = std::move(body)]() mutable {
     Coordinator coordinator(shared);
-    absl::Status status = CatchExceptions([&] { return body(coordinator); });
+    absl::Status status = CatchExceptions([&] {
+      const std::optional<uint64_t> seed = shared->options.seed;
+      const std::shared_ptr<void> random_numbers =
+          seed ? EnterRandomScope(SeedFromText(absl::StrCat(entry.name, " ", place, " ", *seed)))
+               : nullptr;
+      return body(coordinator);
+    });
     if (!IsLocated(status)) status = Prefix(absl::StrCat("thread '", entry.name, "': "), status);
     if (!status.ok()) coordinator.RequestStop(status).IgnoreError();
     const bool only_noticed_the_stop = absl::IsCancelled(status) || IsEndOfInput(status);

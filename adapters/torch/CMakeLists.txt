@@ -2,8 +2,8 @@ convoy_add_library(torch
   SOURCES
     autograd_sync.cc
     data_parallel.cc
-    evaluation_mode.cc
     dataset_probe.cc
+    evaluation_mode.cc
     generator_state.cc
     gradient_claims.cc
     gradient_hooks.cc
@@ -17,8 +17,8 @@ convoy_add_library(torch
     optimizer_groups.cc
     optimizer_kind.cc
     optimizer_state.cc
-    program_values.cc
     private_randomness.cc
+    program_values.cc
     replica.cc
     schedulers.cc
     script_attributes.cc

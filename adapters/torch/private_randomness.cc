@@ -18,7 +18,7 @@
 #include <string>
 #include <utility>
 
-#include "input/map_scope.h"
+#include "core/random_scope.h"
 
 namespace convoy {
 namespace {
@@ -108,7 +108,7 @@ at::Generator NewGenerator(c10::Device device, uint64_t seed) {
 // AddPipeline.
 extern "C" const bool kConvoyHasPrivateRandomness = [] {
   RegisterRandomnessKernels();
-  SetMapScope([](uint64_t seed) -> std::shared_ptr<void> {
+  SetRandomScope([](uint64_t seed) -> std::shared_ptr<void> {
     return std::make_shared<PrivateRandomness>(seed);
   });
   return true;

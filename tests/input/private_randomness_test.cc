@@ -4,11 +4,16 @@
 #include <torch/types.h>
 #include <torch/utils.h>
 
+#include <array>
+#include <atomic>
 #include <functional>
 #include <map>
 #include <string>
 #include <thread>
 
+#include "convoy/hooks/monitored_training_session.h"
+#include "convoy/hooks/threads_hook.h"
+#include "convoy/testing/ranks.h"
 #include "gtest/gtest.h"
 
 namespace convoy::test {
@@ -86,6 +91,27 @@ TEST(PrivateRandomnessTest, GradientsFlowThroughDropout) {
       torch::dropout(ones, 0.5, true) + std::get<0>(torch::native_dropout(ones, 0.5, true));
   dropped.sum().backward();
   EXPECT_TRUE(ones.grad().equal(dropped));
+}
+
+TEST(PrivateRandomnessTest, EachThreadOfASessionHasItsOwn) {
+  at::manual_seed(1);
+  const auto expected = at::rand({}).item<double>();
+  at::manual_seed(1);
+  Job job = MakeSoloJob({});
+  Scaffold scaffold(job);
+  std::array<double, 2> drawn{};
+  std::atomic<int> done = 0;
+  const auto draw = [&](ThreadContext& thread) {
+    drawn.at(thread.index()) = at::rand({}).item<double>();
+    ++done;
+  };
+  const auto train = scaffold.AddTrainOp("train", [&](Step& step) {
+    step.WaitForInput([&] { return done == 2; });
+    EXPECT_EQ(at::rand({}).item<double>(), expected);
+  });
+  EXPECT_TRUE(
+      Train(scaffold, train, {.last_step = 1, .hooks = {ThreadsHook("actor", 2, draw)}}).ok());
+  EXPECT_NE(drawn[0], drawn[1]);
 }
 
 }  // namespace

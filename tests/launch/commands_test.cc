@@ -210,6 +210,8 @@ TEST_F(CommandsTest, ExportLaysALaterPrefixOverAnEarlierOne) {
   const fs::path source = WriteSafetensors(
       "source", {tensor("model/w", 1), tensor("model/buffer", 2), tensor("model_average/w", 3)});
   const fs::path expected = WriteSafetensors("expected", {tensor("w", 3), tensor("buffer", 2)});
+  EXPECT_THAT(Convoy({"export", "--only", "model", source, out_}).err,
+              ::testing::HasSubstr("add --only model_average/"));
   EXPECT_THAT(Convoy({"export", "--only", "model", "--only", "model_average", source, out_}),
               Prints(0, "2 tensors"));
   EXPECT_EQ(Convoy({"diff", out_, expected}).exit_code, 0);

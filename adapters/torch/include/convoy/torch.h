@@ -14,7 +14,7 @@
 #include "convoy/torch/data_parallel.h"
 #include "convoy/torch/dataset_pipeline.h"
 #include "convoy/torch/modules.h"
-#include "convoy/torch/state.h"
 #include "convoy/torch/private_randomness.h"
+#include "convoy/torch/state.h"
 #include "convoy/torch/weight_snapshot.h"
 // IWYU pragma: end_exports

@@ -1,8 +1,10 @@
 // Stops a group of threads together, and keeps the first error.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/time/time.h"
@@ -17,6 +19,9 @@ struct CoordinatorOptions {
   bool ignore_live_threads = false;
   // Whether a reported EndOfInput is a stop without an error.
   bool end_of_input_is_clean = true;
+  // If set, and the program links convoy::torch, each thread's random ops draw from a generator of
+  // its own, which is seeded from this and from the thread's name and place in the group.
+  std::optional<uint64_t> seed;
 };
 
 // Thread-safe, but a thread of the group must not call Join.

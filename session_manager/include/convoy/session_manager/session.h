@@ -60,7 +60,7 @@ class SessionInterface {
 };
 
 // Runs a scaffold's ops, with no hooks and no threads. Any thread may run ops that are no step, and
-// those must use neither collectives nor the engine's random numbers; steps are for one thread.
+// those cannot use collectives; steps are for one thread.
 //
 // A failed step fails the job on all ranks. A step that meets the end of the input on one rank ends
 // with EndOfInput on all, provided that the rank meets it before the step's last collective.

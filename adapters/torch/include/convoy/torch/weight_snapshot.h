@@ -27,8 +27,7 @@ class WeightSnapshot {
   // The global step that the weights are of. A recovery may take it back.
   int64_t step() const;
 
-  // Fills a model of the same kind, on any device, and returns the step. Build that model before
-  // training starts, since its constructor draws from libtorch's generator.
+  // Fills a model of the same kind, on any device, and returns the step.
   absl::StatusOr<int64_t> CopyInto(torch::nn::Module& model) const;
 
  private:
