@@ -64,6 +64,7 @@ struct MyDataset : torch::data::Dataset<MyDataset> {
 namespace launching_page {
 extern int world_rank;
 void Run(convoy::Job& job);
+void TrainOneStep(int64_t step);
 }  // namespace launching_page
 
 namespace libtorch_page {
