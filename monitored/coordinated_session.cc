@@ -47,10 +47,12 @@ CoordinatedSession::CoordinatedSession(std::shared_ptr<Session> session,
 
 CoordinatedSession::~CoordinatedSession() {
   if (closed_with_) return;
-  if (!failure_->cancelled() && std::uncaught_exceptions() == 0 && saver_) {
-    raw().job().log().Warning("The session was destroyed without Close, so its end is not saved.");
+  const bool has_unsaved_steps = saver_ && global_step() > saver_->latest_step().value_or(0);
+  if (has_unsaved_steps && !failure_->cancelled() && std::uncaught_exceptions() == 0) {
+    Close().IgnoreError();  // An error has failed the job, and so decides its exit code.
+  } else {
+    Release(absl::OkStatus()).IgnoreError();
   }
-  Release(absl::OkStatus()).IgnoreError();
 }
 
 absl::Status CoordinatedSession::Start(const SessionOptions& options) {

@@ -50,6 +50,7 @@ std::multimap<int64_t, double> HookTester::Scalars(const std::string& name) cons
 }
 
 RunResult HookTester::Run(int64_t last_step, bool crashes) {
+  struct SimulatedCrash : std::exception {};
   RunResult result;
   const auto run_rank = [&](Job& job) -> absl::Status {
     Scaffold scaffold(job);
@@ -72,10 +73,19 @@ RunResult HookTester::Run(int64_t last_step, bool crashes) {
     while (!session.ShouldStop()) status = session.Run(train).status();
     if (job.is_chief()) result.step = session.global_step();
     if (!crashes || !status.ok()) return session.Close();
-    return job.communicator().Barrier("a crash").Wait();
+    CONVOY_RETURN_IF_ERROR(job.communicator().Barrier("a crash").Wait());
+    throw SimulatedCrash();  // A session that an exception destroys saves nothing.
   };
-  std::vector<RankResult> ranks = RunRanks(
-      ranks_, run_rank, {.clock = [](int /*rank*/) { return std::make_shared<FakeClock>(); }});
+  const auto run_until_crash = [&](Job& job) {
+    try {
+      return run_rank(job);
+    } catch (const SimulatedCrash&) {
+      return absl::OkStatus();
+    }
+  };
+  std::vector<RankResult> ranks =
+      RunRanks(ranks_, run_until_crash,
+               {.clock = [](int /*rank*/) { return std::make_shared<FakeClock>(); }});
   for (const RankResult& rank : ranks) result.status.Update(rank.status);
   result.log = std::move(ranks.front().log);
   return result;

@@ -284,6 +284,19 @@ TEST_F(StockHooksTest, ADivergedStateIsNotSavedEvenByAnEarlierHook) {
   EXPECT_THAT(StepsOnDisk(), ElementsAre(0));
 }
 
+TEST(UnclosedSessionTest, SavesItsStepsWhenItIsDestroyed) {
+  const TempDirectory run;
+  for (const int64_t first_step : {0, 3}) {
+    ExpectOnRanks(2, [&](Job& job) {
+      Scaffold scaffold(job);
+      const auto train = scaffold.AddTrainOp("train", [] {});
+      auto session = MonitoredTrainingSession(scaffold, {.run_dir = run.path()}).value();
+      EXPECT_EQ(session.global_step(), first_step);
+      for (int i = 0; i < 3; ++i) EXPECT_OK(session.Run(train));
+    });
+  }
+}
+
 TEST(NanGuardOnRanksTest, NamesTheRankWhoseLossSpoiledTheGradients) {
   const auto ranks = RunRanks(3, [](Job& job) {
     Scaffold scaffold(job);

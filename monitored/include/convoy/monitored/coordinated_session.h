@@ -40,7 +40,8 @@ class CoordinatedSession final : public SessionInterface {
 
   CoordinatedSession(const CoordinatedSession&) = delete;
   CoordinatedSession& operator=(const CoordinatedSession&) = delete;
-  // Without Close it stops and joins the threads, but calls no End, and so saves nothing.
+  // Calls Close if steps would otherwise be lost, unless an exception is on its way. If not, it
+  // only stops and joins the threads.
   ~CoordinatedSession() override;
 
   // True after an error, a hook's stop or the coordinator's. Among several ranks that make steps, a
