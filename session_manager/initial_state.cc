@@ -4,8 +4,10 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "convoy/session_manager/job.h"
 #include "convoy/session_manager/scaffold.h"
+#include "core/crc32c.h"
 #include "core/macros.h"
 #include "session_manager/agreement.h"
 #include "session_manager/gpu_copies.h"
@@ -38,6 +40,17 @@ class InitialStateInMemory final : public InitialState {
     return BroadcastInBulk(ranks.communicator(), bytes, 0);
   }
 
+  // Of this rank's replicated tensors.
+  absl::StatusOr<std::string> Checksum() {
+    CONVOY_ASSIGN_OR_RETURN(const Snapshot own,
+                            Snapshot::Capture(scaffold_, buffer_, {.takes = takes_}));
+    uint32_t checksum = 0;
+    for (const Snapshot::Entry& entry : own.entries()) {
+      if (entry.kind == TensorKind::kReplicated) checksum = Crc32c(own.bytes(entry), checksum);
+    }
+    return absl::StrCat(checksum);
+  }
+
   absl::Status Restore() override {
     const absl::Status restored = RestoreStates(scaffold_, loaded_, takes_);
     return Agreement(scaffold_.job().communicator()).Agree("restoring the initial state", restored);
@@ -64,6 +77,11 @@ absl::Status InitialState::ShareOnly(Scaffold& scaffold, const std::set<std::str
   if (scaffold.job().size() == 1) return absl::OkStatus();
   InitialStateInMemory some(scaffold,
                             [&](const std::string& name) { return states.contains(name); });
+  const absl::StatusOr<std::string> own = some.Checksum();
+  CONVOY_ASSIGN_OR_RETURN(const auto all,
+                          Agreement(scaffold.job().communicator())
+                              .Exchange("comparing new state", own.status(), own.value_or("")));
+  if (std::ranges::count(all, *own) == std::ssize(all)) return absl::OkStatus();
   CONVOY_RETURN_IF_ERROR(some.TakeTheChiefs());
   return some.Restore();
 }

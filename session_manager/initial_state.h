@@ -19,7 +19,8 @@ class InitialState {
   // rank. Per-rank and sharded tensors stay as they are. `scaffold` must outlive the result.
   static absl::StatusOr<std::unique_ptr<InitialState>> Share(Scaffold& scaffold);
 
-  // Likewise for only the named states, of which it keeps no copy.
+  // Likewise for only the named states, of which it keeps no copy. They are restored only if
+  // the ranks differ in them.
   static absl::Status ShareOnly(Scaffold& scaffold, const std::set<std::string>& states);
 
   virtual ~InitialState() = default;

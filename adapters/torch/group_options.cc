@@ -132,11 +132,14 @@ GroupOptions::Numbers GroupOptions::Choose(size_t group, const SavedGroup* saved
 void GroupOptions::LogChanges(size_t group, const SavedGroup& saved, const Numbers& chosen) const {
   if (!job_.is_chief()) return;
   for (const auto& [option, was] : saved.values) {
-    const double value = chosen.at(option);
-    if (value == was || !values_->Override(OptionKey(group, option), saved.given.at(option)))
-      continue;
-    job_.log().Info(absl::StrCat(Describe(group), " goes on with ", option, " = ", value,
-                                 ", which the program has changed. The checkpoint has ", was, "."));
+    const auto wanted = values_->Override(OptionKey(group, option), saved.given.at(option));
+    if (!wanted || *wanted == was) continue;
+    job_.log().Info(
+        chosen.at(option) == was
+            ? absl::StrCat(Describe(group), " keeps its saved learning rate, ", was,
+                           ", since the program asks for that in place of ", *wanted, ".")
+            : absl::StrCat(Describe(group), " goes on with ", option, " = ", chosen.at(option),
+                           ", which the program has changed. The checkpoint has ", was, "."));
   }
 }
 
