@@ -29,17 +29,23 @@ include(cmake/Targets.cmake)
 if(CONVOY_INSTALL)
   include(cmake/Package.cmake)
 endif()
+if(CONVOY_BUILD_TESTS)
+  find_package(GTest CONFIG REQUIRED)
+endif()
 
-# In order: a folder links only to those before it.
+# In order: a folder uses only those before it. tests/structure checks that.
 add_subdirectory(core)
+add_subdirectory(control)
 add_subdirectory(collectives)
 add_subdirectory(checkpoint)
+add_subdirectory(job)
+add_subdirectory(state)
 add_subdirectory(session_manager)
 add_subdirectory(optimizer)
 add_subdirectory(monitored)
 add_subdirectory(input)
+add_subdirectory(metrics)
 add_subdirectory(hooks)
-add_subdirectory(testing)
 
 # Everything but the adapter, for users.
 add_library(convoy_all INTERFACE)
@@ -51,10 +57,12 @@ convoy_install_target(convoy_all)
 if(CONVOY_WITH_TORCH)
   add_subdirectory(adapters/torch)
 endif()
+add_subdirectory(testing)
 
 # The launcher has one thread, and its tests need mpirun, which ThreadSanitizer cannot follow.
 if(NOT CONVOY_SANITIZE STREQUAL "thread")
   add_subdirectory(launch)
+  add_subdirectory(cli)
 endif()
 
 if(CONVOY_BUILD_EXAMPLES AND CONVOY_WITH_TORCH)
@@ -77,7 +85,8 @@ if(CONVOY_BUILD_EXAMPLES)
 endif()
 
 if(CONVOY_BUILD_BENCHMARKS)
-  add_subdirectory(benchmarks)
+  add_custom_target(benchmarks)  # They are built only when this target is asked for.
+  add_subdirectory(benchmarks EXCLUDE_FROM_ALL)
 endif()
 
 if(CONVOY_BUILD_TESTS)

@@ -1,13 +1,13 @@
-#include "checkpoint/checkpoint_reader.h"
+#include "checkpoint/internal/checkpoint_reader.h"
 
 #include <algorithm>
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
-#include "checkpoint/run_directory.h"
-#include "core/activity.h"
-#include "core/crc32c.h"
-#include "core/macros.h"
+#include "checkpoint/internal/run_directory.h"
+#include "core/internal/activity.h"
+#include "core/internal/crc32c.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 namespace {

@@ -1,13 +1,13 @@
-#include "checkpoint/checkpoint_source.h"
+#include "checkpoint/internal/checkpoint_source.h"
 
 #include <algorithm>
 #include <string>
 #include <utility>
 
-#include "checkpoint/checkpoint_reader.h"
-#include "checkpoint/run_directory.h"
+#include "checkpoint/internal/checkpoint_reader.h"
+#include "checkpoint/internal/run_directory.h"
 #include "checkpoint/source_checks.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 namespace {

@@ -1,4 +1,4 @@
-#include "checkpoint/data_file.h"
+#include "checkpoint/internal/data_file.h"
 
 #include <algorithm>
 #include <cstring>
@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "checkpoint/page_buffer.h"
-#include "checkpoint/safetensors.h"
-#include "core/crc32c.h"
-#include "core/finite.h"
-#include "core/macros.h"
+#include "checkpoint/internal/page_buffer.h"
+#include "checkpoint/internal/safetensors.h"
+#include "core/internal/crc32c.h"
+#include "core/internal/finite.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 namespace {

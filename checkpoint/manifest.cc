@@ -1,4 +1,4 @@
-#include "checkpoint/manifest.h"
+#include "checkpoint/internal/manifest.h"
 
 #include <algorithm>
 #include <cstring>
@@ -10,11 +10,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "checkpoint/internal/tensor_size.h"
 #include "checkpoint/manifest.pb.h"
-#include "checkpoint/tensor_size.h"
-#include "core/crc32c.h"
-#include "core/files.h"
-#include "core/macros.h"
+#include "core/internal/crc32c.h"
+#include "core/internal/files.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 namespace {

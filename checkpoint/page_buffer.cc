@@ -1,4 +1,4 @@
-#include "checkpoint/page_buffer.h"
+#include "checkpoint/internal/page_buffer.h"
 
 #include <sys/mman.h>
 

@@ -1,4 +1,4 @@
-#include "checkpoint/retention.h"
+#include "checkpoint/internal/retention.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "checkpoint/run_directory.h"
+#include "checkpoint/internal/run_directory.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -16,10 +16,11 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "checkpoint/checkpoint_source.h"
-#include "core/files.h"
-#include "core/macros.h"
-#include "core/posix.h"
+#include "checkpoint/internal/checkpoint_source.h"
+#include "core/internal/failure.h"
+#include "core/internal/files.h"
+#include "core/internal/macros.h"
+#include "core/internal/posix.h"
 
 namespace convoy {
 namespace {
@@ -150,9 +151,9 @@ RunDirectory::RunDirectory(FileSystem& files, RunPaths paths, std::string token,
 
 absl::Status RunDirectory::CheckIsInPlace() const {
   if (!IsGoneFrom(folder_.get(), paths_.checkpoints())) return absl::OkStatus();
-  return absl::NotFoundError(absl::StrCat(
+  return WithoutRestart(absl::NotFoundError(absl::StrCat(
       paths_.checkpoints().string(),
-      " was removed or moved while the job ran. Stop a job before you remove its directory."));
+      " was removed or moved while the job ran. Stop a job before you remove its directory.")));
 }
 
 absl::Status RunDirectory::ClearUp() {
@@ -220,9 +221,9 @@ absl::Status RunDirectory::Commit(const Manifest& manifest) {
   CONVOY_RETURN_IF_ERROR(CheckIsInPlace());
   // Deleting the lock's file lets a second job in.
   if (!ReadLockNote(files_, paths_).empty() && !SeesLock(files_, paths_, token_)) {
-    return absl::FailedPreconditionError(
+    return WithoutRestart(absl::FailedPreconditionError(
         absl::StrCat(paths_.lock().string(),
-                     " was replaced, and another job has taken over the run directory."));
+                     " was replaced, and another job has taken over the run directory.")));
   }
   CONVOY_RETURN_IF_ERROR(Publish(manifest.step));
   summaries_[manifest.step] = Summarize(manifest);

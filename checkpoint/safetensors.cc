@@ -1,4 +1,4 @@
-#include "checkpoint/safetensors.h"
+#include "checkpoint/internal/safetensors.h"
 
 #include <algorithm>
 #include <bit>
@@ -11,8 +11,8 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "checkpoint/tensor_size.h"
-#include "core/macros.h"
+#include "checkpoint/internal/tensor_size.h"
+#include "core/internal/macros.h"
 #include "nlohmann/json.hpp"
 
 namespace convoy {

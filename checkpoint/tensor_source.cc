@@ -6,12 +6,12 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "checkpoint/checkpoint_source.h"
-#include "checkpoint/safetensors_source.h"
-#include "checkpoint/tensorflow_prefix.h"
-#include "checkpoint/tensorflow_source.h"
-#include "core/files.h"
-#include "core/macros.h"
+#include "checkpoint/import/safetensors_source.h"
+#include "checkpoint/import/tensorflow_source.h"
+#include "checkpoint/internal/checkpoint_source.h"
+#include "checkpoint/internal/tensorflow_prefix.h"
+#include "core/internal/files.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 namespace {

@@ -1,32 +1,51 @@
-# Other libraries' headers, parsed once for the sanitizer builds, where parsing is most of the time.
-# The other builds do without, since ccache keeps nothing that uses a precompiled header.
+# Precompiled headers. Parsing headers is most of the time of a build, and libtorch's take the longest.
+#
+# A precompiled header serves only code that is compiled as it was. So there are four: with and
+# without libtorch, each for the optimized code and for the tests, which are compiled with -O0.
 
 function(convoy_use_precompiled_headers target)
+  if(target MATCHES "^convoy_precompiled")
+    return()
+  endif()
+  set(owner convoy_precompiled)
+  set(libraries absl::statusor)
+  set(options -fPIC -pthread)
   set(headers <algorithm> <array> <atomic> <chrono> <cmath> <condition_variable> <filesystem>
     <functional> <map> <memory> <mutex> <optional> <random> <set> <span> <string> <thread> <vector>
     <absl/status/statusor.h> <absl/strings/str_cat.h> <absl/strings/str_format.h>
     <absl/strings/str_join.h> <absl/strings/str_split.h> <absl/time/time.h>)
-  set(libraries absl::statusor)
-  set(owner convoy_precompiled)
-  if(TARGET GTest::gmock)
-    list(APPEND headers <gmock/gmock.h>)
-    list(APPEND libraries GTest::gmock)
-    set(owner convoy_precompiled_for_tests)
-    # Also for the tests' programs that do not link to it.
+
+  get_target_property(own_options ${target} COMPILE_OPTIONS)
+  if(-O0 IN_LIST own_options AND TARGET GTest::gmock)
+    string(APPEND owner _for_tests)
+    list(APPEND options -O0)
+    list(APPEND libraries GTest::gmock convoy::core)
+    list(APPEND headers <gmock/gmock.h> <convoy/convoy.h>)
+    # Also for the tests' programs that do not link to these.
     target_compile_definitions(${target} PRIVATE
       $<TARGET_PROPERTY:GTest::gmock,INTERFACE_COMPILE_DEFINITIONS>)
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  elseif(-O0 IN_LIST own_options)
+    return()
+  endif()
+  get_target_property(links ${target} LINK_LIBRARIES)
+  if(links MATCHES "torch(;|$)")
+    string(APPEND owner _with_torch)
+    list(APPEND libraries convoy::libtorch)
+    list(APPEND headers <torch/torch.h> <torch/script.h>)
   endif()
 
-  # They serve only code that is compiled as they were. Other code warns, and parses them again.
-  target_compile_options(${target} PRIVATE -fPIC -pthread -Wno-error=invalid-pch)
   if(NOT TARGET ${owner})
     file(CONFIGURE OUTPUT ${owner}.cc CONTENT "")
     add_library(${owner} OBJECT EXCLUDE_FROM_ALL ${CMAKE_CURRENT_BINARY_DIR}/${owner}.cc)
+    convoy_configure_target(${owner})
+    target_compile_options(${owner} PRIVATE ${options})
     target_link_libraries(${owner} PRIVATE ${libraries})
     target_precompile_headers(${owner} PRIVATE ${headers})
-    convoy_configure_target(${owner})
   endif()
-  if(NOT target STREQUAL owner)
-    target_precompile_headers(${target} REUSE_FROM ${owner})
-  endif()
+  # A file with options of its own gets a warning, and parses the headers again. The last option
+  # lets ccache keep the results.
+  target_compile_options(${target} PRIVATE ${options} -Wno-error=invalid-pch
+    $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>)
+  target_precompile_headers(${target} REUSE_FROM ${owner})
 endfunction()

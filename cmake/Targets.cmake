@@ -6,8 +6,9 @@ function(convoy_configure_target target)
     CXX_SCAN_FOR_MODULES OFF
     POSITION_INDEPENDENT_CODE ON
     COMPILE_WARNING_AS_ERROR ${CONVOY_WARNINGS_AS_ERRORS})
-  # Private headers are included by their path from the root.
+  # Private headers, and those that protoc writes, are included by their path from the root.
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(${target} SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/protos)
   # Options structs are filled by designated initializers, which leave fields out on purpose.
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wnon-virtual-dtor
@@ -17,11 +18,7 @@ function(convoy_configure_target target)
     target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
   endif()
   if(CMAKE_UNITY_BUILD)
-    set(launcher ${PROJECT_SOURCE_DIR}/cmake/compile-batch.sh ${CMAKE_LINKER}
-      ${CMAKE_CXX_COMPILER_LAUNCHER})
-    set_target_properties(${target} PROPERTIES
-      UNITY_BUILD_BATCH_SIZE 16
-      CXX_COMPILER_LAUNCHER "${launcher}")
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_BATCH_SIZE 32)
     # GCC takes a source file that is included for a header.
     target_compile_options(${target} PRIVATE -Wno-subobject-linkage)
   endif()
@@ -31,19 +28,18 @@ function(convoy_configure_target target)
     # A program shares inline code with the library, so a sanitizer must see both.
     target_compile_options(${target} INTERFACE $<INSTALL_INTERFACE:-fsanitize=${CONVOY_SANITIZE}>)
     target_link_options(${target} PUBLIC -fsanitize=${CONVOY_SANITIZE})
-    if(CMAKE_UNITY_BUILD)
-      convoy_use_precompiled_headers(${target})
-    endif()
+  endif()
+  if(CMAKE_UNITY_BUILD AND PROJECT_IS_TOP_LEVEL)
+    # When the folder is done, since the choice depends on what the target links to.
+    cmake_language(EVAL CODE "cmake_language(DEFER CALL convoy_use_precompiled_headers ${target})")
   endif()
 endfunction()
 
-# Has a target of the calling folder installed. A library joins the CMake package, and so do the
-# project's other libraries that it links to, such as protoc's code.
+# Has a target of the calling folder installed. A library joins the CMake package.
 function(convoy_install_target target)
   get_target_property(type ${target} TYPE)
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
-  get_property(installed GLOBAL PROPERTY CONVOY_INSTALLED_TARGETS)
-  if(NOT CONVOY_INSTALL OR target IN_LIST installed OR folder MATCHES "^(benchmarks|tests)(/|$)")
+  if(NOT CONVOY_INSTALL OR folder MATCHES "^(benchmarks|tests)(/|$)")
     return()
   endif()
   if(type STREQUAL "EXECUTABLE")
@@ -54,43 +50,24 @@ function(convoy_install_target target)
     return()
   else()
     install(TARGETS ${target} EXPORT convoy-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-    # When the folder is done, since it may add links later.
-    cmake_language(EVAL CODE "cmake_language(DEFER CALL convoy_install_links ${target})")
   endif()
-  set_property(GLOBAL APPEND PROPERTY CONVOY_INSTALLED_TARGETS ${target})
   add_dependencies(convoy_installable ${target})
 endfunction()
 
-function(convoy_install_links target)
-  get_target_property(links ${target} INTERFACE_LINK_LIBRARIES)
-  list(TRANSFORM links REPLACE "^\\$<LINK_ONLY:(.*)>$" "\\1")
-  foreach(link IN LISTS links)
-    if(TARGET ${link} AND NOT link MATCHES "::")
-      get_target_property(imported ${link} IMPORTED)
-      if(NOT imported)
-        convoy_install_target(${link})
-      endif()
-    endif()
-  endforeach()
-endfunction()
-
-# convoy_add_library(NAME SOURCES ... [PUBLIC libraries...] [PRIVATE libraries...])
-# Makes convoy::NAME, whose public headers are in the calling folder's include/, and installs it.
+# convoy_add_library(NAME SOURCES ... [PROTOS ...] [PUBLIC libraries...] [PRIVATE libraries...])
+# makes convoy::NAME, and installs it.
 function(convoy_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;PROTOS;PUBLIC;PRIVATE")
   add_library(convoy_${name} STATIC ${arg_SOURCES})
   add_library(convoy::${name} ALIAS convoy_${name})
   convoy_configure_target(convoy_${name})
-  target_include_directories(convoy_${name} PUBLIC
-    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+  target_include_directories(convoy_${name} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   target_link_libraries(convoy_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  target_link_libraries(convoy_${name} PRIVATE protobuf::libprotobuf)
+  convoy_add_protos(convoy_${name} ${arg_PROTOS})
 
   set_target_properties(convoy_${name} PROPERTIES EXPORT_NAME ${name})
   convoy_install_target(convoy_${name})
-  get_property(installed GLOBAL PROPERTY CONVOY_INSTALLED_TARGETS)
-  if(convoy_${name} IN_LIST installed AND IS_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/include)
-    install(DIRECTORY include/ TYPE INCLUDE)
-  endif()
 endfunction()
 
 # convoy_add_program(NAME SOURCES ... LIBRARIES ...) makes bin/NAME in the build folder, and
@@ -100,30 +77,28 @@ function(convoy_add_program name)
   add_executable(${name} ${arg_SOURCES})
   convoy_configure_target(${name})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  if(name MATCHES "^convoy-bench")
+    add_dependencies(benchmarks ${name})
+  endif()
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES})
   convoy_install_target(${name})
 endfunction()
 
-# convoy_add_protos(FOLDER NAME...) makes convoy_FOLDER_protos of the calling folder's NAME.proto
-# files. A target of its own, so that protoc's code is exempt from the project's warnings.
-function(convoy_add_protos folder)
-  set(target convoy_${folder}_protos)
-  set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+# convoy_add_protos(TARGET FILE...) compiles the calling folder's .proto files into the target.
+function(convoy_add_protos target)
+  set(generated ${PROJECT_BINARY_DIR}/protos)
   file(MAKE_DIRECTORY ${generated})
-  add_library(${target} STATIC)
-  foreach(name IN LISTS ARGN)
-    set(stem ${generated}/${folder}/${name})
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
+  foreach(file IN LISTS ARGN)
+    string(REGEX REPLACE "proto$" "pb" stem ${generated}/${folder}/${file})
     add_custom_command(
-      OUTPUT ${stem}.pb.cc ${stem}.pb.h
-      COMMAND protobuf::protoc --proto_path=${PROJECT_SOURCE_DIR} --cpp_out=generated
-              ${CMAKE_CURRENT_SOURCE_DIR}/${name}.proto
-      DEPENDS ${name}.proto
+      OUTPUT ${stem}.cc ${stem}.h
+      COMMAND protobuf::protoc --proto_path=${PROJECT_SOURCE_DIR} --cpp_out=${generated}
+              ${CMAKE_CURRENT_SOURCE_DIR}/${file}
+      DEPENDS ${file}
       VERBATIM)
-    target_sources(${target} PRIVATE ${stem}.pb.cc)
+    target_sources(${target} PRIVATE ${stem}.cc)
+    # protoc's code is exempt from the project's warnings.
+    set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w)
   endforeach()
-  convoy_configure_target(${target})
-  target_compile_options(${target} PRIVATE -w)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)  # Its files use the same names.
-  target_include_directories(${target} SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
-  target_link_libraries(${target} PUBLIC protobuf::libprotobuf)
 endfunction()

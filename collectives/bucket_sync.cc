@@ -1,4 +1,4 @@
-#include "collectives/bucket_sync.h"
+#include "collectives/internal/bucket_sync.h"
 
 #include <algorithm>
 #include <utility>
@@ -6,10 +6,10 @@
 #include "absl/strings/str_cat.h"
 #include "collectives/collective.h"
 #include "collectives/engine.h"
-#include "collectives/gpu_transport.h"
-#include "core/float16.h"
-#include "core/macros.h"
-#include "core/vector_code.h"
+#include "collectives/gpu/nccl_transport.h"
+#include "core/internal/float16.h"
+#include "core/internal/macros.h"
+#include "core/internal/vector_code.h"
 
 namespace convoy {
 namespace {
@@ -59,7 +59,7 @@ BucketSync::BucketSync(std::vector<TensorSpec> gradients, const GradientSyncOpti
 
 void BucketSync::Begin(Communicator& communicator, double weight, bool check) {
   Abandon();
-  engine_ = &EngineOf(communicator);
+  engine_ = &CollectiveEngine::Of(communicator);
   turn_ = engine_->TakeGradientTurn();
   if (!turn_) {
     misuse_ = absl::FailedPreconditionError(
@@ -173,7 +173,7 @@ absl::StatusOr<bool> BucketSync::AwaitBuckets() {
   was_checked_ = check_ || !on_gpu;
   // Cleared, so that Abandon does not ask the GPU again.
   if (!std::exchange(check_, false) || !on_gpu) return finite;
-  CONVOY_ASSIGN_OR_RETURN(const bool finite_on_gpu, engine_->gpu()->AwaitFinite());
+  CONVOY_ASSIGN_OR_RETURN(const bool finite_on_gpu, engine_->nccl()->AwaitFinite());
   return finite && finite_on_gpu;
 }
 
@@ -201,8 +201,8 @@ bool BucketSync::was_used(size_t index) const {
 
 void BucketSync::Abandon() {
   for (size_t i = 0; i < started_; ++i) buckets_[i].work = {};
-  if (started_ > 0 && check_ && engine_->gpu()) {
-    engine_->gpu()->AwaitFinite().IgnoreError();  // Or the next pass would hear.
+  if (started_ > 0 && check_ && engine_->nccl()) {
+    engine_->nccl()->AwaitFinite().IgnoreError();  // Or the next pass would hear.
   }
   std::ranges::fill(gradients_, std::nullopt);
   started_ = 0;

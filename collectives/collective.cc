@@ -7,7 +7,8 @@
 #include "absl/strings/str_format.h"
 #include "collectives/reduce.h"
 #include "convoy/core/status.h"
-#include "core/crc32c.h"
+#include "core/internal/crc32c.h"
+#include "core/internal/finite.h"
 
 namespace convoy {
 
@@ -72,7 +73,7 @@ void Collective::Reset(Kind kind, absl::string_view label) {
   finite = true;
   gpu = {};
   misuse.clear();
-  encoded_error.clear();
+  failure.reset();
 }
 
 void Collective::SetReduction(DType dtype, const ReduceOptions& options) {

@@ -11,9 +11,10 @@
 #include <type_traits>
 #include <vector>
 
-#include "collectives/memory.h"
-#include "collectives/segments.h"
+#include "collectives/internal/memory.h"
+#include "collectives/internal/segments.h"
 #include "convoy/collectives/communicator.h"
+#include "core/internal/failure.h"
 
 namespace convoy {
 
@@ -93,7 +94,7 @@ struct Collective {
   bool check_finite = false;
   bool finite = true;
 
-  std::string encoded_error;  // Empty after a success. Written before `done`.
+  std::optional<Failure> failure;  // Unset after a success. It is written before `done`.
   std::atomic<bool> done = true;
   Collective* next = nullptr;  // In the engine's queue.
 };

@@ -6,8 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "collectives/collective.h"
 #include "collectives/engine.h"
-#include "core/errors.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 namespace {
@@ -51,17 +50,12 @@ bool Work::Test() {
 absl::Status Work::Wait() {
   if (!collective_) return absl::OkStatus();
   engine_->WaitFor(*collective_);
-  const std::string& error = collective_->encoded_error;
-  return error.empty() ? absl::OkStatus() : DecodeStatus(error);
+  return collective_->failure ? collective_->failure->ToStatus() : absl::OkStatus();
 }
 
 Communicator::Communicator(std::shared_ptr<CollectiveEngine> engine) : engine_(std::move(engine)) {}
 
-Communicator MakeCommunicator(std::shared_ptr<CollectiveEngine> engine) {
-  return Communicator(std::move(engine));
-}
-
-CollectiveEngine& EngineOf(const Communicator& communicator) { return *communicator.engine_; }
+CollectiveServices& Communicator::services() const { return *engine_; }
 
 int Communicator::rank() const { return engine_->rank(); }
 

@@ -8,9 +8,12 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "collectives/backoff.h"
-#include "collectives/gpu_transport.h"
+#include "collectives/gpu/nccl_transport.h"
 #include "collectives/short_slices.h"
-#include "core/errors.h"
+#include "core/internal/exceptions.h"
+#include "core/internal/failure.h"
+#include "core/internal/finite.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 
@@ -30,6 +33,12 @@ CollectiveEngine::CollectiveEngine(Fabrics fabrics, std::shared_ptr<const Cancel
 }
 
 CollectiveEngine::~CollectiveEngine() { SetBackgroundProgress(false); }
+
+std::shared_ptr<GpuTransport> CollectiveEngine::gpu() const { return gpu_; }
+
+void CollectiveEngine::set_gpu(std::shared_ptr<GpuTransport> gpu) {
+  gpu_ = std::static_pointer_cast<NcclTransport>(std::move(gpu));
+}
 
 std::string CollectiveEngine::transport() const {
   if (!gpu_) return transport_;
@@ -100,6 +109,28 @@ Work CollectiveEngine::BitwiseOr(std::span<std::byte> bits, absl::string_view la
   return Start(std::move(collective));
 }
 
+Work CollectiveEngine::BroadcastFromChief(std::span<const Memory> tensors,
+                                          absl::string_view label) {
+  auto collective = NewCollective(Kind::kBroadcast, label);
+  for (const Memory& tensor : tensors) collective->AddTensor(tensor);
+  return Start(std::move(collective));
+}
+
+absl::Status CollectiveEngine::GatherSlices(std::span<const Memory> tensors,
+                                            absl::string_view label) {
+  for (const DType dtype : {DType::kF16, DType::kBF16, DType::kF32, DType::kF64}) {
+    if (std::ranges::count(tensors, dtype, &Memory::dtype) == 0) continue;
+    auto collective = NewCollective(Kind::kAllGather, label);
+    collective->header.signature.dtype = dtype;
+    collective->header.signature.sliced = true;
+    for (const Memory& tensor : tensors) {
+      if (tensor.dtype == dtype) collective->AddTensor(tensor);
+    }
+    CONVOY_RETURN_IF_ERROR(Start(std::move(collective)).Wait());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CollectiveEngine::Admit(Collective& collective) {
   const Signature& signature = collective.header.signature;
   if (signature.on_gpu && !gpu_) {
@@ -118,8 +149,8 @@ Work CollectiveEngine::Start(std::shared_ptr<Collective> collective) {
   ++started_;
   if (const absl::Status admitted = Admit(*collective); !admitted.ok()) Abort(admitted);
   {
-    const std::scoped_lock lock(queue_mutex_);
-    if (encoded_error_.empty() && !withdrawn_) {
+    const MutexLock lock(queue_mutex_);
+    if (!failure_ && !withdrawn_) {
       collective->done.store(false, std::memory_order_relaxed);
       collective->next = nullptr;
       if (Collective* before = std::exchange(last_, collective.get())) {
@@ -128,8 +159,7 @@ Work CollectiveEngine::Start(std::shared_ptr<Collective> collective) {
         first_.store(last_, std::memory_order_release);
       }
     } else {
-      collective->encoded_error =
-          encoded_error_.empty() ? EncodeStatus(EndOfInput()) : encoded_error_;
+      collective->failure = failure_.value_or(Failure::From(EndOfInput()));
     }
   }
   Advance();
@@ -152,7 +182,7 @@ void CollectiveEngine::Advance() {
       return;
     }
     running_.reset();
-    const std::scoped_lock lock(queue_mutex_);
+    const MutexLock lock(queue_mutex_);
     first_.store(collective->next, std::memory_order_release);
     if (collective == last_) last_ = nullptr;
     collective->done.store(true, std::memory_order_release);
@@ -163,8 +193,8 @@ void CollectiveEngine::WaitFor(Collective& collective) {
   if (!collective.done) Drive(collective);
   if (!std::exchange(collective.gpu.has_begun, false)) return;
   const absl::Status ordered = gpu_->HandBack(collective);
-  if (ordered.ok() || !collective.encoded_error.empty()) return;
-  collective.encoded_error = EncodeStatus(ordered);
+  if (ordered.ok() || collective.failure) return;
+  collective.failure = Failure::From(ordered);
   Abort(ordered);
 }
 
@@ -194,7 +224,7 @@ void CollectiveEngine::Drive(const Collective& collective) {
 void CollectiveEngine::SetDriven(bool driven) {
   if (!background_.joinable()) return;
   {
-    const std::scoped_lock lock(queue_mutex_);
+    const MutexLock lock(queue_mutex_);
     is_driven_ = driven;
   }
   if (!driven && first_ != nullptr) queue_changed_.notify_one();
@@ -216,18 +246,18 @@ uint64_t CollectiveEngine::Rounds() const {
 
 void CollectiveEngine::FailAll(const absl::Status& reason) {
   running_.reset();
-  const std::string encoded = EncodeStatus(reason);
-  const std::scoped_lock lock(queue_mutex_);
+  const Failure failure = Failure::From(reason);
+  const MutexLock lock(queue_mutex_);
   if (IsEndOfInput(reason)) {
     withdrawn_ = true;
-  } else if (encoded_error_.empty()) {
-    encoded_error_ = encoded;
+  } else if (!failure_) {
+    failure_ = failure;
     if (gpu_) gpu_->monitor().Stop(reason);
   }
   last_ = nullptr;
   for (Collective* next = first_.exchange(nullptr); next != nullptr;) {
     Collective* collective = std::exchange(next, next->next);
-    collective->encoded_error = encoded;
+    collective->failure = failure;
     collective->done = true;
   }
 }
@@ -243,7 +273,7 @@ absl::Status CollectiveEngine::Withdraw() {
 }
 
 void CollectiveEngine::Resume() {
-  const std::scoped_lock lock(queue_mutex_);
+  const MutexLock lock(queue_mutex_);
   withdrawn_ = false;
 }
 
@@ -258,7 +288,7 @@ absl::Status CollectiveEngine::Regroup(absl::string_view label) {
 void CollectiveEngine::SetBackgroundProgress(bool enabled) {
   if (enabled == background_.joinable()) return;
   {
-    const std::scoped_lock lock(queue_mutex_);
+    const MutexLock lock(queue_mutex_);
     background_enabled_ = enabled;
   }
   if (enabled) {
@@ -274,9 +304,8 @@ void CollectiveEngine::ProgressInBackground() {
   Backoff backoff = Backoff::InBackground();
   while (true) {
     {
-      std::unique_lock lock(queue_mutex_);
-      queue_changed_.wait(
-          lock, [this] { return (first_ != nullptr && !is_driven_) || !background_enabled_; });
+      MutexLock lock(queue_mutex_);
+      while (background_enabled_ && (first_ == nullptr || is_driven_)) queue_changed_.wait(lock);
       if (!background_enabled_) return;
     }
     Advance();

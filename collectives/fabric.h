@@ -1,16 +1,17 @@
+// The transports that collectives on the host run on, behind one interface.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
 namespace convoy {
-
-// These begin the texts of errors that are usually the echo of another rank's end.
-inline constexpr const char* kMpiFailed = "MPI failed in a collective: ";
-inline constexpr const char* kNcclLostPeer = "NCCL lost its connection to another rank";
 
 // Messages are cut at whole cache lines, which also keeps every element in one message.
 inline constexpr size_t kCacheLine = 64;
@@ -59,6 +60,31 @@ class Fabric {
   // After Arrived has said no: sleeps until it may say yes. False at once if nothing would wake it.
   virtual bool Sleep(std::chrono::nanoseconds /*longest*/) { return false; }
   virtual const std::byte* inbox(int from) const = 0;
+};
+
+// Each host's ranks in ascending order, and the hosts in the order of their first.
+using RanksByHost = std::vector<std::vector<int>>;
+
+// A rail joins the ranks of one local rank, which every host has, in the order of the hosts.
+inline int CountRails(const RanksByHost& ranks) {
+  return static_cast<int>(std::ranges::min_element(ranks, {}, std::ranges::size)->size());
+}
+
+// What one communicator runs on.
+struct Fabrics {
+  std::string transport;
+  std::unique_ptr<Fabric> all;
+  // Only where some of several hosts have several ranks.
+  std::unique_ptr<Fabric> host;
+  std::unique_ptr<Fabric> rail;  // Null if this rank is on none.
+  RanksByHost ranks;
+  bool has_own_core = true;  // Whether this host has a core for each of its ranks.
+};
+
+// The fabrics of a job's two communicators.
+struct Connection {
+  Fabrics training;
+  Fabrics background;
 };
 
 }  // namespace convoy

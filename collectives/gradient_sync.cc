@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "collectives/bucket_sync.h"
-#include "core/macros.h"
+#include "collectives/internal/bucket_sync.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 

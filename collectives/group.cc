@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "convoy/core/status.h"
-#include "core/finite.h"
+#include "core/internal/finite.h"
 
 namespace convoy {
 namespace {

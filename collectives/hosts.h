@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "collectives/fabric.h"
 #include "collectives/group.h"
-#include "collectives/world.h"
 
 namespace convoy {
 

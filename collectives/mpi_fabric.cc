@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "core/internal/failure.h"
 
 namespace convoy {
 namespace {
@@ -73,7 +74,7 @@ class MpiFabric final : public Fabric {
     std::array<char, MPI_MAX_ERROR_STRING> text{};
     int length = 0;
     MPI_Error_string(error_, text.data(), &length);
-    return absl::InternalError(absl::StrCat(kMpiFailed, text.data()));
+    return AsEcho(absl::InternalError(absl::StrCat("MPI failed in a collective: ", text.data())));
   }
 
   const std::byte* inbox(int from) const override { return inboxes() + (from * inbox_stride_); }

@@ -14,10 +14,11 @@
 #include "absl/strings/str_cat.h"
 #include "collectives/mpi_fabric.h"
 #include "collectives/shared_memory_fabric.h"
-#include "core/environment.h"
-#include "core/errors.h"
-#include "core/macros.h"
-#include "core/this_host.h"
+#include "core/internal/environment.h"
+#include "core/internal/failure.h"
+#include "core/internal/failure.pb.h"
+#include "core/internal/macros.h"
+#include "core/internal/this_host.h"
 
 namespace convoy {
 namespace {
@@ -49,11 +50,18 @@ std::string BroadcastText(std::string text, int root, MPI_Comm comm) {
   return text;
 }
 
+// Gives every rank the error of the lowest rank that has one. This is only for the set-up of the
+// control channel, which carries all later failures.
 absl::Status FirstError(const absl::Status& own, MPI_Comm comm) {
   const int size = SizeOf(comm);
   const int first = size - Largest(own.ok() ? 0 : size - RankIn(comm), comm);
   if (first == size) return absl::OkStatus();
-  return DecodeStatus(BroadcastText(EncodeStatus(own), first, comm));
+  wire::Failure message;
+  Failure::From(own).ToWire(message);
+  if (!message.ParseFromString(BroadcastText(message.SerializeAsString(), first, comm))) {
+    return absl::InternalError("Another rank has failed, and its error cannot be read.");
+  }
+  return Failure::FromWire(message).ToStatus();
 }
 
 RanksByHost GatherRanksByHost(int first_on_host, MPI_Comm all) {
@@ -176,8 +184,8 @@ class MpiWorld final : public World {
     return ends;
   }
 
-  Connection Connect() override {
-    duplicates_.clear();  // Those of a failed attempt may still carry a collective.
+  Connection ConnectFabrics() override {
+    duplicates_.clear();  // Those from before a recovery may still carry a collective.
     if (window_ != MPI_WIN_NULL) {
       std::fill_n(regions_[placement_.local_rank], kLanes * region_bytes(), std::byte{0});
       MPI_Barrier(host_);

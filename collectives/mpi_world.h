@@ -1,10 +1,11 @@
+// A World whose ranks are the processes of an MPI job.
 #pragma once
 
 #include <memory>
 #include <optional>
 #include <string>
 
-#include "collectives/world.h"
+#include "collectives/internal/world.h"
 
 namespace convoy {
 
@@ -12,16 +13,7 @@ namespace convoy {
 // is a Fortran handle; by default that of MPI_COMM_WORLD.
 absl::StatusOr<std::unique_ptr<World>> JoinMpiWorld(std::optional<int> communicator);
 
-// How a communicator lies in MPI_COMM_WORLD.
-struct MpiPart {
-  bool is_whole = true;  // The same ranks in the same order.
-  int chief = 0;         // The world's number for the communicator's rank 0.
-};
-// Fails if the handle is of no use for a job. Involves no other rank.
-absl::StatusOr<MpiPart> DescribeMpiCommunicator(int communicator);
-
 bool MpiHasStarted();
 int MpiWorldSize();
-std::string MpiLibraryName();
 
 }  // namespace convoy

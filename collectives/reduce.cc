@@ -6,8 +6,9 @@
 #include <cstdint>
 #include <type_traits>
 
-#include "core/float16.h"
-#include "core/vector_code.h"
+#include "core/internal/finite.h"
+#include "core/internal/float16.h"
+#include "core/internal/vector_code.h"
 
 namespace convoy {
 namespace {
@@ -110,8 +111,6 @@ void ReduceIntegers(DType dtype, ReduceOp op, Contributions contributions,
 }  // namespace
 
 bool IsReducible(DType dtype) { return dtype <= DType::kF64; }
-
-bool IsFloat(DType dtype) { return DType::kF16 <= dtype && dtype <= DType::kF64; }
 
 void Reduce(DType dtype, ReduceOp op, Contributions contributions, std::span<std::byte> out) {
   if (contributions.empty()) {

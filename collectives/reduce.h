@@ -14,7 +14,6 @@ struct Contribution {
 };
 
 bool IsReducible(DType dtype);
-bool IsFloat(DType dtype);
 
 // Combines the contributions, element by element and in the order given, into `out`, which may be
 // one of them. With no contribution the result is zero.

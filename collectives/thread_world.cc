@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <tuple>
 #include <utility>
 
+#include "collectives/internal/world.h"
 #include "collectives/shared_memory_fabric.h"
-#include "collectives/world.h"
-#include "core/this_host.h"
+#include "core/internal/mutex.h"
+#include "core/internal/this_host.h"
 
 namespace convoy {
 namespace {
@@ -16,7 +16,7 @@ class Hub {
  public:
   // The ranks that give the same `lane` and `group` get the same regions.
   std::vector<std::byte*> Regions(int lane, int group, int ranks) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     std::vector<std::byte>& memory = memory_[{lane, group}];
     memory.resize(ranks * SharedRegionBytes(ranks));
     std::vector<std::byte*> regions(ranks);
@@ -25,8 +25,8 @@ class Hub {
   }
 
  private:
-  std::mutex mutex_;
-  std::map<std::pair<int, int>, std::vector<std::byte>> memory_;
+  Mutex mutex_;
+  std::map<std::pair<int, int>, std::vector<std::byte>> memory_ ABSL_GUARDED_BY(mutex_);
 };
 
 class ThreadWorld final : public World {
@@ -47,7 +47,9 @@ class ThreadWorld final : public World {
 
   const Placement& placement() const override { return placement_; }
   absl::StatusOr<ControlEnds> OpenControl() override { return std::move(control_); }
-  Connection Connect() override { return {.training = MakeFabrics(), .background = MakeFabrics()}; }
+  Connection ConnectFabrics() override {
+    return {.training = MakeFabrics(), .background = MakeFabrics()};
+  }
   void Leave(bool /*together*/) override {}
 
  private:

@@ -1,13 +1,25 @@
-#include "collectives/world.h"
+#include "collectives/internal/world.h"
 
 #include <optional>
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "collectives/engine.h"
 #include "collectives/mpi_world.h"
-#include "core/environment.h"
+#include "core/internal/environment.h"
 
 namespace convoy {
+
+Communicators World::Connect(const CommunicatorOptions& training,
+                             const CommunicatorOptions& background) {
+  Connection connection = ConnectFabrics();
+  const auto make = [](Fabrics fabrics, const CommunicatorOptions& options) {
+    return Communicator(std::make_shared<CollectiveEngine>(std::move(fabrics), options.interrupt,
+                                                           options.activity));
+  };
+  return {.training = make(std::move(connection.training), training),
+          .background = make(std::move(connection.background), background)};
+}
 
 absl::StatusOr<std::unique_ptr<World>> JoinWorld(std::optional<int> mpi_communicator) {
   // The first that is set counts: mpirun may itself run inside a Slurm step.

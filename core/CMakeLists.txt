@@ -1,7 +1,24 @@
 convoy_add_library(core
-  SOURCES activity.cc cancellation.cc clock.cc crc32c.cc draft.cc errors.cc file_system.cc files.cc
-          finite.cc float_conversion.cc posix.cc printable.cc random_scope.cc record_framing.cc
-          stderr_logger.cc tensor.cc this_host.cc version.cc
+  SOURCES
+    activity.cc
+    cancellation.cc
+    clock.cc
+    crc32c.cc
+    draft.cc
+    exceptions.cc
+    failure.cc
+    file_system.cc
+    files.cc
+    finite.cc
+    posix.cc
+    printable.cc
+    random_scope.cc
+    record_framing.cc
+    stderr_logger.cc
+    tensor.cc
+    this_host.cc
+    version.cc
+  PROTOS internal/failure.proto
   PUBLIC absl::status absl::statusor absl::strings absl::str_format absl::time absl::inlined_vector
          Threads::Threads
   PRIVATE absl::cord spdlog::spdlog PkgConfig::ISAL)

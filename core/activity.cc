@@ -1,4 +1,4 @@
-#include "core/activity.h"
+#include "core/internal/activity.h"
 
 #include <unistd.h>
 
@@ -15,13 +15,13 @@ thread_local const ActivityScope* current_scope = nullptr;
 }  // namespace
 
 void ActivityTracker::AdoptThread() {
-  const std::scoped_lock lock(lock_);
+  const SpinLockHolder lock(lock_);
   if (innermost_ == nullptr) training_thread_ = std::this_thread::get_id();
 }
 
 ActivityTracker::Snapshot ActivityTracker::Observe() {
-  const std::scoped_lock lock(lock_);
-  const auto is_in = [this](Activity kind) {
+  const SpinLockHolder lock(lock_);
+  const auto is_in = [this](Activity kind) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
     return innermost_ != nullptr && innermost_->kind_ == kind;
   };
   const bool depends_on_others = is_in(Activity::kInputWait) || is_in(Activity::kSave);
@@ -44,13 +44,13 @@ ActivityTracker::Snapshot ActivityTracker::Observe() {
 }
 
 void ActivityTracker::StartTrace() {
-  const std::scoped_lock lock(trace_mutex_);
+  const MutexLock lock(trace_mutex_);
   spans_.clear();
   tracing_ = true;
 }
 
 std::vector<ActivityTracker::Span> ActivityTracker::StopTrace() {
-  const std::scoped_lock lock(trace_mutex_);
+  const MutexLock lock(trace_mutex_);
   tracing_ = false;
   return std::exchange(spans_, {});
 }
@@ -70,7 +70,7 @@ ActivityScope::ActivityScope(ActivityTracker* tracker, Activity kind, absl::stri
   if (traced_) begin_ = std::chrono::steady_clock::now();
   if (is_wait()) wait_begin_ = tracker_->clock_->Now();
 
-  const std::scoped_lock lock(tracker_->lock_);
+  const SpinLockHolder lock(tracker_->lock_);
   on_training_thread_ = tracker_->training_thread_ == std::this_thread::get_id();
   if (on_training_thread_) {
     outer_in_tracker_ = std::exchange(tracker_->innermost_, this);
@@ -85,7 +85,7 @@ ActivityScope::~ActivityScope() {
   if (tracker_ == nullptr) return;
   if (traced_ || is_wait()) Account();
 
-  const std::scoped_lock lock(tracker_->lock_);
+  const SpinLockHolder lock(tracker_->lock_);
   if (on_training_thread_) {
     tracker_->innermost_ = outer_in_tracker_;
   } else if (kind_ == Activity::kCollectiveWait) {
@@ -96,7 +96,7 @@ ActivityScope::~ActivityScope() {
 
 void ActivityScope::Progress() {
   if (current_scope == nullptr || current_scope->tracker_ == nullptr) return;
-  const std::scoped_lock lock(current_scope->tracker_->lock_);
+  const SpinLockHolder lock(current_scope->tracker_->lock_);
   current_scope->CountProgress();
 }
 
@@ -115,7 +115,7 @@ void ActivityScope::Account() const {
   }
   if (!traced_) return;
   const ActivityTracker::Time end = std::chrono::steady_clock::now();
-  const std::scoped_lock lock(tracker_->trace_mutex_);
+  const MutexLock lock(tracker_->trace_mutex_);
   if (!tracker_->tracing_ || tracker_->spans_.size() == ActivityTracker::kMostSpans) return;
   tracker_->spans_.push_back({kind_, FullName(), gettid(), on_training_thread_, begin_, end});
 }

@@ -1,4 +1,4 @@
-#include "core/crc32c.h"
+#include "core/internal/crc32c.h"
 
 #include <isa-l/crc.h>
 

@@ -13,9 +13,9 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
-#include "core/macros.h"
-#include "core/posix.h"
-#include "core/this_host.h"
+#include "core/internal/macros.h"
+#include "core/internal/posix.h"
+#include "core/internal/this_host.h"
 
 namespace convoy {
 namespace {
@@ -110,8 +110,8 @@ absl::Status Draft::OpenHidden() {
   return absl::OkStatus();
 }
 
-absl::Status Draft::Publish() {
-  if (fsync(fd()) != 0) return SystemError("sync", target_);
+absl::Status Draft::Publish(bool durable) {
+  if (durable && fsync(fd()) != 0) return SystemError("sync", target_);
   // A link cannot replace a file, so an unnamed draft takes a hidden name on its way.
   const bool is_unnamed = hidden_name_.empty();
   if (is_unnamed) {
@@ -126,7 +126,8 @@ absl::Status Draft::Publish() {
   hidden_name_.clear();
   // The count of links has changed since the first sync, and syncing the directory may not cover
   // it.
-  return !is_unnamed || fsync(fd()) == 0 ? absl::OkStatus() : SystemError("sync", target_);
+  return !durable || !is_unnamed || fsync(fd()) == 0 ? absl::OkStatus()
+                                                     : SystemError("sync", target_);
 }
 
 }  // namespace convoy

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "core/descriptor.h"
+#include "core/internal/descriptor.h"
 
 namespace convoy {
 
@@ -28,8 +28,9 @@ class Draft {
   // Open for writing.
   int fd() const { return file_.get(); }
 
-  // Syncs the file and moves it to its target, in place of any file there. Call it once.
-  absl::Status Publish();
+  // Moves the file to its target, in place of any file there. Call it once. A `durable` file is
+  // synced first, so that it is whole even after a power cut.
+  absl::Status Publish(bool durable = true);
 
  private:
   explicit Draft(std::filesystem::path target);

@@ -1,4 +1,4 @@
-#include "core/file_system.h"
+#include "core/internal/file_system.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -12,8 +12,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/draft.h"
-#include "core/macros.h"
-#include "core/posix.h"
+#include "core/internal/macros.h"
+#include "core/internal/posix.h"
 
 namespace convoy {
 namespace {
@@ -200,5 +200,18 @@ class PosixFileSystem final : public FileSystem {
 }  // namespace
 
 std::shared_ptr<FileSystem> MakePosixFileSystem() { return std::make_shared<PosixFileSystem>(); }
+
+// The draft gets its name before the last check, so a later directory has nothing to rename.
+absl::Status ReplaceFileIf(const std::function<absl::Status()>& check, const Path& path,
+                           const std::string& text, bool durable) {
+  CONVOY_RETURN_IF_ERROR(check());
+  CONVOY_ASSIGN_OR_RETURN(const auto draft, Draft::Create(path, Draft::Naming::kHidden));
+  const int copy = fcntl(draft->fd(), F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) return SystemError("create", path);
+  CONVOY_RETURN_IF_ERROR(PosixFile(path, copy).Append(std::as_bytes(std::span(text))));
+  CONVOY_RETURN_IF_ERROR(check());
+  CONVOY_RETURN_IF_ERROR(draft->Publish(durable));
+  return durable ? PosixFileSystem().SyncDirectory(path.parent_path()) : absl::OkStatus();
+}
 
 }  // namespace convoy

@@ -1,8 +1,8 @@
-#include "core/files.h"
+#include "core/internal/files.h"
 
 #include <algorithm>
 
-#include "core/macros.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 

@@ -1,10 +1,10 @@
-#include "core/finite.h"
+#include "core/internal/finite.h"
 
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
 
-#include "core/vector_code.h"
+#include "core/internal/vector_code.h"
 
 namespace convoy {
 namespace {

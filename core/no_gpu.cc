@@ -1,6 +1,6 @@
 // In place of core/cuda/, in a build without CUDA.
-#include "core/gpu.h"
-#include "core/shared_library.h"
+#include "core/internal/gpu.h"
+#include "core/internal/shared_library.h"
 
 namespace convoy {
 namespace {

@@ -1,4 +1,4 @@
-#include "core/posix.h"
+#include "core/internal/posix.h"
 
 #include <sys/stat.h>
 

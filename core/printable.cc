@@ -1,4 +1,4 @@
-#include "core/printable.h"
+#include "core/internal/printable.h"
 
 #include <cstdint>
 #include <cwchar>

@@ -1,4 +1,4 @@
-#include "core/random_scope.h"
+#include "core/internal/random_scope.h"
 
 #include <array>
 #include <random>

@@ -1,10 +1,10 @@
-#include "core/record_framing.h"
+#include "core/internal/record_framing.h"
 
 #include <bit>
 #include <cstdint>
 #include <span>
 
-#include "core/crc32c.h"
+#include "core/internal/crc32c.h"
 
 namespace convoy {
 namespace {

@@ -1,16 +1,16 @@
-#include "core/stderr_logger.h"
+#include "core/internal/stderr_logger.h"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <fstream>
-#include <mutex>
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "core/environment.h"
-#include "core/printable.h"
+#include "core/internal/environment.h"
+#include "core/internal/mutex.h"
+#include "core/internal/printable.h"
 #include "spdlog/logger.h"
 #include "spdlog/sinks/stdout_sinks.h"
 
@@ -66,7 +66,7 @@ class StderrLogger final : public Logger {
     const char* label = "";
     if (level == Level::kWarning) label = "warning: ";
     if (level == Level::kError) label = "error: ";
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     messages_.log(spdlog::level::info, absl::StrCat(label, PrintableLines(message)));
   }
 
@@ -81,16 +81,16 @@ class StderrLogger final : public Logger {
     if (columns > 0) CutBetweenCharacters(shown, columns - 1);
     // mpirun forwards whole lines only, so a carriage return will not do: go up, and let the
     // newline come back down to the start of this line.
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     raw_.log(spdlog::level::info, absl::StrCat(kEraseLine, shown, kCursorUp));
     return true;
   }
 
  private:
   const int terminal_;
-  std::mutex mutex_;
-  spdlog::logger messages_;
-  spdlog::logger raw_;
+  Mutex mutex_;
+  spdlog::logger messages_ ABSL_GUARDED_BY(mutex_);
+  spdlog::logger raw_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

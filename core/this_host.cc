@@ -1,4 +1,4 @@
-#include "core/this_host.h"
+#include "core/internal/this_host.h"
 
 #include <sched.h>
 #include <unistd.h>

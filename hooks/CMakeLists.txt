@@ -1,5 +1,3 @@
-convoy_add_protos(hooks backlog events)
-
 convoy_add_library(hooks
   SOURCES
     audit.cc
@@ -10,13 +8,9 @@ convoy_add_library(hooks
     feed.cc
     final_ops.cc
     follow_run.cc
-    json.cc
-    json_lines_sink.cc
     keep_best.cc
     learning_rate.cc
     logging.cc
-    metric_backlog.cc
-    metric_file.cc
     metric_watcher.cc
     monitored_training_session.cc
     nan_check_at_saves.cc
@@ -27,13 +21,10 @@ convoy_add_library(hooks
     replica_check.cc
     rollback_journal.cc
     session_sinks.cc
-    sink_writer.cc
     step_counter.cc
     stop_at_step.cc
     straggler.cc
     summary_saver.cc
-    tensorboard_sink.cc
-    terminal_sink.cc
     threads_hook.cc
-  PUBLIC convoy::monitored
-  PRIVATE convoy_hooks_protos nlohmann_json::nlohmann_json)
+  PROTOS replica_check.proto
+  PUBLIC convoy::metrics)

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/numbers.h"
-#include "core/audit.h"
-#include "core/environment.h"
+#include "core/internal/audit.h"
+#include "core/internal/environment.h"
 
 namespace convoy {
 namespace {

@@ -3,13 +3,13 @@
 #include <cstdint>
 
 #include "convoy/monitored/hook.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 
 // Every rank calls it. Whether a hook on any of them has called BlockSaves.
 inline absl::StatusOr<bool> StateIsBad(const HookContext& context, const char* label) {
-  uint8_t blocked = context.saves_blocked() ? 1 : 0;
+  uint8_t blocked = context.state().saves_blocked ? 1 : 0;
   CONVOY_RETURN_IF_ERROR(context.job()
                              .communicator()
                              .AllReduce(blocked, {.op = ReduceOp::kMax, .label = label})

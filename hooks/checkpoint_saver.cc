@@ -3,7 +3,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "convoy/hooks/stock_hooks.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 #include "hooks/bad_state.h"
 
 namespace convoy {
@@ -30,7 +30,7 @@ class CheckpointSaver final : public Hook {
   bool takes_checkpoints() const override { return true; }
 
   absl::Status SaveStep(HookContext& context) override {
-    const bool due = trigger_.Due(context) || context.save_agreed();
+    const bool due = trigger_.Due(context) || context.state().save_agreed;
     return due ? SaveUnlessBlocked(context) : saver_->Poll();
   }
 
@@ -51,7 +51,7 @@ class CheckpointSaver final : public Hook {
     const int64_t step = context.global_step();
     const bool tells = !listeners_.empty() && saver_->latest_step() != step;
     if (tells) CONVOY_RETURN_IF_ERROR(Tell(&CheckpointListener::BeforeSave, context));
-    CONVOY_RETURN_IF_ERROR(saver_->Save(step, context.save_metric()));
+    CONVOY_RETURN_IF_ERROR(saver_->Save(step, context.state().save_metric));
     if (!tells) return absl::OkStatus();
     CONVOY_RETURN_IF_ERROR(saver_->Wait());
     return Tell(&CheckpointListener::AfterSave, context);

@@ -5,13 +5,13 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "core/activity.h"
-#include "core/errors.h"
-#include "core/macros.h"
-#include "monitored/metric_sums.h"
-#include "session_manager/internals.h"
-#include "session_manager/job_runtime.h"
-#include "session_manager/no_collectives.h"
+#include "collectives/internal/no_collectives.h"
+#include "core/internal/activity.h"
+#include "core/internal/exceptions.h"
+#include "core/internal/macros.h"
+#include "job/internal/job_services.h"
+#include "monitored/internal/metric_sums.h"
+#include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
 namespace {
@@ -20,14 +20,14 @@ constexpr int64_t kLargestBatch = 1 << 24;
 
 // The ranks take turns, so that the batches are the same for any number of ranks.
 absl::Status SumOwnBatches(Job& job, const Evaluation& evaluation, MetricSums& sums) {
-  const NoCollectives alone(job,
+  const NoCollectives alone(job.communicator(),
                             "the ranks evaluate different numbers of batches, so a batch cannot "
                             "use collectives. Log the value, and it is reduced at the end.");
   std::vector<int64_t> indices;
   for (int64_t first = job.rank() * evaluation.batch; first < evaluation.size;
        first += job.size() * evaluation.batch) {
-    CONVOY_RETURN_IF_ERROR(RuntimeOf(job).failure()->reason());
-    const ActivityScope progress(RuntimeOf(job).activity(), Activity::kOp, evaluation.name);
+    CONVOY_RETURN_IF_ERROR(job.services().failure()->reason());
+    const ActivityScope progress(job.services().activity(), Activity::kOp, evaluation.name);
     indices.resize(std::min(evaluation.batch, evaluation.size - first));
     std::iota(indices.begin(), indices.end(), first);
     absl::Status status = CatchExceptions([&] {
@@ -40,7 +40,7 @@ absl::Status SumOwnBatches(Job& job, const Evaluation& evaluation, MetricSums& s
       status = absl::OutOfRangeError(absl::StrCat("Its input ended, although it should have ",
                                                   evaluation.size, " samples. Fix its size."));
     }
-    return RuntimeOf(job).Locate(
+    return job.services().Locate(
         status, absl::StrCat("evaluation '", evaluation.name, "', samples ", first, " to ",
                              indices.back()));
   }
@@ -49,7 +49,7 @@ absl::Status SumOwnBatches(Job& job, const Evaluation& evaluation, MetricSums& s
 
 absl::StatusOr<Metrics> EvaluateOnThisRank(const Scaffold& scaffold, const Evaluation& evaluation) {
   CONVOY_RETURN_IF_ERROR(CheckEvaluation(evaluation));
-  const auto& listeners = ListenersOf(scaffold);
+  const auto& listeners = scaffold.contents().listeners;
   absl::Status status;
   size_t begun = 0;
   while (status.ok() && begun < listeners.size()) {
@@ -78,7 +78,7 @@ absl::Status CheckEvaluation(const Evaluation& evaluation) {
 absl::StatusOr<Metrics> Evaluate(const Scaffold& scaffold, const Evaluation& evaluation) {
   absl::StatusOr<Metrics> metrics = EvaluateOnThisRank(scaffold, evaluation);
   if (metrics.ok()) return metrics;
-  return RuntimeOf(scaffold.job()).AgreeOnFailure(metrics.status());
+  return scaffold.job().services().AgreeOnFailure(metrics.status());
 }
 
 absl::StatusOr<Summaries> EvaluateAndPrint(const Scaffold& scaffold, const Evaluation& evaluation,

@@ -1,9 +1,9 @@
 #include <utility>
 
-#include "core/macros.h"
+#include "core/internal/macros.h"
 #include "hooks/bad_state.h"
 #include "hooks/evaluate.h"
-#include "monitored/hook_metrics.h"
+#include "monitored/internal/hook_metrics.h"
 
 namespace convoy {
 namespace {
@@ -31,7 +31,8 @@ class Evaluator final : public Hook {
   }
 
   absl::Status End(HookContext& context) override {
-    const bool due = at_end_ && !context.stop_agreed() && evaluated_step_ != context.global_step();
+    const bool due =
+        at_end_ && !context.state().stop_agreed && evaluated_step_ != context.global_step();
     return due ? Run(context) : absl::OkStatus();
   }
 

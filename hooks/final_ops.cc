@@ -1,8 +1,8 @@
 #include <utility>
 
 #include "convoy/hooks/stock_hooks.h"
-#include "core/macros.h"
-#include "session_manager/run_plan.h"
+#include "core/internal/macros.h"
+#include "session_manager/internal/run_plan.h"
 
 namespace convoy {
 namespace {

@@ -2,18 +2,17 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "checkpoint/checkpoint_source.h"
-#include "checkpoint/run_directory.h"
-#include "core/errors.h"
-#include "core/macros.h"
+#include "checkpoint/internal/checkpoint_source.h"
+#include "checkpoint/internal/run_directory.h"
+#include "collectives/internal/agreement.h"
+#include "core/internal/macros.h"
 #include "hooks/evaluate.h"
 #include "hooks/rollback_journal.h"
-#include "hooks/sink_writer.h"
-#include "session_manager/checkpoint_loader.h"
-#include "session_manager/internals.h"
-#include "session_manager/job_runtime.h"
+#include "job/internal/job_services.h"
+#include "metrics/internal/sink_writer.h"
+#include "session_manager/internal/scaffold_contents.h"
+#include "state/internal/other_run.h"
 
 namespace convoy {
 namespace {
@@ -24,7 +23,7 @@ class Follower {
   Follower(Scaffold& scaffold, const FollowOptions& options)
       : scaffold_(scaffold),
         job_(scaffold.job()),
-        files_(RuntimeOf(job_).file_system()),
+        files_(job_.services().file_system()),
         options_(options) {
     writer_.emplace(job_, options.sinks, std::nullopt);
   }
@@ -39,7 +38,8 @@ class Follower {
       if (offers.front().empty()) return std::nullopt;
       CONVOY_ASSIGN_OR_RETURN(Manifest manifest, DecodeManifest(offers.front(), "The manifest"));
       step_ = manifest.step;
-      const absl::Status restored = Restore(std::move(manifest));
+      const absl::Status restored = RestoreForEvaluation(
+          job_, scaffold_.contents().saved, {files_, path(), std::move(manifest)}, path(), buffer_);
       if (restored.ok()) return step_;
 
       const absl::Status verdict = job_.is_chief() ? PassOver(restored) : absl::OkStatus();
@@ -125,8 +125,8 @@ class Follower {
       const auto checkpoints = ListCheckpoints(files_, options_.run_dir);
       CONVOY_RETURN_IF_ERROR(FollowRollbacks());
       if (done()) break;
-      if (RuntimeOf(job_).vitals().CheckPreemption()) break;
-      CONVOY_RETURN_IF_ERROR(RuntimeOf(job_).failure()->reason());
+      if (job_.services().vitals().CheckPreemption()) break;
+      CONVOY_RETURN_IF_ERROR(job_.services().failure()->reason());
       if (!absl::IsNotFound(checkpoints.status())) CONVOY_RETURN_IF_ERROR(checkpoints.status());
       if (checkpoints.ok() && checkpoints->upper_bound(step_) != checkpoints->end()) {
         step_ = checkpoints->upper_bound(step_)->first;
@@ -159,25 +159,6 @@ class Follower {
     return absl::OkStatus();
   }
 
-  absl::Status Restore(Manifest manifest) {
-    Agreement ranks(job_.communicator());
-    CheckpointLoader loader(ranks, {files_, path(), std::move(manifest)}, /*shared=*/false);
-    CONVOY_ASSIGN_OR_RETURN(const std::string damage, loader.Load(buffer_));
-    if (!damage.empty()) return absl::DataLossError(damage);
-
-    LoadedState& loaded = loader.loaded();
-    loaded.origin = "The checkpoint " + path().string();
-    loaded.remedy = "Build the model as the training does.";
-    for (const auto& entry : loaded.tensors) {
-      const std::string& tensor = entry.first;
-      const auto is_owner = [&](const detail::NamedState& state) {
-        return tensor == state.name || absl::StartsWith(tensor, state.name + "/");
-      };
-      if (std::ranges::none_of(StatesOf(scaffold_), is_owner)) loaded.need_not_fit.insert(tensor);
-    }
-    return ranks.Agree("finishing a restore", RestoreStates(scaffold_, loaded));
-  }
-
   Scaffold& scaffold_;
   Job& job_;
   FileSystem& files_;
@@ -203,7 +184,7 @@ absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,
     CONVOY_RETURN_IF_ERROR(follower.Write(std::move(summaries)));
   }
   CONVOY_RETURN_IF_ERROR(follower.FinishWriting());
-  bool preempted = !follower.done() && RuntimeOf(scaffold.job()).vitals().CheckPreemption();
+  bool preempted = !follower.done() && scaffold.job().services().vitals().CheckPreemption();
   CONVOY_RETURN_IF_ERROR(scaffold.job().communicator().Broadcast(preempted).Wait());
   return preempted ? Preempted() : absl::OkStatus();
 }
@@ -214,7 +195,7 @@ absl::Status FollowRun(Scaffold& scaffold, const Evaluation& evaluation,
                        const FollowOptions& options) {
   absl::Status status = Follow(scaffold, evaluation, options);
   if (status.ok() || IsPreempted(status)) return status;
-  return RuntimeOf(scaffold.job()).AgreeOnFailure(status);
+  return scaffold.job().services().AgreeOnFailure(status);
 }
 
 }  // namespace convoy

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "session_manager/metric_source.h"
+#include "session_manager/internal/metric_source.h"
 
 namespace convoy {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "convoy/hooks/stock_hooks.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 #include "hooks/periodic.h"
-#include "session_manager/run_plan.h"
+#include "session_manager/internal/run_plan.h"
 
 namespace convoy {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/macros.h"
-#include "monitored/hook_metrics.h"
-#include "monitored/metric_sums.h"
+#include "core/internal/macros.h"
+#include "monitored/internal/hook_metrics.h"
+#include "monitored/internal/metric_sums.h"
 
 namespace convoy {
 
@@ -36,14 +36,14 @@ absl::Status MetricWatcher::AfterLog(AfterLogContext& log) {
   if (log.session().last_step() == nullptr) return absl::OkStatus();
   // A value from a session's beginning or end would make the decision depend on where the run was
   // interrupted. But the evaluation at the end may be the first.
-  if (log.closing()) {
+  if (log.state().closing) {
     const bool checks = !name_is_checked_ && !has_value() && log.job().is_chief() &&
                         HookMetrics::Of(log).knows_all_names();
     return checks ? CheckIsKnown(log) : absl::OkStatus();
   }
   std::optional<double> value = log.Scalar(metric_);
   if (!value) return absl::OkStatus();
-  if (!log.step_is_open()) {
+  if (!log.state().step_is_open) {
     NoteLateValue(log);
     return absl::OkStatus();
   }

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "convoy/monitored/trigger.h"
-#include "hooks/saved_numbers.h"
+#include "hooks/internal/saved_numbers.h"
 
 namespace convoy {
 

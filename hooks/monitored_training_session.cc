@@ -5,12 +5,12 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 #include "hooks/audit.h"
 #include "hooks/keep_best.h"
 #include "hooks/nan_check_at_saves.h"
-#include "session_manager/internals.h"
-#include "session_manager/run_plan.h"
+#include "session_manager/internal/run_plan.h"
+#include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
 namespace {
@@ -50,14 +50,17 @@ void AddSummaries(TrainingOptions& options, Hooks& hooks) {
 
 void AddCheckpoints(Scaffold& scaffold, TrainingOptions& options, SessionOptions& session) {
   if (options.run_dir.empty()) return;
-  options.checkpoints.run_dir = options.run_dir;
+  SaverOptions saving{.run_dir = options.run_dir,
+                      .keep_last = options.checkpoints.keep_last,
+                      .keep_every = options.checkpoints.keep_every,
+                      .tolerated_failures = options.checkpoints.tolerated_failures};
   if (options.keep_best) {
-    options.checkpoints.keep_best = options.keep_best->count;
-    options.checkpoints.higher_is_better = options.keep_best->higher_is_better;
-    options.checkpoints.metric_name = options.keep_best->metric;
-    session.hooks.push_back(KeepBestHook(*options.keep_best));
+    saving.keep_best = options.keep_best->count;
+    saving.higher_is_better = options.keep_best->higher_is_better;
+    saving.metric_name = options.keep_best->metric;
+    if (!saving.metric_name.empty()) session.hooks.push_back(KeepBestHook(*options.keep_best));
   }
-  session.manager.saver = std::make_shared<Saver>(scaffold, options.checkpoints);
+  session.manager.saver = std::make_shared<Saver>(scaffold, std::move(saving));
   session.hooks.push_back(
       CheckpointSaverHook(session.manager.saver, options.save_every, options.checkpoint_listeners));
 }
@@ -66,14 +69,6 @@ void AddCheckpoints(Scaffold& scaffold, TrainingOptions& options, SessionOptions
 
 absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
                                                             TrainingOptions options) {
-  if (!options.checkpoints.run_dir.empty()) {
-    return absl::InvalidArgumentError(
-        "TrainingOptions::checkpoints has a run_dir. Give it as TrainingOptions::run_dir.");
-  }
-  if (options.keep_best && options.checkpoints.keep_best > 0) {
-    return absl::InvalidArgumentError(
-        "TrainingOptions has a keep_best, and so do its checkpoints. Leave the second at 0.");
-  }
   const bool audited = RedirectForAudit(options);
   if (options.run_dir.empty()) options.run_dir = scaffold.job().run_dir();
   SessionOptions session{.queue_runners = std::move(options.queue_runners),
@@ -93,7 +88,7 @@ absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
 
 absl::Status Train(Scaffold& scaffold, const AnyOp& train, TrainingOptions options) {
   const RunArgs step{.fetches = {train}};
-  CONVOY_ASSIGN_OR_RETURN(const bool is_step, IsStep(GraphOf(scaffold), step));
+  CONVOY_ASSIGN_OR_RETURN(const bool is_step, IsStep(scaffold.contents().graph, step));
   if (!is_step) {
     return absl::InvalidArgumentError(absl::StrCat(
         "Op '", train.name(), "' makes no step, so training would never end. Use AddTrainOp."));

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
-#include "core/errors.h"
-#include "core/macros.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 namespace {
@@ -38,14 +38,15 @@ class NanCheckAtSaves final : public Hook {
   }
 
   absl::Status SaveStep(HookContext& context) override {
-    const bool saves = context.session().saver() && (saves_.Due(context) || context.save_agreed());
+    const bool saves =
+        context.session().saver() && (saves_.Due(context) || context.state().save_agreed);
     return saves ? CheckLoss(context) : absl::OkStatus();
   }
 
   // Skipped updates have left the weights good, so those are still saved.
   absl::Status End(HookContext& context) override {
     CONVOY_RETURN_IF_ERROR(CheckLoss(context));
-    const bool may_recover = context.stop_agreed() && !is_hopeless();
+    const bool may_recover = context.state().stop_agreed && !is_hopeless();
     if (skipped_in_a_row_ <= limit_ || may_recover) return absl::OkStatus();
     return Diverged(context, absl::StrCat("the last ", skipped_in_a_row_,
                                           " updates were skipped for their gradients"));
@@ -58,7 +59,7 @@ class NanCheckAtSaves final : public Hook {
     const Step* step = context.session().last_step();
     // The mean over no samples is NaN, and the loss of a skipped update has done no harm.
     if (step == nullptr || step->samples() == 0 || !step->gradients_finite() ||
-        context.saves_blocked() || std::isfinite(step->loss().value_or(0))) {
+        context.state().saves_blocked || std::isfinite(step->loss().value_or(0))) {
       return absl::OkStatus();
     }
     context.BlockSaves();
@@ -66,7 +67,7 @@ class NanCheckAtSaves final : public Hook {
   }
 
   static absl::Status Diverged(const HookContext& context, absl::string_view cause) {
-    return MarkLocated(
+    return OfWholeJob(
         absl::InternalError(absl::StrCat("Training has diverged by step ", context.global_step(),
                                          ": ", cause, ".", kUnguardedRemedy)));
   }

@@ -8,12 +8,12 @@
 #include "absl/strings/str_format.h"
 #include "convoy/hooks/guards.h"
 #include "convoy/session_manager/saver.h"
-#include "core/errors.h"
-#include "core/macros.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "hooks/internal/saved_numbers.h"
 #include "hooks/loss_history.h"
 #include "hooks/rollback_journal.h"
-#include "hooks/saved_numbers.h"
-#include "session_manager/internals.h"
+#include "state/internal/checkpointer.h"
 
 namespace convoy {
 namespace {
@@ -71,7 +71,7 @@ absl::StatusOr<std::string> FindNonFinite(const Step& step, const std::vector<Re
 }
 
 struct GradientCheck final : StepListener {
-  void StepBegins(Step& step) override { CheckGradients(step); }
+  void StepBegins(Step& step) override { step.record().checks_gradients = true; }
 };
 
 class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard> {
@@ -157,7 +157,7 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
     RollbackJournal::Steps steps = journal_->Suspects(run.global_step(), suspect_steps);
     std::optional<int64_t> checkpoint;
     if (const std::shared_ptr<Saver> saver = run.session().saver()) {
-      CONVOY_ASSIGN_OR_RETURN(checkpoint, SetAsideAfter(*saver, steps.first - 1));
+      CONVOY_ASSIGN_OR_RETURN(checkpoint, saver->checkpointer().SetAsideAfter(steps.first - 1));
     }
     const int64_t back_to = checkpoint.value_or(0);
     const bool falls_short = back_to >= steps.first;
@@ -192,7 +192,7 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
     }
     if (action_ == OnNonFinite::kRollBack && journal_->size() < options_.limit) {
       CONVOY_ASSIGN_OR_RETURN(const std::string plan, PrepareRollback(run, cause, suspect_steps));
-      return MarkLocated(absl::AbortedError(what + plan));
+      return OfWholeJob(absl::AbortedError(what + plan));
     }
     std::string limit;
     if (action_ == OnNonFinite::kSkip && !was_skipped) {
@@ -204,7 +204,7 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
                            journal_->path().empty() ? "" : ", listed in ",
                            journal_->path().string(), ". ");
     }
-    return MarkLocated(absl::InternalError(absl::StrCat(what, limit, kRemedy)));
+    return OfWholeJob(absl::InternalError(absl::StrCat(what, limit, kRemedy)));
   }
 
   const OnNonFinite action_;

@@ -1,7 +1,7 @@
 #include "convoy/hooks/periodic_hook.h"
 
 #include "hooks/periodic.h"
-#include "monitored/hook_metrics.h"
+#include "monitored/internal/hook_metrics.h"
 
 namespace convoy {
 

@@ -7,11 +7,11 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "convoy/hooks/guards.h"
-#include "core/activity.h"
-#include "core/files.h"
-#include "core/macros.h"
-#include "hooks/json.h"
-#include "session_manager/job_runtime.h"
+#include "core/internal/activity.h"
+#include "core/internal/files.h"
+#include "core/internal/macros.h"
+#include "job/internal/job_services.h"
+#include "metrics/internal/json.h"
 
 namespace convoy {
 namespace {
@@ -69,7 +69,7 @@ class Profiler final : public Hook {
   }
 
   absl::Status AfterCreateSession(HookContext& context) override {
-    if (std::exchange(first_step_, std::nullopt)) RuntimeOf(context.job()).activity().StopTrace();
+    if (std::exchange(first_step_, std::nullopt)) context.job().services().activity().StopTrace();
     return absl::OkStatus();
   }
 
@@ -86,7 +86,7 @@ class Profiler final : public Hook {
     CONVOY_RETURN_IF_ERROR(run.job().communicator().Barrier("starting a trace").Wait());
     origin_ = std::chrono::steady_clock::now();
     first_step_ = step;
-    RuntimeOf(run.job()).activity().StartTrace();
+    run.job().services().activity().StartTrace();
     return absl::OkStatus();
   }
 
@@ -94,7 +94,7 @@ class Profiler final : public Hook {
     if (first_step_) CONVOY_RETURN_IF_ERROR(Finish(context.job()));
     lost_.Update(WriteHeldTrace(context.job()));
     // A run that was asked to stop may have been preempted, and must not look as if it had failed.
-    if (lost_.ok() || context.stop_agreed()) return absl::OkStatus();
+    if (lost_.ok() || context.state().stop_agreed) return absl::OkStatus();
     return absl::InternalError(absl::StrFormat(
         "A trace is lost, although no training is. Give ProfilerHook a directory with room. %s",
         std::exchange(lost_, absl::OkStatus()).message()));
@@ -104,7 +104,7 @@ class Profiler final : public Hook {
   absl::Status Finish(Job& job) {
     const auto path = directory_ / absl::StrFormat("timeline-%d.json", *first_step_);
     first_step_.reset();
-    const std::string own = AsEvents(job, RuntimeOf(job).activity().StopTrace(), origin_);
+    const std::string own = AsEvents(job, job.services().activity().StopTrace(), origin_);
     CONVOY_ASSIGN_OR_RETURN(const auto parts, job.communicator().AllGatherStrings(own));
     if (!job.is_chief()) return absl::OkStatus();
     lost_.Update(WriteHeldTrace(job));
@@ -118,7 +118,7 @@ class Profiler final : public Hook {
 
   absl::Status WriteHeldTrace(Job& job) {
     if (!held_) return absl::OkStatus();
-    CONVOY_RETURN_IF_ERROR(ReplaceFile(RuntimeOf(job).file_system(), held_->path, held_->text));
+    CONVOY_RETURN_IF_ERROR(ReplaceFile(job.services().file_system(), held_->path, held_->text));
     held_.reset();
     return absl::OkStatus();
   }

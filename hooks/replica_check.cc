@@ -7,30 +7,31 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
+#include "collectives/internal/agreement.h"
+#include "collectives/internal/gpu_copies.h"
 #include "convoy/hooks/guards.h"
-#include "core/crc32c.h"
-#include "core/errors.h"
-#include "core/macros.h"
-#include "session_manager/gpu_copies.h"
-#include "session_manager/internals.h"
-#include "session_manager/snapshot.h"
+#include "core/internal/crc32c.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "hooks/replica_check.pb.h"
+#include "session_manager/internal/scaffold_contents.h"
+#include "state/internal/state_list.h"
 
 namespace convoy {
 namespace {
 
-// Makes a list of "CHECKSUM NAME" for the replicated tensors, each ended by a NUL.
+// Makes an encoded wire::ReplicaChecksums.
 class Checksums final : public StateWriter {
  public:
   static absl::StatusOr<std::string> Of(const Scaffold& scaffold) {
     Checksums checksums(scaffold.job().communicator());
-    for (const auto& [name, state] : StatesOf(scaffold)) {
+    for (const auto& [name, state] : scaffold.contents().saved.states) {
       checksums.state_ = name;
       CONVOY_RETURN_IF_ERROR(state->Save(checksums));
       CONVOY_RETURN_IF_ERROR(checksums.status_);
       scaffold.job().Progress();
     }
-    return checksums.list_;
+    return checksums.list_.SerializeAsString();
   }
 
   void Write(absl::string_view name, const ConstTensorView& tensor,
@@ -38,9 +39,9 @@ class Checksums final : public StateWriter {
     if (options.may_differ) return;
     std::vector<std::byte> copy(tensor.gpu() ? tensor.bytes().size() : 0);
     if (tensor.gpu()) status_.Update(CopyToHost(ranks_, tensor, copy.data()));
-    absl::StrAppend(&list_, Crc32c(tensor.gpu() ? copy : tensor.bytes()), " ",
-                    JoinNames(state_, name));
-    list_.push_back('\0');
+    wire::ReplicaChecksums::Tensor& entry = *list_.add_tensors();
+    entry.set_name(JoinNames(state_, name));
+    entry.set_checksum(Crc32c(tensor.gpu() ? copy : tensor.bytes()));
   }
   void WriteShard(absl::string_view /*name*/, const ConstTensorView& /*part*/,
                   const Shard& /*shard*/, const WriteOptions& /*options*/) override {}
@@ -52,20 +53,19 @@ class Checksums final : public StateWriter {
   const Communicator& ranks_;
   absl::Status status_;
   std::string state_;
-  std::string list_;
+  wire::ReplicaChecksums list_;
 };
 
 // Such as "'model/bias' differs on rank 2 from rank 0 and 2 more".
-std::string DescribeDifference(const std::vector<std::string>& lists) {
+std::string DescribeDifference(const std::vector<wire::ReplicaChecksums>& lists) {
   std::vector<std::string> names;  // In the order of saving, so that a model comes first.
-  std::map<std::string, std::vector<std::string>> by_name;
+  std::map<std::string, std::vector<std::optional<uint32_t>>> by_name;
   for (size_t rank = 0; rank < lists.size(); ++rank) {
-    for (const absl::string_view entry : absl::StrSplit(lists[rank], '\0', absl::SkipEmpty())) {
-      const size_t space = entry.find(' ');
-      const auto [at, is_new] = by_name.try_emplace(std::string(entry.substr(space + 1)));
+    for (const auto& tensor : lists[rank].tensors()) {
+      const auto [at, is_new] = by_name.try_emplace(std::string(tensor.name()));
       if (is_new) names.push_back(at->first);
       at->second.resize(lists.size());
-      at->second[rank] = std::string(entry.substr(0, space));
+      at->second[rank] = tensor.checksum();
     }
   }
   std::erase_if(names, [&](const std::string& name) {
@@ -73,8 +73,8 @@ std::string DescribeDifference(const std::vector<std::string>& lists) {
   });
   if (names.empty()) return "the ranks save their tensors in different orders";
 
-  const std::vector<std::string>& checksums = by_name[names.front()];
-  const auto votes = [&](const std::string& checksum) {
+  const auto& checksums = by_name[names.front()];
+  const auto votes = [&](std::optional<uint32_t> checksum) {
     return std::ranges::count(checksums, checksum);
   };
   const auto usual = std::ranges::max_element(checksums, {}, votes);
@@ -108,8 +108,9 @@ class ReplicaCheck final : public Hook {
     CONVOY_RETURN_IF_ERROR(ranks.AllGather(own, all).Wait());
     if (std::ranges::count(all, own) == ranks.size()) return absl::OkStatus();
 
-    CONVOY_ASSIGN_OR_RETURN(const auto lists, ranks.AllGatherStrings(list));
-    return MarkLocated(absl::InternalError(absl::StrCat(
+    CONVOY_ASSIGN_OR_RETURN(const auto encoded, ranks.AllGatherStrings(list));
+    CONVOY_ASSIGN_OR_RETURN(const auto lists, ParseEach<wire::ReplicaChecksums>(encoded));
+    return OfWholeJob(absl::InternalError(absl::StrCat(
         "The replicas have diverged by step ", run.global_step(), ": ", DescribeDifference(lists),
         ". Look for an update that depends on the rank, or for faulty hardware.")));
   }

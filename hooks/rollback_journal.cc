@@ -8,11 +8,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "core/files.h"
-#include "core/macros.h"
-#include "session_manager/agreement.h"
-#include "session_manager/internals.h"
-#include "session_manager/job_runtime.h"
+#include "collectives/internal/agreement.h"
+#include "core/internal/files.h"
+#include "core/internal/macros.h"
+#include "job/internal/job_services.h"
 
 namespace convoy {
 namespace {
@@ -67,7 +66,7 @@ absl::StatusOr<std::vector<RollbackJournal::Steps>> ReadRollbacks(
 absl::Status RollbackJournal::Load(Job& job, const std::filesystem::path& run_dir) {
   path_ = run_dir / kJournalName;
   if (job.is_chief()) {
-    CONVOY_ASSIGN_OR_RETURN(text_, ReadIfThere(RuntimeOf(job).file_system(), path_));
+    CONVOY_ASSIGN_OR_RETURN(text_, ReadIfThere(job.services().file_system(), path_));
   }
   CONVOY_ASSIGN_OR_RETURN(text_, job.communicator().BroadcastString(text_));
   if (!text_.empty() && text_.back() != '\n') text_ += '\n';
@@ -85,7 +84,7 @@ absl::Status RollbackJournal::Add(Job& job, Steps steps, const std::string& caus
   const bool writes = job.is_chief() && !path_.empty();
   return Agreement(job.communicator())
       .Agree("recording a rollback",
-             writes ? ReplaceFile(RuntimeOf(job).file_system(), path_, text_) : absl::OkStatus());
+             writes ? ReplaceFile(job.services().file_system(), path_, text_) : absl::OkStatus());
 }
 
 // A fault that lies in the weights shows again at about the same step, whatever its batch.
@@ -111,7 +110,7 @@ void RollbackJournal::Apply(Steps steps) {
 
 void RollbackJournal::StepBegins(Step& step) {
   if (const auto skip = skips_.find(step.number()); skip != skips_.end()) {
-    SkipBatches(step, skip->second);
+    step.record().batches_to_skip += skip->second;
   }
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "convoy/session_manager/scaffold.h"
-#include "core/file_system.h"
+#include "core/internal/file_system.h"
 
 namespace convoy {
 

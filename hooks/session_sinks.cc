@@ -4,11 +4,11 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/engine.h"
+#include "collectives/internal/collective_services.h"
 #include "convoy/monitored/hook.h"
-#include "core/macros.h"
-#include "session_manager/internals.h"
-#include "session_manager/job_runtime.h"
+#include "core/internal/macros.h"
+#include "job/internal/job_services.h"
+#include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
 namespace {
@@ -30,7 +30,8 @@ absl::Status AsLoss(const absl::Status& error, const MetricBacklog& backlog) {
 
 // Every rank calls it. One rank alone may have had the signal.
 absl::StatusOr<bool> StopsForPreemption(const HookContext& context) {
-  uint8_t preempted = context.stop_agreed() && RuntimeOf(context.job()).vitals().CheckPreemption();
+  uint8_t preempted =
+      context.state().stop_agreed && context.job().services().vitals().CheckPreemption();
   CONVOY_RETURN_IF_ERROR(context.job()
                              .communicator()
                              .AllReduce(preempted, {.op = ReduceOp::kMax, .label = "the sinks"})
@@ -44,10 +45,11 @@ void SessionSinks::Begin(Scaffold& scaffold) {
   writer_.reset();
   outcome_ = absl::OkStatus();
   // A hook that runs on the chief alone cannot add state.
-  is_in_scaffold_ = !EngineOf(scaffold.job().communicator()).refuses();
+  is_in_scaffold_ = !scaffold.job().communicator().services().refuses();
   if (!is_in_scaffold_) return;
-  const auto others = std::ranges::count_if(
-      StatesOf(scaffold), [](const auto& state) { return state.name.starts_with(kSinksState); });
+  const auto others =
+      std::ranges::count_if(scaffold.contents().saved.states,
+                            [](const auto& state) { return state.name.starts_with(kSinksState); });
   scaffold.AddState(absl::StrCat(kSinksState, others), shared_from_this());
 }
 
@@ -60,7 +62,7 @@ void SessionSinks::OpenSession(HookContext& context) {
 }
 
 absl::Status SessionSinks::Write(HookContext& context, Summaries summaries) {
-  if (context.closing()) return WriteAtClose(context, std::move(summaries));
+  if (context.state().closing) return WriteAtClose(context, std::move(summaries));
   if (context.session().restored_step() == context.global_step()) return absl::OkStatus();
   CONVOY_RETURN_IF_ERROR(writer_->Write(context.global_step(), std::move(summaries)));
   BoundMemory(context);
@@ -98,7 +100,7 @@ absl::Status SessionSinks::End(HookContext& context) {
 }
 
 bool SessionSinks::IsSaved(const HookContext& context) const {
-  return is_in_scaffold_ && context.session().saver() && !context.saves_blocked();
+  return is_in_scaffold_ && context.session().saver() && !context.state().saves_blocked;
 }
 
 // A run that can be resumed stops, and so loses neither a step nor a metric. Any other would lose

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "convoy/session_manager/scaffold.h"
-#include "hooks/sink_writer.h"
+#include "metrics/internal/sink_writer.h"
 
 namespace convoy {
 

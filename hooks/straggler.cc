@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_format.h"
 #include "convoy/hooks/guards.h"
-#include "core/activity.h"
-#include "core/macros.h"
-#include "session_manager/job_runtime.h"
+#include "core/internal/activity.h"
+#include "core/internal/macros.h"
+#include "job/internal/job_services.h"
 
 namespace convoy {
 namespace {
@@ -22,7 +22,7 @@ using Times = std::array<double, kFields>;
 
 Times TimesSoFar(const Job& job) {
   using Seconds = std::chrono::duration<double>;
-  const ActivityTracker& activity = RuntimeOf(job).activity();
+  const ActivityTracker& activity = job.services().activity();
   return {absl::ToDoubleSeconds(job.clock().Now() - absl::UnixEpoch()),
           Seconds(activity.collective_wait()).count(), Seconds(activity.input_wait()).count()};
 }

@@ -5,9 +5,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "convoy/hooks/stock_hooks.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 #include "hooks/session_sinks.h"
-#include "monitored/metric_sums.h"
+#include "monitored/internal/metric_sums.h"
 
 namespace convoy {
 namespace {

@@ -1,15 +1,15 @@
 #include "convoy/hooks/threads_hook.h"
 
-#include <mutex>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "collectives/engine.h"
-#include "core/macros.h"
-#include "core/random_scope.h"
-#include "monitored/hook_metrics.h"
-#include "monitored/metric_sums.h"
+#include "collectives/internal/collective_services.h"
+#include "core/internal/macros.h"
+#include "core/internal/mutex.h"
+#include "core/internal/random_scope.h"
+#include "monitored/internal/hook_metrics.h"
+#include "monitored/internal/metric_sums.h"
 
 namespace convoy {
 
@@ -17,18 +17,18 @@ namespace convoy {
 class ThreadMetrics {
  public:
   void Add(const std::string& name, double value) {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     sums_.Add(name, value, /*weight=*/1);
   }
 
   MetricSums Take() {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     return std::exchange(sums_, {});
   }
 
  private:
-  std::mutex mutex_;
-  MetricSums sums_;
+  Mutex mutex_;
+  MetricSums sums_ ABSL_GUARDED_BY(mutex_);
 };
 
 void ThreadContext::Log(const std::string& name, double value) const {
@@ -73,7 +73,7 @@ class SessionThreads final : public Hook {
     if (!trigger_.Due(run)) return absl::OkStatus();
     const MetricSums sums = metrics_->Take();
     Communicator& ranks = run.job().communicator();
-    const bool is_chief_only = EngineOf(ranks).refuses();
+    const bool is_chief_only = ranks.services().refuses();
     CONVOY_ASSIGN_OR_RETURN(const Metrics means, is_chief_only
                                                      ? absl::StatusOr<Metrics>(sums.Means())
                                                      : sums.Reduce(ranks));

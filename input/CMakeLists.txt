@@ -1,25 +1,24 @@
-convoy_add_protos(input example)
-
 convoy_add_library(input
   SOURCES
     batch_taker.cc
-    example.cc
-    file_fingerprint.cc
-    file_mixer.cc
     file_patterns.cc
-    file_pieces.cc
     fingerprint.cc
     index_source.cc
     permutation.cc
     pipeline.cc
     position.cc
     prefetcher.cc
-    record_file.cc
-    record_reader.cc
-    record_set.cc
-    record_source.cc
-    record_writer.cc
     sampler.cc
-    unpacker.cc
+    tfrecord/example.cc
+    tfrecord/file_fingerprint.cc
+    tfrecord/file_mixer.cc
+    tfrecord/file_pieces.cc
+    tfrecord/record_file.cc
+    tfrecord/record_reader.cc
+    tfrecord/record_set.cc
+    tfrecord/record_source.cc
+    tfrecord/record_writer.cc
+    tfrecord/unpacker.cc
+  PROTOS tfrecord/example.proto
   PUBLIC convoy::monitored
-  PRIVATE convoy_input_protos ZLIB::ZLIB)
+  PRIVATE ZLIB::ZLIB)

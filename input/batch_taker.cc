@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/errors.h"
-#include "core/macros.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 namespace {
@@ -23,12 +23,12 @@ absl::StatusOr<std::vector<Number>> FromAllRanks(Job& job, const Number& own) {
 }  // namespace
 
 std::shared_ptr<Prefetcher> BatchTaker::Current::Get() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return prefetcher_.lock();
 }
 
 void BatchTaker::Current::Set(const std::shared_ptr<Prefetcher>& prefetcher) {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   prefetcher_ = prefetcher;
 }
 
@@ -81,7 +81,7 @@ absl::Status BatchTaker::CheckRanksAgree() {
     CONVOY_ASSIGN_OR_RETURN(const std::vector<uint64_t> all, FromAllRanks(job_, own));
     const auto other = std::ranges::find_if(all, [&](uint64_t each) { return each != all[0]; });
     if (other == all.end()) return absl::OkStatus();
-    return MarkLocated(absl::FailedPreconditionError(absl::StrCat(
+    return OfWholeJob(absl::FailedPreconditionError(absl::StrCat(
         "Ranks 0 and ", other - all.begin(), " give '", name(), "' different ", what)));
   };
   CONVOY_RETURN_IF_ERROR(
@@ -150,7 +150,7 @@ absl::StatusOr<detail::Value> BatchTaker::Take(Step& step) {
     CONVOY_RETURN_IF_ERROR(NextBatch().status());
   }
   CONVOY_ASSIGN_OR_RETURN(Item item, NextBatch());
-  if (!item.error.empty()) return DecodeStatus(item.error);
+  if (item.error) return item.error->ToStatus();
   step.OfferSamples(static_cast<double>(item.share.size));
   return std::move(item.batch);
 }
@@ -195,7 +195,7 @@ void BatchTaker::EndPass() {
 
 absl::StatusOr<Item> BatchTaker::NextItem() {
   CONVOY_ASSIGN_OR_RETURN(Item item, prefetcher_->Take());
-  if (item.kind == Item::Kind::kReadError) return DecodeStatus(item.error);
+  if (item.kind == Item::Kind::kReadError) return item.error.value().ToStatus();
   const Damage& damage = item.drawn.damage;
   taken_.statistics.damaged_records += damage.count;
   if (damage.count > 0 && (has_own_stream() || job_.is_chief()) &&

@@ -2,13 +2,13 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "convoy/input/pipeline.h"
+#include "core/internal/mutex.h"
 #include "input/position.h"
 #include "input/prefetcher.h"
-#include "monitored/scaffold_hook.h"
+#include "monitored/internal/scaffold_hook.h"
 
 namespace convoy {
 
@@ -38,8 +38,8 @@ class BatchTaker final : public detail::Batches, public State, public ScaffoldHo
     void Set(const std::shared_ptr<Prefetcher>& prefetcher);
 
    private:
-    mutable std::mutex mutex_;
-    std::weak_ptr<Prefetcher> prefetcher_;
+    mutable Mutex mutex_;
+    std::weak_ptr<Prefetcher> prefetcher_ ABSL_GUARDED_BY(mutex_);
   };
 
   bool has_own_stream() const { return options_.sharding != Sharding::kBySample; }

@@ -13,7 +13,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "core/crc32c.h"
+#include "core/internal/crc32c.h"
 
 namespace convoy {
 namespace {

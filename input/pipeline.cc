@@ -3,8 +3,8 @@
 #include <climits>
 
 #include "absl/strings/str_cat.h"
-#include "core/errors.h"
-#include "core/macros.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
 #include "input/batch_taker.h"
 
 namespace convoy {

@@ -2,9 +2,10 @@
 
 #include <utility>
 
-#include "core/errors.h"
-#include "core/macros.h"
-#include "core/random_scope.h"
+#include "core/internal/exceptions.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "core/internal/random_scope.h"
 
 namespace convoy {
 
@@ -51,7 +52,7 @@ absl::Status Prefetcher::Read() {
   absl::StatusOr<Drawn> drawn = CatchExceptions([this] { return Draw(); });
   if (cancelled_) return EndLanes();
   if (!drawn.ok()) {
-    Deal({.kind = Item::Kind::kReadError, .error = EncodeStatus(drawn.status())}).IgnoreError();
+    Deal({.kind = Item::Kind::kReadError, .error = Failure::From(drawn.status())}).IgnoreError();
     return EndLanes();
   }
 
@@ -96,10 +97,10 @@ absl::Status Prefetcher::Map(size_t lane, const detail::Batches::Map& map) {
       item.batch = *std::move(batch);
     } else if (IsEndOfInput(batch.status())) {
       // Passed on, it would end the run as if all data had been trained on.
-      item.error = EncodeStatus(absl::OutOfRangeError(
+      item.error = Failure::From(absl::OutOfRangeError(
           "The map came to an end of input. Only the source may end a pipeline, so catch that."));
     } else {
-      item.error = EncodeStatus(batch.status());
+      item.error = Failure::From(batch.status());
     }
   }
   item.drawn.samples = std::vector<Record>();

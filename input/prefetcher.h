@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "convoy/monitored/queue_runner.h"
+#include "core/internal/failure.h"
 #include "input/share.h"
 #include "input/source.h"
 
@@ -22,7 +23,7 @@ struct Item {
   Share share;
   Drawn drawn;  // Without its samples, once they are mapped.
   detail::Value batch;
-  std::string error;  // Encoded; of reading or of mapping.
+  std::optional<Failure> error;  // From reading the batch, or from mapping it.
 };
 
 // The queues of one session. One thread reads, and deals the batches out to lanes in turn; each

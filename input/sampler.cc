@@ -60,7 +60,7 @@ class Sampler::Position final : public State, public StepListener {
     reader.Read("offset", next_.offset);
     reader.Read("seed", seed_);
     reader.Read("size", saved_size);
-    if (reader.Find("global_batch")) reader.Read("global_batch", saved_batch);
+    reader.Read("global_batch", saved_batch);
     batches_per_step_ = 1;
     if (reader.Find("batches_per_step")) reader.Read("batches_per_step", batches_per_step_);
     if (next_.epoch < 0 || next_.offset < 0)

@@ -11,7 +11,7 @@
 #include "convoy/input/pipeline.h"
 #include "input/file_patterns.h"
 #include "input/mix.h"
-#include "input/record_file.h"
+#include "input/tfrecord/record_file.h"
 
 namespace convoy {
 

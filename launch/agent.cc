@@ -13,16 +13,16 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/control_channel.h"
-#include "core/awake_clock.h"
-#include "core/environment.h"
-#include "core/macros.h"
-#include "core/this_host.h"
-#include "launch/commands.h"
+#include "control/internal/awake_clock.h"
+#include "control/internal/control_channel.h"
+#include "control/internal/job_settings.h"
+#include "control/internal/messages.h"
+#include "core/internal/environment.h"
+#include "core/internal/macros.h"
+#include "core/internal/this_host.h"
+#include "launch/internal/launcher.h"
 #include "launch/mpi_folders.h"
 #include "launch/process.h"
-#include "session_manager/control_message.h"
-#include "session_manager/job_settings.h"
 
 namespace convoy {
 namespace {
@@ -78,6 +78,15 @@ bool DiedOfSaveSignal(int wait_status) {
   return std::ranges::count(kSaveSignals, SignalBehind(wait_status)) > 0;
 }
 
+AgentOrders ReadOrders(const wire::AgentOrders& orders) {
+  return {.command = {orders.command().begin(), orders.command().end()},
+          .environment = {orders.environment().begin(), orders.environment().end()},
+          .threads = orders.threads(),
+          .launch_id = std::string(orders.launch_id()),
+          .attempt = orders.attempt(),
+          .silence_limit = absl::Microseconds(orders.silence_limit_us())};
+}
+
 class RankAgent {
  public:
   RankAgent(Link launcher, Signals& signals, const OrphanCatcher& orphans)
@@ -85,18 +94,19 @@ class RankAgent {
 
   // Returns with the rank ended, when the launcher says so or is gone.
   void Serve() {
-    launcher_.Send(Pack(Say::kAgentHello, kControlVersion,
-                        IntFromEnvironment("OMPI_COMM_WORLD_RANK").value_or(0), HostName()));
+    const int rank = IntFromEnvironment("OMPI_COMM_WORLD_RANK").value_or(0);
+    launcher_.Send(
+        Say([&](auto& message) { *message.mutable_agent_hello() = MakeHello(rank, HostName()); }));
     while (!released_ && !hung_up_ && launcher_.open() &&
            clock_.Now() - last_heard_ < orders_.silence_limit + kOrphanMargin) {
       Wait();
-      while (const auto bytes = launcher_.Receive()) Handle(ControlMessage(*bytes));
+      while (const auto bytes = launcher_.Receive()) Handle(ReadMessage(*bytes));
       TakeSignals();
       // In this order, so that the launcher has a rank's last words when it hears of its end.
       if (!wait_status_ && rank_) wait_status_ = PollRank();
       const bool forwarded = ForwardOutput();
       if (wait_status_ && forwarded && !std::exchange(reported_end_, true)) {
-        launcher_.Send(Pack(Say::kExited, *wait_status_));
+        ReportExit(*wait_status_);
       }
     }
     EndRank();
@@ -121,10 +131,10 @@ class RankAgent {
       hung_up_ |= signal == SIGHUP;
       if (signal == SIGTERM && signals_.sender() == getppid()) {
         // This is no preemption, but MPI ending a failed job. SIGKILL comes next.
-        launcher_.Send(Pack(Say::kAgentSignal, SIGKILL));
+        ReportSignal(SIGKILL);
         RemoveFiles();
       } else {
-        launcher_.Send(Pack(Say::kAgentSignal, *signal));
+        ReportSignal(*signal);
       }
     }
   }
@@ -148,25 +158,26 @@ class RankAgent {
     }
     if (orphans_.Orphans(rank_->pid()).empty()) return an_orphan_succeeded_ ? 0 : status;
     if (!std::exchange(lost_wrapper_, true)) {
-      launcher_.Send(Pack(Say::kAgentSignal, SignalBehind(*status)));
+      ReportSignal(SignalBehind(*status));
     }
     return std::nullopt;
   }
 
-  void Handle(ControlMessage message) {
+  void Handle(const ControlMessage& message) {
     last_heard_ = clock_.Now();
-    if (message.type() == Say::kPulse) {
-      orders_.silence_limit = message.Next<absl::Duration>();
+    if (message.has_pulse()) {
+      orders_.silence_limit = absl::Microseconds(message.pulse());
       if (std::exchange(suspended_, false) && rank_) rank_->SignalGroup(SIGCONT);
-      launcher_.Send(Pack(Say::kAgentAlive, rank_ && rank_->is_stopped()));
-    } else if (message.type() == Say::kStart) {
-      orders_ = message.Next<AgentOrders>();
+      launcher_.Send(
+          Say([&](auto& answer) { answer.set_agent_alive(rank_ && rank_->is_stopped()); }));
+    } else if (message.has_start()) {
+      orders_ = ReadOrders(message.start());
       StartRank();
-    } else if (message.type() == Say::kSuspend) {
+    } else if (message.has_suspend()) {
       orders_.silence_limit = absl::InfiniteDuration();
       suspended_ = true;
       if (rank_) rank_->SignalGroup(SIGSTOP);
-    } else if (message.type() == Say::kRelease) {
+    } else if (message.has_release()) {
       released_ = true;
     }
   }
@@ -192,9 +203,8 @@ class RankAgent {
     const absl::Status is_private = CheckMpirunFolder();
     absl::StatusOr<Child> child = is_private.ok() ? Child::Start(options) : is_private;
     if (!child.ok()) {
-      launcher_.Send(
-          Pack(Say::kOutput, STDERR_FILENO, absl::StrCat(child.status().message(), "\n")));
-      launcher_.Send(Pack(Say::kExited, W_EXITCODE(kCannotStart, 0)));
+      ReportOutput(STDERR_FILENO, absl::StrCat(child.status().message(), "\n"));
+      ReportExit(W_EXITCODE(is_private.ok() ? kCannotStart : kMayNotStart, 0));
       return;
     }
     rank_.emplace(*std::move(child));
@@ -223,9 +233,22 @@ class RankAgent {
       const ssize_t count = read(from.get(), buffer.data(), buffer.size());
       if (count < 0 && errno == EAGAIN) break;
       if (count <= 0) from.Close();
-      if (count > 0) launcher_.Send(Pack(Say::kOutput, stream, std::string(buffer.data(), count)));
+      if (count > 0) ReportOutput(stream, std::string(buffer.data(), count));
     }
     return true;
+  }
+
+  void ReportSignal(int signal) {
+    launcher_.Send(Say([&](auto& message) { message.set_agent_signal(signal); }));
+  }
+  void ReportExit(int wait_status) {
+    launcher_.Send(Say([&](auto& message) { message.set_exited(wait_status); }));
+  }
+  void ReportOutput(int stream, const std::string& text) {
+    launcher_.Send(Say([&](auto& message) {
+      message.mutable_output()->set_is_stdout(stream == STDOUT_FILENO);
+      message.mutable_output()->set_text(text);
+    }));
   }
 
   Link launcher_;
@@ -248,6 +271,18 @@ class RankAgent {
 };
 
 }  // namespace
+
+std::string SayStart(const AgentOrders& orders) {
+  return Say([&](ControlMessage& message) {
+    wire::AgentOrders& out = *message.mutable_start();
+    for (const std::string& word : orders.command) out.add_command(word);
+    for (const std::string& entry : orders.environment) out.add_environment(entry);
+    out.set_threads(orders.threads);
+    out.set_launch_id(orders.launch_id);
+    out.set_attempt(orders.attempt);
+    out.set_silence_limit_us(absl::ToInt64Microseconds(orders.silence_limit));
+  });
+}
 
 absl::StatusOr<int> Agent(const AgentOptions& /*options*/) {
   const auto ticket = FromEnvironment(kLauncherVariable);

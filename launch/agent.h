@@ -4,15 +4,11 @@
 #pragma once
 
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "absl/time/time.h"
 
 namespace convoy {
-
-// The hidden subcommand of `convoy` that is an agent.
-inline constexpr const char* kAgentCommand = "agent";
 
 struct AgentOrders {
   std::vector<std::string> command;
@@ -21,14 +17,14 @@ struct AgentOrders {
   std::string launch_id;
   int attempt = 0;
   absl::Duration silence_limit;
-
-  static auto Fields(auto& self) {
-    return std::tie(self.command, self.environment, self.threads, self.launch_id, self.attempt,
-                    self.silence_limit);
-  }
 };
 
-// What the agent reports for a program that cannot be started, as a shell would.
+// The message that gives an agent its orders.
+std::string SayStart(const AgentOrders& orders);
+
+// The exit codes that the agent reports, as a shell would, for a program that it may not start and
+// for one that it cannot start.
+inline constexpr int kMayNotStart = 126;
 inline constexpr int kCannotStart = 127;
 
 }  // namespace convoy

@@ -8,18 +8,21 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "checkpoint/checkpoint_source.h"
+#include "checkpoint/internal/checkpoint_source.h"
+#include "control/internal/messages.h"
 #include "convoy/core/status.h"
-#include "core/macros.h"
-#include "core/stderr_logger.h"
-#include "core/this_host.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "core/internal/stderr_logger.h"
+#include "core/internal/this_host.h"
 #include "launch/failed_start.h"
+#include "launch/internal/launcher.h"
 #include "launch/mpi_folders.h"
 
 namespace convoy {
 namespace {
 
-using Kind = Verdict::Kind;
+using Kind = Failure::Kind;
 
 // For a program to exit once the job is complete.
 constexpr absl::Duration kTimeToExit = absl::Seconds(10);
@@ -90,7 +93,7 @@ Outcome Attempt::AwaitOutcome(StatusKeeper* status) {
     if (asked_to_suspend_ && AllAgentsCame()) Suspend();
     NoteAbsence();
     const absl::Status ours = status != nullptr ? status->CheckRunIsOurs() : absl::OkStatus();
-    if (!ours.ok()) return {Verdict{.message = std::string(ours.message())}};
+    if (!ours.ok()) return {Failure{.cause = std::string(ours.message())}};
     if (std::optional<Outcome> outcome = Judge()) return *std::move(outcome);
   }
 }
@@ -102,13 +105,13 @@ void Attempt::Poll() {
   TakeSignals();
   for (const ControlHub::Event& event : events) {
     const auto agent = rank_of_agent_.find(event.peer);
-    ControlMessage message(event.message ? absl::string_view(*event.message) : "");
+    const ControlMessage message = event.message ? ReadMessage(*event.message) : ControlMessage();
     if (agent != rank_of_agent_.end() && event.message) {
       Handle(agent->second, message);
     } else if (agent != rank_of_agent_.end()) {
       HandleLostAgent(agent->second);
-    } else if (message.type() == Say::kAgentHello) {
-      Greet(event.peer, message);
+    } else if (message.has_agent_hello()) {
+      Greet(event.peer, message.agent_hello());
     } else {
       arbiter_.Handle(event);
     }
@@ -118,7 +121,7 @@ void Attempt::Poll() {
   if (arbiter_.Now() < next_pulse_) return;
   next_pulse_ = arbiter_.Now() + kPulseInterval;
   for (const auto& [peer, rank] : rank_of_agent_) {
-    hub_->Send(peer, Pack(Say::kPulse, arbiter_.watchdog().SilenceLimit(rank)));
+    hub_->Send(peer, SayPulse(arbiter_.watchdog().SilenceLimit(rank)));
   }
 }
 
@@ -137,7 +140,8 @@ void Attempt::TakeSignals() {
 
 void Attempt::Suspend() {
   asked_to_suspend_ = false;
-  for (const auto& [peer, rank] : rank_of_agent_) hub_->Send(peer, Pack(Say::kSuspend));
+  for (const auto& [peer, rank] : rank_of_agent_)
+    hub_->Send(peer, Say([](auto& message) { message.set_suspend(true); }));
   SuspendThisProcess();
   last_judged_ = absl::Now();
 }
@@ -150,31 +154,31 @@ void Attempt::NoteAbsence() {
   absence_ended_ = arbiter_.Now();
 }
 
-void Attempt::Greet(int peer, ControlMessage& hello) {
-  const int version = hello.Next<int>();
-  const int rank = hello.Next<int>();
+void Attempt::Greet(int peer, const wire::Hello& hello) {
+  const int rank = hello.rank();
   // An agent that is sent away makes mpirun end.
-  if (released_ || version != kControlVersion || rank < 0 || rank >= size() || agents_[rank].came) {
-    hub_->Send(peer, Pack(Say::kRelease));
+  if (released_ || hello.version() != kControlVersion || rank < 0 || rank >= size() ||
+      agents_[rank].came) {
+    hub_->Send(peer, Say([](auto& message) { message.set_release(true); }));
     return;
   }
   agents_[rank] = {.peer = peer, .came = true};
   rank_of_agent_[peer] = rank;
-  arbiter_.watchdog().SetHost(rank, hello.Next<std::string>());
+  arbiter_.watchdog().SetHost(rank, std::string(hello.host()));
   arbiter_.watchdog().HearAgent(rank, /*rank_is_stopped=*/false, arbiter_.Now());
-  hub_->Send(peer, Pack(Say::kStart, plan_.orders));
+  hub_->Send(peer, SayStart(plan_.orders));
 }
 
-void Attempt::Handle(int rank, ControlMessage& message) {
-  if (message.type() == Say::kAgentAlive) {
-    arbiter_.watchdog().HearAgent(rank, message.Next<bool>(), arbiter_.Now());
-  } else if (message.type() == Say::kOutput) {
-    const int stream = message.Next<int>() == STDOUT_FILENO ? STDOUT_FILENO : STDERR_FILENO;
-    output_.Add(rank, stream, message.Next<std::string>());
-  } else if (message.type() == Say::kExited) {
-    HandleExit(rank, message.Next<int>());
-  } else if (message.type() == Say::kAgentSignal && !released_) {
-    const int signal = message.Next<int>();
+void Attempt::Handle(int rank, const ControlMessage& message) {
+  if (message.has_agent_alive()) {
+    arbiter_.watchdog().HearAgent(rank, message.agent_alive(), arbiter_.Now());
+  } else if (message.has_output()) {
+    const int stream = message.output().is_stdout() ? STDOUT_FILENO : STDERR_FILENO;
+    output_.Add(rank, stream, std::string(message.output().text()));
+  } else if (message.has_exited()) {
+    HandleExit(rank, message.exited());
+  } else if (message.has_agent_signal() && !released_) {
+    const int signal = message.agent_signal();
     agents_[rank].ended_by_mpi |= signal == SIGKILL;
     if (signal == SIGUSR2) arbiter_.AskToSave();
     if (IsPreemption(signal)) arbiter_.Preempt(absl::StrCat(SignalName(signal), " to rank ", rank));
@@ -208,7 +212,7 @@ void Attempt::HandleLostAgent(int rank) {
 }
 
 std::optional<Outcome> Attempt::Judge() {
-  if (aborted_) return Outcome{Verdict{.message = "Interrupted, and ended without a save."}};
+  if (aborted_) return Outcome{Failure{.cause = "Interrupted, and ended without a save."}};
   if (preempted_unready_) return Outcome{.preempted = true};
   if (std::optional<Outcome> outcome = arbiter_.outcome()) {
     if (outcome->failure) outcome->failure = Refine(*std::move(outcome->failure));
@@ -226,7 +230,7 @@ std::optional<Outcome> Attempt::Judge() {
   return std::nullopt;
 }
 
-std::optional<Verdict> Attempt::JudgeMpirun() {
+std::optional<Failure> Attempt::JudgeMpirun() {
   const absl::Duration now = arbiter_.Now();
   if (!mpirun_ended_ && mpirun_->Poll()) mpirun_ended_ = now;
   // What the agents have to say explains more, and may still be on its way.
@@ -234,10 +238,11 @@ std::optional<Verdict> Attempt::JudgeMpirun() {
   if (AllAgentsCame()) {
     if (!has_ended) return std::nullopt;
     return Refine({.kind = Kind::kCrash,
-                   .message = absl::StrCat("mpirun ", DescribeEnd(*mpirun_->Poll()),
-                                           " before the job was done.")});
+                   .cause = absl::StrCat("mpirun ", DescribeEnd(*mpirun_->Poll()),
+                                         " before the job was done.")});
   }
-  if (now > kSlowStart && !std::exchange(noted_slow_start_, true)) {
+  if (now > std::min(kSlowStart, plan_.host_timeout / 2) &&
+      !std::exchange(noted_slow_start_, true)) {
     output_.Info(absl::StrCat("Still waiting for mpirun to reach the hosts, for up to ",
                               absl::FormatDuration(plan_.host_timeout)));
   }
@@ -246,14 +251,14 @@ std::optional<Verdict> Attempt::JudgeMpirun() {
 }
 
 // Adds what only the launcher and its agents know.
-Verdict Attempt::Refine(Verdict verdict) {
+Failure Attempt::Refine(Failure verdict) {
   if (verdict.kind == Kind::kError) return verdict;
   if (verdict.kind != Kind::kHang && arbiter_.Now() < absence_ended_ + kOrphanMargin) {
     return {.kind = Kind::kCrash,
             .step = verdict.step,
-            .message = absl::StrCat("The launcher on ", HostName(), " was stopped or stuck for ",
-                                    absl::FormatDuration(absl::Trunc(absence_, absl::Seconds(1))),
-                                    ", so the ranks have ended. Suspend a job with Ctrl-Z.")};
+            .cause = absl::StrCat("The launcher on ", HostName(), " was stopped or stuck for ",
+                                  absl::FormatDuration(absl::Trunc(absence_, absl::Seconds(1))),
+                                  ", so the ranks have ended. Suspend a job with Ctrl-Z.")};
   }
   if (!verdict.rank) return verdict;
   const AgentState& agent = agents_[*verdict.rank];
@@ -261,13 +266,14 @@ Verdict Attempt::Refine(Verdict verdict) {
     return ExplainFailedStart(*mpirun_, plan_.mpirun, plan_.placement, plan_.host_timeout);
   if (verdict.kind != Kind::kCrash || !agent.wait_status) return verdict;
   const int code = WIFEXITED(*agent.wait_status) ? WEXITSTATUS(*agent.wait_status) : 0;
-  if (code == kExitWrongUsage || code == kCannotStart) {
+  if (code == kExitWrongUsage || code == kMayNotStart || code == kCannotStart) {
     verdict.kind = Kind::kError;
-    verdict.code = absl::StatusCode::kInvalidArgument;
+    verdict.code =
+        code == kCannotStart ? absl::StatusCode::kNotFound : absl::StatusCode::kInvalidArgument;
   }
   const auto lines = output_.LastLines(*verdict.rank, STDERR_FILENO);
   if (!lines.empty() && agent.wait_status != SIGKILL) {
-    absl::StrAppend(&verdict.message, " Its last lines:\n  ", absl::StrJoin(lines, "\n  "));
+    absl::StrAppend(&verdict.cause, " Its last lines:\n  ", absl::StrJoin(lines, "\n  "));
   }
   return verdict;
 }
@@ -305,7 +311,8 @@ void Attempt::EndRanks(const Outcome& outcome) {
   output_.AddMpirunOutput(mpirun_->Output());
 
   released_ = absl::Now();
-  for (const auto& [peer, rank] : rank_of_agent_) hub_->Send(peer, Pack(Say::kRelease));
+  for (const auto& [peer, rank] : rank_of_agent_)
+    hub_->Send(peer, Say([](auto& message) { message.set_release(true); }));
   const std::vector<int> lost = outcome.failure ? outcome.failure->lost_ranks : std::vector<int>();
   wait_until(kTimeToCleanUp, [&](const AgentState& agent) {
     return !agent.peer || std::ranges::count(lost, &agent - agents_.data()) > 0;

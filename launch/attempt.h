@@ -6,11 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "control/internal/arbiter.h"
+#include "control/internal/run_status.h"
+#include "core/internal/failure.h"
 #include "launch/agent.h"
 #include "launch/job_output.h"
 #include "launch/mpirun.h"
-#include "session_manager/arbiter.h"
-#include "session_manager/run_status.h"
 
 namespace convoy {
 
@@ -68,13 +69,13 @@ class Attempt {
   void TakeSignals();
   void Suspend();
   void NoteAbsence();
-  void Greet(int peer, ControlMessage& hello);
-  void Handle(int rank, ControlMessage& message);
+  void Greet(int peer, const wire::Hello& hello);
+  void Handle(int rank, const wire::ControlMessage& message);
   void HandleExit(int rank, int wait_status);
   void HandleLostAgent(int rank);
   std::optional<Outcome> Judge();
-  std::optional<Verdict> JudgeMpirun();
-  Verdict Refine(Verdict verdict);
+  std::optional<Failure> JudgeMpirun();
+  Failure Refine(Failure verdict);
   void NameLingerers();
 
   const AttemptPlan plan_;

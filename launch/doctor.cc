@@ -5,10 +5,11 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "core/macros.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "core/internal/wording.h"
 #include "launch/attempt.h"
-#include "launch/commands.h"
-#include "launch/wording.h"
+#include "launch/internal/launcher.h"
 
 namespace convoy {
 namespace {
@@ -52,9 +53,9 @@ absl::StatusOr<HostList> CheckReach(const HostList& hosts, const AttemptPlan& pl
   return reached;
 }
 
-std::string RemedyFor(const Verdict& verdict, const std::string& rank_program) {
-  // The agent names a program that is missing, and so does the loader one that lacks a library.
-  if (absl::StrContains(verdict.message, rank_program)) {
+std::string RemedyFor(const Failure& verdict, const std::string& rank_program) {
+  // The program is missing, or lacks a library.
+  if (verdict.code == absl::StatusCode::kNotFound) {
     return absl::StrCat("Install ", rank_program, ", with the libraries it needs, on every host.");
   }
   return "Let the hosts reach each other on all TCP ports. If they have several networks, name "
@@ -99,7 +100,7 @@ absl::StatusOr<int> Doctor(const DoctorOptions& options) {
   if (outcome.failure) {
     report.Add("all hosts");
     report.Add(
-        absl::StrCat(kFailMark, "The ranks could not work together: ", outcome.failure->message,
+        absl::StrCat(kFailMark, "The ranks could not work together: ", outcome.failure->ToString(),
                      "\n        ", RemedyFor(*outcome.failure, plan.orders.command.front())));
   }
   return report.Conclude();

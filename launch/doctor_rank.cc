@@ -8,16 +8,15 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "collectives/engine.h"
-#include "collectives/gpu_transport.h"
-#include "collectives/mpi_world.h"
-#include "collectives/nccl.h"
+#include "collectives/internal/collective_services.h"
+#include "collectives/internal/gpu_copies.h"
+#include "collectives/internal/gpu_transport.h"
+#include "collectives/internal/world.h"
 #include "convoy/core/version.h"
 #include "convoy/session_manager/job.h"
-#include "core/descriptor.h"
-#include "core/macros.h"
+#include "core/internal/descriptor.h"
+#include "core/internal/macros.h"
 #include "launch/doctor.h"
-#include "session_manager/gpu_copies.h"
 
 namespace convoy {
 namespace {
@@ -103,7 +102,7 @@ absl::Status CheckVersions(Job& job) {
 }
 
 absl::Status SumOnGpu(Communicator& ranks, const TensorView& values) {
-  Gpu& gpu = EngineOf(ranks).gpu()->gpu();
+  Gpu& gpu = ranks.services().gpu()->gpu();
   CONVOY_ASSIGN_OR_RETURN(const auto memory, gpu.Allocate(values.bytes().size()));
   const TensorView copy(memory.get(), values.spec(), OnGpu{.device = gpu.device()});
   CONVOY_RETURN_IF_ERROR(CopyFromHost(ranks, values.data(), copy));

@@ -8,12 +8,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/this_host.h"
+#include "core/internal/failure.h"
+#include "core/internal/this_host.h"
 
 namespace convoy {
 namespace {
 
-using Kind = Verdict::Kind;
+using Kind = Failure::Kind;
 
 constexpr absl::Duration kLongestProbe = absl::Seconds(30);
 
@@ -30,9 +31,9 @@ std::optional<std::vector<std::string>> Probe(const MpirunOptions& options,
   return *std::move(problems);
 }
 
-std::optional<Verdict> BlameHosts(const HostList& placement,
+std::optional<Failure> BlameHosts(const HostList& placement,
                                   const std::vector<std::string>& problems) {
-  Verdict verdict{.kind = Kind::kLostHost};
+  Failure verdict{.kind = Kind::kLostHost};
   std::vector<std::string> lost;
   int rank = 0;
   for (size_t i = 0; i < placement.size(); rank += placement[i++].slots) {
@@ -43,33 +44,33 @@ std::optional<Verdict> BlameHosts(const HostList& placement,
   }
   if (lost.empty()) return std::nullopt;
   verdict.rank = verdict.lost_ranks.front();
-  verdict.message = absl::StrCat("Cannot start ranks from ", HostName(), " on ",
-                                 absl::StrJoin(lost, ", "), ". convoy doctor checks the hosts.");
+  verdict.cause = absl::StrCat("Cannot start ranks from ", HostName(), " on ",
+                               absl::StrJoin(lost, ", "), ". convoy doctor checks the hosts.");
   return verdict;
 }
 
 }  // namespace
 
-Verdict ExplainFailedStart(Mpirun& mpirun, const MpirunOptions& options, const HostList& placement,
+Failure ExplainFailedStart(Mpirun& mpirun, const MpirunOptions& options, const HostList& placement,
                            absl::Duration timeout) {
   const std::optional<int> status = mpirun.Poll();
   if (status && WIFSIGNALED(*status)) {
-    return {.kind = Kind::kCrash, .message = "mpirun " + DescribeEnd(*status) + "."};
+    return {.kind = Kind::kCrash, .cause = "mpirun " + DescribeEnd(*status) + "."};
   }
   mpirun.Kill();  // Under Slurm, what it holds could make the probes wait.
   const auto problems = Probe(options, placement, timeout);
   if (auto verdict = problems ? BlameHosts(placement, *problems) : std::nullopt) return *verdict;
   if (!status) {
     return {.kind = Kind::kHang,
-            .message = absl::StrCat("mpirun has not started the ranks within ",
-                                    absl::FormatDuration(timeout),
-                                    ". If it is only slow, raise the host and start-up timeouts."),
-            .code = absl::StatusCode::kDeadlineExceeded};
+            .code = absl::StatusCode::kDeadlineExceeded,
+            .cause = absl::StrCat("mpirun has not started the ranks within ",
+                                  absl::FormatDuration(timeout),
+                                  ". If it is only slow, raise the host and start-up timeouts.")};
   }
   // If each host works alone, it may have been a mishap. Else the flags are wrong.
   return {.kind = problems ? Kind::kCrash : Kind::kError,
-          .message = absl::StrCat("mpirun could not start the ranks. It says:\n", mpirun.Output()),
-          .code = problems ? absl::StatusCode::kInternal : absl::StatusCode::kInvalidArgument};
+          .code = problems ? absl::StatusCode::kInternal : absl::StatusCode::kInvalidArgument,
+          .cause = absl::StrCat("mpirun could not start the ranks. It says:\n", mpirun.Output())};
 }
 
 }  // namespace convoy

@@ -18,11 +18,12 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "core/descriptor.h"
-#include "core/environment.h"
-#include "core/errors.h"
-#include "core/macros.h"
-#include "core/this_host.h"
+#include "core/internal/descriptor.h"
+#include "core/internal/environment.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "core/internal/this_host.h"
+#include "launch/internal/launcher.h"
 
 namespace convoy {
 namespace {

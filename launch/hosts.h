@@ -10,8 +10,6 @@
 
 namespace convoy {
 
-inline constexpr int kMostRanks = 16384;
-
 struct Host {
   std::string name;
   int slots = 0;  // 0 if nobody has said.

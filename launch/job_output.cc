@@ -12,10 +12,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
-#include "collectives/control_channel.h"
-#include "core/environment.h"
-#include "core/printable.h"
-#include "core/stderr_logger.h"
+#include "control/internal/control_channel.h"
+#include "core/internal/environment.h"
+#include "core/internal/printable.h"
+#include "core/internal/stderr_logger.h"
 
 namespace convoy {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "convoy/core/logger.h"
-#include "core/descriptor.h"
+#include "core/internal/descriptor.h"
 #include "launch/mpi_noise.h"
 
 namespace convoy {

@@ -11,8 +11,8 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "core/environment.h"
-#include "core/this_host.h"
+#include "core/internal/environment.h"
+#include "core/internal/this_host.h"
 
 namespace convoy {
 namespace {

@@ -14,9 +14,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
-#include "collectives/control_channel.h"
-#include "core/environment.h"
-#include "core/macros.h"
+#include "control/internal/control_channel.h"
+#include "core/internal/environment.h"
+#include "core/internal/macros.h"
 #include "launch/mpi_folders.h"
 #include "launch/shield.h"
 

@@ -18,7 +18,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
-#include "core/environment.h"
+#include "core/internal/environment.h"
 
 namespace convoy {
 namespace {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/descriptor.h"
+#include "core/internal/descriptor.h"
 
 namespace convoy {
 

@@ -14,6 +14,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "launch/internal/launcher.h"
 #include "launch/process.h"
 
 namespace convoy {

@@ -4,18 +4,10 @@
 #pragma once
 
 #include <string>
-#include <vector>
-
-#include "absl/status/statusor.h"
 
 namespace convoy {
 
-inline constexpr const char* kShieldCommand = "shield";
-
 // What mpirun is to put before its daemon's name.
 std::string ShieldPrefix();
-
-// Runs the daemon. Returns an exit code if the daemon goes on alone, or has ended.
-absl::StatusOr<int> Shield(std::vector<std::string> daemon);
 
 }  // namespace convoy

@@ -1,10 +1,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "collectives/internal/no_collectives.h"
 #include "convoy/monitored/hook.h"
-#include "core/macros.h"
-#include "session_manager/internals.h"
-#include "session_manager/no_collectives.h"
+#include "core/internal/macros.h"
+#include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
 namespace {
@@ -16,11 +16,11 @@ class ChiefOnlyHook final : public Hook {
   std::string name() const override { return hook_->name(); }
 
   absl::Status Begin(Scaffold& scaffold) override {
-    const size_t states = StatesOf(scaffold).size();
-    const size_t listeners = ListenersOf(scaffold).size();
+    const size_t states = scaffold.contents().saved.states.size();
+    const size_t listeners = scaffold.contents().listeners.size();
     CONVOY_RETURN_IF_ERROR(OnChief(&Hook::Begin, scaffold));
-    const bool adds_state = StatesOf(scaffold).size() != states;
-    if (!adds_state && ListenersOf(scaffold).size() == listeners) return absl::OkStatus();
+    const bool adds_state = scaffold.contents().saved.states.size() != states;
+    if (!adds_state && scaffold.contents().listeners.size() == listeners) return absl::OkStatus();
     return absl::InvalidArgumentError(absl::StrCat(
         "A hook that runs on the chief alone cannot add ", adds_state ? "state" : "a step listener",
         ", which would split the replicas. Give it to every rank."));
@@ -41,7 +41,7 @@ class ChiefOnlyHook final : public Hook {
   template <typename Argument>
   absl::Status OnChief(absl::Status (Hook::*method)(Argument&), Argument& argument) {
     if (!argument.job().is_chief()) return absl::OkStatus();
-    const NoCollectives alone(argument.job(),
+    const NoCollectives alone(argument.job().communicator(),
                               "this hook runs on the chief alone, so the other ranks would never "
                               "join a collective. Give the hook to every rank.");
     return (*hook_.*method)(argument);

@@ -4,13 +4,13 @@
 #include <exception>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "core/errors.h"
-#include "core/macros.h"
-#include "core/random_scope.h"
-#include "monitored/scaffold_hook.h"
-#include "session_manager/job_runtime.h"
+#include "core/internal/exceptions.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "core/internal/random_scope.h"
+#include "job/internal/job_services.h"
+#include "monitored/internal/scaffold_hook.h"
 
 namespace convoy {
 
@@ -43,28 +43,31 @@ CoordinatedSession::CoordinatedSession(std::shared_ptr<Session> session,
                     .end_of_input_is_clean = false,
                     .seed = SeedFromText(
                         absl::StrCat(session_->job().rank(), " ", session_->global_step()))}),
-      failure_(RuntimeOf(session_->job()).failure()) {}
+      job_failure_(session_->job().services().failure()) {}
 
 CoordinatedSession::~CoordinatedSession() {
-  if (closed_with_) return;
+  if (ending_ != Ending::kStillOpen) return;
   const bool has_unsaved_steps = saver_ && global_step() > saver_->latest_step().value_or(0);
-  if (has_unsaved_steps && !failure_->cancelled() && std::uncaught_exceptions() == 0) {
+  // All ranks stop after the same step, so only then is it safe to start Close's collectives.
+  const bool has_stopped = monitored_ && monitored_->ShouldStop();
+  if (has_unsaved_steps && has_stopped && Error().ok() && std::uncaught_exceptions() == 0) {
     Close().IgnoreError();  // An error has failed the job, and so decides its exit code.
-  } else {
-    Release(absl::OkStatus()).IgnoreError();
+    return;
   }
+  raw().job().services().vitals().set_abandoned_steps(has_unsaved_steps);
+  Release(absl::OkStatus()).IgnoreError();
 }
 
 absl::Status CoordinatedSession::Start(const SessionOptions& options) {
-  RuntimeOf(raw().job()).set_threads_stopped(false);
+  raw().job().services().threads_stopped() = false;
   // First of the callbacks: once a queue is cancelled, its consumer must find the job failed, or it
   // would tell the other ranks that the input has ended.
   coordinator_.OnStop(
-      [runtime = RuntimeOf(raw().job()).shared_from_this()](const absl::Status& reason) {
+      [runtime = raw().job().services().shared_from_this()](const absl::Status& reason) {
         if (!reason.ok()) runtime->ReportFailure(reason);
-        runtime->set_threads_stopped(true);
+        runtime->threads_stopped() = true;
       });
-  subscription_ = failure_->OnCancel(
+  subscription_ = job_failure_->OnCancel(
       [this](const absl::Status& reason) { coordinator_.RequestStop(reason).IgnoreError(); });
 
   if (std::ranges::count(options.queue_runners, nullptr) > 0) {
@@ -81,13 +84,14 @@ absl::Status CoordinatedSession::Start(const SessionOptions& options) {
 }
 
 bool CoordinatedSession::ShouldStop() {
-  if (closed_with_ || monitored_->ShouldStop() || !Failure().ok()) return true;
+  if (ending_ != Ending::kStillOpen || monitored_->ShouldStop() || !Error().ok()) return true;
   return coordinator_.ShouldStop() && !monitored_->votes();
 }
 
 absl::StatusOr<Values> CoordinatedSession::DoRun(const detail::Request& request) {
-  if (closed_with_) return absl::FailedPreconditionError("The session is closed. Make a new one.");
-  if (const absl::Status failure = Failure(); !failure.ok()) return StopThreads(failure);
+  if (ending_ != Ending::kStillOpen)
+    return absl::FailedPreconditionError("The session is closed. Make a new one.");
+  if (const absl::Status failure = Error(); !failure.ok()) return StopThreads(failure);
   if (coordinator_.ShouldStop() && monitored_->votes()) monitored_->RequestStop();
   PassOnSignals();
 
@@ -95,13 +99,13 @@ absl::StatusOr<Values> CoordinatedSession::DoRun(const detail::Request& request)
   if (values.ok()) return values;
   // Neither the end of the input nor a run after a stop has failed the job. But a thread's error
   // may be why the input ended.
-  CONVOY_RETURN_IF_ERROR(StopThreads(Failure()));
+  CONVOY_RETURN_IF_ERROR(StopThreads(Error()));
   return values;
 }
 
 absl::Status CoordinatedSession::Close() {
-  if (closed_with_) return *closed_with_;
-  const absl::Status failure = Failure();
+  if (ending_ != Ending::kStillOpen) return Outcome();
+  const absl::Status failure = Error();
   absl::Status status = failure.ok() ? monitored_->End() : failure;
   // One rank alone may have had the signal.
   uint8_t preempted = preempting_ ? 1 : 0;
@@ -113,14 +117,19 @@ absl::Status CoordinatedSession::Close() {
   }
   CONVOY_RETURN_IF_ERROR(Release(status));
   if (preempted == 0) return absl::OkStatus();
-  RuntimeOf(job).MarkPreempted();
+  job.services().MarkPreempted();
   if (job.is_chief()) job.log().Info(absl::StrCat("Preempted at step ", global_step()));
-  closed_with_ = Preempted();
-  return *closed_with_;
+  ending_ = Ending::kPreempted;
+  return Preempted();
+}
+
+absl::Status CoordinatedSession::Outcome() const {
+  if (ending_ == Ending::kFailed) return job_failure_->verdict();
+  return ending_ == Ending::kPreempted ? Preempted() : absl::OkStatus();
 }
 
 void CoordinatedSession::PassOnSignals() {
-  Vitals& vitals = RuntimeOf(raw().job()).vitals();
+  Vitals& vitals = raw().job().services().vitals();
   if (vitals.TakeSaveRequest()) monitored_->RequestSave();
   if (!preempting_ && vitals.CheckPreemption() && !monitored_->ShouldStop()) {
     preempting_ = true;
@@ -129,14 +138,14 @@ void CoordinatedSession::PassOnSignals() {
 }
 
 // A thread's error reaches the coordinator an instant before it reaches the job.
-absl::Status CoordinatedSession::Failure() const {
-  if (failure_->cancelled()) return failure_->reason();
+absl::Status CoordinatedSession::Error() const {
+  if (job_failure_->cancelled()) return job_failure_->reason();
   return coordinator_.ShouldStop() ? coordinator_.status() : absl::OkStatus();
 }
 
 // Returns the job's first error, if there is one by now.
 absl::Status CoordinatedSession::StopThreads(absl::Status status) {
-  JobRuntime& runtime = RuntimeOf(raw().job());
+  JobServices& runtime = raw().job().services();
   if (!status.ok()) runtime.ReportFailure(status);  // The other ranks need not wait for the join.
   coordinator_.RequestStop(status).IgnoreError();
   status.Update(coordinator_.Join());
@@ -154,11 +163,12 @@ absl::Status CoordinatedSession::Release(absl::Status status) {
     for (const auto& hook : hooks_) coordinator_.KeepAlive(hook);
   }
   subscription_.reset();
-  RuntimeOf(job).set_threads_stopped(false);
+  job.services().threads_stopped() = false;
 
   if (const absl::Status saved = saver_ ? saver_->Wait() : absl::OkStatus(); !saved.ok()) {
-    if (status.ok()) status = RuntimeOf(job).AgreeOnFailure(saved);
-    if (!absl::StrContains(status.message(), saved.message())) job.log().Warning(saved.message());
+    if (status.ok()) status = job.services().AgreeOnFailure(saved);
+    if (Failure::From(status).cause != Failure::From(saved).cause)
+      job.log().Warning(saved.message());
   }
   status.Update(session_->Close());
 
@@ -168,7 +178,7 @@ absl::Status CoordinatedSession::Release(absl::Status status) {
   hooks_additions_.reset();
   hooks_.clear();
   saver_.reset();
-  closed_with_ = status;
+  ending_ = status.ok() ? Ending::kClean : Ending::kFailed;
   return status;
 }
 

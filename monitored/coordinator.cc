@@ -5,16 +5,16 @@
 #include <chrono>
 #include <condition_variable>
 #include <list>
-#include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "core/errors.h"
-#include "core/macros.h"
-#include "core/random_scope.h"
-#include "core/wait.h"
+#include "core/internal/exceptions.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "core/internal/mutex.h"
+#include "core/internal/random_scope.h"
 
 namespace convoy {
 
@@ -25,7 +25,7 @@ struct Coordinator::Shared {
     bool finished = false;
   };
 
-  bool AllFinished() const {
+  bool AllFinished() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex) {
     return std::ranges::all_of(
         threads, [](const Thread& entry) { return entry.finished || !entry.thread.joinable(); });
   }
@@ -33,14 +33,14 @@ struct Coordinator::Shared {
   CoordinatorOptions options;
   std::atomic<bool> stopped = false;  // Changed under the mutex.
 
-  std::mutex mutex;
+  Mutex mutex;
   std::condition_variable changed;
-  std::string encoded_status = EncodeStatus(absl::OkStatus());
-  bool joined = false;
-  bool running_callbacks = false;
-  std::list<Thread> threads;
-  std::vector<std::function<void(const absl::Status&)>> callbacks;
-  std::vector<std::shared_ptr<const void>> kept_alive;
+  Failure first_error ABSL_GUARDED_BY(mutex) = Failure::From(absl::OkStatus());
+  bool joined ABSL_GUARDED_BY(mutex) = false;
+  bool running_callbacks ABSL_GUARDED_BY(mutex) = false;
+  std::list<Thread> threads ABSL_GUARDED_BY(mutex);
+  std::vector<std::function<void(const absl::Status&)>> callbacks ABSL_GUARDED_BY(mutex);
+  std::vector<std::shared_ptr<const void>> kept_alive ABSL_GUARDED_BY(mutex);
 };
 
 Coordinator::Coordinator(CoordinatorOptions options)
@@ -58,7 +58,7 @@ Coordinator::~Coordinator() {
 }
 
 void Coordinator::StartThread(std::string name, ThreadBody body) {
-  const std::scoped_lock lock(shared_->mutex);
+  const MutexLock lock(shared_->mutex);
   Shared::Thread& entry = shared_->threads.emplace_back(Shared::Thread{.name = std::move(name)});
   const size_t place = shared_->threads.size();
   entry.thread = std::thread([shared = shared_, &entry, place, body = std::move(body)]() mutable {
@@ -75,10 +75,10 @@ void Coordinator::StartThread(std::string name, ThreadBody body) {
     const bool only_noticed_the_stop = absl::IsCancelled(status) || IsEndOfInput(status);
     // Its destructor is the user's code too, and must fall within the grace period.
     body = nullptr;
-    const std::scoped_lock finish_lock(shared->mutex);
+    const MutexLock finish_lock(shared->mutex);
     // What fails after a clean stop, such as a last flush, must not be lost.
-    if (!only_noticed_the_stop && !shared->joined && DecodeStatus(shared->encoded_status).ok()) {
-      shared->encoded_status = EncodeStatus(status);
+    if (!only_noticed_the_stop && !shared->joined && shared->first_error.ok()) {
+      shared->first_error = Failure::From(status);
     }
     entry.finished = true;
     shared->changed.notify_all();
@@ -101,19 +101,19 @@ absl::Status Coordinator::RequestStop(const absl::Status& reason) {
   const bool clean = IsEndOfInput(reason) && shared_->options.end_of_input_is_clean;
   absl::Status error = clean ? absl::OkStatus() : reason;
 
-  std::unique_lock lock(shared_->mutex);
+  MutexLock lock(shared_->mutex);
   if (shared_->joined && !error.ok()) return error;
   if (shared_->stopped) return absl::OkStatus();
-  shared_->encoded_status = EncodeStatus(error);
+  shared_->first_error = Failure::From(error);
   shared_->stopped = true;
   shared_->running_callbacks = true;
   shared_->changed.notify_all();
   const auto callbacks = std::exchange(shared_->callbacks, {});
-  lock.unlock();
+  lock.Unlock();
 
   for (const auto& callback : callbacks) callback(error);
 
-  lock.lock();
+  lock.Lock();
   shared_->running_callbacks = false;
   shared_->changed.notify_all();
   return absl::OkStatus();
@@ -122,23 +122,23 @@ absl::Status Coordinator::RequestStop(const absl::Status& reason) {
 bool Coordinator::ShouldStop() const { return shared_->stopped; }
 
 bool Coordinator::WaitForStop(absl::Duration timeout) const {
-  std::unique_lock lock(shared_->mutex);
+  MutexLock lock(shared_->mutex);
   return WaitFor(shared_->changed, lock, timeout, [this] { return ShouldStop(); });
 }
 
 absl::Status Coordinator::status() const {
-  const std::scoped_lock lock(shared_->mutex);
-  return DecodeStatus(shared_->encoded_status);
+  const MutexLock lock(shared_->mutex);
+  return shared_->first_error.ToStatus();
 }
 
 void Coordinator::OnStop(std::function<void(const absl::Status&)> callback) {
-  std::unique_lock lock(shared_->mutex);
-  shared_->changed.wait(lock, [this] { return !shared_->running_callbacks; });
+  MutexLock lock(shared_->mutex);
+  while (shared_->running_callbacks) shared_->changed.wait(lock);
   if (!ShouldStop()) {
     shared_->callbacks.push_back(std::move(callback));
     return;
   }
-  lock.unlock();
+  lock.Unlock();
   callback(status());
 }
 
@@ -146,12 +146,12 @@ absl::Status Coordinator::Join() {
   Shared& shared = *shared_;
   std::vector<std::thread> finished;
   {
-    std::unique_lock lock(shared.mutex);
-    shared.changed.wait(lock, [&] {
-      return (shared.stopped || shared.AllFinished()) && !shared.running_callbacks;
-    });
+    MutexLock lock(shared.mutex);
+    while (!(shared.stopped || shared.AllFinished()) || shared.running_callbacks) {
+      shared.changed.wait(lock);
+    }
     WaitFor(shared.changed, lock, shared.options.grace_period,
-            [&] { return shared.AllFinished(); });
+            [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(shared.mutex) { return shared.AllFinished(); });
     for (Shared::Thread& entry : shared.threads) {
       if (!entry.thread.joinable()) continue;
       if (entry.finished) {
@@ -174,12 +174,12 @@ absl::Status Coordinator::Join() {
 }
 
 void Coordinator::KeepAlive(std::shared_ptr<const void> object) {
-  const std::scoped_lock lock(shared_->mutex);
+  const MutexLock lock(shared_->mutex);
   shared_->kept_alive.push_back(std::move(object));
 }
 
 std::string Coordinator::LiveThreads() const {
-  const std::scoped_lock lock(shared_->mutex);
+  const MutexLock lock(shared_->mutex);
   std::string names;
   for (const Shared::Thread& entry : shared_->threads) {
     if (entry.finished || entry.thread.joinable()) continue;
@@ -189,10 +189,10 @@ std::string Coordinator::LiveThreads() const {
 }
 
 void Coordinator::ClearStop() {
-  const std::scoped_lock lock(shared_->mutex);
+  const MutexLock lock(shared_->mutex);
   shared_->stopped = false;
   shared_->joined = false;
-  shared_->encoded_status = EncodeStatus(absl::OkStatus());
+  shared_->first_error = Failure::From(absl::OkStatus());
 }
 
 }  // namespace convoy

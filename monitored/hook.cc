@@ -6,31 +6,30 @@
 #include <typeinfo>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/engine.h"
-#include "convoy/monitored/monitored_session.h"
-#include "core/macros.h"
-#include "monitored/hook_metrics.h"
-#include "monitored/metric_sums.h"
-#include "monitored/vote.h"
-#include "session_manager/run_plan.h"
+#include "collectives/internal/collective_services.h"
+#include "core/internal/macros.h"
+#include "monitored/hook_board.h"
+#include "monitored/internal/hook_metrics.h"
+#include "monitored/internal/metric_sums.h"
+#include "session_manager/internal/run_plan.h"
 
 namespace convoy {
 namespace {
 
 bool IsChiefOnly(const HookContext& context) {
-  return EngineOf(context.job().communicator()).refuses();
+  return context.job().communicator().services().refuses();
 }
 
 }  // namespace
 
 Job& HookContext::job() const { return session().job(); }
-Session& HookContext::session() const { return owner_.raw(); }
-Coordinator& HookContext::coordinator() const { return owner_.coordinator_; }
-int64_t HookContext::global_step() const { return owner_.global_step(); }
+Session& HookContext::session() const { return board().session; }
+Coordinator& HookContext::coordinator() const { return board().coordinator; }
+int64_t HookContext::global_step() const { return session().global_step(); }
 
 void HookContext::Log(std::string name, Summary::Value value) {
   ThrowIfFailed(HookMetrics::Of(*this).Claim(name));
-  Summaries& logged = IsChiefOnly(*this) ? owner_.logged_alone_ : owner_.logged_;
+  Summaries& logged = IsChiefOnly(*this) ? board().logged_alone : board().logged;
   logged.push_back({.name = std::move(name), .value = std::move(value)});
 }
 
@@ -60,48 +59,48 @@ absl::StatusOr<double> HookContext::Reduce(double value, ReduceOp op) const {
   return value;
 }
 
-void HookContext::RequestStop() { owner_.vote_->Wish(Vote::kStop); }
-void HookContext::RequestSave() { owner_.vote_->Wish(Vote::kSave); }
-bool HookContext::stop_agreed() const { return owner_.stop_agreed(); }
-bool HookContext::closing() const { return owner_.ended_; }
-bool HookContext::step_is_open() const { return owner_.step_is_open_; }
+void HookContext::RequestStop() { board().vote.Wish(Vote::kStop); }
+void HookContext::RequestSave() { board().vote.Wish(Vote::kSave); }
 
-bool HookContext::save_agreed() const {
-  return owner_.saves_now_ || owner_.vote_->agreed(Vote::kSave);
+SessionState HookContext::state() const {
+  return {.save_agreed = board_.saves_now || board_.vote.agreed(Vote::kSave),
+          .save_metric = board_.save_metric,
+          .saves_blocked = board_.saves_blocked,
+          .step_is_open = board_.step_is_open,
+          .stop_agreed = board_.stop_agreed(),
+          .closing = board_.closing};
 }
 
 void HookContext::StopTogether() {
   if (IsChiefOnly(*this)) {
     RequestStop();
   } else {
-    owner_.stopped_ = true;
+    board().stopped = true;
   }
 }
 
 void HookContext::SaveTogether(std::optional<double> metric) {
   if (IsChiefOnly(*this)) {
     RequestSave();
-  } else if (!step_is_open()) {
-    owner_.saves_next_ = true;
+  } else if (!board().step_is_open) {
+    board().saves_next = true;
   } else {
-    owner_.saves_now_ = true;
-    if (metric) owner_.save_metric_ = metric;
+    board().saves_now = true;
+    if (metric) board().save_metric = metric;
   }
 }
 
-std::optional<double> HookContext::save_metric() const { return owner_.save_metric_; }
-void HookContext::BlockSaves() { owner_.saves_blocked_ = true; }
-bool HookContext::saves_blocked() const { return owner_.saves_blocked_; }
+void HookContext::BlockSaves() { board().saves_blocked = true; }
 
-const RunArgs& BeforeRunContext::caller_args() const { return owner_.caller_args_; }
+const RunArgs& BeforeRunContext::caller_args() const { return board().caller_args; }
 
 bool BeforeRunContext::is_step() const {
   return IsStep(session().graph(), caller_args()).value_or(false);
 }
 
 void BeforeRunContext::Fetch(const AnyOp& op) {
-  owner_.fetched_by_[hook_].push_back(op);
-  (IsChiefOnly(*this) ? owner_.lone_fetches_ : owner_.all_args_.fetches).push_back(op);
+  board().fetched_by[hook_].push_back(op);
+  (IsChiefOnly(*this) ? board().lone_fetches : board().all_args.fetches).push_back(op);
 }
 
 void BeforeRunContext::Feed(convoy::Feed feed) {
@@ -110,7 +109,7 @@ void BeforeRunContext::Feed(convoy::Feed feed) {
         absl::StrCat("This hook runs on the chief alone, so feeding '", feed.op().name(),
                      "' would split the replicas. Give the hook to every rank.")));
   }
-  owner_.all_args_.feeds.push_back(std::move(feed));
+  board().all_args.feeds.push_back(std::move(feed));
 }
 
 std::optional<double> AfterLogContext::Scalar(absl::string_view name) const {

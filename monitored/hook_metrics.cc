@@ -1,15 +1,15 @@
-#include "monitored/hook_metrics.h"
+#include "monitored/internal/hook_metrics.h"
 
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/engine.h"
-#include "convoy/monitored/monitored_session.h"
-#include "monitored/metric_sums.h"
+#include "collectives/internal/collective_services.h"
+#include "monitored/hook_board.h"
+#include "monitored/internal/metric_sums.h"
 
 namespace convoy {
 
-HookMetrics& HookMetrics::Of(const HookContext& context) { return *context.owner_.hook_metrics_; }
+HookMetrics& HookMetrics::Of(const HookContext& context) { return context.board().metrics; }
 
 absl::Status HookMetrics::Claim(const std::string& name) {
   const size_t owner = owners_.try_emplace(name, caller_).first->second;
@@ -27,7 +27,7 @@ std::set<std::string> HookMetrics::names() const {
 }
 
 void HookMetrics::ExpectNames(const HookContext& context) {
-  if (EngineOf(context.job().communicator()).refuses()) return;
+  if (context.job().communicator().services().refuses()) return;
   HookMetrics& metrics = Of(context);
   metrics.expected_.insert(metrics.caller_);
 }

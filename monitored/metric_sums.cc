@@ -1,13 +1,14 @@
-#include "monitored/metric_sums.h"
+#include "monitored/internal/metric_sums.h"
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <limits>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "core/macros.h"
+#include "collectives/internal/agreement.h"
+#include "core/internal/macros.h"
+#include "monitored/metric_sums.pb.h"
 
 namespace convoy {
 
@@ -23,7 +24,7 @@ void MetricSums::Add(const std::string& name, double value, double weight) {
   sums_[name].Add({.weight = weight, .weighted_values = weight * value, .constant = value});
 }
 
-std::string MetricSums::Describe(const MetricLog::Source& source) {
+std::string MetricSums::Describe(const detail::LoggedMetrics::Source& source) {
   if (source.instance != nullptr) return absl::StrCat("convoy's ", std::string(source.name));
   if (source.name.empty()) return "a step listener";
   return absl::StrCat("op '", std::string(source.name), "'");
@@ -31,10 +32,10 @@ std::string MetricSums::Describe(const MetricLog::Source& source) {
 
 absl::StatusOr<std::vector<std::string>> MetricSums::NameEntries(const MetricLog& log) {
   std::map<std::string, std::vector<const void*>> instances;
-  std::map<std::string, MetricLog::Source> sources;
+  std::map<std::string, detail::LoggedMetrics::Source> sources;
   std::vector<std::string> names;
-  for (const MetricLog::Entry& entry : log.entries_) {
-    const MetricLog::Source& source = entry.source;
+  for (const detail::LoggedMetrics::Entry& entry : log.logged().entries) {
+    const detail::LoggedMetrics::Source& source = entry.source;
     std::string& name = names.emplace_back(entry.name);
     if (source.instance != nullptr) {
       std::vector<const void*>& known = instances[name];
@@ -42,7 +43,7 @@ absl::StatusOr<std::vector<std::string>> MetricSums::NameEntries(const MetricLog
       if (place == std::ssize(known)) known.push_back(source.instance);
       if (place > 0) absl::StrAppend(&name, "_", place + 1);
     }
-    const MetricLog::Source& first = sources.try_emplace(name, source).first->second;
+    const detail::LoggedMetrics::Source& first = sources.try_emplace(name, source).first->second;
     if (first.name != source.name || first.instance != source.instance) {
       return absl::InvalidArgumentError(
           absl::StrCat("Both ", Describe(first), " and ", Describe(source), " log '", name,
@@ -53,7 +54,7 @@ absl::StatusOr<std::vector<std::string>> MetricSums::NameEntries(const MetricLog
 }
 
 bool MetricSums::HasLogged(const MetricLog& log, const std::string& name) {
-  return std::ranges::count(log.entries_, name, &MetricLog::Entry::name) > 0;
+  return std::ranges::count(log.logged().entries, name, &detail::LoggedMetrics::Entry::name) > 0;
 }
 
 absl::StatusOr<std::set<std::string>> MetricSums::NamesIn(const Step& step) {
@@ -66,7 +67,7 @@ absl::StatusOr<std::set<std::string>> MetricSums::NamesIn(const Step& step) {
 absl::Status MetricSums::Add(const MetricLog& log, double samples) {
   CONVOY_ASSIGN_OR_RETURN(const std::vector<std::string> names, NameEntries(log));
   for (size_t i = 0; i < names.size(); ++i) {
-    const MetricLog::Entry& entry = log.entries_[i];
+    const detail::LoggedMetrics::Entry& entry = log.logged().entries[i];
     if (!Wants(names[i])) continue;
     const auto refuse = [&](absl::string_view problem) {
       return absl::InvalidArgumentError(absl::StrCat("The metric '", entry.name, "' ", problem));
@@ -95,22 +96,23 @@ absl::Status MetricSums::Add(const Step& step) {
 }
 
 absl::StatusOr<Metrics> MetricSums::Reduce(Communicator& communicator) const {
-  // Names travel too, since the ranks need not have logged the same ones.
-  std::string own;
+  wire::MetricSums own;
   for (const auto& [name, sum] : sums_) {
-    own.append(name).push_back('\0');
-    own.append(reinterpret_cast<const char*>(&sum), sizeof(sum));
+    wire::MetricSums::Sum& out = *own.add_sums();
+    out.set_name(name);
+    out.set_weight(sum.weight);
+    out.set_weighted_values(sum.weighted_values);
+    out.set_constant(sum.constant);
   }
-  CONVOY_ASSIGN_OR_RETURN(const auto messages, communicator.AllGatherStrings(own));
+  CONVOY_ASSIGN_OR_RETURN(const auto encoded,
+                          communicator.AllGatherStrings(own.SerializeAsString()));
+  CONVOY_ASSIGN_OR_RETURN(const auto messages, ParseEach<wire::MetricSums>(encoded));
 
   MetricSums totals;
-  for (const std::string& message : messages) {
-    for (size_t at = 0; at < message.size(); at += sizeof(Sum)) {
-      const std::string name = &message[at];
-      at += name.size() + 1;
-      Sum sum;
-      std::memcpy(&sum, &message[at], sizeof(sum));
-      totals.sums_[name].Add(sum);
+  for (const wire::MetricSums& message : messages) {
+    for (const auto& sum : message.sums()) {
+      totals.sums_[std::string(sum.name())].Add(
+          {sum.weight(), sum.weighted_values(), sum.constant()});
     }
   }
   return totals.Means();

@@ -4,15 +4,15 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/engine.h"
-#include "core/activity.h"
-#include "core/errors.h"
-#include "core/macros.h"
-#include "monitored/hook_metrics.h"
-#include "monitored/vote.h"
-#include "session_manager/internals.h"
-#include "session_manager/job_runtime.h"
-#include "session_manager/no_collectives.h"
+#include "collectives/internal/collective_services.h"
+#include "collectives/internal/no_collectives.h"
+#include "core/internal/activity.h"
+#include "core/internal/exceptions.h"
+#include "core/internal/macros.h"
+#include "job/internal/job_services.h"
+#include "monitored/hook_board.h"
+#include "monitored/internal/hook_metrics.h"
+#include "session_manager/internal/session_contents.h"
 
 namespace convoy {
 namespace {
@@ -20,16 +20,16 @@ namespace {
 template <typename Argument>
 absl::Status CallHook(Hook& hook, const std::string& name, absl::Status (Hook::*method)(Argument&),
                       const char* method_name, Argument& argument, const Job& job) {
-  const ActivityScope scope(RuntimeOf(job).activity(), Activity::kHook, name, method_name);
+  const ActivityScope scope(job.services().activity(), Activity::kHook, name, method_name);
   const absl::Status status = CatchExceptions([&] { return (hook.*method)(argument); });
   if (status.ok()) return absl::OkStatus();
-  return RuntimeOf(job).Locate(status, absl::StrCat("hook ", name, "::", method_name));
+  return job.services().Locate(status, absl::StrCat("hook ", name, "::", method_name));
 }
 
 // Ranks that make no steps need not stop at the same one.
 bool RanksMoveInStep(const Session& session) {
   return session.job().size() > 1 &&
-         std::ranges::any_of(session.graph(), [](const AnyOp& op) { return NodeOf(op).trains; });
+         std::ranges::any_of(session.graph(), [](const AnyOp& op) { return op.node().trains; });
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ absl::Status BeginHooks(const Hooks& hooks, Scaffold& scaffold) {
                                  scaffold.job())
                       : absl::InvalidArgumentError(absl::StrCat("Hook ", i, " is null."));
   }
-  return status.ok() ? status : RuntimeOf(scaffold.job()).AgreeOnFailure(status);
+  return status.ok() ? status : scaffold.job().services().AgreeOnFailure(status);
 }
 
 absl::StatusOr<std::unique_ptr<MonitoredSession>> MonitoredSession::Create(
@@ -56,33 +56,35 @@ MonitoredSession::MonitoredSession(std::shared_ptr<Session> session, Hooks hooks
                                    Coordinator& coordinator)
     : session_(std::move(session)),
       hooks_(std::move(hooks)),
-      coordinator_(coordinator),
-      vote_(std::make_unique<Vote>(
-          RanksMoveInStep(*session_) ? &session_->job().communicator() : nullptr,
-          session_->job().clock(), RuntimeOf(session_->job()).training_times())),
-      hook_metrics_(std::make_unique<HookMetrics>(names_)),
-      fetched_by_(hooks_.size()) {
+      board_(new HookBoard{
+          .session = *session_,
+          .coordinator = coordinator,
+          .vote = Vote(RanksMoveInStep(*session_) ? &session_->job().communicator() : nullptr,
+                       session_->job().clock(), session_->job().services().training_times()),
+          .metrics = HookMetrics(names_)}),
+      job_failure_(session_->job().services().failure()) {
+  board_->fetched_by.resize(hooks_.size());
   for (const auto& hook : hooks_) {
     const std::string& name = names_.emplace_back(hook->name());
     unique_names_.push_back(absl::StrCat(name, "#", std::ranges::count(names_, name)));
   }
-  RuntimeOf(session_->job()).vitals().BeginMonitoredSession();
+  session_->job().services().vitals().BeginMonitoredSession();
 }
 
-MonitoredSession::~MonitoredSession() { RuntimeOf(session_->job()).vitals().EndMonitoredSession(); }
+MonitoredSession::~MonitoredSession() { session_->job().services().vitals().EndMonitoredSession(); }
 
 template <typename Context>
 absl::Status MonitoredSession::Call(size_t hook, absl::Status (Hook::*method)(Context&),
                                     const char* method_name, Context& context) {
   CONVOY_RETURN_IF_ERROR(CatchExceptions(
-      [&] { session_->BeginHook(unique_names_[hook], method_name, runs_since_step_); }));
-  hook_metrics_->set_caller(hook);
+      [&] { session_->contents().BeginHook(unique_names_[hook], method_name, runs_since_step_); }));
+  board_->metrics.set_caller(hook);
   return CallHook(*hooks_[hook], names_[hook], method, method_name, context, session_->job());
 }
 
 absl::Status MonitoredSession::CallAll(absl::Status (Hook::*method)(HookContext&),
                                        const char* method_name) {
-  HookContext context(*this);
+  HookContext context(*board_);
   for (size_t i = 0; i < hooks_.size(); ++i) {
     CONVOY_RETURN_IF_ERROR(Call(i, method, method_name, context));
   }
@@ -91,88 +93,87 @@ absl::Status MonitoredSession::CallAll(absl::Status (Hook::*method)(HookContext&
 
 absl::Status MonitoredSession::Start() {
   absl::Status status = CallAll(&Hook::AfterCreateSession, "AfterCreateSession");
-  status.Update(session_->EndHooks());
+  status.Update(session_->contents().EndHooks());
   CONVOY_RETURN_IF_ERROR(status);
-  CONVOY_RETURN_IF_ERROR(vote_->Open());
-  stopped_ |= stop_agreed();
+  CONVOY_RETURN_IF_ERROR(board_->vote.Open());
+  board_->stopped |= board_->stop_agreed();
   return absl::OkStatus();
 }
 
-bool MonitoredSession::stop_agreed() const {
-  return votes() ? vote_->agreed(Vote::kStop) : stop_requested();
-}
-
-void MonitoredSession::RequestStop() { vote_->Wish(Vote::kStop); }
-void MonitoredSession::RequestSave() { vote_->Wish(Vote::kSave); }
-bool MonitoredSession::stop_requested() const { return vote_->wished(Vote::kStop); }
-bool MonitoredSession::votes() const { return !vote_->is_alone(); }
+bool MonitoredSession::ShouldStop() { return board_->stopped; }
+void MonitoredSession::RequestStop() { board_->vote.Wish(Vote::kStop); }
+void MonitoredSession::RequestSave() { board_->vote.Wish(Vote::kSave); }
+bool MonitoredSession::stop_requested() const { return board_->vote.wished(Vote::kStop); }
+bool MonitoredSession::votes() const { return !board_->vote.is_alone(); }
 
 absl::StatusOr<Values> MonitoredSession::DoRun(const detail::Request& request) {
-  CONVOY_RETURN_IF_ERROR(error_);
-  if (stopped_) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "The session has ", ended_ ? "been closed" : "stopped", ". Check ShouldStop before Run."));
+  CONVOY_RETURN_IF_ERROR(Outcome());
+  if (board_->stopped) {
+    return absl::FailedPreconditionError(absl::StrCat("The session has ",
+                                                      board_->closing ? "been closed" : "stopped",
+                                                      ". Check ShouldStop before Run."));
   }
   absl::StatusOr<Values> values = RunWithHooks(request);
-  if (const absl::Status ended = session_->EndHooks(); !ended.ok()) return Fail(ended);
-  caller_args_.feeds.clear();  // Their values may be large.
-  all_args_.feeds.clear();
+  if (const absl::Status ended = session_->contents().EndHooks(); !ended.ok()) return Fail(ended);
+  board_->caller_args.feeds.clear();  // Their values may be large.
+  board_->all_args.feeds.clear();
   if (values.ok()) {
-    stopped_ |= stop_agreed();
+    board_->stopped |= board_->stop_agreed();
     return values;
   }
   if (!IsEndOfInput(values.status())) return Fail(values.status());
 
   // It may have come from a hook, or from a run that only this rank made.
-  stopped_ = true;
-  step_is_open_ = false;
-  CollectiveEngine& engine = EngineOf(raw().job().communicator());
+  board_->stopped = true;
+  board_->step_is_open = false;
+  CollectiveServices& collectives = raw().job().communicator().services();
   if (votes()) {
-    if (const absl::Status told = engine.Withdraw(); !told.ok()) return Fail(told);
+    if (const absl::Status told = collectives.Withdraw(); !told.ok()) return Fail(told);
   }
-  engine.Resume();
+  collectives.Resume();
   return values;
 }
 
 absl::StatusOr<Values> MonitoredSession::RunWithHooks(const detail::Request& request) {
-  caller_args_.fetches.assign(request.fetches.begin(), request.fetches.end());
-  caller_args_.feeds.assign(request.feeds.begin(), request.feeds.end());
-  all_args_ = caller_args_;
-  lone_fetches_.clear();
+  board_->caller_args.fetches.assign(request.fetches.begin(), request.fetches.end());
+  board_->caller_args.feeds.assign(request.feeds.begin(), request.feeds.end());
+  board_->all_args = board_->caller_args;
+  board_->lone_fetches.clear();
   ++runs_since_step_;
   for (size_t i = 0; i < hooks_.size(); ++i) {
-    fetched_by_[i].clear();
-    BeforeRunContext context(*this, i);
+    board_->fetched_by[i].clear();
+    BeforeRunContext context(*board_, i);
     CONVOY_RETURN_IF_ERROR(Call(i, &Hook::BeforeRun, "BeforeRun", context));
   }
-  CONVOY_RETURN_IF_ERROR(session_->EndHooks());
+  CONVOY_RETURN_IF_ERROR(session_->contents().EndHooks());
 
   const int64_t step_before = global_step();
-  const detail::Request all{.fetches = all_args_.fetches,
-                            .feeds = all_args_.feeds,
-                            .lone_fetches = lone_fetches_,
-                            .hooks_fetches = all_args_.fetches.size() - request.fetches.size()};
+  const detail::Request all{
+      .fetches = board_->all_args.fetches,
+      .feeds = board_->all_args.feeds,
+      .lone_fetches = board_->lone_fetches,
+      .hooks_fetches = board_->all_args.fetches.size() - request.fetches.size()};
   CONVOY_ASSIGN_OR_RETURN(const Values values, PassOn(*session_, all));
   const Step* step = global_step() != step_before ? session_->last_step() : nullptr;
-  if (step != nullptr) CONVOY_RETURN_IF_ERROR(vote_->Collect());
-  step_is_open_ = step != nullptr;
+  if (step != nullptr) CONVOY_RETURN_IF_ERROR(board_->vote.Collect());
+  board_->step_is_open = step != nullptr;
   if (step != nullptr) runs_since_step_ = 0;
 
   for (size_t i = 0; i < hooks_.size(); ++i) {
-    AfterRunContext context(*this, Subset(values, fetched_by_[i]), step);
+    AfterRunContext context(*board_, values.Subset(board_->fetched_by[i]), step);
     CONVOY_RETURN_IF_ERROR(Call(i, &Hook::AfterRun, "AfterRun", context));
   }
   CONVOY_RETURN_IF_ERROR(DeliverLog());
   if (step != nullptr) CONVOY_RETURN_IF_ERROR(FinishStep());
-  return Subset(values, request.fetches);
+  return values.Subset(request.fetches);
 }
 
 absl::Status MonitoredSession::FinishStep() {
-  vote_->Count();
-  saves_now_ |= std::exchange(saves_next_, false);
+  board_->vote.Count();
+  board_->saves_now |= std::exchange(board_->saves_next, false);
   CONVOY_RETURN_IF_ERROR(CallAll(&Hook::AfterStep, "AfterStep"));
-  step_is_open_ = false;
-  HookContext context(*this);
+  board_->step_is_open = false;
+  HookContext context(*board_);
   for (const bool savers : {false, true}) {
     for (size_t i = 0; i < hooks_.size(); ++i) {
       if (hooks_[i]->takes_checkpoints() != savers) continue;
@@ -180,33 +181,34 @@ absl::Status MonitoredSession::FinishStep() {
     }
     CONVOY_RETURN_IF_ERROR(DeliverLog());
   }
-  saves_now_ = false;
-  save_metric_.reset();
-  vote_->Cast();
+  board_->saves_now = false;
+  board_->save_metric.reset();
+  board_->vote.Cast();
   return absl::OkStatus();
 }
 
-// What a hook logs in AfterLog is delivered in a further round.
+// What a hook logs in AfterLog is delivered in a further pass.
 absl::Status MonitoredSession::DeliverLog() {
-  constexpr int kMostRounds = 10;
-  for (int round = 0; !logged_.empty() || !logged_alone_.empty(); ++round) {
-    if (round == kMostRounds) {
+  constexpr int kMostPasses = 10;
+  for (int pass = 0; !board_->logged.empty() || !board_->logged_alone.empty(); ++pass) {
+    if (pass == kMostPasses) {
       return absl::InvalidArgumentError(absl::StrCat(
-          "A hook logs '", (logged_.empty() ? logged_alone_ : logged_).front().name,
+          "A hook logs '",
+          (board_->logged.empty() ? board_->logged_alone : board_->logged).front().name,
           "' in every AfterLog, which never ends. Log there only in answer to others."));
     }
-    if (!logged_.empty()) CONVOY_RETURN_IF_ERROR(Deliver(logged_));
-    if (logged_alone_.empty()) continue;
-    const NoCollectives alone(raw().job(),
+    if (!board_->logged.empty()) CONVOY_RETURN_IF_ERROR(Deliver(board_->logged));
+    if (board_->logged_alone.empty()) continue;
+    const NoCollectives alone(raw().job().communicator(),
                               "this answers a value from a hook that runs on the chief alone, so "
                               "the other ranks would never join. Give that hook to every rank.");
-    CONVOY_RETURN_IF_ERROR(Deliver(logged_alone_));
+    CONVOY_RETURN_IF_ERROR(Deliver(board_->logged_alone));
   }
   return absl::OkStatus();
 }
 
 absl::Status MonitoredSession::Deliver(Summaries& logged) {
-  AfterLogContext context(*this, AverageRepeats(std::exchange(logged, {})));
+  AfterLogContext context(*board_, AverageRepeats(std::exchange(logged, {})));
   for (size_t i = 0; i < hooks_.size(); ++i) {
     CONVOY_RETURN_IF_ERROR(Call(i, &Hook::AfterLog, "AfterLog", context));
   }
@@ -214,21 +216,25 @@ absl::Status MonitoredSession::Deliver(Summaries& logged) {
 }
 
 absl::Status MonitoredSession::Fail(const absl::Status& error) {
-  stopped_ = true;
-  error_ = RuntimeOf(raw().job()).AgreeOnFailure(error);
-  return error_;
+  board_->stopped = true;
+  failed_ = true;
+  return raw().job().services().AgreeOnFailure(error);
+}
+
+absl::Status MonitoredSession::Outcome() const {
+  return failed_ ? job_failure_->verdict() : absl::OkStatus();
 }
 
 absl::Status MonitoredSession::End() {
-  stopped_ = true;
-  if (std::exchange(ended_, true) || !error_.ok()) return error_;
+  board_->stopped = true;
+  if (std::exchange(board_->closing, true) || failed_) return Outcome();
   Job& job = raw().job();
-  absl::Status status = EngineOf(job.communicator()).Regroup("closing the session");
+  absl::Status status = job.communicator().services().Regroup("closing the session");
   if (status.ok()) {
-    HookContext context(*this);
+    HookContext context(*board_);
     for (size_t i = 0; i < hooks_.size(); ++i) status.Update(Call(i, &Hook::End, "End", context));
     status.Update(DeliverLog());
-    status.Update(session_->EndHooks());
+    status.Update(session_->contents().EndHooks());
   }
   return status.ok() ? status : Fail(status);
 }

@@ -4,75 +4,75 @@
 #include <optional>
 
 #include "absl/strings/str_format.h"
-#include "core/activity.h"
-#include "core/wait.h"
+#include "core/internal/activity.h"
+#include "core/internal/mutex.h"
 
 namespace convoy {
 
 QueueBase::QueueBase(const QueueOptions& options) : options_(options), random_(options.seed) {}
 
 void QueueBase::Close() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   closed_ = true;
   has_items_.notify_all();
 }
 
 void QueueBase::Cancel() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   closed_ = cancelled_ = true;
   has_items_.notify_all();
   has_room_.notify_all();
 }
 
 bool QueueBase::closed() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return closed_;
 }
 
 size_t QueueBase::size() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return size_;
 }
 
 int QueueBase::blocked_enqueues() const {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   return blocked_enqueues_;
 }
 
 void QueueBase::Reset() {
-  const std::scoped_lock lock(mutex_);
+  const MutexLock lock(mutex_);
   DropItems();
   size_ = 0;
   closed_ = cancelled_ = false;
   random_.seed(options_.seed);
 }
 
-absl::StatusOr<QueueBase::Lock> QueueBase::Admit(absl::Duration timeout) {
+absl::Status QueueBase::Admit(MutexLock& lock, absl::Duration timeout) {
   if (options_.capacity == 0)
     return absl::InvalidArgumentError("A queue needs a capacity above 0.");
-  Lock lock(mutex_);
   if (closed_) return absl::CancelledError("The queue is closed.");
   ++blocked_enqueues_;
   const bool in_time =
-      WaitFor(has_room_, lock, timeout, [this] { return size_ < options_.capacity || cancelled_; });
+      WaitFor(has_room_, lock, timeout, [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+        return size_ < options_.capacity || cancelled_;
+      });
   --blocked_enqueues_;
   has_items_.notify_all();  // Whatever the outcome: a closed queue may have waited for this call.
   if (cancelled_) return absl::CancelledError("The queue is closed.");
   if (!in_time) return absl::DeadlineExceededError("The queue stayed full.");
   ++size_;
-  return lock;
+  return absl::OkStatus();
 }
 
-absl::StatusOr<QueueBase::Lock> QueueBase::Claim(size_t& count, bool allow_fewer,
-                                                 absl::Duration timeout) {
+absl::Status QueueBase::Claim(MutexLock& lock, size_t& count, bool allow_fewer,
+                              absl::Duration timeout) {
   const size_t reserve = options_.min_after_dequeue;
   if (count > options_.capacity || reserve > options_.capacity - count) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "A queue of capacity %d can never give %d items and keep %d. Raise its capacity.",
         options_.capacity, count, reserve));
   }
-  Lock lock(mutex_);
-  const auto is_settled = [&] {
+  const auto is_settled = [&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return closed_ ? size_ >= count || blocked_enqueues_ == 0 : size_ >= count + reserve;
   };
   std::optional<ActivityScope> waiting;
@@ -84,7 +84,7 @@ absl::StatusOr<QueueBase::Lock> QueueBase::Claim(size_t& count, bool allow_fewer
   count = std::min(count, size_);
   size_ -= count;
   has_room_.notify_all();
-  return lock;
+  return absl::OkStatus();
 }
 
 size_t QueueBase::Pick(size_t among) { return options_.shuffle ? random_() % among : 0; }

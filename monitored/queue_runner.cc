@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/macros.h"
-#include "session_manager/run_plan.h"
+#include "core/internal/macros.h"
+#include "session_manager/internal/run_plan.h"
 
 namespace convoy {
 namespace {

@@ -5,10 +5,11 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/errors.h"
-#include "core/macros.h"
-#include "monitored/scaffold_hook.h"
-#include "session_manager/job_runtime.h"
+#include "core/internal/exceptions.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "job/internal/job_services.h"
+#include "monitored/internal/scaffold_hook.h"
 
 namespace convoy {
 
@@ -40,10 +41,10 @@ absl::Status RecoverableSession::Open() {
 }
 
 bool RecoverableSession::ShouldStop() {
-  if (!manager_ || !final_error_.ok()) return true;
+  if (!manager_ || gave_up_) return true;
   if (*stop_requested_) coordinator().RequestStop();
   while (current_->ShouldStop()) {
-    const absl::Status failure = current_->Failure();
+    const absl::Status failure = current_->Error();
     if (failure.ok() || !Recover(current_->StopThreads(failure)).ok()) return true;
   }
   return false;
@@ -61,13 +62,13 @@ absl::StatusOr<Values> RecoverableSession::DoRun(const detail::Request& request)
 absl::Status RecoverableSession::RunStepFunction(
     const std::function<absl::Status(CoordinatedSession&)>& function) {
   if (!manager_) return absl::FailedPreconditionError("The session is closed. Make a new one.");
-  CONVOY_RETURN_IF_ERROR(final_error_);
+  if (gave_up_) return job_->services().failure()->verdict();
   if (*stop_requested_) coordinator().RequestStop();
   while (true) {
     const bool had_stopped = current_->monitored_->ShouldStop();
     absl::Status status = CatchExceptions([&] { return function(*current_); });
     if (IsEndOfInput(status)) coordinator().RequestStop();
-    if (status.ok() || (current_->Failure().ok() && (had_stopped || IsEndOfInput(status)))) {
+    if (status.ok() || (current_->Error().ok() && (had_stopped || IsEndOfInput(status)))) {
       return status;
     }
     CONVOY_RETURN_IF_ERROR(Recover(current_->StopThreads(status)));
@@ -90,7 +91,7 @@ bool RecoverableSession::MayRetry(const absl::Status& error) const {
 absl::Status RecoverableSession::Recover(absl::Status error) {
   while (!error.ok() && MayRetry(error)) {
     if (current_) current_->Close().IgnoreError();
-    if (!RuntimeOf(*job_).Recover(options_.manager.max_wait)) break;
+    if (!job_->services().Recover(options_.manager.max_wait)) break;
     ++recoveries_;
     if (job_->is_chief()) {
       job_->log().Warning(absl::StrCat("Recovering (", recoveries_, " of at most ",
@@ -100,7 +101,7 @@ absl::Status RecoverableSession::Recover(absl::Status error) {
         std::min(recovery_.backoff * std::exp2(recoveries_ - 1), absl::Minutes(1)));
     error = Open();
   }
-  final_error_ = error;
+  gave_up_ = !error.ok();
   return error;
 }
 
@@ -110,7 +111,7 @@ absl::Status RecoverableSession::Close() {
   manager_.reset();
   hooks_additions_.reset();
   options_ = {};
-  return final_error_.ok() ? closed : final_error_;
+  return gave_up_ ? job_->services().failure()->verdict() : closed;
 }
 
 }  // namespace convoy

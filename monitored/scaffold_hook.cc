@@ -1,9 +1,9 @@
-#include "monitored/scaffold_hook.h"
+#include "monitored/internal/scaffold_hook.h"
 
 #include "convoy/monitored/monitored_session.h"
-#include "core/macros.h"
-#include "session_manager/internals.h"
-#include "session_manager/scaffold_additions.h"
+#include "core/internal/macros.h"
+#include "monitored/scaffold_additions.h"
+#include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
 
@@ -14,7 +14,7 @@ absl::StatusOr<std::shared_ptr<void>> PrepareHooks(Scaffold& scaffold, Hooks& ho
   CONVOY_RETURN_IF_ERROR(begun);
 
   auto next = hooks.begin();
-  for (const auto& listener : ListenersOf(scaffold)) {
+  for (const auto& listener : scaffold.contents().listeners) {
     if (const auto hook = std::dynamic_pointer_cast<ScaffoldHook>(listener)) {
       next = hooks.insert(next, hook) + 1;
     }

@@ -8,8 +8,8 @@
 #include <span>
 
 #include "absl/strings/str_cat.h"
-#include "core/float16.h"
-#include "core/macros.h"
+#include "core/internal/float16.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 namespace {

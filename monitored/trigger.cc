@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "convoy/monitored/monitored_session.h"
-#include "monitored/vote.h"
+#include "monitored/hook_board.h"
 
 namespace convoy {
 
@@ -28,7 +27,7 @@ bool Trigger::DueAt(int64_t step, const HookContext& context) const {
   if (every_.steps > 0 && step % every_.steps == 0) return true;
   if (every_.time <= absl::ZeroDuration()) return false;
   const int64_t period = std::max<int64_t>(1, absl::ToInt64Nanoseconds(every_.time));
-  const Vote::Interval& last = context.owner_.vote_->last_interval();
+  const Vote::Interval& last = context.board().vote.last_interval();
   return last.begin / period != last.end / period;
 }
 

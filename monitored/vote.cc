@@ -1,7 +1,7 @@
 #include "monitored/vote.h"
 
-#include "collectives/engine.h"
-#include "core/macros.h"
+#include "collectives/internal/collective_services.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 
@@ -33,8 +33,8 @@ void Vote::Cast() {
   ballot_ = wishes_;
   ballot_[kTimeField] = communicator_->rank() == 0 ? times_.back() : 0;
   wishes_[kSave] = 0;
-  counting_ = EngineOf(*communicator_)
-                  .BitwiseOr(std::as_writable_bytes(std::span(ballot_)), "the hooks' vote");
+  counting_ = communicator_->services().BitwiseOr(std::as_writable_bytes(std::span(ballot_)),
+                                                  "the hooks' vote");
 }
 
 }  // namespace convoy

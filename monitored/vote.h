@@ -3,7 +3,7 @@
 #include <array>
 #include <cstdint>
 
-#include "checkpoint/training_times.h"
+#include "checkpoint/internal/training_times.h"
 #include "convoy/collectives/communicator.h"
 #include "convoy/core/clock.h"
 

@@ -1,15 +1,15 @@
-#include "optimizer/gradient_clip.h"
+#include "optimizer/internal/gradient_clip.h"
 
 #include <cmath>
 #include <span>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/engine.h"
-#include "collectives/gpu_transport.h"
-#include "core/macros.h"
+#include "collectives/internal/collective_services.h"
+#include "collectives/internal/gpu_copies.h"
+#include "collectives/internal/gpu_transport.h"
+#include "core/internal/macros.h"
 #include "optimizer/host_kernels.h"
-#include "session_manager/gpu_copies.h"
-#include "session_manager/metric_source.h"
+#include "session_manager/internal/metric_source.h"
 
 namespace convoy {
 namespace {
@@ -61,7 +61,7 @@ absl::Status GradientClip::Begin(std::optional<OnGpu> place) {
     *sums_ = 0;
     return absl::OkStatus();
   }
-  Gpu& gpu = EngineOf(job_->communicator()).gpu()->gpu();
+  Gpu& gpu = job_->communicator().services().gpu()->gpu();
   return gpu.Zero(std::as_writable_bytes(std::span(sums_.get(), kAllSums)), place->stream);
 }
 
@@ -71,14 +71,14 @@ absl::Status GradientClip::Add(const Memory& slice) {
     *sums_ += SumOfSquares(slice);
     return absl::OkStatus();
   }
-  Gpu& gpu = EngineOf(job_->communicator()).gpu()->gpu();
+  Gpu& gpu = job_->communicator().services().gpu()->gpu();
   return gpu.AddUp(slice.bytes, slice.dtype, /*squares=*/true,
                    std::span(sums_.get(), kAllSums).last(kManySums), place_->stream);
 }
 
 absl::Status GradientClip::Finish(Step& step) {
   if (place_) {
-    Gpu& gpu = EngineOf(job_->communicator()).gpu()->gpu();
+    Gpu& gpu = job_->communicator().services().gpu()->gpu();
     const std::span all(sums_.get(), kAllSums);
     const auto fold = [&](std::span<double> from, std::span<double> into) {
       return gpu.AddUp(std::as_writable_bytes(from), DType::kF64, /*squares=*/false, into,

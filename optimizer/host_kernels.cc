@@ -3,7 +3,7 @@
 #include <array>
 #include <numeric>
 
-#include "core/vector_code.h"
+#include "core/internal/vector_code.h"
 
 namespace convoy {
 namespace {

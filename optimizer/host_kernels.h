@@ -1,8 +1,8 @@
 // Vector code, whose results do not depend on the processor.
 #pragma once
 
-#include "collectives/memory.h"
-#include "core/update_step.h"
+#include "collectives/internal/memory.h"
+#include "core/internal/update_step.h"
 
 namespace convoy {
 

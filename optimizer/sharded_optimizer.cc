@@ -4,14 +4,14 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/bucket_sync.h"
-#include "collectives/reduce.h"
-#include "core/macros.h"
-#include "optimizer/gradient_clip.h"
-#include "optimizer/overlap.h"
-#include "optimizer/slice_gather.h"
-#include "optimizer/slice_optimizer.h"
-#include "session_manager/internals.h"
+#include "collectives/internal/bucket_sync.h"
+#include "collectives/internal/collective_services.h"
+#include "core/internal/finite.h"
+#include "core/internal/macros.h"
+#include "optimizer/internal/gradient_clip.h"
+#include "optimizer/internal/overlap.h"
+#include "optimizer/internal/slice_optimizer.h"
+#include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
 namespace {
@@ -130,7 +130,7 @@ class ShardedOptimizer::Impl final : public StepListener {
       CONVOY_RETURN_IF_ERROR(slices_->Update(i, p.decays ? rule_ : without_decay, own(p.weights),
                                              own(p.gradient), clip_ ? &*clip_ : nullptr));
     }
-    return GatherSlices(step.communicator(), weights_, "weights");
+    return step.communicator().services().GatherSlices(weights_, "weights");
   }
 
   void StepEnds(bool /*completed*/) noexcept override {
@@ -174,7 +174,7 @@ absl::StatusOr<ShardedOptimizer> ShardedOptimizer::Create(Scaffold& scaffold,
                          {.must_be_finite = true});
   }
   scaffold.AddState(options.optimizer_name, slices);
-  AddSyncSettings(scaffold, options.model_name, options.sync, /*sharded=*/true);
+  scaffold.contents().AddSyncSettings(options.model_name, options.sync, /*sharded=*/true);
   auto impl =
       std::make_shared<Impl>(std::move(parameters), options, std::move(slices), std::move(clip));
   scaffold.AddStepListener(impl);

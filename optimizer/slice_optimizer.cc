@@ -1,4 +1,4 @@
-#include "optimizer/slice_optimizer.h"
+#include "optimizer/internal/slice_optimizer.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/gpu_transport.h"
-#include "core/macros.h"
+#include "collectives/internal/gpu_copies.h"
+#include "collectives/internal/gpu_transport.h"
+#include "core/internal/macros.h"
 #include "optimizer/host_kernels.h"
-#include "session_manager/gpu_copies.h"
 
 namespace convoy {
 namespace {

@@ -3,6 +3,9 @@
 Parsing headers takes most of its time, so neighboring files are joined and checked at once. A batch
 that draws any complaint, which may be a mere clash of names, is halved until it passes or is one
 file. Only what is said of a file on its own is reported.
+
+LLVM's run-clang-tidy cannot take its place. On single files it takes several times as long, and on
+CMake's unity files it loses the checks that look only at the main file.
 """
 
 import argparse
@@ -43,9 +46,12 @@ class Source:
         return any(len(re.findall(rf"\b{name}\b", self.text)) == 1 for name in names)
 
     def neighborhood(self) -> tuple[Path, bool]:
-        """Its folder, and whether it may include libtorch, which takes the longest to parse."""
+        """Its target's folder, and whether it may include libtorch, which takes the longest to parse."""
         has_torch = any("torch/csrc" in word for word in self.command)
-        return self.path if self.may_have_unused_name() else self.path.parent, has_torch
+        return self.path if self.may_have_unused_name() else self.folder(), has_torch
+
+    def folder(self) -> Path:
+        return next(each for each in self.path.parents if (each / "CMakeLists.txt").exists())
 
 
 Batch = Sequence[Source]

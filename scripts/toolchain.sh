@@ -140,6 +140,7 @@ activate_toolchain() {
 
   # Clones share one cache: paths count from the root, and a compiler is known by its version.
   export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1 CCACHE_COMPILERCHECK='%compiler% --version'
+  export CCACHE_SLOPPINESS=pch_defines,time_macros # Or it keeps nothing with precompiled headers.
 
   # Let mpirun run as root and start more ranks than cores, and leave each rank all the cores for
   # its threads. The names for Open MPI 4 come first, then those for 5.

@@ -1,38 +1,12 @@
 convoy_add_library(session_manager
   SOURCES
-    agreement.cc
-    arbiter.cc
-    arbiter_thread.cc
-    background_save.cc
-    checkpoint_loader.cc
-    device_choice.cc
-    differing_copies.cc
-    failure_protocol.cc
-    fill_tensors.cc
-    gpu_copies.cc
-    initial_state.cc
-    job.cc
-    job_gpu.cc
-    job_runtime.cc
-    job_settings.cc
-    loaded_state.cc
     op.cc
-    resume.cc
-    rounding_settings.cc
-    run_access.cc
     run_plan.cc
-    run_status.cc
     saver.cc
     scaffold.cc
-    scaffold_additions.cc
     session.cc
     session_manager.cc
-    snapshot.cc
-    status_lock.cc
     step.cc
     variable.cc
-    vitals.cc
     warm_start.cc
-    watchdog.cc
-  PUBLIC convoy::collectives convoy::checkpoint
-  PRIVATE nlohmann_json::nlohmann_json)
+  PUBLIC convoy::state)

@@ -3,11 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "session_manager/internals.h"
 
 namespace convoy {
-
-const detail::Node& NodeOf(const AnyOp& op) { return *op.node_; }
 
 bool Values::Has(const AnyOp& op) const {
   return std::ranges::any_of(values_, [&](const auto& entry) { return entry.first == op; });
@@ -15,9 +12,9 @@ bool Values::Has(const AnyOp& op) const {
 
 std::optional<double> Values::Scalar(const AnyOp& op) const { return Find(op).Scalar(); }
 
-Values Subset(const Values& values, std::span<const AnyOp> ops) {
+Values Values::Subset(std::span<const AnyOp> ops) const {
   Values subset;
-  for (const AnyOp& op : ops) subset.values_.emplace_back(op, values.Find(op));
+  for (const AnyOp& op : ops) subset.Add(op, Find(op));
   return subset;
 }
 

@@ -1,4 +1,4 @@
-#include "session_manager/run_plan.h"
+#include "session_manager/internal/run_plan.h"
 
 #include <algorithm>
 #include <array>
@@ -7,8 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/macros.h"
-#include "session_manager/internals.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 namespace {
@@ -28,7 +27,7 @@ absl::Status CheckHandle(const Graph& graph, const AnyOp& op, absl::string_view 
 }  // namespace
 
 bool Contains(const Graph& graph, const AnyOp& op) {
-  return op && NodeOf(op).index < graph.size() && graph[NodeOf(op).index] == op;
+  return op && op.node().index < graph.size() && graph[op.node().index] == op;
 }
 
 absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const detail::Request& request) {
@@ -36,7 +35,7 @@ absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const detail::Request& reque
   PerOp<Need> needs(graph.size(), Need::kNone);
   for (const Feed& feed : request.feeds) {
     CONVOY_RETURN_IF_ERROR(CheckHandle(graph, feed.op(), "feed"));
-    if (std::exchange(needs[NodeOf(feed.op()).index], Need::kFed) == Need::kFed) {
+    if (std::exchange(needs[feed.op().node().index], Need::kFed) == Need::kFed) {
       return Invalid(feed.op(), "is fed twice. Only one hook, or the caller, may feed it.");
     }
   }
@@ -47,7 +46,7 @@ absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const detail::Request& reque
   for (const auto& [need, ops] : fetches) {
     for (const AnyOp& fetch : ops) {
       CONVOY_RETURN_IF_ERROR(CheckHandle(graph, fetch, "fetch"));
-      if (std::exchange(needs[NodeOf(fetch).index], need) == Need::kFed) {
+      if (std::exchange(needs[fetch.node().index], need) == Need::kFed) {
         return Invalid(fetch, "is both fed and fetched. Do one or the other.");
       }
     }
@@ -57,7 +56,7 @@ absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const detail::Request& reque
   const AnyOp* needs_step = nullptr;
   for (size_t index = graph.size(); index-- > 0;) {
     if (needs[index] < Need::kLone) continue;
-    const detail::Node& node = NodeOf(graph[index]);
+    const detail::Node& node = graph[index].node();
     if (needs[index] == Need::kLone) {
       if (node.trains) {
         return Invalid(graph[index],

@@ -4,32 +4,21 @@
 
 #include "absl/strings/str_cat.h"
 #include "convoy/collectives/gradient_sync.h"
-#include "session_manager/internals.h"
-#include "session_manager/job_runtime.h"
-#include "session_manager/run_plan.h"
-#include "session_manager/snapshot.h"
+#include "job/internal/job_services.h"
+#include "session_manager/internal/run_plan.h"
+#include "session_manager/internal/scaffold_contents.h"
 #include "session_manager/variable.h"
 
 namespace convoy {
 
-const Graph& GraphOf(const Scaffold& scaffold) { return scaffold.graph_; }
+Scaffold::Scaffold(Job& job) : job_(job), contents_(std::make_unique<ScaffoldContents>()) {}
 
-const std::vector<detail::NamedState>& StatesOf(const Scaffold& scaffold) {
-  return scaffold.states_;
-}
+Scaffold::~Scaffold() = default;
 
-const std::vector<std::shared_ptr<StepListener>>& ListenersOf(const Scaffold& scaffold) {
-  return scaffold.listeners_;
-}
-
-std::vector<std::string>& DroppedStatesOf(Scaffold& scaffold) { return scaffold.dropped_states_; }
-
-std::map<std::string, std::string>& SettingsOf(Scaffold& scaffold) { return scaffold.settings_; }
-
-void AddSyncSettings(Scaffold& scaffold, const std::string& model,
-                     const GradientSyncOptions& options, bool sharded) {
+void ScaffoldContents::AddSyncSettings(const std::string& model, const GradientSyncOptions& options,
+                                       bool sharded) {
   const auto set = [&](const char* name, std::string value) {
-    SettingsOf(scaffold)[absl::StrCat(name, " of '", model, "'")] = std::move(value);
+    saved.settings[absl::StrCat(name, " of '", model, "'")] = std::move(value);
   };
   set("wire_dtype", options.wire_dtype ? std::string(DTypeName(*options.wire_dtype)) : "unset");
   set("bucket_bytes", absl::StrCat(options.bucket_bytes));
@@ -41,10 +30,10 @@ void Scaffold::AddState(std::string name, std::shared_ptr<State> state) {
   if (!MayAdd(what)) return;
   if (name.empty() || !state) {
     Refuse(what, "it needs a name and an object.");
-  } else if (std::ranges::count(states_, name, &detail::NamedState::name) > 0) {
+  } else if (std::ranges::count(contents_->saved.states, name, &NamedState::name) > 0) {
     Refuse(what, "the name is taken. Give each state its own.");
   } else {
-    states_.push_back({.name = std::move(name), .state = std::move(state)});
+    contents_->saved.states.push_back({.name = std::move(name), .state = std::move(state)});
   }
 }
 
@@ -68,36 +57,37 @@ void Scaffold::AddMemory(std::string name, detail::VariableMemory memory) {
 
 void Scaffold::AddStepListener(std::shared_ptr<StepListener> listener) {
   if (!listener) return Refuse("a step listener", "it is null.");
-  if (MayAdd("a step listener")) listeners_.push_back(std::move(listener));
+  if (MayAdd("a step listener")) contents_->listeners.push_back(std::move(listener));
 }
 
 void Scaffold::Register(detail::Node node, const std::vector<AnyOp>& inputs, AnyOp& handle) {
+  Graph& graph = contents_->graph;
   const std::string what = absl::StrCat("op '", node.name, "'");
   if (!MayAdd(what)) return;
-  if (std::ranges::any_of(graph_, [&](const AnyOp& op) { return NodeOf(op).name == node.name; })) {
+  if (std::ranges::any_of(graph, [&](const AnyOp& op) { return op.node().name == node.name; })) {
     Refuse(what, "the name is taken. Give each op its own.");
     return;
   }
   for (const AnyOp& input : inputs) {
-    if (!Contains(graph_, input)) {
+    if (!Contains(graph, input)) {
       Refuse(what, absl::StrCat("its input '", input.name(), "' is no op of this scaffold."));
       return;
     }
-    node.inputs.push_back(NodeOf(input).index);
+    node.inputs.push_back(input.node().index);
   }
-  node.index = graph_.size();
-  handle.node_ = std::make_shared<const detail::Node>(std::move(node));
-  graph_.push_back(handle);
+  node.index = graph.size();
+  handle = AnyOp(std::make_shared<const detail::Node>(std::move(node)));
+  graph.push_back(handle);
 }
 
 bool Scaffold::MayAdd(const std::string& what) {
-  if (freeze_.expired()) return true;
+  if (contents_->freeze.expired()) return true;
   Refuse(what, "a session is open. Add it before the session is made, or in a hook's Begin.");
   return false;
 }
 
 void Scaffold::Refuse(const std::string& what, const std::string& why) {
-  RuntimeOf(job_).ReportFailure(
+  job_.services().ReportFailure(
       absl::InvalidArgumentError(absl::StrCat("Cannot add ", what, " to the scaffold: ", why)));
 }
 

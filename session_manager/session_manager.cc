@@ -5,11 +5,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "collectives/engine.h"
-#include "core/errors.h"
-#include "core/macros.h"
-#include "session_manager/initial_state.h"
-#include "session_manager/job_runtime.h"
+#include "collectives/internal/collective_services.h"
+#include "core/internal/exceptions.h"
+#include "core/internal/macros.h"
+#include "job/internal/job_services.h"
+#include "session_manager/internal/scaffold_contents.h"
+#include "session_manager/internal/session_contents.h"
+#include "state/internal/checkpointer.h"
+#include "state/internal/initial_state.h"
 
 namespace convoy {
 namespace {
@@ -22,14 +25,14 @@ class StartupWatch {
         options_(options),
         start_(job.clock().Now()),
         next_notice_(std::min(options.poll_interval, absl::Seconds(5))) {
-    EngineOf(job_.communicator()).SetWaitMonitor([this] { return Check(); });
-    RuntimeOf(job_).vitals().set_starting_session(true);
+    job_.communicator().services().SetWaitMonitor([this] { return Check(); });
+    job_.services().vitals().set_starting_session(true);
   }
   StartupWatch(const StartupWatch&) = delete;
   StartupWatch& operator=(const StartupWatch&) = delete;
   ~StartupWatch() {
-    EngineOf(job_.communicator()).SetWaitMonitor(nullptr);
-    RuntimeOf(job_).vitals().set_starting_session(false);
+    job_.communicator().services().SetWaitMonitor(nullptr);
+    job_.services().vitals().set_starting_session(false);
   }
 
  private:
@@ -60,7 +63,7 @@ class StartupWatch {
 
 // Sleeps in slices, so that another rank's error ends the sleep.
 absl::Status Sleep(Job& job, absl::Duration duration) {
-  const auto failure = RuntimeOf(job).failure();
+  const auto failure = job.services().failure();
   const absl::Time end = job.clock().Now() + duration;
   for (absl::Time now = job.clock().Now(); now < end && !failure->cancelled();
        now = job.clock().Now()) {
@@ -90,23 +93,23 @@ SessionManager::~SessionManager() = default;
 
 // Makes a session, and has `work` make it ready.
 template <typename Work>
-absl::StatusOr<std::shared_ptr<Session>> SessionManager::Attempt(const Work& work) {
+absl::StatusOr<std::shared_ptr<Session>> SessionManager::MakeSession(const Work& work) {
   Job& job = scaffold_.job();
   std::shared_ptr<Session> session = Session::Create(scaffold_);
   const absl::Status status = CatchExceptions([&]() -> absl::Status {
     const StartupWatch watch(job, options_);
-    CONVOY_RETURN_IF_ERROR(EngineOf(job.communicator()).Regroup("a new session"));
+    CONVOY_RETURN_IF_ERROR(job.communicator().services().Regroup("a new session"));
     if (!std::exchange(has_told_listeners_, true)) {
-      for (const auto& listener : session->listeners_) listener->TrainingBegins();
+      for (const auto& listener : session->contents().listeners) listener->TrainingBegins();
     }
     CONVOY_RETURN_IF_ERROR(work(*session));
-    for (const auto& listener : session->listeners_)
+    for (const auto& listener : session->contents().listeners)
       listener->SessionBegins(session->global_step());
     return absl::OkStatus();
   });
   if (status.ok()) return session;
   session->Close().IgnoreError();
-  return RuntimeOf(job).AgreeOnFailure(RuntimeOf(job).Locate(status, "starting the session"));
+  return job.services().AgreeOnFailure(job.services().Locate(status, "starting the session"));
 }
 
 absl::StatusOr<std::shared_ptr<Session>> SessionManager::CreateSession() {
@@ -114,7 +117,7 @@ absl::StatusOr<std::shared_ptr<Session>> SessionManager::CreateSession() {
 }
 
 absl::StatusOr<std::shared_ptr<Session>> SessionManager::PrepareSession() {
-  return Attempt([this](Session& session) -> absl::Status {
+  return MakeSession([this](Session& session) -> absl::Status {
     if (!session.job().is_chief()) {
       return absl::FailedPreconditionError("Only the chief prepares. Call WaitForSession here.");
     }
@@ -128,7 +131,7 @@ absl::StatusOr<std::shared_ptr<Session>> SessionManager::PrepareSession() {
 }
 
 absl::StatusOr<std::shared_ptr<Session>> SessionManager::WaitForSession() {
-  return Attempt([this](Session& session) -> absl::Status {
+  return MakeSession([this](Session& session) -> absl::Status {
     Job& job = session.job();
     if (job.is_chief()) {
       return absl::FailedPreconditionError("The chief cannot wait. Call PrepareSession here.");
@@ -157,7 +160,7 @@ absl::StatusOr<SessionManager::Recovered> SessionManager::RecoverSession() {
     recovered.ready = restored && not_ready.empty();
     return absl::OkStatus();
   };
-  CONVOY_ASSIGN_OR_RETURN(recovered.session, Attempt(recover));
+  CONVOY_ASSIGN_OR_RETURN(recovered.session, MakeSession(recover));
   return recovered;
 }
 
@@ -173,15 +176,16 @@ absl::Status SessionManager::RestoreOrInitialize(Session& session) {
         "There is no checkpoint to go back to: it was deleted, or the first save did not finish. "
         "Start the job again.");
   }
-  session.goes_back_to_initial_state_ = initial != nullptr;
+  session.contents().goes_back_to_initial_state = initial != nullptr;
   if (session.job().is_chief()) CONVOY_RETURN_IF_ERROR(Initialize(session));
   if (initial) return initial->Restore();
 
-  CONVOY_ASSIGN_OR_RETURN(initial, InitialState::Share(scaffold_));
+  CONVOY_ASSIGN_OR_RETURN(initial,
+                          InitialState::Share(scaffold_.job(), scaffold_.contents().saved));
   has_started_ = true;
   initial_state_ = initial;
   if (options_.saver) {
-    options_.saver->KeepUntilFirstSave(std::move(initial));
+    options_.saver->checkpointer().KeepUntilFirstSave(std::move(initial));
   } else {
     initial_state_without_saver_ = std::move(initial);
   }
@@ -190,12 +194,13 @@ absl::Status SessionManager::RestoreOrInitialize(Session& session) {
 
 absl::Status SessionManager::Restore(Session& session) {
   Job& job = session.job();
-  RuntimeOf(job).training_times() = {};
+  job.services().training_times() = {};
   if (!options_.saver) {
-    RuntimeOf(job).vitals().BeginSessionWithoutSaver();
+    job.services().vitals().BeginSessionWithoutSaver();
     return absl::OkStatus();
   }
-  session.saver_ = options_.saver;
+  SessionContents& contents = session.contents();
+  contents.saver = options_.saver;
   if (options_.wait_for_checkpoint && job.is_chief()) {
     const absl::Time deadline = job.clock().Now() + options_.max_wait;
     while (!options_.saver->HasCheckpoint() && job.clock().Now() < deadline) {
@@ -203,9 +208,9 @@ absl::Status SessionManager::Restore(Session& session) {
       CONVOY_RETURN_IF_ERROR(Sleep(job, options_.poll_interval));
     }
   }
-  CONVOY_ASSIGN_OR_RETURN(session.restored_step_, options_.saver->Restore());
-  session.global_step_ = session.restored_step_.value_or(0);
-  RuntimeOf(job).set_step(session.restored_step_);
+  CONVOY_ASSIGN_OR_RETURN(contents.restored_step, options_.saver->Restore());
+  contents.global_step = contents.restored_step.value_or(0);
+  job.services().set_step(contents.restored_step);
   return absl::OkStatus();
 }
 
@@ -216,9 +221,8 @@ absl::Status SessionManager::Initialize(Session& session) {
         session.Run({.fetches = {startup.init_op}, .feeds = startup.init_feeds}).status());
   }
   if (!startup.init_fn) return absl::OkStatus();
-  return RuntimeOf(session.job())
-      .Locate(CatchExceptions([&] { return startup.init_fn(scaffold_, session); }),
-              "the init function");
+  return session.job().services().Locate(
+      CatchExceptions([&] { return startup.init_fn(scaffold_, session); }), "the init function");
 }
 
 // Returns what is not ready; empty if all is.

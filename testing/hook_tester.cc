@@ -6,7 +6,7 @@
 
 #include "convoy/testing/fakes.h"
 #include "convoy/testing/ranks.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 
 namespace convoy::test {
 

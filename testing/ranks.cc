@@ -3,9 +3,10 @@
 #include <thread>
 #include <utility>
 
+#include "collectives/internal/world.h"
 #include "convoy/testing/fakes.h"
-#include "core/errors.h"
-#include "session_manager/job_runtime.h"
+#include "core/internal/exceptions.h"
+#include "job/internal/job_services.h"
 #include "testing/ranks_on_files.h"
 
 namespace convoy::test {
@@ -26,11 +27,10 @@ std::vector<RankResult> RunRanksOnFiles(
   std::vector<RankResult> results(size);
   const auto run_rank = [&](int rank) {
     const auto recorder = std::make_shared<RecordingLogger>();
-    Job job = MakeJob(std::make_shared<JobRuntime>(
-        std::move(worlds[rank]),
-        JobOptions{.logger = options.logger ? options.logger(rank) : recorder,
-                   .clock = options.clock ? options.clock(rank) : nullptr},
-        files(rank)));
+    Job job = JoinAsThread(std::move(worlds[rank]),
+                           JobOptions{.logger = options.logger ? options.logger(rank) : recorder,
+                                      .clock = options.clock ? options.clock(rank) : nullptr},
+                           files(rank));
     RankResult& result = results[rank];
     result.status = CatchExceptions([&] { return body(job); });
     result.exit_code = job.Finish(result.status);
@@ -45,8 +45,7 @@ std::vector<RankResult> RunRanksOnFiles(
 
 Job MakeSoloJob(JobOptions options) {
   if (!options.logger) options.logger = std::make_shared<RecordingLogger>();
-  return MakeJob(
-      std::make_shared<JobRuntime>(std::move(MakeThreadWorlds(1)[0]), std::move(options)));
+  return JoinAsThread(std::move(MakeThreadWorlds(1)[0]), std::move(options));
 }
 
 }  // namespace convoy::test

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "convoy/testing/ranks.h"
-#include "core/file_system.h"
+#include "core/internal/file_system.h"
 
 namespace convoy::test {
 

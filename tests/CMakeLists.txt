@@ -1,4 +1,3 @@
-find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
 
 # convoy_add_test_program(NAME SOURCES ... LIBRARIES ...) builds a program that tests run.

@@ -1,34 +1,36 @@
 convoy_add_library(torch
   SOURCES
-    autograd_sync.cc
     data_parallel.cc
-    dataset_probe.cc
-    evaluation_mode.cc
-    generator_state.cc
-    gradient_claims.cc
-    gradient_hooks.cc
-    group_options.cc
-    master_weights.cc
-    micro_batch_weights.cc
-    model_state.cc
-    model_view.cc
-    modules.cc
-    optimizer_backup.cc
-    optimizer_groups.cc
-    optimizer_kind.cc
-    optimizer_state.cc
-    private_randomness.cc
-    program_values.cc
     replica.cc
-    schedulers.cc
-    script_attributes.cc
-    script_module.cc
-    sharded_update.cc
-    sliced_gradients.cc
-    state.cc
     tensors.cc
-    weight_average.cc
-    weight_snapshot.cc
+    gradients/autograd_sync.cc
+    gradients/gradient_claims.cc
+    gradients/gradient_hooks.cc
+    gradients/micro_batch_weights.cc
+    gradients/sliced_gradients.cc
+    input/dataset_probe.cc
+    input/private_randomness.cc
+    model/evaluation_mode.cc
+    model/model_view.cc
+    model/weight_average.cc
+    model/weight_snapshot.cc
+    script/script_attributes.cc
+    script/script_module.cc
+    state/generator_state.cc
+    state/group_options.cc
+    state/model_state.cc
+    state/modules.cc
+    state/optimizer_kind.cc
+    state/optimizer_state.cc
+    state/program_values.cc
+    state/schedulers.cc
+    state/state.cc
+    update/master_weights.cc
+    update/optimizer_backup.cc
+    update/optimizer_groups.cc
+    update/sharded_update.cc
+    update/sharded_updater.cc
+    update/whole_updater.cc
   PUBLIC convoy::convoy ${TORCH_LIBRARIES}
   PRIVATE absl::cleanup)
 # Nothing calls the code that gives a pipeline's map its own random numbers, so ask for it by name.

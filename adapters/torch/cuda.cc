@@ -7,7 +7,7 @@
 #include <c10/cuda/CUDAStream.h>
 
 #include "convoy/torch/device.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 

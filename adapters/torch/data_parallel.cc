@@ -7,14 +7,14 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "adapters/torch/generator_state.h"
-#include "adapters/torch/optimizer_state.h"
 #include "adapters/torch/replica.h"
+#include "adapters/torch/state/generator_state.h"
+#include "adapters/torch/state/optimizer_state.h"
 #include "adapters/torch/tensor_spec.h"
-#include "core/environment.h"
-#include "core/errors.h"
-#include "core/macros.h"
-#include "session_manager/internals.h"
+#include "core/internal/environment.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
 namespace {
@@ -34,7 +34,8 @@ void KeepFreedMemory() {
 
 // What the first replica of a scaffold does for all.
 void SetUpProcess(Scaffold& scaffold) {
-  if (std::ranges::count(StatesOf(scaffold), kGeneratorStateName, &detail::NamedState::name) > 0) {
+  if (std::ranges::count(scaffold.contents().saved.states, kGeneratorStateName, &NamedState::name) >
+      0) {
     return;
   }
   const auto generator = std::make_shared<GeneratorState>(scaffold.job());
@@ -84,7 +85,7 @@ absl::StatusOr<DataParallel> DataParallel::Assemble(Scaffold& scaffold, ModelVie
         "An optimizer with an optimizer_state cannot be sharded. Turn shard_optimizer off.");
   }
   auto replica = std::make_shared<Replica>(scaffold, std::move(model), optimizer, options);
-  if (options.shard_optimizer) CONVOY_RETURN_IF_ERROR(replica->ShardOptimizer());
+  CONVOY_RETURN_IF_ERROR(replica->ChooseUpdater(options));
   const std::shared_ptr<MasterState>& masters = replica->masters();
   CONVOY_ASSIGN_OR_RETURN(const auto optimizer_state,
                           OptimizerState::Create(scaffold.job(), optimizer, masters->optimized(),
@@ -101,7 +102,7 @@ absl::StatusOr<DataParallel> DataParallel::Assemble(Scaffold& scaffold, ModelVie
   scaffold.AddState(absl::StrCat("optional/", options.model_name, "_gradient_order"),
                     replica->sync().order());
   WeightAverage::AddTo(scaffold, options.model_name, replica->average());
-  AddSyncSettings(scaffold, options.model_name, options.sync, options.shard_optimizer);
+  scaffold.contents().AddSyncSettings(options.model_name, options.sync, options.shard_optimizer);
   SetUpProcess(scaffold);
   return DataParallel(std::move(replica));
 }

@@ -1,7 +1,7 @@
 // In place of cuda.cc, with a CPU build of libtorch.
 #include "adapters/torch/cuda.h"
 #include "convoy/torch/device.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 

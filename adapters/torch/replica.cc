@@ -8,11 +8,11 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "adapters/torch/saved_gradients.h"
+#include "adapters/torch/gradients/saved_gradients.h"
 #include "adapters/torch/tensor_spec.h"
-#include "collectives/engine.h"
-#include "core/macros.h"
-#include "session_manager/internals.h"
+#include "collectives/internal/collective_services.h"
+#include "core/internal/macros.h"
+#include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
 namespace {
@@ -62,7 +62,7 @@ DataParallel::Replica::Replica(const Scaffold& scaffold, ModelView model,
 
 std::vector<DataParallel::Replica*> DataParallel::Replica::ReplicasOf(const Scaffold& scaffold) {
   std::vector<Replica*> replicas;
-  for (const auto& [name, state] : StatesOf(scaffold)) {
+  for (const auto& [name, state] : scaffold.contents().saved.states) {
     if (auto* replica = dynamic_cast<Replica*>(state.get())) replicas.push_back(replica);
   }
   return replicas;
@@ -86,7 +86,7 @@ absl::Status DataParallel::Replica::DivideParameters(const Scaffold& scaffold) {
         to_disown.emplace_back(this, i);
       } else if (!sibling->Optimizes(index)) {
         to_disown.emplace_back(sibling, index);
-      } else if (sharded_ || sibling->sharded_) {
+      } else if (!updater_->steps_the_optimizer() || !sibling->updater_->steps_the_optimizer()) {
         return absl::InvalidArgumentError(absl::StrCat(
             "Parameter '", name, "' is in the optimizers of both '", sibling->name_, "' and '",
             name_, "', so neither can be sharded. Give it to one, or turn shard_optimizer off."));
@@ -108,45 +108,22 @@ void DataParallel::Replica::Disown(size_t index) {
   has_disowned_ = true;
 }
 
-absl::Status DataParallel::Replica::ShardOptimizer() {
-  std::optional<double> max_norm;
-  if (gradient_hooks_.size() == 1) {
-    if (const auto* clipper = gradient_hooks_.front().target<NormClipper>()) {
-      max_norm = clipper->max_norm;
-      gradient_hooks_.clear();
-    }
-  }
-  CONVOY_ASSIGN_OR_RETURN(sharded_, ShardedUpdate::Create(job_, optimizer_, distinct_parameters_,
-                                                          masters_->optimized(), max_norm));
-  sync_.AverageSlicesInto(sliced_gradients_.emplace(job_, distinct_parameters_));
+absl::Status DataParallel::Replica::ChooseUpdater(const DataParallelOptions& options) {
+  const UpdatedModel model{job_, distinct_parameters_, *masters_, optimizer_, sync_};
+  CONVOY_ASSIGN_OR_RETURN(updater_, options.shard_optimizer
+                                        ? MakeShardedUpdater(model, gradient_hooks_)
+                                        : MakeWholeUpdater(model));
   return absl::OkStatus();
 }
 
 absl::Status DataParallel::Replica::Update(Step& step) {
   CONVOY_RETURN_IF_ERROR(groups_.CheckUnchanged());
-  CONVOY_ASSIGN_OR_RETURN(const bool finite, sync_.Settle());
+  CONVOY_ASSIGN_OR_RETURN(bool finite, sync_.Settle());
   masters_->FollowChangedWeights();
-  if (sharded_) return UpdateSlices(step, finite);
+  CONVOY_ASSIGN_OR_RETURN(finite, updater_->Prepare(step, finite, HasDueGradientHooks()));
   if (finite) {
-    masters_->TakeGradients();
     RunGradientHooks(step);
-    optimizer_.step();
-  } else {
-    SkipUpdate(step);
-  }
-  return FinishUpdate(/*updated=*/finite);
-}
-
-absl::Status DataParallel::Replica::UpdateSlices(Step& step, bool finite) {
-  CONVOY_ASSIGN_OR_RETURN(const bool sums_are_finite, sliced_gradients_->UncoverAndCheck(step));
-  finite &= sums_are_finite;
-  const bool has_hooks = HasDueGradientHooks();
-  if (has_hooks || !finite) CONVOY_RETURN_IF_ERROR(sliced_gradients_->MakeWhole());
-  sliced_gradients_->MoveIntoParameters();
-  if (finite) {
-    if (has_hooks) masters_->TakeGradients();
-    RunGradientHooks(step);
-    CONVOY_RETURN_IF_ERROR(sharded_->Run(step));
+    CONVOY_RETURN_IF_ERROR(updater_->Apply(step));
   } else {
     SkipUpdate(step);
   }
@@ -159,7 +136,7 @@ void DataParallel::Replica::SkipUpdate(Step& step) const {
 }
 
 at::Tensor DataParallel::Replica::Update(Step& step, const std::function<at::Tensor()>& closure) {
-  if (sharded_) {
+  if (!updater_->steps_the_optimizer()) {
     ThrowIfFailed(absl::InvalidArgumentError(
         "A sharded optimizer takes no closure. Call backward(), and then Update(step)."));
   }
@@ -176,8 +153,9 @@ at::Tensor DataParallel::Replica::Update(Step& step, const std::function<at::Ten
     const ReduceOptions mean{.op = ReduceOp::kMean, .weight = sync_.weight(), .label = "the loss"};
     ThrowIfFailed(step.communicator().AllReduce(ViewOf(loss), mean).Wait());
     if (!first_loss.defined()) first_loss = loss;
-    if (!finite) throw GradientsAreNotFinite();  // NOLINT(hicpp-exception-baseclass)
-    masters_->TakeGradients();
+    if (!updater_->Prepare(step, finite, HasDueGradientHooks()).value()) {
+      throw GradientsAreNotFinite();  // NOLINT(hicpp-exception-baseclass)
+    }
     RunGradientHooks(step);
     return loss;
   };
@@ -221,8 +199,7 @@ void DataParallel::Replica::SessionBegins(int64_t /*global_step*/) {
 void DataParallel::Replica::StepBegins(Step& step) {
   ThrowIfFailed(groups_.CheckUnchanged());
   ForgetAutocastWeights();
-  // No sooner, so that a fresh run gets all digits of the chief's masters.
-  if (sharded_) masters_->KeepOwnSlices(job_);
+  updater_->StepBegins();
   sync_.BeginStep(step);
   bypass_watch_.StepBegins(step, distinct_parameters_);
   if (share_buffers_) buffers_before_.Take(model_->tensors.buffers);
@@ -251,14 +228,7 @@ void DataParallel::Replica::EvaluationEnds() { ForgetAutocastWeights(); }
 
 absl::Status DataParallel::Replica::Save(StateWriter& writer) const {
   CONVOY_RETURN_IF_ERROR(model_state_->Save(writer));
-  const auto is_left_over = [this](const at::Tensor& tensor) { return sync_.IsLeftOver(tensor); };
-  if (sliced_gradients_) {
-    sliced_gradients_->Save(writer, is_left_over);
-  } else {
-    NamedTensors kept = distinct_parameters_;
-    std::erase_if(kept, [&](const auto& named) { return is_left_over(named.second); });
-    SaveGradients(writer, kept, sync_.replicated(), job_.size());
-  }
+  updater_->SaveGradients(writer);
   if (!sync_.has_left_overs()) sync_.micro_batches().Save(writer, job_.size());
   return absl::OkStatus();
 }
@@ -273,13 +243,7 @@ absl::Status DataParallel::Replica::Restore(StateReader& reader) {
                           RestoreGradients(reader, distinct_parameters_, job_.size()));
   sync_.set_replicated(!reader.Find("own_grad/ranks"));
   for (size_t i = 0; i < averaged.size(); ++i) {
-    if (!averaged[i].defined()) continue;
-    at::Tensor& own = distinct_parameters_[i].second.mutable_grad();
-    if (sliced_gradients_) {
-      sliced_gradients_->Restore(i, averaged[i]);
-    } else {
-      own = own.defined() ? own + averaged[i] : averaged[i];  // A sharded run may save both.
-    }
+    if (averaged[i].defined()) updater_->RestoreAveragedGradient(i, averaged[i]);
   }
   sync_.WatchForZeroing();
   return absl::OkStatus();
@@ -302,7 +266,7 @@ void DataParallel::Replica::RunGradientHooks(Step& step) const {
 
 void DataParallel::Replica::DropGradients() {
   sync_.DropGradients();
-  if (sliced_gradients_) sliced_gradients_->Drop();
+  updater_->DropGradients();
   masters_->DropGradients();
   bad_gradient_.Forget();
 }
@@ -328,17 +292,19 @@ absl::Status DataParallel::Replica::FinishUpdate(bool updated) {
 }
 
 absl::Status DataParallel::Replica::ShareBuffers() const {
-  CollectiveEngine& engine = EngineOf(job_.communicator());
+  CollectiveServices& ranks = job_.communicator().services();
   for (const bool on_cpu : {false, true}) {
-    auto broadcast = engine.NewCollective(Signature::Kind::kBroadcast, "buffers");
+    absl::InlinedVector<Memory, 64> buffers;
     for (const auto& [name, buffer] : model_->tensors.buffers) {
       // Any other is an expanded constant, which nothing can update in place.
-      if (buffer.is_cpu() == on_cpu && buffer.is_non_overlapping_and_dense()) {
-        broadcast->AddTensor(MemoryOf(buffer));
+      if (buffer.is_cpu() == on_cpu && buffer.numel() > 0 &&
+          buffer.is_non_overlapping_and_dense()) {
+        buffers.push_back(MemoryOf(buffer));
       }
     }
-    if (broadcast->whole.size() == 0) continue;
-    CONVOY_RETURN_IF_ERROR(engine.Start(std::move(broadcast)).Wait());
+    if (buffers.empty()) continue;
+    CONVOY_RETURN_IF_ERROR(
+        ranks.BroadcastFromChief({buffers.data(), buffers.size()}, "buffers").Wait());
   }
   return absl::OkStatus();
 }

@@ -4,22 +4,20 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "adapters/torch/autograd_sync.h"
-#include "adapters/torch/bad_gradient_finder.h"
-#include "adapters/torch/bypass_watch.h"
-#include "adapters/torch/gradient_norms.h"
-#include "adapters/torch/master_state.h"
-#include "adapters/torch/model_state.h"
-#include "adapters/torch/optimizer_backup.h"
-#include "adapters/torch/optimizer_groups.h"
-#include "adapters/torch/sharded_update.h"
-#include "adapters/torch/sliced_gradients.h"
+#include "adapters/torch/gradients/autograd_sync.h"
+#include "adapters/torch/gradients/bad_gradient_finder.h"
+#include "adapters/torch/gradients/bypass_watch.h"
+#include "adapters/torch/gradients/gradient_norms.h"
+#include "adapters/torch/model/weight_average.h"
+#include "adapters/torch/state/model_state.h"
 #include "adapters/torch/tensor_copies.h"
-#include "adapters/torch/weight_average.h"
+#include "adapters/torch/update/master_state.h"
+#include "adapters/torch/update/optimizer_backup.h"
+#include "adapters/torch/update/optimizer_groups.h"
+#include "adapters/torch/update/updater.h"
 #include "convoy/torch/data_parallel.h"
 
 namespace convoy {
@@ -30,9 +28,9 @@ class DataParallel::Replica final : public State, public StepListener {
   Replica(const Scaffold& scaffold, ModelView model, torch::optim::Optimizer& optimizer,
           const DataParallelOptions& options);
 
-  // Before the first step, if at all.
-  absl::Status ShardOptimizer();
-  std::shared_ptr<State> moments() const { return sharded_ ? sharded_->moments() : nullptr; }
+  // Call it once, right after the constructor.
+  absl::Status ChooseUpdater(const DataParallelOptions& options);
+  std::shared_ptr<State> moments() const { return updater_->moments(); }
 
   // Once, before it is added to the scaffold. Where it and an earlier replica both have a
   // parameter, but only one's optimizer has it, the other leaves its gradient alone.
@@ -65,7 +63,6 @@ class DataParallel::Replica final : public State, public StepListener {
   static std::vector<Replica*> ReplicasOf(const Scaffold& scaffold);
   bool Optimizes(size_t index) const;
   void Disown(size_t index);
-  absl::Status UpdateSlices(Step& step, bool finite);
   void SkipUpdate(Step& step) const;
   bool HasDueGradientHooks() const;
   void RunGradientHooks(Step& step) const;
@@ -86,8 +83,7 @@ class DataParallel::Replica final : public State, public StepListener {
   const bool share_buffers_;
   std::vector<GradientHook> gradient_hooks_;
   const std::shared_ptr<MasterState> masters_;
-  std::optional<SlicedGradients> sliced_gradients_;  // With `sharded_`.
-  std::optional<ShardedUpdate> sharded_;
+  std::unique_ptr<Updater> updater_;
   AutogradSync sync_;
   BadGradientFinder bad_gradient_;
   BypassWatch bypass_watch_;

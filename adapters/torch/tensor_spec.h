@@ -3,7 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include "absl/status/statusor.h"
-#include "collectives/memory.h"
+#include "collectives/internal/memory.h"
 #include "convoy/session_manager/job.h"
 #include "convoy/session_manager/state.h"
 #include "convoy/torch/tensors.h"

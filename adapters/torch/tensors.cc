@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/cuda.h"
 #include "adapters/torch/tensor_spec.h"
-#include "core/finite.h"
+#include "core/internal/finite.h"
 
 namespace convoy {
 namespace {

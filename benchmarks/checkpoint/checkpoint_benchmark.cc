@@ -20,7 +20,7 @@
 #include "absl/strings/str_join.h"
 #include "convoy/session_manager/saver.h"
 #include "convoy/session_manager/scaffold.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 namespace {

@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <array>
-#include <mutex>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "core/cuda/kernel.h"
 #include "core/cuda/runtime.h"
-#include "core/gpu.h"
-#include "core/macros.h"
+#include "core/internal/gpu.h"
+#include "core/internal/macros.h"
+#include "core/internal/mutex.h"
 #include "kernel_image.h"
 
 namespace convoy {
@@ -152,7 +152,7 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
     Event(const Event&) = delete;
     Event& operator=(const Event&) = delete;
     ~Event() override {
-      const std::scoped_lock lock(gpu_->mutex_);
+      const MutexLock lock(gpu_->mutex_);
       gpu_->spare_events_.push_back(handle_);
     }
 
@@ -191,7 +191,7 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
   }
 
   cudaEvent_t TakeSpareEvent() {
-    const std::scoped_lock lock(mutex_);
+    const MutexLock lock(mutex_);
     if (spare_events_.empty()) return nullptr;
     cudaEvent_t event = spare_events_.back();
     spare_events_.pop_back();
@@ -228,8 +228,8 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
   cudaLibrary_t library_ = nullptr;
   cudaKernel_t kernel_ = nullptr;
 
-  std::mutex mutex_;
-  std::vector<cudaEvent_t> spare_events_;
+  Mutex mutex_;
+  std::vector<cudaEvent_t> spare_events_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

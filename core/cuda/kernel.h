@@ -5,8 +5,8 @@
 #include <array>
 #include <cstdint>
 
-#include "core/float16.h"
-#include "core/update_step.h"
+#include "core/internal/float16.h"
+#include "core/internal/update_step.h"
 
 namespace convoy {
 

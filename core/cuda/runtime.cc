@@ -4,9 +4,9 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
-#include "core/gpu.h"
-#include "core/macros.h"
-#include "core/shared_library.h"
+#include "core/internal/gpu.h"
+#include "core/internal/macros.h"
+#include "core/internal/shared_library.h"
 
 namespace convoy {
 namespace {

@@ -1,7 +1,7 @@
 # The default text is built in, so that the program has it wherever it is installed.
 set(own_patterns "")
-foreach(folder core collectives checkpoint session_manager optimizer monitored input hooks adapters
-               launch)
+foreach(folder include core control collectives checkpoint job state session_manager optimizer
+               monitored input metrics hooks adapters launch cli)
   list(APPEND own_patterns ${PROJECT_SOURCE_DIR}/${folder}/*.h ${PROJECT_SOURCE_DIR}/${folder}/*.cc)
 endforeach()
 file(GLOB_RECURSE own_files CONFIGURE_DEPENDS ${own_patterns})

@@ -72,7 +72,7 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
         absl::StrFormat("--width %d is no multiple of --heads %d. Change either.",
                         flags.model.width, flags.model.heads));
   }
-  if (flags.decay_steps && *flags.decay_steps <= flags.warmup_steps) {
+  if (flags.warmup_is_given && flags.decay_steps && *flags.decay_steps <= flags.warmup_steps) {
     return absl::InvalidArgumentError(
         absl::StrFormat("--decay-steps %d is not past --warmup-steps %d. Change either.",
                         *flags.decay_steps, flags.warmup_steps));

@@ -74,7 +74,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   int64_t saved_heads = flags.model.heads;
   convoy::Scaffold scaffold(job);
   SaveHeads(scaffold, flags, saved_heads);
-  convoy::DataParallelOptions updates{.restore_learning_rate = false,  // The schedule sets it.
+  convoy::DataParallelOptions updates{.restore_learning_rate = true,  // The schedule then sets it.
                                       .sync = {.wire_dtype = flags.wire_dtype},
                                       .shard_optimizer = flags.shard};
   if (flags.clip > 0) updates.gradient_hooks = {convoy::ClipGradientNorm(flags.clip)};

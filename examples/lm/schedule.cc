@@ -61,6 +61,11 @@ class SavedSchedule final : public convoy::State, public convoy::StepListener {
       if (job_.is_chief() && HasDecayed(flags_.run_dir, step)) shape_.last_step = step;
       convoy::ThrowIfFailed(job_.communicator().Broadcast(shape_.last_step, 0).Wait());
     }
+    if (shape_.last_step <= shape_.warmup_steps) {  // Either may be the saved one.
+      convoy::ThrowIfFailed(absl::InvalidArgumentError(
+          absl::StrFormat("--decay-steps %d is not past --warmup-steps %d. Change either.",
+                          shape_.last_step, shape_.warmup_steps)));
+    }
     if (job_.is_chief() && !flags_.decay_steps && shape_.last_step < last_step_) {
       job_.log().Info(absl::StrFormat(
           "The run keeps its schedule, so the rate stays at a tenth of its peak from step %d on. "

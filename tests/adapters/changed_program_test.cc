@@ -193,5 +193,32 @@ TEST(ChangedOptionsTest, AChangeBetweenTwoTrainingsHoldsFromThenOn) {
   }
 }
 
+// Runs a program from its first line: two steps at the rate 8, `edit`, and then on to `last_step`.
+// Each step halves the rate. Returns the rate and the weight decay at the end.
+std::pair<double, double> RunTwoTrainings(const TempDirectory& run, int64_t last_step,
+                                          const std::function<void(SGDOptions&)>& edit) {
+  Start start(run);
+  start.UseSgd({{{start.a, start.b}, SGDOptions(8)}});
+  EXPECT_OK(start.TrainTo(2));
+  edit(start.group(0));
+  EXPECT_OK(start.TrainTo(last_step));
+  return {start.group(0).lr(), start.group(0).weight_decay()};
+}
+
+TEST(ChangedOptionsTest, AChangeBetweenTwoTrainingsThatTheUserHasRewrittenWinsOnce) {
+  const TempDirectory run;
+  RunTwoTrainings(run, 3, [](SGDOptions& options) { options.lr(1); });
+  const auto rewritten = [](SGDOptions& options) { options.lr(64).weight_decay(0.5); };
+  EXPECT_EQ(RunTwoTrainings(run, 4, rewritten), std::pair(32.0, 0.5));
+  EXPECT_EQ(RunTwoTrainings(run, 5, rewritten), std::pair(16.0, 0.5));
+}
+
+TEST(ChangedOptionsTest, AChangeByAFactorBetweenTwoTrainingsIsNotMadeAgainAfterARestart) {
+  const TempDirectory run;
+  const auto triple = [](SGDOptions& options) { options.lr(options.lr() * 3); };
+  EXPECT_EQ(RunTwoTrainings(run, 3, triple).first, 3);
+  EXPECT_EQ(RunTwoTrainings(run, 4, triple).first, 1.5);
+}
+
 }  // namespace
 }  // namespace convoy::test

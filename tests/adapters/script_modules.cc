@@ -3,7 +3,7 @@
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/serialization/import.h>
 
-#include "core/environment.h"
+#include "core/internal/environment.h"
 #include "tests/adapters/workload.h"
 
 namespace convoy::test::workloads {

@@ -1,4 +1,4 @@
-#include "checkpoint/safetensors.h"
+#include "checkpoint/internal/safetensors.h"
 
 #include <cstring>
 #include <filesystem>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 

@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/file_system.h"
-#include "core/macros.h"
+#include "core/internal/file_system.h"
+#include "core/internal/macros.h"
 #include "tests/support/files.h"
 
 namespace convoy::test {

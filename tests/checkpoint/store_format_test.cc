@@ -2,10 +2,10 @@
 #include <cstring>
 #include <random>
 
-#include "checkpoint/checkpoint_reader.h"
-#include "checkpoint/checkpoint_source.h"
-#include "core/crc32c.h"
-#include "core/macros.h"
+#include "checkpoint/internal/checkpoint_reader.h"
+#include "checkpoint/internal/checkpoint_source.h"
+#include "core/internal/crc32c.h"
+#include "core/internal/macros.h"
 #include "gtest/gtest.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"

@@ -5,9 +5,9 @@
 #include <map>
 #include <random>
 
-#include "checkpoint/checkpoint_source.h"
-#include "checkpoint/data_file.h"
-#include "checkpoint/run_directory.h"
+#include "checkpoint/internal/checkpoint_source.h"
+#include "checkpoint/internal/data_file.h"
+#include "checkpoint/internal/run_directory.h"
 #include "convoy/testing/fakes.h"
 #include "gtest/gtest.h"
 #include "tests/checkpoint/store_file_systems.h"

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "checkpoint/leveldb_table.h"
-#include "core/macros.h"
+#include "checkpoint/import/leveldb_table.h"
+#include "core/internal/macros.h"
 #include "nlohmann/json.hpp"
 #include "tests/checkpoint/tensorflow_writer.h"
 #include "tests/support/files.h"

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "convoy/core/tensor.h"
-#include "core/crc32c.h"
+#include "core/internal/crc32c.h"
 #include "tests/support/files.h"
 
 namespace convoy::test {

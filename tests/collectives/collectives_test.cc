@@ -3,10 +3,10 @@
 #include <cmath>
 #include <vector>
 
-#include "collectives/bucket_sync.h"
 #include "collectives/engine.h"
+#include "collectives/internal/bucket_sync.h"
 #include "convoy/collectives/gradient_sync.h"
-#include "core/float16.h"
+#include "core/internal/float16.h"
 #include "tests/support/ranks.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/wait.h"
@@ -82,7 +82,7 @@ TEST(CollectivesTest, MisuseIsNamed) {
 
 TEST(GradientSyncTest, AnEarlyBucketIsAveragedWhileTheBackwardPassGoesOn) {
   ExpectOnRanks(2, [](Job& job) {
-    CollectiveEngine& engine = EngineOf(job.communicator());
+    CollectiveEngine& engine = CollectiveEngine::Of(job.communicator());
     engine.SetBackgroundProgress(true);
     std::vector<float> early(100'000, job.is_chief() ? 1 : 3);
     std::vector<float> late = early;

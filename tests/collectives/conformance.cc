@@ -12,11 +12,10 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/bucket_sync.h"
-#include "collectives/engine.h"
-#include "core/crc32c.h"
-#include "core/float16.h"
-#include "optimizer/slice_gather.h"
+#include "collectives/internal/bucket_sync.h"
+#include "collectives/internal/collective_services.h"
+#include "core/internal/crc32c.h"
+#include "core/internal/float16.h"
 #include "tests/support/ranks.h"
 #include "tests/support/status_matchers.h"
 
@@ -265,7 +264,7 @@ TEST(Conformance, SlicesAreAveragedAndGatheredInEveryWireDType) {
           sync.SetReady(i, memory.emplace_back(Memory::Of(gradients[i])), /*used=*/true);
         }
         ASSERT_THAT(sync.Finish(), IsOkAndHolds(true));
-        ASSERT_OK(GatherSlices(job.communicator(), memory, "means"));
+        ASSERT_OK(job.communicator().services().GatherSlices(memory, "means"));
         for (const std::vector<float>& mean : gradients) {
           const auto is_near = [&](float a, float b) {
             return std::abs(a - b - shift) < (wire ? 1.5 : 1e-3);
@@ -286,7 +285,7 @@ TEST(Conformance, FlagsOfAnyLengthAreCombined) {
         expected[size - 1 - (r / 2)] |= std::byte{1} << (r % 2);
         if (r == job.rank()) flags[size - 1 - (r / 2)] = std::byte{1} << (r % 2);
       }
-      ASSERT_OK(EngineOf(job.communicator()).BitwiseOr(flags, "flags").Wait());
+      ASSERT_OK(job.communicator().services().BitwiseOr(flags, "flags").Wait());
       EXPECT_TRUE(flags == expected);
     }
   });

@@ -1,2 +1,3 @@
-convoy_add_test(core_test SOURCES core_test.cc printable_test.cc LIBRARIES convoy::core)
-convoy_add_test(draft_test SOURCES draft_test.cc LIBRARIES convoy::core)
+convoy_add_test(core_test
+  SOURCES core_test.cc draft_test.cc printable_test.cc
+  LIBRARIES convoy::core protobuf::libprotobuf)

@@ -6,12 +6,15 @@
 #include <thread>
 #include <vector>
 
+#include "absl/strings/cord.h"
 #include "convoy/core/tensor.h"
-#include "core/cancellation.h"
-#include "core/crc32c.h"
-#include "core/errors.h"
-#include "core/file_system.h"
-#include "core/finite.h"
+#include "core/internal/cancellation.h"
+#include "core/internal/crc32c.h"
+#include "core/internal/exceptions.h"
+#include "core/internal/failure.h"
+#include "core/internal/failure.pb.h"
+#include "core/internal/file_system.h"
+#include "core/internal/finite.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 
@@ -34,12 +37,49 @@ TEST(ErrorsTest, OnlyTheExplicitEndOfInputCountsAsOne) {
   EXPECT_EQ(ExitCode(bug), 1);
 }
 
-TEST(ErrorsTest, AnErrorIsLocatedOnceEvenAfterCrossingRanks) {
+absl::Status OnAnotherRank(const absl::Status& status) {
+  wire::Failure sent;
+  Failure::From(status).ToWire(sent);
+  wire::Failure received;
+  EXPECT_TRUE(received.ParseFromString(sent.SerializeAsString()));
+  return Failure::FromWire(received).ToStatus();
+}
+
+TEST(FailureTest, AnErrorIsLocatedOnceAndKeepsItsFieldsBetweenRanks) {
+  absl::Status error = absl::AbortedError("boom \xff");
+  error.SetPayload("mine", absl::Cord("7"));
   const absl::Status located =
-      Locate(absl::AbortedError("boom"), {.rank = 1, .host = "b", .step = 7, .place = "op 'x'"});
-  const absl::Status elsewhere = Locate(DecodeStatus(EncodeStatus(located)), {.host = "a"});
-  EXPECT_EQ(elsewhere.code(), kAborted);
-  EXPECT_EQ(elsewhere.message(), "rank 1 on b, step 7, op 'x': boom");
+      Locate(AsEcho(error), {.rank = 1, .host = "b", .step = 7, .place = "op 'x'"});
+  const absl::Status elsewhere = Locate(OnAnotherRank(located), {.host = "a"});
+  EXPECT_EQ(elsewhere.message(), "rank 1 on b, step 7, op 'x': boom \xff");
+  EXPECT_EQ(Failure::From(elsewhere), (Failure{.scope = Failure::Scope::kRank,
+                                               .code = kAborted,
+                                               .rank = 1,
+                                               .host = "b",
+                                               .step = 7,
+                                               .place = "op 'x'",
+                                               .cause = "boom \xff",
+                                               .is_echo = true,
+                                               .payloads = {{"mine", "7"}}}));
+  EXPECT_TRUE(IsEndOfInput(OnAnotherRank(EndOfInput())));
+  EXPECT_TRUE(IsPreempted(OnAnotherRank(Preempted())));
+}
+
+TEST(FailureTest, NoWordsGiveAUsersErrorTheFieldsOfOneOfConvoys) {
+  for (const absl::Status& ours :
+       {Locate(absl::InternalError("x"), {.rank = 3, .host = "b"}),
+        AsEcho(absl::InternalError("MPI failed in a collective: x")), EndOfInput(), Preempted()}) {
+    const std::string words(ours.message());
+    const absl::Status theirs(ours.code(), words);
+    EXPECT_EQ(Failure::From(OnAnotherRank(theirs)), (Failure{.code = ours.code(), .cause = words}));
+    EXPECT_EQ(ExitCode(theirs), 1);
+  }
+}
+
+TEST(FailureTest, APrintedStatusShowsNoMarker) {
+  EXPECT_EQ(Locate(absl::InternalError("x"), {.rank = 3, .host = "b"}).ToString(),
+            "INTERNAL: rank 3 on b: x");
+  EXPECT_EQ(EndOfInput().ToString(), "OUT_OF_RANGE: End of input");
 }
 
 TEST(CancellationTest, KeepsTheFirstReasonAndTellsCurrentSubscribers) {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "core/files.h"
+#include "core/internal/files.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 

@@ -1,10 +1,10 @@
-#include "core/printable.h"
+#include "core/internal/printable.h"
 
 #include <cstdlib>
 #include <random>
 #include <string>
 
-#include "core/stderr_logger.h"
+#include "core/internal/stderr_logger.h"
 #include "gmock/gmock.h"
 
 namespace convoy::test {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/strings/str_join.h"
-#include "core/environment.h"
+#include "core/internal/environment.h"
 #include "gmock/gmock.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/process.h"
@@ -229,8 +229,9 @@ TEST_F(MpiMnistTest, DivergenceFailsWithoutSavingItsStateAndALowerRateGoesOn) {
   EXPECT_FALSE(fs::exists(runs_ / "run/checkpoints/step-50"));
 
   EXPECT_LT(ResultOf(Alone({"--lr", "0.01", "--steps", "50"}))["loss"], 2.0);
-  EXPECT_THAT(RunProcess(Alone({"--steps", "51"})).err,
-              HasSubstr("keeps its saved learning rate, 0.01"));
+  EXPECT_EQ(RunProcess(Alone({"--steps", "51"})).exit_code, 0);
+  EXPECT_THAT(RunProcess(Alone({"--lr", "0.05", "--steps", "52"})).err,
+              HasSubstr("lr = 0.05, which the program gives. The checkpoint has 0.01."));
   for (const char* inside : {"run/checkpoints", "run/checkpoints/step-50"}) {
     ExpectRefusal(Alone({}, inside), "Give the run directory");
   }

@@ -15,7 +15,7 @@
 #include "convoy/session_manager/scaffold.h"
 #include "convoy/session_manager/session.h"
 #include "convoy/testing/temp_directory.h"
-#include "core/float16.h"
+#include "core/internal/float16.h"
 #include "tests/gpu/gpu_memory.h"
 #include "tests/support/ranks.h"
 #include "tests/support/status_matchers.h"

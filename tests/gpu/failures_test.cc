@@ -10,7 +10,7 @@
 #include "convoy/collectives/gradient_sync.h"
 #include "convoy/hooks/guards.h"
 #include "convoy/hooks/monitored_training_session.h"
-#include "core/stderr_logger.h"
+#include "core/internal/stderr_logger.h"
 #include "tests/gpu/stand_in_fixture.h"
 #include "tests/support/wait.h"
 

@@ -6,9 +6,9 @@
 #include <filesystem>
 
 #include "absl/strings/str_cat.h"
-#include "collectives/nccl.h"
+#include "collectives/internal/gpu_transport.h"
 #include "core/cuda/runtime.h"
-#include "core/gpu.h"
+#include "core/internal/gpu.h"
 #include "tests/support/process.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/wait.h"

@@ -14,8 +14,8 @@
 #include "convoy/hooks/periodic_hook.h"
 #include "convoy/testing/hook_tester.h"
 #include "convoy/testing/ranks.h"
-#include "hooks/metric_file.h"
-#include "session_manager/job_runtime.h"
+#include "job/internal/job_services.h"
+#include "metrics/metric_file.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/stored_runs.h"
@@ -215,7 +215,7 @@ TEST_F(SinkFailureTest, AFlushThatFailsFailsTheRunAndIsNoReasonToRecover) {
 TEST_F(SinkFailureTest, APreemptedRunIsStillOnlyPreempted) {
   more_ = [](Program& program) {
     program.options.hooks = {PeriodicHook("signal", {.steps = 5}, [](AfterRunContext& run) {
-      if (run.job().rank() == 1) RuntimeOf(run.job()).vitals().AskToPreempt();
+      if (run.job().rank() == 1) run.job().services().vitals().AskToPreempt();
     })};
   };
   EXPECT_TRUE(IsPreempted(tester_.RunTo(20).status));

@@ -284,17 +284,49 @@ TEST_F(StockHooksTest, ADivergedStateIsNotSavedEvenByAnEarlierHook) {
   EXPECT_THAT(StepsOnDisk(), ElementsAre(0));
 }
 
-TEST(UnclosedSessionTest, SavesItsStepsWhenItIsDestroyed) {
+TEST(UnclosedSessionTest, OneThatHasStoppedSavesItsStepsWhenItIsDestroyed) {
   const TempDirectory run;
   for (const int64_t first_step : {0, 3}) {
     ExpectOnRanks(2, [&](Job& job) {
       Scaffold scaffold(job);
       const auto train = scaffold.AddTrainOp("train", [] {});
-      auto session = MonitoredTrainingSession(scaffold, {.run_dir = run.path()}).value();
+      auto session =
+          MonitoredTrainingSession(scaffold, {.run_dir = run.path(), .last_step = first_step + 3})
+              .value();
       EXPECT_EQ(session.global_step(), first_step);
-      for (int i = 0; i < 3; ++i) EXPECT_OK(session.Run(train));
+      while (!session.ShouldStop()) EXPECT_OK(session.Run(train));
     });
   }
+}
+
+// After step 3, rank 1 returns `error`. If that is null, both ranks return OK.
+std::vector<RankResult> LeaveEarly(const TempDirectory& run, const char* error) {
+  return RunRanks(2, [&](Job& job) {
+    Scaffold scaffold(job);
+    const auto train = scaffold.AddTrainOp("train", [] {});
+    auto session = MonitoredTrainingSession(scaffold, {.run_dir = run.path()}).value();
+    while (!session.ShouldStop()) {
+      session.Run(train).IgnoreError();
+      if (session.global_step() < 3) continue;
+      if (error == nullptr) return absl::OkStatus();
+      if (job.rank() == 1) return absl::InternalError(error);
+    }
+    return session.Close();
+  });
+}
+
+TEST(UnclosedSessionTest, AnErrorThatOneRankReturnsIsTheVerdictAndNothingMoreIsSaved) {
+  const TempDirectory run;
+  EXPECT_THAT(LeaveEarly(run, "it has diverged").front().status,
+              FailsWith(kInternal, "step 3: it has diverged"));
+  EXPECT_FALSE(std::filesystem::exists(run / "checkpoints/step-3"));
+}
+
+TEST(UnclosedSessionTest, DroppedStepsDoNotPassForASuccess) {
+  const TempDirectory run;
+  const std::vector<RankResult> ranks = LeaveEarly(run, nullptr);
+  EXPECT_THAT(ranks, Each(Field(&RankResult::exit_code, 2)));
+  EXPECT_THAT(ranks.front().log, ::testing::Contains(::testing::HasSubstr("Call Close")));
 }
 
 TEST(NanGuardOnRanksTest, NamesTheRankWhoseLossSpoiledTheGradients) {

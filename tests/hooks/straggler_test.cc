@@ -7,7 +7,7 @@
 #include "convoy/testing/fakes.h"
 #include "convoy/testing/hook_tester.h"
 #include "convoy/testing/ranks.h"
-#include "session_manager/job_runtime.h"
+#include "job/internal/job_services.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/wait.h"
 
@@ -61,7 +61,7 @@ TEST(StragglerTest, TellsWaitingFromWorkOnOneSharedClock) {
   std::atomic<int64_t> chiefs_step = 0;
   const auto train = [&](Job& job) {
     Scaffold scaffold(job);
-    if (job.is_chief()) chief = &RuntimeOf(job).activity();
+    if (job.is_chief()) chief = &job.services().activity();
     const auto op = scaffold.AddTrainOp("train", [&](Step& step) {
       if (job.is_chief()) {
         chiefs_step = step.number();

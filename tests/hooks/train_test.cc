@@ -178,11 +178,20 @@ TEST(TrainTest, AMisspeltMetricIsAnErrorThatListsTheOthers) {
       FailsWith(kNotFound, "no metric 'los'. It has 'loss'."));
 }
 
-TEST(TrainTest, TwoWaysOfKeepingTheBestAreRefused) {
+TEST(TrainTest, KeepBestWithoutAMetricKeepsTheBestOfWhatAHookSaves) {
+  const TempDirectory run;
   Counter counter;
-  EXPECT_THAT(Train(counter.scaffold, counter.train,
-                    {.checkpoints = {.keep_best = 2}, .keep_best = KeepBest{.metric = "loss"}}),
-              FailsWith(absl::StatusCode::kInvalidArgument, "keep_best"));
+  const auto rate = [](AfterRunContext& step) {
+    step.SaveTogether(std::abs(step.global_step() - 2));
+  };
+  ASSERT_OK(Train(counter.scaffold, counter.train,
+                  {.run_dir = run.path(),
+                   .last_step = 5,
+                   .checkpoints = {.keep_last = 1},
+                   .keep_best = KeepBest{},
+                   .hooks = {PeriodicHook("rate", {.steps = 1}, rate)}}));
+  EXPECT_TRUE(std::filesystem::exists(run / "checkpoints/step-2"));
+  EXPECT_FALSE(std::filesystem::exists(run / "checkpoints/step-3"));
 }
 
 class CountsSteps final : public Hook {
@@ -228,8 +237,6 @@ TEST(TrainTest, RefusesOptionsThatItCannotFollow) {
     Counter counter;
     return Train(counter.scaffold, counter.train, options);
   };
-  EXPECT_THAT(train({.checkpoints = {.run_dir = "elsewhere"}}),
-              FailsWith(kInvalidArgument, "Give it as TrainingOptions::run_dir"));
   EXPECT_THAT(train({.queue_runners = {nullptr}}), FailsWith(kInvalidArgument, "is null"));
   Counter counter;
   EXPECT_THAT(Train(counter.scaffold, counter.train,

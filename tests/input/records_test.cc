@@ -5,8 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "convoy/input/example.h"
-#include "core/activity.h"
-#include "core/record_framing.h"
+#include "core/internal/activity.h"
+#include "core/internal/record_framing.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 

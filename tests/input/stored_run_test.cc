@@ -4,10 +4,11 @@
 #include <cmath>
 #include <filesystem>
 
+#include "control/internal/run_status.h"
 #include "convoy/checkpoint/tensor_source.h"
 #include "convoy/input/sampler.h"
 #include "convoy/optimizer/sharded_optimizer.h"
-#include "session_manager/run_status.h"
+#include "core/internal/failure.h"
 #include "tests/input/pipeline_run.h"
 #include "tests/support/files.h"
 #include "tests/support/ranks.h"
@@ -91,7 +92,7 @@ TEST(StoredRunTest, OfVersion1GoesOnAsIfItHadNeverStopped) {
   EXPECT_EQ(status.step, 3000);
   EXPECT_EQ(status.attempts, 2);
   ASSERT_EQ(status.failures.size(), 1);
-  EXPECT_EQ(status.failures.front().verdict.kind, Verdict::Kind::kCrash);
+  EXPECT_EQ(status.failures.front().verdict.kind, Failure::Kind::kCrash);
   EXPECT_EQ(status.failures.front().verdict.rank, 1);
   for (const auto& sink : {JsonLinesSink(run / "metrics.jsonl"), TensorBoardSink(run)}) {
     const Sink::Held held = sink->LastUpTo(3).value();

@@ -12,7 +12,7 @@ target_compile_definitions(audit_test PRIVATE
 convoy_add_test_program(faulty_trainer SOURCES trainer.cc LIBRARIES convoy::convoy)
 convoy_add_test(security_test
   SOURCES control_channel_test.cc shared_host_test.cc terminal_test.cc
-  LIBRARIES convoy::hosts convoy::session_manager absl::cleanup nlohmann_json::nlohmann_json
+  LIBRARIES convoy::launch convoy::session_manager absl::cleanup nlohmann_json::nlohmann_json
             OpenSSL::SSL)
 add_dependencies(security_test convoy faulty_trainer)
 target_compile_definitions(security_test PRIVATE
@@ -31,7 +31,7 @@ convoy_add_test_program(own_mpi_program
   LIBRARIES convoy::convoy MPI::MPI_CXX)
 convoy_add_test(launch_test
   SOURCES cluster_test.cc own_mpi_test.cc parts_test.cc run_test.cc signals_test.cc
-  LIBRARIES convoy::hosts convoy::session_manager)
+  LIBRARIES convoy::launch convoy::session_manager protobuf::libprotobuf)
 add_dependencies(launch_test convoy faulty_trainer own_mpi_program)
 target_compile_definitions(launch_test PRIVATE
   CONVOY_PROGRAM="$<TARGET_FILE:convoy>" CONVOY_TRAINER="$<TARGET_FILE:faulty_trainer>"

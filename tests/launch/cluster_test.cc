@@ -5,7 +5,8 @@
 #include <random>
 
 #include "absl/time/clock.h"
-#include "core/environment.h"
+#include "core/internal/environment.h"
+#include "core/internal/failure.h"
 #include "tests/launch/launch_test.h"
 
 namespace convoy::test {
@@ -15,7 +16,7 @@ using ::testing::AllOf;
 using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
-using Kind = Verdict::Kind;
+using Kind = Failure::Kind;
 
 class ClusterMpiTest : public LaunchTest {
  protected:
@@ -40,7 +41,7 @@ class ClusterMpiTest : public LaunchTest {
         find /run/test-hosts/host[0-9] "$run_dir/../tmp" -mindepth 1 ! -name 'ompi.host*'
       }
       # A launcher that was killed cannot wait for the clean-up.
-      for try in $(seq 300); do [ $status = 137 ] && left | grep -q . || break; sleep 0.1; done
+      while [ $status = 137 ] && left | grep -q .; do sleep 0.01; done
       left | sed 's/^/left: /'
       exit $status)");
     return RunProcess(Command{CONVOY_TEST_HOSTS, "3", "--", "sh", "-c", whole, "sh", run_dir()} +
@@ -60,7 +61,7 @@ TEST_F(ClusterMpiTest, ACrashIsBlamedOnItsHostWithTheRunDirectoryHiddenFromWorke
   const ProcessResult result = RunOnHosts(
       Launch("--hostfile " + (folder_ / "hosts").string(), hiding + Trainer("fault=kill rank=2")));
   EXPECT_THAT(result, ExitsWith(0, "rank 2 on host2.*SIGKILL"));
-  EXPECT_EQ(Failure().kind, Kind::kCrash);
+  EXPECT_EQ(FirstFailure().kind, Kind::kCrash);
   EXPECT_EQ(CountOccurrences(result.out, "left: "), 0) << result;
   EXPECT_THAT(ReadFile(run_dir() + "/logs/rank-3.log"), HasSubstr("rank 3 of 4 starts"));
   ExpectTheBitsOfAnUndisturbedRun();
@@ -81,12 +82,12 @@ TEST_F(ClusterMpiTest, NcclsSettingsReachOtherHostsButForTheHostsName) {
 
 TEST_F(ClusterMpiTest, AJobOutlivesAHost) {
   const ProcessResult result =
-      RunOnHosts(LaunchOnHosts("", Trainer("steps=200")), "test-hosts kill host3");
+      RunOnHosts(LaunchOnHosts("", Trainer("hold=25")), "test-hosts kill host3");
   EXPECT_THAT(result, ExitsWith(0, "rank 2 on host3.*the host is lost"));
   EXPECT_EQ(CountOccurrences(result.err, "MPI"), 0) << result;
-  EXPECT_EQ(Failure().kind, Kind::kLostHost);
+  EXPECT_EQ(FirstFailure().kind, Kind::kLostHost);
   EXPECT_EQ(CountOccurrences(result.out, "left: "), 0) << result;
-  ExpectTheBitsOfAnUndisturbedRun(200);
+  ExpectTheBitsOfAnUndisturbedRun();
 }
 
 // By the time that the launcher wakes, mpirun has ended host2's agent too.
@@ -95,23 +96,23 @@ TEST_F(ClusterMpiTest, OnlyTheHostThatDiedDuringASuspensionIsLost) {
       kill -TSTP $job
       until grep -q ') T ' /proc/$job/stat; do sleep 0.01; done
       test-hosts kill host3
-      for try in $(seq 100); do ip netns pids host2 | grep -q . || break; sleep 0.1; done
+      while ip netns pids host2 | grep -q .; do sleep 0.01; done
       kill -CONT $job)";
   const ProcessResult result =
-      RunOnHosts(LaunchOnHosts("--min-ranks 1", Trainer("steps=200 step_ms=10")), script);
+      RunOnHosts(LaunchOnHosts("--min-ranks 1", Trainer("hold=25")), script);
   EXPECT_THAT(result, ExitsWith(0, "Going on with 2 ranks, on host1:1,host2:1"));
-  EXPECT_EQ(Failure().host, "host3");
+  EXPECT_EQ(FirstFailure().host, "host3");
 }
 
 TEST_F(ClusterMpiTest, ACutNamesBothSidesAndTheRestGoOnWithTheSameBatch) {
-  const ProcessResult result = RunOnHosts(
-      LaunchOnHosts("--min-ranks 2", Trainer("steps=200 step_ms=10")), "test-hosts cut host2");
+  const ProcessResult result =
+      RunOnHosts(LaunchOnHosts("--min-ranks 2", Trainer("hold=25")), "test-hosts cut host2");
   EXPECT_THAT(result,
               ExitsWith(0, R"(from host2 \(rank 1\).* host1 \(rank 0\), host3 \(rank 2\))"));
-  EXPECT_EQ(Failure().kind, Kind::kLostHost);
+  EXPECT_EQ(FirstFailure().kind, Kind::kLostHost);
   EXPECT_THAT(result.out, HasSubstr("rank 0 of 2 starts"));
   EXPECT_EQ(CountOccurrences(result.out, "left: "), 0) << result;
-  ExpectTheBitsOfAnUndisturbedRun(200);
+  ExpectTheBitsOfAnUndisturbedRun();
 }
 
 TEST_F(ClusterMpiTest, TheSaveSurvivesSigtermToEveryProcessOnEveryHost) {
@@ -126,12 +127,12 @@ TEST_F(ClusterMpiTest, TheSaveSurvivesSigtermToEveryProcessOnEveryHost) {
 }
 
 TEST_F(ClusterMpiTest, AChiefThatIsFrozenWithItsHostLosesTheCheckpointLock) {
-  const ProcessResult result = RunOnHosts(
-      Launch("--hosts host2,host3 --hang-timeout 3 --min-ranks 1", Trainer("steps=200 step_ms=10")),
-      "kill -STOP $(ip netns pids host2)");
+  const ProcessResult result =
+      RunOnHosts(Launch("--hosts host2,host3 --hang-timeout 3 --min-ranks 1", Trainer("hold=25")),
+                 "kill -STOP $(ip netns pids host2)");
   EXPECT_THAT(result, ExitsWith(0, "Going on with 1 rank, on host3"));
-  EXPECT_EQ(Failure().host, "host2");
-  ExpectTheBitsOfAnUndisturbedRun(200);
+  EXPECT_EQ(FirstFailure().host, "host2");
+  ExpectTheBitsOfAnUndisturbedRun();
 }
 
 TEST_F(ClusterMpiTest, AHostWhoseSshHangsIsNamedAndLeftOut) {
@@ -141,9 +142,9 @@ TEST_F(ClusterMpiTest, AHostWhoseSshHangsIsNamedAndLeftOut) {
   std::filesystem::permissions(folder_ / "ssh", std::filesystem::perms::owner_all);
   const std::string agent = "_agent=" + (folder_ / "ssh").string();
   const Command hanging = {"env", "OMPI_MCA_plm_rsh" + agent, "PRTE_MCA_plm_ssh" + agent};
-  EXPECT_THAT(RunOnHosts(hanging + LaunchOnHosts("--host-timeout 11 --min-ranks 2", Trainer(""))),
-              ExitsWith(0, R"(Still waiting for mpirun.* on host3 \(no answer for 11s\))"));
-  EXPECT_EQ(Failure().kind, Kind::kLostHost);
+  EXPECT_THAT(RunOnHosts(hanging + LaunchOnHosts("--host-timeout 5 --min-ranks 2", Trainer(""))),
+              ExitsWith(0, R"(Still waiting for mpirun.* on host3 \(no answer for 5s\))"));
+  EXPECT_EQ(FirstFailure().kind, Kind::kLostHost);
 }
 
 struct Ending {
@@ -240,9 +241,9 @@ class ChaosMpiTest : public LaunchTest {
       const int signal = random_() % 3 == 0 ? SIGSTOP : SIGKILL;
       const int rank = Strike(signal, attempt);
       ASSERT_TRUE(WaitUntil([&] { return Status().attempts > attempt; })) << launcher.err();
-      const Verdict verdict = Status().failures.at(attempt - 1).verdict;
-      EXPECT_EQ(verdict.rank, rank) << verdict.message;
-      EXPECT_EQ(verdict.kind, signal == SIGKILL ? Kind::kCrash : Kind::kHang) << verdict.message;
+      const Failure verdict = Status().failures.at(attempt - 1).verdict;
+      EXPECT_EQ(verdict.rank, rank) << verdict.ToString();
+      EXPECT_EQ(verdict.kind, signal == SIGKILL ? Kind::kCrash : Kind::kHang) << verdict.ToString();
     }
     ASSERT_TRUE(WaitForStep(Status().step + 1));
     kill(launcher.pid(), SIGTERM);

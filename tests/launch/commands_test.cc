@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "checkpoint/data_file.h"
-#include "checkpoint/safetensors.h"
+#include "checkpoint/internal/data_file.h"
+#include "checkpoint/internal/safetensors.h"
 #include "convoy/core/version.h"
 #include "tests/support/files.h"
 #include "tests/support/process.h"

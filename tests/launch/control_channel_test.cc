@@ -1,5 +1,5 @@
 // The control channel over loopback, among connections and servers that do not have its key.
-#include "collectives/control_channel.h"
+#include "control/internal/control_channel.h"
 
 #include <arpa/inet.h>
 #include <openssl/ssl.h>

@@ -1,4 +1,5 @@
 // Exit code 75 means that no finished step is lost, and the status says what really ended a job.
+#include "core/internal/failure.h"
 #include "tests/launch/launch_test.h"
 
 namespace convoy::test {
@@ -82,7 +83,7 @@ TEST_F(ExitCodeMpiTest, MpirunMayDieOnceTheLastSaveIsCommitted) {
   kill(launcher.Children().at(0), SIGKILL);
   EXPECT_THAT(launcher.Wait(), ExitsWith(75, "has cost no step"));
   EXPECT_EQ(Status().state, State::kPreempted);
-  EXPECT_EQ(Failure().kind, Verdict::Kind::kCrash);
+  EXPECT_EQ(FirstFailure().kind, Failure::Kind::kCrash);
 }
 
 TEST_F(ExitCodeMpiTest, ARankThatDiesInTheLastSaveFailsTheJob) {

@@ -11,8 +11,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "control/internal/run_status.h"
 #include "gmock/gmock.h"
-#include "session_manager/run_status.h"
 #include "tests/support/process.h"
 #include "tests/support/wait.h"
 
@@ -72,10 +72,10 @@ class LaunchTest : public ::testing::Test {
   }
 
   // The only failure so far.
-  Verdict Failure() const {
+  Failure FirstFailure() const {
     const RunStatus status = Status();
     EXPECT_EQ(status.failures.size(), 1U) << status.ToJson();
-    return status.failures.empty() ? Verdict() : status.failures.front().verdict;
+    return status.failures.empty() ? Failure() : status.failures.front().verdict;
   }
 
   // The trainer's result does not depend on the number of ranks.

@@ -1,5 +1,6 @@
 // Programs that start MPI themselves, and give convoy a communicator.
 #include "convoy/session_manager/job.h"
+#include "core/internal/failure.h"
 #include "tests/launch/launch_test.h"
 #include "tests/support/status_matchers.h"
 
@@ -54,7 +55,7 @@ TEST_F(OwnMpiTest, AHangIsNamedAndEndsTheProgram) {
   EXPECT_THAT(result.err, ContainsRegex("rank 1 on .*op 'add'"));
   const RunStatus status = StatusOfHalf(1);
   ASSERT_EQ(status.failures.size(), 1);
-  EXPECT_EQ(status.failures[0].verdict.kind, Verdict::Kind::kHang);
+  EXPECT_EQ(status.failures[0].verdict.kind, Failure::Kind::kHang);
 }
 
 TEST_F(OwnMpiTest, TheLauncherWatchesTheWholeWorldAndRefusesAPart) {

@@ -4,14 +4,16 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "collectives/control_channel.h"
-#include "core/activity.h"
-#include "core/stderr_logger.h"
+#include "control/internal/arbiter.h"
+#include "control/internal/control_channel.h"
+#include "control/internal/messages.h"
+#include "control/internal/run_status.h"
+#include "control/internal/watchdog.h"
+#include "core/internal/activity.h"
+#include "core/internal/failure.h"
+#include "core/internal/stderr_logger.h"
 #include "launch/hosts.h"
 #include "launch/mpi_noise.h"
-#include "session_manager/arbiter.h"
-#include "session_manager/run_status.h"
-#include "session_manager/watchdog.h"
 #include "tests/support/files.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/wait.h"
@@ -22,7 +24,7 @@ namespace {
 using absl::Seconds;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
-using Kind = Verdict::Kind;
+using Kind = Failure::Kind;
 
 std::string Read(const std::string& hostfile) {
   const absl::StatusOr<HostList> hosts = ParseHostfile(hostfile, "F");
@@ -102,7 +104,7 @@ class WatchdogTest : public ::testing::Test {
   }
 
   // A letter for each rank: it Progresses, Waits, Hangs, or is Silent.
-  std::optional<Verdict> RunFor(absl::Duration time, const std::string& ranks) {
+  std::optional<Failure> RunFor(absl::Duration time, const std::string& ranks) {
     for (const absl::Duration end = now_ + time; now_ < end; now_ += kPulseInterval) {
       for (int rank = 0; rank < 3; ++rank) {
         Heartbeat beat = watchdog_.last_heartbeat(rank);
@@ -129,7 +131,7 @@ TEST_F(WatchdogTest, EveryMixOfStatesGetsItsVerdictInTimeAndNeverBlamesAWaiter) 
   for (const std::string ranks : {"HWW", "WHP", "WWH", "SWW", "WSW", "PWS", "HHW", "HSW"}) {
     ASSERT_FALSE(RunFor(Seconds(1), "PPP"));
     ASSERT_FALSE(RunFor(Seconds(9), ranks)) << ranks;
-    const std::optional<Verdict> verdict = RunFor(Seconds(4), ranks);
+    const std::optional<Failure> verdict = RunFor(Seconds(4), ranks);
     ASSERT_TRUE(verdict) << ranks;
     EXPECT_EQ(verdict->rank, ranks.find(ranks.find('S') == std::string::npos ? 'H' : 'S')) << ranks;
     EXPECT_EQ(verdict->step, 7);
@@ -137,10 +139,10 @@ TEST_F(WatchdogTest, EveryMixOfStatesGetsItsVerdictInTimeAndNeverBlamesAWaiter) 
 }
 
 TEST_F(WatchdogTest, WhenAllWaitNoRankIsBlamedAndEveryHostIsNamed) {
-  const std::optional<Verdict> verdict = RunFor(Seconds(13), "WWW");
+  const std::optional<Failure> verdict = RunFor(Seconds(13), "WWW");
   ASSERT_TRUE(verdict);
   EXPECT_EQ(verdict->rank, std::nullopt);
-  EXPECT_THAT(verdict->message, HasSubstr("a (ranks 0, 1), b (rank 2)"));
+  EXPECT_THAT(verdict->ToString(), HasSubstr("a (ranks 0, 1), b (rank 2)"));
 }
 
 // The whole arbiter, with a fake clock. Each of three ranks, on hosts of their own, has a letter as
@@ -152,7 +154,7 @@ struct Trouble {
 };
 
 // Returns the verdict, and how long after the last progress it came.
-std::pair<std::optional<Verdict>, absl::Duration> Arbitrate(const Trouble& trouble,
+std::pair<std::optional<Failure>, absl::Duration> Arbitrate(const Trouble& trouble,
                                                             absl::Duration hang_timeout) {
   const absl::Duration onset = Seconds(1);
   absl::Duration now;
@@ -164,7 +166,9 @@ std::pair<std::optional<Verdict>, absl::Duration> Arbitrate(const Trouble& troub
     auto [ours, theirs] = Link::MakePair();
     hub.Add(std::move(theirs));
     links.push_back(std::move(ours));
-    links.back().Send(Pack(Say::kHello, kControlVersion, rank, absl::StrCat("host", rank)));
+    links.back().Send(Say([&](auto& message) {
+      *message.mutable_hello() = MakeHello(rank, absl::StrCat("host", rank));
+    }));
   }
   for (; !arbiter.outcome() && now < Seconds(100); now += Arbiter::kTickInterval) {
     for (int rank = 0; rank < 3; ++rank) {
@@ -175,7 +179,7 @@ std::pair<std::optional<Verdict>, absl::Duration> Arbitrate(const Trouble& troub
           .training = true,
           .hang_timeout = hang_timeout};
       while (links[rank].Receive()) {
-        if (state != 'S') links[rank].Send(Pack(Say::kHeartbeat, beat));
+        if (state != 'S') links[rank].Send(SayHeartbeat(beat));
       }
     }
     for (const auto& event : hub.Poll(absl::ZeroDuration())) arbiter.Handle(event);
@@ -200,11 +204,32 @@ TEST(ArbiterTest, TheVerdictComesAfterTheHangTimeoutAndWithinThreeSecondsOfIt) {
       SCOPED_TRACE(absl::StrCat(trouble.ranks, " ", absl::FormatDuration(timeout)));
       const auto [verdict, delay] = Arbitrate(trouble, timeout);
       ASSERT_TRUE(verdict);
-      EXPECT_EQ(verdict->rank, trouble.culprit) << verdict->message;
+      EXPECT_EQ(verdict->rank, trouble.culprit) << verdict->ToString();
       EXPECT_GE(delay, timeout - kPulseInterval);
       EXPECT_LE(delay, timeout + Seconds(3));
     }
   }
+}
+
+// Rank 0 reports `error`, and then rank 1's process ends. Returns the verdict.
+Failure VerdictAfter(const absl::Status& error) {
+  absl::Duration now;
+  ControlHub hub;
+  const auto log = MakeStderrLogger(0);
+  Arbiter arbiter(Arbiter::Seat::kLauncher, 2, {}, hub, *log, [&] { return now; });
+  const Failure failure = Failure::From(Locate(error, {.rank = 0, .host = "a"}));
+  arbiter.Handle({0, Say([](auto& message) { *message.mutable_hello() = MakeHello(0, "a"); })});
+  arbiter.Handle({0, Say([&](auto& message) { failure.ToWire(*message.mutable_failed()); })});
+  arbiter.ReportLoss(Kind::kCrash, 1, "killed", 0);
+  now += Seconds(1);
+  arbiter.Tick();
+  return arbiter.outcome().value().failure.value();
+}
+
+TEST(ArbiterTest, AnEchoIsNotBlamedAndAUsersErrorWithTheSameWordsIs) {
+  const absl::Status words = absl::InternalError("MPI failed in a collective: broken pipe");
+  EXPECT_EQ(VerdictAfter(AsEcho(words)).rank, 1);
+  EXPECT_EQ(VerdictAfter(words).rank, 0);
 }
 
 TEST(MpiNoiseTest, ComplaintsOfALostPeerGoAndAllElseStays) {
@@ -285,8 +310,9 @@ TEST(ControlChannelTest, AnyBytesReadAsSomeMessage) {
   for (int i = 0; i < 2000; ++i) {
     std::string bytes(random() % 120, '\0');
     for (char& byte : bytes) byte = static_cast<char>(random());
-    EXPECT_LE(ControlMessage(bytes).Next<Heartbeat>().place.size(), bytes.size());
-    EXPECT_LE(ControlMessage(bytes).Next<std::vector<std::string>>().size(), bytes.size());
+    const ControlMessage message = ReadMessage(bytes);
+    EXPECT_LE(ReadHeartbeat(message.heartbeat()).place.size(), bytes.size());
+    EXPECT_FALSE(Failure::FromWire(message.failed()).ok());
   }
 }
 
@@ -304,7 +330,7 @@ TEST(RunStatusTest, Version1StaysReadableAndARunThatNobodyHoldsHasFailed) {
   EXPECT_EQ(status.kept_time, Seconds(190));
   ASSERT_EQ(status.failures.size(), 2U);
   EXPECT_EQ(status.failures[0].verdict.kind, Kind::kLostHost);
-  EXPECT_THAT(status.failures[1].verdict.message, HasSubstr("processes are gone"));
+  EXPECT_THAT(status.failures[1].verdict.ToString(), HasSubstr("processes are gone"));
 }
 
 TEST(RunStatusTest, ADamagedStatusIsReplacedAndANewerOneIsLeftAlone) {
@@ -329,14 +355,14 @@ TEST(RunStatusTest, ADeputysVerdictOutlastsTheChiefsLastWriteAndExplainsOnlyItsO
       const RunStatus status = ReadRunStatus(run.path()).value();
       std::vector<std::string> all;
       all.reserve(status.failures.size());
-      for (const auto& failure : status.failures) all.push_back(failure.verdict.message);
+      for (const auto& failure : status.failures) all.push_back(failure.verdict.ToString());
       return all;
     };
     auto chief = StatusKeeper::Open(run.path()).value();
     if (had_begun) {
       EXPECT_OK(chief->BeginAttempt(3));
     }
-    EXPECT_OK(RecordFailureAsDeputy(run.path(), {.kind = Kind::kHang, .message = "stopped"}));
+    EXPECT_OK(RecordFailureAsDeputy(run.path(), {.kind = Kind::kHang, .cause = "stopped"}));
     EXPECT_OK(had_begun ? chief->End(RunStatus::State::kRunning) : chief->BeginAttempt(3));
     chief.reset();
     EXPECT_THAT(messages(), ElementsAre("stopped"));

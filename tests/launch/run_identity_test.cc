@@ -1,6 +1,7 @@
 // A job never touches another's run, even one that has taken the path of its own.
 #include <map>
 
+#include "core/internal/this_host.h"
 #include "tests/launch/launch_test.h"
 #include "tests/support/status_matchers.h"
 
@@ -83,10 +84,10 @@ TEST_F(RunIdentityTest, ARunThatIsMovedRecordsWhyItsJobEnded) {
   EXPECT_THAT(job.Wait(), ExitsWith(1, "was removed or moved"));
   EXPECT_FALSE(fs::exists(run_dir()));
   fs::rename(folder_ / "moved", run_dir());
-  EXPECT_THAT(Failure().message, HasSubstr("was removed or moved"));
+  EXPECT_THAT(FirstFailure().ToString(), HasSubstr("was removed or moved"));
 
   EXPECT_THAT(RunProcess(Alone("")), ExitsWith(0, ""));
-  EXPECT_THAT(Failure().message, HasSubstr("was removed or moved"));
+  EXPECT_THAT(FirstFailure().ToString(), HasSubstr("was removed or moved"));
   EXPECT_EQ(Status().attempts, 2);
 }
 
@@ -97,6 +98,18 @@ TEST_F(RunIdentityTest, ASaveDoesNotVouchForCheckpointsThatAreGone) {
   const ProcessResult result = job.Wait();
   EXPECT_THAT(result, ExitsWith(1, "the run directory has lost files"));
   EXPECT_THAT(result.err, Not(HasSubstr("unharmed")));
+}
+
+TEST_F(RunIdentityMpiTest, AJobWhoseCheckpointsAreReplacedDoesNotRestartFromThem) {
+  const std::string other = folder_ / "other";
+  ASSERT_THAT(RunProcess(Environment() + Trainer("steps=7 run_dir=" + other)), ExitsWith(0, ""));
+  Process job(Launch("-n 2", kSavesOften));
+  ASSERT_TRUE(WaitForStep(1));
+  fs::rename(run_dir() + "/checkpoints", folder_ / "gone");
+  fs::rename(other + "/checkpoints", run_dir() + "/checkpoints");
+  EXPECT_THAT(job.Wait(), ExitsWith(1, "No restart, since the checkpoints are no longer"));
+  EXPECT_EQ(Status().attempts, 1);
+  EXPECT_TRUE(HasCheckpoint(7));
 }
 
 TEST_F(RunIdentityTest, AProgramIsRefusedWhileALauncherHoldsTheRunBetweenAttempts) {
@@ -114,10 +127,10 @@ TEST_F(RunIdentityTest, AProgramMayRemoveTheDirectoryOfASaverThatIsGone) {
 
 TEST_F(RunIdentityTest, TheNextJobRemovesWhatKilledWritersOfTheStatusLeft) {
   fs::create_directory(run_dir());
-  WriteFile(run_dir() + "/.status.json.new", "{");
-  WriteFile(run_dir() + "/.status.json.new-0123456789abcdef", "{");
-  EXPECT_OK(StatusKeeper::Open(run_dir()));
-  EXPECT_EQ(AllFiles().size(), 1U);
+  const std::string draft = run_dir() + "/.convoy-0123456789abcdef@" + HostName() + ".partial";
+  WriteFile(draft, "{");
+  EXPECT_OK(StatusKeeper::Open(run_dir()).value()->BeginAttempt(1));
+  EXPECT_FALSE(fs::exists(draft));
 }
 
 }  // namespace

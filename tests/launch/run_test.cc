@@ -1,6 +1,7 @@
 // `convoy run`, bare mpirun and `convoy doctor` on one host, with real processes.
 #include <sched.h>
 
+#include "core/internal/failure.h"
 #include "tests/launch/launch_test.h"
 
 namespace convoy::test {
@@ -11,7 +12,7 @@ using ::testing::ContainsRegex;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
-using Kind = Verdict::Kind;
+using Kind = Failure::Kind;
 
 using RunMpiTest = LaunchTest;
 
@@ -83,10 +84,10 @@ TEST_P(RestartMpiTest, GetsOneVerdictAndEndsWithTheSameBits) {
   const ProcessResult result = RunProcess(Launch("-n 4 --hang-timeout 1.5", fault.arguments));
   EXPECT_THAT(result, ExitsWith(0, fault.message));
   EXPECT_EQ(CountOccurrences(result.err, "error: "), 1) << result;
-  const Verdict verdict = Failure();
+  const Failure verdict = FirstFailure();
   EXPECT_EQ(verdict.kind, fault.kind);
   EXPECT_EQ(verdict.rank, fault.rank);
-  EXPECT_THAT(verdict.message, ContainsRegex(fault.message));
+  EXPECT_THAT(verdict.ToString(), ContainsRegex(fault.message));
   EXPECT_THAT(Leftovers(), IsEmpty());
   ExpectTheBitsOfAnUndisturbedRun();
 }
@@ -208,12 +209,12 @@ TEST_F(RunMpiTest, KillingTheLauncherEndsTheJobAndLeavesNothing) {
 }
 
 TEST_F(RunMpiTest, KillingMpirunRestartsTheJob) {
-  Process launcher(Launch("-n 2", "steps=600"));
+  Process launcher(Launch("-n 2", "hold=25"));
   ASSERT_TRUE(WaitForStep(1));
   kill(launcher.Children().at(0), SIGKILL);
   EXPECT_THAT(launcher.Wait(), ExitsWith(0, "Restart 1"));
   EXPECT_THAT(Leftovers(), IsEmpty());
-  ExpectTheBitsOfAnUndisturbedRun(600);
+  ExpectTheBitsOfAnUndisturbedRun();
 }
 
 TEST_F(RunMpiTest, RanksMayUseAllCoresUnlessTheUserBindsThem) {
@@ -244,14 +245,14 @@ TEST_F(BareMpiTest, AHungChiefIsNamed) {
   const ProcessResult result = RunProcess(Bare(3, "fault=hang rank=0 hang_timeout=1"));
   EXPECT_THAT(result, ExitsWith(1, "rank 0 on .*step 15, op 'train': no progress"));
   EXPECT_EQ(CountOccurrences(result.err, "error: "), 1) << result;
-  EXPECT_EQ(Failure().kind, Kind::kHang);
+  EXPECT_EQ(FirstFailure().kind, Kind::kHang);
 }
 
 TEST_F(BareMpiTest, AStoppedChiefIsNamedByItsDeputy) {
   const ProcessResult result =
       RunProcess(Bare(3, "fault=stop rank=0 hang_timeout=1 step=150 steps=200"));
   EXPECT_THAT(result.err, ContainsRegex("rank 0 on .*step 150.*It is stopped"));
-  EXPECT_EQ(Failure().rank, 0);
+  EXPECT_EQ(FirstFailure().rank, 0);
   EXPECT_EQ(Status().state, State::kFailed);
 }
 
@@ -262,7 +263,7 @@ TEST_F(BareMpiTest, AHangTimeoutHoldsFromTheMomentThatItIsSet) {
 
 TEST_F(BareMpiTest, AnErrorAndAPreemptionAreRecorded) {
   EXPECT_THAT(RunProcess(Bare(2, "fault=throw")), ExitsWith(1, "rank 1 .*boom"));
-  EXPECT_EQ(Failure().step, 15);
+  EXPECT_EQ(FirstFailure().step, 15);
   EXPECT_THAT(RunProcess(Bare(2, "fault=term")), ExitsWith(75, "Preempted at step 17"));
   EXPECT_EQ(Status().state, State::kPreempted);
 }

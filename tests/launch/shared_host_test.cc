@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "absl/cleanup/cleanup.h"
-#include "collectives/control_channel.h"
+#include "control/internal/control_channel.h"
 #include "launch/mpi_folders.h"
 #include "tests/launch/launch_test.h"
 

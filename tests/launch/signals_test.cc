@@ -1,5 +1,6 @@
 // Preemption and suspension on one host, with real processes.
 #include "absl/time/clock.h"
+#include "core/internal/failure.h"
 #include "tests/launch/launch_test.h"
 
 namespace convoy::test {
@@ -56,7 +57,7 @@ TEST_F(PreemptionMpiTest, AJobThatOverrunsItsGraceIsEndedAndNotRestarted) {
   kill(launcher.pid(), SIGTERM);
   EXPECT_THAT(launcher.Wait(), ExitsWith(1, "rank 1 .*grace time of 500ms"));
   EXPECT_EQ(Status().attempts, 1);
-  EXPECT_EQ(Failure().kind, Verdict::Kind::kHang);
+  EXPECT_EQ(FirstFailure().kind, Failure::Kind::kHang);
 }
 
 TEST_F(PreemptionMpiTest, AJobStopsBeforeItsTimeLimit) {
@@ -72,7 +73,7 @@ TEST_F(PreemptionMpiTest, AFailureOnTheWayOutIsRecordedAndLeftToTheNextLaunch) {
   kill(PidOf(1), SIGKILL);
   EXPECT_THAT(launcher.Wait(), ExitsWith(1, "rank 1 .*SIGKILL.*goes on from the last checkpoint"));
   EXPECT_EQ(Status().state, State::kFailed);
-  EXPECT_EQ(Failure().rank, 1);
+  EXPECT_EQ(FirstFailure().rank, 1);
 }
 
 TEST_F(PreemptionMpiTest, SignalsToEachRankAtDifferentTimesMakeOneSave) {
@@ -177,7 +178,7 @@ TEST_F(SuspensionMpiTest, ALauncherThatWasFrozenBlamesItself) {
   EXPECT_TRUE(WaitUntil([&] { return kill(PidOf(0), 0) != 0 && kill(PidOf(1), 0) != 0; }));
   kill(launcher.pid(), SIGCONT);
   EXPECT_THAT(launcher.Wait(), ExitsWith(1, "The launcher on .* was stopped"));
-  EXPECT_EQ(Failure().rank, std::nullopt);
+  EXPECT_EQ(FirstFailure().rank, std::nullopt);
 }
 
 }  // namespace

@@ -14,7 +14,7 @@
 
 #include "absl/time/clock.h"
 #include "convoy/hooks/monitored_training_session.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 
 namespace {
 

@@ -68,7 +68,7 @@ TEST_F(TerminalMpiTest, AVerdictThatQuotesAProgramIsEscapedInTheLogAndTheStatus)
   ExpectEscaped(RunProcess(Launch("-n 2 --max-restarts 0", program)).err);
   ExpectEscaped(ReadFile(run_dir() + "/logs/convoy.log"));
   ExpectEscaped(Shown({"status", run_dir()}));
-  EXPECT_THAT(Failure().message, HasSubstr(Hostile()));
+  EXPECT_THAT(FirstFailure().ToString(), HasSubstr(Hostile()));
 }
 
 }  // namespace

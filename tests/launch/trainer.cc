@@ -3,6 +3,7 @@
 //   run_dir, steps, save_every, threads, hang_timeout; chatty=1, to print each step;
 //   step_ms, save_ms, restore_ms; after_ms, which the chief takes after training;
 //   fault, which strikes rank `rank` at step `step`, in the first attempt or with always=1 in all;
+//   hold, a step in which the first attempt stays, alive and well, until something ends it;
 //   sequel, the run directory or "none" of a second session, which fails in its third step;
 //   pids, a folder for each process's Diary, which is named RANK.ATTEMPT.
 #include <unistd.h>
@@ -21,7 +22,7 @@
 #include "absl/time/clock.h"
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/sampler.h"
-#include "core/environment.h"
+#include "core/internal/environment.h"
 
 namespace {
 
@@ -48,6 +49,16 @@ void Toil(const convoy::Job& job, int milliseconds) {
   for (; milliseconds > 0; milliseconds -= 20) {
     absl::SleepFor(absl::Milliseconds(std::min(milliseconds, 20)));
     job.Progress();
+  }
+}
+
+bool IsFirstAttempt() { return convoy::IntFromEnvironment("CONVOY_ATTEMPT").value_or(1) == 1; }
+
+// Keeps the ranks in touch until the job fails.
+void HoldOn(convoy::Job& job) {
+  while (true) {
+    convoy::ThrowIfFailed(job.communicator().Barrier().Wait());
+    Toil(job, 5);
   }
 }
 
@@ -115,8 +126,7 @@ void Strike(const std::string& fault, convoy::Work& reducing) {
 absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
   const std::string fault = arguments.Text("fault");
   bool is_due = job.rank() == arguments.Number("rank", 1) &&
-                (arguments.Number("always") != 0 ||
-                 convoy::IntFromEnvironment("CONVOY_ATTEMPT").value_or(1) == 1);
+                (arguments.Number("always") != 0 || IsFirstAttempt());
   if (const int seconds = arguments.Number("hang_timeout")) {
     job.set_hang_timeout(absl::Seconds(seconds));
   }
@@ -144,6 +154,7 @@ absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
     diary.Note("step");
     if (arguments.Number("chatty") != 0) std::cout << step.number() << '\n' << std::flush;
     slow->trained = true;
+    if (step.number() == arguments.Number("hold") && IsFirstAttempt()) HoldOn(job);
     const auto batch = sampler.Batch(step);
     // Whole numbers, so that the result is the same for any number of ranks.
     std::ranges::fill(gradient, 0);

@@ -3,7 +3,7 @@
 #include <random>
 #include <thread>
 
-#include "checkpoint/checkpoint_source.h"
+#include "checkpoint/internal/checkpoint_source.h"
 #include "tests/session_manager/saver_test.h"
 #include "tests/support/process.h"
 #include "tests/support/wait.h"

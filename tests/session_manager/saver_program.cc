@@ -4,7 +4,7 @@
 #include <string>
 
 #include "convoy/session_manager/saver.h"
-#include "core/macros.h"
+#include "core/internal/macros.h"
 #include "tests/session_manager/saver_fixture.h"
 
 int main(int argc, char** argv) {

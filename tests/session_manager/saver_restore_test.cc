@@ -4,8 +4,8 @@
 #include <map>
 #include <stdexcept>
 
-#include "checkpoint/manifest.h"
-#include "core/crc32c.h"
+#include "checkpoint/internal/manifest.h"
+#include "core/internal/crc32c.h"
 #include "tests/session_manager/saver_test.h"
 
 namespace convoy::test {

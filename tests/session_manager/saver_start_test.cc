@@ -4,7 +4,8 @@
 
 #include "convoy/session_manager/warm_start.h"
 #include "gtest/gtest.h"
-#include "session_manager/initial_state.h"
+#include "session_manager/internal/scaffold_contents.h"
+#include "state/internal/initial_state.h"
 #include "tests/session_manager/saver_fixture.h"
 #include "tests/support/ranks.h"
 #include "tests/support/status_matchers.h"
@@ -24,7 +25,7 @@ TEST(InitialStateTest, RanksGetTheChiefsReplicatedTensorsAndKeepTheirOwnOthers) 
     ModelValues expected = model.values;
     expected.step = 10;
     expected.layers = model.ValuesAt(10).layers;
-    const auto initial = InitialState::Share(scaffold).value();
+    const auto initial = InitialState::Share(scaffold.job(), scaffold.contents().saved).value();
     EXPECT_TRUE(model.values == expected);
 
     model.GoTo(99);
@@ -37,7 +38,7 @@ TEST(InitialStateTest, RanksWhoseModelsDifferAreRefusedWithTheTensorsName) {
   ExpectOnRanks(3, [](Job& job) {
     Scaffold scaffold(job);
     Model::AddTo(scaffold, job.rank() == 2 ? 5 : 4);
-    EXPECT_THAT(InitialState::Share(scaffold).status(),
+    EXPECT_THAT(InitialState::Share(scaffold.job(), scaffold.contents().saved).status(),
                 FailsWith(Code::kFailedPrecondition,
                           "'model/layer0' is F32[4] on rank 0 and F32[5] on rank 2"));
   });
@@ -49,7 +50,7 @@ TEST(InitialStateTest, AStateThatCouldNotResumeIsRefusedAtTheStart) {
   const int32_t count = 0;
   AddLambdaState(scaffold, "hook",
                  LambdaState([&](StateWriter& writer) { writer.Write("count", count); }));
-  EXPECT_THAT(InitialState::Share(scaffold).status(),
+  EXPECT_THAT(InitialState::Share(scaffold.job(), scaffold.contents().saved).status(),
               FailsWith(Code::kFailedPrecondition, "extra: 'hook/count' I32[]"));
 }
 
@@ -164,7 +165,7 @@ TEST(WarmStartOnRanksTest, TheChiefAloneLoadsAndEveryRankEndsUpWithTheWeights) {
       SourceInMemory source({{"model/layer2", {7, 8}}});
       EXPECT_OK(WarmStart(scaffold, source, {.allow_missing = true}));
     }
-    EXPECT_OK(InitialState::Share(scaffold).status());
+    EXPECT_OK(InitialState::Share(scaffold.job(), scaffold.contents().saved).status());
     EXPECT_THAT(model.values.layers[2], ElementsAre(7, 8));
   });
 }

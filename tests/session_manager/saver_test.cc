@@ -8,11 +8,12 @@
 #include <set>
 #include <stdexcept>
 
-#include "checkpoint/checkpoint_source.h"
+#include "checkpoint/internal/checkpoint_source.h"
 #include "convoy/testing/fakes.h"
-#include "core/cancellation.h"
-#include "session_manager/background_save.h"
-#include "session_manager/job_runtime.h"
+#include "core/internal/cancellation.h"
+#include "job/internal/job_services.h"
+#include "session_manager/internal/scaffold_contents.h"
+#include "state/background_save.h"
 #include "tests/support/wait.h"
 
 namespace convoy::test {
@@ -245,8 +246,8 @@ TEST_P(SaverTest, ASaveThatAllRanksConfirmedIsCommittedAfterTheJobFails) {
   Run(2, [&](Rank& rank) {
     rank.model.GoTo(4);
     EXPECT_OK(rank.saver.Save(4));
-    if (++confirmed == 2) RuntimeOf(rank.job).ReportFailure(absl::UnknownError("boom"));
-    EXPECT_TRUE(RuntimeOf(rank.job).failure()->WaitFor(absl::Minutes(1)));
+    if (++confirmed == 2) rank.job.services().ReportFailure(absl::UnknownError("boom"));
+    EXPECT_TRUE(rank.job.services().failure()->WaitFor(absl::Minutes(1)));
     job_failed.Cancel(absl::OkStatus());
     EXPECT_OK(rank.saver.Wait());
   });
@@ -261,8 +262,10 @@ TEST_P(SaverTest, ASaveThatAFailureKeptOneRankFromStartingIsGivenUp) {
     ASSERT_OK(run.Open(job));
     if (!job.is_chief()) return;
     DifferingCopies copies(job.log());
-    BackgroundSave save(job, run, Snapshot::Capture(scaffold, buffer, {}).value(), {}, {}, copies);
-    RuntimeOf(job).ReportFailure(absl::UnknownError("boom"));
+    BackgroundSave save(
+        job, run, Snapshot::Capture(scaffold.job(), scaffold.contents().saved, buffer, {}).value(),
+        {}, {}, copies);
+    job.services().ReportFailure(absl::UnknownError("boom"));
     EXPECT_THAT(save.Wait(), FailsWith(Code::kUnknown, "boom"));
   });
   EXPECT_THAT(Folders(), IsEmpty());
@@ -275,14 +278,14 @@ TEST_P(SaverTest, ARecoveryFromAFailureAtAnyFileOperationResumesTheRanksTogether
     SCOPED_TRACE(failing);
     options_.run_dir = temp_ / absl::StrCat(failing);
     SaveSteps(2, {1});
-    std::atomic<JobRuntime*> chief = nullptr;
+    std::atomic<JobServices*> chief = nullptr;
     std::atomic<int> operations = 0;
     before_ = [&](int rank, const std::string& /*operation*/, const Path& /*path*/) {
       if (rank == 0 && operations++ == failing) chief.load()->ReportFailure(absl::AbortedError(""));
       return absl::OkStatus();
     };
     Run(2, [&](Rank& rank) {
-      JobRuntime& runtime = RuntimeOf(rank.job);
+      JobServices& runtime = rank.job.services();
       if (rank.job.is_chief()) chief = &runtime;
       if (rank.saver.Restore().ok()) rank.SaveAndWait(2).IgnoreError();
       if (rank.job.is_chief()) reached_the_end = operations.exchange(failing + 1) <= failing;

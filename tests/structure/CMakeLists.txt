@@ -1,3 +1,3 @@
-add_test(NAME StructureTest.NoFileIncludesPastItsFoldersPlace
+add_test(NAME StructureTest.FoldersUseOnlyEachOthersInterfaces
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/includes_test.cmake)
-set_tests_properties(StructureTest.NoFileIncludesPastItsFoldersPlace PROPERTIES TIMEOUT 60)
+set_tests_properties(StructureTest.FoldersUseOnlyEachOthersInterfaces PROPERTIES TIMEOUT 60)

@@ -1,12 +1,12 @@
 add_library(convoy_test_support STATIC files.cc process.cc)
 convoy_configure_target(convoy_test_support)
+target_compile_options(convoy_test_support PRIVATE -O0)
 target_link_libraries(convoy_test_support PUBLIC convoy::core GTest::gmock)
-# Its fakes and temporary directories are headers, which need none of the libraries above core.
-target_include_directories(convoy_test_support PUBLIC ${PROJECT_SOURCE_DIR}/testing/include)
 target_compile_definitions(convoy_test_support PRIVATE CONVOY_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 
 add_library(convoy_test_ranks STATIC ranks.cc)
 convoy_configure_target(convoy_test_ranks)
+target_compile_options(convoy_test_ranks PRIVATE -O0)
 target_link_libraries(convoy_test_ranks PUBLIC convoy::testing convoy_test_support)
 
 add_library(convoy_test_scenario STATIC scenario.cc)

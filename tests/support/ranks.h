@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "convoy/testing/ranks.h"
-#include "core/file_system.h"
+#include "core/internal/file_system.h"
 
 namespace convoy::test {
 

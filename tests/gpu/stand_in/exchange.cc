@@ -7,7 +7,7 @@
 #include <fstream>
 #include <utility>
 
-#include "core/float16.h"
+#include "core/internal/float16.h"
 #include "tests/gpu/stand_in/machine.h"
 
 namespace stand_in {

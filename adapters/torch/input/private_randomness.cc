@@ -1,0 +1,134 @@
+// Every random op of libtorch ends in one that has a Generator argument, as rand ends in uniform_.
+// Those get a kernel that fills the argument in. It is registered under a dispatch key that only a
+// thread with a PrivateRandomness has switched on, so other threads dispatch as they always do.
+#include "convoy/torch/private_randomness.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/stack.h>
+#include <ATen/ops/empty_like.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "core/internal/random_scope.h"
+
+namespace convoy {
+namespace {
+
+// libtorch reserves this key for an outside library, and has no kernels under it. CustomRNGKeyId
+// would not do: it counts as a backend, so it would make ops prefer their composite kernels.
+constexpr c10::DispatchKey kRandomnessKey = c10::DispatchKey::DeferredInit;
+constexpr c10::DispatchKeySet kKeysAfterRandomness(c10::DispatchKeySet::FULL_AFTER, kRandomnessKey);
+
+// Null on autograd's threads too, although they inherit the dispatch key.
+thread_local PrivateRandomness* innermost_randomness = nullptr;
+
+std::optional<size_t> GeneratorArgumentOf(const c10::FunctionSchema& schema) {
+  const auto& arguments = schema.arguments();
+  const auto found = std::ranges::find(arguments, "generator", &c10::Argument::name);
+  if (found == arguments.end()) return std::nullopt;
+  return found - arguments.begin();
+}
+
+// A device argument decides, and otherwise the last tensor that is not on the CPU.
+c10::Device DeviceOfCall(c10::ArrayRef<c10::IValue> arguments) {
+  c10::Device device = c10::kCPU;
+  for (const c10::IValue& argument : arguments) {
+    if (argument.isDevice()) return argument.toDevice();
+    if (!argument.isTensor() || !argument.toTensor().defined()) continue;
+    if (!argument.toTensor().is_cpu()) device = argument.toTensor().device();
+  }
+  return device;
+}
+
+void CallWithPrivateGenerator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                              torch::jit::Stack* stack) {
+  const size_t count = op.schema().arguments().size();
+  c10::IValue& given = torch::jit::peek(*stack, GeneratorArgumentOf(op.schema()).value(), count);
+  if (innermost_randomness != nullptr && (given.isNone() || !given.toGenerator().defined())) {
+    const c10::Device device = DeviceOfCall(torch::jit::last(*stack, count));
+    if (!device.is_meta()) given = innermost_randomness->generator(device);
+  }
+  op.redispatchBoxed(keys & kKeysAfterRandomness, stack);
+}
+
+// Dropout on a GPU is a fused kernel that takes no generator. This is the same in ops that do.
+void DropOutWithPrivateGenerator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                                 torch::jit::Stack* stack) {
+  const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, 3);
+  if (!arguments[2].isNone() && !arguments[2].toBool()) {
+    op.redispatchBoxed(keys & kKeysAfterRandomness, stack);
+    return;
+  }
+  const at::Tensor input = arguments[0].toTensor();
+  const double kept = 1 - arguments[1].toDouble();
+  const at::Tensor mask = at::empty_like(input, input.options().dtype(at::kBool)).bernoulli_(kept);
+  torch::jit::drop(*stack, 3);
+  torch::jit::push(*stack, input.mul(mask).mul(kept == 0 ? 0 : 1 / kept), mask);
+}
+
+// The registrations are never undone, since threads may still dispatch while the process exits.
+void RegisterRandomnessKernels() {
+  using torch::CppFunction;
+  using torch::Library;
+  static auto* const kAll = new Library(Library::IMPL, "_", kRandomnessKey, __FILE__, __LINE__);
+  static auto* const kAten = new Library(Library::IMPL, "aten", kRandomnessKey, __FILE__, __LINE__);
+  kAll->fallback(CppFunction::makeFallthrough());
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = dispatcher.findSchema(name);
+    if (!op || !name.name.starts_with("aten::") || !GeneratorArgumentOf(op->schema())) continue;
+    kAten->impl(c10::toString(name).c_str(),
+                CppFunction::makeFromBoxedFunction<&CallWithPrivateGenerator>());
+  }
+  kAten->impl("native_dropout", CppFunction::makeFromBoxedFunction<&DropOutWithPrivateGenerator>());
+}
+
+at::Generator NewGenerator(c10::Device device, uint64_t seed) {
+  if (device.is_cpu()) return at::detail::createCPUGenerator(seed);
+  at::Generator standard = at::globalContext().defaultGenerator(device);
+  const MutexLock lock(standard.mutex());
+  at::Generator generator = standard.clone();
+  generator.set_current_seed(seed);
+  return generator;
+}
+
+}  // namespace
+
+// Set before main, since libtorch's dispatch tables may not change while another thread runs ops.
+// CMakeLists.txt names this symbol to the linker, so that a program gets it even if it uses only
+// AddPipeline.
+extern "C" const bool kConvoyHasPrivateRandomness = [] {
+  RegisterRandomnessKernels();
+  SetRandomScope([](uint64_t seed) -> std::shared_ptr<void> {
+    return std::make_shared<PrivateRandomness>(seed);
+  });
+  return true;
+}();
+
+PrivateRandomness::PrivateRandomness(uint64_t seed)
+    : seed_(seed),
+      outer_(std::exchange(innermost_randomness, this)),
+      dispatch_key_(kRandomnessKey) {}
+
+PrivateRandomness::~PrivateRandomness() { innermost_randomness = outer_; }
+
+at::Generator PrivateRandomness::generator(c10::Device device) {
+  if (device.is_cpu()) {
+    device = c10::kCPU;
+  } else if (!device.has_index()) {
+    device = c10::impl::VirtualGuardImpl(device.type()).getDevice();
+  }
+  const auto found = std::ranges::find(generators_, device, &at::Generator::device);
+  if (found != generators_.end()) return *found;
+  return generators_.emplace_back(NewGenerator(device, seed_));
+}
+
+}  // namespace convoy

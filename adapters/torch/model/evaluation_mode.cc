@@ -1,0 +1,89 @@
+#include "adapters/torch/model/evaluation_mode.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/stack.h>
+#include <c10/core/GradMode.h>
+#include <torch/library.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "absl/strings/match.h"
+
+namespace convoy {
+namespace {
+
+// libtorch has no kernels under this key, and comes to it before autograd, which takes dropout and
+// batch norm apart into other ops.
+constexpr c10::DispatchKey kEvaluationKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
+
+void CallAsInEvaluation(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                        torch::jit::Stack* stack) {
+  const std::vector<c10::Argument>& arguments = op.schema().arguments();
+  const auto value = [&](size_t index) -> c10::IValue& {
+    return torch::jit::peek(*stack, index, arguments.size());
+  };
+  // A norm without running statistics uses those of the batch in either mode.
+  bool has_modes = !absl::StrContains(op.schema().name(), "norm");
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (arguments[i].name() != "running_mean") continue;
+    has_modes = value(i).isTensor() && value(i).toTensor().defined();
+  }
+  for (size_t i = 0; has_modes && i < arguments.size(); ++i) {
+    if (!IsModeArgument(arguments[i])) continue;
+    value(i) = value(i).isDouble() ? c10::IValue(0.0) : c10::IValue(false);
+  }
+  constexpr c10::DispatchKeySet kLater(c10::DispatchKeySet::FULL_AFTER, kEvaluationKey);
+  op.redispatchBoxed(keys & kLater, stack);
+}
+
+// The registrations are never undone, since threads may still dispatch while the process exits.
+void RegisterEvaluationKernels() {
+  using torch::CppFunction;
+  using torch::Library;
+  static auto* const kAll = new Library(Library::IMPL, "_", kEvaluationKey, __FILE__, __LINE__);
+  static auto* const kAten = new Library(Library::IMPL, "aten", kEvaluationKey, __FILE__, __LINE__);
+  kAll->fallback(CppFunction::makeFallthrough());
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    if (!name.name.starts_with("aten::") || absl::StrContains(name.name, "backward")) continue;
+    const auto op = dispatcher.findSchema(name);
+    if (!op || std::ranges::none_of(op->schema().arguments(), IsModeArgument)) continue;
+    kAten->impl(c10::toString(name).c_str(),
+                CppFunction::makeFromBoxedFunction<&CallAsInEvaluation>());
+  }
+}
+
+}  // namespace
+
+bool IsModeArgument(const c10::Argument& argument) {
+  const std::string& name = argument.name();
+  return name == "train" || name == "training" || name == "use_input_stats" || name == "dropout_p";
+}
+
+EvaluationMode::EvaluationMode(std::shared_ptr<const ModelView> model) : model_(std::move(model)) {
+  static std::once_flag registered;
+  if (model_->ignores_mode) std::call_once(registered, RegisterEvaluationKernels);
+}
+
+void EvaluationMode::EvaluationBegins() {
+  buffers_before_.Take(model_->tensors.buffers);
+  modes_before_.clear();
+  for (const ModelView::Mode& mode : model_->modes) modes_before_.push_back(mode.get());
+  model_->SetModes([](size_t /*index*/) { return false; });
+  if (model_->tensors.set_evaluating) model_->tensors.set_evaluating(true);
+  if (model_->ignores_mode) switched_ops_.emplace(kEvaluationKey);
+  had_gradients_ = c10::GradMode::is_enabled();
+  c10::GradMode::set_enabled(false);
+}
+
+void EvaluationMode::EvaluationEnds() {
+  c10::GradMode::set_enabled(had_gradients_);
+  switched_ops_.reset();
+  std::exchange(buffers_before_, {}).PutBack();
+  model_->SetModes([this](size_t index) { return modes_before_[index]; });
+  if (model_->tensors.set_evaluating) model_->tensors.set_evaluating(false);
+}
+
+}  // namespace convoy

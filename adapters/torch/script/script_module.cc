@@ -1,0 +1,95 @@
+// DataParallel and AddModule for a TorchScript module, which is no torch::nn::Module.
+#include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/python/update_graph_executor_opt.h>
+
+#include <algorithm>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "adapters/torch/model/evaluation_mode.h"
+#include "adapters/torch/script/script_attributes.h"
+#include "adapters/torch/state/model_state.h"
+#include "convoy/torch/data_parallel.h"
+#include "convoy/torch/modules.h"
+#include "core/internal/macros.h"
+#include "job/internal/job_services.h"
+
+namespace convoy {
+namespace {
+
+constexpr const char* kModeAttribute = "training";
+
+// Tracing turns the mode into a constant argument of each dropout and batch norm.
+bool IsFixedInTrainingMode(torch::jit::Block* block) {
+  for (torch::jit::Node* node : block->nodes()) {
+    if (std::ranges::any_of(node->blocks(), IsFixedInTrainingMode)) return true;
+    const c10::FunctionSchema* schema = node->kind().is_aten() ? node->maybeSchema() : nullptr;
+    if (schema == nullptr) continue;
+    for (size_t i = 0; i < std::min(schema->arguments().size(), node->inputs().size()); ++i) {
+      if (!IsModeArgument(schema->arguments()[i])) continue;
+      const auto constant = torch::jit::toIValue(node->input(i));
+      if (constant && constant->isBool() && constant->toBool()) return true;
+      if (constant && constant->isDouble() && constant->toDouble() > 0) return true;
+    }
+  }
+  return false;
+}
+
+ModelView ViewOfScript(const torch::jit::Module& model) {
+  // The executor would rewrite the graph after its first calls. A resumed run, which makes those
+  // again, would then get other bits.
+  torch::jit::setGraphExecutorOptimize(false);
+
+  ModelTensors tensors;
+  for (const auto& named : model.named_parameters()) {
+    tensors.parameters.emplace_back(named.name, named.value);
+  }
+  for (const auto& named : model.named_buffers()) {
+    tensors.buffers.emplace_back(named.name, named.value);
+  }
+  ModelView view = ModelView::Of(std::move(tensors));
+  view.ignores_mode = false;
+  for (const auto& named : model.named_modules()) {
+    torch::jit::Module part = named.value;
+    for (const torch::jit::Method& method : part.get_methods()) {
+      view.ignores_mode |= IsFixedInTrainingMode(method.graph()->block());
+    }
+    if (!part.hasattr(kModeAttribute)) continue;
+    view.modes.push_back({.module = named.name,
+                          .get = [part] { return part.is_training(); },
+                          .set = [part](bool on) mutable { part.setattr(kModeAttribute, on); }});
+  }
+  return view;
+}
+
+void AddAttributes(Scaffold& scaffold, const std::string& model,
+                   const std::shared_ptr<ScriptAttributes>& attributes) {
+  scaffold.AddState(model + "_attributes", attributes);
+  scaffold.AddStepListener(attributes);
+}
+
+}  // namespace
+
+absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, torch::jit::Module& model,
+                                                  torch::optim::Optimizer& optimizer,
+                                                  const DataParallelOptions& options) {
+  ModelView view = ViewOfScript(model);
+  CONVOY_ASSIGN_OR_RETURN(const auto attributes, ScriptAttributes::Of(model, view.tensors));
+  CONVOY_ASSIGN_OR_RETURN(DataParallel replica,
+                          Assemble(scaffold, std::move(view), optimizer, options));
+  AddAttributes(scaffold, options.model_name, attributes);
+  return replica;
+}
+
+void AddModule(Scaffold& scaffold, const std::string& name, const torch::jit::Module& module) {
+  const auto view = std::make_shared<ModelView>(ViewOfScript(module));
+  const auto attributes = ScriptAttributes::Of(module, view->tensors);
+  if (!attributes.ok()) return scaffold.job().services().ReportFailure(attributes.status());
+  const auto state = std::make_shared<ModelState>(scaffold.job(), view);
+  ModelState::AddTo(scaffold, name, state, state);
+  AddAttributes(scaffold, name, *attributes);
+}
+
+}  // namespace convoy

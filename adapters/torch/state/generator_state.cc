@@ -1,0 +1,85 @@
+#include "adapters/torch/state/generator_state.h"
+
+#include <ATen/Context.h>
+
+#include "convoy/torch/tensors.h"
+
+namespace convoy {
+namespace {
+
+constexpr uint64_t kGoldenRatio = 0x9e37'79b9'7f4a'7c15;
+
+}  // namespace
+
+at::Tensor StateOfGenerator(at::Generator generator) {
+  const MutexLock lock(generator.mutex());
+  return generator.get_state();
+}
+
+void SetGeneratorState(at::Generator generator, const at::Tensor& state) {
+  const MutexLock lock(generator.mutex());
+  generator.set_state(state);
+}
+
+GeneratorState::GeneratorState(const Job& job) {
+  generators_["cpu"] = at::globalContext().defaultGenerator(at::kCPU);
+  if (const std::optional<int> gpu = job.gpu(); gpu && at::hasCUDA()) {
+    const at::Device device(at::kCUDA, static_cast<at::DeviceIndex>(*gpu));
+    generators_["cuda"] = at::globalContext().defaultGenerator(device);
+  }
+  if (job.is_chief()) return;
+  for (auto& [name, generator] : generators_) {
+    const MutexLock lock(generator.mutex());
+    generator.set_current_seed(generator.current_seed() + (job.rank() * 0x9e37'79b9ULL));
+  }
+}
+
+absl::Status GeneratorState::Save(StateWriter& writer) const {
+  for (const auto& [name, generator] : generators_) {
+    writer.WritePerRank(
+        name, ViewOf(before_hooks_.empty() ? StateOfGenerator(generator) : before_hooks_.at(name)));
+  }
+  return absl::OkStatus();
+}
+
+// A run may move between GPUs and the CPU. A new rank, or a new GPU, keeps its own seed.
+absl::Status GeneratorState::Restore(StateReader& reader) {
+  HooksEnd();
+  for (const char* name : {"cpu", "cuda"}) {
+    const at::Tensor state = ReadNewTensor(reader, name);
+    if (state.defined() && generators_.contains(name))
+      SetGeneratorState(generators_.at(name), state);
+  }
+  return absl::OkStatus();
+}
+
+void GeneratorState::EvaluationBegins() {
+  for (const auto& [name, generator] : generators_)
+    before_evaluation_[name] = StateOfGenerator(generator);
+}
+
+void GeneratorState::EvaluationEnds() {
+  for (const auto& [name, state] : before_evaluation_)
+    SetGeneratorState(generators_.at(name), state);
+}
+
+void GeneratorState::HookBegins(uint64_t key) {
+  if (before_hooks_.empty()) {
+    for (const auto& [name, generator] : generators_)
+      before_hooks_[name] = StateOfGenerator(generator);
+    seed_before_hooks_ = generators_.at("cpu").current_seed();
+  }
+  // The CPU's generator uses only the low 32 bits of a seed, so all bits are mixed into those.
+  const uint64_t product = (seed_before_hooks_ + (key * kGoldenRatio)) * kGoldenRatio;
+  for (auto& [name, generator] : generators_) {
+    const MutexLock lock(generator.mutex());
+    generator.set_current_seed(product ^ (product >> 32U));
+  }
+}
+
+void GeneratorState::HooksEnd() {
+  for (const auto& [name, state] : before_hooks_) SetGeneratorState(generators_.at(name), state);
+  before_hooks_.clear();
+}
+
+}  // namespace convoy

@@ -1,0 +1,86 @@
+#include "adapters/torch/state/model_state.h"
+
+#include <ATen/ops/zeros.h>
+
+#include <utility>
+
+#include "adapters/torch/model/evaluation_mode.h"
+#include "adapters/torch/tensor_spec.h"
+#include "core/internal/macros.h"
+
+namespace convoy {
+namespace {
+
+std::string TrainedKey(const std::string& parameter) { return "requires_grad/" + parameter; }
+std::string ModeKey(const ModelView::Mode& mode) { return "training/" + mode.module; }
+std::string SizeKey(const std::string& buffer) { return "elements/" + buffer; }
+
+ProgramValues::Values ValuesOfModel(const ModelView& model) {
+  ProgramValues::Values values;
+  for (const auto& [name, parameter] : model.tensors.parameters) {
+    values[TrainedKey(name)] = parameter.requires_grad() ? 1 : 0;
+  }
+  for (const auto& [name, buffer] : model.tensors.buffers) {
+    values[SizeKey(name)] = static_cast<double>(buffer.numel());
+  }
+  for (const ModelView::Mode& mode : model.modes) values[ModeKey(mode)] = mode.get() ? 1 : 0;
+  return values;
+}
+
+}  // namespace
+
+ModelState::ModelState(Job& job, std::shared_ptr<const ModelView> model)
+    : model_(std::move(model)),
+      values_(
+          std::make_shared<ProgramValues>(job, [view = model_] { return ValuesOfModel(*view); })) {}
+
+void ModelState::AddTo(Scaffold& scaffold, const std::string& name,
+                       const std::shared_ptr<ModelState>& model, std::shared_ptr<State> state) {
+  scaffold.AddStepListener(model);
+  ProgramValues::AddTo(scaffold, name, model->values_);
+  scaffold.AddState(name, std::move(state));
+  scaffold.AddStepListener(std::make_shared<EvaluationMode>(model->model_));
+}
+
+absl::Status ModelState::Save(StateWriter& writer) const {
+  CONVOY_RETURN_IF_ERROR(model_->CheckTensorsStay());
+  // A frozen parameter may hold an infinity on purpose, as an attention mask does.
+  for (const auto& [name, parameter] : model_->tensors.parameters) {
+    WriteTensor(writer, name, parameter, {.must_be_finite = parameter.requires_grad()});
+  }
+  // Any forward pass may change a buffer, with the rank's own data.
+  for (const auto& [name, buffer] : model_->tensors.buffers) {
+    WriteTensor(writer, name, buffer, {.may_differ = true});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ModelState::Restore(StateReader& reader) {
+  ResizeBuffers(reader);
+  ReadTensorsInto(reader, model_->tensors.parameters);
+  ReadTensorsInto(reader, model_->tensors.buffers);
+  for (const auto& [name, parameter] : model_->tensors.parameters) {
+    const bool is_trained = values_->Choose(TrainedKey(name)) != 0;
+    if (parameter.requires_grad() != is_trained) parameter.set_requires_grad(is_trained);
+  }
+  model_->SetModes([&](size_t i) { return values_->Choose(ModeKey(model_->modes[i])) != 0; });
+  return absl::OkStatus();
+}
+
+// A buffer takes its saved shape if it was the run that changed its size. If the program gives it
+// another size than it did, then the checkpoint does not fit, and the read says so.
+void ModelState::ResizeBuffers(const StateReader& reader) const {
+  for (const auto& [name, buffer] : model_->tensors.buffers) {
+    const std::optional<TensorSpec> spec = reader.Find(name);
+    if (!spec || buffer.sizes() == at::IntArrayRef(spec->shape)) continue;
+    const double given = values_->given(SizeKey(name));
+    const std::optional<ProgramValues::Saved> saved = values_->saved(SizeKey(name));
+    const bool has_changed = static_cast<double>(spec->elements()) != given ||
+                             static_cast<double>(buffer.numel()) != given;
+    if (given == (saved ? saved->given : 0) && has_changed) {
+      buffer.set_data(at::zeros(spec->shape, OptionsFor(name, *spec).device(buffer.device())));
+    }
+  }
+}
+
+}  // namespace convoy

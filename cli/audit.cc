@@ -1,0 +1,147 @@
+// `convoy audit` runs a program three times: to learn its length; again, with saves from the middle
+// on; and from that middle checkpoint. The first two must agree, or the program is not repeatable.
+// The last two must agree at every save, or the checkpoint lacks something.
+#include "core/internal/audit.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <filesystem>
+#include <iostream>
+#include <map>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "cli/commands.h"
+#include "cli/compare.h"
+#include "cli/sources.h"
+#include "core/internal/macros.h"
+#include "launch/internal/launcher.h"
+
+namespace convoy {
+namespace {
+
+namespace fs = std::filesystem;
+using Checkpoints = std::map<int64_t, fs::path>;
+
+constexpr size_t kDifferencesShown = 10;
+
+// The program's output goes to standard error, so that the verdict stands alone.
+absl::StatusOr<Checkpoints> RunProgram(const AuditOptions& options, const RunLocalJob& run,
+                                       const fs::path& run_dir, std::optional<int64_t> middle) {
+  CONVOY_RETURN_IF_ERROR(
+      run({.program = options.program,
+           .ranks = options.ranks,
+           .run_dir = run_dir,
+           .environment = {
+               absl::StrCat(kAuditDirectoryVariable, "=", run_dir.string()),
+               absl::StrCat(kAuditStepVariable, "=", middle ? absl::StrCat(*middle) : "")}}));
+  Checkpoints checkpoints = RunCheckpoints(run_dir);
+  if (!checkpoints.empty()) return checkpoints;
+  return absl::FailedPreconditionError(
+      "The program saved nothing. It must train with MonitoredTrainingSession, and call Close.");
+}
+
+// Prints `heading` and the differences, if there are any. Returns whether there are.
+absl::StatusOr<bool> ReportDifferences(const fs::path& first, const fs::path& second,
+                                       absl::string_view second_label, absl::string_view heading) {
+  CONVOY_ASSIGN_OR_RETURN(const auto first_source, OpenTensorSource(first));
+  CONVOY_ASSIGN_OR_RETURN(const auto second_source, OpenTensorSource(second));
+  CONVOY_ASSIGN_OR_RETURN(const auto differences, CompareSources(*first_source, *second_source));
+  if (differences.empty()) return false;
+  std::cout << heading << '\n';
+  for (size_t i = 0; i < std::min(differences.size(), kDifferencesShown); ++i) {
+    std::cout << "  " << differences[i].ToString("the straight run", second_label) << '\n';
+  }
+  if (differences.size() > kDifferencesShown) {
+    std::cout << "  and " << differences.size() - kDifferencesShown << " more\n";
+  }
+  return true;
+}
+
+// Compares `other` with `straight` at each step that both saved, in order.
+absl::StatusOr<bool> RunsDiffer(const Checkpoints& straight, const Checkpoints& other,
+                                absl::string_view label, absl::string_view verdict) {
+  for (const auto& [step, path] : straight) {
+    if (!other.contains(step)) continue;
+    const std::string heading =
+        absl::StrCat(verdict, " The first difference is seen at step ", step, ":");
+    CONVOY_ASSIGN_OR_RETURN(const bool differs,
+                            ReportDifferences(path, other.at(step), label, heading));
+    if (differs) return true;
+  }
+  if (straight.rbegin()->first == other.rbegin()->first) return false;
+  std::cout << verdict << " The straight run ends at step " << straight.rbegin()->first << ", and "
+            << label << " at step " << other.rbegin()->first << ".\n";
+  return true;
+}
+
+absl::StatusOr<int> AuditIn(const fs::path& scratch, const AuditOptions& options,
+                            const RunLocalJob& run) {
+  std::cerr << "convoy: run 1 of 3, straight through\n";
+  CONVOY_ASSIGN_OR_RETURN(const Checkpoints first,
+                          RunProgram(options, run, scratch / "first", std::nullopt));
+  const int64_t last = first.rbegin()->first;
+  if (last < 2) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("The program stops at step ", last, ". An audit takes at least 2 steps."));
+  }
+  // Odd, and so unlikely to be the end of an epoch or of any other period.
+  const int64_t middle = (last / 2) | 1;
+
+  std::cerr << "convoy: run 2 of 3, straight through, saving from step " << middle << " on\n";
+  CONVOY_ASSIGN_OR_RETURN(const Checkpoints straight,
+                          RunProgram(options, run, scratch / "straight", middle));
+  CONVOY_ASSIGN_OR_RETURN(const bool varies, RunsDiffer(straight, first, "its repetition",
+                                                        "Not repeatable, even without a restart."));
+  if (varies) {
+    std::cout
+        << "Seed every random generator, and keep time and thread order out of the results.\n";
+    return 1;
+  }
+
+  std::cerr << "convoy: run 3 of 3, restarted from step " << middle << '\n';
+  const fs::path copy =
+      scratch / "resumed" / fs::relative(straight.at(middle), scratch / "straight");
+  fs::create_directories(copy);
+  fs::copy(straight.at(middle), copy);
+  CONVOY_ASSIGN_OR_RETURN(const Checkpoints resumed,
+                          RunProgram(options, run, scratch / "resumed", middle));
+  CONVOY_ASSIGN_OR_RETURN(
+      const bool differs,
+      RunsDiffer(straight, resumed, "the resumed run",
+                 absl::StrCat("Not exact after a restart at step ", middle, ".")));
+  if (differs) {
+    std::cout << "These depend on something that is not in the checkpoint, such as a counter, a "
+                 "schedule or a random generator. Add it with Scaffold::AddVariable or AddState.\n";
+    return 1;
+  }
+  std::cout << "Exact: restarted at step " << middle << ", the program ends at step " << last
+            << " with the same bits.\n";
+  return 0;
+}
+
+absl::StatusOr<int> AuditInScratchFolder(const AuditOptions& options, const RunLocalJob& run) {
+  std::string scratch = fs::absolute(fs::temp_directory_path() / "convoy-audit-XXXXXX").string();
+  if (mkdtemp(scratch.data()) == nullptr) {
+    return absl::FailedPreconditionError(absl::StrCat("Cannot make ", scratch, ": ",
+                                                      std::generic_category().message(errno),
+                                                      ". Set TMPDIR to a folder with room."));
+  }
+  const absl::Cleanup remove = [&] {
+    std::error_code ignored;
+    fs::remove_all(scratch, ignored);
+  };
+  return AuditIn(scratch, options, run);
+}
+
+}  // namespace
+
+absl::StatusOr<int> Audit(const AuditOptions& options) {
+  return WithLocalJobs([&](const RunLocalJob& run) { return AuditInScratchFolder(options, run); });
+}
+
+}  // namespace convoy

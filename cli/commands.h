@@ -1,0 +1,63 @@
+// The subcommands of `convoy` that read a run, a checkpoint or a file of records, each in a file of
+// its name. Those that launch a job are in launch/internal/launcher.h. All of them print results to
+// standard output and notes to standard error, and return their exit code, or an error for main to
+// print.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace convoy {
+
+struct InspectOptions {
+  std::string source;
+  std::optional<int64_t> step;
+  bool json = false;
+};
+absl::StatusOr<int> Inspect(const InspectOptions& options);
+
+struct VerifyOptions {
+  std::string source;
+  std::optional<int64_t> step;
+};
+absl::StatusOr<int> Verify(const VerifyOptions& options);
+
+struct ExportOptions {
+  std::string source;
+  std::optional<int64_t> step;
+  std::string output;
+  std::vector<std::string> only;
+};
+absl::StatusOr<int> Export(const ExportOptions& options);
+
+struct DiffOptions {
+  std::string first;
+  std::string second;
+  std::optional<int64_t> step;
+};
+absl::StatusOr<int> Diff(const DiffOptions& options);
+
+struct RecordsOptions {
+  std::string file;
+  bool sequence = false;
+  bool skip_damaged = false;
+};
+absl::StatusOr<int> PrintRecords(const RecordsOptions& options);
+
+struct AuditOptions {
+  int ranks = 1;
+  std::vector<std::string> program;
+};
+absl::StatusOr<int> Audit(const AuditOptions& options);
+
+struct StatusOptions {
+  std::string run_dir;
+  bool json = false;
+};
+absl::StatusOr<int> ShowStatus(const StatusOptions& options);
+
+}  // namespace convoy

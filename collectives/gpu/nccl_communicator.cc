@@ -1,0 +1,182 @@
+#include <cstring>
+#include <utility>
+
+#include "collectives/gpu/nccl.h"
+#include "collectives/gpu/nccl_library.h"
+#include "core/internal/exceptions.h"
+#include "core/internal/float16.h"
+#include "core/internal/macros.h"
+#include "core/internal/mutex.h"
+
+namespace convoy {
+namespace {
+
+ncclDataType_t TypeOf(DType dtype) {
+  switch (dtype) {
+    case DType::kI8:
+      return ncclInt8;
+    case DType::kU32:
+      return ncclUint32;
+    case DType::kI32:
+      return ncclInt32;
+    case DType::kU64:
+      return ncclUint64;
+    case DType::kI64:
+      return ncclInt64;
+    case DType::kF16:
+      return ncclFloat16;
+    case DType::kBF16:
+      return ncclBfloat16;
+    case DType::kF32:
+      return ncclFloat32;
+    case DType::kF64:
+      return ncclFloat64;
+    default:  // What is only moved goes as bytes.
+      return ncclUint8;
+  }
+}
+
+ncclRedOp_t OpOf(ReduceOp op) {
+  if (op == ReduceOp::kMean) return ncclAvg;
+  if (op == ReduceOp::kMin) return ncclMin;
+  return op == ReduceOp::kMax ? ncclMax : ncclSum;
+}
+
+// In its first bytes.
+uint64_t AsScalar(double value, DType dtype) {
+  uint64_t scalar = 0;
+  const auto store = [&](auto typed) { std::memcpy(&scalar, &typed, sizeof(typed)); };
+  if (dtype == DType::kF64) store(value);
+  if (dtype == DType::kF32) store(static_cast<float>(value));
+  if (dtype == DType::kF16) store(ToFloat16(static_cast<float>(value)));
+  if (dtype == DType::kBF16) store(ToBFloat16(static_cast<float>(value)));
+  return scalar;
+}
+
+class LoadedCommunicator final : public NcclCommunicator {
+ public:
+  explicit LoadedCommunicator(const NcclLibrary& nccl) : nccl_(nccl) {}
+  LoadedCommunicator(const LoadedCommunicator&) = delete;
+  LoadedCommunicator& operator=(const LoadedCommunicator&) = delete;
+  ~LoadedCommunicator() override { Abort(); }
+
+  absl::Status Start(const ncclUniqueId& id, int rank, int size) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    const MutexLock lock(mutex_);
+    return nccl_.Check(nccl_.ncclCommInitRankConfig(&handle_, size, id, rank, &config), "start");
+  }
+
+  absl::StatusOr<bool> IsReady() override {
+    const MutexLock lock(mutex_);
+    CONVOY_RETURN_IF_ERROR(CheckOpen());
+    ncclResult_t state = ncclSuccess;
+    CONVOY_RETURN_IF_ERROR(nccl_.Check(nccl_.ncclCommGetAsyncError(handle_, &state), "answer"));
+    CONVOY_RETURN_IF_ERROR(nccl_.Check(state, "communicate"));
+    return state == ncclSuccess;
+  }
+
+  absl::Status Launch(std::span<const NcclCall> calls, const NcclReduction& reduction,
+                      GpuStream stream) override {
+    const MutexLock lock(mutex_);
+    CONVOY_RETURN_IF_ERROR(CheckOpen());
+    const ncclDataType_t type = TypeOf(reduction.dtype);
+    ncclRedOp_t op = OpOf(reduction.op);
+    if (reduction.factor) {
+      uint64_t scalar = AsScalar(*reduction.factor, reduction.dtype);
+      CONVOY_RETURN_IF_ERROR(nccl_.Check(
+          nccl_.ncclRedOpCreatePreMulSum(&op, &scalar, type, ncclScalarHostImmediate, handle_),
+          "make a weighted sum"));
+    }
+    return InGroup([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+      for (const NcclCall& call : calls) {
+        CONVOY_RETURN_IF_ERROR(nccl_.Check(Issue(call, type, op, stream), "take a collective"));
+      }
+      if (!reduction.factor) return absl::OkStatus();
+      // Each call has copied it, and after the group the communicator is busy.
+      return nccl_.Check(nccl_.ncclRedOpDestroy(op, handle_), "drop a weighted sum");
+    });
+  }
+
+  absl::Status Launch(const Communicator::NcclCalls& calls, GpuStream stream) override {
+    const MutexLock lock(mutex_);
+    CONVOY_RETURN_IF_ERROR(CheckOpen());
+    ncclComm_t handle = handle_;
+    return InGroup([&] { return CatchExceptions([&] { return calls(handle, stream); }); });
+  }
+
+  absl::Status Finalize() override {
+    const MutexLock lock(mutex_);
+    CONVOY_RETURN_IF_ERROR(CheckOpen());
+    return nccl_.Check(nccl_.ncclCommFinalize(handle_), "finish");
+  }
+
+  absl::Status Destroy() override {
+    const MutexLock lock(mutex_);
+    CONVOY_RETURN_IF_ERROR(CheckOpen());
+    return nccl_.Check(nccl_.ncclCommDestroy(std::exchange(handle_, nullptr)), "finish");
+  }
+
+  void Abort() override {
+    MutexLock lock(mutex_);
+    ncclComm_t handle = std::exchange(handle_, nullptr);
+    lock.Unlock();
+    if (handle != nullptr) nccl_.ncclCommAbort(handle);
+  }
+
+ private:
+  absl::Status CheckOpen() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return handle_ != nullptr ? absl::OkStatus() : absl::AbortedError("NCCL has been stopped.");
+  }
+
+  // A group belongs to its thread, and must be closed after an error too.
+  absl::Status InGroup(const auto& body) const {
+    CONVOY_RETURN_IF_ERROR(nccl_.Check(nccl_.ncclGroupStart(), "open a group"));
+    absl::Status status = body();
+    status.Update(nccl_.Check(nccl_.ncclGroupEnd(), "launch a collective"));
+    return status;
+  }
+
+  ncclResult_t Issue(const NcclCall& call, ncclDataType_t type, ncclRedOp_t op,
+                     GpuStream stream) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    const auto& [kind, send, receive, count, root] = call;
+    switch (kind) {
+      case NcclCall::Kind::kAllReduce:
+        return nccl_.ncclAllReduce(send, receive, count, type, op, handle_, stream);
+      case NcclCall::Kind::kReduce:
+        return nccl_.ncclReduce(send, receive, count, type, op, root, handle_, stream);
+      case NcclCall::Kind::kReduceScatter:
+        return nccl_.ncclReduceScatter(send, receive, count, type, op, handle_, stream);
+      case NcclCall::Kind::kAllGather:
+        return nccl_.ncclAllGather(send, receive, count, type, handle_, stream);
+      case NcclCall::Kind::kBroadcast:
+        return nccl_.ncclBroadcast(send, receive, count, type, root, handle_, stream);
+    }
+    return ncclInvalidArgument;
+  }
+
+  const NcclLibrary nccl_;
+  Mutex mutex_;  // NCCL allows one thread at a time, even to ask for errors.
+  ncclComm_t handle_ ABSL_GUARDED_BY(mutex_) = nullptr;
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> MakeNcclId() {
+  CONVOY_ASSIGN_OR_RETURN(const NcclLibrary nccl, NcclLibrary::Load());
+  ncclUniqueId id;
+  CONVOY_RETURN_IF_ERROR(nccl.Check(nccl.ncclGetUniqueId(&id), "listen for the other ranks"));
+  return std::string(std::data(id.internal), std::size(id.internal));
+}
+
+absl::StatusOr<std::unique_ptr<NcclCommunicator>> StartNccl(const std::string& id, int rank,
+                                                            int size) {
+  CONVOY_ASSIGN_OR_RETURN(const NcclLibrary nccl, NcclLibrary::Load());
+  ncclUniqueId unique{};
+  id.copy(std::data(unique.internal), std::size(unique.internal));
+  auto communicator = std::make_unique<LoadedCommunicator>(nccl);
+  CONVOY_RETURN_IF_ERROR(communicator->Start(unique, rank, size));
+  return communicator;
+}
+
+}  // namespace convoy

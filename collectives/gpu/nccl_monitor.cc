@@ -1,0 +1,177 @@
+#include "collectives/gpu/nccl_monitor.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/internal/macros.h"
+
+namespace convoy {
+namespace {
+
+using GpuState = ActivityTracker::GpuState;
+
+constexpr absl::Duration kTick = absl::Milliseconds(5);
+// A host runs ahead of its GPU. Collectives of steps that it thinks are over may still finish after
+// a failure, and a checkpoint may depend on them.
+constexpr absl::Duration kTimeToFinish = absl::Milliseconds(500);
+constexpr absl::Duration kLongestEnd = absl::Seconds(30);
+// The job's watchdog knows more and comes first. Then comes a rank that is at fault, then the rest.
+constexpr absl::Duration kMarginWhileComputing = absl::Seconds(3);
+constexpr absl::Duration kMarginWhileWaiting = absl::Seconds(4);
+
+void Sleep() { std::this_thread::sleep_for(absl::ToChronoNanoseconds(kTick)); }
+
+absl::Duration Since(std::chrono::steady_clock::time_point start) {
+  return absl::FromChrono(std::chrono::steady_clock::now() - start);
+}
+
+}  // namespace
+
+NcclMonitor::NcclMonitor(Gpu& gpu, GpuStream stream, std::unique_ptr<NcclCommunicator> nccl,
+                         GpuSupervision supervision)
+    : gpu_(gpu),
+      stream_(stream),
+      nccl_(std::move(nccl)),
+      supervision_(std::move(supervision)),
+      poller_([this](const std::stop_token& stop) { Poll(stop); }),
+      ender_(&NcclMonitor::EndWhenDue, this) {}
+
+NcclMonitor::~NcclMonitor() {
+  Stop(absl::AbortedError("The communicator is gone."));
+  ender_.join();
+}
+
+void NcclMonitor::Watch(Launched collective) {
+  const MutexLock lock(mutex_);
+  if (in_flight_.empty()) last_change_ = Clock::now();
+  in_flight_.push_back(std::make_shared<const Launched>(std::move(collective)));
+}
+
+uint64_t NcclMonitor::launched() const {
+  const MutexLock lock(mutex_);
+  return finished_ + in_flight_.size();
+}
+
+std::shared_ptr<const NcclMonitor::Launched> NcclMonitor::Oldest() const {
+  const MutexLock lock(mutex_);
+  return in_flight_.empty() || closed_ ? nullptr : in_flight_.front();
+}
+
+absl::StatusOr<bool> NcclMonitor::HaveFinished(uint64_t count) {
+  absl::Status retired = Retire();
+  const MutexLock lock(mutex_);
+  if (finished_ >= count) return true;
+  if (closed_) return error();
+  if (!retired.ok()) return retired;
+  return false;
+}
+
+void NcclMonitor::Fail(const absl::Status& reason) {
+  if (!supervision_.interrupt->cancelled() && !ended_.cancelled()) supervision_.report(reason);
+  Stop(reason);
+}
+
+absl::Status NcclMonitor::Retire() {
+  while (const std::shared_ptr<const Launched> oldest = Oldest()) {
+    CONVOY_ASSIGN_OR_RETURN(const bool done, oldest->done->HasPassed());
+    if (!done) break;
+    // A kernel that gives up on an error of the network ends like any other.
+    CONVOY_RETURN_IF_ERROR(nccl_->IsReady().status());
+    const MutexLock lock(mutex_);
+    if (closed_ || in_flight_.empty() || in_flight_.front() != oldest) continue;
+    in_flight_.pop_front();
+    ++finished_;
+    last_change_ = Clock::now();
+    supervision_.activity->Progress();
+  }
+  return absl::OkStatus();
+}
+
+void NcclMonitor::Poll(const std::stop_token& stop) {
+  for (; !stop.stop_requested(); Sleep()) {
+    const absl::Status status = Check();
+    if (!status.ok() && !stopped_.cancelled() && !finishing_) Fail(status);
+  }
+  supervision_.activity->set_gpu_state(GpuState::kIdle);
+}
+
+absl::Status NcclMonitor::Check() {
+  CONVOY_RETURN_IF_ERROR(nccl_->IsReady().status());
+  CONVOY_RETURN_IF_ERROR(Retire());
+  const std::shared_ptr<const Launched> oldest = Oldest();
+  if (!oldest) {
+    supervision_.activity->set_gpu_state(GpuState::kIdle);
+    return absl::OkStatus();
+  }
+  bool computes = false;
+  for (const std::shared_ptr<GpuEvent>& input : oldest->inputs_ready) {
+    CONVOY_ASSIGN_OR_RETURN(const bool ready, input->HasPassed());
+    computes |= !ready;
+  }
+  supervision_.activity->set_gpu_state(computes ? GpuState::kComputing
+                                                : GpuState::kWaitingForRanks);
+  const absl::Duration limit =
+      supervision_.timeout() + (computes ? kMarginWhileComputing : kMarginWhileWaiting);
+  if (const MutexLock lock(mutex_); Since(last_change_) < limit) return absl::OkStatus();
+  const std::string what =
+      absl::StrCat(oldest->signature.ToString(), " after ", absl::FormatDuration(limit), ". ");
+  if (computes) {
+    return absl::DeadlineExceededError(
+        absl::StrCat("The GPU has not got to ", what,
+                     "A kernel before it hangs, or the hang timeout is too short for it."));
+  }
+  return absl::UnavailableError(absl::StrCat("NCCL has not finished ", what,
+                                             "Check the network; NCCL_DEBUG=INFO shows more."));
+}
+
+// Makes no call of CUDA's between the failure and the abort. Any might block behind a thread that
+// is stuck in the driver, which only the abort sets free.
+void NcclMonitor::EndWhenDue() {
+  gpu_.MakeCurrent().IgnoreError();
+  while (!finishing_ && !stopped_.WaitFor(kTick)) {
+    if (supervision_.interrupt->cancelled()) Stop(supervision_.interrupt->reason());
+  }
+
+  const absl::Duration patience =
+      std::min(kLongestEnd, supervision_.timeout() + kMarginWhileWaiting);
+  const std::jthread timer([&] {
+    if (ended_.WaitFor(patience)) return;
+    supervision_.log->Error(absl::StrCat("NCCL has not let go of the GPU after ",
+                                         absl::FormatDuration(patience), ", so this process ends. ",
+                                         supervision_.interrupt->reason().message()));
+    std::fflush(nullptr);
+    std::_Exit(1);
+  });
+  const absl::Status finalized = stopped_.cancelled() ? error() : Finalize();
+  Stop(finalized.ok() ? absl::FailedPreconditionError("The job has finished.") : finalized);
+  if (!finalized.ok()) Abort();
+  poller_.request_stop();
+  poller_.join();
+  ended_.Cancel(absl::OkStatus());
+}
+
+absl::Status NcclMonitor::Finalize() {
+  CONVOY_RETURN_IF_ERROR(nccl_->Finalize());
+  for (;; Sleep()) {
+    CONVOY_ASSIGN_OR_RETURN(const bool ready, nccl_->IsReady());
+    if (ready) return nccl_->Destroy();
+    CONVOY_RETURN_IF_ERROR(supervision_.interrupt->reason());
+  }
+}
+
+void NcclMonitor::Abort() {
+  for (const auto start = Clock::now(); Oldest() && Since(start) < kTimeToFinish;) Sleep();
+  {
+    const MutexLock lock(mutex_);
+    closed_ = true;
+  }
+  nccl_->Abort();
+  // After a sticky error there is no event, and nothing runs any more.
+  const absl::StatusOr<std::shared_ptr<GpuEvent>> idle = gpu_.Record(stream_);
+  while (idle.ok() && !(*idle)->HasPassed().value_or(true)) Sleep();
+}
+
+}  // namespace convoy

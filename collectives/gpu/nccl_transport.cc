@@ -1,0 +1,168 @@
+#include "collectives/gpu/nccl_transport.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "collectives/backoff.h"
+#include "collectives/gpu/nccl_plan.h"
+#include "convoy/core/status.h"
+#include "core/internal/macros.h"
+
+namespace convoy {
+
+absl::StatusOr<std::shared_ptr<GpuTransport>> GpuTransport::Prepare(std::shared_ptr<Gpu> gpu) {
+  auto transport = std::make_shared<NcclTransport>(std::move(gpu));
+  CONVOY_RETURN_IF_ERROR(transport->Allocate());
+  return transport;
+}
+
+absl::Status NcclTransport::Allocate() {
+  CONVOY_ASSIGN_OR_RETURN(stream_, gpu_->MakeStream());
+  CONVOY_ASSIGN_OR_RETURN(scratch_, gpu_->Allocate(kScratchBytes));
+  CONVOY_ASSIGN_OR_RETURN(non_finite_, gpu_->AllocatePinned(1));
+  *non_finite_ = std::byte{0};
+  return absl::OkStatus();
+}
+
+absl::Status NcclTransport::Connect(const std::string& id, int rank, int size,
+                                    GpuSupervision supervision) {
+  const ActivityScope scope(*supervision.activity, Activity::kCollectiveWait, "NCCL to start");
+  rank_ = rank;
+  interrupt_ = supervision.interrupt;
+  CONVOY_RETURN_IF_ERROR(gpu_->MakeCurrent());
+  CONVOY_ASSIGN_OR_RETURN(std::unique_ptr<NcclCommunicator> nccl, StartNccl(id, rank, size));
+  monitor_.emplace(*gpu_, stream(), std::move(nccl), std::move(supervision));
+  for (Backoff backoff = Backoff::OnSharedCore();; backoff.Pause(0)) {
+    const absl::StatusOr<bool> ready = monitor_->nccl().IsReady();
+    CONVOY_RETURN_IF_ERROR(monitor_->error());
+    if (!ready.ok() || *ready) return ready.status();
+  }
+}
+
+void NcclTransport::Disconnect(bool together) {
+  if (together) monitor_->Finish();
+  monitor_->AwaitEnd();
+}
+
+absl::Status NcclTransport::MarkInputs(Collective& collective) {
+  CONVOY_RETURN_IF_ERROR(monitor_->error());
+  for (const OnGpu& caller : collective.gpu.callers) {
+    if (caller.device != gpu_->device()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "Cannot start ", collective.header.signature.ToString(), ": its memory is on GPU ",
+          caller.device, ", and this rank's is GPU ", gpu_->device(), ". Use Job::gpu()."));
+    }
+    CONVOY_ASSIGN_OR_RETURN(collective.gpu.inputs_ready.emplace_back(),
+                            gpu_->Record(caller.stream));
+  }
+  return absl::OkStatus();
+}
+
+Task NcclTransport::Launch(Collective& collective, std::span<const Header> headers) {
+  const Signature& signature = collective.header.signature;
+  Collective::GpuPart& part = collective.gpu;
+  ThrowIfFailed(monitor_->error());
+  part.has_begun = true;
+  for (const auto& event : part.inputs_ready) ThrowIfFailed(event->Precede(stream()));
+
+  if (signature.kind == Signature::Kind::kNcclCalls) {
+    ThrowIfFailed(monitor_->nccl().Launch(part.calls, stream()));
+  } else if (signature.narrows) {
+    co_await AllReduceNarrowed(collective, static_cast<float>(ShareOfWeight(headers, rank_)));
+  } else {
+    const NcclPlan plan = PlanNcclCalls(collective, headers, rank_, Scratch(kScratchBytes).bytes());
+    for (const std::span<std::byte> bytes : plan.zeros) ThrowIfFailed(gpu_->Zero(bytes, stream()));
+    ThrowIfFailed(monitor_->nccl().Launch(plan.calls, plan.reduction, stream()));
+  }
+  co_await UntilReady();
+
+  if (collective.check_finite) {
+    std::vector<std::span<std::byte>> results = collective.whole.Pieces();
+    for (std::span<std::byte>& result : results) {
+      if (!signature.sliced) break;
+      result =
+          Memory{signature.dtype, result}.SliceOf(rank_, static_cast<int>(headers.size())).bytes;
+    }
+    ThrowIfFailed(gpu_->FlagNonFinite(results, signature.dtype, non_finite_.get(), stream()));
+  }
+  part.done = gpu_->Record(stream()).value();
+  monitor_->Watch({signature, std::move(part.inputs_ready), part.done});
+}
+
+// NCCL launches from a thread of its own. What went on the stream sooner would pass its kernel.
+Task NcclTransport::UntilReady() {
+  while (true) {
+    const absl::StatusOr<bool> ready = monitor_->nccl().IsReady();
+    ThrowIfFailed(monitor_->error());
+    if (ready.value()) co_return;
+    co_await std::suspend_always();
+  }
+}
+
+// Scaled before it is narrowed, so that a sum overflows only where the mean would.
+Task NcclTransport::AllReduceNarrowed(const Collective& collective, float share) {
+  const DType wire = collective.header.signature.wire_dtype;
+  constexpr size_t kChunkBytes = 2 * kScratchBytes;
+  for (size_t done = 0; done < collective.whole.size(); done += kChunkBytes) {
+    const size_t length = std::min(kChunkBytes, collective.whole.size() - done);
+    const std::vector<std::span<std::byte>> pieces = collective.whole.Pieces(done, length);
+    const NcclCall sum{NcclCall::Kind::kAllReduce, scratch_.get(), scratch_.get(),
+                       length / sizeof(float)};
+    ThrowIfFailed(gpu_->Narrow(pieces, share, wire, scratch_.get(), stream()));
+    ThrowIfFailed(monitor_->nccl().Launch({&sum, 1}, {.dtype = wire}, stream()));
+    co_await UntilReady();
+    ThrowIfFailed(gpu_->Widen(scratch_.get(), wire, pieces, stream()));
+  }
+}
+
+absl::Status NcclTransport::HandBack(Collective& collective) {
+  std::shared_ptr<GpuEvent> done = std::move(collective.gpu.done);
+  if (!done) {
+    // It failed halfway, and NCCL may yet launch it.
+    monitor_->Fail(collective.failure.value().ToStatus());
+    monitor_->AwaitEnd();
+    CONVOY_ASSIGN_OR_RETURN(done, gpu_->Record(stream()));
+  }
+  for (const OnGpu& caller : collective.gpu.callers) {
+    CONVOY_RETURN_IF_ERROR(done->Precede(caller.stream));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<NcclTransport::Mark> NcclTransport::MarkStreams(std::span<const GpuStream> streams) {
+  Mark mark{.collectives = monitor_->launched()};
+  for (GpuStream marked : streams) {
+    CONVOY_ASSIGN_OR_RETURN(mark.events.emplace_back(), gpu_->Record(marked));
+  }
+  return mark;
+}
+
+absl::Status NcclTransport::AwaitMark(const Mark& mark, const Cancellation& interrupt) {
+  Backoff backoff = Backoff::OnOwnCore();
+  const auto until = [&](const auto& condition) -> absl::Status {
+    for (;; backoff.Pause(0)) {
+      CONVOY_ASSIGN_OR_RETURN(const bool holds, condition());
+      if (holds) return absl::OkStatus();
+      CONVOY_RETURN_IF_ERROR(interrupt.reason());
+    }
+  };
+  CONVOY_RETURN_IF_ERROR(until([&] { return monitor_->HaveFinished(mark.collectives); }));
+  for (const auto& event : mark.events) {
+    CONVOY_RETURN_IF_ERROR(until([&] { return event->HasPassed(); }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status NcclTransport::Await(std::span<const GpuStream> streams) {
+  CONVOY_ASSIGN_OR_RETURN(const Mark mark, MarkStreams(streams));
+  return AwaitMark(mark, *interrupt_);
+}
+
+absl::StatusOr<bool> NcclTransport::AwaitFinite() {
+  const ActivityScope scope(Activity::kCollectiveWait, "the GPU");
+  CONVOY_RETURN_IF_ERROR(Await({}));
+  return std::exchange(*non_finite_, std::byte{0}) == std::byte{0};
+}
+
+}  // namespace convoy

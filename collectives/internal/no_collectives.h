@@ -1,0 +1,23 @@
+// Guards code that only some ranks run against starting a collective.
+#pragma once
+
+#include "collectives/internal/collective_services.h"
+
+namespace convoy {
+
+// While it lives, a collective is an error that gives `reason`, where it would otherwise wait for
+// ranks that never come.
+class NoCollectives {
+ public:
+  NoCollectives(Communicator& communicator, const char* reason)
+      : services_(communicator.services()), previous_(services_.SetRefusal(reason)) {}
+  NoCollectives(const NoCollectives&) = delete;
+  NoCollectives& operator=(const NoCollectives&) = delete;
+  ~NoCollectives() { services_.SetRefusal(previous_); }
+
+ private:
+  CollectiveServices& services_;
+  const char* const previous_;
+};
+
+}  // namespace convoy

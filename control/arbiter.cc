@@ -1,0 +1,230 @@
+#include "control/internal/arbiter.h"
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "control/internal/awake_clock.h"
+#include "control/internal/messages.h"
+#include "core/internal/failure.h"
+#include "core/internal/this_host.h"
+
+namespace convoy {
+namespace {
+
+// Time for the other ranks to say where they are, and for the news of a first cause to catch up.
+constexpr absl::Duration kSettlingTime = absl::Milliseconds(50);
+// Keeps the deputy from speaking before a chief that is alive.
+constexpr absl::Duration kDeputyMargin = absl::Seconds(1);
+
+constexpr const char* kOwnLoopRemedy =
+    " Any steps since the last Saver::Save are lost. A loop without a session should ask "
+    "Saver::SaveRequested after each step, and return what Save returns.";
+
+}  // namespace
+
+Arbiter::Arbiter(Seat seat, int ranks, const JobSettings& settings, ControlHub& hub, Logger& log,
+                 Timer timer)
+    : seat_(seat),
+      ranks_(ranks),
+      settings_(settings),
+      hub_(hub),
+      log_(log),
+      timer_(timer ? std::move(timer) : [clock = AwakeClock()]() mutable { return clock.Now(); }),
+      start_(absl::Now()),
+      watchdog_(ranks, settings, HostName()) {}
+
+void Arbiter::Handle(const ControlHub::Event& event) {
+  const auto known = rank_of_peer_.find(event.peer);
+  if (!event.message) {
+    if (known == rank_of_peer_.end()) return;
+    if (seat_ == Seat::kChief || (seat_ == Seat::kDeputy && known->second == 0)) {
+      ReportLoss(Failure::Kind::kCrash, known->second, "the process ended before the job did.", 0);
+    }
+    rank_of_peer_.erase(known);
+    return;
+  }
+  const ControlMessage message = ReadMessage(*event.message);
+  if (known == rank_of_peer_.end()) return Greet(event.peer, message.hello());
+  const int rank = known->second;
+  if (message.has_heartbeat()) {
+    watchdog_.Hear(rank, ReadHeartbeat(message.heartbeat()), Now());
+    if (watchdog_.last_heartbeat(rank).preempting) Preempt(absl::StrCat("A signal to rank ", rank));
+  } else if (message.has_goodbye()) {
+    dismissed_ = seat_ != Seat::kLauncher;
+  } else if (message.has_finished()) {
+    if (!outcome_) outcome_ = {.preempted = message.finished()};
+  } else if (!outcome_ && message.generation() == generation_) {
+    HandleFailure(message);
+  }
+}
+
+void Arbiter::Greet(int peer, const wire::Hello& hello) {
+  if (!hello.has_version()) return;
+  if (hello.version() != kControlVersion) {
+    return Fail(absl::FailedPreconditionError(
+        "The program was built with another version of convoy than what launched it. Use the "
+        "convoy command of its own version."));
+  }
+  if (hello.rank() < 0 || hello.rank() >= ranks_) return;
+  rank_of_peer_[peer] = hello.rank();
+  watchdog_.SetHost(hello.rank(), std::string(hello.host()));
+  // The rank has missed whatever was announced before it came.
+  if (preempting()) hub_.Send(peer, Say([](auto& message) { message.set_preempt(true); }));
+  if (first_error_) hub_.Send(peer, SayVerdict());
+  if (leaving_ends_) hub_.Send(peer, Say([](auto& message) { message.set_no_retry(true); }));
+}
+
+void Arbiter::HandleFailure(const ControlMessage& message) {
+  if (message.has_failed() && !first_error_) {
+    first_error_ = Failure::FromWire(message.failed());
+    Broadcast(SayVerdict());
+  } else if (message.has_wants_to_retry() && ++ranks_retrying_ == ranks_ && !leaving_ends_) {
+    Broadcast(Say([](auto& answer) { answer.set_retry(true); }));
+    ++generation_;
+    first_error_.reset();
+    ranks_retrying_ = 0;
+  } else if (message.has_leaving()) {
+    std::optional<Failure> own;
+    if (message.leaving().has_failure()) own = Failure::FromWire(message.leaving().failure());
+    if (++ranks_leaving_ == 1) {
+      common_error_ = own;
+      leaving_ends_ = Now() + kLeavingGrace;
+      Broadcast(Say([](auto& answer) { answer.set_no_retry(true); }));
+    }
+    if (own != common_error_) common_error_.reset();
+  }
+}
+
+std::string Arbiter::SayVerdict() const {
+  return Say([&](auto& message) { first_error_->ToWire(*message.mutable_verdict()); });
+}
+
+void Arbiter::Tick() {
+  const absl::Duration now = Now();
+  if (now >= next_pulse_) Pulse();
+  if (outcome_ || dismissed_) return;
+  if (absl::Now() - start_ >= settings_.TimeToTrain()) Preempt("The time limit is near");
+  if (auto verdict = Judge(now)) {
+    outcome_ = {std::move(verdict)};
+  } else if (NobodyWillStop()) {
+    EndWithoutSave();
+  }
+}
+
+void Arbiter::EndWithoutSave() {
+  for (int rank = 0; rank < ranks_; ++rank) {
+    const Heartbeat& beat = watchdog_.last_heartbeat(rank);
+    if (!beat.training && beat.step_time == beat.saved_step_time) continue;
+    Fail(absl::CancelledError(
+        "The job was stopped, and its last steps are lost, since its session does not save on a "
+        "signal. Train with MonitoredTrainingSession and a run directory, or call Saver::Save in "
+        "the loop."));
+    return;
+  }
+  log_.Info("No session is running, so the job ends now, with no further save");
+  outcome_ = {.preempted = true};
+  ends_unfinished_ranks_ = true;
+}
+
+// Goes by heartbeats that were made after the news of the preemption.
+bool Arbiter::NobodyWillStop() const {
+  if (!preempting() || loss_ || first_error_) return false;
+  for (int rank = 0; rank < ranks_; ++rank) {
+    const Heartbeat& beat = watchdog_.last_heartbeat(rank);
+    if (watchdog_.has_joined(rank) && (!beat.preempting || beat.heeds_preemption || beat.saving)) {
+      return false;
+    }
+  }
+  return !rank_of_peer_.empty();
+}
+
+std::optional<Failure> Arbiter::Judge(absl::Duration now) const {
+  // A rank that fails or hangs while it unwinds from a final error is not the cause.
+  const bool error_is_cause = first_error_ && !first_error_->is_echo &&
+                              (leaving_ends_ || !IsRetryable(first_error_->ToStatus()));
+  std::optional<Failure> verdict;
+  if (loss_) {
+    if (now < loss_settles_) return std::nullopt;
+    verdict = watchdog_.Blame(loss_->kind, loss_->rank, loss_->cause);
+    verdict->lost_ranks.assign(ranks_on_lost_hosts_.begin(), ranks_on_lost_hosts_.end());
+  } else if (seat_ == Seat::kDeputy) {
+    verdict = watchdog_.CheckSilence(now, kDeputyMargin);
+  } else if (leaving_ends_ &&
+             (ranks_leaving_ == ranks_ || (now >= *leaving_ends_ && !watchdog_.AnyIsSaving()))) {
+    return ErrorVerdict();
+  } else if (grace_ends_ && now >= *grace_ends_) {
+    verdict = watchdog_.BlameSlowest(
+        absl::StrCat("the job has not saved and stopped within its grace time of ",
+                     absl::FormatDuration(settings_.grace), ". If it is only slow, raise that.",
+                     watchdog_.last_heartbeat(0).runs_own_loop ? kOwnLoopRemedy : ""));
+  } else {
+    verdict = watchdog_.Check(now);
+  }
+  return verdict && error_is_cause ? ErrorVerdict() : verdict;
+}
+
+Failure Arbiter::ErrorVerdict() const {
+  Failure verdict = first_error_.value_or(Failure{.cause = "A rank has left the job early."});
+  // An error that every rank ran into by itself, such as a bad flag, is no one rank's fault.
+  if (ranks_leaving_ == ranks_ && common_error_) {
+    verdict.scope = Failure::Scope::kJob;
+    verdict.cause = common_error_->cause;
+  }
+  return verdict;
+}
+
+void Arbiter::Announce() {
+  absl::Status status = ends_unfinished_ranks_ ? Preempted() : absl::OkStatus();
+  if (outcome_->failure) status = OfWholeJob(outcome_->failure->ToStatus());
+  Broadcast(Say([&](auto& message) {
+    wire::MaybeFailure& over = *message.mutable_over();
+    if (!status.ok()) Failure::From(status).ToWire(*over.mutable_failure());
+  }));
+}
+
+void Arbiter::Fail(const absl::Status& error) {
+  if (!outcome_ || !outcome_->failure) outcome_ = {Failure::From(error)};
+}
+
+void Arbiter::Preempt(absl::string_view reason) {
+  if (preempting() || outcome_ || seat_ == Seat::kDeputy) return;
+  grace_ends_ = Now() + settings_.grace;
+  log_.Info(absl::StrCat(reason, ": saving and stopping, within ",
+                         absl::FormatDuration(settings_.grace)));
+  Broadcast(Say([](auto& message) { message.set_preempt(true); }));
+}
+
+// One rank's wish is enough; several could be agreed at different steps.
+void Arbiter::AskToSave() {
+  for (const auto& [peer, rank] : rank_of_peer_) {
+    if (rank == 0) hub_.Send(peer, Say([](auto& message) { message.set_save(true); }));
+  }
+}
+
+void Arbiter::ReportLoss(Failure::Kind kind, int rank, std::string cause, int weight) {
+  if (!loss_) {
+    loss_settles_ = Now() + kSettlingTime;
+    next_pulse_ = Now() + kSettlingTime / 4;
+  }
+  if (kind == Failure::Kind::kLostHost) ranks_on_lost_hosts_.insert(rank);
+  if (!loss_ || weight > loss_->weight) loss_ = {kind, rank, std::move(cause), weight};
+}
+
+// The chief last: once it hears that the job is over, its process may end.
+void Arbiter::Broadcast(const std::string& message) {
+  for (const bool chief : {false, true}) {
+    for (const auto& [peer, rank] : rank_of_peer_) {
+      if ((rank == 0) == chief) hub_.Send(peer, message);
+    }
+  }
+}
+
+void Arbiter::Pulse() {
+  next_pulse_ = Now() + kPulseInterval;
+  for (const auto& [peer, rank] : rank_of_peer_) {
+    hub_.Send(peer, SayPulse(watchdog_.SilenceLimit(rank)));
+  }
+}
+
+}  // namespace convoy

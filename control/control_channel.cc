@@ -1,0 +1,271 @@
+#include "control/internal/control_channel.h"
+
+#include <arpa/inet.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netinet/tcp.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <random>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "core/internal/macros.h"
+
+namespace convoy {
+namespace {
+
+using std::chrono::steady_clock;
+
+// Stands before the key in a ticket, so that WithoutKeys can find it.
+constexpr absl::string_view kKeyMark = "convoy-key-";
+constexpr std::chrono::seconds kTimeForHandshake{10};
+constexpr std::chrono::milliseconds kRedialInterval{50};
+constexpr const char* kLoopback = "127.0.0.1";
+
+Descriptor MakeSocket() {
+  Descriptor fd(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const int on = 1;  // Accepted sockets inherit it.
+  if (fd) setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  return fd;
+}
+
+std::vector<std::string> OwnAddresses() {
+  std::vector<std::string> addresses = {kLoopback};
+  ifaddrs* interfaces = nullptr;
+  if (getifaddrs(&interfaces) != 0) return addresses;
+  for (const ifaddrs* at = interfaces; at != nullptr; at = at->ifa_next) {
+    if (at->ifa_addr == nullptr || at->ifa_addr->sa_family != AF_INET) continue;
+    if ((at->ifa_flags & IFF_UP) == 0 || (at->ifa_flags & IFF_LOOPBACK) != 0) continue;
+    std::array<char, INET_ADDRSTRLEN> text{};
+    inet_ntop(AF_INET, &reinterpret_cast<const sockaddr_in*>(at->ifa_addr)->sin_addr, text.data(),
+              text.size());
+    addresses.emplace_back(text.data());
+  }
+  freeifaddrs(interfaces);
+  return addresses;
+}
+
+// A hub has a socket or two for each rank, and the usual soft limit is 1024.
+void AllowManyDescriptors() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 1 << 16));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+// Strangers must leave the process enough descriptors for its own files.
+size_t MostStrangers() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return std::clamp<size_t>(limit.rlim_cur / 8, 8, 512);
+}
+
+// A poll, and what its caller does after it, take time for each peer. Waking for each heartbeat
+// would make that quadratic, so a large hub first lets messages gather: 4 ms for 1,024 peers.
+absl::Duration TimeToGather(size_t peers) {
+  constexpr size_t kFewPeers = 16;
+  return peers <= kFewPeers ? absl::ZeroDuration() : absl::Microseconds(4 * peers);
+}
+
+// The attempts to reach a hub at one of its addresses.
+class HubCall {
+ public:
+  HubCall(const sockaddr_in& address, TlsContext tls) : address_(address), tls_(std::move(tls)) {}
+
+  // Never waits. Returns the link once the hub has admitted it.
+  std::optional<Link> Advance() {
+    if (!link_ && !gave_up_ && steady_clock::now() >= next_try_) Connect();
+    if (!link_) return std::nullopt;
+    if (link_->Handshake() && link_->Receive()) return std::exchange(link_, std::nullopt);
+    if (link_->open()) return std::nullopt;
+    // A crowded hub hangs up on some who have the key, and they call again.
+    met_another_ = link_->tls().failed();
+    gave_up_ = met_another_ || !link_->has_connected();
+    next_try_ = steady_clock::now() + kRedialInterval;
+    link_.reset();
+    return std::nullopt;
+  }
+
+  pollfd interest() const { return link_ ? link_->interest() : pollfd{.fd = -1}; }
+  bool gave_up() const { return gave_up_; }
+  // Whether something answered that does not have the key.
+  bool met_another() const { return met_another_; }
+
+ private:
+  void Connect() {
+    Descriptor fd = MakeSocket();
+    const auto* generic = reinterpret_cast<const sockaddr*>(&address_);
+    gave_up_ = !fd || (connect(fd.get(), generic, sizeof(address_)) != 0 && errno != EINPROGRESS);
+    if (!gave_up_) link_.emplace(std::move(fd), TlsConnection(tls_, TlsConnection::Role::kClient));
+  }
+
+  sockaddr_in address_;
+  TlsContext tls_;
+  std::optional<Link> link_;
+  steady_clock::time_point next_try_;
+  bool gave_up_ = false;
+  bool met_another_ = false;
+};
+
+}  // namespace
+
+std::string WithoutKeys(absl::string_view text) {
+  std::string hidden;
+  for (size_t mark = 0; (mark = text.find(kKeyMark)) != absl::string_view::npos;) {
+    absl::StrAppend(&hidden, text.substr(0, mark));
+    text.remove_prefix(mark + kKeyMark.size());
+    const size_t digits = std::min(text.find_first_not_of("0123456789abcdef"), text.size());
+    // The end of the text may have cut the key short.
+    const bool is_key = digits >= TlsContext::kKeyDigits || digits == text.size();
+    absl::StrAppend(&hidden, kKeyMark, is_key ? "(hidden)" : "");
+    if (is_key) text.remove_prefix(std::min(digits, TlsContext::kKeyDigits));
+  }
+  return absl::StrCat(hidden, text);
+}
+
+std::string RandomToken() {
+  std::random_device random;
+  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(), random());
+}
+
+absl::StatusOr<std::unique_ptr<ControlHub>> ControlHub::Listen(bool this_host_only) {
+  if (!this_host_only) AllowManyDescriptors();
+  auto hub = std::make_unique<ControlHub>();
+  hub->listener_ = MakeSocket();
+  sockaddr_in address{.sin_family = AF_INET,
+                      .sin_addr = {htonl(this_host_only ? INADDR_LOOPBACK : INADDR_ANY)}};
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof(address);
+  const int fd = hub->listener_.get();
+  if (fd < 0 || bind(fd, generic, size) != 0 || listen(fd, SOMAXCONN) != 0 ||
+      getsockname(fd, generic, &size) != 0) {
+    return absl::InternalError(
+        absl::StrCat("Cannot listen on a TCP port for the job's heartbeats: ", SystemReason()));
+  }
+  CONVOY_ASSIGN_OR_RETURN(const std::string key, TlsContext::MakeKey());
+  CONVOY_ASSIGN_OR_RETURN(hub->tls_, TlsContext::Create(key));
+  hub->most_strangers_ = MostStrangers();
+  hub->ticket_ = absl::StrCat(this_host_only ? kLoopback : absl::StrJoin(OwnAddresses(), ","), "/",
+                              ntohs(address.sin_port), "/", kKeyMark, key);
+  return hub;
+}
+
+std::vector<ControlHub::Event> ControlHub::Poll(absl::Duration timeout, int also) {
+  constexpr int kMostInARow = 64;  // So that one talkative peer cannot hold up the rest.
+  const absl::Duration pause = std::min(timeout, TimeToGather(peers_.size()));
+  absl::SleepFor(pause);
+  std::vector<pollfd> interests;
+  interests.reserve(peers_.size());
+  bool any_message = false;
+  for (const auto& [peer, link] : peers_) {
+    interests.push_back(link.interest());
+    any_message |= link.has_message();
+  }
+  interests.push_back({.fd = also, .events = POLLIN});
+  AddStrangersTo(interests);
+  WaitForAny(interests, any_message ? absl::ZeroDuration() : timeout - pause);
+
+  std::vector<Event> events;
+  auto interest = interests.begin();
+  for (auto& [peer, link] : peers_) {
+    const bool ready = (interest++)->revents != 0 || link.has_message();
+    for (int count = 0; ready && count < kMostInARow; ++count) {
+      std::optional<std::string> message = link.Receive();
+      if (!message) break;
+      events.push_back({peer, std::move(message)});
+    }
+    if (!link.open()) events.push_back({peer, std::nullopt});
+  }
+  std::erase_if(peers_, [](const auto& entry) { return !entry.second.open(); });
+  AdmitStrangers();
+  return events;
+}
+
+void ControlHub::Admit(absl::Duration timeout) {
+  std::vector<pollfd> interests;
+  AddStrangersTo(interests);
+  WaitForAny(interests, timeout);
+  AdmitStrangers();
+}
+
+void ControlHub::Send(int peer, absl::string_view message) {
+  if (const auto found = peers_.find(peer); found != peers_.end()) found->second.Send(message);
+}
+
+void ControlHub::AddStrangersTo(std::vector<pollfd>& interests) const {
+  interests.push_back({.fd = listener_.get(), .events = POLLIN});
+  for (const Stranger& stranger : strangers_) interests.push_back(stranger.link.interest());
+}
+
+// The hub never stops accepting, or idle connections could keep ranks out. It makes room instead,
+// and accepts only a few at a time, so that each has several rounds for its handshake and the peers
+// are served in between.
+void ControlHub::AdmitStrangers() {
+  for (size_t count = 0; count < most_strangers_ / 8; ++count) {
+    Descriptor fd(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (!fd) break;
+    strangers_.push_back({Link(std::move(fd), TlsConnection(*tls_, TlsConnection::Role::kServer)),
+                          steady_clock::now() + kTimeForHandshake});
+  }
+  for (auto at = strangers_.begin(); at != strangers_.end();) {
+    const bool has_key = at->link.Handshake();
+    const bool settled = has_key || !at->link.open() || steady_clock::now() > at->deadline;
+    if (has_key) {
+      at->link.Send("");  // Dial waits for this, since until now the hub might have hung up.
+      Add(std::move(at->link));
+    }
+    at = settled ? strangers_.erase(at) : std::next(at);
+  }
+  while (strangers_.size() > most_strangers_) {
+    const auto idle = std::ranges::find_if(
+        strangers_, [](const Stranger& stranger) { return !stranger.link.tls().began_with_key(); });
+    strangers_.erase(idle != strangers_.end() ? idle : strangers_.begin());
+  }
+}
+
+absl::StatusOr<Link> Dial(absl::string_view ticket, absl::Duration timeout) {
+  std::vector<absl::string_view> parts = absl::StrSplit(ticket, '/');
+  int port = 0;
+  if (parts.size() != 3 || !absl::SimpleAtoi(parts[1], &port) ||
+      !absl::ConsumePrefix(&parts[2], kKeyMark)) {
+    return absl::InvalidArgumentError(
+        "The address of the job's control channel is malformed. Launch the program with the convoy "
+        "command of the version that it was built with.");
+  }
+  CONVOY_ASSIGN_OR_RETURN(const TlsContext tls, TlsContext::Create(parts[2]));
+  std::list<HubCall> calls;
+  for (const absl::string_view host : absl::StrSplit(parts[0], ',')) {
+    sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(static_cast<uint16_t>(port))};
+    if (inet_pton(AF_INET, std::string(host).c_str(), &address.sin_addr) == 1) {
+      calls.emplace_back(address, tls);
+    }
+  }
+  const auto deadline = steady_clock::now() + absl::ToChronoNanoseconds(timeout);
+  while (true) {
+    std::vector<pollfd> interests;
+    for (HubCall& call : calls) {
+      if (std::optional<Link> link = call.Advance()) return *std::move(link);
+      interests.push_back(call.interest());
+    }
+    if (std::ranges::all_of(calls, &HubCall::gave_up) || steady_clock::now() >= deadline) break;
+    WaitForAny(interests, absl::FromChrono(kRedialInterval));
+  }
+  return absl::FailedPreconditionError(absl::StrCat(
+      "Cannot reach the job's control channel at port ", port, " of ", parts[0], ". ",
+      std::ranges::any_of(calls, &HubCall::met_another)
+          ? "What answers there does not have the job's key. "
+          : "",
+      "Let the hosts open TCP connections to each other on any port, as MPI needs too."));
+}
+
+}  // namespace convoy

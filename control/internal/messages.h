@@ -1,0 +1,33 @@
+// Writes and reads the messages of control/internal/messages.proto.
+#pragma once
+
+#include <string>
+
+#include "absl/time/time.h"
+#include "control/internal/heartbeat.h"
+#include "control/internal/messages.pb.h"
+
+namespace convoy {
+
+// A launcher and a program work together only if they have the same version.
+inline constexpr int kControlVersion = 4;
+
+using wire::ControlMessage;
+
+// Returns the bytes of the message that `fill` sets.
+template <typename Fill>
+std::string Say(const Fill& fill) {
+  ControlMessage message;
+  fill(message);
+  return message.SerializeAsString();
+}
+
+std::string SayHeartbeat(const Heartbeat& beat);
+std::string SayPulse(absl::Duration silence_limit);
+wire::Hello MakeHello(int rank, const std::string& host);
+
+// Bytes that are no message give a message with no body.
+ControlMessage ReadMessage(const std::string& bytes);
+Heartbeat ReadHeartbeat(const wire::Heartbeat& message);
+
+}  // namespace convoy

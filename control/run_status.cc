@@ -1,0 +1,328 @@
+#include "control/internal/run_status.h"
+
+#include <sys/statvfs.h>
+
+#include <algorithm>
+#include <array>
+#include <span>
+#include <stdexcept>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "core/internal/exceptions.h"
+#include "core/internal/failure.h"
+#include "core/internal/files.h"
+#include "core/internal/macros.h"
+#include "nlohmann/json.hpp"
+
+namespace convoy {
+namespace {
+
+using Json = nlohmann::json;
+using Path = std::filesystem::path;
+using RunState = RunStatus::State;
+
+constexpr int kFormatVersion = 1;
+constexpr const char* kFileName = "status.json";
+// A chief that was stopped can wake up in the middle of a write, and replace its deputy's status.
+// So the deputy also leaves its verdict here, as a status with that one failure.
+constexpr const char* kDeputyFileName = ".verdict.json";
+constexpr std::array kStateNames = {"running", "finished", "preempted", "failed"};
+constexpr std::array kKindNames = {"error", "crash", "hang", "lost-host"};
+
+// Together these keep the file well below kLargestFile.
+constexpr size_t kMostFailures = 1000;
+constexpr size_t kLongestMessage = 4096;
+constexpr uint64_t kLargestFile = 32 << 20;
+
+constexpr absl::Duration kUpdateInterval = absl::Milliseconds(400);
+constexpr absl::Duration kRateWindow = absl::Seconds(30);
+
+template <typename T>
+Json OrNull(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <typename T>
+std::optional<T> IfNotNull(const Json& value) {
+  return value.is_null() ? std::nullopt : std::optional(value.get<T>());
+}
+
+template <typename Enum>
+Enum FromName(std::span<const char* const> names, const Json& value) {
+  const auto found = std::find(names.begin(), names.end(), value.get<std::string>());
+  if (found == names.end()) throw std::runtime_error("unknown word " + value.dump());
+  return static_cast<Enum>(found - names.begin());
+}
+
+absl::StatusOr<RunStatus> Parse(const std::string& text, const Path& path) {
+  const Json json = Json::parse(text);
+  if (const int version = json.at("version"); version != kFormatVersion) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(path.string(), " has format version ", version, ", and this convoy reads ",
+                     kFormatVersion, ". Use the convoy that wrote it."));
+  }
+  const auto seconds = [&](const char* key) { return absl::Seconds(json.at(key).get<double>()); };
+  RunStatus status{.state = FromName<RunState>(kStateNames, json.at("state")),
+                   .attempts = json.at("attempts"),
+                   .ranks = json.at("ranks"),
+                   .step = json.at("step"),
+                   .steps_per_second = json.at("steps_per_second"),
+                   .updated = absl::UnixEpoch() + seconds("updated"),
+                   .wall_time = seconds("wall_seconds"),
+                   .kept_time = seconds("kept_seconds"),
+                   .saved_time = seconds("saved_seconds")};
+  for (const Json& failure : json.at("failures")) {
+    status.failures.push_back({failure.at("attempt"),
+                               {.kind = FromName<Failure::Kind>(kKindNames, failure.at("kind")),
+                                .rank = IfNotNull<int>(failure.at("rank")),
+                                .host = IfNotNull<std::string>(failure.at("host")).value_or(""),
+                                .step = IfNotNull<int64_t>(failure.at("step")),
+                                .cause = failure.at("message")}});
+  }
+  return status;
+}
+
+absl::StatusOr<RunStatus> ReadAsStored(const Path& path) {
+  CONVOY_ASSIGN_OR_RETURN(const auto file, MakePosixFileSystem()->OpenForReading(path));
+  CONVOY_ASSIGN_OR_RETURN(const std::string text, ReadUpTo(*file, kLargestFile));
+  auto status = CatchExceptions([&] { return Parse(text, path); });
+  if (!absl::IsUnknown(status.status())) return status;
+  return absl::DataLossError(absl::StrCat(path.string(), " is damaged (", status.status().message(),
+                                          "). The next launch replaces it."));
+}
+
+std::string FileText(const RunStatus& status) { return status.ToJson() + "\n"; }
+
+// The status with only its last failures, and those cut short if need be.
+std::string ReserveText(RunStatus status) {
+  constexpr size_t kFailuresInReserve = 4;
+  auto& failures = status.failures;
+  if (failures.size() > kFailuresInReserve) {
+    failures.erase(failures.begin(), failures.end() - kFailuresInReserve);
+  }
+  while (!failures.empty() && status.ToJson().size() >= StatusLock::kReserveBytes) {
+    std::string& message = failures.front().verdict.cause;
+    if (failures.size() > 1 || message.empty()) {
+      failures.erase(failures.begin());
+    } else {
+      message.resize(message.size() / 2);
+    }
+  }
+  return status.ToJson();
+}
+
+// Reads status.json, and brings it up to date from the lock's reserve.
+absl::StatusOr<RunStatus> ReadLatest(const Path& run_dir) {
+  // The reserve comes first, since the keeper empties it after it has replaced the file.
+  const std::string reserve = StatusLock::Read(run_dir).reserve;
+  CONVOY_ASSIGN_OR_RETURN(RunStatus stored, ReadAsStored(run_dir / kFileName));
+  if (reserve.empty()) return stored;
+  absl::StatusOr<RunStatus> newer = CatchExceptions([&] { return Parse(reserve, run_dir); });
+  if (!newer.ok() || newer->updated <= stored.updated) return stored;
+  for (RunStatus::FailedAttempt& failure : newer->failures) {
+    if (stored.failures.empty() || failure.attempt > stored.failures.back().attempt) {
+      stored.failures.push_back(std::move(failure));
+    }
+  }
+  newer->failures = std::move(stored.failures);
+  return newer;
+}
+
+std::string WhyThereIsNoVerdict(const Path& run_dir) {
+  struct statvfs disk{};
+  const bool is_known = statvfs(run_dir.c_str(), &disk) == 0;
+  const bool is_read_only = is_known && (disk.f_flag & ST_RDONLY) != 0;
+  const bool is_full = is_known && disk.f_blocks > 0 && disk.f_bavail == 0;
+  if (!is_read_only && !is_full) return "They were killed, or their host went down.";
+  return absl::StrCat("The run directory's file system is ", is_read_only ? "read-only" : "full",
+                      ", which may have kept them from recording one. See the job's output.");
+}
+
+void Append(RunStatus& status, Failure verdict) {
+  // The file holds the whole text of a failure, beside some of its fields.
+  verdict.cause = verdict.ToString().substr(0, kLongestMessage);
+  verdict.scope = Failure::Scope::kJob;
+  // The first is kept, since it is the likeliest to explain the rest.
+  if (status.failures.size() >= kMostFailures) status.failures.erase(status.failures.begin() + 1);
+  status.failures.push_back({status.attempts, std::move(verdict)});
+  status.kept_time = status.saved_time;
+  status.steps_per_second = 0;
+}
+
+void RecordDisappearance(const Path& run_dir, RunStatus& status) {
+  status.state = RunState::kFailed;
+  if (!status.failures.empty() && status.failures.back().attempt == status.attempts) return;
+  if (const auto deputys = ReadAsStored(run_dir / kDeputyFileName);
+      deputys.ok() && !deputys->failures.empty()) {
+    Append(status, deputys->failures.back().verdict);
+    return;
+  }
+  Append(status, {.kind = Failure::Kind::kCrash,
+                  .step = status.step,
+                  .cause = "The job's processes are gone, and left no verdict. " +
+                           WhyThereIsNoVerdict(run_dir)});
+}
+
+}  // namespace
+
+const char* NameOf(RunState state) { return kStateNames.at(static_cast<size_t>(state)); }
+const char* NameOf(Failure::Kind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
+
+std::string RunStatus::ToJson(std::optional<std::optional<int64_t>> checkpoint_step) const {
+  Json json = {{"version", kFormatVersion},
+               {"state", NameOf(state)},
+               {"attempts", attempts},
+               {"ranks", ranks},
+               {"step", step},
+               {"steps_per_second", steps_per_second},
+               {"updated", absl::ToDoubleSeconds(updated - absl::UnixEpoch())},
+               {"wall_seconds", absl::ToDoubleSeconds(wall_time)},
+               {"kept_seconds", absl::ToDoubleSeconds(kept_time)},
+               {"saved_seconds", absl::ToDoubleSeconds(saved_time)},
+               {"failures", Json::array()}};
+  if (checkpoint_step) json["checkpoint_step"] = OrNull(*checkpoint_step);
+  for (const auto& [attempt, verdict] : failures) {
+    json["failures"].push_back({{"attempt", attempt},
+                                {"kind", NameOf(verdict.kind)},
+                                {"rank", OrNull(verdict.rank)},
+                                {"host", verdict.host.empty() ? Json() : Json(verdict.host)},
+                                {"step", OrNull(verdict.step)},
+                                {"message", verdict.ToString()}});
+  }
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+absl::StatusOr<RunStatus> ReadRunStatus(const Path& run_dir) {
+  // Before and after, since a job may end or begin in between.
+  const bool was_held = StatusLock::Read(run_dir).held;
+  CONVOY_ASSIGN_OR_RETURN(RunStatus status, ReadLatest(run_dir));
+  if (status.state == RunState::kRunning && !was_held && !StatusLock::Read(run_dir).held) {
+    RecordDisappearance(run_dir, status);
+  }
+  return status;
+}
+
+absl::Status CheckAttemptIsCurrent(const JobSettings& settings) {
+  const Path& run_dir = settings.run_dir;
+  const int attempt = settings.attempt;
+  if (attempt == 0) return absl::OkStatus();
+  const absl::StatusOr<RunStatus> status = ReadAsStored(run_dir / kFileName);
+  if (!status.ok() || status->attempts <= attempt) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat("This process is left over from attempt ",
+                                                    attempt, ", and attempt ", status->attempts,
+                                                    " has taken over ", run_dir.string(), "."));
+}
+
+absl::Status RecordFailureAsDeputy(const Path& run_dir, const Failure& verdict) {
+  if (std::error_code error; !std::filesystem::is_directory(run_dir, error))
+    return absl::OkStatus();
+  RunStatus verdict_alone{.state = RunState::kFailed};
+  Append(verdict_alone, verdict);
+  const auto files = MakePosixFileSystem();
+  CONVOY_RETURN_IF_ERROR(ReplaceFile(*files, run_dir / kDeputyFileName, FileText(verdict_alone)));
+
+  absl::StatusOr<RunStatus> status = ReadLatest(run_dir);
+  if (!status.ok() || status->state != RunState::kRunning) return absl::OkStatus();
+  Append(*status, verdict);
+  status->state = RunState::kFailed;
+  return ReplaceFile(*files, run_dir / kFileName, FileText(*status));
+}
+
+absl::StatusOr<std::unique_ptr<StatusKeeper>> StatusKeeper::Open(const Path& run_dir,
+                                                                 const std::string& job_id) {
+  // The program may change its working directory.
+  std::error_code unknown;
+  const Path directory = std::filesystem::absolute(run_dir, unknown);
+  CONVOY_ASSIGN_OR_RETURN(StatusLock lock, StatusLock::Acquire(directory, job_id));
+  absl::StatusOr<RunStatus> earlier = ReadLatest(directory);
+  if (absl::IsFailedPrecondition(earlier.status())) return earlier.status();
+  if (earlier.ok() && earlier->state == RunState::kRunning)
+    RecordDisappearance(directory, *earlier);
+  MakePosixFileSystem()->Remove(directory / kDeputyFileName).IgnoreError();
+  return std::make_unique<StatusKeeper>(directory, std::move(lock), earlier.value_or(RunStatus()));
+}
+
+StatusKeeper::StatusKeeper(Path run_dir, StatusLock lock, RunStatus earlier)
+    : run_dir_(std::move(run_dir)),
+      lock_(std::move(lock)),
+      earlier_(std::move(earlier)),
+      status_(earlier_) {
+  status_.updated = absl::Now();
+}
+
+absl::Status StatusKeeper::BeginAttempt(int ranks) {
+  AdvanceClock();
+  RunStatus before = status_;
+  status_.state = RunState::kRunning;
+  ++status_.attempts;
+  status_.ranks = ranks;
+  status_.steps_per_second = 0;
+  saved_before_attempt_ = status_.kept_time = status_.saved_time;
+  recent_steps_.clear();
+  absl::Status stored = Store(/*durable=*/true);
+  if (!stored.ok()) status_ = std::move(before);
+  return stored;
+}
+
+void StatusKeeper::Update(const Heartbeat& chief) {
+  if (chief.step >= 0) status_.step = chief.step;
+  status_.kept_time = saved_before_attempt_ + chief.step_time;
+  status_.saved_time = saved_before_attempt_ + chief.saved_step_time;
+  const absl::Time now = absl::Now();
+  if (absl::AbsDuration(now - status_.updated) < kUpdateInterval) return;
+
+  if (!recent_steps_.empty() && recent_steps_.back().second > chief.step) recent_steps_.clear();
+  if (chief.training) {
+    while (recent_steps_.size() > 1 && now - recent_steps_.front().first > kRateWindow) {
+      recent_steps_.pop_front();
+    }
+    if (!recent_steps_.empty()) {
+      const auto [then, step] = recent_steps_.front();
+      status_.steps_per_second =
+          static_cast<double>(chief.step - step) / absl::ToDoubleSeconds(now - then);
+    }
+    recent_steps_.emplace_back(now, chief.step);
+  }
+  Write(/*durable=*/false).IgnoreError();
+}
+
+absl::Status StatusKeeper::AddFailure(const Failure& verdict) {
+  Append(status_, verdict);
+  return Write(/*durable=*/true);
+}
+
+absl::Status StatusKeeper::End(RunState state) {
+  status_.state = state;
+  return Write(/*durable=*/true);
+}
+
+absl::Status StatusKeeper::Revert() {
+  status_ = earlier_;
+  return Store(/*durable=*/true);
+}
+
+void StatusKeeper::AdvanceClock() {
+  const absl::Time now = absl::Now();
+  status_.wall_time += std::max(now - std::exchange(status_.updated, now), absl::ZeroDuration());
+}
+
+absl::Status StatusKeeper::Write(bool durable) {
+  AdvanceClock();
+  absl::Status stored = Store(durable);
+  if (!stored.ok()) {
+    lock_.WriteReserve(ReserveText(status_), durable);
+    reserve_is_empty_ = false;
+  }
+  return stored;
+}
+
+// The check keeps this from replacing the status of a run that has taken this one's path.
+absl::Status StatusKeeper::Store(bool durable) {
+  CONVOY_RETURN_IF_ERROR(ReplaceFileIf([this] { return CheckRunIsOurs(); }, run_dir_ / kFileName,
+                                       FileText(status_), durable));
+  if (!reserve_is_empty_) reserve_is_empty_ = lock_.WriteReserve("", durable);
+  return absl::OkStatus();
+}
+
+}  // namespace convoy

@@ -1,0 +1,135 @@
+#include "control/internal/vitals.h"
+
+#include <csignal>
+#include <tuple>
+#include <utility>
+
+namespace convoy {
+namespace {
+
+// A signal is the whole process's, and its handler can reach nothing but globals.
+std::atomic<bool> preemption_signalled = false;
+std::atomic<bool> save_signalled = false;
+
+void NoteSignal(int signal) { (signal == SIGUSR2 ? save_signalled : preemption_signalled) = true; }
+
+// The signal that preempts the job may have killed whoever reads its output, such as tee. That must
+// not cost the save. At any other time SIGPIPE ends the process as usual.
+void SurviveIfPreempted(int signal) {
+  if (preemption_signalled) return;
+  std::ignore = std::signal(signal, SIG_DFL);
+  std::ignore = std::raise(signal);
+}
+
+bool Take(std::atomic<bool>& flag) { return flag && flag.exchange(false); }
+
+}  // namespace
+
+JobSettings Vitals::settings() const {
+  const MutexLock lock(mutex_);
+  return settings_;
+}
+
+void Vitals::set_hang_timeout(absl::Duration timeout) {
+  const MutexLock lock(mutex_);
+  settings_.hang_timeout = timeout;
+}
+
+void Vitals::set_startup_timeout(absl::Duration timeout) {
+  const MutexLock lock(mutex_);
+  settings_.startup_timeout = timeout;
+}
+
+std::shared_ptr<void> Vitals::UseRunDir(const std::filesystem::path& directory) {
+  Heartbeat last = MakeHeartbeat();
+  const MutexLock lock(mutex_);
+  if (!status_dir_.empty() && !status_dir_user_) return nullptr;
+  if (auto use = status_dir_user_ ? status_dir_user_->lock() : nullptr) {
+    return directory == status_dir_ ? use : nullptr;
+  }
+  if (directory != status_dir_) {
+    if (!status_dir_.empty()) {
+      status_dirs_left_.emplace_back(status_dir_, std::move(last));
+      step_ = -1;
+    }
+    step_ns_ = saved_step_ns_ = 0;
+    status_dir_ = directory;
+  }
+  auto use = std::make_shared<bool>();
+  status_dir_user_ = use;
+  ++status_dir_uses_;
+  return use;
+}
+
+std::optional<int> Vitals::StatusDirUse() const {
+  const MutexLock lock(mutex_);
+  if (status_dir_user_ && status_dir_user_->expired()) return std::nullopt;
+  return status_dir_uses_;
+}
+
+Vitals::StatusDirs Vitals::TakeStatusDirs() {
+  const MutexLock lock(mutex_);
+  return {.left = std::exchange(status_dirs_left_, {}), .current = status_dir_};
+}
+
+std::optional<int64_t> Vitals::step() const {
+  const int64_t step = step_;
+  return step >= 0 ? std::optional(step) : std::nullopt;
+}
+
+void Vitals::SetCurrentCheckpoint(const std::filesystem::path& checkpoint) {
+  std::error_code unknown;
+  const MutexLock lock(mutex_);
+  checkpoint_ = std::filesystem::absolute(checkpoint, unknown).string();
+  checkpoint_is_current_ = true;
+}
+
+void Vitals::BeginMonitoredSession() {
+  ++monitored_sessions_;
+  abandoned_steps_ = false;
+  runs_own_loop_ = false;
+}
+
+void Vitals::ListenToSignals() {
+  hears_signals_ = true;
+  for (const int signal : {SIGTERM, SIGUSR1, SIGUSR2, SIGINT, SIGPIPE}) {
+    struct sigaction action{};
+    if (sigaction(signal, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
+    action.sa_handler = signal == SIGPIPE ? SurviveIfPreempted : NoteSignal;
+    action.sa_flags = static_cast<int>(signal == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART);
+    sigaction(signal, &action, nullptr);
+  }
+}
+
+bool Vitals::preempting() const { return preempting_ || (hears_signals_ && preemption_signalled); }
+
+bool Vitals::CheckPreemption() {
+  heeds_preemption_.store(true, std::memory_order_relaxed);
+  return preempting();
+}
+
+bool Vitals::TakeSaveRequest() {
+  return Take(save_asked_) || (hears_signals_ && Take(save_signalled));
+}
+
+Heartbeat Vitals::MakeHeartbeat() const {
+  ActivityTracker::Snapshot now = activity_->Observe();
+  const MutexLock lock(mutex_);
+  return {.progress = now.progress,
+          .waiting = now.waiting,
+          .training = training_,
+          .preempting = preempting(),
+          .heeds_preemption = heeds_preemption_ || (runs_own_loop_ && !starting_session_),
+          .saving = saving_,
+          .step = step_,
+          .place = std::move(now.place),
+          .hang_timeout = settings_.hang_timeout,
+          .startup_timeout = settings_.startup_timeout,
+          .step_time = absl::Nanoseconds(step_ns_.load()),
+          .saved_step_time = absl::Nanoseconds(saved_step_ns_.load()),
+          .runs_own_loop = runs_own_loop_,
+          .current_checkpoint = checkpoint_is_current_ && !runs_own_loop_ ? checkpoint_ : "",
+          .job_id = settings_.job_id};
+}
+
+}  // namespace convoy

@@ -1,0 +1,45 @@
+// The library's locks, and a wait on a condition variable that takes any timeout.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <thread>
+
+#include "absl/time/time.h"
+#include "convoy/core/detail/mutex.h"
+
+namespace convoy {
+
+using detail::Mutex;
+using detail::MutexLock;
+
+// For a lock that is held for a few instructions in a hot path, where a mutex would double the
+// cost.
+class ABSL_LOCKABLE SpinLock : public std::atomic_flag {};
+
+class ABSL_SCOPED_LOCKABLE SpinLockHolder {
+ public:
+  explicit SpinLockHolder(SpinLock& lock) ABSL_EXCLUSIVE_LOCK_FUNCTION(lock) : lock_(lock) {
+    while (lock_.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
+  }
+  SpinLockHolder(const SpinLockHolder&) = delete;
+  SpinLockHolder& operator=(const SpinLockHolder&) = delete;
+  ~SpinLockHolder() ABSL_UNLOCK_FUNCTION() { lock_.clear(std::memory_order_release); }
+
+ private:
+  SpinLock& lock_;
+};
+
+// Works like std::condition_variable::wait_for, where a very long timeout would overflow the clock.
+template <typename Predicate>
+bool WaitFor(std::condition_variable& changed, MutexLock& lock, absl::Duration timeout,
+             Predicate done) {
+  if (timeout <= absl::ZeroDuration()) return done();
+  if (timeout < absl::Hours(24 * 365)) {
+    return changed.wait_for(lock, absl::ToChronoNanoseconds(timeout), done);
+  }
+  changed.wait(lock, done);
+  return true;
+}
+
+}  // namespace convoy

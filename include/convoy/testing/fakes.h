@@ -1,0 +1,51 @@
+// A clock and a logger for tests. Thread-safe.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "convoy/core/clock.h"
+#include "convoy/core/detail/mutex.h"
+#include "convoy/core/logger.h"
+
+namespace convoy::test {
+
+// Time passes only when someone sleeps.
+class FakeClock final : public Clock {
+ public:
+  absl::Time Now() const override {
+    const detail::MutexLock lock(mutex_);
+    return now_ ABSL_GUARDED_BY(mutex_);
+  }
+  void SleepFor(absl::Duration duration) override {
+    const detail::MutexLock lock(mutex_);
+    now_ += duration;
+  }
+
+ private:
+  mutable detail::Mutex mutex_;
+  absl::Time now_ = absl::UnixEpoch();
+};
+
+class RecordingLogger final : public Logger {
+ public:
+  void Write(Level level, absl::string_view message) override {
+    const char* label = "";
+    if (level == Level::kWarning) label = "warning: ";
+    if (level == Level::kError) label = "error: ";
+    const detail::MutexLock lock(mutex_);
+    lines_.push_back(absl::StrCat(label, message));
+  }
+
+  std::vector<std::string> lines() const {
+    const detail::MutexLock lock(mutex_);
+    return lines_ ABSL_GUARDED_BY(mutex_);
+  }
+
+ private:
+  mutable detail::Mutex mutex_;
+  std::vector<std::string> lines_;
+};
+
+}  // namespace convoy::test

@@ -1,0 +1,83 @@
+// The part of JobRuntime that gives a job its GPUs.
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "collectives/internal/agreement.h"
+#include "collectives/internal/collective_services.h"
+#include "collectives/internal/gpu_transport.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "job/device_choice.h"
+#include "job/job_runtime.h"
+
+namespace convoy {
+
+absl::Status JobRuntime::ChooseDevice(DeviceChoice choice, absl::string_view obstacle) {
+  if (std::exchange(has_chosen_device_, true)) {
+    return absl::FailedPreconditionError("The device is chosen. Job::gpu() says which it is.");
+  }
+  const DeviceOffer own = ProbeDevices(choice, obstacle, placement());
+  CONVOY_ASSIGN_OR_RETURN(
+      const auto offers,
+      Agreement(communicator()).ExchangeMessages("choosing a device", absl::OkStatus(), own));
+  CONVOY_ASSIGN_OR_RETURN(const DeviceDecision decision, DecideOnDevice(offers));
+
+  if (decision.on_gpus) {
+    absl::StatusOr<std::shared_ptr<Gpu>> gpu = OpenGpu(own.device());
+    gpu_ = gpu.value_or(nullptr);
+    if (const absl::Status status = gpu.ok() ? ConnectGpu() : gpu.status(); !status.ok()) {
+      return AgreeOnFailure(Locate(status, "connecting the GPUs"));
+    }
+  }
+  if (placement().rank == 0 && !decision.reason.empty()) {
+    const std::string line =
+        absl::StrCat("Device: ", decision.on_gpus ? "cuda" : "cpu", ", over ",
+                     communicator().transport(), ", since ", decision.reason, ".");
+    decision.leaves_gpus_idle ? log().Warning(line) : log().Info(line);
+  }
+  return absl::OkStatus();
+}
+
+std::optional<int> JobRuntime::gpu() const {
+  return gpu_ ? std::optional(gpu_->device()) : std::nullopt;
+}
+
+absl::Status JobRuntime::ConnectGpu() {
+  CONVOY_ASSIGN_OR_RETURN(auto transport, GpuTransport::Prepare(gpu_));
+  CONVOY_ASSIGN_OR_RETURN(std::string id, placement().rank == 0 ? MakeNcclId() : "");
+  CONVOY_ASSIGN_OR_RETURN(id, communicator().BroadcastString(std::move(id)));
+  absl::Status connected = transport->Connect(
+      id, placement().rank, placement().size,
+      {.interrupt = failure(),
+       .activity = vitals().activity(),
+       .log = options_.logger,
+       .timeout = [this] { return vitals().settings().hang_timeout; },
+       .report = [this](const absl::Status& error) { ReportFailure(Locate(error, "the GPU")); }});
+  if (!connected.ok()) {
+    // First, since the abort that follows may take long.
+    ReportFailure(Locate(connected, "connecting the GPUs"));
+    return connected;
+  }
+  communicator().services().set_gpu(transport);
+  ChooseBackgroundProgress();
+  // NCCL connects, and loads its kernels, at the first call. Let that be part of the start-up.
+  CONVOY_RETURN_IF_ERROR(
+      communicator().AllReduce(transport->Scratch(8), {.label = "a trial"}).Wait());
+  return AwaitGpu();
+}
+
+absl::Status JobRuntime::AwaitGpu() {
+  const std::shared_ptr<GpuTransport> transport = communicator().services().gpu();
+  const ActivityScope scope(activity(), Activity::kCollectiveWait, "the GPU");
+  return transport ? transport->Await({}) : absl::OkStatus();
+}
+
+void JobRuntime::DisconnectGpu(bool together) {
+  const std::shared_ptr<GpuTransport> transport = communicator().services().gpu();
+  if (!transport) return;
+  const ActivityScope scope(activity(), Activity::kCollectiveWait, "NCCL to end");
+  transport->Disconnect(together);
+}
+
+}  // namespace convoy

@@ -1,0 +1,260 @@
+#include "job/job_runtime.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "collectives/internal/collective_services.h"
+#include "collectives/internal/world.h"
+#include "control/internal/status_lock.h"
+#include "core/internal/environment.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "core/internal/stderr_logger.h"
+
+namespace convoy {
+namespace {
+
+JobOptions WithDefaults(JobOptions options, int rank) {
+  if (!options.logger) options.logger = MakeStderrLogger(rank);
+  if (!options.clock) options.clock = MakeSystemClock();
+  return options;
+}
+
+int DefaultComputeThreads(const Placement& placement) {
+  int share = std::min(placement.own_cores, placement.host_cores / placement.local_size);
+  if (placement.launched_local_size > 0) {  // Other jobs' ranks need cores too.
+    const auto cores = static_cast<int>(std::thread::hardware_concurrency());
+    share = std::min(share, cores / *placement.launched_local_size);
+  }
+  return std::max(1, IntFromEnvironment("OMP_NUM_THREADS").value_or(share));
+}
+
+absl::StatusOr<JobSettings> SettingsFor(const JobOptions& options) {
+  CONVOY_ASSIGN_OR_RETURN(JobSettings settings, JobSettings::FromEnvironment());
+  if (settings.attempt == 0) settings.job_id = NewJobId();
+  MpiPart part;
+  if (options.mpi_communicator) {
+    CONVOY_ASSIGN_OR_RETURN(part, DescribeMpiCommunicator(*options.mpi_communicator));
+  }
+  if (!part.is_whole && FromEnvironment(kLauncherVariable)) {
+    return absl::FailedPreconditionError(
+        "convoy run watches one job of all its ranks, in their order, but "
+        "JobOptions::mpi_communicator has others. Start this program with mpirun or srun.");
+  }
+  if (settings.run_dir.empty()) {
+    settings.run_dir = options.default_run_dir;
+  } else if (!part.is_whole) {
+    // Jobs side by side have the same environment.
+    settings.run_dir /= absl::StrCat("from-rank-", part.chief);
+  }
+  return settings;
+}
+
+// Before MPI starts, so that the launcher sees a rank that hangs there.
+absl::StatusOr<std::unique_ptr<FailureProtocol>> ReportToLauncher(const std::string& ticket,
+                                                                  const JobOptions& options,
+                                                                  std::shared_ptr<Vitals> vitals) {
+  const int rank = IntFromEnvironment("OMPI_COMM_WORLD_RANK").value_or(0);
+  ControlEnds ends;
+  CONVOY_ASSIGN_OR_RETURN(Link link, Dial(ticket));
+  ends.links.push_back(std::move(link));
+  return std::make_unique<FailureProtocol>(
+      std::move(ends), FailureProtocol::Options{.rank = rank,
+                                                .rank_is_process = true,
+                                                .vitals = std::move(vitals),
+                                                .log = WithDefaults(options, rank).logger});
+}
+
+absl::StatusOr<std::unique_ptr<FailureProtocol>> ReportToChief(World& world,
+                                                               FailureProtocol::Options options) {
+  options.rank = world.placement().rank;
+  options.size = world.placement().size;
+  CONVOY_ASSIGN_OR_RETURN(ControlEnds ends, world.OpenControl());
+  return std::make_unique<FailureProtocol>(std::move(ends), std::move(options));
+}
+
+// An end of input or a preemption that fails the job was met where nothing can stop cleanly.
+absl::Status AsFailure(const absl::Status& error) {
+  if (IsEndOfInput(error)) {
+    return absl::OutOfRangeError(
+        "The input ended outside a session's run, where it cannot stop training cleanly. Read it "
+        "in an op, and call Close at the end.");
+  }
+  if (!IsPreempted(error)) return error;
+  return absl::CancelledError(
+      "An op, a hook or a thread returned Preempted(), which ends a session without a save. To "
+      "save and stop, call RequestStop in a hook, or send this process SIGTERM.");
+}
+
+absl::Status UnsavedStepsError() {
+  return absl::CancelledError(
+      "The job was stopped, and its last steps are lost, since no checkpoint holds them. Give it a "
+      "run directory, with convoy run --run-dir, CONVOY_RUN_DIR or TrainingOptions::run_dir. A "
+      "session that has one needs a CheckpointSaverHook, and no hook that blocks the save.");
+}
+
+absl::Status AbandonedStepsError() {
+  return absl::FailedPreconditionError(
+      "The program left a session without closing it, so the steps since the last checkpoint are "
+      "not saved. Call Close on every rank after the loop, also after a break.");
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<JobRuntime>> JobRuntime::Join(JobOptions options) {
+  CONVOY_ASSIGN_OR_RETURN(JobSettings settings, SettingsFor(options));
+  const auto vitals = std::make_shared<Vitals>(std::move(settings));
+  vitals->ListenToSignals();
+  std::unique_ptr<FailureProtocol> protocol;
+  if (const auto ticket = FromEnvironment(kLauncherVariable)) {
+    CONVOY_ASSIGN_OR_RETURN(protocol, ReportToLauncher(*ticket, options, vitals));
+  }
+  const ActivityScope scope(*vitals->activity(), Activity::kCollectiveWait, "MPI to start");
+  CONVOY_ASSIGN_OR_RETURN(std::unique_ptr<World> world, JoinWorld(options.mpi_communicator));
+  options = WithDefaults(std::move(options), world->placement().rank);
+  if (!protocol) {
+    CONVOY_ASSIGN_OR_RETURN(
+        protocol,
+        ReportToChief(*world, {.rank_is_process = true, .vitals = vitals, .log = options.logger}));
+  }
+  return std::make_shared<JobRuntime>(std::move(world), std::move(protocol), std::move(options),
+                                      MakePosixFileSystem());
+}
+
+Job JoinAsThread(std::unique_ptr<World> world, JobOptions options,
+                 std::shared_ptr<FileSystem> file_system) {
+  return Job(std::make_shared<JobRuntime>(std::move(world), nullptr, std::move(options),
+                                          std::move(file_system)));
+}
+
+JobRuntime::JobRuntime(std::unique_ptr<World> world, std::unique_ptr<FailureProtocol> protocol,
+                       JobOptions options, std::shared_ptr<FileSystem> file_system)
+    : world_(std::move(world)),
+      options_(WithDefaults(std::move(options), placement().rank)),
+      file_system_(std::move(file_system)),
+      protocol_(protocol ? std::move(protocol)
+                         : ReportToChief(*world_, {.vitals = std::make_shared<Vitals>(JobSettings{
+                                                       .run_dir = options_.default_run_dir}),
+                                                   .log = options_.logger})
+                               .value()),
+      compute_threads_(DefaultComputeThreads(placement())) {
+  activity().set_clock(options_.clock);
+  Connect();
+}
+
+absl::Status JobRuntime::Locate(const absl::Status& status, absl::string_view place) const {
+  if (status.ok()) return status;
+  return convoy::Locate(status,
+                        {placement().rank, placement().host, vitals().step(), std::string(place)});
+}
+
+void JobRuntime::ReportFailure(const absl::Status& error) {
+  protocol_->Report(Locate(AsFailure(error), ""));
+}
+
+absl::Status JobRuntime::AgreeOnFailure(const absl::Status& error) {
+  ReportFailure(error);
+  return protocol_->AwaitVerdict();
+}
+
+bool JobRuntime::Recover(absl::Duration timeout) {
+  Disconnect(failure()->reason());
+  if (!protocol_->AskForRetry(timeout)) return false;
+  set_step(std::nullopt);
+  vitals().RollBack();
+  Connect();
+  if (gpu_) {
+    const absl::Status connected = ConnectGpu();
+    // The next session finds it, on every rank.
+    if (!connected.ok()) ReportFailure(Locate(connected, "connecting the GPUs"));
+  }
+  return true;
+}
+
+JobServices::Background JobRuntime::background() const {
+  return {communicators_->background.services().Share(), background_interrupt_};
+}
+
+void JobRuntime::AwaitAtFinish(std::weak_ptr<std::function<absl::Status()>> wait) {
+  std::erase_if(awaited_at_finish_, [](const auto& earlier) { return earlier.expired(); });
+  awaited_at_finish_.push_back(std::move(wait));
+}
+
+int JobRuntime::Finish(const absl::Status& outcome) {
+  if (exit_code_) return *exit_code_;
+  std::fflush(nullptr);  // A failing peer may get this process killed.
+  vitals().set_training(false);
+  preempted_ |= IsPreempted(outcome);
+  // A program may have added words of its own to the Preempted() that its session gave it.
+  const bool stops_cleanly = preempted_ && absl::IsCancelled(outcome) && !IsLocated(outcome);
+  if (preempted_) {
+    vitals().CheckPreemption();  // The job is stopping by itself, and must be left to do so.
+    vitals().set_runs_own_loop(false);
+    ShareVitalsIfPreempting();
+  }
+  absl::Status status = stops_cleanly ? absl::OkStatus() : outcome;
+  for (const auto& awaited : awaited_at_finish_) {
+    if (const auto wait = awaited.lock(); wait && status.ok()) status = (*wait)();
+  }
+  if (status.ok() && preempted_ && vitals().HasUnsavedSteps()) status = UnsavedStepsError();
+  if (status.ok() && vitals().abandoned_steps()) status = AbandonedStepsError();
+  if (status.ok()) status = AwaitGpu();
+  if (status.ok()) status = communicator().services().Regroup("the end of the job");
+  if (status.ok()) {
+    DisconnectGpu(/*together=*/true);
+    status = protocol_->Complete(preempted_);
+  } else {
+    status = AgreeOnFailure(status);
+    const bool is_own = !IsLocated(outcome) && !IsEndOfInput(outcome) && !stops_cleanly;
+    protocol_->Leave(is_own ? outcome : absl::OkStatus());
+  }
+  Disconnect(absl::FailedPreconditionError("The job has finished."));
+  protocol_->StopListening();
+  world_->Leave(/*together=*/status.ok());
+  exit_code_ = ExitCode(status.ok() && preempted_ ? Preempted() : status);
+  return *exit_code_;
+}
+
+void JobRuntime::set_compute_threads(int threads) {
+  compute_threads_ = std::max(1, threads);
+  if (threads > placement().own_cores) {
+    log().Warning(absl::StrFormat(
+        "%d compute threads share the %d core(s) that this rank may use. Use fewer threads, or, if "
+        "mpirun has bound the rank, pass it --bind-to none.",
+        threads, placement().own_cores));
+  }
+  ChooseBackgroundProgress();
+}
+
+void JobRuntime::Connect() {
+  const ActivityScope scope(activity(), Activity::kCollectiveWait, "the ranks to connect");
+  background_interrupt_ = std::make_shared<Cancellation>();
+  communicators_ = world_->Connect({failure(), vitals().activity()},
+                                   {background_interrupt_, vitals().activity()});
+  ChooseBackgroundProgress();
+}
+
+void JobRuntime::Disconnect(const absl::Status& reason) {
+  for (const Communicator* communicator :
+       {&communicators_->training, &communicators_->background}) {
+    communicator->services().Abort(reason);
+    communicator->services().SetBackgroundProgress(false);
+  }
+  DisconnectGpu(/*together=*/false);
+}
+
+// Where every core computes and no network is involved, a thread could only take time from the
+// backward pass. With a GPU the cores are free, and the thread launches what the ranks agree on.
+void JobRuntime::ChooseBackgroundProgress() {
+  const Placement& at = placement();
+  const bool has_spare_core =
+      at.own_cores > compute_threads_ && at.host_cores >= at.local_size * (compute_threads_ + 1);
+  communicator().services().SetBackgroundProgress(
+      at.size > 1 && (at.local_size < at.size || has_spare_core || gpu_));
+}
+
+}  // namespace convoy

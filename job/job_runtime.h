@@ -1,0 +1,80 @@
+// What stands behind a Job: the rank's world, its communicators, its GPU and its failure protocol.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "collectives/internal/world.h"
+#include "control/internal/failure_protocol.h"
+#include "core/internal/failure.h"
+#include "job/internal/job_services.h"
+
+namespace convoy {
+
+class Gpu;
+
+class JobRuntime final : public JobServices {
+ public:
+  // For a rank that is a process. Every rank calls it.
+  static absl::StatusOr<std::shared_ptr<JobRuntime>> Join(JobOptions options);
+
+  // Use Join or JoinAsThread. `protocol` is null for a thread.
+  JobRuntime(std::unique_ptr<World> world, std::unique_ptr<FailureProtocol> protocol,
+             JobOptions options, std::shared_ptr<FileSystem> file_system);
+
+  FileSystem& file_system() const override { return *file_system_; }
+  Vitals& vitals() const override { return *protocol_->vitals(); }
+  void ShareVitals() override { protocol_->ShareVitals(); }
+  std::atomic<bool>& threads_stopped() override { return threads_stopped_; }
+  std::shared_ptr<CurrentFailure> failure() const override { return protocol_->failure(); }
+  absl::Status Locate(const absl::Status& status, absl::string_view place) const override;
+  void ReportFailure(const absl::Status& error) override;
+  absl::Status AgreeOnFailure(const absl::Status& error) override;
+  bool Recover(absl::Duration timeout) override;
+  void MarkPreempted() override { preempted_ = true; }
+  TrainingTimes& training_times() override { return training_times_; }
+  void AwaitAtFinish(std::weak_ptr<std::function<absl::Status()>> wait) override;
+  Background background() const override;
+
+  // These do the work of Job's methods.
+  const Placement& placement() const { return world_->placement(); }
+  Logger& log() const { return *options_.logger; }
+  Clock& clock() const { return *options_.clock; }
+  Communicator& communicator() { return communicators_->training; }
+  int Finish(const absl::Status& outcome);
+
+  absl::Status ChooseDevice(DeviceChoice choice, absl::string_view obstacle);
+  std::optional<int> gpu() const;
+
+  int compute_threads() const { return compute_threads_; }
+  void set_compute_threads(int threads);
+
+ private:
+  void Connect();
+  void Disconnect(const absl::Status& reason);
+  void ChooseBackgroundProgress();
+  absl::Status ConnectGpu();
+  absl::Status AwaitGpu();
+  // Unless all ranks end it `together`, the communicator must have been aborted.
+  void DisconnectGpu(bool together);
+
+  const std::unique_ptr<World> world_;
+  const JobOptions options_;
+  const std::shared_ptr<FileSystem> file_system_;
+  const std::unique_ptr<FailureProtocol> protocol_;
+  std::atomic<int> compute_threads_;
+  std::atomic<bool> threads_stopped_ = false;
+  bool has_chosen_device_ = false;
+  std::shared_ptr<Gpu> gpu_;
+  std::optional<Communicators> communicators_;
+  std::shared_ptr<Cancellation> background_interrupt_;
+  TrainingTimes training_times_{};
+  std::vector<std::weak_ptr<std::function<absl::Status()>>> awaited_at_finish_;
+  bool preempted_ = false;
+  std::optional<int> exit_code_;
+};
+
+}  // namespace convoy

@@ -1,0 +1,76 @@
+// What the `convoy` command may ask of the launcher: to supervise a job, to check the hosts, and to
+// be one of the launcher's own helper processes. Call these from a process with one thread, since
+// they take over its signals. Those that return a number return the process's exit code.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace convoy {
+
+inline constexpr int kMostRanks = 16384;
+
+// Where and how processes are started.
+struct LaunchOptions {
+  std::string hosts;
+  std::string hostfile;
+  std::string mpirun;
+  std::vector<std::string> mpirun_flags;
+};
+
+struct RunOptions {
+  LaunchOptions launch;
+  std::vector<std::string> program;
+  std::string run_dir;
+  std::optional<int> ranks;
+  std::optional<int> min_ranks;
+  std::optional<int> threads;
+  int max_restarts = 3;
+  absl::Duration backoff = absl::Seconds(1);
+  std::optional<absl::Duration> host_timeout;
+  // These override the environment.
+  std::optional<absl::Duration> hang_timeout;
+  std::optional<absl::Duration> startup_timeout;
+  std::optional<absl::Duration> grace;
+  std::optional<absl::Duration> time_limit;
+  bool all_output = false;
+};
+absl::StatusOr<int> Run(const RunOptions& options);
+
+struct DoctorOptions {
+  LaunchOptions launch;
+  std::string run_dir = ".";
+  absl::Duration timeout = absl::Seconds(20);
+};
+absl::StatusOr<int> Doctor(const DoctorOptions& options);
+
+// Runs a job on this host, once, with no restart and no status file. The chief's output goes to
+// standard error. Fails with Cancelled if a signal interrupts the job.
+struct LocalJob {
+  std::vector<std::string> program;
+  int ranks = 1;
+  std::filesystem::path run_dir;
+  std::vector<std::string> environment;  // As NAME=VALUE.
+};
+using RunLocalJob = std::function<absl::Status(const LocalJob&)>;
+// Calls `body`, which may run any number of local jobs. Signals wait until it returns, so it gets
+// to clean up after an interrupt.
+absl::StatusOr<int> WithLocalJobs(
+    const std::function<absl::StatusOr<int>(const RunLocalJob&)>& body);
+
+// The two hidden subcommands, which mpirun starts. launch/agent.h and launch/shield.h explain them.
+inline constexpr const char* kAgentCommand = "agent";
+struct AgentOptions {};
+absl::StatusOr<int> Agent(const AgentOptions& options);
+
+inline constexpr const char* kShieldCommand = "shield";
+// Runs the daemon. Returns an exit code if the daemon goes on alone, or has ended.
+absl::StatusOr<int> Shield(std::vector<std::string> daemon);
+
+}  // namespace convoy

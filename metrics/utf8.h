@@ -1,0 +1,19 @@
+// Names and text for the files of metrics, whose readers reject anything but valid UTF-8.
+#pragma once
+
+#include <string>
+
+#include "absl/strings/escaping.h"
+#include "metrics/internal/json.h"
+
+namespace convoy {
+
+// Bytes that are not valid UTF-8 become the replacement character, U+FFFD.
+inline std::string StoredText(const std::string& text) { return FromJsonString(JsonString(text)); }
+
+// A name that is not valid UTF-8 is escaped, as in "caf\xe9", so that two such names stay apart.
+inline std::string StoredName(const std::string& name) {
+  return StoredText(name) == name ? name : absl::CHexEscape(name);
+}
+
+}  // namespace convoy

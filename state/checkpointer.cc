@@ -1,0 +1,273 @@
+#include "state/internal/checkpointer.h"
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "checkpoint/internal/checkpoint_source.h"
+#include "collectives/internal/agreement.h"
+#include "collectives/internal/gpu_copies.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "job/internal/job_services.h"
+#include "state/background_save.h"
+#include "state/resume.h"
+#include "state/rounding_settings.h"
+#include "state/run_access.h"
+
+namespace convoy {
+namespace {
+
+absl::Status CheckOptions(const SaverOptions& options) {
+  if (options.run_dir.empty()) return absl::InvalidArgumentError("A Saver needs a run_dir");
+  if (options.keep_last < 0 || options.keep_every.steps < 0 || options.keep_best < 0 ||
+      options.keep_every.time < absl::ZeroDuration() || options.tolerated_failures < 0) {
+    return absl::InvalidArgumentError("No count or period in SaverOptions may be negative");
+  }
+  return absl::OkStatus();
+}
+
+class RunCheckpointer final : public Checkpointer {
+ public:
+  RunCheckpointer(Job& job, const StateList& list, SaverOptions options)
+      : job_(job), list_(list), options_(std::move(options)), run_(job_, options_.run_dir) {
+    vitals().set_runs_own_loop(true);
+    job_.services().AwaitAtFinish(await_at_finish_);
+  }
+  RunCheckpointer(const RunCheckpointer&) = delete;
+  RunCheckpointer& operator=(const RunCheckpointer&) = delete;
+  ~RunCheckpointer() override {
+    if (const absl::Status lost = WaitForUnseenError(); !lost.ok())
+      job_.services().ReportFailure(lost);
+  }
+
+  const std::filesystem::path& run_dir() const override { return options_.run_dir; }
+
+  bool HasCheckpoint() const override {
+    const auto checkpoints = ListCheckpoints(run_.files, options_.run_dir);
+    return checkpoints.ok() && !checkpoints->empty();
+  }
+
+  absl::StatusOr<std::optional<int64_t>> Restore() override {
+    const ActivityScope scope(activity(), Activity::kRestore, "restoring a checkpoint");
+    vitals().set_runs_own_loop(false);  // A preemption loses nothing until training goes on.
+    absl::Status previous = WaitWithTolerance();
+    // It was lost to the failure that this restore recovers from.
+    if (IsRetryable(previous)) previous = absl::OkStatus();
+    CONVOY_RETURN_IF_ERROR(Agreement(job_.communicator()).Agree("restoring", previous));
+    // Before a recovery, the job's failure may have stopped the ranks at different points.
+    failures_in_a_row_ = 0;
+    CONVOY_RETURN_IF_ERROR(Open());
+    CONVOY_ASSIGN_OR_RETURN(durable_step_, Resume(job_, list_, run_, buffer_));
+    ReturnToLoop();
+    return durable_step_;
+  }
+
+  bool SaveRequested() override {
+    if (vitals().in_monitored_session()) return false;
+    const bool asked_to_save = vitals().TakeSaveRequest();
+    uint8_t requested = vitals().CheckPreemption() || asked_to_save ? 1 : 0;
+    const absl::Status agreed =
+        job_.communicator()
+            .AllReduce(requested, {.op = ReduceOp::kMax, .label = "SaveRequested"})
+            .Wait();
+    return !agreed.ok() || requested != 0;  // Save meets the same failure, and returns it.
+  }
+
+  absl::Status Save(int64_t step, std::optional<double> metric) override {
+    const ActivityScope scope(activity(), Activity::kSave, "saving a checkpoint");
+    vitals().set_runs_own_loop(true);
+    CONVOY_RETURN_IF_ERROR(BeginSave(step, metric));
+    vitals().SetCurrentCheckpoint(run_.paths.Committed(step));
+    CONVOY_ASSIGN_OR_RETURN(const bool stops, AgreeToStop());
+    if (stops) return FinishLastSave(step);
+    ReturnToLoop();
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::optional<int64_t>> SetAsideAfter(int64_t step) override {
+    if (!opened_) CONVOY_RETURN_IF_ERROR(Open());
+    absl::Status status = WaitWithTolerance();
+    absl::StatusOr<std::optional<int64_t>> left = std::optional<int64_t>();
+    if (status.ok() && run_.directory) left = run_.directory->SetAsideAfter(step);
+    status.Update(left.status());
+    CONVOY_ASSIGN_OR_RETURN(const auto steps,
+                            Agreement(job_.communicator())
+                                .ExchangeNumbers("setting checkpoints aside", status,
+                                                 left.ok() ? left->value_or(-1) : -1));
+    durable_step_.reset();
+    if (steps.front() >= 0) durable_step_ = steps.front();
+    return durable_step_;
+  }
+
+  absl::Status Poll() override {
+    absl::Status status = save_ ? Tolerate(save_->Poll()) : absl::OkStatus();
+    error_was_polled_ |= !status.ok();
+    return status;
+  }
+
+  absl::Status Wait() override {
+    if (!save_) return absl::OkStatus();
+    absl::Status outcome = save_->Wait();
+    save_.reset();
+    if (outcome.ok()) durable_step_ = pending_step_;
+    failures_in_a_row_ = outcome.ok() ? 0 : failures_in_a_row_ + 1;
+    return outcome;
+  }
+
+  std::optional<int64_t> latest_step() const override {
+    return save_ ? pending_step_ : durable_step_;
+  }
+
+  void KeepUntilFirstSave(std::shared_ptr<void> state) override {
+    initial_state_ = std::move(state);
+  }
+
+ private:
+  ActivityTracker& activity() const { return job_.services().activity(); }
+  Vitals& vitals() const { return job_.services().vitals(); }
+
+  absl::Status Open() {
+    CONVOY_RETURN_IF_ERROR(OfWholeJob(CheckOptions(options_)));
+    CONVOY_RETURN_IF_ERROR(run_.Open(job_));
+    opened_ = true;
+    return absl::OkStatus();
+  }
+
+  absl::Status BeginSave(int64_t step, std::optional<double> metric) {
+    if (!opened_) CONVOY_RETURN_IF_ERROR(Open());
+    absl::Status status = WaitWithTolerance();
+    if (step < 0) status.Update(absl::InvalidArgumentError("Cannot save a negative step"));
+    std::optional<Snapshot> snapshot;
+    if (status.ok() && step != durable_step_) {
+      initial_state_.reset();  // First, so that there is never more than one copy of the state.
+      status = Capture(step, snapshot);
+    }
+    Agreement ranks(job_.communicator());
+    const std::string doing = absl::StrCat("saving step ", step);
+    CONVOY_ASSIGN_OR_RETURN(const auto settings, ExchangeRankSettings(job_, ranks, doing, status));
+    if (!snapshot) return absl::OkStatus();
+    CONVOY_ASSIGN_OR_RETURN(const bool again, copies_.FindMoreLargeOnes(ranks, *snapshot));
+    if (again) {
+      // The GPU may still be writing to the pinned memory that the second snapshot takes over.
+      status = snapshot->AwaitCopies(*job_.services().failure());
+      CONVOY_RETURN_IF_ERROR(ranks.Agree(doing, status.ok() ? Capture(step, snapshot) : status));
+    }
+
+    Manifest manifest{.step = step,
+                      .time = job_.clock().Now(),
+                      .run_start = run_.run_start,
+                      .metric = metric,
+                      .metric_name = metric ? options_.metric_name : "",
+                      .training_times = job_.services().training_times(),
+                      .transport = job_.communicator().transport(),
+                      .settings = RoundingSettings(job_, list_),
+                      .ranks = settings};
+    save_.emplace(job_, run_, *std::move(snapshot), std::move(manifest), Retention(), copies_);
+    pending_step_ = step;
+    warned_ = error_was_polled_ = false;
+    return absl::OkStatus();
+  }
+
+  // Whether a preemption has come to a loop without a session, on any rank.
+  absl::StatusOr<bool> AgreeToStop() {
+    if (vitals().in_monitored_session()) return false;
+    uint8_t stops = vitals().preempting() ? 1 : 0;
+    CONVOY_RETURN_IF_ERROR(
+        job_.communicator().AllReduce(stops, {.op = ReduceOp::kMax, .label = "preemption"}).Wait());
+    return stops != 0;
+  }
+
+  absl::Status FinishLastSave(int64_t step) {
+    JobServices& runtime = job_.services();
+    vitals().AskToPreempt();
+    vitals().CheckPreemption();
+    vitals().set_runs_own_loop(false);
+    runtime.ShareVitals();
+    const absl::Status saved = Wait();
+    ReturnToLoop();  // It may ignore the result, and go on.
+    CONVOY_RETURN_IF_ERROR(saved);
+    runtime.MarkPreempted();
+    if (job_.is_chief()) job_.log().Info(absl::StrCat("Preempted at step ", step));
+    return Preempted();
+  }
+
+  void ReturnToLoop() {
+    vitals().set_runs_own_loop(true);
+    job_.services().ShareVitalsIfPreempting();
+  }
+
+  absl::Status Capture(int64_t step, std::optional<Snapshot>& snapshot) {
+    CONVOY_ASSIGN_OR_RETURN(snapshot, Snapshot::Capture(job_, list_, buffer_,
+                                                        {.writers = run_.shared ? job_.size() : 1,
+                                                         .step = step,
+                                                         .pinned = &pinned_,
+                                                         .on_every_rank = copies_.large_ones()}));
+    return absl::OkStatus();
+  }
+
+  // For a last save that the program has not waited for, which must not fail in silence.
+  absl::Status WaitForUnseenError() {
+    absl::Status outcome = Wait();
+    return error_was_polled_ ? absl::OkStatus() : outcome;
+  }
+
+  absl::Status WaitWithTolerance() {
+    if (!save_) return absl::OkStatus();
+    absl::Status status = Tolerate(save_->Wait());
+    Wait().IgnoreError();
+    return status;
+  }
+
+  // Turns the outcome of the pending save into a warning, if the options say so.
+  absl::Status Tolerate(absl::Status outcome) {
+    if (!IsStorageFailure(outcome) || failures_in_a_row_ >= options_.tolerated_failures) {
+      return outcome;
+    }
+    if (job_.is_chief() && !std::exchange(warned_, true)) {
+      job_.log().Warning(absl::StrCat(outcome.message(), " Training goes on."));
+    }
+    return absl::OkStatus();
+  }
+
+  RetentionPolicy Retention() const {
+    return {.keep_last = options_.keep_last,
+            .keep_every_steps = options_.keep_every.steps,
+            .keep_every = options_.keep_every.time,
+            .keep_best = options_.keep_best,
+            .higher_is_better = options_.higher_is_better,
+            .metric_name = options_.metric_name};
+  }
+
+  Job& job_;
+  const StateList& list_;
+  const SaverOptions options_;
+  RunAccess run_;
+  const std::shared_ptr<std::function<absl::Status()>> await_at_finish_ =
+      std::make_shared<std::function<absl::Status()>>([this] { return WaitForUnseenError(); });
+  bool opened_ = false;
+  std::shared_ptr<void> initial_state_;
+  PageBuffer buffer_;
+  PinnedBuffer pinned_;
+  std::optional<int64_t> durable_step_;
+  int failures_in_a_row_ = 0;
+  DifferingCopies copies_{job_.log()};
+
+  // The save that has not been waited for. Last, since its thread uses the members above.
+  int64_t pending_step_ = 0;
+  bool warned_ = false;
+  bool error_was_polled_ = false;
+  std::optional<BackgroundSave> save_;
+};
+
+}  // namespace
+
+std::unique_ptr<Checkpointer> Checkpointer::Create(Job& job, const StateList& list,
+                                                   SaverOptions options) {
+  return std::make_unique<RunCheckpointer>(job, list, std::move(options));
+}
+
+}  // namespace convoy

@@ -1,0 +1,19 @@
+// Restores a checkpoint of a run that another job trains, in order to evaluate it.
+#pragma once
+
+#include <filesystem>
+
+#include "checkpoint/internal/checkpoint_reader.h"
+#include "checkpoint/internal/page_buffer.h"
+#include "convoy/session_manager/job.h"
+#include "state/internal/state_list.h"
+
+namespace convoy {
+
+// Every rank calls it, and only the chief reads files. The checkpoint's tensors that belong to none
+// of the states, such as the optimizer's, are passed over. Fails with DataLoss if the checkpoint is
+// damaged. `path` is for errors.
+absl::Status RestoreForEvaluation(Job& job, const StateList& list, CheckpointReader reader,
+                                  const std::filesystem::path& path, PageBuffer& buffer);
+
+}  // namespace convoy

@@ -1,0 +1,137 @@
+#include "state/resume.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <ranges>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "checkpoint/internal/checkpoint_reader.h"
+#include "checkpoint/internal/checkpoint_source.h"
+#include "collectives/internal/agreement.h"
+#include "core/internal/macros.h"
+#include "job/internal/job_services.h"
+#include "state/checkpoint_loader.h"
+#include "state/internal/initial_state.h"
+#include "state/problem_list.h"
+#include "state/rounding_settings.h"
+
+namespace convoy {
+namespace {
+
+// The chief's way back through the checkpoints.
+class Candidates {
+ public:
+  explicit Candidates(RunAccess& run) : run_(run) {}
+
+  // The encoded manifest of the newest checkpoint that is not known to be damaged; an empty string
+  // if there are no checkpoints at all.
+  absl::StatusOr<std::string> Next() {
+    CONVOY_ASSIGN_OR_RETURN(const auto checkpoints, ListCheckpoints(run_.files, run_.paths.root()));
+    if (checkpoints.empty() && damages_.empty()) return "";
+    for (const auto& [step, path] : std::views::reverse(checkpoints)) {
+      if (damages_.contains(step)) continue;
+      const auto reader = CheckpointReader::Open(run_.files, path);
+      if (absl::IsDataLoss(reader.status())) {
+        Reject(step, std::string(reader.status().message()));
+        continue;
+      }
+      CONVOY_RETURN_IF_ERROR(reader.status());
+      return EncodeManifest(reader->manifest());
+    }
+    std::vector<std::string> lines;
+    lines.reserve(damages_.size());
+    for (const auto& [step, damage] : damages_) lines.push_back(damage);
+    return absl::DataLossError(absl::StrCat(
+        "No checkpoint in ", run_.paths.root().string(), " is good:\n", ProblemList("found", lines),
+        "Put back a good copy, or remove ", run_.paths.checkpoints().string(), " to start over."));
+  }
+
+  void Reject(int64_t step, std::string damage) { damages_[step] = std::move(damage); }
+
+  // Only once a good one is in use: a directory emptied of its damaged ones would look like new.
+  void SetDamagedAside(Logger& log) {
+    for (const auto& [step, damage] : damages_) {
+      const auto aside = run_.directory->SetAside(step);
+      log.Warning(absl::StrCat(
+          "Passing over the checkpoint of step ", step, ". ", damage, ". ",
+          aside.ok() ? "It is now at " + aside->string() : std::string(aside.status().message())));
+    }
+  }
+
+ private:
+  RunAccess& run_;
+  std::map<int64_t, std::string, std::greater<>> damages_;
+};
+
+// Optional state that joins the run starts as it would in a fresh one, from the chief's.
+absl::Status StartJoiningStates(Job& job, const StateList& list, const Manifest& manifest) {
+  std::set<std::string> joining;
+  for (const auto& [state, object] : list.states) {
+    const std::string prefix = state + "/";
+    const auto is_its = [&, &whole = state](const StoredTensor& tensor) {
+      return tensor.name == whole || tensor.name.starts_with(prefix);
+    };
+    if (IsOptional(state) && std::ranges::none_of(manifest.tensors, is_its)) joining.insert(state);
+  }
+  return InitialState::ShareOnly(job, list, joining);
+}
+
+// Hands a checkpoint that is known to be good to the states.
+absl::Status Apply(Job& job, const StateList& list, Agreement& ranks, CheckpointLoader& loader,
+                   const std::string& path) {
+  LoadedState& loaded = loader.loaded();
+  loaded.origin = "The checkpoint " + path;
+  loaded.remedy =
+      "Use the program that saved it, or another run directory. State may join or leave a run if "
+      "its name begins with \"optional/\".";
+  const absl::Status restored = RestoreStates(job, list, loaded);
+  CONVOY_ASSIGN_OR_RETURN(const auto settings,
+                          ExchangeRankSettings(job, ranks, "finishing a restore", restored));
+  CONVOY_RETURN_IF_ERROR(StartJoiningStates(job, list, loader.manifest()));
+  job.services().training_times() = loader.manifest().training_times;
+  if (!job.is_chief()) return absl::OkStatus();
+  const std::vector<std::string> changes = ChangedSettings(loader.manifest(), settings, job, list);
+  if (!changes.empty()) {
+    job.log().Warning(absl::StrCat("Results may differ from those of an unbroken run: ",
+                                   absl::StrJoin(changes, "; ")));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<int64_t>> Resume(Job& job, const StateList& list, RunAccess& run,
+                                              PageBuffer& buffer) {
+  Agreement ranks(job.communicator());
+  Candidates candidates(run);
+  while (true) {
+    const absl::StatusOr<std::string> next = job.is_chief() ? candidates.Next() : "";
+    CONVOY_ASSIGN_OR_RETURN(const auto offers, ranks.Exchange("choosing a checkpoint",
+                                                              next.status(), next.value_or("")));
+    if (offers.front().empty()) return std::nullopt;
+    CONVOY_ASSIGN_OR_RETURN(Manifest manifest, DecodeManifest(offers.front(), "The manifest"));
+    const int64_t step = manifest.step;
+    const std::string path = run.paths.Committed(step).string();
+
+    CheckpointLoader loader(ranks, {run.files, path, std::move(manifest)}, run.shared);
+    CONVOY_ASSIGN_OR_RETURN(std::string damage, loader.Load(buffer));
+    if (!damage.empty()) {
+      candidates.Reject(step, std::move(damage));
+      continue;
+    }
+    CONVOY_RETURN_IF_ERROR(Apply(job, list, ranks, loader, path));
+    if (job.is_chief()) {
+      candidates.SetDamagedAside(job.log());
+      job.log().Info("Resuming from " + path);
+    }
+    return step;
+  }
+}
+
+}  // namespace convoy

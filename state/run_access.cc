@@ -1,0 +1,72 @@
+#include "state/run_access.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "collectives/internal/agreement.h"
+#include "control/internal/run_status.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "job/internal/job_services.h"
+
+namespace convoy {
+namespace {
+
+void WarnIfNotTheLaunchers(const std::filesystem::path& root, const JobSettings& settings,
+                           Logger& log) {
+  std::error_code unseen;
+  if (settings.attempt == 0 || std::filesystem::equivalent(root, settings.run_dir, unseen)) return;
+  log.Warning(absl::StrCat("The program saves in ", root.string(), ", but convoy run was given ",
+                           settings.run_dir.string(),
+                           ", where the logs and the status go. Give the directory to convoy run "
+                           "alone; the program gets it as Job::run_dir()."));
+}
+
+absl::Status Lock(const Job& job, RunAccess& run) {
+  const JobSettings settings = job.services().vitals().settings();
+  CONVOY_RETURN_IF_ERROR(CheckAttemptIsCurrent(settings));
+  auto directory = RunDirectory::Open(run.files, job.clock(), run.paths.root(), job.host(),
+                                      {settings.attempt, settings.run_dir});
+  // A launcher holds its directory also between attempts, when no chief has the checkpoints.
+  const absl::Status usable =
+      directory.ok() ? CheckNoOtherJobHolds(run.paths.root(), settings.job_id) : directory.status();
+  if (!usable.ok()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "Cannot use the run directory ", run.paths.root().string(), ". ", usable.message()));
+  }
+  run.directory = *std::move(directory);
+  run.token = run.directory->token();
+  run.run_start = run.directory->RunStart(job.clock().Now());
+  WarnIfNotTheLaunchers(run.paths.root(), settings, job.log());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+RunAccess::RunAccess(Job& job, std::filesystem::path run_dir)
+    : files(job.services().file_system()), paths(std::move(run_dir)) {}
+
+absl::Status RunAccess::Open(Job& job) {
+  constexpr const char* kDoing = "opening the run directory";
+  Agreement ranks(job.communicator());
+  absl::Status locked;
+  if (directory) {
+    // It is a failure of the job, with exit code 1, and not wrong usage.
+    const absl::Status in_place = directory->CheckIsInPlace();
+    if (!in_place.ok()) locked = WithoutRestart(absl::InternalError(in_place.message()));
+  } else if (job.is_chief()) {
+    locked = Lock(job, *this);
+  }
+  CONVOY_ASSIGN_OR_RETURN(const auto tokens, ranks.Exchange(kDoing, locked, token));
+  token = tokens.front();
+  use = job.services().vitals().UseRunDir(paths.root());
+
+  const bool sees = job.is_chief() || SeesLock(files, paths, token);
+  CONVOY_ASSIGN_OR_RETURN(const auto seeing,
+                          ranks.ExchangeNumbers(kDoing, absl::OkStatus(), sees ? 1 : 0));
+  shared = std::ranges::count(seeing, 1) == job.size();
+  return absl::OkStatus();
+}
+
+}  // namespace convoy
