@@ -1,4 +1,5 @@
-// What the adapter needs of libtorch's CUDA build. With a CPU build no tensor is on a GPU.
+// The calls that the adapter needs from libtorch's CUDA build. cuda.cc implements them, and
+// no_cuda.cc replaces it with a CPU build of libtorch, where no tensor is on a GPU.
 #pragma once
 
 #include <c10/core/Device.h>
@@ -10,14 +11,16 @@
 
 namespace convoy {
 
-// With the calling thread's current stream. Nothing for the CPU.
+// Returns the GPU of `device` and the calling thread's current stream on it, or nullopt for the
+// CPU.
 std::optional<OnGpu> PlaceOf(c10::Device device);
 
-// Makes the current stream of their device wait for what these have been given so far.
+// For each stream in `others`, makes the current stream of the same device wait for the work that
+// has been queued on that stream so far.
 void JoinStreams(std::span<const OnGpu> others);
 
-// Whether libtorch may run a GPU's backward pass on a thread of its own, for the calling thread.
-// Returns what it was.
+// Sets whether libtorch may move the calling thread's backward passes on a GPU to a thread of its
+// own. Returns the previous setting.
 bool AllowBackwardThreads(bool allow);
 
 }  // namespace convoy

@@ -21,8 +21,9 @@ namespace {
 
 constexpr const char* kGeneratorStateName = "torch_rng";
 
-// glibc hands large blocks back to the system when they are freed, and the page faults of taking
-// them again cost up to a quarter of a step. The user's own settings win.
+// Tells glibc to keep freed memory. By default it returns large blocks to the system, and the page
+// faults of allocating them again cost up to a quarter of a step. If the user has set either
+// threshold in the environment, this changes nothing.
 void KeepFreedMemory() {
   if (FromEnvironment("MALLOC_TRIM_THRESHOLD_") || FromEnvironment("MALLOC_MMAP_THRESHOLD_"))
     return;
@@ -32,7 +33,7 @@ void KeepFreedMemory() {
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
-// What the first replica of a scaffold does for all.
+// Does the setup that all replicas of a scaffold share. Only the first call has an effect.
 void SetUpProcess(Scaffold& scaffold) {
   if (std::ranges::count(scaffold.contents().saved.states, kGeneratorStateName, &NamedState::name) >
       0) {

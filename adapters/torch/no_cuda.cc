@@ -1,4 +1,4 @@
-// In place of cuda.cc, with a CPU build of libtorch.
+// Replaces cuda.cc when libtorch was built without CUDA.
 #include "adapters/torch/cuda.h"
 #include "convoy/torch/device.h"
 #include "core/internal/macros.h"

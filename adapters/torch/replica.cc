@@ -17,7 +17,7 @@
 namespace convoy {
 namespace {
 
-// Tied weights have several names; the first stands for all.
+// Lists tied weights once, under the first of their names.
 NamedTensors WithoutRepeats(NamedTensors tensors) {
   std::unordered_set<const void*> seen;
   std::erase_if(tensors, [&](const auto& named) {
@@ -26,11 +26,11 @@ NamedTensors WithoutRepeats(NamedTensors tensors) {
   return tensors;
 }
 
-// Autocast keeps its 16-bit copy of a weight until told otherwise, and in C++ nothing tells it. A
-// copy is stale once the weight changes, and one made without gradients passes none back.
+// Autocast caches its 16-bit copy of each weight, and in C++ nothing clears that cache. A cached
+// copy is stale once the weight changes, and one made with gradients off passes no gradient back.
 void ForgetAutocastWeights() { at::autocast::clear_cache(); }
 
-// Ends an optimizer's step from inside its closure.
+// Thrown inside an optimizer's closure to abort the optimizer's step.
 struct GradientsAreNotFinite {};
 
 }  // namespace
@@ -132,7 +132,7 @@ absl::Status DataParallel::Replica::Update(Step& step) {
 
 void DataParallel::Replica::SkipUpdate(Step& step) const {
   bad_gradient_.Mark(step);
-  buffers_before_.PutBack();  // A NaN would stay in batch-norm statistics for good.
+  buffers_before_.PutBack();  // Otherwise a NaN would stay in the batch-norm statistics forever.
 }
 
 at::Tensor DataParallel::Replica::Update(Step& step, const std::function<at::Tensor()>& closure) {
@@ -149,7 +149,7 @@ at::Tensor DataParallel::Replica::Update(Step& step, const std::function<at::Ten
     PublishWeights();
     at::Tensor loss = closure().detach().clone();
     const bool finite = sync_.Settle().value();
-    // The line search must take the same turns on every rank.
+    // Average the loss, so that the line search makes the same decisions on every rank.
     const ReduceOptions mean{.op = ReduceOp::kMean, .weight = sync_.weight(), .label = "the loss"};
     ThrowIfFailed(step.communicator().AllReduce(ViewOf(loss), mean).Wait());
     if (!first_loss.defined()) first_loss = loss;
@@ -162,7 +162,8 @@ at::Tensor DataParallel::Replica::Update(Step& step, const std::function<at::Ten
   bool is_good = false;
   try {
     optimizer_.step(evaluate);
-    // No gradient follows the last move, and a loss that is not finite can have spoiled that.
+    // No gradient is computed after the optimizer's last change to the weights, and a non-finite
+    // loss may have corrupted that change. So check the weights themselves.
     is_good = std::ranges::all_of(masters_->optimized(), [](const auto& named) {
       return !named.second.requires_grad() || IsFinite(named.second.detach());
     });
@@ -183,7 +184,8 @@ void DataParallel::Replica::SetLearningRate(double rate) {
   groups_.SetLearningRate(rate);
 }
 
-// The first model that logs them has the plain names, so that two models' names do not clash.
+// The first model that logs norms uses plain metric names. Later models add their own name as a
+// prefix, so that the names do not clash.
 std::shared_ptr<GradientNormLog> DataParallel::Replica::AddNormLog(Every every) {
   models_with_norm_logs_->push_back(name_);
   const std::string group = models_with_norm_logs_->front() == name_ ? "" : name_ + "/";
@@ -191,7 +193,7 @@ std::shared_ptr<GradientNormLog> DataParallel::Replica::AddNormLog(Every every) 
       std::make_shared<GradientNormLog>(every, "gradient_norms/" + group));
 }
 
-// Already now, so that a hook's backward pass is seen before the first step too.
+// Install the autograd hooks now, to notice a Hook that calls backward() before the first step.
 void DataParallel::Replica::SessionBegins(int64_t /*global_step*/) {
   ThrowIfFailed(sync_.FollowFrozenParameters());
 }
@@ -208,7 +210,7 @@ void DataParallel::Replica::StepBegins(Step& step) {
 void DataParallel::Replica::OpsEnd(Step& step) {
   sync_.EndOps();
   if (std::exchange(average_is_due_, false)) average_->Update();
-  // The bad numbers may have passed through this model on their way to another.
+  // The non-finite values may have passed through this model on their way to another one.
   if (!step.gradients_finite()) buffers_before_.PutBack();
 }
 
@@ -220,7 +222,8 @@ void DataParallel::Replica::StepEnds(bool completed) noexcept {
 
 void DataParallel::Replica::EvaluationBegins() {
   ForgetAutocastWeights();  // The weights may be swapped for their average.
-  // A forward pass may have followed the last update. All ranks must score the chief's model.
+  // A forward pass since the last update may have changed this rank's buffers, and all ranks must
+  // evaluate the chief's model.
   if (share_buffers_) ThrowIfFailed(ShareBuffers());
 }
 
@@ -271,7 +274,7 @@ void DataParallel::Replica::DropGradients() {
   bad_gradient_.Forget();
 }
 
-// Makes the next forward pass see what the optimizer has done.
+// Makes the optimizer's changes visible to the next forward pass.
 void DataParallel::Replica::PublishWeights() const {
   masters_->RoundIntoParameters();
   ForgetAutocastWeights();
@@ -282,7 +285,8 @@ absl::Status DataParallel::Replica::FinishUpdate(bool updated) {
   CONVOY_RETURN_IF_ERROR(sync_.NoteUpdate());
   DropGradients();
   if (updated) PublishWeights();
-  // If a sibling trains some of the parameters, the average waits for its update too.
+  // If another replica trains some of the parameters, update the average in OpsEnd, after that
+  // replica's update too.
   if (updated && average_ && has_disowned_) {
     average_is_due_ = true;
   } else if (updated && average_) {
@@ -296,7 +300,7 @@ absl::Status DataParallel::Replica::ShareBuffers() const {
   for (const bool on_cpu : {false, true}) {
     absl::InlinedVector<Memory, 64> buffers;
     for (const auto& [name, buffer] : model_->tensors.buffers) {
-      // Any other is an expanded constant, which nothing can update in place.
+      // A buffer that is not dense is an expanded constant, which nothing can update in place.
       if (buffer.is_cpu() == on_cpu && buffer.numel() > 0 &&
           buffer.is_non_overlapping_and_dense()) {
         buffers.push_back(MemoryOf(buffer));

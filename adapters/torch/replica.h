@@ -1,3 +1,5 @@
+// The implementation behind the DataParallel handle. Start here to follow an update: Replica owns
+// the parts in gradients/, update/, model/ and state/, and calls them in order.
 #pragma once
 
 #include <torch/optim/optimizer.h>
@@ -22,24 +24,27 @@
 
 namespace convoy {
 
-// This rank's copy of a model: makes the updates, and saves the model and its gradients.
+// This rank's copy of a model. It performs the updates, and saves the model and any gradients that
+// still wait for an update.
 class DataParallel::Replica final : public State, public StepListener {
  public:
   Replica(const Scaffold& scaffold, ModelView model, torch::optim::Optimizer& optimizer,
           const DataParallelOptions& options);
 
-  // Call it once, right after the constructor.
+  // Creates the sharded or the whole Updater. Call it once, right after the constructor.
   absl::Status ChooseUpdater(const DataParallelOptions& options);
   std::shared_ptr<State> moments() const { return updater_->moments(); }
 
-  // Once, before it is added to the scaffold. Where it and an earlier replica both have a
-  // parameter, but only one's optimizer has it, the other leaves its gradient alone.
+  // Decides who owns each parameter that this replica shares with an earlier one in the scaffold.
+  // If only one of their optimizers has the parameter, the other replica leaves its gradient alone.
+  // Call it once, before the replica is added to the scaffold.
   absl::Status DivideParameters(const Scaffold& scaffold);
 
   AutogradSync& sync() { return sync_; }
   const std::shared_ptr<ModelState>& model_state() const { return model_state_; }
   const std::shared_ptr<MasterState>& masters() const { return masters_; }
-  const std::shared_ptr<WeightAverage>& average() const { return average_; }  // Or null.
+  // Returns null if the model has no weight average.
+  const std::shared_ptr<WeightAverage>& average() const { return average_; }
 
   absl::Status Update(Step& step);
   at::Tensor Update(Step& step, const std::function<at::Tensor()>& closure);
@@ -75,7 +80,8 @@ class DataParallel::Replica final : public State, public StepListener {
   const std::string name_;
   const std::shared_ptr<const ModelView> model_;
   const std::shared_ptr<ModelState> model_state_;
-  // With no tensor twice. One that is left to a sibling is replaced by a frozen alias.
+  // The parameters, with tied weights listed once. A parameter that another replica owns is
+  // replaced by an alias that requires no gradient.
   NamedTensors distinct_parameters_;
   bool has_disowned_ = false;
   torch::optim::Optimizer& optimizer_;
@@ -91,8 +97,9 @@ class DataParallel::Replica final : public State, public StepListener {
   std::shared_ptr<WeightAverage> average_;
   bool average_is_due_ = false;
   std::vector<std::shared_ptr<GradientNormLog>> norm_logs_;
-  std::shared_ptr<std::vector<std::string>> models_with_norm_logs_;  // In the whole scaffold.
-  TensorCopies buffers_before_;                                      // The current step.
+  // The names of the models that log gradient norms. All replicas of a scaffold share this list.
+  std::shared_ptr<std::vector<std::string>> models_with_norm_logs_;
+  TensorCopies buffers_before_;  // The model's buffers as they were when the current step began.
 };
 
 }  // namespace convoy

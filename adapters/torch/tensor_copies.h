@@ -1,3 +1,4 @@
+// A backup of tensors' values, for undoing a bad step or an evaluation.
 #pragma once
 
 #include <cstddef>
@@ -7,13 +8,14 @@
 
 namespace convoy {
 
-// Remembers tensors' values, to put them back. Taking the same tensors again reuses the memory.
+// Take copies the values of some tensors, and PutBack writes them back. Taking the same tensors
+// again reuses the memory of the copies.
 class TensorCopies {
  public:
   void Take(const NamedTensors& tensors) {
     size_t count = 0;
     for (const auto& [name, tensor] : tensors) {
-      // Any other is an expanded constant, which nothing can update in place.
+      // A tensor that is not dense is an expanded constant, which nothing can update in place.
       if (!tensor.is_non_overlapping_and_dense()) continue;
       if (count == copies_.size()) copies_.emplace_back();
       Copy& copy = copies_[count++];
@@ -30,10 +32,11 @@ class TensorCopies {
   void PutBack() const {
     for (const Copy& copy : copies_) {
       if (copy.Fits()) {
-        // Writing through this alias is no change in autograd's eyes, so a live graph stays valid.
+        // Autograd does not see a write through this alias, so a live graph stays valid.
         copy.original.variable_data().copy_(copy.values);
       } else {
-        copy.original.set_data(copy.values.clone());  // It has been resized meanwhile.
+        // The tensor's shape, dtype or device has changed since Take.
+        copy.original.set_data(copy.values.clone());
       }
     }
   }

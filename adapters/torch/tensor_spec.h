@@ -1,3 +1,5 @@
+// Helpers that describe, slice and read libtorch's tensors in convoy's terms. They are private to
+// the adapter, and are implemented in tensors.cc.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -10,24 +12,29 @@
 
 namespace convoy {
 
-// Fails for a tensor that is undefined, sparse, or on a device or of a dtype that convoy lacks.
+// Returns the tensor's dtype and shape. Fails if the tensor is undefined or sparse, or if convoy
+// does not support its device or dtype.
 absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor);
 
-// For a new tensor of the spec's dtype. If libtorch has no such dtype it throws, naming `what`.
+// Returns the options for creating a tensor of the spec's dtype. If libtorch has no such dtype, it
+// throws an error that names `what`.
 at::TensorOptions OptionsFor(absl::string_view what, const TensorSpec& spec);
 
-// The memory of a tensor without gaps or overlaps, in whatever order its elements lie there.
+// Returns the tensor's memory, with the elements in storage order. The tensor must have no gaps or
+// overlaps.
 Memory MemoryOf(const at::Tensor& tensor);
 
-// This rank's slice of a tensor's elements in row-major order: a view, if it is contiguous.
+// OwnSliceOf returns this rank's slice of the elements of `whole`, in row-major order. The slice is
+// a view if `whole` is contiguous, and a copy otherwise. OwnShardOf says where that slice lies.
 at::Tensor OwnSliceOf(const at::Tensor& whole, const Job& job);
 Shard OwnShardOf(const at::Tensor& whole, const Job& job);
 
-// Like ReadTensorInto for each. A warm start may have filled only one name of tied weights, and
-// must not be undone by the others, so among those a new value wins over the old.
+// Calls ReadTensorInto for each tensor. Tied weights have several names, and a warm start may have
+// filled only one of them. So a name that brings a new value wins over names that hold the old one.
 void ReadTensorsInto(StateReader& reader, const NamedTensors& tensors);
 
-// True also for a tensor that is undefined or sparse. It waits for a GPU.
+// Whether all elements are finite. An undefined or sparse tensor counts as finite. For a tensor on
+// a GPU, the call waits for the GPU.
 bool IsFinite(const at::Tensor& tensor);
 
 }  // namespace convoy

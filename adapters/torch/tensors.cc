@@ -58,7 +58,7 @@ absl::StatusOr<DType> CheckedDTypeOf(const at::Tensor& tensor) {
   return pair->ours;
 }
 
-// Tells 0 from -0, unlike equal.
+// Compares bit by bit. Unlike Tensor::equal, this tells 0 from -0.
 bool HasSameBits(const at::Tensor& a, const at::Tensor& b) {
   const at::Tensor first = a.cpu().contiguous();
   const at::Tensor second = b.cpu().contiguous();
@@ -101,7 +101,8 @@ Shard OwnShardOf(const at::Tensor& whole, const Job& job) {
 bool IsFinite(const at::Tensor& tensor) {
   if (!tensor.defined() || tensor.layout() != at::kStrided) return true;
   if (!tensor.is_cpu()) return tensor.isfinite().all().item<bool>();
-  const at::Tensor dense = tensor.contiguous();  // One pass, where libtorch makes several.
+  // AllFinite reads the memory once, where libtorch's isfinite makes several passes.
+  const at::Tensor dense = tensor.contiguous();
   const Memory memory = MemoryOf(dense);
   return AllFinite(memory.dtype, memory.bytes);
 }
@@ -130,7 +131,7 @@ bool ReadTensorInto(StateReader& reader, absl::string_view name, const at::Tenso
   const c10::NoGradGuard no_grad;
   const at::Tensor staged = at::empty(out.sizes(), out.options());
   if (!reader.Read(name, ViewOf(staged))) return false;
-  // Unlike copy_, this works for an expanded tensor that already holds the same.
+  // copy_ refuses an expanded tensor, so skip the copy if such a tensor already has these values.
   if (out.is_non_overlapping_and_dense() || !out.equal(staged)) out.copy_(staged);
   return true;
 }
@@ -145,7 +146,8 @@ void ReadTensorsInto(StateReader& reader, const NamedTensors& tensors) {
       ReadTensorInto(reader, name, tensor);
       continue;
     }
-    // All of a group at its first name, while each still has its old value.
+    // Read all names of a tied group when its first name comes up, while each still has its old
+    // value.
     std::vector<at::Tensor> olds;
     for (const auto& [alias, view] : tied) olds.push_back(view.clone());
     for (size_t i = 0; i < tied.size(); ++i) {

@@ -51,10 +51,10 @@ class PostHook final : public torch::autograd::FunctionPostHook {
   std::function<void(const at::Tensor&)> call_;
 };
 
-// Autograd may take a view of a tensor as a gradient while other nodes have yet to read that
-// tensor, as in `x + parameter.view(...)`. Averaging such a gradient in place would corrupt the
-// rest of the pass. So this accounts for every reference to the memory, and says yes if one is left
-// over.
+// Whether something else may still read the gradient's memory. Autograd may adopt a view of a
+// tensor as a gradient while other nodes have yet to read that tensor, as in `x +
+// parameter.view(...)`. Averaging such a gradient in place would corrupt the rest of the pass. So
+// this counts the references that it can explain, and returns true if there are more.
 bool MayBeInUseElsewhere(const at::Tensor& gradient, const at::Tensor& incoming) {
   size_t tensors = 1;
   size_t views = gradient.is_view() ? 1 : 0;
@@ -73,7 +73,8 @@ bool MayBeInUseElsewhere(const at::Tensor& gradient, const at::Tensor& incoming)
   return gradient.storage().use_count() > tensors;
 }
 
-// Whether the elements lie in memory in the same order, and so the same on every rank.
+// Whether the gradient's elements lie in memory in the same order as the parameter's, and therefore
+// in the same order on every rank.
 bool HasLayoutOf(const at::Tensor& gradient, const at::Tensor& parameter) {
   if (!parameter.is_non_overlapping_and_dense()) return gradient.is_contiguous();
   for (int64_t d = 0; d < parameter.dim(); ++d) {
@@ -106,13 +107,15 @@ size_t AutogradSync::place() const {
 }
 
 void AutogradSync::BeginStep(Step& step) {
-  EndHooks();  // A hook may make a step itself.
+  EndHooks();  // A hook may run a step itself.
   micro_batches_.BeginStep();
   ThrowIfFailed(FollowFrozenParameters());
-  // Only now, so that a resumed run has the same buckets in every pass.
+  // Apply a new order only at the start of a step, so that a resumed run uses the same buckets in
+  // every pass as an uninterrupted one.
   if (order_->TakeChange()) ThrowIfFailed(ArrangeBuckets());
   step_ = &step;
-  // One GPU gains nothing from it, and the watchdog must see this thread wait for other ranks.
+  // Keep the backward pass on this thread. With one GPU, autograd's own threads gain nothing, and
+  // the watchdog must see this thread wait for other ranks.
   if (!family_->had_backward_threads) family_->had_backward_threads = AllowBackwardThreads(false);
 }
 
@@ -124,7 +127,8 @@ void AutogradSync::EndStep() {
   step_ = nullptr;
   family_->claims.NoteEndOfStep();
   family_->in_backward = due_ = is_prepared_ = false;
-  averaged_ = false;  // So that the next step syncs alike, whichever ranks call backward in it.
+  // All ranks must make the same collectives in the next step, whichever of them call backward().
+  averaged_ = false;
 }
 
 void AutogradSync::BeginHook() {
@@ -134,7 +138,7 @@ void AutogradSync::BeginHook() {
 
 void AutogradSync::EndHooks() {
   family_->in_hook = false;
-  // Backwards, since siblings may have a parameter in common.
+  // Restore in reverse order, since a parameter that siblings share was set aside more than once.
   for (auto& [parameter, gradient] : std::views::reverse(family_->set_aside)) {
     parameter.mutable_grad() = std::move(gradient);
   }
@@ -153,7 +157,8 @@ void AutogradSync::SetGradientsAside() {
 void AutogradSync::BackwardLocally(const at::Tensor& loss) {
   if (family_->in_hook) return loss.backward();
   if (step_ != nullptr) PrepareForPass();
-  // Whether or not this rank's pass reaches them: another rank's may.
+  // Mark every model as changed, even one that this rank's pass misses: another rank's may reach
+  // it.
   for (AutogradSync* member : family_->members) member->averaged_ = member->replicated_ = false;
   family_->local = true;
   const absl::Cleanup restore = [this] { family_->local = false; };
@@ -246,7 +251,9 @@ absl::Status AutogradSync::FollowFrozenParameters() {
   return ArrangeBuckets();
 }
 
-// In the order that was seen, if it is of these parameters; else last to first, until a pass shows.
+// Fills the buckets in the recorded gradient order, if that order covers exactly the trained
+// parameters. Otherwise fills them from the last parameter to the first, until a pass shows the
+// order.
 absl::Status AutogradSync::ArrangeBuckets() {
   const std::span order = order_->indices();
   std::unordered_map<int32_t, size_t> turns;
@@ -266,7 +273,7 @@ absl::Status AutogradSync::ArrangeBuckets() {
   return absl::OkStatus();
 }
 
-// Ranks may see different orders, and must all follow one.
+// Ranks may see the gradients in different orders, so they all adopt the chief's.
 absl::Status AutogradSync::LearnOrder() {
   learns_order_ = false;
   CONVOY_RETURN_IF_ERROR(step_->communicator().Broadcast(seen_order_).Wait());
@@ -299,7 +306,8 @@ at::Tensor AutogradSync::BeforeGradient(size_t index, const at::Tensor& incoming
   return factor == 1 ? incoming : incoming.mul(factor);
 }
 
-// Brings the gradients that the model holds into the state in which a pass may add to them.
+// Prepares the gradients that the model already holds, so that a new pass can add to them: drops
+// those left over from another model's pass, and rescales the others for the new micro-batch.
 void AutogradSync::PrepareForPass() {
   if (std::exchange(is_prepared_, true)) return;
   GradientClaims& claims = family_->claims;
@@ -328,7 +336,8 @@ void AutogradSync::OnGradient(size_t index, const at::Tensor& incoming) {
   if (family_->in_hook) return;
   averaged_ = replicated_ = false;
   if (incoming.defined()) {
-    // Also if it is averaged only later: two gradients may be views of one tensor.
+    // Copy a gradient whose memory is shared, even if it is averaged only later, because two
+    // gradients may be views of one tensor.
     at::Tensor& gradient = trained_[index].parameter.mutable_grad();
     if (step_ != nullptr && gradient.defined() && gradient.layout() == at::kStrided &&
         MayBeInUseElsewhere(gradient, incoming)) {
@@ -346,7 +355,8 @@ void AutogradSync::OnGradient(size_t index, const at::Tensor& incoming) {
   if (is_alone()) SetReady(index);
 }
 
-// A rank that has skipped `backward()` comes here from Settle, and makes the same collectives.
+// Averages the gradients of every model that the pass has reached on any rank. A rank that has
+// skipped `backward()` calls this from Settle, and so makes the same collectives as the others.
 absl::Status AutogradSync::AverageWhatIsDue(bool after_backward) {
   family_->in_backward = false;
   std::vector<std::byte>& due = family_->due;
@@ -361,7 +371,7 @@ absl::Status AutogradSync::AverageWhatIsDue(bool after_backward) {
   for (size_t i = 0; i < due.size(); ++i) {
     if (due[i] == std::byte{0}) continue;
     AutogradSync& member = *family_->members[i];
-    member.PrepareForPass();  // If only other ranks' passes have reached it.
+    member.PrepareForPass();  // Needed if the pass has reached this member only on other ranks.
     if (!member.in_pass_) member.BeginPass();
     CONVOY_RETURN_IF_ERROR(member.FinishPass());
   }
@@ -413,8 +423,8 @@ absl::Status AutogradSync::FinishPass() {
   }
   in_pass_ = is_prepared_ = false;
   CONVOY_ASSIGN_OR_RETURN(finite_, sync_->Finish());
-  // Each gradient's own stream now waits for NCCL, so the caching allocator may have it back. The
-  // optimizer may run on another.
+  // The stream that produced each gradient now waits for NCCL, so the caching allocator may safely
+  // reuse the memory. The optimizer may run on another stream, which must wait too.
   JoinStreams(producers_);
   if (sliced_ != nullptr) CONVOY_RETURN_IF_ERROR(sliced_->AgreeOnSums(weight()));
   for (Trained& trained : trained_) {

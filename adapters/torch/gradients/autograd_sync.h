@@ -1,3 +1,4 @@
+// Averages a model's gradients over the ranks while libtorch's backward pass produces them.
 #pragma once
 
 #include <torch/csrc/autograd/variable.h>
@@ -22,48 +23,54 @@
 
 namespace convoy {
 
-// Drives a BucketSync from libtorch's backward pass.
+// Hooks into autograd and hands each finished gradient to a BucketSync.
 //
-// One pass may reach several models, in an order that differs by rank. So only a model that has no
-// sibling is averaged during the pass; siblings take turns at its end.
+// The other models of the same scaffold are this model's siblings. One backward pass may reach
+// several of them, in an order that differs between ranks. So only a model without siblings is
+// averaged during the pass. Siblings are averaged one after the other when the pass ends.
 class AutogradSync {
  public:
-  // `parameters` has no tensor twice, and must outlive this. `sibling` is that of another model of
-  // the scaffold, or null. `drop` drops all that holds the model's gradients, this included.
+  // `parameters` must list no tensor twice, and must outlive this object. `sibling` is the
+  // AutogradSync of another model of the scaffold, or null. `drop` must discard the model's
+  // gradients everywhere they are held, which includes calling DropGradients.
   AutogradSync(std::string name, const NamedTensors& parameters, GradientSyncOptions options,
                const AutogradSync* sibling, std::function<void()> drop);
   AutogradSync(const AutogradSync&) = delete;
   AutogradSync& operator=(const AutogradSync&) = delete;
   ~AutogradSync();
 
-  // Before the first step: only this rank's slices are averaged, and a pass moves its gradients
-  // to `sliced`.
+  // Makes each backward pass average only this rank's slices, and move its gradients to `sliced`.
+  // Call it before the first step.
   void AverageSlicesInto(SlicedGradients& sliced) { sliced_ = &sliced; }
   const std::shared_ptr<GradientOrder>& order() const { return order_; }
 
-  // Hooks the parameters that require a gradient now, if those have changed.
+  // If the set of parameters that require a gradient has changed, moves the autograd hooks to the
+  // current set and rebuilds the buckets.
   absl::Status FollowFrozenParameters();
 
-  // Backward passes are averaged only between these two.
+  // Backward passes are averaged only between BeginStep and EndStep.
   void BeginStep(Step& step);
   void EndOps() { micro_batches_.EndStep(*step_); }
   void EndStep();
 
-  // The gradients that a hook makes are its own. They last until either of these is next called.
+  // Gradients that a Hook computes are kept apart from those of training. They are discarded at the
+  // next call of BeginHook or EndHooks.
   void BeginHook();
   void EndHooks();
 
+  // Runs a backward pass whose gradients accumulate on this rank, without being averaged.
   void BackwardLocally(const at::Tensor& loss);
 
   // Makes sure that the gradients are averaged, and returns whether they are finite.
   absl::StatusOr<bool> Settle();
 
-  // The rank's weight in the mean of the gradients that it holds.
+  // This rank's weight when the gradients that it holds are averaged over the ranks.
   double weight() const { return micro_batches_.weight(*step_); }
 
-  // Once the optimizer has been stepped, or skipped, and before the gradients are dropped.
+  // Call it after the optimizer's step was made or skipped, and before the gradients are dropped.
   absl::Status NoteUpdate();
-  // But for those of parameters that a sibling has too, and whose Update may yet use them.
+  // Drops the model's gradients, except those of parameters that it shares with a sibling whose
+  // Update may still use them.
   void DropGradients();
 
   // Whether the parameter's gradient is left over from another model's pass. A later step never
@@ -72,7 +79,7 @@ class AutogradSync {
   bool has_left_overs() const { return family_->claims.has_left_overs(place()); }
   MicroBatchWeights& micro_batches() { return micro_batches_; }
   const MicroBatchWeights& micro_batches() const { return micro_batches_; }
-  // After gradients have been restored.
+  // Starts watching for a zero_grad() by the program. Call it after gradients have been restored.
   void WatchForZeroing() { zero_watch_.Begin(parameters_); }
 
   // Whether the gradients, if there are any, are known to be the same on all ranks.
@@ -83,32 +90,38 @@ class AutogradSync {
   // A shared_ptr or an intrusive_ptr, depending on libtorch's version.
   using Accumulator = decltype(torch::autograd::impl::grad_accumulator(at::Tensor()));
 
+  // A parameter that requires a gradient, and the autograd hooks on it.
   struct Trained {
-    int32_t index = 0;  // Among all parameters.
-    size_t turn = 0;    // Among the sync's gradients.
+    int32_t index = 0;  // Its index in parameters_.
+    size_t turn = 0;    // Its index in the BucketSync.
     std::string name;
     at::Tensor parameter;
-    Accumulator accumulator;  // Kept alive, or its hook would go.
+    // Autograd would free the accumulator, and the hooks with it, if this did not keep it alive.
+    Accumulator accumulator;
     uintptr_t hook_key = 0;
     const void* pre_hook = nullptr;
-    bool is_weighed = true;  // Not if an earlier sibling has the parameter, and does that.
-    at::Tensor gradient;     // Held while the sync has its memory.
+    // Whether this model applies the micro-batch weights to the gradient. False if an earlier
+    // sibling has the same parameter, and so applies them.
+    bool is_weighed = true;
+    at::Tensor gradient;  // Keeps the gradient alive while the BucketSync uses its memory.
   };
 
+  // The state that all models of a scaffold share.
   struct Family {
     std::vector<AutogradSync*> members;  // In the same order on every rank.
-    std::vector<std::byte> due;          // By member.
+    std::vector<std::byte> due;          // For each member, 1 if the backward pass has reached it.
     GradientClaims claims;
     bool in_backward = false;
     bool local = false;
-    std::optional<bool> had_backward_threads;  // Before the step.
+    // The AllowBackwardThreads setting to restore when the step ends.
+    std::optional<bool> had_backward_threads;
     bool in_hook = false;
     // Each parameter with the gradient that it had before the current hook made any.
     std::vector<std::pair<at::Tensor, at::Tensor>> set_aside;
   };
 
   bool is_alone() const { return family_->members.size() == 1; }
-  size_t place() const;  // Among the family's members.
+  size_t place() const;  // This model's index among the family's members.
   void RemoveHooks();
   absl::Status ArrangeBuckets();
   absl::Status LearnOrder();
@@ -126,22 +139,26 @@ class AutogradSync {
   const GradientSyncOptions options_;
   const std::shared_ptr<Family> family_;
   const std::function<void()> drop_;
-  std::vector<Trained> trained_;            // Last layer first.
-  std::unordered_set<const void*> hooked_;  // The same parameters, by identity.
+  std::vector<Trained> trained_;            // In reverse order, so the last layer comes first.
+  std::unordered_set<const void*> hooked_;  // The addresses of the parameters in trained_.
   MicroBatchWeights micro_batches_;
   ZeroWatch zero_watch_;
   SlicedGradients* sliced_ = nullptr;
   const std::shared_ptr<GradientOrder> order_ = std::make_shared<GradientOrder>();
   std::optional<BucketSync> sync_;
   bool learns_order_ = false;
-  std::vector<int32_t> seen_order_;  // Of the current pass.
-  std::vector<OnGpu> producers_;     // The streams of the current pass.
+  // The parameters' indices, in the order in which the current pass has produced their gradients.
+  std::vector<int32_t> seen_order_;
+  // The GPU streams that have produced gradients in the current pass.
+  std::vector<OnGpu> producers_;
 
   Step* step_ = nullptr;
-  bool due_ = false;  // The current backward pass has reached this model, or Settle needs it.
-  bool is_prepared_ = false;  // For the current backward pass, be it local or not.
+  // Whether the current backward pass has reached this model, or Settle needs it averaged.
+  bool due_ = false;
+  // Whether PrepareForPass has run for the current backward pass, which may be a local one.
+  bool is_prepared_ = false;
   bool in_pass_ = false;
-  bool averaged_ = false;  // No gradient has changed since the last pass.
+  bool averaged_ = false;  // Whether no gradient has changed since the last averaging.
   bool replicated_ = false;
   bool finite_ = true;
 };

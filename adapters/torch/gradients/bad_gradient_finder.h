@@ -1,3 +1,4 @@
+// Finds the parameter to name when a step's gradients are not finite.
 #pragma once
 
 #include <algorithm>
@@ -11,11 +12,11 @@
 
 namespace convoy {
 
-// Names the gradient behind a step that is not finite. Of several, it takes the first that the
-// backward pass reaches, which is the nearest to the cause.
+// If several gradients are not finite, this names the first one that the backward pass reaches,
+// which is the nearest to the cause.
 class BadGradientFinder {
  public:
-  // With `check_own`, it looks at each of this rank's gradients before that is averaged.
+  // With `check_own`, it also checks each of this rank's gradients before it is averaged.
   BadGradientFinder(NamedTensors parameters, bool check_own) : parameters_(std::move(parameters)) {
     if (!check_own) return;
     for (const auto& named : parameters_) {
@@ -42,7 +43,7 @@ class BadGradientFinder {
     step.MarkGradientsNotFinite(bad == parameters_.rend() ? "" : bad->first);
   }
 
-  // For when the gradients are dropped.
+  // Call it when the gradients are dropped.
   void Forget() { own_.clear(); }
 
  private:

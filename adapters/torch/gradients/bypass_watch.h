@@ -1,3 +1,4 @@
+// Detects a training loop that steps the optimizer itself and never calls DataParallel::Update.
 #pragma once
 
 #include <utility>
@@ -7,9 +8,9 @@
 
 namespace convoy {
 
-// Warns, once, of a loop that steps its optimizer itself. That trains, so nothing else would show
-// that clipping, the NaN guard and the rest are left out. libtorch's optimizers write past the
-// version counter, so this compares values, but only until the first Update.
+// Logs one warning if the weights change before the first Update. Such a loop still trains, so
+// nothing else would show that it skips clipping, the NaN guard and the rest. libtorch's optimizers
+// do not advance a tensor's version counter, so this compares values. It stops at the first Update.
 class BypassWatch {
  public:
   void StepBegins(const Step& step, const NamedTensors& parameters) {
@@ -28,7 +29,7 @@ class BypassWatch {
     if (watched_.defined()) before_ = watched_.clone();
   }
 
-  // For when the weights change for a good reason.
+  // Call it when the weights change for a legitimate reason, such as a restore.
   void Forget() { watched_ = before_ = at::Tensor(); }
 
   void End() {

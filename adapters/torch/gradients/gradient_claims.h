@@ -1,4 +1,4 @@
-// Whose gradients a backward pass makes, where it reaches several models.
+// Decides which model a gradient is meant for, when one backward pass reaches several models.
 #pragma once
 
 #include <cstddef>
@@ -13,40 +13,47 @@
 
 namespace convoy {
 
-// A generator's loss passes through the critic, and leaves gradients there which a plain loop
-// removes with zero_grad. Update stands in for zero_grad, so this finds them: a model's gradients
-// are left over once another model has been updated that every one of their passes also reached.
-// The model's own Update may still use them, as when one loss trains both. A new pass drops them.
+// In a GAN, the generator's loss passes through the critic and leaves gradients there, which a
+// plain loop removes with zero_grad. Update replaces zero_grad, so this class must find such
+// gradients. A model's gradients count as left over once another model is updated that was also
+// reached by every pass that made them. The model's own Update may still use them, as when one loss
+// trains both models, but a new pass drops them.
 //
-// Models are known by their index, in the order in which they were added.
+// Models are identified by their index, in the order in which they were added.
 class GradientClaims {
  public:
   void AddModel(std::string name) { models_.push_back({.name = std::move(name)}); }
   void RemoveModel(size_t model);
 
-  // A pass has reached the models whose byte is not 0. An `owner` is one whose Accumulate made it.
+  // Records a backward pass that reached the models whose byte in `reached` is not 0. `owner` is
+  // the model whose Accumulate made the pass, if any.
   void NotePass(std::span<const std::byte> reached, std::optional<size_t> owner);
-  // Fails if the loop may have meant the gradients that were dropped to add up.
+  // Records the model's update. Fails if gradients were dropped as left over that the loop may have
+  // meant to accumulate.
   absl::Status NoteUpdate(size_t model);
   void NoteEndOfStep();
-  // Before left-over gradients, which the program has not zeroed, are dropped.
+  // Call it before dropping left-over gradients that the program has not zeroed itself.
   void NoteDropOfLeftOvers(size_t model) { models_[model].dropped_for = models_[model].left_by; }
   void NoteNoGradients(size_t model);
 
   bool has_left_overs(size_t model) const { return models_[model].left_by.has_value(); }
-  // Whether they are from an earlier step, and so of no use even to the model's own Update.
+  // Whether the left-over gradients come from an earlier step, so that even the model's own Update
+  // must not use them.
   bool has_old_left_overs(size_t model) const { return models_[model].is_old; }
 
  private:
   struct Model {
     std::string name;
-    // The other models that all passes in its gradients have reached; nothing if it has had none.
+    // The other models that were reached by every pass that added to this model's gradients, or
+    // nullopt if there has been no such pass.
     std::optional<std::set<size_t>> shared_with;
+    // The model whose update made these gradients left over.
     std::optional<size_t> left_by;
     bool is_old = false;
-    std::optional<size_t> dropped_for;  // Who left the gradients that its next update lacks.
-    int64_t last_pass = 0;              // That reached it.
-    bool is_updated = false;            // Since that pass.
+    // The value of left_by for the gradients that were dropped, which the next update thus lacks.
+    std::optional<size_t> dropped_for;
+    int64_t last_pass = 0;    // The number of the last pass that reached this model.
+    bool is_updated = false;  // Whether the model was updated after last_pass.
   };
 
   std::vector<Model> models_;

@@ -12,7 +12,7 @@
 namespace convoy {
 namespace {
 
-// The L2 norms as doubles, on the gradients' device.
+// Returns each gradient's L2 norm as a double, on the gradients' device.
 at::Tensor NormsOf(const NamedTensors& gradients) {
   const auto compute = [&](at::ScalarType at_least) {
     std::vector<at::Tensor> norms;
@@ -22,7 +22,8 @@ at::Tensor NormsOf(const NamedTensors& gradients) {
     }
     return at::stack(norms).to(at::kDouble);
   };
-  // Squares overflow a float long before the gradient does. Asking a GPU would mean waiting for it.
+  // The sum of squares overflows a float long before the gradient does. On the CPU, retry with
+  // doubles if that happens. On a GPU, checking would mean waiting, so always use doubles.
   if (!gradients.front().second.is_cpu()) return compute(at::kDouble);
   const at::Tensor norms = compute(at::kFloat);
   return std::isfinite(norms.sum().item<double>()) ? norms : compute(at::kDouble);
@@ -36,7 +37,7 @@ void NormClipper::operator()(Step& step, const NamedTensors& gradients) const {
   ThrowIfFailed(CheckMaxNorm(max_norm));
   if (gradients.empty()) return;
   const at::Tensor norm = NormsOf(gradients).norm();
-  // Its rounding depends on a rank's threads, and the replicas must scale alike.
+  // The norm's rounding depends on a rank's thread count, and all ranks must use the same scale.
   const ReduceOptions largest{.op = ReduceOp::kMax, .label = "the gradient norm"};
   ThrowIfFailed(step.communicator().AllReduce(ViewOf(norm), largest).Wait());
   const MetricSource source(step, "gradient clipping", this);

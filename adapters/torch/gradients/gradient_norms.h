@@ -1,3 +1,5 @@
+// The types behind ClipGradientNorm and DataParallel::GradientNormsHook. They are implemented in
+// gradient_hooks.cc.
 #pragma once
 
 #include <string>
@@ -9,20 +11,21 @@
 
 namespace convoy {
 
-// What ClipGradientNorm returns. A sharded update knows it by its type, and does its work.
+// The gradient hook that ClipGradientNorm returns. The sharded updater recognizes it by its type,
+// and then clips the slices itself.
 struct NormClipper {
   void operator()(Step& step, const NamedTensors& gradients) const;
 
   double max_norm = 0;
 };
 
-// Logs each gradient's norm in the steps that are due. It is a hook because sinks get what a hook
-// logs in any step, but a step's own metrics only when a summary is due.
+// Logs each gradient's norm in the steps that are due. It is a Hook because sinks receive what a
+// hook logs in any step, but receive a step's own metrics only when a summary is due.
 class GradientNormLog final : public Hook {
  public:
   GradientNormLog(Every every, std::string prefix) : trigger_(every), prefix_(std::move(prefix)) {}
 
-  // From Update. Whether it is due is the same on all ranks.
+  // Update calls these two methods. is_due() gives the same answer on all ranks.
   bool is_due() const { return due_; }
   void Measure(const NamedTensors& gradients);
 
@@ -33,7 +36,7 @@ class GradientNormLog final : public Hook {
 
  private:
   Trigger trigger_;
-  const std::string prefix_;  // Of the metrics' names.
+  const std::string prefix_;  // The start of each metric's name.
   bool due_ = false;
   bool is_chief_ = false;
   std::vector<std::pair<std::string, double>> norms_;

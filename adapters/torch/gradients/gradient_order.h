@@ -1,3 +1,4 @@
+// The saved order in which gradients are assigned to buckets.
 #pragma once
 
 #include <algorithm>
@@ -10,11 +11,11 @@
 
 namespace convoy {
 
-// The order in which the chief's first backward pass produced the gradients, which the buckets
-// follow. It is saved, since between hosts and on GPUs the rounding may depend on the buckets.
+// The order in which the chief's first backward pass produced the gradients. The buckets follow it.
+// It is saved because, between hosts and on GPUs, the rounding of a sum may depend on the buckets.
 class GradientOrder final : public State {
  public:
-  // Of the model's parameters; empty until a pass has been seen.
+  // Indices into the model's parameters. The list is empty until a pass has been seen.
   std::span<const int32_t> indices() const { return indices_; }
 
   void Set(std::vector<int32_t> indices) {
@@ -22,7 +23,7 @@ class GradientOrder final : public State {
     changed_ = true;
   }
 
-  // Whether it has been set or restored since the last call.
+  // Returns whether the order has been set or restored since the last call.
   bool TakeChange() { return std::exchange(changed_, false); }
 
   absl::Status Save(StateWriter& writer) const override {

@@ -61,7 +61,7 @@ void MicroBatchWeights::Save(StateWriter& writer, int ranks) const {
   if (batches_ > 0) writer.WritePerRank(kMicroBatchesName, saved);
 }
 
-// On other ranks the gradients that were saved count as part of the next micro-batch.
+// If the number of ranks has changed, the saved gradients count as part of the next micro-batch.
 void MicroBatchWeights::Restore(StateReader& reader, int ranks) {
   Forget();
   std::array<double, 3> saved{};

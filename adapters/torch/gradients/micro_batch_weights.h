@@ -8,31 +8,35 @@
 
 namespace convoy {
 
-// A micro-batch is what follows a call of Step::set_samples. With k of them since the last update,
-// a plain loop holds the sum of their k gradients, having divided each loss by k. This scales them
-// so that a rank holds k times their mean by samples, which is the same if their sizes are equal.
-// The mean over the ranks, weighted by all those samples, is then right too. Since an average that
-// has replaced the rank's own gradients keeps their weight, that holds after any number of passes,
-// and takes no message of its own.
+// Each call of Step::set_samples starts a micro-batch. After k micro-batches since the last update,
+// a plain loop holds the sum of their k gradients, having divided each loss by k. This class scales
+// the gradients so that a rank holds k times their mean weighted by samples, which equals that sum
+// if the sizes are equal. The mean over the ranks, weighted by each rank's total samples, is then
+// correct too.
+//
+// When an average replaces a rank's own gradients, it keeps their weight. So the result stays
+// correct after any number of passes, and needs no extra communication.
 class MicroBatchWeights {
  public:
   void BeginStep();
 
-  // Counts the micro-batches that have begun since the last call. Without a backward pass only
-  // empty ones count, which need none. Returns the factor for the gradients that the rank holds.
+  // Counts the micro-batches that have begun since the last call, and returns the factor by which
+  // to scale the gradients that the rank already holds. If `has_pass` is false, only empty
+  // micro-batches count, since they need no backward pass.
   double Advance(const Step& step, bool has_pass);
-  // Passes over them, since they were another model's.
+  // If this model has no micro-batch yet, skips those begun so far: they belonged to another model.
   void IgnoreIfIdle(const Step& step);
 
-  // The factor for the current micro-batch's gradients. If it is 0 they may be NaN.
+  // The factor by which to scale the current micro-batch's gradients. If it is 0, discard them,
+  // because they may be NaN.
   double incoming_factor() const { return incoming_factor_; }
-  // The rank's weight in the mean.
+  // This rank's weight in the mean over the ranks.
   double weight(const Step& step) const { return batches_ > 0 ? samples_ : step.samples(); }
 
-  // Gives a step that had several micro-batches their total, by which its loss is weighted.
+  // If the step had several micro-batches, sets its samples to their total, which weights its loss.
   void EndStep(Step& step) const;
 
-  // For when the gradients are dropped.
+  // Call it when the gradients are dropped.
   void Forget();
 
   void Save(StateWriter& writer, int ranks) const;
@@ -41,12 +45,12 @@ class MicroBatchWeights {
  private:
   double Add(double samples);
 
-  // Since the last update.
+  // These fields cover the time since the last update.
   double batches_ = 0;
   double samples_ = 0;
   double incoming_factor_ = 1;
 
-  // In the current step.
+  // These fields cover the current step.
   Step::Weighings seen_;
   bool has_joined_batches_ = false;
   double samples_in_step_ = 0;

@@ -1,4 +1,5 @@
-// Gradients in a checkpoint. There are some only where a program accumulates them across steps.
+// Saves and restores gradients. A checkpoint has them only if the program accumulates gradients
+// across steps.
 #pragma once
 
 #include <string>
@@ -13,7 +14,8 @@ inline std::string AveragedGradientName(const std::string& parameter) {
   return parameter + "/grad";
 }
 
-// Averaged gradients are `replicated`, and fit any number of ranks. Others are each rank's own.
+// Saves the gradients that are defined. `replicated` means that they have been averaged, and can be
+// restored on any number of ranks. Otherwise each rank saves its own.
 inline void SaveGradients(StateWriter& writer, const NamedTensors& parameters, bool replicated,
                           int ranks) {
   bool has_own = false;
@@ -29,8 +31,8 @@ inline void SaveGradients(StateWriter& writer, const NamedTensors& parameters, b
   if (has_own) writer.WritePerRank("own_grad/ranks", ranks);
 }
 
-// Gives the parameters this rank's own gradients, and returns the averaged ones, by parameter.
-// Those that there are not are undefined.
+// Restores this rank's own gradients into the parameters, and returns the averaged gradients, one
+// for each parameter. A parameter without a saved gradient gets an undefined tensor.
 inline absl::StatusOr<std::vector<at::Tensor>> RestoreGradients(StateReader& reader,
                                                                 const NamedTensors& parameters,
                                                                 int ranks) {

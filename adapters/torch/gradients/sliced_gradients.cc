@@ -40,7 +40,7 @@ void SlicedGradients::Scale(double factor) {
 }
 
 absl::Status SlicedGradients::AgreeOnSums(double weight) {
-  // Less 1, so that the mean is exact if no rank has scaled anything.
+  // Average the factor minus 1, so that the mean is exact if no rank has scaled anything.
   double growth = std::exchange(sums_factor_, 1) - 1;
   if (!has_sums_) return absl::OkStatus();
   std::vector<std::byte> gone;
@@ -141,7 +141,8 @@ bool SlicedGradients::Shown::Is(const at::Tensor& seen) const {
          (seen.has_storage() && tensor.has_storage() && seen.is_alias_of(tensor));
 }
 
-// A write through data() leaves the version as it was. Looking for that would wait for a GPU.
+// A write through data() does not change the version, so this also checks that the value is still
+// NaN. It does so only on the CPU, to avoid waiting for a GPU.
 bool SlicedGradients::Entry::IsStandInIntact() const {
   return nan.defined() && stand_in.tensor._version() == stand_in.version &&
          !(nan.is_cpu() && IsFinite(nan));
@@ -152,7 +153,7 @@ void SlicedGradients::Cover(size_t index) {
   const at::Tensor& parameter = parameters_[index].second;
   if (!entry.IsStandInIntact()) {
     entry.nan = at::full({}, NAN, parameter.options());
-    // Not a view, which zero_grad() could not detach.
+    // variable_data() makes a tensor that is not a view, because zero_grad() cannot detach a view.
     const at::Tensor expanded = entry.nan.expand(parameter.sizes()).variable_data();
     entry.stand_in = {expanded, expanded._version()};
   }

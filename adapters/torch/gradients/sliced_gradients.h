@@ -1,3 +1,4 @@
+// Holds the gradients of a model whose optimizer is sharded, from the backward pass to the update.
 #pragma once
 
 #include <cstdint>
@@ -9,45 +10,51 @@
 
 namespace convoy {
 
-// The gradients of a model whose optimizer is sharded, from the backward pass until the update.
-// Each is contiguous, and only this rank's slice of it is the ranks' mean. Which ones there are is
-// the same on all ranks.
+// For each parameter, this keeps the sum of the averaged gradients of all passes since the last
+// update. A sum is contiguous and has the parameter's shape, but only this rank's slice of it holds
+// the mean over the ranks. The same parameters have a sum on all ranks.
 //
-// Meanwhile a parameter's grad() is a stand-in: one NaN, expanded. So code that reads it or writes
-// to it fails, rather than going quietly wrong, and a zero_grad() can be seen and obeyed.
+// Meanwhile the parameter's grad() is covered by a stand-in: a single NaN, expanded to its shape.
+// Code that reads or writes the stand-in fails, rather than going quietly wrong, and a zero_grad()
+// can be detected and obeyed.
 class SlicedGradients {
  public:
-  // `parameters` has no tensor twice, and must outlive this.
+  // `parameters` must list no tensor twice, and must outlive this object.
   SlicedGradients(Job& job, const NamedTensors& parameters);
 
-  // Before the parameter's grad() is used: takes the stand-in away. It throws if that was changed.
+  // Removes the stand-in, so that the parameter's grad() can be used. Drops the sum if the program
+  // has zeroed the gradient, and throws if it has changed the gradient in another way.
   void Uncover(size_t index);
-  // After autograd has written the parameter's grad(), which may now hide a sum.
+  // Call it after autograd has written the parameter's grad(), which then covers any sum in place
+  // of the stand-in.
   void NoteOwnGradient(size_t index);
-  // Multiplies the gradients that this rank has accumulated. The sums follow with the next pass.
+  // Multiplies the gradients that this rank has accumulated locally. The sums are scaled later, by
+  // AgreeOnSums.
   void Scale(double factor);
-  // Every rank calls these after a pass. The first drops the sums that any rank has zeroed, since
-  // one without samples may have skipped that, and scales the others by the mean of the ranks'
-  // factors. The second adds the pass's gradient, unless that is undefined, and leaves a stand-in
-  // for the sum.
+  // Every rank calls this after a pass, before Add. It drops each sum that any rank has zeroed,
+  // since a rank without samples may have skipped its zero_grad(). It scales the other sums by the
+  // mean of the ranks' Scale factors.
   absl::Status AgreeOnSums(double weight);
+  // Adds the pass's gradient, if it is defined, to the sum, and covers the sum with a stand-in.
   void Add(size_t index, at::Tensor gradient, bool finite);
   void Drop();
 
-  // Every rank calls these for an update, in this order. The first checks what no pass has: sums,
-  // and restored ones. The second is optional, and gives all ranks the others' slices.
+  // For an update, every rank calls the next three methods in order. UncoverAndCheck returns
+  // whether the values that no pass has checked are finite: sums of several passes, and restored
+  // gradients. MakeWhole is optional, and gathers the other ranks' slices.
   absl::StatusOr<bool> UncoverAndCheck(Step& step);
   absl::Status MakeWhole() const;
   void MoveIntoParameters();
 
-  // Also saves the gradients that this rank has accumulated since.
+  // Saves the sums, and the gradients that this rank has accumulated locally since the last
+  // averaging. Skips the parameters for which `leaves_out` returns true.
   void Save(StateWriter& writer, const std::function<bool(const at::Tensor&)>& leaves_out) const;
   void Restore(size_t index, const at::Tensor& whole);
 
  private:
-  // A tensor that a parameter's grad() has been left as.
+  // The tensor that was last left in a parameter's grad(), and its version at that time.
   struct Shown {
-    // By its memory, since Module::zero_grad replaces it with a detached one.
+    // Compares by memory, since Module::zero_grad replaces a gradient with a detached alias.
     bool Is(const at::Tensor& seen) const;
 
     at::Tensor tensor;
@@ -57,10 +64,10 @@ class SlicedGradients {
   struct Entry {
     bool IsStandInIntact() const;
 
-    at::Tensor gradient;  // Undefined if there is none.
+    at::Tensor gradient;  // The sum, or undefined if there is none.
     at::Tensor nan;       // The stand-in's one element.
     Shown stand_in;
-    Shown own;  // What this rank has accumulated since `gradient`.
+    Shown own;  // What this rank has accumulated locally since the last averaging.
   };
 
   void Cover(size_t index);
@@ -70,9 +77,9 @@ class SlicedGradients {
   Job& job_;
   const NamedTensors& parameters_;
   std::vector<Entry> entries_;
-  bool has_sums_ = false;  // Zeroed or not, so that it is the same on all ranks.
+  bool has_sums_ = false;  // Stays true when a sum is zeroed, so that it is the same on all ranks.
   bool unchecked_ = false;
-  double sums_factor_ = 1;  // This rank's, since the last pass.
+  double sums_factor_ = 1;  // The product of this rank's Scale factors since the last pass.
 };
 
 }  // namespace convoy

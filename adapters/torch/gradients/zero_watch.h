@@ -7,10 +7,10 @@
 
 namespace convoy {
 
-// It watches one gradient, and looks at its values only if that has been written to.
+// Watches one gradient as a sample of all, and reads its values only if it has been written to.
 class ZeroWatch {
  public:
-  // After a backward pass.
+  // Starts watching the first gradient that is defined. Call it after a backward pass.
   void Begin(const NamedTensors& parameters) {
     End();
     for (const auto& [name, parameter] : parameters) {

@@ -1,3 +1,5 @@
+// Reads a few examples of a libtorch data set twice, to fingerprint it and to check that it is
+// deterministic.
 #include <ATen/CPUGeneratorImpl.h>
 
 #include <algorithm>
@@ -15,7 +17,8 @@ constexpr int64_t kMostProbedExamples = 32;
 
 struct Probe {
   Fingerprint fingerprint;
-  std::vector<uint64_t> default_seeds;  // Of libtorch's default generator, after each example.
+  // The seed of libtorch's default generator after each example.
+  std::vector<uint64_t> default_seeds;
 };
 
 Probe ProbeOnce(int64_t size, const std::function<void(size_t, Fingerprint&)>& add_example) {
@@ -42,9 +45,10 @@ absl::StatusOr<Fingerprint> detail::ProbeDataset(
     first = ProbeOnce(size, add_example);
     second = ProbeOnce(size, add_example);
   } catch (const std::exception&) {
-    return Fingerprint();  // A bad example fails the step that needs it, and no other.
+    return Fingerprint();  // A bad example should fail only the step that needs it.
   }
-  // Another thread may set the seed too, but would not do so twice in the same way.
+  // Another thread may also set the seed, but it would not produce the same sequence in both
+  // probes.
   const std::vector<uint64_t>& seeds = first.default_seeds;
   if (seeds == second.default_seeds && std::set(seeds.begin(), seeds.end()).size() > 1) {
     return absl::InvalidArgumentError(absl::StrCat(

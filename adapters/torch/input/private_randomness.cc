@@ -1,6 +1,7 @@
-// Every random op of libtorch ends in one that has a Generator argument, as rand ends in uniform_.
-// Those get a kernel that fills the argument in. It is registered under a dispatch key that only a
-// thread with a PrivateRandomness has switched on, so other threads dispatch as they always do.
+// Every random op of libtorch ends up calling an op that has a Generator argument; for example,
+// rand calls uniform_. This file gives those ops a kernel that fills the argument in. The kernel is
+// registered under a dispatch key that is enabled only on threads with a PrivateRandomness, so
+// other threads are not affected.
 #include "convoy/torch/private_randomness.h"
 
 #include <ATen/CPUGeneratorImpl.h>
@@ -27,7 +28,8 @@ namespace {
 constexpr c10::DispatchKey kRandomnessKey = c10::DispatchKey::DeferredInit;
 constexpr c10::DispatchKeySet kKeysAfterRandomness(c10::DispatchKeySet::FULL_AFTER, kRandomnessKey);
 
-// Null on autograd's threads too, although they inherit the dispatch key.
+// The calling thread's innermost PrivateRandomness, or null. It is null on autograd's threads,
+// although they inherit the dispatch key.
 thread_local PrivateRandomness* innermost_randomness = nullptr;
 
 std::optional<size_t> GeneratorArgumentOf(const c10::FunctionSchema& schema) {
@@ -37,7 +39,8 @@ std::optional<size_t> GeneratorArgumentOf(const c10::FunctionSchema& schema) {
   return found - arguments.begin();
 }
 
-// A device argument decides, and otherwise the last tensor that is not on the CPU.
+// Returns the op's device argument if it has one, or else the device of its last tensor that is not
+// on the CPU, or else the CPU.
 c10::Device DeviceOfCall(c10::ArrayRef<c10::IValue> arguments) {
   c10::Device device = c10::kCPU;
   for (const c10::IValue& argument : arguments) {
@@ -59,7 +62,8 @@ void CallWithPrivateGenerator(const c10::OperatorHandle& op, c10::DispatchKeySet
   op.redispatchBoxed(keys & kKeysAfterRandomness, stack);
 }
 
-// Dropout on a GPU is a fused kernel that takes no generator. This is the same in ops that do.
+// Dropout on a GPU is a fused kernel that takes no generator. This computes the same result from
+// ops that do take one.
 void DropOutWithPrivateGenerator(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                                  torch::jit::Stack* stack) {
   const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, 3);
@@ -102,9 +106,9 @@ at::Generator NewGenerator(c10::Device device, uint64_t seed) {
 
 }  // namespace
 
-// Set before main, since libtorch's dispatch tables may not change while another thread runs ops.
-// CMakeLists.txt names this symbol to the linker, so that a program gets it even if it uses only
-// AddPipeline.
+// Registers the kernels before main, since libtorch's dispatch tables must not change while another
+// thread runs ops. CMakeLists.txt names this symbol to the linker, so that it is linked even into a
+// program that uses only AddPipeline.
 extern "C" const bool kConvoyHasPrivateRandomness = [] {
   RegisterRandomnessKernels();
   SetRandomScope([](uint64_t seed) -> std::shared_ptr<void> {

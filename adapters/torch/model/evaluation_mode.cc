@@ -14,8 +14,8 @@
 namespace convoy {
 namespace {
 
-// libtorch has no kernels under this key, and comes to it before autograd, which takes dropout and
-// batch norm apart into other ops.
+// libtorch has no kernels under this key, and dispatches on it before autograd, which decomposes
+// dropout and batch norm into other ops.
 constexpr c10::DispatchKey kEvaluationKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
 void CallAsInEvaluation(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
@@ -24,7 +24,7 @@ void CallAsInEvaluation(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   const auto value = [&](size_t index) -> c10::IValue& {
     return torch::jit::peek(*stack, index, arguments.size());
   };
-  // A norm without running statistics uses those of the batch in either mode.
+  // A normalization without running statistics uses the batch's statistics in either mode.
   bool has_modes = !absl::StrContains(op.schema().name(), "norm");
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i].name() != "running_mean") continue;

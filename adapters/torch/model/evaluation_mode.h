@@ -1,4 +1,4 @@
-// What happens to a model for the length of an evaluation.
+// Puts a model into evaluation mode for the duration of an evaluation.
 #pragma once
 
 #include <c10/core/impl/LocalDispatchKeySet.h>
@@ -17,15 +17,15 @@ struct Argument;
 
 namespace convoy {
 
-// Whether this argument of one of libtorch's ops, if it is true or above 0, makes the op behave as
-// in training.
+// Whether this argument of a libtorch op selects training behavior when it is true or above 0.
 bool IsModeArgument(const c10::Argument& argument);
 
-// Turns gradients off and switches the model to evaluation mode. Afterwards it puts back both, and
-// the buffers too.
+// Turns gradients off and switches the model to evaluation mode. Afterwards it restores both
+// settings, and the model's buffers.
 //
-// A model that has no switch, or was traced in training mode, would go on calling dropout and batch
-// norm as in training. For such a model the ops themselves are switched, on the calling thread.
+// A model that has no way to switch modes, or was traced in training mode, would keep calling
+// dropout and batch norm as in training. For such a model, this overrides the mode arguments of the
+// ops themselves, on the calling thread.
 class EvaluationMode final : public StepListener {
  public:
   explicit EvaluationMode(std::shared_ptr<const ModelView> model);

@@ -1,4 +1,5 @@
-// What convoy knows of a model, whether it is a module, a script or only some tensors.
+// One view of a model's tensors and training modes, whether the model is a torch::nn::Module, a
+// TorchScript module or only a list of tensors.
 #pragma once
 
 #include <functional>
@@ -10,7 +11,7 @@
 namespace convoy {
 
 struct ModelView {
-  // Whether one module of the model is in training mode.
+  // Gets and sets whether one module of the model is in training mode.
   struct Mode {
     std::string module;  // Empty for the model itself.
     std::function<bool()> get;
@@ -19,10 +20,11 @@ struct ModelView {
 
   // The module must outlive the view.
   static ModelView Of(torch::nn::Module& module);
-  // None of its tensors is undefined.
+  // The view leaves out the tensors that are undefined.
   static ModelView Of(ModelTensors tensors);
 
-  // Gives each module the mode that `wanted` has for its index.
+  // Puts the module of modes[i] into training mode if wanted(i), and into evaluation mode
+  // otherwise.
   void SetModes(const std::function<bool(size_t)>& wanted) const;
 
   // Fails if the module has gained, lost or replaced a tensor since the view was made.
@@ -30,9 +32,10 @@ struct ModelView {
 
   ModelTensors tensors;
   std::vector<Mode> modes;  // Parents come before their children.
-  // Whether its dropout and batch norm may stay in training mode, whatever is switched.
+  // Whether dropout and batch norm may keep behaving as in training after all modes are switched.
   bool ignores_mode = false;
-  std::function<NamedTensors()> list_tensors;  // As the module has them now. It may be empty.
+  // Lists the tensors that the module has now. It is null unless the model is a torch::nn::Module.
+  std::function<NamedTensors()> list_tensors;
 };
 
 }  // namespace convoy

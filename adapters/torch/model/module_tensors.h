@@ -1,3 +1,4 @@
+// Lists the tensors of a torch::nn::Module.
 #pragma once
 
 #include <torch/nn/module.h>
@@ -8,7 +9,7 @@
 
 namespace convoy {
 
-// The parameters and then the buffers, without those that are undefined.
+// Returns the parameters and then the buffers, leaving out those that are undefined.
 inline NamedTensors TensorsOf(const torch::nn::Module& module) {
   NamedTensors tensors = module.named_parameters().pairs();
   for (auto& buffer : module.named_buffers().pairs()) tensors.push_back(std::move(buffer));

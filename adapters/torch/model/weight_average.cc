@@ -14,22 +14,24 @@ namespace convoy {
 
 struct WeightAverage::Average {
   at::Tensor values;
-  // The version of the parameter that they stand for; nothing before the first update.
+  // The parameter's version when `values` was last valid for it, or nullopt before the first
+  // update.
   std::optional<int64_t> version;
 };
 
 namespace {
 
-// Finds an average from its parameter. Ranks that are threads of one process have no parameter in
-// common, so they do not meet here.
+// Maps each parameter in the process to its average. Ranks that run as threads of one process share
+// no parameters, so their entries never collide.
 class AverageRegistry {
  public:
   static AverageRegistry& Get() {
-    static auto* const kRegistry = new AverageRegistry;  // Its tensors must not outlast libtorch.
+    // Never destroyed, because libtorch may have shut down by the time its tensors would be freed.
+    static auto* const kRegistry = new AverageRegistry;
     return *kRegistry;
   }
 
-  // A null `average` removes the parameter's.
+  // A null `average` removes the parameter's entry.
   void Set(const at::Tensor& parameter, std::shared_ptr<const WeightAverage::Average> average) {
     const MutexLock lock(mutex_);
     entries_.erase(parameter.unsafeGetTensorImpl());
@@ -53,7 +55,7 @@ class AverageRegistry {
   using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
   struct Entry {
-    WeakTensor parameter;  // It keeps the address from being used again.
+    WeakTensor parameter;  // Keeps the address, which is the map's key, from being reused.
     std::shared_ptr<const WeightAverage::Average> average;
   };
 
@@ -67,10 +69,10 @@ WeightAverage::WeightAverage(const NamedTensors& parameters, double decay) : dec
   std::unordered_map<const void*, at::Tensor> known;
   for (const auto& [name, parameter] : parameters) {
     if (!parameter.is_floating_point()) continue;
-    // Tied weights have one average, saved under each name, so that an export is whole.
+    // Tied weights have one average. It is saved under each name, so that an export is complete.
     at::Tensor& values = known[parameter.unsafeGetTensorImpl()];
     if (!values.defined()) {
-      // A 16-bit average would round small steps away.
+      // A 16-bit average would lose small updates to rounding.
       const auto dtype = parameter.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
       values = parameter.detach().to(dtype, false, /*copy=*/true);
       parameters_.emplace_back(name, parameter);
@@ -100,7 +102,8 @@ void WeightAverage::AddTo(Scaffold& scaffold, const std::string& model,
 }
 
 void WeightAverage::Update() {
-  // The weights of the updates so far add up to 1, so the initial parameters leave no trace.
+  // This is bias correction: the weights of the updates so far add up to 1, so the initial
+  // parameters have no influence.
   const double weight = (1 - decay_) / (1 - std::pow(decay_, static_cast<double>(++updates_)));
   for (size_t i = 0; i < averages_.size(); ++i) {
     const at::Tensor& average = averages_[i]->values;
@@ -111,7 +114,7 @@ void WeightAverage::Update() {
     } else if (parameter.requires_grad()) {
       average.lerp_(now, weight);
     } else {
-      // A frozen parameter may hold an infinity, of which lerp would make a NaN.
+      // A frozen parameter may hold an infinity, which lerp would turn into a NaN.
       average.copy_(now.where(now.isinf(), average.lerp(now, weight)));
     }
   }
@@ -129,7 +132,7 @@ void WeightAverage::EvaluationBegins() {
   if (updates_ == 0) return;
   trained_.Take(parameters_);
   for (size_t i = 0; i < averages_.size(); ++i) {
-    // Through an alias, so that neither autograd nor the masters take it for a change.
+    // Write through an alias, so that neither autograd nor the master weights see a change.
     const at::Tensor parameter = parameters_[i].second.variable_data();
     if (parameter.is_non_overlapping_and_dense()) parameter.copy_(averages_[i]->values);
   }
@@ -143,7 +146,7 @@ absl::Status WeightAverage::Save(StateWriter& writer) const {
 }
 
 absl::Status WeightAverage::Restore(StateReader& reader) {
-  // It may join a run that is under way, and then starts with no updates.
+  // The average may be turned on in the middle of a run. It then starts with no updates.
   if (saved_.empty() || !reader.Find(saved_.front().first)) return absl::OkStatus();
   ReadTensorsInto(reader, saved_);
   return absl::OkStatus();

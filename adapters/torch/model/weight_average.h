@@ -13,14 +13,15 @@
 
 namespace convoy {
 
-// The average stands in for the parameters in an evaluation and in SaveWeights.
+// The average replaces the parameters during an evaluation and in SaveWeights.
 class WeightAverage final : public State, public StepListener {
  public:
   struct Average;
 
   WeightAverage(const NamedTensors& parameters, double decay);
 
-  // Saves it as MODEL_average. With a null `average`, lets a checkpoint that has one resume.
+  // Adds the average to the scaffold as the state MODEL_average. If `average` is null, it marks
+  // that state as dropped, so that a checkpoint which has one can still be restored.
   static void AddTo(Scaffold& scaffold, const std::string& model,
                     const std::shared_ptr<WeightAverage>& average);
 
@@ -37,23 +38,25 @@ class WeightAverage final : public State, public StepListener {
   absl::Status Restore(StateReader& reader) override;
 
  private:
-  // Notes that the averages stand for the parameters as those are now.
+  // Records each parameter's current version, so that AverageOrSelf can detect a later write.
   void Claim() noexcept;
 
   const double decay_;
-  NamedTensors parameters_;                         // With no tensor twice.
-  std::vector<std::shared_ptr<Average>> averages_;  // By parameter.
+  NamedTensors parameters_;                         // Tied weights are listed once.
+  std::vector<std::shared_ptr<Average>> averages_;  // One for each entry of parameters_.
   NamedTensors saved_;
   int64_t updates_ = 0;
   TensorCopies trained_;
 };
 
-// What an evaluation would use for `tensor`: its average, in its dtype, unless the program has
-// written to it since the training. Otherwise the tensor itself. An average stays known for as long
-// as its parameter lives, since a program may export its model when the scaffold has gone.
+// Returns the average of `tensor`, converted to its dtype. Returns `tensor` itself if it has no
+// average, or if the program has written to it since training. An average stays available for as
+// long as its parameter lives, since a program may export its model after the scaffold is
+// destroyed.
 at::Tensor AverageOrSelf(const at::Tensor& tensor);
 
-// For a parameter that is trained on without an average.
+// Discards the parameter's average. Call it when the parameter goes on training without that
+// average.
 void ForgetAverageOf(const at::Tensor& parameter);
 
 }  // namespace convoy

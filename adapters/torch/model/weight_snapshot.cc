@@ -33,7 +33,7 @@ class WeightSnapshot::Copies final : public StepListener {
     if (IsDue(done, step.job().services().training_times()) && done != latest()->step) Take(done);
   }
 
-  // A version never changes, so a reader holds up neither training nor other readers.
+  // A Version is immutable, so a reader blocks neither training nor other readers.
   std::shared_ptr<const Version> latest() const {
     const MutexLock lock(mutex_);
     return latest_ ABSL_GUARDED_BY(mutex_);

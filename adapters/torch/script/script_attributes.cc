@@ -18,7 +18,7 @@ namespace {
 
 namespace jit = torch::jit;
 
-// An attribute's name within a class of module.
+// Identifies an attribute by its module's class and its name.
 using ClassAttribute = std::pair<const c10::Type*, std::string>;
 
 void FindAssignments(jit::Block& block, std::set<ClassAttribute>& assigned) {
@@ -52,7 +52,8 @@ struct Slot {
   std::string name;
   jit::Module owner;
   size_t index = 0;
-  std::vector<char> first_pickle;  // Of a container or string, as the program gave it.
+  // For a container or a string, the pickle of the value that the program gave it at the start.
+  std::vector<char> first_pickle;
 };
 
 template <typename T>
@@ -72,7 +73,7 @@ bool IsPlainData(const c10::TypePtr& type) {
          kind == StringType || kind == NoneType;
 }
 
-// Whether the type is, or holds, an object of a scripted class that has methods which assign.
+// Whether the type is, or contains, a scripted class with a method that assigns to an attribute.
 bool HoldsChangingObject(const c10::TypePtr& type) {
   if (const auto object = type->cast<c10::ClassType>()) {
     if (object->is_module()) return false;
@@ -112,7 +113,8 @@ class SavedAttributes final : public ScriptAttributes {
     }
     if (!is_plain) return absl::OkStatus();
     if (HoldsRegisteredTensor(value)) {
-      // Such as the list that an LSTM has of its own weights.
+      // Parameters and buffers are saved with the model. An LSTM, for example, has an attribute
+      // that lists its own weights.
       if (is_assigned && value.isTensor()) fixed_.emplace_back(std::move(slot), value.toTensor());
     } else if (IsPickled(slot)) {
       slot.first_pickle = jit::pickle_save(value);
@@ -129,7 +131,8 @@ class SavedAttributes final : public ScriptAttributes {
       const c10::IValue value = slot.Get();
       const auto write = [&](const auto& data) { writer.WritePerRank(slot.name, data); };
       if (IsPickled(slot)) {
-        // Most are constants, which stay the program's to give.
+        // Most of these attributes are constants. Leave unchanged ones out, so that a resumed run
+        // takes them from the program.
         const std::vector<char> pickle = jit::pickle_save(value);
         if (pickle == slot.first_pickle) continue;
         write(ConstTensorView(pickle.data(), {DType::kU8, {std::ssize(pickle)}}));
@@ -146,7 +149,8 @@ class SavedAttributes final : public ScriptAttributes {
     for (const Slot& slot : slots_) {
       if (IsPickled(slot)) {
         RestorePickle(reader, slot);
-      } else if (!reader.Find(slot.name)) {  // It was None, or this rank is new and keeps its own.
+      } else if (!reader.Find(slot.name)) {
+        // The value was None, or this rank is new and keeps its own.
         if (slot.is_optional()) slot.Set(c10::IValue());
       } else if (slot.kind() == c10::TypeKind::TensorType) {
         const c10::IValue old = slot.Get();
@@ -166,7 +170,7 @@ class SavedAttributes final : public ScriptAttributes {
 
   void StepBegins(Step& /*step*/) override { ThrowIfFailed(CheckTensorsStay()); }
 
-  // The evaluation gets copies, which it may change in place too.
+  // Give the evaluation copies, since it may also change the values in place.
   void EvaluationBegins() override {
     before_evaluation_.clear();
     for (const Slot& slot : slots_) {
@@ -214,7 +218,8 @@ class SavedAttributes final : public ScriptAttributes {
 
   std::unordered_set<const void*> registered_;  // The parameters and buffers.
   std::vector<Slot> slots_;
-  std::vector<std::pair<Slot, at::Tensor>> fixed_;  // Parameters and buffers that it assigns to.
+  // The parameters and buffers that the script assigns to. Each must remain the same tensor.
+  std::vector<std::pair<Slot, at::Tensor>> fixed_;
   std::vector<c10::IValue> before_evaluation_;
   at::Device device_ = at::kCPU;
 };

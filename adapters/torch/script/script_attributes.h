@@ -1,4 +1,4 @@
-// What a TorchScript module changes besides its parameters and buffers.
+// Saves the state that a TorchScript module keeps outside its parameters and buffers.
 #pragma once
 
 #include <memory>
@@ -7,8 +7,8 @@
 
 namespace convoy {
 
-// Tensor attributes, the numbers that the script assigns to, and its strings, lists, dictionaries
-// and tuples. They are each rank's own, and an evaluation leaves them as they were.
+// Covers the module's tensor attributes, the numbers that its script assigns to, and its strings,
+// lists, dictionaries and tuples. Each rank saves its own, and an evaluation leaves them unchanged.
 class ScriptAttributes : public State, public StepListener {
  public:
   // Fails for a script that changes an attribute which a checkpoint cannot hold.

@@ -1,4 +1,5 @@
-// DataParallel and AddModule for a TorchScript module, which is no torch::nn::Module.
+// The overloads of DataParallel::Create and AddModule for a TorchScript module, which is not a
+// torch::nn::Module.
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
@@ -21,7 +22,8 @@ namespace {
 
 constexpr const char* kModeAttribute = "training";
 
-// Tracing turns the mode into a constant argument of each dropout and batch norm.
+// Whether the block calls an op with a constant that selects training mode. Tracing turns the mode
+// into such a constant for each dropout and batch norm.
 bool IsFixedInTrainingMode(torch::jit::Block* block) {
   for (torch::jit::Node* node : block->nodes()) {
     if (std::ranges::any_of(node->blocks(), IsFixedInTrainingMode)) return true;
@@ -38,8 +40,8 @@ bool IsFixedInTrainingMode(torch::jit::Block* block) {
 }
 
 ModelView ViewOfScript(const torch::jit::Module& model) {
-  // The executor would rewrite the graph after its first calls. A resumed run, which makes those
-  // again, would then get other bits.
+  // The executor would optimize the graph after its first few calls. A resumed run repeats those
+  // unoptimized calls at a later step, and so would not be bit-identical.
   torch::jit::setGraphExecutorOptimize(false);
 
   ModelTensors tensors;

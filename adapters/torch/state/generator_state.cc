@@ -42,7 +42,8 @@ absl::Status GeneratorState::Save(StateWriter& writer) const {
   return absl::OkStatus();
 }
 
-// A run may move between GPUs and the CPU. A new rank, or a new GPU, keeps its own seed.
+// A run may move between GPUs and the CPU. A generator without a saved state, as on a new rank or a
+// newly used GPU, keeps its own seed.
 absl::Status GeneratorState::Restore(StateReader& reader) {
   HooksEnd();
   for (const char* name : {"cpu", "cuda"}) {

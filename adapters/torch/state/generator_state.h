@@ -1,3 +1,4 @@
+// Saves libtorch's default random number generators, and shields them from hooks and evaluations.
 #pragma once
 
 #include <ATen/core/Generator.h>
@@ -11,16 +12,18 @@
 
 namespace convoy {
 
-// A generator is a handle, and its state a tensor on the CPU.
+// These get and set a generator's state, which is a tensor on the CPU. An at::Generator is a
+// handle, so a copy refers to the same generator.
 at::Tensor StateOfGenerator(at::Generator generator);
 void SetGeneratorState(at::Generator generator, const at::Tensor& state);
 
-// libtorch's default generators, of the CPU and of the rank's GPU: one each for the process, and so
-// for the rank. An evaluation leaves them as they were. So do hooks: each call of one finds them
-// seeded from the rank's seed and the call's key.
+// Covers the default generators of the CPU and of this rank's GPU. A process has one of each, so
+// they belong to the rank. Evaluations and hooks leave them unchanged. Each call of a hook finds
+// them seeded from the rank's seed and the call's key.
 class GeneratorState final : public State, public StepListener {
  public:
-  // Gives a worker seeds of its own. Ranks with one seed would all drop out the same units.
+  // Reseeds the generators on every rank but the chief. With one seed, all ranks would draw the
+  // same dropout masks.
   explicit GeneratorState(const Job& job);
 
   absl::Status Save(StateWriter& writer) const override;
@@ -30,10 +33,10 @@ class GeneratorState final : public State, public StepListener {
   void EvaluationEnds() override;
   void HookBegins(uint64_t key) override;
   void HooksEnd() override;
-  void StepBegins(Step& /*step*/) override { HooksEnd(); }  // A hook may make a step itself.
+  void StepBegins(Step& /*step*/) override { HooksEnd(); }  // A hook may run a step itself.
 
  private:
-  std::map<std::string, at::Generator> generators_;  // By their names in the checkpoint.
+  std::map<std::string, at::Generator> generators_;  // Keyed by their names in the checkpoint.
   std::map<std::string, at::Tensor> before_evaluation_;
   std::map<std::string, at::Tensor> before_hooks_;  // Empty while no hook runs.
   uint64_t seed_before_hooks_ = 0;

@@ -54,7 +54,8 @@ void GroupOptions::Save(StateWriter& writer, const std::string& prefix) const {
 absl::Status GroupOptions::Restore(StateReader& reader, const std::string& prefix) const {
   const std::vector<SavedGroup> saved = ReadSavedGroups(reader, prefix);
   if (saved.empty() || (!values_->were_saved() && saved.size() != members_.size())) {
-    // The checkpoint is another optimizer's, or does not say which group is which.
+    // The checkpoint belongs to another kind of optimizer, or its groups cannot be matched to
+    // these.
     double rate = 0;
     if (!members_.empty()) reader.Read(prefix + OptionKey(saved.size(), "lr"), rate);
     return members_.empty() ? absl::OkStatus()
@@ -82,7 +83,8 @@ std::vector<GroupOptions::SavedGroup> GroupOptions::ReadSavedGroups(
     StateReader& reader, const std::string& prefix) const {
   std::vector<SavedGroup> groups;
   if (members_.empty()) return groups;
-  // Of what the program gave, the first release saved only the learning rates that Create saw.
+  // A checkpoint in the first release's format has no ProgramValues. It holds only "first_lr", the
+  // learning rates that Create saw.
   const at::Tensor first_rates = ReadNewTensor(reader, "first_lr");
   const Numbers options = kind_.NumbersOf(optimizer_.param_groups().front().options());
   for (size_t i = 0; reader.Find(prefix + OptionKey(i, "lr")); ++i) {
@@ -102,7 +104,7 @@ std::vector<GroupOptions::SavedGroup> GroupOptions::ReadSavedGroups(
   return groups;
 }
 
-// The saved groups that the group's parameters were in.
+// Returns the indices of the saved groups that held this group's parameters.
 std::vector<size_t> GroupOptions::SourcesOf(size_t group, size_t saved_groups) const {
   std::set<size_t> sources;
   if (!values_->were_saved() || members_[group].empty()) sources.insert(group);

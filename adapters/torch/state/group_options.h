@@ -1,4 +1,4 @@
-// The options of an optimizer's groups in the checkpoint.
+// Saves and restores the hyperparameters of an optimizer's parameter groups.
 #pragma once
 
 #include <memory>
@@ -12,18 +12,19 @@
 
 namespace convoy {
 
-// On a resume, an option that the program now gives differently wins, and any other gets its saved
-// value, which a schedule may have changed. A group is known by the names of its parameters.
+// On a resume, an option takes the program's value if the program now sets it differently than
+// before. Any other option takes its saved value, which a schedule may have changed. Groups are
+// matched to saved groups by the names of their parameters.
 class GroupOptions {
  public:
-  // `parameters` are as the optimizer has them, with no tensor twice.
+  // `parameters` names the tensors that the optimizer updates, each one once.
   GroupOptions(Job& job, torch::optim::Optimizer& optimizer, const OptimizerKind& kind,
                const NamedTensors& parameters, const DataParallelOptions& options);
 
-  // It must be in the scaffold, before the state that calls Restore.
+  // Add the result to the scaffold before the state that calls Restore.
   const std::shared_ptr<ProgramValues>& program_values() const { return values_; }
 
-  // The names start with `prefix`, and go on with the group's number.
+  // Each option is saved under `prefix`, followed by the group's number and the option's name.
   void Save(StateWriter& writer, const std::string& prefix) const;
   absl::Status Restore(StateReader& reader, const std::string& prefix) const;
 
@@ -32,7 +33,7 @@ class GroupOptions {
 
   struct SavedGroup {
     Numbers values;
-    Numbers given;  // By the program that saved them.
+    Numbers given;  // The values that the saving program started with.
   };
 
   std::vector<SavedGroup> ReadSavedGroups(StateReader& reader, const std::string& prefix) const;

@@ -48,7 +48,7 @@ absl::Status ModelState::Save(StateWriter& writer) const {
   for (const auto& [name, parameter] : model_->tensors.parameters) {
     WriteTensor(writer, name, parameter, {.must_be_finite = parameter.requires_grad()});
   }
-  // Any forward pass may change a buffer, with the rank's own data.
+  // Buffers may differ between ranks, since a forward pass updates them from the rank's own data.
   for (const auto& [name, buffer] : model_->tensors.buffers) {
     WriteTensor(writer, name, buffer, {.may_differ = true});
   }
@@ -67,8 +67,8 @@ absl::Status ModelState::Restore(StateReader& reader) {
   return absl::OkStatus();
 }
 
-// A buffer takes its saved shape if it was the run that changed its size. If the program gives it
-// another size than it did, then the checkpoint does not fit, and the read says so.
+// Gives a buffer its saved shape if its size changed during the run. If the program itself now
+// starts with another size, the checkpoint does not fit, and reading the buffer reports that.
 void ModelState::ResizeBuffers(const StateReader& reader) const {
   for (const auto& [name, buffer] : model_->tensors.buffers) {
     const std::optional<TensorSpec> spec = reader.Find(name);

@@ -1,4 +1,4 @@
-// A model in the checkpoint.
+// Saves a model to a checkpoint and restores it.
 #pragma once
 
 #include <memory>
@@ -15,8 +15,9 @@ class ModelState final : public State, public StepListener {
  public:
   ModelState(Job& job, std::shared_ptr<const ModelView> model);
 
-  // Adds `state` under `name`, and with it what this needs. `state` is this object, or one that
-  // passes Save and Restore on to it.
+  // Adds `state` to the scaffold under `name`, along with the listeners and ProgramValues that
+  // `model` needs. `state` is either `model` itself or an object that forwards Save and Restore to
+  // it.
   static void AddTo(Scaffold& scaffold, const std::string& name,
                     const std::shared_ptr<ModelState>& model, std::shared_ptr<State> state);
 

@@ -25,11 +25,11 @@ namespace convoy {
 namespace {
 
 absl::Status WriteModule(NamedTensors tensors, const std::filesystem::path& path) {
-  // The rename would replace a folder's link, a device or a pipe with a file.
+  // ReplaceFile's rename would replace a device, a pipe or a link to a folder with a regular file.
   if (std::error_code error; exists(path, error) && !is_regular_file(path, error)) {
     return absl::FailedPreconditionError("It exists, and is no regular file. Use another name.");
   }
-  // Wider dtypes first, which aligns every tensor.
+  // Write wider dtypes first, so that every tensor is aligned.
   std::ranges::stable_sort(tensors, std::greater(),
                            [](const auto& named) { return named.second.element_size(); });
   std::vector<SafetensorsEntry> entries;
@@ -46,7 +46,7 @@ absl::Status WriteModule(NamedTensors tensors, const std::filesystem::path& path
   return ReplaceFile(*MakePosixFileSystem(), path, pieces);
 }
 
-// Through copies on the host, so that an error changes nothing.
+// Reads into copies on the host first, so that an error leaves the module unchanged.
 absl::StatusOr<WarmStartReport> ReadModule(const NamedTensors& tensors,
                                            const std::filesystem::path& path,
                                            const WarmStartOptions& options) {
@@ -79,7 +79,8 @@ absl::StatusOr<WarmStartReport> ReadModule(const NamedTensors& tensors,
 }  // namespace
 
 void AddModule(Scaffold& scaffold, const std::string& name, const torch::nn::Module& module) {
-  // A restore changes the module, although a constant one gives out its tensors to be written to.
+  // A restore changes the module despite the const, which protects little: even a const module
+  // hands out writable tensors.
   auto view = std::make_shared<ModelView>(ModelView::Of(const_cast<torch::nn::Module&>(module)));
   const auto state = std::make_shared<ModelState>(scaffold.job(), std::move(view));
   ModelState::AddTo(scaffold, name, state, state);

@@ -124,7 +124,7 @@ struct FieldReader {
         (*this)(absl::StrCat(name, "/", i), value.emplace_back());
       }
     } else if (reader.Find(prefix + name)) {
-      value.emplace();  // Returns nothing in libtorch 1.13.
+      value.emplace();  // emplace() returns void in libtorch 1.13.
       (*this)(name, *value);
     }
   }
@@ -134,7 +134,8 @@ struct FieldReader {
   at::Tensor parameter;
 };
 
-// A resumed run may have options under which libtorch expects a state that the saved run had not.
+// FitToOptions adapts a restored state to the current options. A resumed run may have options under
+// which libtorch expects state that the saved run did not have.
 
 void FitToOptions(const auto& /*state*/, const auto& /*options*/) {}
 
@@ -164,7 +165,7 @@ void FitToOptions(optim::LBFGSParamState& state, const optim::LBFGSOptions& opti
 template <typename Stock, typename StockOptions, typename StockState>
 class StockKind final : public OptimizerKind {
  public:
-  // `first_field` is one that every parameter's state has.
+  // `first_field` names a field that every saved parameter state has.
   StockKind(const char* name, const char* first_field) : name_(name), first_field_(first_field) {}
 
   const OptimizerKind* IfBaseOf(const optim::Optimizer& optimizer) const {
@@ -203,7 +204,7 @@ class StockKind final : public OptimizerKind {
     ForEachOption(options, FieldWriter{writer, prefix});
   }
 
-  // A state of another type is a subclass's, which saves it itself.
+  // A state of another type belongs to a subclass, which must save it itself.
   void SaveState(StateWriter& writer, const std::string& prefix, ParamState& state) const override {
     FieldWriter field{writer, prefix};
     if (auto* stock = dynamic_cast<StockState*>(&state)) Fields(*stock, field);

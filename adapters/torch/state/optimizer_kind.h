@@ -1,4 +1,5 @@
-// What each of libtorch's optimizers has in the way of options and state.
+// Describes the options and the per-parameter state of each of libtorch's optimizers, so that they
+// can be saved and restored.
 #pragma once
 
 #include <torch/optim/optimizer.h>
@@ -17,26 +18,30 @@ class OptimizerKind {
   using ParamState = torch::optim::OptimizerParamState;
   using Numbers = std::map<std::string, double>;
 
-  // That of the stock optimizer which it is or derives from; null if there is none.
+  // Returns the kind of the libtorch optimizer that `optimizer` is or derives from, or null.
   static const OptimizerKind* OfStock(const torch::optim::Optimizer& optimizer);
-  // For any other whose options have get_lr. It knows that one option, and no state.
+  // Returns the kind for a user's own optimizer whose options implement get_lr. This kind knows
+  // only the learning rate, and no state.
   static const OptimizerKind& Own();
 
   virtual ~OptimizerKind() = default;
 
-  // It is in the names of the saved options, so that another optimizer's checkpoint does not fit.
+  // The name is part of each saved option's name, so that a checkpoint of another kind of optimizer
+  // is refused.
   virtual std::string name() const = 0;
-  // False for a subclass, which may have more state.
+  // Whether `optimizer` has exactly this type. A subclass does not, and may have more state.
   virtual bool IsExactly(const torch::optim::Optimizer& optimizer) const = 0;
 
-  // A group's options, by the names that follow `prefix` in a checkpoint.
+  // These get, set and save one group's options. The keys of Numbers are the names that follow
+  // `prefix` in a checkpoint.
   virtual Numbers NumbersOf(Options& options) const = 0;
   virtual void SetNumbers(Options& options, const Numbers& numbers) const = 0;
   virtual void SaveOptions(StateWriter& writer, const std::string& prefix,
                            Options& options) const = 0;
 
-  // One parameter's state. It is null if the parameter had not been stepped. `options` are those of
-  // its group, if it is in one: the state gains what they need and the saved ones did not.
+  // These save and restore one parameter's state. RestoreState returns null if the parameter had
+  // never been updated. `options` belongs to the parameter's group, or is null if it has none. If
+  // those options need state that the checkpoint lacks, RestoreState creates it.
   virtual void SaveState(StateWriter& writer, const std::string& prefix,
                          ParamState& state) const = 0;
   virtual std::unique_ptr<ParamState> RestoreState(StateReader& reader, const std::string& prefix,

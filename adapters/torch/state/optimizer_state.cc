@@ -11,11 +11,13 @@
 namespace convoy {
 namespace {
 
-// Where the user's State has the optimizer's name, what convoy saves of a subclass goes below this.
+// If the user gives a State for the optimizer, it is saved directly under the optimizer's name.
+// What convoy saves then goes under "stock/" for a libtorch optimizer, and "own/" for any other.
 constexpr const char* kStockPrefix = "stock/";
 constexpr const char* kOwnPrefix = "own/";
 
-// The key of a parameter in Optimizer::state(): its address, as text in libtorch 1.13.
+// Returns a parameter's key in Optimizer::state(). The key is its address, which libtorch 1.13
+// stores as text.
 template <typename Map>
 auto KeyIn(const Map& /*state*/, const at::Tensor& parameter) {
   if constexpr (std::is_pointer_v<typename Map::key_type>) {
@@ -117,7 +119,8 @@ absl::Status OptimizerState::RestoreStock(StateReader& reader, const std::string
       options_of[tensor.unsafeGetTensorImpl()] = &group.options();
     }
   }
-  // Adagrad makes its states when it is constructed, and needs one for a parameter that has joined.
+  // Adagrad creates its states in its constructor. Keep them, since a parameter that is new since
+  // the checkpoint needs one.
   const bool keeps_others = stock_->name() == "adagrad";
   if (!keeps_others) optimizer_.state().clear();
   for (const auto& [name, parameter] : parameters_) {

@@ -1,4 +1,4 @@
-// An optimizer in the checkpoint.
+// Saves an optimizer to a checkpoint and restores it.
 #pragma once
 
 #include <memory>
@@ -10,13 +10,13 @@
 
 namespace convoy {
 
-// Saves the options of each group and the state of each parameter, for libtorch's optimizers and
-// their subclasses, and then whatever the user's own State has.
+// For libtorch's optimizers and their subclasses, this saves the options of each group and the
+// state of each parameter. It then saves the user's own State, if there is one.
 class OptimizerState final : public State {
  public:
-  // `parameters` are as the optimizer has them, with no tensor twice. `moments` saves the
-  // parameters' states in the optimizer's place, unless it is null. Fails for an optimizer that may
-  // have state which nothing would save.
+  // `parameters` names the tensors that the optimizer updates, each one once. If `moments` is not
+  // null, it saves the per-parameter state in place of the optimizer. Fails if the optimizer may
+  // have state that nothing would save.
   static absl::StatusOr<std::shared_ptr<OptimizerState>> Create(Job& job,
                                                                 torch::optim::Optimizer& optimizer,
                                                                 NamedTensors parameters,
@@ -36,10 +36,12 @@ class OptimizerState final : public State {
   torch::optim::Optimizer& optimizer_;
   std::string name_;
   NamedTensors parameters_;
-  const OptimizerKind* stock_ = nullptr;  // Null unless it is or derives from one of libtorch's.
-  std::optional<GroupOptions> options_;   // Nothing if convoy can read none of them.
+  // Null unless the optimizer is one of libtorch's, or derives from one.
+  const OptimizerKind* stock_ = nullptr;
+  // Empty if convoy cannot read any of the optimizer's options.
+  std::optional<GroupOptions> options_;
   std::shared_ptr<State> moments_;
-  std::shared_ptr<State> own_;  // The user's, or null.
+  std::shared_ptr<State> own_;  // The user's own State for the optimizer, or null.
 };
 
 }  // namespace convoy

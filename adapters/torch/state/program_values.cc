@@ -21,7 +21,8 @@ std::vector<T> ReadWholeList(StateReader& reader, absl::string_view name) {
   return list;
 }
 
-// Ranks whose lists differ in length keep their own, and are refused for their differing models.
+// Replaces `list` with the chief's. A rank whose list has another length keeps its own: its model
+// differs from the chief's, which a later check refuses.
 void TakeChiefsList(Communicator& ranks, std::vector<double>& list) {
   uint64_t length = list.size();
   ThrowIfFailed(ranks.Broadcast(length).Wait());
@@ -54,11 +55,13 @@ bool ProgramValues::Wins(const std::string& key, const Edit& edit) const {
   if (edit.training > saved_in_training_ || found == saved_.end()) return true;
   const SavedWithEdit& saved = found->second;
   const Edit& made = saved.last_edit;
-  // The run made no edit here. If it has changed the number itself, this one only undoes that.
+  // The saved run made no edit at this point. If the number changed while that run trained, the
+  // edit only undoes that change, and does not win.
   if (made.training < edit.training)
     return saved.value == (made.training > 0 ? made.value : saved.given);
   if (made.training > edit.training) return false;
-  // An edit such as `rate *= 0.9` gives another value after a restart, from the restored one.
+  // A relative edit such as `rate *= 0.9` gives another value after a restart, because it starts
+  // from the restored value. So the same ratio or difference counts as the same edit.
   const auto is_near = [](double a, double b) { return std::abs(a - b) <= 1e-6 * std::abs(b); };
   return edit.value != made.value && !is_near(edit.value * made.before, made.value * edit.before) &&
          !is_near(edit.value - edit.before, made.value - made.before);
@@ -87,7 +90,7 @@ void ProgramValues::TrainingBegins() {
   const Values now = read_();
   const bool is_first = given_.empty();
   ++trainings_;
-  std::vector<double> changes;  // NaN for a number that is as the last training left it.
+  std::vector<double> changes;  // NaN marks a number that is unchanged since the last training.
   std::vector<double> befores;
   for (const auto& [key, value] : now) {
     const auto left = settled_.find(key);
@@ -127,9 +130,11 @@ absl::Status ProgramValues::Save(StateWriter& writer) const {
   }
   writer.Write("keys", keys);
   writer.Write("first", given);
-  writer.Write("now", values, {.may_differ = true});  // A hook may set one rank's mode.
+  // The values may differ between ranks, because a hook may set a module's mode on only one.
+  writer.Write("now", values, {.may_differ = true});
   writer.Write("edits", edits);
-  writer.Write("last_edit", std::max(trainings_, saved_in_training_));  // No edit is later.
+  // No saved edit comes after this call of Train.
+  writer.Write("last_edit", std::max(trainings_, saved_in_training_));
   return absl::OkStatus();
 }
 

@@ -1,4 +1,4 @@
-// Tells the numbers that a run has changed from those that its user has changed in the program.
+// Decides on a resume whether a setting takes its saved value or the one that the program gives.
 #pragma once
 
 #include <cstdint>
@@ -12,14 +12,16 @@
 
 namespace convoy {
 
-// Some numbers are given by the program and may change as it runs, such as a learning rate or a
-// parameter's requires_grad. This saves what each was at the start, beside what it is. So a resume
-// can let a number that the program now gives differently win, and bring back any other.
+// Some numbers are set by the program and may then change during the run, such as a learning rate
+// or a parameter's requires_grad. This saves both the initial ("given") and the current value of
+// each. On a resume, the program's value wins if it differs from the saved initial value. Otherwise
+// the saved current value is restored.
 //
-// A program may also change such a number between two calls of Train. That change wins over the
-// checkpoints that were saved before it. A restarted program meets later checkpoints too, and there
-// the change wins only if it is not the one that the run has already made.
-// What counts as given is the chief's, on all ranks.
+// A program may also edit such a number between two calls of Train. The edit wins over checkpoints
+// that were saved before it. A restarted program may also restore a later checkpoint, and then the
+// edit wins only if it differs from the one that the run has already made.
+//
+// All ranks use the chief's given values and edits.
 class ProgramValues final : public State, public StepListener {
  public:
   using Values = std::map<std::string, double>;
@@ -29,24 +31,25 @@ class ProgramValues final : public State, public StepListener {
     double value = 0;
   };
 
-  // `read` gives the numbers as they are, always under the same keys.
+  // `read` returns the current numbers, always under the same keys.
   ProgramValues(Job& job, std::function<Values()> read) : job_(job), read_(std::move(read)) {}
 
   // Call it before adding the state `owner`, whose Restore may then use the methods below.
   static void AddTo(Scaffold& scaffold, const std::string& owner,
                     const std::shared_ptr<ProgramValues>& values);
 
-  // Whether the checkpoint has any of these numbers. The first release saved none.
+  // Whether the checkpoint has any of these numbers. One in the first release's format has none.
   bool were_saved() const { return !saved_.empty(); }
   std::optional<Saved> saved(const std::string& key) const;
-  // What the program gave at its start.
+  // The value that the program gave at its start.
   double given(const std::string& key) const { return given_.at(key); }
-  // The same, unless the program has changed it since, between calls of Train.
+  // The value of the program's latest edit between calls of Train, or given(key) if it made none.
   double latest_given(const std::string& key) const;
 
-  // The program's value if that wins over the saved one, which began as `given_then`.
+  // Returns the program's value if it wins over the saved one, and nullopt otherwise. `given_then`
+  // is the value that the saving program started with.
   std::optional<double> Override(const std::string& key, double given_then) const;
-  // What the number should be after the restore.
+  // Returns the value that the number should have after the restore.
   double Choose(const std::string& key) const;
 
   absl::Status Save(StateWriter& writer) const override;
@@ -57,11 +60,12 @@ class ProgramValues final : public State, public StepListener {
   void StepBegins(Step& /*step*/) override { settled_.clear(); }
 
  private:
-  // A change between two trainings.
+  // A change that the program made between two calls of Train.
   struct Edit {
     double before = 0;
     double value = 0;
-    int64_t training = 0;  // The one that it came before, counting from 1. It is 0 for no edit.
+    // The call of Train that the edit preceded, counting from 1. It is 0 if there was no edit.
+    int64_t training = 0;
   };
 
   struct SavedWithEdit : Saved {
@@ -74,11 +78,11 @@ class ProgramValues final : public State, public StepListener {
   Job& job_;
   const std::function<Values()> read_;
   int64_t trainings_ = 0;
-  mutable Values given_;    // A Saver without a session may be the first to ask.
-  mutable Values settled_;  // As last saved or restored; empty if a step has run since.
+  mutable Values given_;  // Mutable because Save fills it in if a Saver is used without a session.
+  mutable Values settled_;  // The values as last saved or restored. Empty if a step has run since.
   std::map<std::string, Edit> edits_;
 
-  // Of the checkpoint that was last restored.
+  // These fields describe the checkpoint that was last restored.
   std::map<std::string, SavedWithEdit> saved_;
   int64_t saved_in_training_ = 0;
 };

@@ -1,4 +1,4 @@
-// libtorch's learning-rate schedulers in the checkpoint. Their state is not public.
+// Saves and restores libtorch's learning-rate schedulers, whose state is not public.
 #include <torch/optim/schedulers/lr_scheduler.h>
 
 #include <string>
@@ -33,8 +33,8 @@ using Plateau = torch::optim::ReduceLROnPlateauScheduler;
 
 std::shared_ptr<State> StateOfPlateau(Plateau& scheduler);
 
-// These members are private. C++ lets an explicit instantiation name them all the same, and its
-// friend hands them out.
+// The scheduler's members are private. C++ does not check access in an explicit template
+// instantiation, so one can name them, and the template's friend function exposes them.
 template <auto kBest, auto kBadEpochs, auto kCooldown, auto kEpoch>
 struct PlateauAccess {
   friend std::shared_ptr<State> StateOfPlateau(Plateau& scheduler) {

@@ -15,7 +15,8 @@
 namespace convoy {
 namespace {
 
-// Besides its values, a tensor has one of these in the checkpoint.
+// Saved beside each tensor: whether it is undefined, is still the tensor that the program created,
+// or was assigned during the run.
 enum class Origin : uint8_t { kUndefined, kProgram, kAssignedOnCpu, kAssignedOnGpu };
 
 class Members final : public State {
@@ -65,7 +66,8 @@ class Members final : public State {
     is_per_rank_ ? writer.WritePerRank(name, view) : writer.Write(name, view);
   }
 
-  // At the start of the first session, by when the program has made them.
+  // Remembers the tensors that the program created. It acts once, at the start of the first
+  // session, when they all exist.
   void NoteFirstTensors() const {
     if (std::exchange(has_first_tensors_, true)) return;
     for (const auto& [name, value] : members_) {

@@ -1,3 +1,5 @@
+// The training state of master weights: float32 copies of the parameters, which the optimizer
+// updates in their place. It is implemented in master_weights.cc.
 #pragma once
 
 #include <string>
@@ -10,35 +12,39 @@
 
 namespace convoy {
 
-// Keeps a model's parameters and their masters in step, and saves the masters.
+// Keeps a model's parameters and their masters consistent, and saves the masters.
 class MasterState final : public State, public StepListener {
  public:
-  // `parameters` has no tensor twice.
+  // `parameters` must list no tensor twice.
   MasterState(const NamedTensors& parameters, const MasterWeights& masters);
 
   bool empty() const { return pairs_.empty(); }
 
-  // What the optimizer steps: each parameter's master, or else the parameter.
+  // The tensors that the optimizer updates: each parameter's master, or the parameter if it has
+  // none.
   const NamedTensors& optimized() const { return optimized_; }
 
   // Leaves a parameter to another optimizer. `stand_in` takes its place in optimized().
   void Disown(size_t index, const at::Tensor& stand_in);
 
-  // Shrinks each master to this rank's slice, once.
+  // Shrinks each master to this rank's slice. Only the first call has an effect.
   void KeepOwnSlices(const Job& job);
 
+  // Gives each master its parameter's gradient, converted to float32.
   void TakeGradients() const;
   void DropGradients() const;
-  // Before an update: where the program has written to a weight, the master takes its value.
+  // Copies into the masters any weights that the program has written to. Call it before an update.
   void FollowChangedWeights();
-  // After an update. With slices, the sharded update has written the weights.
+  // Rounds the masters into the parameters. Call it after an update. If the masters are sliced, the
+  // sharded update has already written the weights, and this only records their versions.
   void RoundIntoParameters();
 
-  // A warm start or an init_fn sets only the weights, and the first update would undo that.
+  // Copies the weights into the masters of a fresh run. A warm start or an init_fn sets only the
+  // weights, and the first update would otherwise undo that.
   void SessionBegins(int64_t global_step) override;
 
   absl::Status Save(StateWriter& writer) const override;
-  // After the parameters have been restored.
+  // Must run after the parameters have been restored.
   absl::Status Restore(StateReader& reader) override;
 
  private:
@@ -46,10 +52,12 @@ class MasterState final : public State, public StepListener {
     std::string name;
     at::Tensor parameter;
     at::Tensor master;
-    int64_t version = 0;  // The parameter's, when it was last known to be the master's rounding.
+    // The parameter's version when it was last known to equal the rounded master.
+    int64_t version = 0;
   };
 
-  // The master's values, but the weight's wherever that is not their rounding.
+  // Returns the master's values, except that an element whose weight differs from the rounded
+  // master takes the weight's value.
   at::Tensor Reconciled(const Pair& pair) const;
 
   std::vector<Pair> pairs_;

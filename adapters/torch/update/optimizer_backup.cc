@@ -14,7 +14,8 @@ void OptimizerBackup::Take(const torch::optim::Optimizer& optimizer,
   for (const auto& [key, state] : optimizer.state()) {
     const auto* history = dynamic_cast<const History*>(state.get());
     if (history == nullptr) continue;
-    // The copy shares its tensors, and LBFGS changes only this one in place.
+    // The copy shares its tensors with the original. Clone the only one that LBFGS changes in
+    // place.
     auto copy = std::make_unique<History>(*history);
     if (copy->prev_flat_grad().defined()) copy->prev_flat_grad(copy->prev_flat_grad().clone());
     states_[key] = std::move(copy);

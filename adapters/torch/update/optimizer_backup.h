@@ -1,4 +1,4 @@
-// Undoes an optimizer's step that has called its closure more than once.
+// Undoes the step of an optimizer that calls its closure more than once.
 #pragma once
 
 #include <torch/optim/optimizer.h>
@@ -10,8 +10,8 @@
 
 namespace convoy {
 
-// LBFGS moves the weights before it sees the next gradient. This keeps the weights and the history
-// as they were before its step, for the case that this gradient is not finite. libtorch's other
+// LBFGS changes the weights before it sees the next gradient, which may turn out not to be finite.
+// This keeps the weights and the LBFGS history as they were before the step. libtorch's other
 // optimizers call their closure before they change anything.
 class OptimizerBackup {
  public:

@@ -1,4 +1,4 @@
-// An optimizer's groups as they were when it was given to convoy.
+// Checks an optimizer's parameter groups, and remembers them as they were in DataParallel::Create.
 #pragma once
 
 #include <torch/optim/optimizer.h>
@@ -27,7 +27,7 @@ class OptimizerGroups {
   // Fails if the optimizer has gained, lost or replaced a group or a tensor.
   absl::Status CheckUnchanged() const;
 
-  // Of the first group. The others keep the ratio to it that they had at first.
+  // Sets the first group's learning rate. Each other group keeps its original ratio to that rate.
   void SetLearningRate(double rate) const;
 
  private:

@@ -47,7 +47,7 @@ UpdateRule RuleOf(const optim::OptimizerOptions& options) {
 }
 
 absl::Status CheckCanShard(const optim::Optimizer& optimizer) {
-  // Not a subclass, whose step() would never be called.
+  // Refuse a subclass, because its step() would never be called.
   const std::type_info& type = typeid(optimizer);
   if (type != typeid(optim::SGD) && type != typeid(optim::Adam) && type != typeid(optim::AdamW)) {
     return absl::InvalidArgumentError(
@@ -91,7 +91,7 @@ ShardedUpdate::ShardedUpdate(Job& job, optim::Optimizer& optimizer, const NamedT
   }
 }
 
-// As step() does, it visits a tensor twice if the optimizer has it twice.
+// Like step(), this visits a tensor twice if the optimizer lists it twice.
 absl::Status ShardedUpdate::ForEachOptimized(const auto& visit) const {
   for (const optim::OptimizerParamGroup& group : optimizer_->param_groups()) {
     const UpdateRule rule = RuleOf(group.options());
@@ -184,7 +184,7 @@ absl::Status ShardedUpdate::ShareWeights() {
   for (size_t i = 0; i < staged_.size(); ++i) {
     const at::Tensor& parameter = parameters_[i].second;
     if (staged_[i].weights.is_same(parameter)) {
-      // So that autograd refuses a graph that was made with the old weights.
+      // Advance the version, so that autograd refuses a graph that was built with the old weights.
       parameter.unsafeGetTensorImpl()->bump_version();
     } else if (staged_[i].weights.defined()) {
       parameter.copy_(staged_[i].weights);

@@ -1,3 +1,4 @@
+// The optimizer step of a sharded DataParallel, in which each rank updates only its own slices.
 #pragma once
 
 #include <torch/optim/optimizer.h>
@@ -14,12 +15,13 @@
 
 namespace convoy {
 
-// Does what a stock optimizer's step() would, with each rank on its own slice of each parameter.
-// The optimizer only supplies its groups and their options.
+// Computes what step() of libtorch's SGD, Adam or AdamW would, with each rank updating its own
+// slice of each parameter. The optimizer only supplies its parameter groups and their
+// hyperparameters.
 class ShardedUpdate {
  public:
-  // `parameters` has no tensor twice, and `optimized` has each one's master, or else itself.
-  // Both must outlive the result.
+  // `parameters` must list no tensor twice. `optimized` holds each parameter's master, or the
+  // parameter if it has none. Both must outlive the result.
   static absl::StatusOr<ShardedUpdate> Create(Job& job, torch::optim::Optimizer& optimizer,
                                               const NamedTensors& parameters,
                                               const NamedTensors& optimized,
@@ -27,16 +29,17 @@ class ShardedUpdate {
 
   std::shared_ptr<State> moments() const { return slices_; }
 
-  // Every rank calls it. It reads the own slice of each master's gradient, or if that has none, of
-  // the parameter's. Afterwards all ranks have the new weights.
+  // Every rank must call it. It reads this rank's slice of each master's gradient, or of the
+  // parameter's gradient if the master has none. Afterwards all ranks have the new weights.
   absl::Status Run(Step& step);
 
  private:
-  // What a step holds of one parameter.
+  // The tensors that Run holds for one parameter.
   struct Staged {
-    at::Tensor weights;  // Contiguous: the parameter, or a copy. Undefined if it is not updated.
+    // The parameter, or a contiguous copy of it. Undefined if the parameter is not updated.
+    at::Tensor weights;
     at::Tensor converted;
-    std::optional<Memory> gradient;  // The own slice, in the dtype that is optimized.
+    std::optional<Memory> gradient;  // This rank's slice, in the optimized tensor's dtype.
   };
 
   ShardedUpdate(Job& job, torch::optim::Optimizer& optimizer, const NamedTensors& parameters,
@@ -53,7 +56,8 @@ class ShardedUpdate {
   torch::optim::Optimizer* optimizer_;
   std::span<const NamedTensors::value_type> parameters_;
   std::span<const NamedTensors::value_type> optimized_;
-  std::unordered_map<const void*, size_t> index_of_;  // By an optimized tensor's address.
+  // Maps an optimized tensor's address to its index.
+  std::unordered_map<const void*, size_t> index_of_;
   std::shared_ptr<SliceOptimizer> slices_;
   std::optional<GradientClip> clip_;
   std::vector<Staged> staged_;

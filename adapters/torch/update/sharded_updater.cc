@@ -1,3 +1,4 @@
+// The Updater for shard_optimizer, which connects SlicedGradients to ShardedUpdate.
 #include <optional>
 #include <utility>
 
@@ -20,7 +21,8 @@ class ShardedUpdater final : public Updater {
   bool steps_the_optimizer() const override { return false; }
   std::shared_ptr<State> moments() const override { return update_.moments(); }
 
-  // The masters are cut no sooner, so that a fresh run gets all digits of the chief's.
+  // The masters stay whole until the first step, so that a fresh run receives the chief's masters
+  // in full precision.
   void StepBegins() override { model_.masters.KeepOwnSlices(model_.job); }
 
   absl::StatusOr<bool> Prepare(Step& step, bool finite, bool hooks_are_due) override {

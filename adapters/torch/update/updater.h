@@ -17,16 +17,16 @@
 
 namespace convoy {
 
-// What an Updater works on. All of it must outlive the updater.
+// The objects that an Updater works on. All of them must outlive the updater.
 struct UpdatedModel {
   Job& job;
-  const NamedTensors& parameters;  // It has no tensor twice.
+  const NamedTensors& parameters;  // Tied weights are listed once.
   MasterState& masters;
   torch::optim::Optimizer& optimizer;
   AutogradSync& sync;
 };
 
-// Every rank makes the same calls, on the thread that makes the steps.
+// Every rank must make the same calls, on the thread that runs the steps.
 class Updater {
  public:
   virtual ~Updater() = default;
@@ -34,7 +34,7 @@ class Updater {
   // Whether the optimizer's own step() does the work, on whole tensors. Only then can it take a
   // closure, or share a parameter with another optimizer.
   virtual bool steps_the_optimizer() const = 0;
-  // The moments, if the updater holds them in place of the optimizer. Otherwise null.
+  // Returns the optimizer's moments if the updater holds them itself, and null otherwise.
   virtual std::shared_ptr<State> moments() const { return nullptr; }
 
   virtual void StepBegins() {}
@@ -44,17 +44,18 @@ class Updater {
   virtual absl::StatusOr<bool> Prepare(Step& step, bool finite, bool hooks_are_due) = 0;
   virtual absl::Status Apply(Step& step) = 0;
 
-  // These are for the gradients that wait for an update when a step ends.
+  // These methods handle averaged or accumulated gradients that no update has used yet.
   virtual void DropGradients() {}
   virtual void SaveGradients(StateWriter& writer) const = 0;
   virtual void RestoreAveragedGradient(size_t index, const at::Tensor& whole) = 0;
 };
 
-// Every rank steps the user's optimizer on whole gradients.
+// Returns an updater with which every rank steps the user's optimizer on whole gradients.
 std::unique_ptr<Updater> MakeWholeUpdater(const UpdatedModel& model);
 
-// Each rank updates its own slice of each parameter, and holds only that slice of the moments. If
-// clipping by the norm is the only one of `hooks`, the updater takes it over and removes it.
+// Returns an updater with which each rank updates its own slice of each parameter, and holds only
+// that slice of the moments. If ClipGradientNorm is the only entry of `hooks`, the updater does the
+// clipping itself and removes the hook.
 absl::StatusOr<std::unique_ptr<Updater>> MakeShardedUpdater(const UpdatedModel& model,
                                                             std::vector<GradientHook>& hooks);
 

@@ -1,3 +1,4 @@
+// The Updater without sharding: every rank calls the optimizer's own step().
 #include "adapters/torch/gradients/saved_gradients.h"
 #include "adapters/torch/update/updater.h"
 
@@ -28,7 +29,8 @@ class WholeUpdater final : public Updater {
 
   void RestoreAveragedGradient(size_t index, const at::Tensor& whole) override {
     at::Tensor& own = model_.parameters[index].second.mutable_grad();
-    own = own.defined() ? own + whole : whole;  // A sharded run may save both.
+    // A sharded run may have saved both an averaged gradient and the rank's own.
+    own = own.defined() ? own + whole : whole;
   }
 
  private:
