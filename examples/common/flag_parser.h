@@ -1,3 +1,4 @@
+// Parses the command-line flags that the example programs share, with CLI11.
 #pragma once
 
 #include <CLI/CLI.hpp>
@@ -10,13 +11,14 @@
 
 namespace example {
 
-// For `transform`, not `check`: it rewrites the text, since CLI11 would read 010 as octal.
+// Accepts a decimal integer in the range. Pass it to `transform`, not `check`: it rewrites the
+// text, since CLI11 would read 010 as octal.
 CLI::Validator WholeNumber(int64_t least, int64_t most = 1'000'000'000'000);
-// For `check`. Unlike CLI::Range, it refuses NaN.
+// Accepts a number in the range. Pass it to `check`. Unlike CLI::Range, it refuses NaN.
 CLI::Validator Number(double least, double most);
 CLI::Validator NonEmptyPath();
 
-// What --help says where the programs differ.
+// The parts of the --help text that differ between the programs.
 struct ProgramHelp {
   std::string name;
   std::string description;
@@ -25,7 +27,7 @@ struct ProgramHelp {
   std::string lr;
 };
 
-// Parses into `flags`, which must outlive it. A program adds flags of its own to `app()`.
+// Parses into `flags`, which must outlive the parser. A program adds its own flags to `app()`.
 class FlagParser {
  public:
   FlagParser(const ProgramHelp& help, CommonFlags& flags);

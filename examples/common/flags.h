@@ -1,4 +1,4 @@
-// The flags that convoy-mnist and convoy-lm have in common.
+// The flags that convoy-mnist, convoy-lm and convoy-cuda have in common.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ struct CommonFlags {
 
   std::filesystem::path data;
   std::filesystem::path run_dir;
-  std::optional<int64_t> steps;  // If there are none, `epochs` counts.
+  std::optional<int64_t> steps;  // If it is not set, `epochs` decides when training ends.
   int64_t epochs = 0;
   int64_t batch = 0;
   uint64_t seed = 1;
@@ -33,7 +33,7 @@ struct CommonFlags {
   bool shard = true;
   bool json = false;
 
-  // The answer to --help or --version. If there is one, the program only prints it.
+  // The output of --help or --version. If it is not empty, the program prints it and exits.
   std::string answer;
 };
 

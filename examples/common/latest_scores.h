@@ -1,3 +1,4 @@
+// A hook that keeps the latest evaluation's loss and accuracy for the final report.
 #pragma once
 
 #include <cmath>
@@ -6,7 +7,6 @@
 
 namespace example {
 
-// Keeps what an evaluation has logged, for the closing report.
 struct LatestScores final : convoy::Hook {
   absl::Status AfterLog(convoy::AfterLogContext& log) override {
     loss = log.Scalar("eval/loss").value_or(loss);

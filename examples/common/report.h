@@ -1,3 +1,4 @@
+// The result that an example program prints at the end of a run.
 #pragma once
 
 #include <cstdint>
@@ -6,9 +7,8 @@
 
 namespace example {
 
-// The result of a run.
 struct Report {
-  // What --json prints: one object, on one line. Every number must be finite.
+  // Returns what --json prints: one object, on one line. Every number must be finite.
   std::string ToJsonLine() const;
 
   int64_t step = 0;

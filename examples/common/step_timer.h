@@ -1,3 +1,4 @@
+// Measures the mean time of a training step.
 #pragma once
 
 #include <chrono>
@@ -5,7 +6,7 @@
 
 namespace example {
 
-// The mean time of a loop's steps, without the first 20 if there are more.
+// Call Tick after each step. If there are more than 20 steps, the first 20 are left out as warm-up.
 class StepTimer {
  public:
   void Tick() {

@@ -1,4 +1,4 @@
-// Where the buffers lie and the kernels run: on the host, or on one stream of a GPU.
+// The device that holds the buffers and runs the kernels: the host, or one stream of a GPU.
 #pragma once
 
 #include <algorithm>
@@ -14,18 +14,18 @@
 
 namespace spirals {
 
-// Its methods throw their errors. Only Read waits for a GPU.
+// The methods throw on errors. Only Read waits for a GPU.
 class Device {
  public:
   virtual ~Device() = default;
 
-  // Zeros, which live as long as the device.
+  // Returns a zeroed buffer that lives as long as the device.
   virtual std::span<float> Allocate(size_t count) = 0;
   virtual void Write(std::span<const float> values, float* to) = 0;
   virtual float Read(const float* from) = 0;
   virtual void Run(const Kernel& kernel, size_t count) = 0;
 
-  // How convoy is told of memory: where it lies, and which stream uses it.
+  // Describes a buffer to convoy: where it lies, and which stream uses it.
   convoy::TensorView View(float* values, convoy::Shape shape) const {
     return {values, {convoy::DType::kF32, std::move(shape)}, place()};
   }
@@ -34,7 +34,7 @@ class Device {
   virtual std::optional<convoy::OnGpu> place() const = 0;
 };
 
-// A value for hooks. It stays on the device unless one of them reads it.
+// A scalar that an op can return to hooks. It stays on the device unless a hook reads it.
 struct DeviceScalar {
   double ReadScalar() const { return device->Read(value); }
 
@@ -55,7 +55,7 @@ class HostDevice final : public Device {
   std::deque<std::vector<float>> buffers_;
 };
 
-// `gpu` is the calling thread's current device.
+// `gpu` must be the calling thread's current CUDA device.
 std::unique_ptr<Device> MakeGpuDevice(int gpu);
 
 }  // namespace spirals

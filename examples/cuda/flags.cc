@@ -13,7 +13,7 @@ absl::StatusOr<example::CommonFlags> ParseFlags(int argc, char** argv,
        .default_run_dir = "runs/cuda",
        .lr = "Of SGD with momentum 0.9"},
       flags);
-  // It makes its own data, computes with one thread, and has only the sharded optimizer.
+  // This program generates its data, computes on one thread, and always shards its optimizer.
   for (const char* name : {"--data", "--threads", "--no-shard"}) {
     parser.app().remove_option(parser.app().get_option(name));
   }

@@ -1,3 +1,4 @@
+// The flags of convoy-cuda, and the sizes of its data sets.
 #pragma once
 
 #include <filesystem>

@@ -1,5 +1,6 @@
-// The trainer's arithmetic. A kernel computes one output for each index, with no atomics, so it
-// gives the same bits every time, and runs as a plain loop on the host just as well.
+// The kernels of convoy-cuda. Each index of a kernel writes its own outputs, with no atomics, so
+// the kernel is deterministic and can also run as a plain loop on the host. A "slope" is the
+// derivative of the loss with respect to an activation.
 #pragma once
 
 #include <cmath>
@@ -21,10 +22,10 @@ struct Layer {
 
   size_t inputs = 0;
   size_t outputs = 0;
-  size_t offset = 0;  // In the flat buffers of parameters and gradients.
+  size_t offset = 0;  // Where the layer starts in the flat buffers of parameters and gradients.
 };
 
-// For each sample and output.
+// Computes a layer's outputs. There is one index for each sample and output.
 struct Forward {
   SPIRALS_KERNEL void operator()(size_t index) const {
     const size_t output = index % layer.outputs;
@@ -42,7 +43,8 @@ struct Forward {
   float* out;
 };
 
-// For each sample: its loss, whether it is right, and the slope of the batch's mean loss.
+// Computes each sample's loss, whether it is classified correctly, and the slopes of the batch's
+// mean loss. There is one index for each sample.
 struct CrossEntropy {
   SPIRALS_KERNEL void operator()(size_t sample) const {
     const float* z = scores + (sample * classes);
@@ -67,7 +69,8 @@ struct CrossEntropy {
   float* slopes;
 };
 
-// For each of the two results.
+// Averages the results of CrossEntropy over the batch: the loss at index 0, the accuracy at index
+// 1.
 struct Mean {
   SPIRALS_KERNEL void operator()(size_t column) const {
     float sum = 0;
@@ -80,7 +83,7 @@ struct Mean {
   float* means;
 };
 
-// For each of a layer's parameters.
+// Computes a layer's gradients. There is one index for each parameter.
 struct ParameterGradient {
   SPIRALS_KERNEL void operator()(size_t index) const {
     const bool is_bias = index >= layer.weights();
@@ -100,7 +103,8 @@ struct ParameterGradient {
   float* gradients;
 };
 
-// For each sample and input, back through the layer and the tanh before it.
+// Propagates the slopes back through a layer and the tanh before it. There is one index for each
+// sample and input.
 struct InputSlope {
   SPIRALS_KERNEL void operator()(size_t index) const {
     const float* slopes = out_slopes + (index / layer.inputs * layer.outputs);

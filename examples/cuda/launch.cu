@@ -1,4 +1,4 @@
-// The only file that needs nvcc.
+// The kernel launch, which is the only part of this example that needs nvcc.
 #include "examples/cuda/launch.h"
 
 namespace spirals {

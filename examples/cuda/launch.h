@@ -1,3 +1,4 @@
+// Launches the kernels of kernels.h on a GPU. Code that includes this header does not need nvcc.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -6,7 +7,7 @@
 
 namespace spirals {
 
-// Runs `kernel` for each index below `count`, which is not 0.
+// Queues `kernel` on `stream` for each index below `count`, which must not be 0.
 cudaError_t Launch(const Kernel& kernel, size_t count, cudaStream_t stream);
 
 }  // namespace spirals

@@ -1,4 +1,5 @@
-// convoy-cuda: data-parallel training with raw buffers and no libtorch. Every rank runs all of it.
+// convoy-cuda: data-parallel training with raw buffers and no libtorch. Every rank runs all of this
+// file.
 #include <cmath>
 #include <iostream>
 
@@ -17,7 +18,8 @@
 namespace spirals {
 namespace {
 
-// Views of the flat buffers, in the order of the backward pass: two for each layer, the last first.
+// Returns views of the flat buffers in the order of the backward pass: each layer's weights and
+// biases, last layer first.
 std::vector<convoy::ShardedOptimizer::Parameter> ListParameters(const Device& device,
                                                                 const Network& network) {
   std::vector<convoy::ShardedOptimizer::Parameter> parameters;
@@ -47,8 +49,8 @@ absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
       .size = kTrainingPoints, .global_batch = flags.batch, .seed = flags.seed};
   auto sampler = convoy::Sampler::Create(scaffold, order).value();
   Network network(*device, flags.seed, flags.batch);
-  // So small a network would fit one bucket; with one for each tensor, a layer travels while the
-  // next is computed.
+  // This small network would fit in one bucket. With a bucket for each tensor, one layer's
+  // gradients are sent while the next layer's are computed.
   const convoy::ShardedOptimizerOptions updates{
       .rule = convoy::SgdRule{.learning_rate = flags.lr, .momentum = 0.9},
       .sync = {.bucket_bytes = 1, .wire_dtype = flags.wire_dtype}};

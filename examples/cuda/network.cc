@@ -10,7 +10,7 @@ namespace {
 constexpr size_t kClasses = 3;
 constexpr std::array<size_t, 4> kWidths = {2, 64, 64, kClasses};
 
-// Spread evenly over [0, 1) as `number` counts up, since `step` is irrational.
+// Returns values that spread evenly over [0, 1) as `number` counts up, if `step` is irrational.
 double Fraction(int64_t number, double step) {
   return std::fmod(static_cast<double>(number) * step, 1.0);
 }

@@ -19,12 +19,14 @@ class Network {
   std::span<float> parameters() const { return parameters_; }
   std::span<float> gradients() const { return gradients_; }
 
-  // On the spirals' points with these numbers. The two means hold until the next call.
+  // Runs the forward pass on the points with these numbers. loss() and accuracy() then hold the
+  // batch's means until the next call.
   void Score(std::span<const int64_t> points);
   DeviceScalar loss() const { return {&device_, means_.data()}; }
   DeviceScalar accuracy() const { return {&device_, &means_[1]}; }
 
-  // Of the last Score's loss, last layer first. Calls `launched` once a layer's kernel is queued.
+  // Computes the gradients of the last Score's loss, last layer first. Calls `launched` as soon as
+  // a layer's kernel is queued.
   void Backward(const std::function<void(size_t layer)>& launched);
 
  private:
@@ -32,7 +34,7 @@ class Network {
   std::vector<Layer> layers_;
   std::span<float> parameters_;
   std::span<float> gradients_;
-  std::vector<std::span<float>> values_;  // Before each layer, and after the last.
+  std::vector<std::span<float>> values_;  // The input of each layer, and the output of the last.
   std::vector<std::span<float>> slopes_;
   std::span<float> labels_;
   std::span<float> results_;

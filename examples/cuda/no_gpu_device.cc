@@ -1,4 +1,4 @@
-// For a build without CUDA, in which no job has a GPU.
+// Replaces gpu_device.cc in a build without CUDA, where no job has a GPU.
 #include <stdexcept>
 
 #include "examples/cuda/device.h"

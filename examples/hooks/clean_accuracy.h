@@ -1,3 +1,4 @@
+// An example of a hook that feeds one op and fetches another.
 #pragma once
 
 #include <utility>

@@ -1,3 +1,4 @@
+// An example of a hook that keeps state in the checkpoint and stops the training.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// An example of a custom sink for metrics.
 #pragma once
 
 #include <map>

@@ -1,5 +1,6 @@
-// Fits the slope of a line, with metrics, a schedule, evaluation, guards and hooks of its own.
-// With --follow it evaluates the checkpoints of such a run instead. Alone or under mpirun.
+// A tour of the hooks: fits the slope of a line, with metrics, a learning-rate schedule,
+// evaluation, guards and a custom hook. With --follow, it evaluates the checkpoints of such a run
+// instead. It runs alone or under mpirun.
 #include <cmath>
 #include <iostream>
 #include <string>

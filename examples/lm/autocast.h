@@ -1,3 +1,4 @@
+// A scope guard for bfloat16 mixed precision, since Python's torch.autocast has no C++ counterpart.
 #pragma once
 
 #include <ATen/autocast_mode.h>
@@ -5,9 +6,8 @@
 
 namespace lm {
 
-// While it lives, matrix products on this thread run in bfloat16. Python's torch.autocast has no
-// counterpart in C++. Whoever changes the weights must clear autocast's cache, as DataParallel
-// does.
+// While this object lives, matrix products on the calling thread run in bfloat16. Code that changes
+// the weights must clear autocast's cache, as DataParallel does.
 class Bf16Autocast {
  public:
   explicit Bf16Autocast(at::Device device, bool enabled = true) : device_(device.type()) {

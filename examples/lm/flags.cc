@@ -36,11 +36,13 @@ void AddOwnFlags(CLI::App& app, Flags& flags) {
   add_count("--sample-bytes", flags.sample_bytes, "Of the sample at the end", 0, 100'000);
 }
 
-// Better than being killed for it minutes later. Activations come on top.
+// Refuses a model that cannot fit in memory, so that the process is not killed minutes later. The
+// estimate leaves out the activations.
 absl::Status CheckMemory(const GptOptions& model) {
   const int64_t parameters =
       model.width * ((12 * model.width * model.layers) + model.context + 256);
-  const int64_t needed = parameters * 16;  // A weight, its gradient and AdamW's two moments.
+  // Four floats for each parameter: the weight, its gradient and AdamW's two moments.
+  const int64_t needed = parameters * 16;
   const int64_t available = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   if (needed <= available) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrFormat(

@@ -1,3 +1,4 @@
+// The flags of convoy-lm.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,7 @@ namespace lm {
 
 inline constexpr int64_t kDefaultSteps = 500;
 
-// An empty `data` stands for the project's own sources.
+// If `data` is empty, the program trains on convoy's own sources.
 struct Flags : example::CommonFlags {
   GptOptions model;
   int64_t warmup_steps = 20;
@@ -24,7 +25,7 @@ struct Flags : example::CommonFlags {
   int64_t sample_bytes = 256;
 };
 
-// `launchers_run_dir` is what `convoy run` was given, or empty.
+// `launchers_run_dir` is the run directory that `convoy run` was given, or empty.
 absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
                                  const std::filesystem::path& launchers_run_dir);
 

@@ -18,8 +18,8 @@
 
 namespace lm {
 
-// Causal self-attention and a two-layer perceptron. Each reads the normalized stream, and adds to
-// it.
+// A transformer block: causal self-attention, then a two-layer perceptron. Each reads the
+// normalized residual stream, and adds its output to the stream.
 class Block : public torch::nn::Module {
  public:
   explicit Block(const GptOptions& options) : heads_(options.heads), dropout_(options.dropout) {
@@ -39,7 +39,8 @@ class Block : public torch::nn::Module {
   }
 
  private:
-  // Written out, since libtorch's fused attention has no deterministic backward pass on a GPU.
+  // Attention is written out, since libtorch's fused version has no deterministic backward pass on
+  // a GPU.
   torch::Tensor Attend(const torch::Tensor& packed) const {
     const int64_t length = packed.size(1);
     // The queries, keys and values, each as batch x head x position x feature.
@@ -77,7 +78,7 @@ class Gpt : public torch::nn::Module {
     norm_ =
         register_module("norm", torch::nn::LayerNorm(torch::nn::LayerNormOptions({options.width})));
 
-    // As in GPT-2, the layers that add to the stream start smaller the more of them there are.
+    // As in GPT-2, the layers that add to the residual stream start smaller in a deeper model.
     for (const auto& named : named_parameters()) {
       const double shrink =
           named.key().ends_with("_out.weight") ? std::sqrt(2 * options.layers) : 1;
@@ -86,15 +87,17 @@ class Gpt : public torch::nn::Module {
     }
   }
 
-  // From batch x length bytes, as longs, the scores of each next byte: batch x length x 256.
+  // Takes batch x length bytes as int64, and returns the logits of each next byte, as batch x
+  // length x 256.
   torch::Tensor forward(const torch::Tensor& bytes) {
     torch::Tensor x = bytes_(bytes) + positions_.slice(0, 0, bytes.size(1));
     x = blocks_->forward(torch::dropout(x, options_.dropout, is_training()));
-    return torch::linear(norm_(x), bytes_->weight);  // The output's weights are the embedding's.
+    // The output layer's weights are tied to the embedding.
+    return torch::linear(norm_(x), bytes_->weight);
   }
 
-  // The mean cross entropy, in nats, of each window's bytes after the first. `windows` may be of
-  // any integer type, and on any device.
+  // Returns the mean cross entropy, in nats, of each window's bytes after the first. `windows` may
+  // have any integer dtype, and be on any device.
   torch::Tensor Loss(const torch::Tensor& windows) {
     const torch::Tensor bytes =
         windows.to(positions_.device(), /*non_blocking=*/true).to(torch::kLong);
@@ -102,7 +105,7 @@ class Gpt : public torch::nn::Module {
     return torch::cross_entropy_loss(scores.flatten(0, 1), bytes.slice(1, 1).flatten());
   }
 
-  // Draws the `count` bytes that follow a prompt, which is not empty.
+  // Samples `count` bytes that continue `prompt`, which must not be empty.
   std::string Continue(const std::string& prompt, int64_t count, double temperature) {
     const torch::NoGradGuard no_grad;
     std::vector<int64_t> text;
@@ -127,7 +130,7 @@ class Gpt : public torch::nn::Module {
   torch::nn::LayerNorm norm_ = nullptr;
 };
 
-// Matrices decay; biases and the norms' gains do not.
+// Weight decay applies to the matrices, but not to the biases or the layer norms' gains.
 inline torch::optim::AdamW MakeAdamW(const Gpt& model, double rate) {
   std::vector<torch::Tensor> matrices;
   std::vector<torch::Tensor> vectors;

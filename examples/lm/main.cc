@@ -1,5 +1,6 @@
-// convoy-lm: a small GPT, with what training a transformer takes. examples/mnist explains the parts
-// that the two have in common. Every rank runs all of this file.
+// convoy-lm: trains a small GPT, with gradient accumulation, clipping, mixed precision and a
+// learning-rate schedule. examples/mnist explains the parts that the two programs have in common.
+// Every rank runs all of this file.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -36,10 +37,11 @@ torch::Tensor Gather(const Windows& windows, std::span<const int64_t> indices) {
   return convoy::TensorOf(bytes).view({std::ssize(indices), windows.window_bytes()});
 }
 
-// A resumed run must have the same number of heads, which no tensor's shape gives away.
+// Saves the number of attention heads, and refuses to resume with another. No tensor's shape
+// depends on that number, so the restore alone would not notice.
 void SaveHeads(convoy::Scaffold& scaffold, const Flags& flags, int64_t& saved_heads) {
   scaffold.AddVariable("flags/heads", saved_heads);
-  // It runs on every rank, after any restore.
+  // The local_init_op runs on every rank, after any restore.
   scaffold.startup().local_init_op = scaffold.AddOp("check flags", [&] {
     if (saved_heads == flags.model.heads) return absl::OkStatus();
     return absl::InvalidArgumentError(
@@ -48,7 +50,7 @@ void SaveHeads(convoy::Scaffold& scaffold, const Flags& flags, int64_t& saved_he
   });
 }
 
-// Goes on from the first bytes of the held-out text.
+// Generates text that continues the first bytes of the held-out set.
 std::string Sample(Gpt& model, const Windows& held_out, const Flags& flags) {
   const std::vector<uint8_t> first = held_out.Gather(std::array<int64_t, 1>{0});
   const std::string prompt(first.begin(), first.begin() + std::min<int64_t>(16, std::ssize(first)));
@@ -64,11 +66,11 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   if (flags.threads) job.set_compute_threads(*flags.threads);
 
   const torch::Device device = convoy::ChooseTorchDevice(job, flags.device).value();
-  // For an exact resume on a GPU, where the embedding would add up its gradients in any order.
+  // An exact resume on a GPU needs this, or the embedding would add up its gradients in any order.
   if (device.is_cuda()) at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/true);
   torch::manual_seed(flags.seed);
   Gpt model(flags.model);
-  model.to(device);  // Its batches follow it there.
+  model.to(device);  // Gpt::Loss moves each batch to the model's device.
   torch::optim::AdamW adamw = MakeAdamW(model, flags.lr);
 
   int64_t saved_heads = flags.model.heads;
@@ -90,7 +92,8 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   };
   const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
     const torch::Tensor share = Gather(text.training, sampler.Batch(step));
-    const int64_t parts = std::min(flags.accumulate, share.size(0));  // None if it is empty.
+    // An empty share has no parts.
+    const int64_t parts = std::min(flags.accumulate, share.size(0));
     torch::Tensor mean_loss = torch::zeros({}, device);
     for (int64_t i = 0; i < parts; ++i) {
       const torch::Tensor part =
@@ -98,7 +101,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
       const torch::Tensor loss =
           loss_of(part) * (static_cast<double>(part.size(0)) / step.samples());
       if (i + 1 < parts) {
-        replica.Accumulate(loss);  // Stays on this rank.
+        replica.Accumulate(loss);  // Adds to this rank's gradients, without communication.
       } else {
         loss.backward();  // Averages the sum of all parts over the ranks.
       }
@@ -111,7 +114,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   const auto score_batch = [&](convoy::EvaluationBatch& batch) {
     batch.Log("loss", model.Loss(Gather(text.held_out, batch.indices())));
   };
-  // In parts no larger than training's, which are known to fit in memory.
+  // Evaluate in batches no larger than training's micro-batches, which are known to fit in memory.
   const convoy::Evaluation held_out{
       .size = text.held_out.size(),
       .batch = std::clamp<int64_t>(flags.batch / job.size() / flags.accumulate, 1, 64),

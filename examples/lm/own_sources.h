@@ -1,10 +1,11 @@
+// The default training text of convoy-lm, which is built into the program.
 #pragma once
 
 #include <string_view>
 
 namespace lm {
 
-// The C++ sources of convoy's libraries, as they were when this was built.
+// Returns the C++ sources of convoy's libraries, as they were at build time.
 std::string_view OwnSources();
 
 }  // namespace lm

@@ -9,7 +9,7 @@
 namespace lm {
 namespace {
 
-// The bytes of the printable character that `text` begins with, or 0.
+// Returns the length in bytes of the first character of `text`, or 0 if it is not printable.
 size_t CharacterLength(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text.front());
   if (lead < 0x80) return (lead >= ' ' && lead <= '~') || lead == '\n' || lead == '\t' ? 1 : 0;
@@ -21,7 +21,8 @@ size_t CharacterLength(std::string_view text) {
     if ((next & 0xC0) != 0x80) return 0;
     code = (code << 6) | (next & 0x3FU);
   }
-  // Below these are the C1 controls, and longer forms of shorter characters.
+  // The smallest printable code point for each length. Smaller ones are C1 control characters or
+  // overlong encodings.
   constexpr std::array<uint32_t, 3> kLeast = {0xA0, 0x800, 0x1'0000};
   const bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
   return code >= kLeast[length - 2] && code <= 0x10'FFFF && !is_surrogate ? length : 0;

@@ -1,3 +1,4 @@
+// Makes the bytes that the model generates safe to print.
 #pragma once
 
 #include <string>
@@ -5,8 +6,8 @@
 
 namespace lm {
 
-// Valid UTF-8 that cannot upset a terminal: a byte that is no part of a character, or is part of a
-// control character other than tab and newline, becomes \xNN.
+// Returns valid UTF-8 that cannot upset a terminal. A byte becomes \xNN if it is not part of a
+// valid character, or is part of a control character other than tab and newline.
 std::string Printable(std::string_view bytes);
 
 }  // namespace lm

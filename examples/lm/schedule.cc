@@ -14,7 +14,7 @@ namespace {
 
 constexpr double kFloor = 0.1;
 
-// Whether the rate in the checkpoint of `step` has fallen all the way.
+// Whether the learning rate in the checkpoint of `step` has decayed to its floor.
 bool HasDecayed(const std::filesystem::path& run_dir, int64_t step) {
   const auto checkpoint = convoy::OpenTensorSource(run_dir, step).value();
   const auto read = [&](const char* name) {
@@ -27,7 +27,7 @@ bool HasDecayed(const std::filesystem::path& run_dir, int64_t step) {
 
 class SavedSchedule final : public convoy::State, public convoy::StepListener {
  public:
-  // A run of fewer steps than the default is the start of the default run.
+  // A run that is shorter than the default follows the start of the default run's schedule.
   SavedSchedule(convoy::Job& job, const Flags& flags, int64_t last_step)
       : job_(job),
         flags_(flags),
@@ -56,12 +56,13 @@ class SavedSchedule final : public convoy::State, public convoy::StepListener {
 
   void SessionBegins(int64_t step) override {
     if (flags_.lr_is_given) peak_rate_ = flags_.lr;
-    // A checkpoint without the schedule still shows by its rate whether the decay is over.
+    // If the checkpoint lacks the schedule, its learning rate still shows whether the decay is
+    // over.
     if (std::exchange(lacks_decay_, false) && step > shape_.warmup_steps) {
       if (job_.is_chief() && HasDecayed(flags_.run_dir, step)) shape_.last_step = step;
       convoy::ThrowIfFailed(job_.communicator().Broadcast(shape_.last_step, 0).Wait());
     }
-    if (shape_.last_step <= shape_.warmup_steps) {  // Either may be the saved one.
+    if (shape_.last_step <= shape_.warmup_steps) {  // Either value may come from the checkpoint.
       convoy::ThrowIfFailed(absl::InvalidArgumentError(
           absl::StrFormat("--decay-steps %d is not past --warmup-steps %d. Change either.",
                           shape_.last_step, shape_.warmup_steps)));

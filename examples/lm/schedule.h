@@ -1,3 +1,4 @@
+// The learning-rate schedule of convoy-lm, which is saved in its checkpoints.
 #pragma once
 
 #include <cstdint>
@@ -8,9 +9,9 @@
 
 namespace lm {
 
-// The learning rate of each step: a warm-up, and then a cosine decay to a tenth of the peak. The
-// schedule is saved with the run, and a resumed run changes only what its flags name. So a larger
-// --steps continues the schedule without a jump. `flags` must outlive the scaffold.
+// Returns the learning rate of each step: a warm-up, and then a cosine decay to a tenth of the
+// peak. A resumed run keeps the saved schedule, except for the parts that its flags set explicitly.
+// So a larger --steps continues the schedule without a jump. `flags` must outlive the scaffold.
 convoy::Schedule AddSchedule(convoy::Scaffold& scaffold, const Flags& flags, int64_t last_step);
 
 }  // namespace lm

@@ -58,7 +58,7 @@ Text::Text(std::string name, std::string_view bytes) : name_(std::move(name)) {
 
 absl::StatusOr<Text> Text::Open(const fs::path& path, const fs::path& except) {
   std::vector<fs::path> files;
-  std::error_code ignored;  // Opening it as a file then says what is wrong.
+  std::error_code ignored;  // After an error, opening the path as a file reports what is wrong.
   if (!fs::is_directory(path, ignored)) {
     files.push_back(path);
   } else if (fs::equivalent(path, except, ignored)) {
@@ -102,7 +102,7 @@ convoy::Fingerprint Text::fingerprint() const {
   return fingerprint;
 }
 
-// It opens the file each time, since a folder may hold more of them than a process may keep open.
+// Opens the file for each read, since a folder may hold more files than a process may keep open.
 absl::Status Text::ReadFile(const Piece& piece, int64_t offset, std::span<std::byte> out) {
   const int file = open(piece.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) return CannotRead(piece.path, LastError());

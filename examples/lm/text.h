@@ -1,3 +1,4 @@
+// The training text of convoy-lm, read from a file, a folder or memory.
 #pragma once
 
 #include <cstddef>
@@ -14,15 +15,15 @@
 
 namespace lm {
 
-// Any bytes, from one file or from many as if they were joined. The first 256 MiB of files are
-// copied into memory. The others are read as they are needed, so the text may be larger than
-// memory. Copies share the bytes.
+// A sequence of arbitrary bytes, from one file or from many as if they were concatenated. Up to 256
+// MiB of files are copied into memory. The others are read on demand, so the text may be larger
+// than memory. Copies of a Text share the bytes.
 class Text {
  public:
-  // `bytes` must outlive it. `name` is for messages.
+  // `bytes` must outlive the Text. `name` appears in error messages.
   Text(std::string name, std::string_view bytes);
 
-  // A file, or the files in and below a folder in the order of their paths. Hidden files and
+  // Opens a file, or all files in and below a folder in the order of their paths. Hidden files and
   // folders, links to folders, and the folder `except` are left out.
   static absl::StatusOr<Text> Open(const std::filesystem::path& path,
                                    const std::filesystem::path& except = {});
@@ -30,20 +31,21 @@ class Text {
   const std::string& name() const { return name_; }
   int64_t size() const { return pieces_.empty() ? 0 : pieces_.back().end; }
 
-  // The range must lie inside the text. It throws if a file that it reads has changed since Open.
+  // Fills `out` with the bytes at `offset`. The range must lie inside the text. Throws if a file
+  // that it reads has changed since Open.
   void Read(int64_t offset, std::span<uint8_t> out) const;
 
-  // Of all bytes up to 64 MiB, and of that many in evenly spread blocks of a longer text.
+  // Hashes the whole text if it has at most 64 MiB, and otherwise 64 MiB in evenly spread blocks.
   convoy::Fingerprint fingerprint() const;
 
  private:
   struct Piece {
     int64_t size = 0;
-    int64_t end = 0;  // In the whole text.
-    // Either its bytes,
+    int64_t end = 0;  // The offset in the whole text at which this piece ends.
+    // A piece in memory has its bytes here.
     std::string_view bytes;
     std::shared_ptr<const void> owner;
-    // or the file that has them, and when that was last written, in nanoseconds.
+    // Any other piece has the path of its file, and the file's modification time in nanoseconds.
     std::filesystem::path path;
     int64_t written = 0;
   };
@@ -53,7 +55,7 @@ class Text {
   absl::Status AppendFile(const std::filesystem::path& path);
 
   std::string name_;
-  std::vector<Piece> pieces_;  // None is empty.
+  std::vector<Piece> pieces_;  // No piece is empty.
   int64_t copied_bytes_ = 0;
 };
 

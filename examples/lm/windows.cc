@@ -30,7 +30,8 @@ absl::StatusOr<Split> SplitText(const Text& text, int64_t context, int64_t batch
         "held-out part, takes %d. Give more text, or a smaller --batch or --context.",
         text.size(), text.name(), batch, context, (needed * context) + 1));
   }
-  // The last window of each stretch is held out. Some are left over after the last stretch.
+  // Divide the windows into equal stretches, and hold out the last window of each. Any windows
+  // after the last stretch are used for training.
   const int64_t held_out = HeldOutOf(windows);
   const int64_t stretch = windows / held_out;
   const auto locate_training = [=](int64_t i) { return i + std::min(i / (stretch - 1), held_out); };

@@ -1,3 +1,5 @@
+// Cuts a text into windows, which are convoy-lm's samples, and splits them into a training set and
+// a held-out set.
 #pragma once
 
 #include <cstdint>
@@ -11,11 +13,11 @@
 
 namespace lm {
 
-// A part of a text, cut into samples of `context` bytes and the byte that follows them. So each
-// byte is predicted in one window only.
+// A set of windows of a text. Each has `context` bytes and the byte that follows them, so every
+// byte is predicted in only one window.
 class Windows {
  public:
-  // From an index below `size` to the window's number in the whole text.
+  // Maps an index below `size` to the window's number in the whole text.
   using Locator = std::function<int64_t(int64_t index)>;
 
   Windows(Text text, int64_t context, int64_t size, Locator locate)
@@ -24,7 +26,7 @@ class Windows {
   int64_t size() const { return size_; }
   int64_t window_bytes() const { return context_ + 1; }
 
-  // The windows, one after the other.
+  // Returns the bytes of these windows, concatenated.
   std::vector<uint8_t> Gather(std::span<const int64_t> indices) const;
 
  private:
@@ -36,12 +38,12 @@ class Windows {
 
 struct Split {
   Windows training;
-  // A tenth, but at least one window and at most 1024. They are spread evenly, since the end of a
-  // text is often unlike the rest: an index, a licence, or a folder's last file.
+  // A tenth of the windows, but at least one and at most 1024. They are spread evenly, since the
+  // end of a text is often unlike the rest: an index, a licence, or a folder's last file.
   Windows held_out;
 };
 
-// Fails unless there are `batch` windows to train on.
+// Fails unless there are at least `batch` windows to train on.
 absl::StatusOr<Split> SplitText(const Text& text, int64_t context, int64_t batch);
 
 }  // namespace lm

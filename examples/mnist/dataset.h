@@ -1,3 +1,4 @@
+// An in-memory data set of labelled images, which yields batches as tensors.
 #pragma once
 
 #include <torch/types.h>
@@ -13,10 +14,10 @@
 
 namespace mnist {
 
-// Images of N x 1 x 28 x 28 with pixels in [0, 1], and their N labels.
+// N images, as N x 1 x 28 x 28 with pixels in [0, 1], and their N labels.
 using Batch = std::pair<torch::Tensor, torch::Tensor>;
 
-// Kept as bytes, and turned into tensors a batch at a time.
+// Keeps the images as bytes, and converts them to tensors one batch at a time.
 class Dataset {
  public:
   explicit Dataset(LabelledImages data) : data_(std::move(data)) {}

@@ -1,3 +1,4 @@
+// The flags of convoy-mnist.
 #pragma once
 
 #include <filesystem>
@@ -11,11 +12,12 @@ namespace mnist {
 
 struct Flags : example::CommonFlags {
   std::string model = "cnn";
-  std::filesystem::path write_records;  // If it is set, the program only writes them.
+  // If it is set, the program writes TFRecord files to this folder and does not train.
+  std::filesystem::path write_records;
   convoy::Compression compression = convoy::Compression::kNone;
 };
 
-// `launchers_run_dir` is what `convoy run` was given, or empty.
+// `launchers_run_dir` is the run directory that `convoy run` was given, or empty.
 absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
                                  const std::filesystem::path& launchers_run_dir);
 

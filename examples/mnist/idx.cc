@@ -24,7 +24,8 @@ absl::Status Damaged(const fs::path& path, absl::string_view problem) {
       absl::StrCat(path.string(), " is damaged: ", problem, ". Get the file again."));
 }
 
-// Unpacking tools drop the .gz, and some turn "-idx" into ".idx".
+// Finds an IDX file under any of its usual names. Unpacking tools drop the .gz, and some turn
+// "-idx" into ".idx".
 absl::StatusOr<fs::path> Find(const fs::path& folder, const std::string& stem, int dimensions) {
   const std::string format = absl::StrCat("idx", dimensions, "-ubyte");
   std::error_code unreadable;
@@ -39,7 +40,8 @@ absl::StatusOr<fs::path> Find(const fs::path& folder, const std::string& stem, i
       "dataset-fashion-mnist."));
 }
 
-// Up to `count` bytes. Memory grows with what the file really holds, not with what it claims.
+// Reads up to `count` bytes. The buffer grows with what the file really holds, so a damaged header
+// cannot cause a huge allocation.
 absl::StatusOr<Bytes> Read(gzFile file, const fs::path& path, size_t count) {
   Bytes bytes;
   while (bytes.size() < count && gzeof(file) == 0) {
@@ -53,7 +55,7 @@ absl::StatusOr<Bytes> Read(gzFile file, const fs::path& path, size_t count) {
   return bytes;
 }
 
-// The data of a file of labels (one dimension) or images (three).
+// Returns the data of a file of labels (one dimension) or of images (three dimensions).
 absl::StatusOr<Bytes> ReadIdx(const fs::path& path, size_t dimensions) {
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
   if (!file) {

@@ -18,7 +18,7 @@ struct LabelledImages {
   std::vector<uint8_t> labels;
 };
 
-// $CONVOY_MNIST_DATA, or else where Debian's dataset-fashion-mnist puts it.
+// Returns $CONVOY_MNIST_DATA, or else the folder of Debian's dataset-fashion-mnist package.
 std::filesystem::path DefaultDataFolder();
 
 bool HasIdxFiles(const std::filesystem::path& folder);

@@ -47,7 +47,8 @@ inline Input AddRecordInput(convoy::Scaffold& scaffold, const Flags& flags,
   const auto pipeline =
       convoy::AddPipeline(scaffold, convoy::RecordFiles{paths.train}, options, decode).value();
 
-  // The pipeline needs no count. With one, --epochs becomes a step, and progress can be shown.
+  // The pipeline itself does not need the number of records. Count them only to convert --epochs
+  // into a last step, which also lets the run show its progress.
   const int64_t size =
       flags.steps ? flags.batch : convoy::RecordSet::Open(paths.train).value().size();
   if (size < flags.batch) {
@@ -68,7 +69,8 @@ inline Input AddRecordInput(convoy::Scaffold& scaffold, const Flags& flags,
           }};
 }
 
-// Throws its errors. IDX files come first, so that writing records beside them changes no run.
+// Chooses the input by the files in the data folder, and throws on errors. IDX files take
+// precedence, so that writing records beside them does not change an existing run.
 inline Input AddInput(convoy::Scaffold& scaffold, const Flags& flags) {
   const RecordPaths paths = FindRecords(flags.data);
   if (HasIdxFiles(flags.data) || paths.train.empty()) return AddIdxInput(scaffold, flags);

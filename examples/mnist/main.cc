@@ -27,7 +27,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   if (flags.threads) job.set_compute_threads(*flags.threads);
 
   const torch::Device device = convoy::ChooseTorchDevice(job, flags.device).value();
-  at::globalContext().setDeterministicCuDNN(true);  // For an exact resume.
+  at::globalContext().setDeterministicCuDNN(true);  // An exact resume on a GPU needs this.
   const auto to_device = [device](const Batch& batch) {
     return Batch(batch.first.to(device, /*non_blocking=*/true),
                  batch.second.to(device, /*non_blocking=*/true));
@@ -56,7 +56,8 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   };
   const auto train = scaffold.AddTrainOp("loss", train_on, input.batch);
 
-  // The ranks share the test set. Meanwhile the replica keeps the model in evaluation mode.
+  // The ranks split the test set. During an evaluation, the replica keeps the model in evaluation
+  // mode.
   const auto score_batch = [&](convoy::EvaluationBatch& batch) {
     const auto [images, labels] = to_device(input.test_batch(batch.indices()));
     const torch::Tensor scores = model->forward(images);
@@ -105,7 +106,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
 }  // namespace mnist
 
 int main(int argc, char** argv) {
-  // Inside Main, even a bad flag gets one message, and not one from each rank.
+  // Parse the flags inside Main, so that a bad flag is reported once and not by every rank.
   return convoy::Main([&](convoy::Job& job) {
     const mnist::Flags flags = mnist::ParseFlags(argc, argv, job.run_dir()).value();
     if (flags.answer.empty() && flags.write_records.empty()) return mnist::Train(job, flags);

@@ -1,3 +1,4 @@
+// The networks that convoy-mnist can train, in plain libtorch.
 #pragma once
 
 #include <torch/nn/modules/activation.h>
@@ -13,7 +14,8 @@ namespace mnist {
 // `name` is "cnn", "mlp" or "wide". Each maps images to the scores of the ten classes.
 inline torch::nn::Sequential MakeModel(const std::string& name) {
   namespace nn = torch::nn;
-  // Braces, so that the layers draw their weights in this order with every compiler.
+  // Braces fix the order of evaluation, so that the layers draw their initial weights in the same
+  // order with every compiler.
   if (name == "cnn") {
     return nn::Sequential{nn::Conv2d(nn::Conv2dOptions(1, 16, 3).padding(1)),
                           nn::ReLU(),

@@ -79,7 +79,7 @@ absl::Status WriteRecords(const fs::path& idx_folder, const fs::path& folder,
     return absl::FailedPreconditionError(
         absl::StrFormat("Cannot make the folder %s: %s.", folder.string(), error.message()));
   }
-  // The test file comes last, so that a folder that was left half written cannot be trained on.
+  // Write the test file last, so that training refuses a folder that was left half written.
   WriteSplit(train, folder / "train", 8, compression);
   WriteSplit(test, folder / "t10k", 1, compression);
   log.Info(absl::StrFormat("Wrote %d training and %d test records to %s", train.labels.size(),

@@ -18,10 +18,11 @@ struct RecordPaths {
   std::vector<std::string> test;
 };
 
-// The files whose names have ".tfrec" or "-of-" in them, and "train", or "t10k" or "test".
+// Finds the files whose names contain ".tfrec" or "-of-". Those with "train" in the name are for
+// training, and those with "t10k" or "test" for testing.
 RecordPaths FindRecords(const std::filesystem::path& folder);
 
-// Throws its errors.
+// Parses the records into images and labels. Throws if a record is malformed.
 LabelledImages Decode(std::span<const convoy::Record> records);
 
 absl::Status WriteRecords(const std::filesystem::path& idx_folder,
