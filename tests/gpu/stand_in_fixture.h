@@ -1,3 +1,4 @@
+// A test fixture and matchers for running convoy's GPU code on the stand-in for CUDA and NCCL.
 #pragma once
 
 #include <cstdlib>

@@ -1,3 +1,4 @@
+// Reads and writes whole files in tests.
 #pragma once
 
 #include <filesystem>

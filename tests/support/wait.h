@@ -1,3 +1,4 @@
+// Lets a test wait for a condition instead of sleeping for a fixed time.
 #pragma once
 
 #include <chrono>
