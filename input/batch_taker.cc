@@ -75,7 +75,8 @@ absl::Status BatchTaker::Restore(StateReader& reader) {
   return absl::OkStatus();
 }
 
-// Ranks that differed would repeat some samples and leave out others, without a sign of it.
+// Fails if the ranks have different options or data. They would silently repeat some samples and
+// leave out others.
 absl::Status BatchTaker::CheckRanksAgree() {
   const auto check = [&](uint64_t own, absl::string_view what) -> absl::Status {
     CONVOY_ASSIGN_OR_RETURN(const std::vector<uint64_t> all, FromAllRanks(job_, own));
@@ -89,7 +90,7 @@ absl::Status BatchTaker::CheckRanksAgree() {
                 options_.keep_short_batch ? 1 : 0, static_cast<int>(options_.sharding)),
             "options. Give all the same global_batch, epochs, keep_short_batch and sharding."));
   if (options_.sharding == Sharding::kOwnStream) return absl::OkStatus();
-  // A rank that is dealt some of the files has not looked into the others.
+  // With kByFile a rank has read only its own files, so the ranks cannot compare the content.
   const uint64_t content = has_own_stream() ? 0 : source_->fingerprint_of_content();
   return check(Mix(source_->fingerprint_of_whole(), content),
                "data, or shuffle it differently. Give all the same files, by name and content, or "
@@ -144,7 +145,7 @@ absl::StatusOr<detail::Value> BatchTaker::Take(Step& step) {
         "Its threads do not run. They need a new MonitoredTrainingSession, RecoverableSession or "
         "CoordinatedSession::Create.");
   }
-  // A step that was rolled back is taken to have had as many batches as the one before it.
+  // A step that was rolled back is assumed to have used as many batches as the step before it.
   const int64_t steps_to_skip = takes_in_this_step_++ == 0 ? step.batches_to_skip() : 0;
   for (int64_t i = 0; i < steps_to_skip * taken_.batches_in_step; ++i) {
     CONVOY_RETURN_IF_ERROR(NextBatch().status());
@@ -179,7 +180,8 @@ absl::StatusOr<Item> BatchTaker::NextBatch() {
   return item;
 }
 
-// The end of a pass that began in an earlier epoch does not end this one.
+// Returns the next item, but skips the end of a pass that began in an earlier epoch, because that
+// does not end the current epoch.
 absl::StatusOr<Item> BatchTaker::NextOfStream() {
   CONVOY_ASSIGN_OR_RETURN(Item item, NextItem());
   if (item.kind != Item::Kind::kEndOfEpoch || !taken_.stream.is_carried_over) return item;
@@ -222,7 +224,7 @@ absl::StatusOr<bool> BatchTaker::HasAnyRankRunOut(const Item& item) {
   return has_run_out != 0;
 }
 
-// How many samples this rank's stream has beyond those that the epoch has used.
+// Returns how many samples of this rank's stream the current epoch has not used.
 absl::StatusOr<int64_t> BatchTaker::CountUnused() {
   Position::InStream& stream = taken_.stream;
   if (stream.size != Position::InStream::kUnknown) {
@@ -238,7 +240,7 @@ absl::StatusOr<int64_t> BatchTaker::CountUnused() {
   return rest;
 }
 
-// `item` is the first that the epoch does not use.
+// `item` is the first item that the ending epoch does not use.
 absl::Status BatchTaker::EndEpoch(const Item& item) {
   PipelineStatistics& statistics = taken_.statistics;
   int64_t unused = item.size;

@@ -1,3 +1,4 @@
+// The part of an input pipeline that runs on the training thread.
 #pragma once
 
 #include <atomic>
@@ -12,11 +13,11 @@
 
 namespace convoy {
 
-// The training thread's end of a pipeline. It starts the threads for each session, takes their
-// batches, keeps the ranks in one epoch, and has the position.
+// Starts the pipeline's threads for each session, hands their batches to the steps, keeps all ranks
+// in the same epoch, and saves the pipeline's position in checkpoints.
 class BatchTaker final : public detail::Batches, public State, public ScaffoldHook {
  public:
-  // Adds the threads' ops to the scaffold.
+  // Adds ops to the scaffold for the reading and mapping threads to run.
   BatchTaker(Scaffold& scaffold, std::shared_ptr<const Source> source, PipelineOptions options,
              const Map& map);
 
@@ -31,7 +32,7 @@ class BatchTaker final : public detail::Batches, public State, public ScaffoldHo
   void StepEnds(bool completed) noexcept override;
 
  private:
-  // How the ops find the session's prefetcher. It is the threads' and the coordinator's to keep.
+  // Lets the threads' ops find the current session's prefetcher without owning it. Thread-safe.
   class Current {
    public:
     std::shared_ptr<Prefetcher> Get() const;
@@ -61,11 +62,12 @@ class BatchTaker final : public detail::Batches, public State, public ScaffoldHo
   AnyOp read_op_;
   std::vector<AnyOp> map_ops_;
 
-  std::shared_ptr<Prefetcher> prefetcher_;  // Null unless it goes on from `taken_`.
-  // Set while a session's coordinator has not stopped, so that its threads may ask `current_`.
+  std::shared_ptr<Prefetcher> prefetcher_;  // Null unless its next batch is the one after `taken_`.
+  // True from a session's start until its coordinator stops. That session's threads may still ask
+  // `current_`, so no other session may start meanwhile.
   const std::shared_ptr<std::atomic<bool>> is_in_use_ = std::make_shared<std::atomic<bool>>(false);
-  Position taken_;
-  Position trained_;  // By completed steps.
+  Position taken_;    // The position after the last batch that was taken.
+  Position trained_;  // The position after the last completed step. Checkpoints save this one.
   int64_t takes_in_this_step_ = 0;
   int damage_warnings_ = 0;
   int64_t last_unused_ = 0;

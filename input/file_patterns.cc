@@ -20,13 +20,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A folder that cannot be read would leave out data without a word.
+// The error callback for glob. It aborts at an unreadable folder, whose data would otherwise be
+// left out silently.
 int AbortsSearch(const char* /*folder*/, int error) {
   return error != ENOENT && error != ENOTDIR ? 1 : 0;
 }
 
 absl::StatusOr<std::vector<std::string>> Expand(const std::string& pattern) {
-  // A real name may have brackets in it.
+  // An existing path is taken literally, since a file's name may contain brackets.
   if (std::error_code error; fs::exists(pattern, error)) return std::vector{pattern};
   glob_t found{};
   const int result =
@@ -42,7 +43,8 @@ absl::StatusOr<std::vector<std::string>> Expand(const std::string& pattern) {
   return paths;
 }
 
-// The files that are named BEFORE, a number, and "-of-COUNT" with whatever follows that.
+// A set of shards. Each path is `before`, the shard's number, and `after`, which begins with
+// "-of-COUNT".
 struct ShardSet {
   static std::optional<ShardSet> Of(const std::string& path) {
     constexpr const char* kDigits = "0123456789";
@@ -60,13 +62,13 @@ struct ShardSet {
     return absl::StrFormat("%s%0*d%s", before, static_cast<int>(width), number, after);
   }
 
-  // With or without leading zeros.
+  // Whether shard `number` exists, with or without leading zeros in its name.
   bool Has(int64_t number) const {
     std::error_code ignored;
     return fs::exists(PathOf(number, digits), ignored) || fs::exists(PathOf(number, 1), ignored);
   }
 
-  // Sets count from 0 or from 1.
+  // Returns the path of the first missing shard, if any. Shards may be numbered from 0 or from 1.
   std::optional<std::string> FirstMissing() const {
     const int64_t first = !Has(0) && Has(count) ? 1 : 0;
     for (int64_t number = first; number < first + count; ++number) {

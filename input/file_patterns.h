@@ -1,3 +1,4 @@
+// Expands the paths and globs that name input files, and checks that sets of shards are complete.
 #pragma once
 
 #include <cstdint>
@@ -13,12 +14,13 @@ struct ListedFile {
   uint64_t size = 0;
 };
 
-// The regular files that paths or globs name, each once: in the order of the patterns, and for each
-// in the order of their bytes, whatever the locale. A pattern that names none is an error.
+// Lists the regular files that the paths or globs match, each once. They come in the order of the
+// patterns, and within a pattern sorted bytewise by path, whatever the locale. A pattern that
+// matches no file is an error.
 absl::StatusOr<std::vector<ListedFile>> ListFiles(const std::vector<std::string>& patterns);
 
-// NotFound if one of `files` is named like train-00003-of-00008, and another of that set is not on
-// disk. Those that are there need not all be among `files`.
+// Returns NotFound if one of `files` has a name like train-00003-of-00008 and another shard of that
+// set is missing on disk. The other shards need not be among `files`.
 absl::Status CheckShardsExist(const std::vector<ListedFile>& files);
 
 }  // namespace convoy

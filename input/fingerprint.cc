@@ -28,7 +28,7 @@ class SavedFingerprint final : public State, public StepListener {
     return absl::OkStatus();
   }
 
-  // The chief speaks for all ranks, so that there is one message.
+  // Warns if the data has changed on any rank. Only the chief logs, so the warning appears once.
   void SessionBegins(int64_t global_step) override {
     const uint8_t own = std::exchange(has_changed_, false) ? 1 : 0;
     std::vector<uint8_t> all(job_.size());

@@ -6,7 +6,7 @@
 namespace convoy {
 namespace {
 
-// Its bookmark is the position in the epoch's order.
+// The stream's bookmark is one number: the position in the epoch's order.
 class IndexStream final : public Stream {
  public:
   IndexStream(int64_t size, bool shuffle, const StreamStart& start)

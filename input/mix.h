@@ -1,4 +1,5 @@
-// Seeds from seeds. Checkpoints rely on the results, so they must never change.
+// Hash functions that derive seeds and fingerprints from numbers. Checkpoints rely on the results,
+// so they must never change.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// The deterministic shuffle that samplers and pipelines use.
 #pragma once
 
 #include <array>
@@ -5,8 +6,8 @@
 
 namespace convoy {
 
-// A seeded shuffle of [0, size) that is computed element by element, in no memory.
-// Checkpoints hold positions in this order, so it must never change.
+// A seeded permutation of [0, size), computed one element at a time in constant memory. Checkpoints
+// hold positions in this order, so it must never change.
 class Permutation {
  public:
   Permutation(uint64_t size, uint64_t seed, uint64_t epoch);

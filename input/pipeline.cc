@@ -21,7 +21,8 @@ absl::Status CheckRange(absl::string_view name, int64_t value, int64_t least,
 }
 
 absl::Status CheckOptions(const PipelineOptions& options, const Job& job) {
-  // A stream without a share would never run out, and never move.
+  // With a stream per rank, every rank needs at least one sample of each batch. Otherwise its
+  // stream would never advance or run out.
   const int64_t least_batch = options.sharding == Sharding::kBySample ? 1 : job.size();
   CONVOY_RETURN_IF_ERROR(CheckRange("global_batch", options.global_batch, least_batch, 1 << 24));
   CONVOY_RETURN_IF_ERROR(CheckRange("epochs", options.epochs.value_or(0), 0));

@@ -14,8 +14,9 @@ std::vector<int64_t> ReadNumbers(StateReader& reader, absl::string_view name) {
   return numbers;
 }
 
-// A checkpoint without a layout also lacks the other entries that are read here. `saved` comes with
-// the present setting's values in place of what the checkpoint lacks.
+// Reads this rank's position in its stream. A checkpoint without a layout also lacks the entries
+// that are read after it. The caller fills `saved` with the current setting, which stays in place
+// wherever the checkpoint has no value.
 void ReadStream(StateReader& reader, const Source& source, Position::Setting& saved,
                 Position::InStream& stream) {
   stream.bookmark = ReadNumbers(reader, "bookmark");
@@ -74,7 +75,7 @@ absl::StatusOr<std::vector<Position::Warning>> Position::Restore(StateReader& re
   reader.Read("in_mid_epoch", in_mid_epoch);
   if (reader.Find("batches_in_step")) reader.Read("batches_in_step", batches_in_step);
   stream.pass = statistics.epoch;
-  if (reader.Find("bookmark")) {  // A rank that has joined since has none.
+  if (reader.Find("bookmark")) {  // A rank that was added since the save has no bookmark.
     reader.Read("damaged_records", statistics.damaged_records);
     ReadStream(reader, source, saved, stream);
   }
@@ -94,7 +95,8 @@ absl::StatusOr<std::vector<Position::Warning>> Position::Restore(StateReader& re
     if (saved.content == now.content) return warnings;
     change = "other data in files of the same names and sizes";
   }
-  // The other ranks may have no reason to leave the epoch.
+  // With a stream per rank, only this rank's data may have changed, so it restarts its stream but
+  // stays in the same epoch as the others.
   const bool is_alone = !has_other_streams && now.own_streams > 0;
   if (in_mid_epoch) {
     const char* sequel = is_alone ? "this rank's stream begins again" : "a new epoch begins";

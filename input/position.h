@@ -1,3 +1,4 @@
+// The state that a pipeline saves in a checkpoint.
 #pragma once
 
 #include <cstdint>
@@ -9,20 +10,21 @@
 
 namespace convoy {
 
-// How far training has got in a pipeline: what a checkpoint holds of it.
+// How far training has got through a pipeline's data.
 struct Position {
-  // What the bookmark is only good for.
+  // The options and data under which a position was reached. A resume compares the saved ones with
+  // the current ones to decide whether the bookmark is still valid.
   struct Setting {
     uint64_t seed = 0;
     int64_t global_batch = 0;
     int64_t own_streams = 0;  // The number of ranks, or 0 if they share one stream.
     uint64_t fingerprint = 0;
-    uint64_t content = 0;  // The source's fingerprint of its content.
+    uint64_t content = 0;  // See Source::fingerprint_of_content.
   };
 
-  // Where this rank's stream is. A pass goes through all of its samples once. That is an epoch,
-  // unless another rank has a shorter stream: then the epoch ends first, and the pass is carried
-  // over into the next.
+  // The position in this rank's stream. A pass goes through all of the stream's samples once. It
+  // equals an epoch unless another rank has a shorter stream: then the epoch ends first, and the
+  // pass is carried over into the next epoch.
   struct InStream {
     static constexpr int64_t kUnknown = -1;
 
@@ -30,25 +32,27 @@ struct Position {
     bool is_carried_over = false;
     Bookmark bookmark;
     Layout layout;
-    int64_t used_in_epoch = 0;  // Samples. It is unknown if the checkpoint did not count them.
-    int64_t size = kUnknown;    // In samples. It is counted when a pass is first carried over.
+    // How many samples the current epoch has used, or kUnknown if the checkpoint has no count.
+    int64_t used_in_epoch = 0;
+    // How many samples the stream has. They are counted when a pass is first carried over.
+    int64_t size = kUnknown;
   };
 
   struct Warning {
-    std::string text;     // To follow the pipeline's name.
+    std::string text;     // The message, to be printed after the pipeline's name.
     bool is_own = false;  // Whether it concerns this rank alone.
   };
 
   void Save(StateWriter& writer) const;
-  // Reads what was saved, and fits it to the present setting, but for the seed, which stays as
-  // saved.
+  // Reads the saved position and adapts it to the setting `now`, except that the saved seed is
+  // kept. Returns a warning for each difference that the user should know of.
   absl::StatusOr<std::vector<Warning>> Restore(StateReader& reader, const Setting& now,
                                                const Source& source);
 
   Setting setting;
   PipelineStatistics statistics;
   bool in_mid_epoch = false;
-  int64_t batches_in_step = 1;  // How many the latest step took.
+  int64_t batches_in_step = 1;  // How many batches the latest step took.
   InStream stream;
 };
 

@@ -96,7 +96,7 @@ absl::Status Prefetcher::Map(size_t lane, const detail::Batches::Map& map) {
     if (batch.ok()) {
       item.batch = *std::move(batch);
     } else if (IsEndOfInput(batch.status())) {
-      // Passed on, it would end the run as if all data had been trained on.
+      // Passing EndOfInput on would end the run as if it had trained on all the data.
       item.error = Failure::From(absl::OutOfRangeError(
           "The map came to an end of input. Only the source may end a pipeline, so catch that."));
     } else {

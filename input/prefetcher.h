@@ -1,3 +1,4 @@
+// Reads and maps a pipeline's batches on background threads, ahead of the steps that need them.
 #pragma once
 
 #include <atomic>
@@ -14,28 +15,30 @@
 namespace convoy {
 
 // What the threads hand to a step, in the stream's order. An error travels as an item too, so that
-// it fails the step that needs it: the same one in every run.
+// it deterministically fails the step that needs that batch.
 struct Item {
   enum class Kind : uint8_t { kBatch, kEndOfEpoch, kReadError };
 
   Kind kind = Kind::kBatch;
-  int64_t size = 0;  // Of the stream's batch; at the end of an epoch, what is left over.
+  // The number of samples in the stream's batch. For kEndOfEpoch, the number left over.
+  int64_t size = 0;
   Share share;
-  Drawn drawn;  // Without its samples, once they are mapped.
+  Drawn drawn;  // Its samples are released once they have been mapped.
   detail::Value batch;
   std::optional<Failure> error;  // From reading the batch, or from mapping it.
 };
 
-// The queues of one session. One thread reads, and deals the batches out to lanes in turn; each
-// lane has a thread that maps. Taking from the lanes in the same turns keeps the order.
+// One session's queues of batches. One thread reads the batches and distributes them to the lanes
+// round-robin, and each lane has a thread that runs the map function. Take visits the lanes in the
+// same order, which preserves the stream's order.
 class Prefetcher {
  public:
   struct Plan {
     std::shared_ptr<const Source> source;
     StreamStart start;
-    int64_t batch = 0;  // Of the stream.
+    int64_t batch = 0;  // How many samples to draw from the stream for each batch.
     bool keep_short_batch = false;
-    int rank = 0;  // Among those that share the stream.
+    int rank = 0;  // This rank's number among the `ranks` that share the stream.
     int ranks = 1;
     int lanes = 1;
     int prefetch = 1;
@@ -43,19 +46,22 @@ class Prefetcher {
 
   explicit Prefetcher(Plan plan);
 
-  // Starts queue runners for ops that call Read, and Map for each lane.
+  // Starts a queue runner for the op `read`, which must call Read, and one for each of `maps`,
+  // which must call Map for its lane.
   static absl::Status Start(const std::shared_ptr<Prefetcher>& self, Session& session,
                             Coordinator& coordinator, const AnyOp& read,
                             const std::vector<AnyOp>& maps);
 
-  // Each handles one batch, and is for one thread.
+  // Read and Map each handle one batch. Only one thread may call Read, and only one may call Map
+  // for a given lane.
   absl::Status Read();
   absl::Status Map(size_t lane, const detail::Batches::Map& map);
-  // EndOfInput after the last epoch, or once the coordinator has stopped.
+  // Waits for the next item. Returns EndOfInput after the last epoch, or once the coordinator has
+  // stopped.
   absl::StatusOr<Item> Take();
 
-  // How many samples a pass of the stream has from `bookmark` on. It reads them on the calling
-  // thread, and leaves the queues as they are.
+  // Counts the samples from `bookmark` to the end of a pass. It reads them on the calling thread,
+  // and does not touch the queues.
   absl::StatusOr<int64_t> Count(int64_t pass, const Bookmark& bookmark, const Layout& layout) const;
 
  private:
@@ -73,12 +79,12 @@ class Prefetcher {
   std::vector<Lane> lanes_;
   std::atomic<bool> cancelled_ = false;
 
-  // The reading thread's.
+  // Only the reading thread uses these three.
   std::unique_ptr<Stream> stream_;
   int64_t epoch_;
   size_t dealt_ = 0;
 
-  size_t taken_ = 0;  // The training thread's.
+  size_t taken_ = 0;  // Only the training thread uses this.
 };
 
 }  // namespace convoy

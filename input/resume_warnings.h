@@ -1,4 +1,5 @@
-// What a Sampler and a pipeline say, after their name, when a resume has other options.
+// The warnings that a Sampler or a pipeline logs, after its name, when a run resumes with different
+// options.
 #pragma once
 
 #include <cstdint>

@@ -81,7 +81,7 @@ class Sampler::Position final : public State, public StepListener {
  private:
   struct Place {
     int64_t epoch = 0;
-    int64_t offset = 0;  // Of a global batch, in the epoch's order.
+    int64_t offset = 0;  // Where a global batch begins in the epoch's order.
   };
 
   void Draw(Place place, std::vector<int64_t>& indices) const {
@@ -113,9 +113,11 @@ class Sampler::Position final : public State, public StepListener {
   const SamplerOptions options_;
   uint64_t seed_;
   Place next_;
-  int64_t batches_per_step_ = 1;  // In the last step. A rollback skips as many for each step.
+  // How many batches the last step took. A rollback skips this many for each step that it leaves
+  // out.
+  int64_t batches_per_step_ = 1;
 
-  // Of the current step. Later steps reuse the memory of its batches.
+  // The batches of the current step, and how far it has got. Later steps reuse the batches' memory.
   std::vector<std::vector<int64_t>> batches_;
   size_t drawn_ = 0;
   Place after_drawn_;

@@ -1,3 +1,4 @@
+// Divides a batch among the ranks.
 #pragma once
 
 #include <algorithm>
@@ -5,7 +6,8 @@
 
 namespace convoy {
 
-// A rank's part of a batch. The first ranks get one sample more, if it does not divide.
+// One rank's contiguous part of a batch. If the batch does not divide evenly, the first ranks get
+// one sample more.
 struct Share {
   static Share Of(int64_t batch, int64_t rank, int64_t ranks) {
     const int64_t least = batch / ranks;

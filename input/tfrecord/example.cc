@@ -12,8 +12,8 @@
 namespace convoy {
 namespace {
 
-// Entries stand for a map, in which the last of a name counts. Few are searched one by one; more
-// than this are kept sorted.
+// A list of entries represents a map, in which the last entry with a given name wins. A list of up
+// to this many entries is searched linearly, and a longer one is kept sorted.
 constexpr int kMostUnsorted = 8;
 
 template <typename Entries>
@@ -23,7 +23,7 @@ void Order(Entries& entries) {
                    [](const auto* a, const auto* b) { return a->name() < b->name(); });
 }
 
-// -1 if there is none.
+// Returns the index of the last entry with that name, or -1 if there is none.
 template <typename Entries>
 int Find(const Entries& entries, absl::string_view name) {
   int at = entries.size() - 1;
@@ -85,7 +85,7 @@ void Fill(records::Feature& feature, const FeatureValues& values) {
   }
 }
 
-// Where an example was parsed from.
+// Remembers the file and record that an example was parsed from, for error messages.
 class Origin {
  public:
   absl::Status Parse(const Record& record, google::protobuf::MessageLite& message,
@@ -118,7 +118,7 @@ struct Example::Data {
   Origin origin;
 };
 
-// Its context is empty: that is the Example's.
+// The message's context stays empty, because SequenceExample::context_ holds it.
 struct SequenceExample::Data {
   records::SequenceExample message;
 };
@@ -237,7 +237,8 @@ absl::Status SequenceExample::Parse(const Record& record) {
   return absl::OkStatus();
 }
 
-// An Example's features and a SequenceExample's context have the same field number.
+// An Example's features and a SequenceExample's context have the same field number, so the two
+// serialized messages can be concatenated.
 std::string SequenceExample::Serialize() const {
   records::Example context;
   *context.mutable_features() = context_.data_->message.features();

@@ -34,7 +34,7 @@ absl::Status AddBlock(const Descriptor& file, const std::string& path, uint64_t 
   return absl::OkStatus();
 }
 
-// Adds about `allowance` bytes of the file.
+// Adds about `allowance` bytes of the file to the fingerprint, in evenly spaced blocks.
 absl::Status AddSpreadBlocks(const ListedFile& listed, uint64_t allowance,
                              Fingerprint& fingerprint) {
   const Descriptor file(open(listed.path.c_str(), O_RDONLY | O_CLOEXEC));

@@ -1,3 +1,4 @@
+// Lets a resumed run notice that the content of its record files has changed.
 #pragma once
 
 #include <cstdint>
@@ -7,9 +8,9 @@
 
 namespace convoy {
 
-// A checksum of what the files hold. It covers every byte of up to 64 MiB of files. Of more, it
-// covers about that much: each file's start, its end, and blocks that are evenly spread in between.
-// Checkpoints hold the result, so it must never change.
+// Returns a checksum of the files' content. It covers every byte if the files hold up to 64 MiB in
+// all. Otherwise it samples about that much: each file's start, its end, and evenly spaced blocks
+// in between. Checkpoints hold the result, so it must never change.
 absl::StatusOr<uint64_t> FingerprintOfContent(const std::vector<ListedFile>& files);
 
 }  // namespace convoy

@@ -1,3 +1,4 @@
+// Interleaves the records of many files.
 #pragma once
 
 #include <atomic>
@@ -11,32 +12,33 @@
 
 namespace convoy {
 
-// One epoch's records before they are shuffled in windows: the pieces of the files in a seeded
-// order, of which several are open and give a record each in turn.
+// Yields one epoch's records, before they are shuffled in windows. It opens the pieces of the files
+// in a seeded order, several at a time, and takes one record from each open piece in turn.
 class FileMixer {
  public:
-  // `files`, which are not empty, and `options` must outlive it.
+  // `files` must not be empty. `files` and `options` must outlive the mixer.
   FileMixer(const std::vector<ListedFile>& files, const RecordOptions& options,
             std::shared_ptr<const FilePieces> pieces, bool shuffle, uint64_t seed, int64_t epoch);
 
-  // The record has its seed. Its bytes are valid until the next call, and the name of its file as
-  // long as `files`. EndOfInput after the last.
+  // Returns the next record, with its seed set, or EndOfInput after the last. The record's bytes
+  // are valid until the next call, and its file name for as long as `files` lives.
   absl::StatusOr<Record> Next();
 
-  // What has been skipped since the last call.
+  // Returns the damaged records that have been skipped since the last call.
   Damage TakeDamage();
 
   const Layout& layout() const { return pieces_->layout(); }
 
-  // Appends the number of pieces begun, whose turn it is, and for each open piece its number, and
-  // the index and the offset of its next record.
+  // Appends the mixer's position to `bookmark`: how many pieces have been opened, which open piece
+  // is next, and for each open piece its number and the index and offset of its next record.
   void AppendPlace(Bookmark& bookmark) const;
-  // Takes a new mixer there. It touches only the pieces that were open.
+  // Moves a new mixer to a position from AppendPlace. It opens only the pieces that were open
+  // there.
   absl::Status GoTo(std::span<const int64_t> place, const std::atomic<bool>& stop);
 
  private:
   struct OpenPiece {
-    int64_t number = 0;  // In `pieces_`.
+    int64_t number = 0;  // The index into pieces_->list().
     std::unique_ptr<RecordFile> reader;
   };
 

@@ -13,21 +13,22 @@ namespace {
 
 using Cuts = std::vector<RecordFile::Entrance>;
 
-// A layout is its kind, how many pieces are open at a time, and then four numbers for each cut: the
-// file, the index and the offset of the record after the cut, and whether the file is staggered.
+// A layout consists of its kind, how many pieces are open at a time, and then four numbers for each
+// cut: the file, the index and offset of the record after the cut, and whether the file is
+// staggered.
 enum LayoutKind : uint8_t { kWholeFilesLayout, kCutLayout };
 constexpr size_t kLayoutHead = 2;
 constexpr size_t kNumbersOfACut = 4;
 
-// Both are for each piece that is open at a time. With the default of 64, a file is cut if it has
-// more than 1/256 of the data, into pieces of 1/512.
+// The first two are multiplied by the number of pieces that are open at a time. With the default of
+// 64, a file is cut if it holds more than 1/256 of the data, into pieces of 1/512 each.
 constexpr int64_t kLeastWholeFiles = 4;
 constexpr int64_t kPiecesOfAllData = 8;
 constexpr int64_t kLeastRecordsOfAPiece = 32;
 
 int64_t DivideRoundingUp(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-// Reads at most a window.
+// Whether all records fit in one shuffle window. It reads at most one window's worth.
 absl::StatusOr<bool> FitInOneWindow(const std::vector<ListedFile>& files,
                                     const RecordFiles& options, const std::atomic<bool>& stop) {
   int64_t records = 0;
@@ -46,10 +47,10 @@ absl::StatusOr<bool> FitInOneWindow(const std::vector<ListedFile>& files,
 }
 
 struct CutPlan {
-  int64_t stride = 1;  // The bytes of a piece.
-  // Moves the cuts, so that the pieces of similar files do not begin at the same points.
+  int64_t stride = 1;  // The size of a piece, in bytes.
+  // Shifts the cuts, so that the pieces of similar files do not begin at the same points.
   uint64_t salt = 0;
-  // No cut is needed past this part of the file.
+  // No cut is needed past this fraction of the file.
   double reach = 1;
 };
 
@@ -60,8 +61,8 @@ void ThinOut(Cuts& cuts, size_t first) {
   cuts = std::move(kept);
 }
 
-// The cuts follow from the unpacked bytes alone, so every rank finds the same ones. A cut comes
-// right after a good record, so any damage lies within one piece.
+// The cuts depend only on the file's bytes, so every rank finds the same ones. A cut comes right
+// after a good record, so a damaged stretch always lies within one piece.
 absl::StatusOr<Cuts> FindCuts(const ListedFile& file, const RecordOptions& options, CutPlan plan,
                               const std::atomic<bool>& stop) {
   CONVOY_ASSIGN_OR_RETURN(const auto reader, RecordFile::Open(file.path, options));
@@ -81,7 +82,8 @@ absl::StatusOr<Cuts> FindCuts(const ListedFile& file, const RecordOptions& optio
     if (here.index < next.index || here.offset < next.offset) continue;
     cuts.push_back(reader->MakeEntrance());
     if (!reader->is_compressed() && here.offset >= reach && here.offset < size) return cuts;
-    // A compressed file is longer than its size says, and each of its cuts takes memory.
+    // A compressed file holds more data than its size says, and each cut keeps a copy of zlib's
+    // state. To bound that memory, drop every second cut and widen the stride.
     if (std::ssize(cuts) > most) {
       plan.salt = Mix(plan.salt);
       plan.stride = 2 * std::max(plan.stride, here.offset / std::ssize(cuts));
@@ -93,7 +95,7 @@ absl::StatusOr<Cuts> FindCuts(const ListedFile& file, const RecordOptions& optio
   return absl::CancelledError();
 }
 
-// One cut near `part` of the file, or none if the file has few records.
+// Returns one cut near the fraction `part` of the file, or none if the file has few records.
 absl::StatusOr<Cuts> FindCutAt(double part, const ListedFile& file, const RecordOptions& options,
                                const std::atomic<bool>& stop) {
   constexpr int64_t kCandidates = 128;
@@ -106,8 +108,9 @@ absl::StatusOr<Cuts> FindCutAt(double part, const ListedFile& file, const Record
   return Cuts{has_stopped_there ? cuts.back() : cuts[chosen]};
 }
 
-// For each of the files that are no larger than `largest`, the part of it at which to stagger it;
-// or 0. They get as many of the open places as their share of the data calls for.
+// Returns, for each file, the fraction at which to stagger it, or 0 if it is not staggered. Only
+// files of up to `largest` bytes are candidates. The number that is staggered is about `open_files`
+// times their share of the data.
 std::vector<double> PlanStaggering(const std::vector<ListedFile>& files, int64_t largest,
                                    int64_t total, int open_files) {
   std::vector<size_t> small;
@@ -120,7 +123,7 @@ std::vector<double> PlanStaggering(const std::vector<ListedFile>& files, int64_t
   const size_t count = std::min<size_t>(std::lround(share * open_files), small.size());
   std::vector<double> parts(files.size());
   for (size_t i = 1; i < count; ++i) {
-    // Neighbouring files are often alike, so they get parts that are far apart.
+    // Neighbouring files are often alike, so they get fractions that are far apart.
     const uint64_t place = 1 + Permutation(count - 1, /*seed=*/0, /*epoch=*/0)[i - 1];
     parts[small[i * small.size() / count]] =
         static_cast<double>(place) / static_cast<double>(count);
@@ -128,7 +131,7 @@ std::vector<double> PlanStaggering(const std::vector<ListedFile>& files, int64_t
   return parts;
 }
 
-// Gives each cut of a compressed file the state that unpacking has there.
+// Recreates the decompression state at each cut of a compressed file.
 absl::Status RestoreEntrances(Cuts& cuts, const ListedFile& file, const RecordOptions& options,
                               const std::atomic<bool>& stop) {
   if (cuts.empty()) return absl::OkStatus();
@@ -171,7 +174,8 @@ absl::StatusOr<std::shared_ptr<const FilePieces>> FilePieces::Cut(
     }
     pieces->AddFile(i, std::move(cuts), is_staggered);
   }
-  // Equal pieces end together. With 65 of them and 64 open, the last would be read alone.
+  // Pieces of equal size end together, so with 65 pieces and 64 open the last would be read alone.
+  // Open fewer at a time, so that the groups have about the same size.
   const int64_t count = std::ssize(pieces->pieces_);
   layout[1] = DivideRoundingUp(count, DivideRoundingUp(count, open));
   pieces->layout_ = std::make_shared<const std::vector<int64_t>>(std::move(layout));
@@ -228,7 +232,7 @@ std::vector<int64_t> FilePieces::Order(uint64_t seed, int64_t epoch) const {
   const Permutation shuffled(pieces_.size(), seed, epoch);
   std::vector<int64_t> order(pieces_.size());
   for (size_t i = 0; i < order.size(); ++i) order[i] = static_cast<int64_t>(shuffled[i]);
-  // Of the last pieces the longest begin first, so that all end together.
+  // Among the pieces that end an epoch, the longest are opened first, so that all end together.
   std::ranges::stable_sort(order, {}, [&](int64_t number) {
     const Piece& piece = pieces_[number];
     return std::pair(piece.turn, piece.turn == Piece::Turn::kLast ? -piece.end.value_or(0) : 0);

@@ -21,7 +21,7 @@ namespace {
 constexpr size_t kLengthBytes = 8;
 constexpr size_t kChecksumBytes = 4;
 constexpr size_t kHeaderBytes = kLengthBytes + kChecksumBytes;
-// A pipeline has many files open, whose buffers should stay in the cache together.
+// The buffer is small, so that those of a pipeline's many open files fit in the CPU cache together.
 constexpr size_t kFirstBufferBytes = 64 << 10;
 constexpr const char* kIsOfAnotherKind = "it does not begin as a TFRecord file does";
 
@@ -75,7 +75,8 @@ absl::Status RecordFile::Start(const Entrance& entrance) {
   if (place_.offset > 0) return Seek(place_.offset);
 
   CONVOY_RETURN_IF_ERROR(Buffer(kHeaderBytes));
-  // The first length of a plain file may look like the magic number of a compressed one.
+  // The length of a plain file's first record may look like a compression format's magic number, so
+  // test for a valid record header first.
   const absl::string_view head = buffered();
   if (head.size() >= kHeaderBytes && IsIntact(head, kLengthBytes)) return absl::OkStatus();
   if (Unpacker::Recognizes(head)) {
@@ -93,7 +94,7 @@ absl::StatusOr<size_t> RecordFile::ReadFromFile(std::span<char> out) {
   while (true) {
     const ssize_t count = read(descriptor_.get(), out.data(), out.size());
     if (count >= 0) {
-      ActivityScope::Progress();  // Getting through a large file is no hang.
+      ActivityScope::Progress();  // Reading through a large file must not count as a hang.
       return static_cast<size_t>(count);
     }
     if (const int error = errno; error != EINTR) {
@@ -108,9 +109,9 @@ absl::Status RecordFile::Buffer(size_t size) {
       std::memmove(buffer_.data(), &buffer_[begin_], end_ - begin_);
       end_ -= std::exchange(begin_, 0);
     }
-    // Memory grows with what the file really holds, not with what it claims.
+    // Grow the buffer only as data arrives, so that a false length cannot allocate much memory.
     if (end_ == buffer_.size()) buffer_.resize(std::min(2 * end_, size + kFirstBufferBytes));
-    // Little is read beyond `size`, since an Entrance has to keep that.
+    // Read only a little past `size`, since an Entrance has to copy whatever is buffered.
     const std::span<char> room =
         std::span(buffer_).subspan(end_, std::min(buffer_.size(), size + kFirstBufferBytes) - end_);
     CONVOY_ASSIGN_OR_RETURN(const size_t count,
@@ -141,7 +142,7 @@ absl::StatusOr<Record> RecordFile::FindRecord() {
       return End(buffered().empty() ? "" : "it ends inside the record's header");
     }
     const auto length = LittleEndian<uint64_t>(buffered());
-    // While searching, a length that is too large is chance.
+    // In a damaged stretch, an oversized length is taken for garbage even if its checksum matches.
     if ((is_lost_ && length > most) || !IsIntact(buffered(), kLengthBytes)) {
       CONVOY_RETURN_IF_ERROR(NoteDamage(
           "corrupt", place_.offset == 0 ? kIsOfAnotherKind
@@ -174,7 +175,8 @@ absl::StatusOr<Record> RecordFile::FindRecord() {
   }
 }
 
-// There is no more data. `cut` says how that falls inside a record, if it does.
+// Handles the end of the data. If it ends inside a record, `cut` describes how, and is otherwise
+// empty.
 absl::Status RecordFile::End(absl::string_view cut) {
   if (unpacker_ && !unpacker_->corruption().empty()) {
     CONVOY_RETURN_IF_ERROR(NoteDamage("corrupt", "zlib says: " + unpacker_->corruption()));
@@ -186,12 +188,12 @@ absl::Status RecordFile::End(absl::string_view cut) {
   return EndOfInput();
 }
 
-// Fails unless damage is skipped.
+// Counts the damage if skip_damaged is set, and otherwise returns DataLoss.
 absl::Status RecordFile::NoteDamage(absl::string_view kind, absl::string_view problem) {
   if (is_lost_) return absl::OkStatus();
   std::string text = absl::StrCat(path_, " is ", kind, " at ", Here(), ": ", problem, ".");
   if (!options_.skip_damaged) {
-    // Skipping would turn a file of another kind into an empty one.
+    // Do not advise skipping if this is no TFRecord file at all: it would then read as empty.
     return absl::DataLossError(
         text + (problem == kIsOfAnotherKind
                     ? " Check that it is one, plain or packed once with gzip or zlib."

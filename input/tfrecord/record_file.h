@@ -1,3 +1,4 @@
+// The reader of one TFRecord file, on which RecordReader, RecordSet and pipelines are built.
 #pragma once
 
 #include <atomic>
@@ -14,10 +15,10 @@ namespace convoy {
 
 class Unpacker;
 
-// What skip_damaged has passed over.
+// The damaged records that RecordOptions::skip_damaged has skipped.
 struct Damage {
   int64_t count = 0;
-  std::string first;  // In words.
+  std::string first;  // A description of the first one.
 
   void Add(const Damage& later) {
     if (count == 0) first = later.first;
@@ -25,7 +26,7 @@ struct Damage {
   }
 };
 
-// A RecordReader that can also go on where an earlier one was.
+// Reads as RecordReader does, but can also resume at a position that an earlier reader reached.
 class RecordFile {
  public:
   struct Place {
@@ -33,10 +34,10 @@ class RecordFile {
     int64_t offset = 0;
   };
 
-  // All that it takes to begin reading at a place, without reading what comes before.
+  // Everything needed to begin reading at a place without reading what comes before it.
   struct Entrance {
     Place place;
-    // For a compressed file: zlib's state, and what it has unpacked beyond `place`.
+    // For a compressed file: zlib's state, and the bytes that it has already unpacked past `place`.
     std::shared_ptr<const Unpacker> unpacker;
     std::string unpacked;
   };
@@ -54,13 +55,14 @@ class RecordFile {
 
   Place place() const { return place_; }
   Entrance MakeEntrance() const;
-  // Moves forward to what place() once was. A compressed file has to be unpacked up to there, which
-  // is given up once `stop` is set.
+  // Moves forward to a position that place() has returned before. A compressed file must be
+  // unpacked up to there, which returns Cancelled once `stop` is set.
   absl::Status MoveTo(Place place, const std::atomic<bool>& stop);
 
   bool is_compressed() const { return unpacker_ != nullptr; }
   bool IsShorterThan(uint64_t size) const;
-  // Gives back the memory that a very large record has taken. That record is not valid afterwards.
+  // Frees the buffer if a very large record has grown it. That invalidates the last record
+  // returned.
   void ReleaseLargeBuffer();
 
   Damage& damage() { return damage_; }
@@ -89,10 +91,11 @@ class RecordFile {
   size_t begin_ = 0;
   size_t end_ = 0;
   bool data_ended_ = false;
-  Place place_;           // Of buffer_[begin_].
-  bool is_lost_ = false;  // In a damaged stretch, searching for a good record.
+  Place place_;           // The position of buffer_[begin_].
+  bool is_lost_ = false;  // Whether it is in a damaged stretch, searching for a good record.
   Damage damage_;
-  std::optional<Failure> outcome_;  // What ended the reading.
+  // The error or EndOfInput that ended the reading. Every later call to Next returns it again.
+  std::optional<Failure> outcome_;
 };
 
 }  // namespace convoy

@@ -44,7 +44,8 @@ struct RecordSet::Files {
 
   std::vector<ListedFile> list;
   RecordOptions options;
-  std::vector<int64_t> starts = {0};  // The first index of each file, and then the size.
+  // The index of each file's first record, followed by the total number of records.
+  std::vector<int64_t> starts = {0};
   int64_t damaged = 0;
   std::unique_ptr<RecordFile> open;
   size_t open_number = 0;

@@ -17,7 +17,8 @@
 namespace convoy {
 namespace {
 
-// Lends stores and takes them back from any thread, since fresh memory costs more than reading.
+// Recycles record stores, since allocating fresh memory costs more than reading the records. A
+// store that was lent returns to the pool when its last reference goes, on any thread.
 class StorePool : public std::enable_shared_from_this<StorePool> {
  public:
   std::shared_ptr<RecordStore> Lend() {
@@ -42,19 +43,19 @@ class StorePool : public std::enable_shared_from_this<StorePool> {
   std::unique_ptr<RecordStore> spare_ ABSL_GUARDED_BY(mutex_);
 };
 
-// Records that are shuffled among themselves.
+// A shuffle window: consecutive records that are shuffled among themselves.
 struct Window {
   int64_t size() const { return store ? std::ssize(store->records()) : 0; }
 
   int64_t epoch = 0;
-  int64_t number = 0;  // In its epoch.
-  Bookmark start;      // The mixer's place before its first record.
+  int64_t number = 0;  // The window's index within its epoch.
+  Bookmark start;      // The mixer's position before the window's first record.
   Layout layout;
   std::shared_ptr<RecordStore> store;
   bool is_complete = false;
   bool ends_epoch = false;
   Damage damage;
-  std::optional<Failure> error;  // It counts only once the window is needed.
+  std::optional<Failure> error;  // A read error, reported only once the window is needed.
 };
 
 struct Files {
@@ -63,10 +64,11 @@ struct Files {
   bool shuffle = true;
 };
 
-// Keeps the pieces for all streams of a source, since it takes long to find them. Thread-safe.
+// Shares the pieces among all streams of a source, since computing them is slow. Thread-safe.
 class PieceCache {
  public:
-  // Those of `saved`, or new ones if that is null.
+  // Returns the pieces of the layout `saved`. If that is null, it returns the cached pieces, or
+  // cuts the files anew.
   absl::StatusOr<std::shared_ptr<const FilePieces>> Get(const Files& files, const Layout& saved,
                                                         const std::atomic<bool>& stop) {
     const MutexLock lock(mutex_);
@@ -83,16 +85,16 @@ class PieceCache {
   std::shared_ptr<const FilePieces> pieces_;
 };
 
-// While it hands out one window, it fills the next at the same pace, so that no batch waits for a
-// whole window. Its bookmark is the window's number, how many records of it are taken, and its
-// start.
+// While the stream hands out one window, it fills the next at the same pace, so that no batch waits
+// for a whole window to be read. Its bookmark is the window's number, how many of the window's
+// records have been taken, and the mixer's position at the window's start.
 class RecordStream final : public Stream {
  public:
   RecordStream(const Files& files, PieceCache& cache, const StreamStart& start,
                const std::atomic<bool>& stop)
       : files_(files),
         cache_(cache),
-        // A layout of whole files serves only to finish the epoch that was saved with it.
+        // A whole-files layout is used only to finish the epoch that was saved with it.
         layout_(FilePieces::IsWholeFiles(start.layout) ? nullptr : start.layout),
         seed_(start.seed),
         epochs_(start.epochs),
@@ -175,7 +177,8 @@ class RecordStream final : public Stream {
 
   void ReadAhead(int64_t count) {
     if (epochs_ && ahead_.epoch >= *epochs_) return;
-    // Batches that are under way still use the last window. Wait for its memory, and then catch up.
+    // Batches in flight still use the previous window's store. Wait until it is free instead of
+    // allocating a third, and then catch up.
     if (!ahead_.store && stores_lent_ >= 2 && !pool_->has_spare()) return;
     for (int64_t i = 0; i < 2 * count && ahead_.size() < taken_; ++i) {
       if (ahead_.is_complete || stop_) break;
@@ -215,13 +218,14 @@ class RecordStream final : public Stream {
   const std::atomic<bool>& stop_;
   const std::shared_ptr<StorePool> pool_ = std::make_shared<StorePool>();
   int64_t stores_lent_ = 0;
-  std::optional<FileMixer> mixer_;  // Of the epoch of `ahead_`, once that has begun.
+  std::optional<FileMixer> mixer_;  // The mixer for the epoch of `ahead_`, once that has begun.
   Window window_;
   int64_t taken_ = 0;
   Window ahead_;
 };
 
-// Folders are left out, since data may be moved, or lie elsewhere on another host.
+// Hashes the options and the files' names and sizes. It leaves out the folders, since the data may
+// be moved, or have a different path on another host.
 uint64_t FingerprintOf(const Files& files, int open_files) {
   const RecordFiles& options = files.options;
   uint64_t sum =
@@ -250,7 +254,8 @@ class RecordSource final : public Source {
   uint64_t fingerprint_of_content() const override { return fingerprint_of_content_; }
   uint64_t fingerprint_of_whole() const override { return fingerprint_of_whole_; }
 
-  // Only the fingerprint tells how many files were open. Those checkpoints had another default.
+  // A checkpoint without a layout records `open_files` only in its fingerprint, so try the current
+  // value and the default that such checkpoints use.
   Layout ImpliedLayout(uint64_t saved_fingerprint) const override {
     constexpr int kDefaultWithoutLayouts = 16;
     for (const int open_files : {files_.options.open_files, kDefaultWithoutLayouts}) {

@@ -1,3 +1,4 @@
+// Memory for records that must outlive their reader's buffer.
 #pragma once
 
 #include <vector>
@@ -6,7 +7,7 @@
 
 namespace convoy {
 
-// Copies of records, in blocks that are used again after Clear.
+// Holds copies of records, in blocks that are reused after Clear.
 class RecordStore {
  public:
   // Copies the record's bytes, but not the name of its file.
@@ -40,7 +41,7 @@ class RecordStore {
 
   std::vector<std::vector<char>> blocks_;
   size_t current_ = 0;
-  std::vector<std::vector<char>> large_;  // One record each.
+  std::vector<std::vector<char>> large_;  // Each holds one large record.
   std::vector<Record> records_;
   size_t bytes_ = 0;
 };

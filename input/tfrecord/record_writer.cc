@@ -38,7 +38,8 @@ class RecordWriter::Output {
     if (compresses_) deflateEnd(&stream_);
   }
 
-  // Runs `work` unless something has failed, and keeps its error.
+  // Runs `work` unless an earlier call has failed. The first error is kept and returned from then
+  // on.
   template <typename Work>
   absl::Status Try(const Work& work) {
     if (error_) return error_->ToStatus();
@@ -49,7 +50,7 @@ class RecordWriter::Output {
   }
 
   absl::Status Open() {
-    // The rename would replace a folder's link, a device or a pipe with a file.
+    // The final rename would replace a link to a folder, a device or a pipe with a regular file.
     if (std::error_code error; exists(path_, error) && !is_regular_file(path_, error)) {
       return absl::FailedPreconditionError("It exists, and is no regular file. Use another name.");
     }
@@ -91,7 +92,7 @@ class RecordWriter::Output {
     do {
       stream_.next_out = reinterpret_cast<Bytef*>(packed.data());
       stream_.avail_out = kChunkBytes;
-      deflate(&stream_, mode);  // It has no errors on a stream that is set up.
+      deflate(&stream_, mode);  // It cannot fail on a stream that is initialized.
       CONVOY_RETURN_IF_ERROR(
           file_->Append(std::span(packed).first(kChunkBytes - stream_.avail_out)));
     } while (stream_.avail_out == 0);

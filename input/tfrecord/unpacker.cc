@@ -31,7 +31,7 @@ Unpacker::Unpacker(const Unpacker& other, ReadSome read)
       in_padding_(other.in_padding_),
       is_truncated_(other.is_truncated_),
       corruption_(other.corruption_) {
-  // zlib only reads the source, although it asks for one that it could change.
+  // inflateCopy does not modify its source, although it takes a non-const pointer.
   if (inflateCopy(&stream_, const_cast<z_stream*>(&other.stream_)) != Z_OK) throw std::bad_alloc();
   stream_.avail_in = 0;
 }
@@ -71,7 +71,8 @@ absl::StatusOr<size_t> Unpacker::Read(std::span<char> out) {
   return room - stream_.avail_out;
 }
 
-// Tapes and some archivers fill the last block with zeros. Before more data, zeros are a hole.
+// Tapes and some archivers pad the last block with zeros. Zeros that are followed by more data are
+// a hole in the file, and count as corruption.
 void Unpacker::SkipPadding() {
   in_padding_ = true;
   const std::span rest(stream_.next_in, std::exchange(stream_.avail_in, 0));

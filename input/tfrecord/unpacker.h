@@ -1,3 +1,4 @@
+// Streaming decompression for record files.
 #pragma once
 
 #include <zlib.h>
@@ -12,29 +13,31 @@
 
 namespace convoy {
 
-// Unpacks gzip or zlib data. Streams that follow each other count as one, and zeros after the
-// last are ignored.
+// Decompresses gzip or zlib data. Concatenated streams are read as one, and zeros after the last
+// stream are ignored.
 class Unpacker {
  public:
-  // Fills some of the span, and says how much; 0 at the end.
+  // Fills part of the span and returns the number of bytes, which is 0 at the end of the data.
   using ReadSome = std::function<absl::StatusOr<size_t>(std::span<char>)>;
 
   static bool Recognizes(absl::string_view head);
 
-  // The packed data is `head`, and then what `read` gives.
+  // The compressed data is `head`, followed by whatever `read` returns.
   Unpacker(absl::string_view head, ReadSome read);
-  // Goes on from where `other` is. `read` gives the packed data from other.packed_bytes_used() on.
+  // Continues from the position of `other`. `read` must return the compressed data from the offset
+  // other.packed_bytes_used() on.
   Unpacker(const Unpacker& other, ReadSome read);
   Unpacker(const Unpacker&) = delete;
   Unpacker& operator=(const Unpacker&) = delete;
   ~Unpacker();
 
-  // As ReadSome. Damage ends the data, after all that came before it.
+  // Fills part of `out` and returns the number of bytes, which is 0 at the end. Damage ends the
+  // data, but everything before the damage is returned first.
   absl::StatusOr<size_t> Read(std::span<char> out);
 
   int64_t packed_bytes_used() const { return packed_bytes_read_ - stream_.avail_in; }
 
-  // Once the data has ended: whether it broke off, or what else was wrong with it.
+  // Once the data has ended, these say whether it was truncated, and how it was corrupt, if it was.
   bool is_truncated() const { return is_truncated_; }
   const std::string& corruption() const { return corruption_; }
 
