@@ -1,3 +1,4 @@
+// The part of `convoy audit` that runs inside the audited program. See cli/audit.cc.
 #pragma once
 
 #include <memory>
@@ -6,10 +7,12 @@
 
 namespace convoy {
 
-// Under `convoy audit`, points the options at the audit's directory and returns true.
+// If the program runs under `convoy audit`, changes the options to save in the audit's directory,
+// with no periodic saves and no deletions, and returns true.
 bool RedirectForAudit(TrainingOptions& options);
 
-// Makes the saves that the audit compares.
+// Saves the checkpoints that the audit compares: at the step that it names, and 1, 2, 4, 8 and so
+// on steps later.
 std::shared_ptr<Hook> AuditHook(std::shared_ptr<Saver> saver);
 
 }  // namespace convoy

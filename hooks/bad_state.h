@@ -1,3 +1,4 @@
+// Lets the ranks agree on whether their state is still fit to be saved or evaluated.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +8,8 @@
 
 namespace convoy {
 
-// Every rank calls it. Whether a hook on any of them has called BlockSaves.
+// Returns whether a hook on any rank has called BlockSaves. It is a collective, so every rank must
+// call it.
 inline absl::StatusOr<bool> StateIsBad(const HookContext& context, const char* label) {
   uint8_t blocked = context.state().saves_blocked ? 1 : 0;
   CONVOY_RETURN_IF_ERROR(context.job()

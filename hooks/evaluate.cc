@@ -18,7 +18,8 @@ namespace {
 
 constexpr int64_t kLargestBatch = 1 << 24;
 
-// The ranks take turns, so that the batches are the same for any number of ranks.
+// Evaluates this rank's batches. They are assigned round-robin, so the batches are the same for any
+// number of ranks.
 absl::Status SumOwnBatches(Job& job, const Evaluation& evaluation, MetricSums& sums) {
   const NoCollectives alone(job.communicator(),
                             "the ranks evaluate different numbers of batches, so a batch cannot "

@@ -25,7 +25,8 @@ class Evaluator final : public Hook {
     return absl::OkStatus();
   }
 
-  // Not in AfterRun, so that every guard has seen the step, wherever it is in the list.
+  // Evaluates here and not in AfterRun, so that every guard has checked the step first, whatever
+  // the order of the hooks.
   absl::Status AfterStep(HookContext& context) override {
     return trigger_.Due(context) ? Run(context) : absl::OkStatus();
   }

@@ -12,7 +12,7 @@ class FinalOps final : public Hook {
   FinalOps(RunArgs args, std::function<void(const Values&)> receive)
       : args_(std::move(args)), receive_(std::move(receive)) {}
 
-  // Now, and not when the training is over.
+  // Checks the ops before training starts, so that a mistake in them fails early.
   absl::Status AfterCreateSession(HookContext& context) override {
     CONVOY_ASSIGN_OR_RETURN(const bool is_step, IsStep(context.session().graph(), args_));
     return is_step ? absl::InvalidArgumentError("No final op may need a step.") : absl::OkStatus();

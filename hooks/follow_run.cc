@@ -17,7 +17,8 @@
 namespace convoy {
 namespace {
 
-// Takes no lock, so the training may delete a checkpoint at any moment.
+// Follows another job's run directory. It takes no lock, so the training job may delete a
+// checkpoint at any moment.
 class Follower {
  public:
   Follower(Scaffold& scaffold, const FollowOptions& options)
@@ -28,7 +29,8 @@ class Follower {
     writer_.emplace(job_, options.sinks, std::nullopt);
   }
 
-  // Restores the next checkpoint that can be read, and returns its step; nothing if none comes.
+  // Restores the next readable checkpoint and returns its step, or nothing if no more come. Every
+  // rank calls it.
   absl::StatusOr<std::optional<int64_t>> RestoreNext() {
     while (true) {
       Agreement ranks(job_.communicator());
@@ -47,7 +49,7 @@ class Follower {
     }
   }
 
-  // For the chief. Passes over the checkpoints whose results the sinks hold.
+  // Skips the checkpoints whose results the sinks already hold. Only the chief calls it.
   absl::Status GoOnFromSinks() {
     CONVOY_ASSIGN_OR_RETURN(rollbacks_, ReadRollbacks(files_, options_.run_dir));
     const auto checkpoints = ListCheckpoints(files_, options_.run_dir);
@@ -64,7 +66,7 @@ class Follower {
     return absl::OkStatus();
   }
 
-  // A sink that fails ends the job only once no more can be held back for it.
+  // A failing sink ends the job only once its backlog is full.
   absl::Status Write(Summaries summaries) {
     CONVOY_RETURN_IF_ERROR(writer_->Write(step_, std::move(summaries)));
     return writer_->Flush().ok() || !writer_->is_full() ? absl::OkStatus() : FinishWriting();
@@ -84,9 +86,10 @@ class Follower {
  private:
   std::filesystem::path path() const { return RunPaths(options_.run_dir).Committed(step_); }
 
-  // For sinks whose last result is that of `step`. If a rollback has repeated that step, the
-  // follower may have ended before it, so the results from the rollback's first step on are void.
-  // The bad step itself had no checkpoint before the rollback.
+  // Returns the last step whose result is still valid in a sink whose last result is for `step`. If
+  // a rollback has repeated that step, an earlier follower may have evaluated it before the
+  // rollback, so the results from the rollback's first step on are invalid. The bad step itself
+  // does not count, since it had no checkpoint before the rollback.
   int64_t LastValid(int64_t step) const {
     for (const RollbackJournal::Steps& steps : rollbacks_) {
       if (steps.first <= step && step < steps.last) return steps.first - 1;
@@ -94,8 +97,9 @@ class Follower {
     return step;
   }
 
-  // For the chief. Takes back the results of checkpoints that have trained on batches which a new
-  // rollback leaves out. The steps before those batches are repeated exactly, so theirs stay.
+  // Discards the results of checkpoints that were trained on batches which a new rollback skips.
+  // The steps before those batches are repeated exactly, so their results stay. Only the chief
+  // calls it.
   absl::Status FollowRollbacks() {
     CONVOY_ASSIGN_OR_RETURN(auto rollbacks, ReadRollbacks(files_, options_.run_dir));
     int64_t first_void = step_ + 1;
@@ -115,13 +119,15 @@ class Follower {
     return absl::OkStatus();
   }
 
-  // For the chief. The encoded manifest of the next checkpoint; empty if none comes.
+  // Waits for the next checkpoint and returns its encoded manifest, or an empty string if none
+  // comes. Only the chief calls it.
   absl::StatusOr<std::string> AwaitManifest() {
     Clock& clock = job_.clock();
     const absl::Time deadline = clock.Now() + options_.max_wait;
     while (true) {
       job_.Progress();
-      // In this order, so that no checkpoint from after a rollback is met before the rollback is.
+      // List the checkpoints before reading the rollbacks, so that a checkpoint from after a
+      // rollback is never seen before the rollback itself.
       const auto checkpoints = ListCheckpoints(files_, options_.run_dir);
       CONVOY_RETURN_IF_ERROR(FollowRollbacks());
       if (done()) break;
@@ -149,7 +155,8 @@ class Follower {
     return "";
   }
 
-  // For the chief. OK if the error is the checkpoint's, and not this program's.
+  // Warns and returns OK if the checkpoint is damaged or deleted, and returns any other error
+  // unchanged. Only the chief calls it.
   absl::Status PassOver(const absl::Status& error) {
     const bool is_gone = !IsCheckpoint(files_, path());
     if (!is_gone && !absl::IsDataLoss(error)) return error;
@@ -165,8 +172,8 @@ class Follower {
   const FollowOptions& options_;
   PageBuffer buffer_;
   std::optional<SinkWriter> writer_;
-  std::vector<RollbackJournal::Steps> rollbacks_;  // Those that have been dealt with.
-  int64_t step_ = -1;                              // Of the last checkpoint that was tried.
+  std::vector<RollbackJournal::Steps> rollbacks_;  // The rollbacks handled so far.
+  int64_t step_ = -1;                              // The step of the last checkpoint tried.
 };
 
 absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,

@@ -37,7 +37,7 @@ class BestKeeper final : public MetricWatcher {
   bool has_seen() const override { return best_.front() != worst(); }
 
   const int count_;
-  std::vector<double> best_;  // Best first.
+  std::vector<double> best_;  // Sorted with the best value first.
 };
 
 }  // namespace

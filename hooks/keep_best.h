@@ -1,3 +1,4 @@
+// The hook behind TrainingOptions::keep_best.
 #pragma once
 
 #include <memory>
@@ -6,7 +7,8 @@
 
 namespace convoy {
 
-// Has the best steps saved with their value. The Saver's options must rank them in the same way.
+// Requests a save, with the metric's value, of each step that is among the best so far. The Saver's
+// options must rank the values in the same way.
 std::shared_ptr<Hook> KeepBestHook(const KeepBest& options);
 
 }  // namespace convoy

@@ -10,7 +10,7 @@
 namespace convoy {
 namespace {
 
-// A listener, since runs that bypass the hooks make steps too.
+// This is a step listener and not a hook, because runs that bypass the hooks make steps too.
 class RateSetter final : public StepListener {
  public:
   RateSetter(Schedule schedule, std::function<void(double)> set)

@@ -31,7 +31,7 @@ class Logging final : public Periodic {
                  [this](AfterRunContext& run) { return Print(run, fetches(), run.values()); }),
         at_end_(at_end) {}
 
-  // Now, and not when the training is over.
+  // Checks the ops before training starts, so that a mistake in them fails early.
   absl::Status AfterCreateSession(HookContext& context) override {
     if (!at_end_) return absl::OkStatus();
     CONVOY_ASSIGN_OR_RETURN(const bool is_step,

@@ -1,3 +1,4 @@
+// The statistics with which the NaN guard detects spikes in the loss.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +16,8 @@ struct LossHistory {
     variance = (1 - weight) * (variance + (weight * change * change));
   }
 
-  // At least a hundredth of the mean, or any rise of a flat loss would be a spike.
+  // The standard deviation, but at least 1% of the mean. Otherwise any rise in a flat loss would
+  // count as a spike.
   double deviation() const { return std::max(std::sqrt(variance), std::abs(mean) / 100); }
 
   int64_t steps = 0;

@@ -34,8 +34,9 @@ absl::Status MetricWatcher::AfterRun(AfterRunContext& run) {
 
 absl::Status MetricWatcher::AfterLog(AfterLogContext& log) {
   if (log.session().last_step() == nullptr) return absl::OkStatus();
-  // A value from a session's beginning or end would make the decision depend on where the run was
-  // interrupted. But the evaluation at the end may be the first.
+  // Ignore values logged at a session's beginning or end, which would make the decision depend on
+  // where the run was interrupted. But the evaluation at the end may be the first, and so the first
+  // chance to check the metric's name.
   if (log.state().closing) {
     const bool checks = !name_is_checked_ && !has_value() && log.job().is_chief() &&
                         HookMetrics::Of(log).knows_all_names();
@@ -47,7 +48,7 @@ absl::Status MetricWatcher::AfterLog(AfterLogContext& log) {
     NoteLateValue(log);
     return absl::OkStatus();
   }
-  // The chief's value counts.
+  // All ranks use the chief's value.
   Communicator& ranks = log.job().communicator();
   if (ranks.rank() != 0) *value = 0;
   CONVOY_RETURN_IF_ERROR(ranks.AllReduce(*value, {.label = "a metric all must log"}).Wait());
@@ -72,7 +73,7 @@ void MetricWatcher::NoteLateValue(HookContext& context) {
                    " cannot use it. Log it in a step's AfterRun or AfterStep.");
   if (!has_value()) {
     refusal_ = absl::InvalidArgumentError(problem);
-    context.RequestStop();  // Perhaps only this rank has the value.
+    context.RequestStop();  // Not StopTogether, since perhaps only this rank has the value.
   } else if (context.job().is_chief()) {
     context.job().log().Warning(problem);
   }

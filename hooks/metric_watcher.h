@@ -1,3 +1,4 @@
+// The base class of the hooks for early stopping and for keeping the best checkpoints.
 #pragma once
 
 #include <limits>
@@ -10,8 +11,8 @@
 
 namespace convoy {
 
-// A hook that bases a decision on a scalar, which another hook or an op logs. If it finds that
-// the scalar will never come, it stops the run, which is saved, and fails it at the end.
+// A hook that makes a decision from a scalar metric, which another hook or an op logs. If it finds
+// that the metric will never be logged, it stops the run, lets it be saved, and then fails it.
 class MetricWatcher : public Hook, public std::enable_shared_from_this<MetricWatcher> {
  public:
   absl::Status AfterRun(AfterRunContext& run) final;
@@ -20,21 +21,22 @@ class MetricWatcher : public Hook, public std::enable_shared_from_this<MetricWat
   absl::Status End(HookContext& context) final;
 
  protected:
-  // `every` is when the step's own metrics are read.
+  // `every` says how often to read the metric if it is the loss or an op logs it.
   MetricWatcher(std::string metric, bool higher_is_better, Every every)
       : metric_(std::move(metric)), sign_(higher_is_better ? -1 : 1), trigger_(every) {}
 
-  // On all ranks, with the same value, while the step is open.
+  // Receives each value of the metric. It is called on all ranks with the same value, before the
+  // step's checkpoint is taken.
   virtual void See(HookContext& context, double value) = 0;
   // Whether the saved state shows that See has been called, in this session or an earlier one.
   virtual bool has_seen() const = 0;
 
-  // For Begin. The state's name has the metric and its direction, so that a run which changes
-  // either begins afresh.
+  // Adds the hook's state to the scaffold; call it from Begin. The state's name includes the metric
+  // and its direction, so a run that changes either starts afresh.
   absl::Status AddState(Scaffold& scaffold, const std::string& prefix, SavedNumbers::Fields fields);
 
   double worst() const { return sign_ * std::numeric_limits<double>::infinity(); }
-  // Never true of a NaN.
+  // Whether `value` improves on `than` by more than `by`. A NaN is never better.
   bool IsBetter(double value, double than, double by = 0) const {
     return sign_ * value < (sign_ * than) - by;
   }
@@ -43,7 +45,8 @@ class MetricWatcher : public Hook, public std::enable_shared_from_this<MetricWat
   absl::Status Pass(HookContext& context, double value);
   void NoteLateValue(HookContext& context);
   bool has_value() const { return from_ops_ || from_hooks_ || has_seen(); }
-  // OK if this rank knows of the metric, and else an error that lists those which it knows of.
+  // Returns OK if this rank has seen the metric's name, and otherwise an error that lists the names
+  // that it has seen.
   absl::Status CheckIsKnown(const HookContext& context) const;
 
   const std::string metric_;
@@ -52,7 +55,8 @@ class MetricWatcher : public Hook, public std::enable_shared_from_this<MetricWat
   bool from_ops_ = false;
   bool from_hooks_ = false;
   bool came_too_late_ = false;
-  bool an_op_logs_it_ = false;  // On this rank, perhaps in a step that was not read.
+  // Whether an op on this rank has logged the metric, even in a step that was not read.
+  bool an_op_logs_it_ = false;
   bool name_is_checked_ = false;
   absl::Status refusal_;
 };

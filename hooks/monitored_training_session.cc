@@ -15,7 +15,7 @@
 namespace convoy {
 namespace {
 
-// Whether the program has added a stock hook of that class itself.
+// Whether the program has already added a hook with this name.
 bool HasHook(const TrainingOptions& options, absl::string_view name) {
   const auto is_named = [&](const auto& hook) { return hook && hook->name() == name; };
   return std::ranges::any_of(options.hooks, is_named) ||
@@ -41,7 +41,7 @@ void AddSummaries(TrainingOptions& options, Hooks& hooks) {
         Sinks{TensorBoardSink(options.run_dir), JsonLinesSink(options.run_dir / "metrics.jsonl")};
   }
   if (!options.sinks || options.sinks->empty()) return;
-  // The progress line shows the rate, so it is not printed.
+  // The progress line already shows the rate, so the step counter does not print it.
   if (!HasHook(options, "StepCounter")) {
     hooks.push_back(StepCounterHook(options.summary_every, /*print=*/false));
   }

@@ -10,7 +10,7 @@
 namespace convoy {
 namespace {
 
-// So many skipped updates in a row stop the run. A loss scale finds its level in far fewer.
+// This many skipped updates in a row stop the run. Dynamic loss scaling settles in far fewer.
 constexpr int kHopelessSkips = 100;
 
 constexpr const char* kUnguardedRemedy =
@@ -25,7 +25,7 @@ class NanCheckAtSaves final : public Hook {
     return absl::OkStatus();
   }
 
-  // Gradients on the host are always checked, and all ranks find the same.
+  // Gradients in host memory are checked even without a guard, and all ranks get the same result.
   absl::Status AfterRun(AfterRunContext& run) override {
     if (run.step() == nullptr) return absl::OkStatus();
     skipped_in_a_row_ = run.step()->gradients_finite() ? 0 : skipped_in_a_row_ + 1;
@@ -43,7 +43,7 @@ class NanCheckAtSaves final : public Hook {
     return saves ? CheckLoss(context) : absl::OkStatus();
   }
 
-  // Skipped updates have left the weights good, so those are still saved.
+  // Skipped updates leave the weights intact, so failing because of them does not block the save.
   absl::Status End(HookContext& context) override {
     CONVOY_RETURN_IF_ERROR(CheckLoss(context));
     const bool may_recover = context.state().stop_agreed && !is_hopeless();

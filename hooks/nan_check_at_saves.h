@@ -1,5 +1,5 @@
-// What stands in for the NaN guard when that is turned off. It reads no value in an ordinary step,
-// so the host never waits for its GPU there, but a run that has diverged still cannot end well.
+// The check that replaces the NaN guard when that is turned off. It reads no value in an ordinary
+// step, so the host does not wait for its GPU there, but a run that has diverged still fails.
 #pragma once
 
 #include <memory>
@@ -10,7 +10,7 @@ namespace convoy {
 
 // Fails the run if the loss is not finite at a save or at the end, or if the run ends with more
 // than `limit` skipped updates in a row. `saves` is the period of the checkpoint saver, which must
-// come later in the list.
+// come after this hook in the list.
 std::shared_ptr<Hook> NanCheckAtSavesHook(Every saves, int limit);
 
 }  // namespace convoy

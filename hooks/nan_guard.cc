@@ -20,7 +20,7 @@ namespace {
 
 constexpr const char* kRemedy = "Lower the learning rate, clip the gradients, or check the input.";
 
-// What a rank tells the others of its step.
+// What each rank tells the others about its step.
 struct Report {
   double loss = 0;
   double samples = 0;
@@ -30,7 +30,7 @@ struct Report {
 };
 
 Report ReportOn(const Step& step) {
-  // The mean over no samples is NaN, and counts for nothing.
+  // The mean loss over no samples is NaN, which must not count as a bad loss.
   return {.loss = step.samples() > 0 ? step.loss().value_or(0) : 0,
           .samples = step.samples(),
           .own_gradient_is_bad = step.bad_gradient() && step.bad_gradient()->is_own ? 1.0 : 0.0};
@@ -50,7 +50,8 @@ std::string DescribeLoss(double loss, int64_t rank) {
   return absl::StrCat("the loss is ", std::isnan(loss) ? "NaN" : "infinite", " on rank ", rank);
 }
 
-// Every rank calls it. Empty if all is finite.
+// Describes what is not finite in the step, or returns an empty string if everything is finite.
+// Every rank calls it.
 absl::StatusOr<std::string> FindNonFinite(const Step& step, const std::vector<Report>& reports) {
   std::string cause;
   if (const auto bad = std::ranges::find_if(reports, &Report::has_bad_loss); bad != reports.end()) {
@@ -109,7 +110,7 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
     const Step* step = run.step();
     if (step == nullptr) return absl::OkStatus();
     const Report own = ReportOn(*step);
-    // A failure reaches the other ranks by itself, so the usual step needs no message.
+    // A failure on one rank reaches the others anyway, so the common case needs no collective.
     if (action_ == OnNonFinite::kFail && !watches_spikes() && step->gradients_finite()) {
       return own.has_bad_loss() ? Act(run, DescribeLoss(own.loss, run.job().rank()))
                                 : absl::OkStatus();
@@ -118,7 +119,8 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
     CONVOY_ASSIGN_OR_RETURN(std::string cause, FindNonFinite(*step, reports));
     if (!cause.empty()) return Act(run, cause);
     if (watches_spikes()) cause = FindSpike(*step, reports);
-    // A loss is computed before its own update, so the batch before is as likely to be the cause.
+    // A step's loss is computed before its update, so the previous step's batch is just as likely
+    // to have caused a spike.
     if (!cause.empty()) return Act(run, cause, /*suspect_steps=*/2);
     skipped_in_a_row_ = 0;
     return absl::OkStatus();
@@ -127,7 +129,8 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
  private:
   bool watches_spikes() const { return options_.spike_deviations > 0; }
 
-  // Empty if there is none, and then the loss joins the history.
+  // Describes the spike in the mean loss. If there is none, it adds the loss to the history and
+  // returns an empty string.
   std::string FindSpike(const Step& step, const std::vector<Report>& reports) {
     double sum = 0;
     double samples = 0;
@@ -150,8 +153,9 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
                            worst->loss);
   }
 
-  // Returns what it has done, in words. The checkpoints go first: after a kill in between, the
-  // step is only found bad again.
+  // Sets aside the checkpoints that hold suspect steps, records the rollback, and returns a message
+  // for the user. The checkpoints go first, so that after a kill in between the step is merely
+  // found bad again.
   absl::StatusOr<std::string> PrepareRollback(const AfterRunContext& run, const std::string& cause,
                                               int64_t suspect_steps) {
     RollbackJournal::Steps steps = journal_->Suspects(run.global_step(), suspect_steps);
@@ -180,7 +184,7 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
       if (run.job().is_chief()) run.job().log().Warning(absl::StrCat(what, sequel));
       return absl::OkStatus();
     };
-    // Only whoever finds the gradients bad leaves the update out.
+    // The update was skipped only if the gradient sync itself found the gradients not finite.
     const bool was_skipped = !run.step()->gradients_finite();
     if (action_ == OnNonFinite::kSkip && was_skipped && ++skipped_in_a_row_ <= options_.limit) {
       return warn("Its update is skipped.");

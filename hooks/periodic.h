@@ -1,3 +1,4 @@
+// The class behind PeriodicHook, which LoggingHook also extends.
 #pragma once
 
 #include <functional>
@@ -9,7 +10,7 @@
 
 namespace convoy {
 
-// Fetches ops with the steps that are due, and then calls a function.
+// A hook that fetches the ops and then calls the function, in each step that is due.
 class Periodic : public Hook {
  public:
   using Function = std::function<absl::Status(AfterRunContext&)>;

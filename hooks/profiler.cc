@@ -33,7 +33,7 @@ const char* Category(Activity kind) {
   }
 }
 
-// This rank's part of a trace in Chrome's format, in which it is a process.
+// Returns this rank's events in Chrome's trace format, in which each rank appears as a process.
 std::string AsEvents(const Job& job, const std::vector<ActivityTracker::Span>& spans,
                      ActivityTracker::Time origin) {
   using Microseconds = std::chrono::duration<double, std::micro>;
@@ -73,7 +73,7 @@ class Profiler final : public Hook {
     return absl::OkStatus();
   }
 
-  // A trace ends here and not in AfterStep, so that it has every hook's.
+  // A trace ends here and not in AfterStep, so that it includes every hook's AfterStep.
   absl::Status BeforeRun(BeforeRunContext& run) override {
     const int64_t step = run.global_step() + 1;
     if (first_step_ && step >= *first_step_ + steps_ && run.is_step()) {
@@ -82,7 +82,8 @@ class Profiler final : public Hook {
     if (!trigger_.Due(run) || first_step_ || run.session().last_step() == nullptr) {
       return absl::OkStatus();
     }
-    // Hosts have different clocks, but leave a barrier at about the same time.
+    // The hosts' clocks differ, but all ranks leave a barrier at about the same time, which gives
+    // their traces a common origin.
     CONVOY_RETURN_IF_ERROR(run.job().communicator().Barrier("starting a trace").Wait());
     origin_ = std::chrono::steady_clock::now();
     first_step_ = step;
@@ -131,9 +132,9 @@ class Profiler final : public Hook {
   const std::filesystem::path directory_;
   Trigger trigger_;
   const int steps_;
-  std::optional<int64_t> first_step_;  // Of the trace under way.
+  std::optional<int64_t> first_step_;  // The first step of the trace being recorded.
   ActivityTracker::Time origin_;
-  std::optional<Trace> held_;  // The last, if it could not be written. It gets one more try.
+  std::optional<Trace> held_;  // The last trace, if it could not be written. It gets one more try.
   absl::Status lost_;
 };
 

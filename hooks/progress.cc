@@ -10,7 +10,7 @@ namespace {
 
 constexpr absl::Duration kRedrawInterval = absl::Milliseconds(200);
 constexpr absl::Duration kPlainLineInterval = absl::Seconds(5);
-// The rate forgets the past over about this time.
+// The time constant of the moving average that gives the rate.
 constexpr absl::Duration kRateMemory = absl::Seconds(10);
 
 std::string AsClockTime(double seconds) {
@@ -39,7 +39,8 @@ class Progress final : public Hook {
     if (!context.job().is_chief()) return absl::OkStatus();
     const absl::Time now = context.job().clock().Now();
     const bool plain_line_is_due = now - logged_at_ >= kPlainLineInterval;
-    // A line that nobody sees is not made, since reading the loss makes the host wait for a GPU.
+    // Build the line only if it will be shown, since reading the loss makes the host wait for a
+    // GPU.
     if (now - measured_at_ < kRedrawInterval || !(is_live_ || plain_line_is_due)) {
       return absl::OkStatus();
     }

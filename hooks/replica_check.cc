@@ -20,7 +20,7 @@
 namespace convoy {
 namespace {
 
-// Makes an encoded wire::ReplicaChecksums.
+// A StateWriter that checksums the replicated tensors, giving a serialized wire::ReplicaChecksums.
 class Checksums final : public StateWriter {
  public:
   static absl::StatusOr<std::string> Of(const Scaffold& scaffold) {
@@ -56,9 +56,9 @@ class Checksums final : public StateWriter {
   wire::ReplicaChecksums list_;
 };
 
-// Such as "'model/bias' differs on rank 2 from rank 0 and 2 more".
+// Returns text such as "'model/bias' on rank 2 differs from that on rank 0 and 2 more".
 std::string DescribeDifference(const std::vector<wire::ReplicaChecksums>& lists) {
-  std::vector<std::string> names;  // In the order of saving, so that a model comes first.
+  std::vector<std::string> names;  // In the order of saving, so the model's tensors come first.
   std::map<std::string, std::vector<std::optional<uint32_t>>> by_name;
   for (size_t rank = 0; rank < lists.size(); ++rank) {
     for (const auto& tensor : lists[rank].tensors()) {

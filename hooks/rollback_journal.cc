@@ -87,7 +87,8 @@ absl::Status RollbackJournal::Add(Job& job, Steps steps, const std::string& caus
              writes ? ReplaceFile(job.services().file_system(), path_, text_) : absl::OkStatus());
 }
 
-// A fault that lies in the weights shows again at about the same step, whatever its batch.
+// A fault that is already in the weights shows again at about the same step, whatever the batch. In
+// that case the range grows, to reach further back.
 RollbackJournal::Steps RollbackJournal::Suspects(int64_t bad_step, int64_t count) const {
   if (!entries_.empty()) {
     const Steps& previous = entries_.back();
@@ -98,7 +99,8 @@ RollbackJournal::Steps RollbackJournal::Suspects(int64_t bad_step, int64_t count
   return {.first = std::max<int64_t>(1, bad_step - count + 1), .last = bad_step};
 }
 
-// What was left out before stays so, although its turn now comes sooner.
+// Batches that earlier rollbacks skipped stay skipped, although they now come up at an earlier
+// step.
 void RollbackJournal::Apply(Steps steps) {
   entries_.push_back(steps);
   std::map<int64_t, int64_t> skips = {{steps.first, steps.count()}};

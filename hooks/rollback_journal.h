@@ -1,3 +1,4 @@
+// The record of a run's rollbacks, kept in rollbacks.txt in the run directory.
 #pragma once
 
 #include <cstdint>
@@ -11,25 +12,28 @@
 
 namespace convoy {
 
-// The rollbacks so far, and the batches that they leave out. Kept apart from the checkpoints, which
-// a rollback goes back in: a line for each, with its steps ("6" or "5-6"), a space and the cause.
+// Remembers the rollbacks so far, and tells each step how many batches to skip because of them. It
+// is stored outside the checkpoints, because a rollback returns to an earlier one. The file has a
+// line for each rollback: its steps ("6" or "5-6"), a space, and the cause.
 class RollbackJournal final : public StepListener {
  public:
-  // Steps whose batches, as they were at that time, are left out.
+  // A range of steps. The batches that those steps had before the rollback are skipped.
   struct Steps {
     int64_t first = 0;
-    int64_t last = 0;  // The one that was bad.
+    int64_t last = 0;  // The step that was found bad.
 
     int64_t count() const { return last - first + 1; }
     bool operator==(const Steps&) const = default;
   };
 
-  // Every rank calls these two; only the chief touches the file. Until Load, it lives in memory.
+  // Every rank calls Load and Add, but only the chief touches the file. Without a call to Load, the
+  // journal is kept only in memory.
   absl::Status Load(Job& job, const std::filesystem::path& run_dir);
-  // Durable on return, on any rank.
+  // When it returns on any rank, the new entry is durable.
   absl::Status Add(Job& job, Steps steps, const std::string& cause);
 
-  // The last `count` steps up to `bad_step`, or more if the last rollback was for the same fault.
+  // Returns the steps whose batches to skip: the last `count` up to `bad_step`, or more if the
+  // previous rollback appears to have been for the same fault.
   Steps Suspects(int64_t bad_step, int64_t count) const;
 
   int64_t size() const { return std::ssize(entries_); }
@@ -43,10 +47,10 @@ class RollbackJournal final : public StepListener {
   std::filesystem::path path_;
   std::string text_;
   std::vector<Steps> entries_;
-  std::map<int64_t, int64_t> skips_;  // By step, the batches to pass over before its own.
+  std::map<int64_t, int64_t> skips_;  // For each step, how many batches to skip before its own.
 };
 
-// The rollbacks that a run directory has recorded, oldest first. It takes no lock.
+// Reads the rollbacks recorded in a run directory, oldest first. It takes no lock.
 absl::StatusOr<std::vector<RollbackJournal::Steps>> ReadRollbacks(
     FileSystem& files, const std::filesystem::path& run_dir);
 

@@ -28,7 +28,8 @@ absl::Status AsLoss(const absl::Status& error, const MetricBacklog& backlog) {
                                         "the next run."));
 }
 
-// Every rank calls it. One rank alone may have had the signal.
+// Whether the session stops because some rank was preempted. Every rank calls it, since only one
+// may have received the signal.
 absl::StatusOr<bool> StopsForPreemption(const HookContext& context) {
   uint8_t preempted =
       context.state().stop_agreed && context.job().services().vitals().CheckPreemption();
@@ -70,13 +71,13 @@ absl::Status SessionSinks::Write(HookContext& context, Summaries summaries) {
 }
 
 // What hooks log at the end comes after the final save, so a kill or a failing sink may have kept
-// it out. The next start logs it again.
+// it from being written. The next start logs it again, and the sinks get what they lack.
 absl::Status SessionSinks::WriteAtClose(HookContext& context, Summaries summaries) {
   const int64_t step = context.global_step();
   if (context.session().restored_step() == step) writer_->Complete(step);
   CONVOY_RETURN_IF_ERROR(writer_->Write(step, std::move(summaries)));
   if (was_failing_at_end_) {
-    writer_->Flush().IgnoreError();  // End has dealt with the failure.
+    writer_->Flush().IgnoreError();  // End has already dealt with the sink's error.
     return absl::OkStatus();
   }
   const absl::Status flushed = writer_->FlushPatiently();
@@ -103,8 +104,8 @@ bool SessionSinks::IsSaved(const HookContext& context) const {
   return is_in_scaffold_ && context.session().saver() && !context.state().saves_blocked;
 }
 
-// A run that can be resumed stops, and so loses neither a step nor a metric. Any other would lose
-// its training by stopping, so it gives up the sink.
+// Acts when the backlog is full. A run that can be resumed stops, and so loses neither a step nor a
+// metric. Any other run would lose its training by stopping, so it drops the failing sinks.
 void SessionSinks::BoundMemory(HookContext& context) {
   const bool is_stopping = IsSaved(context) && !outcome_.ok();
   if (is_stopping || !writer_->is_full()) return;

@@ -1,5 +1,5 @@
 // Ties a training session's sinks to its checkpoints and its outcome, so that no metric is lost
-// unnoticed, and a failing sink costs no step.
+// unnoticed and a failing sink loses no training step.
 #pragma once
 
 #include <memory>
@@ -13,20 +13,21 @@ namespace convoy {
 
 class HookContext;
 
-// It is a State so that every checkpoint, whoever takes it, first has the sinks flushed. If one of
-// them fails, the checkpoint keeps the backlog, and the next start writes it. Otherwise it adds
-// nothing to a checkpoint. Every rank has one, and calls it as a hook's methods are called.
+// SessionSinks is a State so that the sinks are flushed before every checkpoint, whoever takes it.
+// If a sink fails, the checkpoint stores the backlog, which the next session writes. Otherwise it
+// adds nothing to the checkpoint. Every rank has one, and calls it from a hook's matching methods.
 class SessionSinks final : public State, public std::enable_shared_from_this<SessionSinks> {
  public:
   explicit SessionSinks(Sinks sinks) : sinks_(std::move(sinks)) {}
 
   void Begin(Scaffold& scaffold);
   void OpenSession(HookContext& context);
-  // The session has made a step, so what the sinks hold of lost steps can go.
+  // Call it once the session has made a step. The sinks then discard what they hold of steps that
+  // were lost.
   void Start() { writer_->Start(); }
-  // For the global step.
+  // Writes the summaries for the current global step.
   absl::Status Write(HookContext& context, Summaries summaries);
-  // Fails if a sink lacks something, unless the run was preempted and so will be started again.
+  // Fails if a sink lacks some metrics, unless the run was preempted and so will be started again.
   absl::Status End(HookContext& context);
 
   absl::Status Save(StateWriter& writer) const override;
@@ -38,11 +39,12 @@ class SessionSinks final : public State, public std::enable_shared_from_this<Ses
   absl::Status WriteAtClose(HookContext& context, Summaries summaries);
 
   const Sinks sinks_;
-  mutable std::optional<SinkWriter> writer_;  // Save flushes it.
+  mutable std::optional<SinkWriter> writer_;  // It is mutable because Save flushes it.
   std::optional<MetricBacklog> restored_;
   bool is_in_scaffold_ = false;
   bool was_failing_at_end_ = false;
-  absl::Status outcome_;  // An error here is for End to return, since any earlier would lose steps.
+  // An error that End will return. Returning it any earlier would lose training steps.
+  absl::Status outcome_;
 };
 
 }  // namespace convoy

@@ -13,10 +13,10 @@
 namespace convoy {
 namespace {
 
-// In a period. Less than this may be the system's scheduling.
+// A smaller lag within one period may be due to the operating system's scheduling.
 constexpr double kLeastLagSeconds = 0.02;
 
-// One rank's seconds, in all and in each kind of waiting.
+// One rank's times in seconds: elapsed, waiting for other ranks, and waiting for input.
 enum Field : uint8_t { kElapsed, kForRanks, kForInput, kFields };
 using Times = std::array<double, kFields>;
 
@@ -31,9 +31,9 @@ double Busy(const Times& times) { return times[kElapsed] - times[kForRanks]; }
 
 struct Lag {
   int rank = 0;
-  double seconds = 0;   // That it was busy for longer than the others, on average.
-  double of_input = 0;  // That it waited longer for input than they did.
-  double share = 0;     // Of the time.
+  double seconds = 0;   // How much longer the rank was busy than the others, on average.
+  double of_input = 0;  // How much longer it waited for input than the others, on average.
+  double share = 0;     // `seconds` as a fraction of the elapsed time.
 };
 
 Lag FindLag(const std::vector<Times>& ranks) {
@@ -82,7 +82,8 @@ class Straggler final : public Hook {
     start_step_ = context.global_step();
   }
 
-  // Says it once, and again only after the rank has kept up for a period.
+  // Warns once when a rank has been slow for two periods in a row, and again only after it has kept
+  // up for a period.
   absl::Status Judge(const HookContext& context, const Lag& lag) {
     const bool is_slow = lag.share > tolerated_ && lag.seconds > kLeastLagSeconds;
     periods_ = is_slow && suspect_ == lag.rank ? periods_ + 1 : 1;
@@ -110,7 +111,7 @@ class Straggler final : public Hook {
   Times start_{};
   int64_t start_step_ = 0;
   std::optional<int> suspect_;
-  int64_t periods_ = 0;  // In a row, with that suspect.
+  int64_t periods_ = 0;  // For how many periods in a row `suspect_` has been slow.
 };
 
 }  // namespace

@@ -12,7 +12,7 @@
 namespace convoy {
 namespace {
 
-// Adds the summaries' names to `own`, unless `others` has one of them.
+// Adds the summaries' names to `own`. Fails if `others` has one of them.
 absl::Status Claim(const Summaries& summaries, std::set<std::string>& own,
                    const std::set<std::string>& others) {
   for (const Summary& summary : summaries) {

@@ -41,8 +41,9 @@ std::optional<int64_t> StepOf(const std::string& line) {
   return parsed.ec == std::errc() ? std::optional(step) : std::nullopt;
 }
 
-// How many bytes of a torn line make a whole one, if a closing brace replaces the byte after them.
-// A step's line grows in place, so a torn one may hold values that were durable before.
+// Returns the length of the longest prefix of a partly written line that becomes a valid line when
+// a closing brace is appended. A step's line grows in place, so a partly written one may hold
+// values that were already durable.
 std::optional<size_t> WholePartOf(const std::string& torn) {
   for (size_t size = torn.size(); size-- > 0;) {
     const absl::string_view rest = absl::string_view(torn).substr(size);
@@ -52,8 +53,9 @@ std::optional<size_t> WholePartOf(const std::string& torn) {
   return std::nullopt;
 }
 
-// Whether a file's first line may be a sink's that was torn before its step. A power cut may leave
-// zeros in place of what was written.
+// Whether a first line without a step may be this sink's own, cut off before the step's number.
+// `is_all` says that the line is the whole file. A power cut may leave zeros in place of the bytes
+// written.
 bool MayBeginASinksFile(const std::string& line, bool is_all) {
   const size_t text_size = line.find_last_not_of('\0') + 1;
   return is_all && absl::StartsWith(kLineStart, line.substr(0, text_size));
@@ -98,11 +100,13 @@ class JsonLines final : public Sink {
   struct Lines {
     uint64_t size = 0;
     std::string last;
-    // If the last line is torn: its last byte within `size`, which the line's end must replace.
+    // If the last line is partly written, this is its last byte within `size`, which kLineEnd must
+    // replace.
     std::string torn_end;
   };
 
-  // They end at a line that a kill or a power cut has torn.
+  // Finds the lines of the steps before `first_step`. It stops at a line that a kill or a power cut
+  // has left partly written.
   absl::StatusOr<Lines> LinesBefore(int64_t first_step) const {
     std::error_code error;
     const std::filesystem::file_type type = std::filesystem::status(path_, error).type();

@@ -12,7 +12,7 @@
 namespace convoy {
 namespace {
 
-// Bounds the memory of a file whose owner never calls Sync.
+// Append syncs past this size, which bounds the memory even if the owner never calls Sync.
 constexpr size_t kMostUnsyncedBytes = 16 << 20;
 
 absl::Status CannotWrite(const std::filesystem::path& path, int error = errno) {
@@ -35,7 +35,7 @@ absl::Status MetricFile::Append(absl::string_view bytes, absl::string_view old_e
   if (unsynced_.size() > kMostUnsyncedBytes) CONVOY_RETURN_IF_ERROR(Sync());
   const uint64_t offset = size_ - old_end.size();
   if (absl::Status written = WriteAt(offset, bytes); !written.ok()) {
-    // If this fails too, the next try writes over the same bytes.
+    // Undo the partial write. If that fails too, the next try overwrites the same bytes.
     if (ftruncate(file_.get(), static_cast<off_t>(size_)) == 0) {
       WriteAt(offset, old_end).IgnoreError();
     }

@@ -1,4 +1,4 @@
-// The file behind a sink. A write that fails, as on a full disk, leaves it as it was.
+// The file that a sink appends to. A write that fails, as on a full disk, leaves it unchanged.
 #pragma once
 
 #include <unistd.h>
@@ -15,18 +15,18 @@
 
 namespace convoy {
 
-// Not thread-safe. After an error, the same call may be made again.
+// Not thread-safe. A call that has failed may be retried.
 class MetricFile {
  public:
   // Behaves as fsync does. Tests pass one that fails.
   using SyncCall = std::function<int(int descriptor)>;
 
-  // Makes the file and its directory if need be, and cuts off all but the first `keep` bytes.
+  // Creates the file and its directory if necessary, and truncates the file to `keep` bytes.
   static absl::StatusOr<MetricFile> Open(const std::filesystem::path& path, uint64_t keep,
                                          SyncCall sync = fsync);
 
-  // Adds all of `bytes` or none. They take the place of `old_end`, which must be what the file ends
-  // with, and must be at least as long.
+  // Appends all of `bytes` or none. They overwrite `old_end`, which must be the file's current last
+  // bytes and no longer than `bytes`.
   absl::Status Append(absl::string_view bytes, absl::string_view old_end = "");
 
   // Makes the contents and the file's name durable.
@@ -43,8 +43,9 @@ class MetricFile {
   uint64_t size_;
   SyncCall sync_;
 
-  // The end of the file that is not yet durable. When fsync fails, the system may drop those bytes
-  // and let the next fsync succeed, so they are written again. NFS reports a full disk in this way.
+  // The bytes at the end of the file that are not yet durable. After a failed fsync the system may
+  // drop them and let the next fsync succeed, so they are written again first. NFS reports a full
+  // disk in this way.
   std::string unsynced_;
   bool sync_failed_ = false;
   bool name_is_durable_ = false;

@@ -15,13 +15,13 @@
 namespace convoy {
 namespace {
 
-// Past the first size the sinks are flushed, which empties the backlog unless one of them fails.
+// Past this size the sinks are flushed, which empties the backlog unless one of them fails.
 constexpr size_t kBacklogBytesToFlush = 8 << 20;
 constexpr size_t kMostBacklogBytes = 64 << 20;
 // An event and a stored backlog are protobuf messages, which cannot reach 2 GiB.
 constexpr size_t kMostSummaryBytes = 1 << 30;
-// A failing sink rests for so many times as long as its last try took. So one that is slow to fail,
-// such as on a network timeout, takes about 5% of the training's time.
+// A failing sink is left alone for this many times as long as its last try took. A sink that fails
+// slowly, such as on a network timeout, thus takes about 5% of the training time.
 constexpr int kRestPerTry = 20;
 
 constexpr const char* kSinksRunAlone = "a sink runs on the chief alone. Reduce in a hook.";
@@ -138,7 +138,8 @@ absl::Status SinkWriter::Write(int64_t step, Summaries summaries) {
           absl::StrCat("'", summary.name, "' is over 1 GiB, too large for a sink. Log less."));
     }
     if (written_.insert(summary.name).second) {
-      // A backlog from a checkpoint may have what hooks log again at the end of its step.
+      // A backlog restored from a checkpoint may already hold values that hooks log again when the
+      // session closes at that step.
       if (!backlog_.LastStepHas(step, summary.name)) entry.summaries.push_back(std::move(summary));
     } else if (repeated_.insert(summary.name).second) {
       job_.log().Warning(absl::StrCat("'", summary.name, "' is logged twice in step ", step,
@@ -193,7 +194,8 @@ void SinkWriter::Serve(Target& target, bool flush) {
     target.next_try = absl::InfinitePast();
     return;
   }
-  // The sink's own code would be taken for the job's, and have it recover or blame its input.
+  // Replace the sink's status code. It would be taken for the job's, and could start a recovery or
+  // blame the job's input.
   const absl::Status error = absl::InternalError(
       absl::StrCat("A sink for metrics fails: ", absl::StripSuffix(status.message(), "."), "."));
   if (!target.is_failing()) {

@@ -1,4 +1,5 @@
-// Histograms and images as protobuf messages, for event files and for the backlog in a checkpoint.
+// Converts histograms and images to and from protobuf messages, for event files and for the backlog
+// in a checkpoint.
 #pragma once
 
 #include "convoy/monitored/summary.h"

@@ -42,7 +42,7 @@ void Fill(events::Value& out, const Histogram& histogram) {
 
 void Fill(events::Value& out, const Image& image) { ToProto(image, *out.mutable_image()); }
 
-// Stops at a record that is cut short or damaged, as TensorBoard does.
+// Visits the file's events. It stops at a truncated or damaged record, as TensorBoard does.
 absl::Status ForEachEvent(const ReadableFile& file,
                           const std::function<void(const events::Event&)>& visit) {
   constexpr uint64_t kHeaderBytes = 12;
@@ -68,7 +68,8 @@ class TensorBoard final : public Sink {
  public:
   explicit TensorBoard(std::filesystem::path directory) : directory_(std::move(directory)) {}
 
-  // From the newest file back, since each one's start marker voids the later steps of those before.
+  // Reads the files from newest to oldest, because a file's start marker invalidates that step and
+  // later ones in all earlier files.
   absl::StatusOr<Held> LastUpTo(int64_t step) const override {
     const auto names = files_->List(directory_ / ".");
     if (absl::IsNotFound(names.status())) return Held();
@@ -90,8 +91,9 @@ class TensorBoard final : public Sink {
     return held;
   }
 
-  // TensorBoard drops what earlier files have from a start marker's step on. One of its loaders
-  // ignores the first marker, so a fresh run writes one too.
+  // Begins a new file with a start marker, which makes TensorBoard discard `first_step` and later
+  // steps from earlier files. One of its loaders ignores the first marker that it sees, so a fresh
+  // run writes one too.
   absl::Status Start(int64_t first_step) override {
     CONVOY_RETURN_IF_ERROR(MakeDirectories(*files_, directory_));
     CONVOY_ASSIGN_OR_RETURN(const std::string name, NextFileName());
@@ -111,7 +113,8 @@ class TensorBoard final : public Sink {
   }
 
   absl::Status Write(int64_t step, const Summaries& summaries) override {
-    std::string records;  // One write, so that a kill does not leave half of them.
+    // All events go out in one write, so that a kill does not leave only some of them.
+    std::string records;
     for (const Summary& summary : summaries) {
       events::Event event;
       events::Value& out = *event.mutable_summary()->add_value();
@@ -129,8 +132,9 @@ class TensorBoard final : public Sink {
   absl::Status Flush() override { return file_ ? file_->Sync() : absl::OkStatus(); }
 
  private:
-  // Files load in the order of their names, so this one's time must be past all the others', even
-  // after a restart within the second or on a host whose clock is behind.
+  // TensorBoard loads files in the order of their names, so the time in the new name must be later
+  // than all others, even after a restart within the same second or on a host whose clock is
+  // behind.
   absl::StatusOr<std::string> NextFileName() const {
     CONVOY_ASSIGN_OR_RETURN(const auto names, files_->List(directory_ / "."));
     int64_t seconds = absl::ToUnixSeconds(absl::Now());

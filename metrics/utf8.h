@@ -1,4 +1,4 @@
-// Names and text for the files of metrics, whose readers reject anything but valid UTF-8.
+// Makes names and text safe for metric files, whose readers reject anything but valid UTF-8.
 #pragma once
 
 #include <string>
@@ -11,7 +11,8 @@ namespace convoy {
 // Bytes that are not valid UTF-8 become the replacement character, U+FFFD.
 inline std::string StoredText(const std::string& text) { return FromJsonString(JsonString(text)); }
 
-// A name that is not valid UTF-8 is escaped, as in "caf\xe9", so that two such names stay apart.
+// A name that is not valid UTF-8 is escaped, as in "caf\xe9", so that different names stay
+// distinct.
 inline std::string StoredName(const std::string& name) {
   return StoredText(name) == name ? name : absl::CHexEscape(name);
 }

@@ -1,3 +1,4 @@
+// Saves a few numbers in every checkpoint, as the state of a hook.
 #pragma once
 
 #include <algorithm>
@@ -11,9 +12,10 @@
 
 namespace convoy {
 
-// A stock hook's state. It may be missing from a checkpoint, so that the hook can join a run that
-// is under way, and a list may have had another length: its first elements are then restored.
-// Shares its memory with the hook, which the scaffold outlives.
+// A State made of named numbers, which must be the same on every rank. A field that the checkpoint
+// lacks gets its initial value, so a hook can be added to a run that is under way. If a list was
+// saved with a different length, its first elements are restored. The fields are views of memory in
+// `owner`, which this object keeps alive.
 class SavedNumbers final : public State {
  public:
   using Fields = std::vector<std::pair<std::string, TensorView>>;

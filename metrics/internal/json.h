@@ -1,4 +1,5 @@
-// JSON for the hooks that write it, without nlohmann's slow header.
+// Small JSON helpers for the sinks and hooks, which keep nlohmann's slowly compiling header out of
+// their files. Any thread may call them.
 #pragma once
 
 #include <set>
@@ -6,13 +7,13 @@
 
 namespace convoy {
 
-// In quotes. Bytes that are no UTF-8 are replaced.
+// Returns `text` as a quoted JSON string. Bytes that are not valid UTF-8 become U+FFFD.
 std::string JsonString(const std::string& text);
-// The reverse.
+// Returns the text of a quoted JSON string. It throws if `quoted` is not one.
 std::string FromJsonString(const std::string& quoted);
-// Of an object; none if the text is no object.
+// Returns the keys of a JSON object, or none if `text` is not an object.
 std::set<std::string> JsonKeys(const std::string& text);
-// The shortest that reads back the same; null if it is not finite.
+// Returns the shortest text that parses back to `number`, or "null" if it is not finite.
 std::string JsonNumber(double number);
 
 }  // namespace convoy

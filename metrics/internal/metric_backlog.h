@@ -1,4 +1,4 @@
-// The metrics that not every sink has made durable yet.
+// The metrics that at least one sink has not made durable yet.
 #pragma once
 
 #include <cstddef>
@@ -12,8 +12,9 @@
 
 namespace convoy {
 
-// Holds all that was logged from first_step() on, in order. It holds whole steps, so that a sink
-// can be told to forget that step and later ones, and be given them again.
+// Holds everything that was logged from first_step() on, in order. It keeps whole steps, so that a
+// sink can be told to discard that step and later ones, and then be given them again. Not
+// thread-safe.
 class MetricBacklog {
  public:
   struct Entry {
@@ -23,7 +24,7 @@ class MetricBacklog {
 
   explicit MetricBacklog(int64_t first_step) : first_step_(first_step) {}
 
-  // To and from the bytes in a checkpoint.
+  // Convert to and from the bytes that a checkpoint stores.
   std::string Encode() const;
   static absl::StatusOr<MetricBacklog> Decode(const std::string& bytes);
 
@@ -31,15 +32,16 @@ class MetricBacklog {
   // About how much memory the entries take.
   size_t bytes() const { return bytes_; }
 
-  // An entry's position counts all that were ever added, so dropping others does not change it.
+  // A position counts all entries ever added, so it stays valid when earlier entries are dropped.
   const Entry& at(size_t position) const { return entries_.at(position - dropped_); }
   size_t end() const { return dropped_ + entries_.size(); }
 
-  // Steps never fall.
+  // The entry's step must not be lower than the previous entry's.
   void Add(Entry entry);
   // Whether `step` is the last one that was added, and has a summary of that name.
   bool LastStepHas(int64_t step, const std::string& name) const;
-  // Drops the steps that lie wholly before `position`, but never the last, which may still grow.
+  // Drops the steps whose entries all lie before `position`. The last step is always kept, since
+  // more may be added to it.
   void DropBefore(size_t position);
 
  private:
@@ -50,7 +52,7 @@ class MetricBacklog {
   size_t bytes_ = 0;
 };
 
-// About how much memory it takes.
+// Returns about how much memory the summary takes.
 size_t BytesOf(const Summary& summary);
 
 }  // namespace convoy

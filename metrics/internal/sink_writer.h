@@ -1,4 +1,5 @@
-// One session's writing to its sinks, which keeps the promises that a Sink is made.
+// Writes one session's metrics to its sinks, and upholds the guarantees that convoy/hooks/sinks.h
+// gives to a Sink.
 #pragma once
 
 #include <cstddef>
@@ -17,38 +18,41 @@
 
 namespace convoy {
 
-// A sink that fails is tried again with later calls, and what it lacks waits in a backlog. Neither
-// the training nor the other sinks are held up. On the workers the writer does nothing.
+// A sink that fails is retried during later calls, and the metrics that it lacks wait in a backlog,
+// so it holds up neither the training nor the other sinks. Any rank may have a writer, but only the
+// chief's calls the sinks, and no method uses collectives. Not thread-safe.
 class SinkWriter {
  public:
-  // The sinks have all the steps before `first_step` already, so those are ignored. Without one, it
-  // is the step of the first Write.
+  // Borrows `job`, which must outlive the writer. Steps before `first_step` are ignored, because
+  // the sinks have them already. It defaults to the step of the first Write.
   SinkWriter(Job& job, const Sinks& sinks, std::optional<int64_t> first_step);
 
-  // These two come before any other call.
-  // Takes over the backlog from the checkpoint of `step`, and gives each sink what it lacks of it.
+  // Takes over the backlog from the checkpoint of `step`, and writes to each sink the part that it
+  // lacks. Call it before any other method.
   void Resume(MetricBacklog backlog, int64_t step);
-  // Has each sink that can tell go on after the last step up to `step` that it holds. `last_valid`
-  // returns that step if its values still count, and else an earlier one to look from. The result
-  // is the step up to which all of those sinks hold something.
+  // Makes each sink that implements LastUpTo continue after the last step that it holds, up to
+  // `step`. `last_valid` is given that step, and returns it if its values are still valid, or else
+  // an earlier step to search from. Returns the step that all those sinks have reached, if any.
+  // Call it before any other method.
   absl::StatusOr<std::optional<int64_t>> GoOnUpTo(
       int64_t step, const std::function<int64_t(int64_t held)>& last_valid);
 
-  // Lets Write add to `step`, which was restored, what a sink says that it lacks.
+  // Lets Write add values to `step`, the step that was restored. Each sink gets only the names that
+  // its LastUpTo says it lacks.
   void Complete(int64_t step);
 
-  // Starts the sinks, unless that has happened. Until then, or a Write, no file is changed.
+  // Starts the sinks, unless they have started already. No file changes before Start or Write.
   void Start();
   // Fails only for a summary that is too large for a sink ever to take.
   absl::Status Write(int64_t step, Summaries summaries);
   // Makes all that was written durable. Returns the error of a sink that still fails.
   absl::Status Flush();
-  // Likewise, but tries for a second or two, for when there is no later chance.
+  // Like Flush, but retries for a second or two. Use it when there will be no later chance.
   absl::Status FlushPatiently();
 
   const MetricBacklog& backlog() const { return backlog_; }
-  // Whether a failing sink has made the backlog outgrow its share of memory. The caller must then
-  // write little more, or else call DropFailingSinks.
+  // Whether a failing sink has made the backlog exceed its memory limit. The caller must then
+  // either stop writing soon or call DropFailingSinks.
   bool is_full() const;
   void DropFailingSinks();
 
@@ -63,16 +67,20 @@ class SinkWriter {
 
     std::shared_ptr<Sink> sink;
     std::optional<int64_t> first_step;
-    std::optional<int64_t> ask_up_to;                  // Set until LastUpTo has answered.
-    std::optional<std::set<std::string>> held_before;  // Set if that step may be added to.
+    // The step to pass to the sink's LastUpTo. It is set until that call has succeeded.
+    std::optional<int64_t> ask_up_to;
+    // The names that the sink holds for the step before `first_step`. It is set only if values may
+    // be added to that step.
+    std::optional<std::set<std::string>> held_before;
     bool started = false;
     bool needs_flush = false;
 
-    // Positions in the backlog: the sink has taken, and has flushed, the entries before these.
+    // Positions in the backlog. The sink has accepted the entries before `written`, and has flushed
+    // those before `durable`.
     size_t written = 0;
     size_t durable = 0;
 
-    absl::Status error;  // Set from a failure until the sink has caught up and flushed.
+    absl::Status error;  // Set from an error until the sink has caught up and flushed.
     absl::Time next_try = absl::InfinitePast();
   };
 
@@ -85,8 +93,8 @@ class SinkWriter {
   MetricBacklog backlog_;
   bool must_start_ = false;
   std::optional<int64_t> step_;
-  std::set<std::string> written_;   // In that step.
-  std::set<std::string> repeated_;  // Warned of already.
+  std::set<std::string> written_;   // The names written in `step_`.
+  std::set<std::string> repeated_;  // The duplicate names that have had a warning.
 };
 
 }  // namespace convoy
