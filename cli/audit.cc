@@ -1,6 +1,7 @@
-// `convoy audit` runs a program three times: to learn its length; again, with saves from the middle
-// on; and from that middle checkpoint. The first two must agree, or the program is not repeatable.
-// The last two must agree at every save, or the checkpoint lacks something.
+// `convoy audit` checks that a program resumes exactly, by running it three times. The first run
+// finds its length, the second saves checkpoints from the middle on, and the third resumes from the
+// middle checkpoint. If the first two differ, the program is not deterministic. If the last two
+// differ at any save, the checkpoint lacks some state.
 #include "core/internal/audit.h"
 
 #include <algorithm>
@@ -29,7 +30,8 @@ using Checkpoints = std::map<int64_t, fs::path>;
 
 constexpr size_t kDifferencesShown = 10;
 
-// The program's output goes to standard error, so that the verdict stands alone.
+// Runs the program and returns its checkpoints. Its output goes to standard error, so that standard
+// output has only the audit's result.
 absl::StatusOr<Checkpoints> RunProgram(const AuditOptions& options, const RunLocalJob& run,
                                        const fs::path& run_dir, std::optional<int64_t> middle) {
   CONVOY_RETURN_IF_ERROR(
@@ -45,7 +47,7 @@ absl::StatusOr<Checkpoints> RunProgram(const AuditOptions& options, const RunLoc
       "The program saved nothing. It must train with MonitoredTrainingSession, and call Close.");
 }
 
-// Prints `heading` and the differences, if there are any. Returns whether there are.
+// Prints `heading` and the differences, if there are any, and returns whether there were.
 absl::StatusOr<bool> ReportDifferences(const fs::path& first, const fs::path& second,
                                        absl::string_view second_label, absl::string_view heading) {
   CONVOY_ASSIGN_OR_RETURN(const auto first_source, OpenTensorSource(first));
@@ -89,7 +91,7 @@ absl::StatusOr<int> AuditIn(const fs::path& scratch, const AuditOptions& options
     return absl::FailedPreconditionError(
         absl::StrCat("The program stops at step ", last, ". An audit takes at least 2 steps."));
   }
-  // Odd, and so unlikely to be the end of an epoch or of any other period.
+  // An odd step is unlikely to be the end of an epoch or of any other period.
   const int64_t middle = (last / 2) | 1;
 
   std::cerr << "convoy: run 2 of 3, straight through, saving from step " << middle << " on\n";

@@ -1,7 +1,7 @@
-// The subcommands of `convoy` that read a run, a checkpoint or a file of records, each in a file of
-// its name. Those that launch a job are in launch/internal/launcher.h. All of them print results to
-// standard output and notes to standard error, and return their exit code, or an error for main to
-// print.
+// The subcommands of `convoy` that read a run, a checkpoint or a file of records. Each is defined
+// in the file of the same name. Those that launch a job are in launch/internal/launcher.h. All of
+// them print results to standard output and notes to standard error, and return either their exit
+// code or an error for main to print.
 #pragma once
 
 #include <cstdint>

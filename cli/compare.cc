@@ -36,7 +36,8 @@ void CompareElements(std::span<const std::byte> first, std::span<const std::byte
 absl::Status ReadInto(std::vector<std::byte>& buffer, TensorSource& source,
                       const std::string& name) {
   const size_t size = source.contents().tensors.at(name).bytes();
-  if (size > buffer.capacity()) buffer = std::vector<std::byte>();  // Never hold old and new.
+  // Free the old buffer before growing, so that the two are never in memory together.
+  if (size > buffer.capacity()) buffer = std::vector<std::byte>();
   buffer.resize(size);
   return source.Read(name, buffer);
 }

@@ -1,4 +1,4 @@
-// Comparing the tensors of two sources, bit for bit.
+// Compares the tensors of two sources, bit for bit.
 #pragma once
 
 #include <cstddef>
@@ -13,21 +13,21 @@ namespace convoy {
 
 struct TensorDifference {
   std::string name;
-  // Nothing where a source lacks the tensor.
+  // The tensor's spec in each source, or nothing if that source lacks it.
   std::optional<TensorSpec> first;
   std::optional<TensorSpec> second;
 
-  // Counted only if the two specs are equal.
-  size_t elements = 0;      // Those whose bits differ, so 0 and -0 too.
-  size_t nan_elements = 0;  // Those among them that are NaN on either side.
-  double largest = 0;       // The largest absolute difference among the others.
+  // The following are computed only if the two specs are equal.
+  size_t elements = 0;      // How many elements differ in their bits, so 0 and -0 differ.
+  size_t nan_elements = 0;  // How many of those are NaN in either source.
+  double largest = 0;       // The largest absolute difference, leaving out NaNs.
 
-  // Such as "w: 2 of 6 elements differ, by at most 0.25". The labels stand for the sources.
+  // Returns text such as "w: 2 of 6 elements differ, by at most 0.25". The labels name the sources.
   std::string ToString(absl::string_view first_label, absl::string_view second_label) const;
 };
 
-// The tensors that are not identical, sorted by name. Holds one tensor of each source in memory at
-// a time. Steps and skipped tensors are not compared.
+// Returns the tensors that are not identical, sorted by name. It holds one tensor of each source in
+// memory at a time. Steps and skipped tensors are not compared.
 absl::StatusOr<std::vector<TensorDifference>> CompareSources(TensorSource& first,
                                                              TensorSource& second);
 

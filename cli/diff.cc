@@ -9,7 +9,7 @@
 namespace convoy {
 
 absl::StatusOr<int> Diff(const DiffOptions& options) {
-  // Between a run and something else, such as its export, the step is meant for the run.
+  // When a run is compared with something else, such as its export, --step applies only to the run.
   const auto open = [&](const std::string& path, const std::string& other) {
     const bool for_other = RunCheckpoints(path).empty() && !RunCheckpoints(other).empty();
     return OpenSource(path, for_other ? std::nullopt : options.step);

@@ -13,7 +13,7 @@ namespace {
 
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-// A float of a byte or less, with subnormals and without infinities.
+// Decodes a floating-point format of at most 8 bits that has subnormals but no infinities.
 double SmallFloat(uint64_t bits, int exponent_bits, int mantissa_bits, int bias) {
   const int one = 1 << mantissa_bits;
   const int mantissa = static_cast<int>(bits) & (one - 1);
@@ -23,7 +23,7 @@ double SmallFloat(uint64_t bits, int exponent_bits, int mantissa_bits, int bias)
   return (bits >> (exponent_bits + mantissa_bits)) != 0 ? -magnitude : magnitude;
 }
 
-// Exact, but for integers beyond 2^53.
+// Returns the element's value, which is exact except for integers beyond 2^53.
 double RealValue(DType dtype, uint64_t bits) {
   switch (dtype) {
     case DType::kI8:
@@ -73,7 +73,7 @@ uint64_t ElementBits(std::span<const std::byte> bytes, size_t width, size_t inde
 double Distance(DType dtype, uint64_t a, uint64_t b) {
   constexpr uint64_t kSignBit = uint64_t{1} << 63;
   switch (dtype) {
-    case DType::kU64:  // Subtracted as integers: a double would lose their low bits.
+    case DType::kU64:  // Subtract as integers, because a double would lose the low bits.
       return static_cast<double>(std::max(a, b) - std::min(a, b));
     case DType::kI64:
       return Distance(DType::kU64, a ^ kSignBit, b ^ kSignBit);

@@ -1,4 +1,4 @@
-// Single elements of tensors of any dtype.
+// Reads and compares single elements of tensors of any dtype.
 #pragma once
 
 #include <cstddef>
@@ -9,11 +9,11 @@
 
 namespace convoy {
 
-// The bits of element `index`, where each has `width`. Those narrower than a byte fill it from its
-// low end.
+// Returns the bits of element `index`, where each element is `width` bits wide. Elements narrower
+// than a byte are packed from the byte's low end.
 uint64_t ElementBits(std::span<const std::byte> bytes, size_t width, size_t index);
 
-// The absolute difference of two elements, given as their bits. NaN if either is.
+// Returns the absolute difference of two elements, given as their bits. It is NaN if either is NaN.
 double Distance(DType dtype, uint64_t a, uint64_t b);
 
 }  // namespace convoy

@@ -33,7 +33,8 @@ bool HasTensorUnder(const Contents& contents, const std::string& prefix) {
   return first != contents.tensors.end() && absl::StartsWith(first->first, prefix);
 }
 
-// "model" means "model/" where there is such a group, and then leaves "model_ema/" out.
+// Completes the prefix "model" to "model/" or "model." if such tensors exist, so that it does not
+// also select "model_ema/".
 absl::StatusOr<std::string> CompletePrefix(const Contents& contents, const std::string& only) {
   if (only.empty()) return only;
   for (const std::string& prefix : {only + "/", only + ".", only}) {
@@ -43,7 +44,8 @@ absl::StatusOr<std::string> CompletePrefix(const Contents& contents, const std::
                                           "'. `convoy inspect` lists the names."));
 }
 
-// Follows links, and refuses whatever a rename must not replace.
+// Returns the output path with links resolved. It refuses any path that the export must not
+// replace.
 absl::StatusOr<Path> ResolveOutput(const Path& output, const Contents& source) {
   const auto refuse = [&](absl::string_view reason) {
     return absl::InvalidArgumentError(
@@ -71,15 +73,15 @@ absl::StatusOr<Path> ResolveOutput(const Path& output, const Contents& source) {
   return path;
 }
 
-// The name in the file, and that in the source.
+// Pairs of a tensor's name in the output file and its name in the source.
 using Renames = std::vector<std::pair<std::string, std::string>>;
 
-// Wider dtypes first, which aligns every tensor.
+// Selects and renames the tensors. Wider dtypes come first, which keeps every tensor aligned.
 Renames NamesInFileOrder(const Contents& contents, const std::vector<std::string>& prefixes) {
   std::map<std::string, std::string> chosen;
   for (const std::string& prefix : prefixes) {
     for (const auto& [name, spec] : contents.tensors) {
-      // A name that is all prefix stays as it is.
+      // A name that equals the prefix is kept whole.
       if (name.starts_with(prefix))
         chosen[name == prefix ? name : name.substr(prefix.size())] = name;
     }
@@ -111,7 +113,8 @@ absl::Status Write(TensorSource& source, const Renames& names, const Path& path)
   return file->Commit();
 }
 
-// A run with a weight average has scored that, and not the weights under the model's own name.
+// Prints a note if the export leaves out a weight average. The run's evaluations scored that
+// average, and not the weights under the model's own name.
 void NoteAverageThatIsLeftOut(const Contents& contents, const std::vector<std::string>& prefixes) {
   for (const std::string& prefix : prefixes) {
     const std::string average = absl::StrCat(absl::StripSuffix(prefix, "/"), "_average/");

@@ -85,7 +85,8 @@ void AddTime(CLI::App& arguments, const std::string& name, Target& target, const
 
 std::string CheckNotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
 
-// mpirun would take these without a word, and do something else than the user means.
+// Rejects flags that resemble convoy's own. mpirun would accept them silently, and do something
+// other than what the user means.
 void RefuseLookalikes(const CLI::App& arguments, const std::vector<std::string>& mpirun_flags) {
   const std::map<std::string, std::string> ours_for_theirs = {{"H", "--hosts"},
                                                               {"host", "--hosts"},
@@ -236,7 +237,8 @@ absl::StatusOr<int> ParseAndRun(int argc, char** argv) {
   app.set_version_flag("--version", std::string("convoy ") + Version());
   app.require_subcommand(0, 1);  // With a minimum of 1, a mistyped command would not be named.
   Action chosen;
-  // The parser could not tell the program of `run` from the values of mpirun's flags.
+  // Split off the program of `run` first, since the parser could not tell it from the values of
+  // mpirun's flags.
   const std::span words(argv, argc);
   std::vector<std::string> program;
   if (argc > 1 && words[1] == std::string("run")) {

@@ -1,3 +1,4 @@
+// Keeps control characters in untrusted names and messages from reaching the user's terminal.
 #pragma once
 
 #include <ostream>
@@ -6,9 +7,9 @@
 
 namespace convoy {
 
-// While this exists, all that is written to a stream passes through PrintableLines. The `convoy`
-// command has one on std::cout and one on std::cerr, so no tool has to escape what it prints.
-// Not thread-safe.
+// While this object lives, everything written to the stream passes through PrintableLines. The
+// `convoy` command puts one on std::cout and one on std::cerr, so no subcommand has to escape what
+// it prints. Not thread-safe.
 class PrintableStream final : private std::streambuf {
  public:
   explicit PrintableStream(std::ostream& stream) : stream_(stream), target_(stream.rdbuf(this)) {}
@@ -24,7 +25,7 @@ class PrintableStream final : private std::streambuf {
 
   std::ostream& stream_;
   std::streambuf* const target_;
-  // Waits for the end of the line, since the bytes of one character may come in several writes.
+  // Holds text until the end of the line, since one character's bytes may come in several writes.
   std::string pending_;
 };
 

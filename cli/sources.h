@@ -1,4 +1,4 @@
-// What the commands that read tensors share.
+// Helpers for the subcommands that read tensors.
 #pragma once
 
 #include <cstdint>
@@ -13,11 +13,11 @@
 
 namespace convoy {
 
-// OpenTensorSource, with a note for each damaged checkpoint that it passed over.
+// Calls OpenTensorSource, and prints a note for each damaged checkpoint that it skipped.
 absl::StatusOr<std::unique_ptr<TensorSource>> OpenSource(const std::filesystem::path& path,
                                                          std::optional<int64_t> step);
 
-// The checkpoints by step; none if `path` is no run directory.
+// Returns a run directory's checkpoints by step, or none if `path` is not a run directory.
 std::map<int64_t, std::filesystem::path> RunCheckpoints(const std::filesystem::path& path);
 
 // Prints a note for each tensor under `prefix` whose type convoy cannot read.

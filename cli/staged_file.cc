@@ -21,18 +21,20 @@ absl::StatusOr<std::unique_ptr<StagedFile>> StagedFile::Create(const std::filesy
 }
 
 StagedFile::StagedFile(std::filesystem::path path) : path_(std::move(path)) {
-  std::signal(SIGXFSZ, SIG_IGN);  // Past `ulimit -f`, the write then fails instead.
+  // A write past `ulimit -f` then fails instead of killing the process.
+  std::signal(SIGXFSZ, SIG_IGN);
   sigemptyset(&held_signals_);
   for (const int number : kEndingSignals) {
     struct sigaction action{};
     sigaction(number, nullptr, &action);
-    if (action.sa_handler == SIG_DFL) sigaddset(&held_signals_, number);  // Not so under nohup.
+    // Leave alone a signal that is ignored, as SIGHUP is under nohup.
+    if (action.sa_handler == SIG_DFL) sigaddset(&held_signals_, number);
   }
   pthread_sigmask(SIG_BLOCK, &held_signals_, nullptr);
 }
 
 StagedFile::~StagedFile() {
-  file_.reset();  // Before a signal that has waited can end the process.
+  file_.reset();  // Remove an unfinished file before a pending signal can end the process.
   pthread_sigmask(SIG_UNBLOCK, &held_signals_, nullptr);
 }
 
@@ -49,7 +51,7 @@ absl::Status StagedFile::Append(std::span<const std::byte> bytes) {
 absl::Status StagedFile::Commit() {
   CONVOY_RETURN_IF_ERROR(CheckNotInterrupted());
   CONVOY_RETURN_IF_ERROR(file_->Publish());
-  // The file is whole and in place by now, and some file systems cannot sync a directory.
+  // Ignore errors: the file is already in place, and some file systems cannot sync a directory.
   files_->SyncDirectory(path_.parent_path()).IgnoreError();
   return absl::OkStatus();
 }

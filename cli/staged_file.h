@@ -1,3 +1,4 @@
+// An output file that appears either complete or not at all, even if the user presses Ctrl-C.
 #pragma once
 
 #include <csignal>
@@ -11,9 +12,9 @@
 
 namespace convoy {
 
-// A PendingFile for a command that the user may interrupt. Signals that would end the process wait
-// until it is destroyed, and fail the next Append, so that an interrupt leaves nothing behind on
-// any file system. For a process with one thread.
+// Wraps a PendingFile for a command that the user may interrupt. Signals that would end the process
+// are blocked until it is destroyed, and make the next Append or Commit fail. An interrupt thus
+// leaves nothing behind on any file system. Use it only in a single-threaded process.
 class StagedFile {
  public:
   static absl::StatusOr<std::unique_ptr<StagedFile>> Create(const std::filesystem::path& path);
@@ -23,7 +24,7 @@ class StagedFile {
   ~StagedFile();
 
   absl::Status Append(std::span<const std::byte> bytes);
-  // Replaces any file of that name.
+  // Publishes the file, replacing any existing file of that name.
   absl::Status Commit();
 
  private:

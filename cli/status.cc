@@ -30,7 +30,7 @@ void PrintRow(absl::string_view label, absl::string_view text) {
 void Print(const RunStatus& status, std::optional<int64_t> checkpoint_step) {
   const bool running = status.state == RunStatus::State::kRunning;
   const absl::Duration age = absl::Now() - status.updated;
-  // As when the job is suspended, or waits to restart.
+  // The status goes stale when the job is suspended or is waiting to restart, for example.
   const bool is_stale = running && age > kStale;
   PrintRow("State",
            absl::StrCat(NameOf(status.state), is_stale ? ", last heard of" : "",
@@ -68,7 +68,7 @@ absl::StatusOr<int> ShowStatus(const StatusOptions& options) {
   std::optional<int64_t> checkpoint_step;
   if (const auto checkpoints = RunCheckpoints(options.run_dir); !checkpoints.empty()) {
     checkpoint_step = checkpoints.rbegin()->first;
-    // A loop without a session shows its steps only by saving them.
+    // A training loop without a session reports no steps, so use the step of its last checkpoint.
     if (status->step == 0) status->step = *checkpoint_step;
   }
   if (options.json) {

@@ -13,7 +13,7 @@ using Path = std::filesystem::path;
 
 constexpr int kDamaged = 1;
 
-// Prints a line for a source that is good.
+// Verifies the source, and prints a line if it is intact.
 absl::Status Check(const absl::StatusOr<std::unique_ptr<TensorSource>>& source) {
   if (!source.ok()) return source.status();
   if (absl::Status status = (*source)->Verify(); !status.ok()) return status;
@@ -33,7 +33,7 @@ absl::StatusOr<int> VerifyRun(const std::map<int64_t, Path>& checkpoints) {
   absl::Status first_error;
   for (const auto& [step, path] : checkpoints) {
     const absl::Status status = Check(OpenCheckpoint(MakePosixFileSystem(), path));
-    // A live run deletes its old checkpoints.
+    // A checkpoint that has vanished is not an error, since a running job deletes its old ones.
     if (std::error_code error; status.ok() || (!exists(path, error) && !error)) continue;
     if (absl::IsDataLoss(status)) {
       PrintDamage(path, status);

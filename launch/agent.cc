@@ -27,7 +27,8 @@
 namespace convoy {
 namespace {
 
-// With this much on its way to the launcher, the rank's writes have to wait.
+// Once this many bytes are queued for the launcher, the agent stops reading the rank's output, so
+// the rank's writes block.
 constexpr size_t kMostUnsentBytes = 1 << 20;
 
 struct Pipe {
@@ -41,7 +42,8 @@ Pipe MakePipe() {
   return {Descriptor(ends[0]), Descriptor(ends[1])};
 }
 
-// A terminal, as mpirun gives, so that printed lines are not held back and lost in a crash.
+// Makes a pseudo-terminal, as mpirun does, so that the rank's output is line-buffered and a crash
+// loses no printed lines. Falls back to a plain pipe.
 Pipe MakeLineBufferedPipe() {
   Pipe terminal{Descriptor(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK)), Descriptor()};
   const int fd = terminal.read_end.get();
@@ -67,7 +69,7 @@ void BindToOwnCores(int threads) {
   sched_setaffinity(0, sizeof(cores), &cores);
 }
 
-// The daemon that mpirun started on this host for this job; 0 on mpirun's own host.
+// Returns the process id of mpirun's daemon on this host, or 0 on the host where mpirun runs.
 pid_t FindDaemon() {
   std::string name;
   std::ifstream(absl::StrCat("/proc/", getppid(), "/comm")) >> name;
@@ -92,7 +94,7 @@ class RankAgent {
   RankAgent(Link launcher, Signals& signals, const OrphanCatcher& orphans)
       : launcher_(std::move(launcher)), signals_(signals), orphans_(orphans) {}
 
-  // Returns with the rank ended, when the launcher says so or is gone.
+  // Runs until the launcher releases the agent or is gone, and then ends the rank.
   void Serve() {
     const int rank = IntFromEnvironment("OMPI_COMM_WORLD_RANK").value_or(0);
     launcher_.Send(
@@ -102,7 +104,8 @@ class RankAgent {
       Wait();
       while (const auto bytes = launcher_.Receive()) Handle(ReadMessage(*bytes));
       TakeSignals();
-      // In this order, so that the launcher has a rank's last words when it hears of its end.
+      // Poll before forwarding, so that the launcher has the rank's last output when it hears of
+      // the exit.
       if (!wait_status_ && rank_) wait_status_ = PollRank();
       const bool forwarded = ForwardOutput();
       if (wait_status_ && forwarded && !std::exchange(reported_end_, true)) {
@@ -111,7 +114,7 @@ class RankAgent {
     }
     EndRank();
     ForwardOutput();
-    // Across a cut link it would wait for ever.
+    // If the network is cut, the daemon would wait for mpirun forever, so kill it.
     if (!released_ && daemon_ != 0 && getppid() == daemon_) kill(daemon_, SIGKILL);
     RemoveFiles();
   }
@@ -130,7 +133,8 @@ class RankAgent {
     while (const auto signal = signals_.Take()) {
       hung_up_ |= signal == SIGHUP;
       if (signal == SIGTERM && signals_.sender() == getppid()) {
-        // This is no preemption, but MPI ending a failed job. SIGKILL comes next.
+        // A SIGTERM from the parent is not a preemption: MPI is ending a failed job, and SIGKILL
+        // comes next.
         ReportSignal(SIGKILL);
         RemoveFiles();
       } else {
@@ -139,14 +143,16 @@ class RankAgent {
     }
   }
 
-  // The daemon's too, which it leaves behind if mpirun dies first.
+  // Removes the shared memory, and the daemon's folders, which it leaves behind if mpirun dies
+  // first.
   void RemoveFiles() const {
     if (!orders_.launch_id.empty()) RemoveSharedMemory(orders_.launch_id, orders_.attempt);
     if (daemon_ != 0) RemoveOwnDaemonFolders(daemon_);
   }
 
-  // A wrapper script dies of the signals that the program answers with a save. The program then
-  // becomes this process's child, and its end counts instead.
+  // Returns the rank's wait status once it has ended. A wrapper script dies of the signals that the
+  // program answers with a save. The program then becomes this process's child, and its wait status
+  // counts instead.
   std::optional<int> PollRank() {
     const std::optional<int> status = rank_->Poll();
     if (!status || !DiedOfSaveSignal(*status)) return status;
@@ -189,7 +195,8 @@ class RankAgent {
                          .environment = orders_.environment,
                          .output = output.write_end.get(),
                          .errors = errors.write_end.get()};
-    // Open MPI leaves its shared memory behind when a rank is killed, so it gets a folder for it.
+    // Open MPI leaves its shared memory behind when a rank is killed, so put that in a folder which
+    // can be removed as a whole.
     RemoveSharedMemory(orders_.launch_id, orders_.attempt - 1);
     if (const auto folder = MakeSharedMemoryFolder(orders_.launch_id, orders_.attempt, daemon_)) {
       for (const char* user : {"btl_vader", "osc_sm", "osc_rdma"}) {
@@ -220,7 +227,7 @@ class RankAgent {
         absl::StrCat(kSharedMemory, "/__KMP_REGISTERED_LIB_", rank_->pid(), "_", getuid()).c_str());
   }
 
-  // Returns whether there is no more for now.
+  // Sends the rank's output to the launcher. Returns whether all that is available has been sent.
   bool ForwardOutput() {
     const bool no_more_errors = Forward(errors_, STDERR_FILENO);
     return Forward(output_, STDOUT_FILENO) && no_more_errors;

@@ -1,6 +1,6 @@
-// mpirun starts an agent in the place of each rank, and the agent starts the rank. So the launcher
-// learns exactly how a rank ended, gets its output with no shared file system, can tell a stopped
-// rank from a lost host, and has someone on every host to clean up.
+// The agent is a helper process: mpirun starts one in place of each rank, and the agent starts the
+// rank. Through it the launcher learns exactly how a rank ended, gets its output without a shared
+// file system, can tell a stopped rank from a lost host, and can clean up on every host.
 #pragma once
 
 #include <string>
@@ -13,17 +13,18 @@ namespace convoy {
 struct AgentOrders {
   std::vector<std::string> command;
   std::vector<std::string> environment;
-  int threads = 0;  // How many cores of its own the rank gets, if there are enough; 0 for any.
+  // How many cores to pin the rank to, if the host has enough. With 0 it is not pinned.
+  int threads = 0;
   std::string launch_id;
   int attempt = 0;
   absl::Duration silence_limit;
 };
 
-// The message that gives an agent its orders.
+// Returns the encoded message that tells an agent to start its rank.
 std::string SayStart(const AgentOrders& orders);
 
-// The exit codes that the agent reports, as a shell would, for a program that it may not start and
-// for one that it cannot start.
+// The exit codes that the agent reports, as a shell would, when it refuses to start the program and
+// when it fails to start it.
 inline constexpr int kMayNotStart = 126;
 inline constexpr int kCannotStart = 127;
 

@@ -24,14 +24,15 @@ namespace {
 
 using Kind = Failure::Kind;
 
-// For a program to exit once the job is complete.
+// How long a program may take to exit once the job is complete.
 constexpr absl::Duration kTimeToExit = absl::Seconds(10);
-// For agents, and then mpirun, to clean up.
+// How long the agents, and then mpirun, may take to clean up.
 constexpr absl::Duration kTimeToCleanUp = absl::Seconds(2);
 constexpr absl::Duration kSlowStart = absl::Seconds(10);
 constexpr int kExitWrongUsage = 2;
 
-// When one rank goes, MPI makes others exit or abort, and mpirun ends their agents.
+// How likely an event is to be the root cause, from least to most. When one rank dies, MPI makes
+// others exit or abort, and mpirun ends their agents.
 enum Weight : uint8_t { kAgentEnded, kAborted, kExited, kKilled, kHostLost };
 
 bool IsPreemption(int signal) { return signal == SIGTERM || signal == SIGUSR1; }
@@ -89,7 +90,8 @@ Outcome Attempt::AwaitOutcome(StatusKeeper* status) {
   while (true) {
     Poll();
     if (status != nullptr) status->Update(arbiter_.watchdog().last_heartbeat(0));
-    // An agent that is yet to come would not wait for a launcher that is suspended.
+    // Suspend only once every agent has connected, because one that has not would give up on a
+    // suspended launcher.
     if (asked_to_suspend_ && AllAgentsCame()) Suspend();
     NoteAbsence();
     const absl::Status ours = status != nullptr ? status->CheckRunIsOurs() : absl::OkStatus();
@@ -156,7 +158,7 @@ void Attempt::NoteAbsence() {
 
 void Attempt::Greet(int peer, const wire::Hello& hello) {
   const int rank = hello.rank();
-  // An agent that is sent away makes mpirun end.
+  // Release an agent that is late or unexpected. Its exit makes mpirun end.
   if (released_ || hello.version() != kControlVersion || rank < 0 || rank >= size() ||
       agents_[rank].came) {
     hub_->Send(peer, Say([](auto& message) { message.set_release(true); }));
@@ -189,7 +191,8 @@ void Attempt::HandleExit(int rank, int wait_status) {
   agents_[rank].wait_status = wait_status;
   const bool joined = arbiter_.watchdog().has_joined(rank);
   preempted_unready_ |= IsPreemption(SignalBehind(wait_status)) && !joined;
-  if (wait_status == 0 && !joined) return;  // It may be no convoy program; see Judge.
+  // The program may not use convoy at all. Judge handles that case.
+  if (wait_status == 0 && !joined) return;
   Weight weight = SignalBehind(wait_status) != 0 ? kKilled : kExited;
   if (SignalBehind(wait_status) == SIGABRT) weight = kAborted;
   arbiter_.ReportLoss(Kind::kCrash, rank,
@@ -233,7 +236,7 @@ std::optional<Outcome> Attempt::Judge() {
 std::optional<Failure> Attempt::JudgeMpirun() {
   const absl::Duration now = arbiter_.Now();
   if (!mpirun_ended_ && mpirun_->Poll()) mpirun_ended_ = now;
-  // What the agents have to say explains more, and may still be on its way.
+  // After mpirun ends, wait a little for the agents' reports, which explain more.
   const bool has_ended = mpirun_ended_ && now >= *mpirun_ended_ + kPulseInterval;
   if (AllAgentsCame()) {
     if (!has_ended) return std::nullopt;
@@ -250,7 +253,7 @@ std::optional<Failure> Attempt::JudgeMpirun() {
   return ExplainFailedStart(*mpirun_, plan_.mpirun, plan_.placement, plan_.host_timeout);
 }
 
-// Adds what only the launcher and its agents know.
+// Improves the arbiter's verdict with what only the launcher and its agents know.
 Failure Attempt::Refine(Failure verdict) {
   if (verdict.kind == Kind::kError) return verdict;
   if (verdict.kind != Kind::kHang && arbiter_.Now() < absence_ended_ + kOrphanMargin) {
@@ -285,8 +288,7 @@ bool Attempt::AnyRankJoined() {
   return false;
 }
 
-// The disk has the last word, since the chief may have died between its commit and its next
-// heartbeat.
+// Checks the disk, since the chief may have died between its commit and its next heartbeat.
 bool Attempt::SavedLastStep() {
   const Heartbeat& chief = arbiter_.watchdog().last_heartbeat(0);
   return chief.preempting && !chief.current_checkpoint.empty() &&
@@ -298,7 +300,7 @@ void Attempt::EndRanks(const Outcome& outcome) {
     const absl::Duration deadline = arbiter_.Now() + timeout;
     while (!std::ranges::all_of(agents_, is_done) && arbiter_.Now() < deadline) Poll();
   };
-  // Ranks that know the outcome exit by themselves, and write what they have buffered.
+  // Ranks that know the outcome exit by themselves and flush their buffers, so give them time.
   const bool ranks_know =
       arbiter_.outcome() && (!outcome.failure || outcome.failure->kind == Kind::kError);
   if (ranks_know) {
@@ -317,7 +319,7 @@ void Attempt::EndRanks(const Outcome& outcome) {
   wait_until(kTimeToCleanUp, [&](const AgentState& agent) {
     return !agent.peer || std::ranges::count(lost, &agent - agents_.data()) > 0;
   });
-  // mpirun would wait for those that are lost or yet to come.
+  // mpirun would wait for agents that are lost or have not connected, so give it no time to exit.
   if (!lost.empty() || !AllAgentsCame()) *released_ -= kTimeToCleanUp;
   output_.EndAttempt();
 }

@@ -1,3 +1,4 @@
+// One launch of a job's processes, as the launcher sees it.
 #pragma once
 
 #include <map>
@@ -19,48 +20,52 @@ struct AttemptPlan {
   HostList placement;
   MpirunOptions mpirun;
   JobSettings settings;
-  AgentOrders orders;  // The command, its environment, its threads and the launch's id.
-  absl::Duration host_timeout = absl::Minutes(1);  // For mpirun to start every agent.
-  // If not, a signal to the launcher ends the job at once.
+  // The caller sets the command, its environment, its threads and the launch id.
+  AgentOrders orders;
+  absl::Duration host_timeout = absl::Minutes(1);  // How long mpirun may take to start every agent.
+  // Whether a signal to the launcher makes the ranks save and stop. If false, it ends the job at
+  // once.
   bool saves_on_signal = true;
 };
 
-// One launch of a job, from mpirun's start until nothing of it is left. The launcher is its
-// arbiter, and an agent stands beside each rank.
+// An attempt lasts from the start of mpirun until none of its processes is left. The launcher acts
+// as the job's arbiter, and each rank has an agent beside it.
 class Attempt {
  public:
   // `signals` and `output` must outlive the result.
   static absl::StatusOr<std::unique_ptr<Attempt>> Start(AttemptPlan plan, Signals& signals,
                                                         JobOutput& output);
 
-  // Use Start.
+  // Public only for make_unique. Call Start instead.
   Attempt(AttemptPlan plan, Signals& signals, JobOutput& output, std::unique_ptr<ControlHub> hub,
           std::unique_ptr<Mpirun> mpirun);
   Attempt(const Attempt&) = delete;
   Attempt& operator=(const Attempt&) = delete;
-  // Gives mpirun a moment to clean up after itself, and then does it instead.
+  // Gives mpirun a moment to exit and clean up, and then kills it and cleans up in its place.
   ~Attempt();
 
   // Returns as soon as the outcome is known. `status` may be null.
   Outcome AwaitOutcome(StatusKeeper* status);
-  // Then this returns when no rank that can be reached is left. mpirun may still be ending.
+  // Call it after AwaitOutcome. It returns when every reachable rank has ended, although mpirun may
+  // still be exiting.
   void EndRanks(const Outcome& outcome);
 
   // Whether the user, the scheduler or the time limit wants the job to end.
   bool told_to_stop() const { return told_to_stop_ || arbiter_.preempting(); }
-  // Whether the user would not wait for a save.
+  // Whether a signal has ended the job at once, without waiting for a save.
   bool aborted() const { return aborted_; }
   bool AnyRankJoined();
-  // Whether the ranks were stopping, and a committed checkpoint holds their last step. For after
-  // EndRanks, when no commit is under way.
+  // Whether the ranks were stopping, and a committed checkpoint holds their last step. Call it
+  // after EndRanks, when no commit can be under way.
   bool SavedLastStep();
 
  private:
   struct AgentState {
-    std::optional<int> peer;  // While it is connected.
+    std::optional<int> peer;  // The agent's id in the hub, while it is connected.
     bool came = false;
-    bool ended_by_mpi = false;       // So its end says nothing about its host.
-    std::optional<int> wait_status;  // Of its rank.
+    // Whether MPI ended the agent, in which case its loss says nothing about its host.
+    bool ended_by_mpi = false;
+    std::optional<int> wait_status;  // The wait status of the agent's rank, once that has ended.
   };
 
   int size() const { return static_cast<int>(agents_.size()); }
@@ -79,14 +84,14 @@ class Attempt {
   void NameLingerers();
 
   const AttemptPlan plan_;
-  const std::vector<std::string> hosts_;  // By rank.
+  const std::vector<std::string> hosts_;  // Indexed by rank.
   Signals& signals_;
   JobOutput& output_;
   const std::unique_ptr<ControlHub> hub_;
   std::unique_ptr<Mpirun> mpirun_;
   Arbiter arbiter_;
   std::vector<AgentState> agents_;
-  std::map<int, int> rank_of_agent_;  // By peer.
+  std::map<int, int> rank_of_agent_;  // Keyed by the agent's id in the hub.
   absl::Duration next_pulse_;
   std::optional<absl::Duration> mpirun_ended_;
   bool told_to_stop_ = false;
@@ -94,15 +99,17 @@ class Attempt {
   bool aborted_ = false;
   bool asked_to_suspend_ = false;
   bool noted_slow_start_ = false;
-  bool preempted_unready_ = false;  // A signal met a rank that could not yet handle it.
+  // Whether a preemption signal killed a rank that had not joined yet, and so could not handle it.
+  bool preempted_unready_ = false;
   std::optional<absl::Time> released_;
   absl::Time last_judged_ = absl::Now();
-  // The last time that this process was away long enough for the ranks to give up on it.
+  // The length and the end of the last time that this process was stopped or stuck for so long that
+  // the ranks would give up on it.
   absl::Duration absence_;
   absl::Duration absence_ended_ = -absl::InfiniteDuration();
 };
 
-// For a launch's id.
+// Returns a random id for AgentOrders::launch_id.
 std::string NewLaunchId();
 
 }  // namespace convoy

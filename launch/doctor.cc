@@ -85,7 +85,8 @@ absl::StatusOr<int> Doctor(const DoctorOptions& options) {
     CONVOY_ASSIGN_OR_RETURN(plan.placement, reached);
   }
   if (plan.placement.empty()) return report.Conclude();
-  if (plan.placement.size() == 1) plan.placement.front().slots = 2;  // Or MPI would not be used.
+  // A single rank would not use MPI, so a single host gets two.
+  if (plan.placement.size() == 1) plan.placement.front().slots = 2;
 
   JobOutput output({}, JobOutput::Shown::kNone);
   CONVOY_ASSIGN_OR_RETURN(const auto attempt, Attempt::Start(plan, signals, output));

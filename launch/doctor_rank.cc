@@ -39,7 +39,7 @@ std::string Size(double mib) {
   return mib < 1024 ? absl::StrFormat("%.0f MiB", mib) : absl::StrFormat("%.1f GiB", mib / 1024);
 }
 
-// Why no file can be made in `folder`; empty if one can.
+// Returns why no file can be written in `folder`, or an empty string if one can.
 std::string WhyNotWritable(const fs::path& folder) {
   std::string path = folder / ".convoy-doctor-XXXXXX";
   const Descriptor file(mkstemp(path.data()));
@@ -110,7 +110,7 @@ absl::Status SumOnGpu(Communicator& ranks, const TensorView& values) {
   return CopyToHost(ranks, copy, values.data());
 }
 
-// Over NCCL, once the job has GPUs.
+// Checks the sum of an all-reduce, which runs over NCCL once the job has chosen GPUs.
 absl::Status CheckAllReduce(Job& job) {
   constexpr size_t kMiBs = 4;
   std::vector<int32_t> values(kMiBs << 18, job.rank() + 1);

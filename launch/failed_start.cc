@@ -18,12 +18,13 @@ using Kind = Failure::Kind;
 
 constexpr absl::Duration kLongestProbe = absl::Seconds(30);
 
-// By host, why no process can be started there. Nothing if that says nothing about the hosts.
+// Returns, for each host, why no process can be started there. Returns nothing if the probes tell
+// nothing about the hosts, as when the job has only this host or even this host fails.
 std::optional<std::vector<std::string>> Probe(const MpirunOptions& options,
                                               const HostList& placement, absl::Duration timeout) {
   if (IsOnlyThisHost(placement)) return std::nullopt;
   auto problems = ProbeHosts(options, placement, std::min(timeout, kLongestProbe));
-  // The signal that has interrupted it ends the job next.
+  // A signal has interrupted the probes, and will end the job next, so blame no host.
   if (absl::IsCancelled(problems.status())) return std::vector<std::string>(placement.size());
   if (!problems.ok() || (IsThisHost(placement.front().name) && !problems->front().empty())) {
     return std::nullopt;
@@ -57,7 +58,7 @@ Failure ExplainFailedStart(Mpirun& mpirun, const MpirunOptions& options, const H
   if (status && WIFSIGNALED(*status)) {
     return {.kind = Kind::kCrash, .cause = "mpirun " + DescribeEnd(*status) + "."};
   }
-  mpirun.Kill();  // Under Slurm, what it holds could make the probes wait.
+  mpirun.Kill();  // Under Slurm, the resources that mpirun holds could make the probes wait.
   const auto problems = Probe(options, placement, timeout);
   if (auto verdict = problems ? BlameHosts(placement, *problems) : std::nullopt) return *verdict;
   if (!status) {
@@ -67,7 +68,7 @@ Failure ExplainFailedStart(Mpirun& mpirun, const MpirunOptions& options, const H
                                   absl::FormatDuration(timeout),
                                   ". If it is only slow, raise the host and start-up timeouts.")};
   }
-  // If each host works alone, it may have been a mishap. Else the flags are wrong.
+  // If each host works alone, the error may be transient. Otherwise mpirun's flags must be wrong.
   return {.kind = problems ? Kind::kCrash : Kind::kError,
           .code = problems ? absl::StatusCode::kInternal : absl::StatusCode::kInvalidArgument,
           .cause = absl::StrCat("mpirun could not start the ranks. It says:\n", mpirun.Output())};

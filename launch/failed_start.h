@@ -1,3 +1,4 @@
+// Finds out why mpirun could not start a job.
 #pragma once
 
 #include "core/internal/failure.h"
@@ -5,9 +6,9 @@
 
 namespace convoy {
 
-// For an attempt in which mpirun has not started every agent: it has ended, or has taken longer
-// than `timeout` and is ended now. It seldom says which host it cannot reach, so each is tried
-// alone.
+// Returns the verdict on an attempt in which mpirun has not started every agent. mpirun has either
+// ended, or has taken longer than `timeout` and is killed now. It seldom says which host it cannot
+// reach, so each host is probed separately.
 Failure ExplainFailedStart(Mpirun& mpirun, const MpirunOptions& options, const HostList& placement,
                            absl::Duration timeout);
 

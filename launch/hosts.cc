@@ -48,7 +48,7 @@ absl::StatusOr<int> ParseCount(absl::string_view text) {
   return Invalid(text, absl::StrCat("is no number of slots from 1 to ", kMostRanks));
 }
 
-// Perhaps with a user before it. One that began with '-' would be a flag to ssh.
+// The name may begin with "user@". It must not begin with '-', which ssh would take for a flag.
 bool IsHostName(absl::string_view name) {
   return !name.empty() && absl::ascii_isalnum(name.front()) &&
          name.find_first_not_of("0123456789") != absl::string_view::npos &&
@@ -86,7 +86,7 @@ absl::Status Expand(const std::string& pattern, Names& names) {
   return absl::OkStatus();
 }
 
-// At the commas and blanks outside brackets.
+// Splits the text at commas and whitespace, except inside brackets.
 Names SplitItems(absl::string_view text) {
   Names items(1);
   bool in_brackets = false;
@@ -107,7 +107,7 @@ HostList::iterator FindHost(HostList& hosts, absl::string_view name) {
       hosts, [&](const Host& host) { return absl::EqualsIgnoreCase(host.name, name); });
 }
 
-// The hosts of an item such as "gpu[1-2]:4".
+// Returns the hosts of one item, such as "gpu[1-2]:4".
 absl::StatusOr<HostList> ParseItem(const std::string& item) {
   const size_t colon = item.find(':');
   int slots = 0;
@@ -132,7 +132,7 @@ absl::Status AddHosts(const HostList& more, HostList& hosts) {
   return CountSlots(hosts) > kMostRanks ? TooMany() : absl::OkStatus();
 }
 
-// What a word means to Open MPI's reader of hostfiles, which takes none of them for a host's name.
+// The keywords of Open MPI's hostfile parser, which accepts none of them as a host name.
 enum class Keyword { kNone, kSlots, kMostSlots, kUnsupported };
 
 Keyword KeywordOf(absl::string_view word) {
@@ -148,7 +148,7 @@ Keyword KeywordOf(absl::string_view word) {
   return Keyword::kNone;
 }
 
-// At the blanks that are not beside a comma or an equals sign.
+// Splits the line at whitespace, except next to a comma or an equals sign.
 Names SplitWords(absl::string_view line) {
   const auto joins = [](char c) { return c == ',' || c == '='; };
   Names words;
@@ -160,7 +160,8 @@ Names SplitWords(absl::string_view line) {
   return words;
 }
 
-// Returns the slots that the words after a line's hosts give to each, or 0 if there are no words.
+// Parses the words that follow a line's hosts. Returns the number of slots for each host, or 0 if
+// there are no words.
 absl::StatusOr<int> ParseSlots(std::span<const std::string> words) {
   int slots = 0;
   int most_slots = 0;
@@ -205,7 +206,7 @@ absl::Status AddLine(absl::string_view line, HostList& hosts) {
   return absl::OkStatus();
 }
 
-// With a stream, since it may be a pipe, as from <(scontrol show hostnames).
+// Reads the file as a stream, since it may be a pipe, as in <(scontrol show hostnames).
 absl::StatusOr<HostList> ReadHostfile(const std::string& path) {
   std::ifstream file(path, std::ios::binary);
   std::string text(kLargestHostfile + 1, '\0');
@@ -299,9 +300,9 @@ absl::StatusOr<HostList> FindHosts(const std::string& list, const std::string& h
   for (const Host& host : found) {
     if (!IsThisHost(host.name)) continue;
     if (hosts.empty()) {
-      // mpirun would try ssh for most other ways to write it.
+      // mpirun would use ssh for most other names of the loopback address.
       hosts.push_back(IsLoopback(WithoutUser(host.name)) ? Host{"localhost", host.slots} : host);
-    } else {  // Under another of its names.
+    } else {  // This host is listed again under another name.
       hosts.front().slots = CountSlots({hosts.front(), host});
     }
   }

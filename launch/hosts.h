@@ -12,40 +12,43 @@ namespace convoy {
 
 struct Host {
   std::string name;
-  int slots = 0;  // 0 if nobody has said.
+  int slots = 0;  // How many ranks the host takes, or 0 if that was not specified.
 
   bool operator==(const Host&) const = default;
 };
 using HostList = std::vector<Host>;
 
-// Such as "a,b:4,gpu[01-03,7]". A host that is named again gets more slots.
+// Parses a list such as "a,b:4,gpu[01-03,7]". A host that is named again gets more slots.
 absl::StatusOr<HostList> ParseHostList(absl::string_view text);
 
-// A host or a list a line, perhaps with "slots=N", as for Open MPI; MPICH's "host:N" and PBS's
-// repeated names work too. A line that could mean two things is refused. `source` is for errors.
+// Parses a hostfile. Each line has a host or a list of hosts, optionally with Open MPI's "slots=N".
+// MPICH's "host:N" and PBS's repeated names work too. An ambiguous line is an error. `source` names
+// the file in error messages.
 absl::StatusOr<HostList> ParseHostfile(absl::string_view text, absl::string_view source);
 
-// Such as "gpu[1-3]" and "4(x2),2".
+// Parses the values of SLURM_JOB_NODELIST and SLURM_TASKS_PER_NODE, such as "gpu[1-3]" and
+// "4(x2),2".
 absl::StatusOr<HostList> ParseSlurmAllocation(absl::string_view nodes, absl::string_view tasks);
 
-// From `list`, else `hostfile`, else the Slurm allocation, else this host. This host comes first if
-// it is among them, so that the chief runs where the launcher does.
+// Takes the hosts from the first of these that is given: `list`, `hostfile`, the Slurm allocation,
+// or this host alone. This host comes first if it is among them, so that the chief runs where the
+// launcher does.
 absl::StatusOr<HostList> FindHosts(const std::string& list, const std::string& hostfile);
 
 bool IsThisHost(const std::string& name);
 bool IsOnlyThisHost(const HostList& hosts);
 
-// A host without slots counts as one.
+// Returns the total number of slots. A host whose slots are unspecified has one.
 int CountSlots(const HostList& hosts);
 
-// The hosts that get ranks, with that many slots each. Slots fill in order, and ranks beyond them
-// are dealt out in turn.
+// Returns the hosts that get ranks, each with its number of ranks as its slots. The slots are
+// filled in order, and any further ranks are distributed round-robin.
 HostList Place(const HostList& hosts, int ranks);
 
 // The host of each rank.
 std::vector<std::string> HostsByRank(const HostList& placement);
 
-// As ParseHostList reads it.
+// Formats the hosts in the syntax that ParseHostList reads.
 std::string ToString(const HostList& hosts);
 
 }  // namespace convoy

@@ -20,12 +20,12 @@
 namespace convoy {
 namespace {
 
-constexpr size_t kLongestLine = 1 << 20;   // A longer one is passed on in pieces.
-constexpr size_t kMostUnshown = 64 << 20;  // Beyond it, lines are only in the logs.
+constexpr size_t kLongestLine = 1 << 20;   // A longer line is passed on in pieces.
+constexpr size_t kMostUnshown = 64 << 20;  // Beyond this, lines go only to the logs.
 constexpr size_t kLinesKept = 8;
 constexpr size_t kLongestKeptLine = 400;
 
-// A full disk or a closed terminal must not end the job.
+// Ignores write errors, because a full disk or a closed terminal must not end the job.
 void WriteOrDrop(int fd, absl::string_view text) {
   while (!text.empty()) {
     const ssize_t count = write(fd, text.data(), text.size());
@@ -68,7 +68,7 @@ void JobOutput::ShowWhatFits() {
   for (auto& [stream, text] : unshown_) {
     size_t shown = 0;
     pollfd reader{.fd = stream, .events = POLLOUT};
-    // A pipe that is ready takes PIPE_BUF bytes.
+    // A pipe that polls as writable takes PIPE_BUF bytes without blocking.
     for (; shown < text.size() && poll(&reader, 1, 0) > 0; shown += PIPE_BUF) {
       WriteOrDrop(stream, absl::string_view(text).substr(shown, PIPE_BUF));
     }

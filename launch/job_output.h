@@ -1,3 +1,4 @@
+// Routes the output of a launched job to log files and the terminal.
 #pragma once
 
 #include <deque>
@@ -12,10 +13,9 @@
 
 namespace convoy {
 
-// Where the output of a launched job goes: all of it to a file for each rank, the chief's to the
-// terminal too, and the launcher's own messages to both. A rank's output keeps its control
-// characters, which draw its colors and progress bars, but not the control channel's key.
-// Not thread-safe.
+// Each rank's output goes to a file of its own, the chief's also goes to the terminal, and the
+// launcher's messages go to both. Control characters, which draw a rank's colors and progress bars,
+// are kept, but the control channel's key is removed. Not thread-safe.
 class JobOutput final : public Logger {
  public:
   enum class Shown : uint8_t { kNone, kChief, kChiefOnStderr, kAll };
@@ -31,8 +31,8 @@ class JobOutput final : public Logger {
   void BeginAttempt(int attempt);
   // `stream` is STDOUT_FILENO or STDERR_FILENO.
   void Add(int rank, int stream, absl::string_view bytes);
-  // A reader that is slow or paused must not hold up the launcher, so output waits in memory. This
-  // passes on what the terminal takes without blocking. Call it often.
+  // Output is buffered in memory, so that a slow or paused reader cannot hold up the launcher. This
+  // writes as much as the terminal takes without blocking. Call it often.
   void ShowWhatFits();
   void AddMpirunOutput(absl::string_view text);
   // Writes the lines that were left unfinished.
@@ -40,10 +40,10 @@ class JobOutput final : public Logger {
 
   // The rank's last few lines on `stream` in this attempt.
   std::deque<std::string> LastLines(int rank, int stream);
-  // Empty without a folder.
+  // Returns the path of the rank's log file, or an empty path if no files are written.
   std::filesystem::path LogOf(int rank) const;
 
-  // Of the terminal on standard error; 0 if there is none.
+  // Returns the width of the terminal on standard error, or 0 if there is none.
   static int TerminalColumns();
 
  private:
@@ -61,13 +61,15 @@ class JobOutput final : public Logger {
   void AppendToLog(const char* name, absl::string_view text);
 
   const std::filesystem::path folder_;
-  Descriptor open_folder_;  // Logs are made through it, and never in a folder that takes its path.
+  // Logs are created relative to this descriptor, so they never land in another folder that has
+  // since taken the same path.
+  Descriptor open_folder_;
   const Shown shown_;
   const std::shared_ptr<Logger> terminal_;
   int attempt_ = 0;
   std::map<int, Rank> ranks_;
   MpiNoiseFilter chiefs_errors_;
-  std::map<int, std::string> unshown_;  // By stream.
+  std::map<int, std::string> unshown_;  // The output waiting for the terminal, by stream.
 };
 
 }  // namespace convoy

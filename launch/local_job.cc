@@ -1,4 +1,4 @@
-// Jobs on this host alone, for the tools that run a user's program several times.
+// Runs jobs on this host alone, for tools such as `convoy audit` that run a program several times.
 #include "core/internal/macros.h"
 #include "launch/attempt.h"
 #include "launch/internal/launcher.h"

@@ -19,11 +19,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A file in a folder for shared memory. It names a daemon whose folders a later attempt may have to
-// remove.
+// The name of a file in each shared memory folder. It identifies the daemon whose folders a later
+// attempt may have to remove.
 constexpr const char* kDaemonNote = "daemon";
 
-// The sticky bit of /tmp and /dev/shm keeps others from replacing a folder that has passed.
+// The sticky bit of /tmp and /dev/shm keeps others from replacing a folder after this check.
 bool IsPrivateFolder(const fs::path& path) {
   struct stat info{};
   return lstat(path.c_str(), &info) == 0 && S_ISDIR(info.st_mode) && info.st_uid == geteuid() &&
@@ -53,7 +53,7 @@ std::string FolderPrefix(const std::string& launch_id) {
   return absl::StrCat("convoy-", launch_id, "-");
 }
 
-// Open MPI 4.1 names a daemon's folder for the job, and not for the daemon's id.
+// Open MPI 4.1 names a daemon's folder after the job, and not after the daemon's process id.
 fs::path FindJobFolder() {
   return FromEnvironment("OMPI_MCA_orte_jobfam_session_dir").value_or("");
 }
@@ -104,7 +104,7 @@ void RemoveMpirunFolders(pid_t pid) {
   if (bases.empty()) bases = {"/tmp"};
   const uid_t user = geteuid();
   for (const std::string& base : bases) {
-    // Releases of Open MPI 5 have named them in all but the last way, which is that of 4.1.
+    // The last pattern is Open MPI 4.1's. The others belong to various releases of Open MPI 5.
     RemovePrivateFolders(base, absl::StrCat("ompi.", pid));
     RemovePrivateFolders(base, absl::StrCat("prted.", pid));
     RemovePrivateFolders(base, absl::StrCat("prte*.", pid, ".", user));
@@ -121,7 +121,7 @@ void RemoveOwnDaemonFolders(pid_t daemon) { RemoveDaemonFolders(daemon, FindJobF
 
 absl::Status CheckMpirunFolder() {
   const fs::path folder = FromEnvironment("PMIX_SERVER_TMPDIR").value_or("");
-  // Some releases put it in a folder that all of a user's jobs share, as RemoveMpirunFolders shows.
+  // Some releases nest the folder in one that all of a user's jobs share. See RemoveMpirunFolders.
   const std::string name = folder.filename();
   const bool is_nested =
       name.starts_with("pid.") || name.starts_with("jf.") || name.starts_with("dvm.");

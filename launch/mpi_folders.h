@@ -1,6 +1,6 @@
-// The temporary folders that Open MPI uses for a job, in /dev/shm and /tmp. Every user of a host
-// can make entries there, under any name. So these functions use, read and remove only real folders
-// that belong to this user and in which nobody else can write, and they follow no link.
+// Manages the temporary folders that Open MPI uses for a job, in /dev/shm and /tmp. Any user of the
+// host can create entries there, under any name. So these functions use, read and remove only real
+// folders that belong to this user and that nobody else can write to, and they follow no link.
 #pragma once
 
 #include <sys/types.h>
@@ -15,23 +15,23 @@ namespace convoy {
 
 inline constexpr const char* kSharedMemory = "/dev/shm";
 
-// Makes a private folder for one rank's shared memory, under a name that nobody can predict.
-// `daemon` is mpirun's daemon on this host, or 0. Returns nothing if /dev/shm cannot be written.
+// Makes a private folder with an unpredictable name for one rank's shared memory. `daemon` is the
+// process id of mpirun's daemon on this host, or 0. Returns nothing if /dev/shm is not writable.
 std::optional<std::filesystem::path> MakeSharedMemoryFolder(const std::string& launch_id,
                                                             int attempt, pid_t daemon);
 
-// Removes this host's shared memory of the launch's attempts up to `attempt`, and the folders of
-// those attempts' daemons that have ended.
+// Removes this host's shared memory folders for the launch's attempts up to `attempt`. It also
+// removes the temporary folders of those attempts' daemons, if the daemons have ended.
 void RemoveSharedMemory(const std::string& launch_id, int attempt);
 
-// Removes the temporary folders of the mpirun, or daemon of mpirun, that had this id on this host.
+// Removes the temporary folders of the mpirun, or mpirun's daemon, that had this process id.
 void RemoveMpirunFolders(pid_t pid);
 
-// The same, for the daemon that started this process.
+// Removes the temporary folders of the daemon that started this process.
 void RemoveOwnDaemonFolders(pid_t daemon);
 
-// mpirun and its daemons give their folders predictable names, and accept a folder that is already
-// there. For a process that one of them started, returns an error if that folder is not private.
+// Returns an error if the temporary folder of the mpirun or daemon that started this process is not
+// private. They give their folders predictable names, and accept one that already exists.
 absl::Status CheckMpirunFolder();
 
 }  // namespace convoy

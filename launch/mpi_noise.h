@@ -1,3 +1,4 @@
+// Keeps Open MPI's misleading error messages off the terminal.
 #pragma once
 
 #include <string>
@@ -9,11 +10,11 @@
 
 namespace convoy {
 
-// Takes out of a rank's standard error what Open MPI prints there when a peer has gone. It comes
+// Removes from a rank's standard error what Open MPI prints when a peer has died. That text comes
 // from a rank that is not to blame, and would bury the verdict.
 class MpiNoiseFilter {
  public:
-  // What to show, now that the whole `line` has come.
+  // Takes the next complete line, and returns the text to show now.
   std::string Pass(absl::string_view line) {
     const bool is_rule = line == std::string(kRuleWidth, '-') + "\n";
     if (in_notice_) {
@@ -30,14 +31,15 @@ class MpiNoiseFilter {
     return is_rule || IsComplaint(line) ? before : absl::StrCat(before, line);
   }
 
-  // A rule is held back until the next line says what it begins.
+  // A line of dashes is held back until the next line shows whether it begins such a message. Flush
+  // returns the line that is held, if any.
   std::string Flush() { return std::exchange(held_, {}); }
 
  private:
   static constexpr size_t kRuleWidth = 74;
 
-  // "[host:pid] *** An error occurred", or "[host][[job],rank][btl_tcp...". The backtrace of a
-  // crash has stars at both ends of its first and last line, and stays.
+  // Matches "[host:pid] *** An error occurred" and "[host][[job],rank][btl_tcp...". It does not
+  // match the first and last lines of a crash's backtrace, which have stars at both ends.
   static bool IsComplaint(absl::string_view line) {
     if (!absl::StartsWith(line, "[")) return false;
     const absl::string_view tag = line.substr(0, line.find(' '));

@@ -30,8 +30,8 @@ bool Mentions(const Words& flags, absl::string_view part) {
       flags, [&](const std::string& flag) { return absl::StrContains(flag, part); });
 }
 
-// The variables that choose how ranks communicate. mpirun would give them only to those of this
-// host.
+// Returns the names of the environment variables that choose how ranks communicate. By itself,
+// mpirun would pass them only to the ranks on this host.
 Words SettingsForAllHosts() {
   Words names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
@@ -55,12 +55,12 @@ Words CommandLine(const MpirunOptions& options, const HostList& placement,
                  ToString(placement),
                  "-n",
                  absl::StrCat(CountSlots(placement))};
-  // Left alone, mpirun would confine a rank and all its threads to one core.
+  // By default, mpirun would confine a rank and all its threads to one core.
   if (!Mentions(options.flags, "-bind-to") && !Mentions(options.flags, "-cpu-") &&
       !Mentions(options.flags, ":PE=") && !Mentions(options.flags, ":pe=")) {
     words.insert(words.end(), {"--bind-to", "none"});
   }
-  // By name, so that no value shows in a list of processes.
+  // Pass the variables by name, so that their values do not show in a list of processes.
   for (const std::string& entry : environment) {
     words.insert(words.end(), {"-x", entry.substr(0, entry.find('='))});
   }
@@ -90,7 +90,8 @@ Words DefaultsForOneHost(const Words& flags) {
   return defaults;
 }
 
-// See shield.h. A daemon detaches only if mpirun starts them all itself.
+// Starts the daemons through the shield; see shield.h. Tree spawning is turned off, because a
+// daemon detaches only if mpirun starts all daemons itself.
 Words DefaultsForSeveralHosts(const Words& flags) {
   Words defaults;
   if (!IsChosen(flags, "prte_launch_agent") && !IsChosen(flags, "orte_launch_agent") &&
@@ -127,8 +128,9 @@ absl::StatusOr<std::unique_ptr<Mpirun>> Mpirun::Start(const MpirunOptions& optio
                                                       const Words& command) {
   Descriptor output(memfd_create("mpirun's output", MFD_CLOEXEC));
   fcntl(output.get(), F_SETFL, O_APPEND);
-  // A scheduler may signal every process of a job, and on SIGTERM mpirun kills the ranks within
-  // two seconds. On SIGHUP it does the same, and cleans up.
+  // A scheduler may signal every process of a job, and on SIGTERM mpirun kills the ranks within two
+  // seconds, so those signals are blocked. If the launcher dies, SIGHUP makes mpirun kill the ranks
+  // and clean up.
   ChildOptions child{.command = CommandLine(options, placement, environment),
                      .output = output.get(),
                      .errors = output.get(),
@@ -152,7 +154,8 @@ Mpirun::~Mpirun() {
 std::string Mpirun::Output() const {
   std::string text(4096, '\0');
   text.resize(std::max<ssize_t>(0, pread(output_.get(), text.data(), text.size(), 0)));
-  Words lines = absl::StrSplit(WithoutKeys(text), absl::ByAnyChar("\r\n"));  // ssh writes both.
+  // ssh ends its lines with a carriage return as well as a newline.
+  Words lines = absl::StrSplit(WithoutKeys(text), absl::ByAnyChar("\r\n"));
   std::erase_if(lines, [](const std::string& line) {
     return line.find_first_not_of("-= ") == std::string::npos;
   });

@@ -1,3 +1,4 @@
+// Starts and stops Open MPI's mpirun, and uses it to probe hosts.
 #pragma once
 
 #include <filesystem>
@@ -13,30 +14,30 @@
 namespace convoy {
 
 struct MpirunOptions {
-  std::string program;  // Default: that of the MPI that convoy was built with.
+  std::string program;  // Defaults to the mpirun of the MPI that convoy was built with.
   std::vector<std::string> flags;
 };
 
-// One run of Open MPI's mpirun, 4.1 or 5, which no signal to the launcher's job reaches. Destroying
-// it kills it, and removes its temporary files.
+// One mpirun process, of Open MPI 4.1 or 5. Signals sent to the launcher's job do not reach it. The
+// destructor kills it and removes its temporary files.
 class Mpirun {
  public:
-  // Runs `command` on each slot of `placement`, with `environment` as NAME=VALUE.
+  // Runs `command` on each slot of `placement`. Each entry of `environment` is NAME=VALUE.
   static absl::StatusOr<std::unique_ptr<Mpirun>> Start(const MpirunOptions& options,
                                                        const HostList& placement,
                                                        const std::vector<std::string>& environment,
                                                        const std::vector<std::string>& command);
 
-  // Use Start.
+  // Public only for make_unique. Call Start instead.
   Mpirun(Child child, Descriptor output) : child_(std::move(child)), output_(std::move(output)) {}
   Mpirun(const Mpirun&) = delete;
   Mpirun& operator=(const Mpirun&) = delete;
   ~Mpirun();
 
-  // Its wait status, once it has ended.
+  // Returns mpirun's wait status if it has ended. Does not block.
   std::optional<int> Poll() { return child_.Poll(); }
   void Kill() { child_.Kill(); }
-  // What it has printed so far, without its rules of dashes; the first 4 KiB.
+  // Returns the first 4 KiB of what mpirun has printed so far, without its lines of dashes.
   std::string Output() const;
 
  private:
@@ -44,8 +45,9 @@ class Mpirun {
   Descriptor output_;
 };
 
-// Tries to start a process on each host, on all at once. Returns, by host, why that failed; empty
-// where it worked. A signal ends the wait, and is left to be taken.
+// Tries to start a process on each host, on many hosts in parallel. Returns for each host why that
+// failed, or an empty string if it worked. A signal ends the wait with Cancelled, and stays
+// pending.
 absl::StatusOr<std::vector<std::string>> ProbeHosts(const MpirunOptions& options,
                                                     const HostList& hosts, absl::Duration timeout);
 

@@ -23,7 +23,8 @@
 namespace convoy {
 namespace {
 
-// A process that is stuck in the kernel, as on a dead file server, does not die when it is killed.
+// How long to wait for a killed process. One that is stuck in the kernel, as on a dead file server,
+// does not die.
 constexpr absl::Duration kTimeToDie = absl::Seconds(5);
 
 sigset_t SetOf(const std::vector<int>& signals) {
@@ -57,8 +58,10 @@ Signals::Signals() {
   signals.insert(signals.end(), kSaveSignals.begin(), kSaveSignals.end());
   struct sigaction hang_up{};
   sigaction(SIGHUP, nullptr, &hang_up);
-  if (hang_up.sa_handler != SIG_IGN) signals.push_back(SIGHUP);  // As under nohup.
-  std::ignore = std::signal(SIGCHLD, SIG_DFL);  // Ignored, it would lose the children's statuses.
+  // If SIGHUP is ignored, as under nohup, it stays ignored.
+  if (hang_up.sa_handler != SIG_IGN) signals.push_back(SIGHUP);
+  // If SIGCHLD were ignored, the children's wait statuses would be lost.
+  std::ignore = std::signal(SIGCHLD, SIG_DFL);
   const sigset_t set = SetOf(signals);
   sigprocmask(SIG_BLOCK, &set, &previous_);
   fd_ = Descriptor(signalfd(-1, &set, SFD_NONBLOCK | SFD_CLOEXEC));
@@ -100,7 +103,7 @@ absl::StatusOr<Child> Child::Start(const ChildOptions& options) {
 Child::Child(Child&& other) noexcept
     : pid_(other.pid_), reaped_(std::exchange(other.reaped_, true)), status_(other.status_) {}
 
-// It is not reaped until Kill, so that its id cannot have become another's by then.
+// The child is not reaped until Kill, so that its process id cannot be reused before then.
 std::optional<int> Child::Poll() {
   siginfo_t info{};
   if (!status_ && !reaped_ && waitid(P_PID, pid_, &info, WEXITED | WNOHANG | WNOWAIT) == 0 &&
@@ -119,7 +122,7 @@ bool Child::is_stopped() const {
 void Child::SignalGroup(int signal) const {
   if (reaped_) return;
   kill(-pid_, signal);
-  kill(pid_, signal);  // It may have left its group.
+  kill(pid_, signal);  // The child may have left its process group.
 }
 
 void Child::Kill() {
@@ -137,7 +140,7 @@ OrphanCatcher::OrphanCatcher() : inherited_(ChildrenOf(getpid())) {
 
 OrphanCatcher::~OrphanCatcher() {
   const absl::Time deadline = absl::Now() + kTimeToDie;
-  // A hang-up first, on which agents and mpirun's daemons remove their files.
+  // Send SIGHUP before SIGKILL, so that agents and mpirun's daemons can remove their files.
   constexpr absl::Duration kTimeToCleanUp = absl::Milliseconds(300);
   std::map<pid_t, absl::Time> told;
   for (bool any = true; any && absl::Now() < deadline;) {

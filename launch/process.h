@@ -15,7 +15,8 @@
 
 namespace convoy {
 
-// While it lives, the signals that end, warn or suspend a job, and SIGCHLD, wait to be taken.
+// While this object lives, SIGCHLD and the signals that end, warn or suspend a job are blocked, and
+// stay pending until Take returns them.
 class Signals {
  public:
   Signals();
@@ -23,11 +24,11 @@ class Signals {
   Signals& operator=(const Signals&) = delete;
   ~Signals();
 
-  // Readable while one is waiting.
+  // A descriptor that is readable while a signal is pending.
   int fd() const { return fd_.get(); }
-  // The next that calls for an answer.
+  // Returns the next pending signal, if any. It discards SIGCHLD, SIGPIPE and SIGTTOU.
   std::optional<int> Take();
-  // Who sent the last that was taken.
+  // The process that sent the signal last taken.
   pid_t sender() const { return sender_; }
 
  private:
@@ -36,16 +37,18 @@ class Signals {
   pid_t sender_ = 0;
 };
 
-// What a scheduler may send to every process of a job, and a convoy program answers with a save.
+// The signals that a scheduler may send to every process of a job, and that a convoy program
+// answers with a save.
 inline constexpr std::array kSaveSignals = {SIGTERM, SIGINT, SIGUSR1, SIGUSR2};
 
-// What Ctrl-Z would have done, had it not been taken. Returns after `fg` or `bg`.
+// Stops this process, as Ctrl-Z would if SIGTSTP were not blocked. Returns after `fg` or `bg`.
 void SuspendThisProcess();
 
 struct ChildOptions {
   std::vector<std::string> command;
   std::vector<std::string> environment;  // NAME=VALUE to set, or NAME to unset.
-  int output = -1;                       // Where its standard output goes; -1 for the parent's.
+  // The descriptors for the child's standard output and standard error, or -1 to use the parent's.
+  int output = -1;
   int errors = -1;
   std::vector<int> blocked_signals;
   int signal_when_orphaned = SIGKILL;
@@ -61,7 +64,7 @@ class Child {
   ~Child() { Kill(); }
 
   pid_t pid() const { return pid_; }
-  // Its wait status, once it has ended. Does not wait.
+  // Returns the child's wait status if it has ended. Does not block.
   std::optional<int> Poll();
   bool is_stopped() const;
   void SignalGroup(int signal) const;
@@ -75,8 +78,8 @@ class Child {
   std::optional<int> status_;
 };
 
-// While it lives, descendants whose parent ends become this process's children. It then ends
-// those, so it must outlive every Child.
+// While this object lives, descendants whose parent ends become this process's children. The
+// destructor ends those orphans, so it must outlive every Child.
 class OrphanCatcher {
  public:
   OrphanCatcher();
@@ -84,25 +87,28 @@ class OrphanCatcher {
   OrphanCatcher& operator=(const OrphanCatcher&) = delete;
   ~OrphanCatcher();
 
-  // Those that it has caught, which are all children but `child`. The caller may reap them.
+  // Returns the orphans caught so far: all children of this process except `child` and inherited
+  // ones. The caller may reap them.
   std::vector<pid_t> Orphans(pid_t child = 0) const;
 
  private:
-  const std::vector<pid_t> inherited_;  // From a shell that replaced itself with this program.
+  // The children inherited from a shell that replaced itself with this program.
+  const std::vector<pid_t> inherited_;
 };
 
-// Replaces this process. Returns errno if it cannot.
+// Replaces this process with `command`. Returns errno if that fails.
 int Execute(std::vector<std::string> command);
 std::vector<pid_t> ChildrenOf(pid_t parent);
 
 // Such as "exited with status 1" or "was killed by SIGSEGV (Segmentation fault)".
 std::string DescribeEnd(int wait_status);
 std::string SignalName(int signal);
-// The signal that killed a process, or, going by a shell's exit status, its command; else 0.
+// Returns the signal that killed the process, or 0. For a shell, an exit status of 128 + N counts
+// as signal N.
 int SignalBehind(int wait_status);
 
 std::filesystem::path PathOfThisProgram();
-// Looks on PATH unless `name` has a slash. Nothing if there is no such program.
+// Searches PATH unless `name` contains a slash. Returns nothing if there is no such program.
 std::optional<std::filesystem::path> FindProgram(const std::string& name);
 
 }  // namespace convoy

@@ -20,15 +20,16 @@
 namespace convoy {
 namespace {
 
-// Returns only if it cannot.
+// Replaces this process with `command`. Returns only if that fails.
 absl::Status Become(const std::vector<std::string>& command) {
   const int error = Execute(command);
   return absl::NotFoundError(
       absl::StrCat("Cannot start ", command.front(), ": ", SystemReason(error)));
 }
 
-// Open MPI 5's own way to detach leaves a process behind that ssh waits for. This waits only until
-// the daemon has started an agent, so that mpirun still hears why a daemon could not start.
+// Starts the daemon in a session of its own, because Open MPI 5's way to detach leaves a process
+// behind that ssh waits for. It returns once the daemon has started an agent or has ended, so that
+// mpirun still hears why a daemon could not start.
 absl::StatusOr<int> Detach(const std::vector<std::string>& daemon) {
   const Descriptor output(memfd_create("the daemon's output", MFD_CLOEXEC));
   const pid_t pid = fork();
@@ -52,7 +53,8 @@ absl::StatusOr<int> Detach(const std::vector<std::string>& daemon) {
 
 }  // namespace
 
-// mpirun splits this at blanks and gives it to a shell. env has the flag since coreutils 8.31 only.
+// mpirun splits the prefix at spaces and passes it to a shell, so a path with special characters
+// cannot be used. The fallback, env --block-signal, needs coreutils 8.31 or later.
 std::string ShieldPrefix() {
   const std::string path = PathOfThisProgram();
   const bool is_plain = std::ranges::all_of(
@@ -66,7 +68,7 @@ absl::StatusOr<int> Shield(std::vector<std::string> daemon) {
   sigemptyset(&blocked);
   for (const int signal : kSaveSignals) sigaddset(&blocked, signal);
   sigprocmask(SIG_BLOCK, &blocked, nullptr);
-  // A scheduler's launcher, unlike ssh, ends a daemon that detaches.
+  // Detach only under ssh, because a scheduler's launcher ends a daemon that detaches.
   const std::array<std::string, 2> over_ssh = {"ess", "env"};
   if (!std::ranges::search(daemon, over_ssh).empty() && std::erase(daemon, "--daemonize") > 0) {
     return Detach(daemon);

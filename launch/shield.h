@@ -1,13 +1,14 @@
-// A scheduler, or a host that shuts down, may signal every process of a job. If that ended one of
-// mpirun's daemons, or the ssh or shell that waits for one, mpirun would kill the ranks in their
-// save. So daemons start through a hidden subcommand, which blocks the signals and lets ssh go.
+// The shield protects mpirun's daemons from signals. A scheduler, or a host that shuts down, may
+// signal every process of a job. If that ended a daemon, or the ssh or shell that waits for it,
+// mpirun would kill the ranks in the middle of their save. So daemons start through a hidden
+// subcommand, which blocks those signals and detaches the daemon from ssh.
 #pragma once
 
 #include <string>
 
 namespace convoy {
 
-// What mpirun is to put before its daemon's name.
+// Returns the command that mpirun must put before its daemon's name.
 std::string ShieldPrefix();
 
 }  // namespace convoy

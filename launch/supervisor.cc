@@ -1,4 +1,4 @@
-// `convoy run`: attempts, one after the other, until one ends the run or another would not help.
+// `convoy run`: makes one attempt after another, until one ends the run or another would not help.
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -20,7 +20,8 @@ using State = RunStatus::State;
 
 constexpr absl::Duration kLongestBackoff = absl::Minutes(1);
 
-// The rank does not count, since whichever comes first reports an error that all of them meet.
+// Whether two failures are the same error at the same step. The rank is ignored, because an error
+// that all ranks meet is reported by whichever rank comes first.
 bool IsSameError(const Failure& a, const Failure& b) {
   return a.kind == Kind::kError && b.kind == Kind::kError && a.step && a.step == b.step &&
          a.cause == b.cause;
@@ -41,7 +42,8 @@ class Supervisor {
 
   absl::StatusOr<int> Run() {
     absl::StatusOr<int> exit_code = RunAttempts();
-    // Such as `hostname`, --help or a mistyped flag, none of which says anything about the run.
+    // No rank joins if the program is `hostname`, or is given --help or a mistyped flag. That says
+    // nothing about the run, so its earlier status is put back.
     if (!any_rank_joined_ && status_.earlier().step > 0 && RunIsOurs()) {
       Record(status_.Revert());
       output_.Info("No rank joined a convoy job, so the run's status stays as it was.");
@@ -62,7 +64,7 @@ class Supervisor {
       const Failure& verdict = *outcome.failure;
       if (const std::string why = WhyNotRetry(verdict); !why.empty()) return GiveUp(why);
       if (attempt_->told_to_stop() || absl::Now() >= stop_time_) {
-        // An error is the program's own, and must not pass for a clean stop.
+        // An error comes from the program itself, and must not pass for a clean stop.
         return EndAfterFailure(/*nothing_is_lost=*/verdict.kind != Kind::kError &&
                                attempt_->SavedLastStep());
       }
@@ -82,7 +84,8 @@ class Supervisor {
       status_.AddFailure({.cause = std::string(started.status().message())}).IgnoreError();
       return started.status();
     }
-    // Kept until now, so that its mpirun could end while this one starts.
+    // The previous attempt is kept until here, so that its mpirun can exit while the new one
+    // starts.
     const std::unique_ptr<Attempt> previous = std::exchange(attempt_, *std::move(started));
 
     Outcome outcome = attempt_->AwaitOutcome(&status_);
@@ -98,7 +101,7 @@ class Supervisor {
     return outcome;
   }
 
-  // Empty if another attempt may help, now or later.
+  // Returns why the job should not be restarted, or an empty string if another attempt may help.
   std::string WhyNotRetry(const Failure& verdict) const {
     if (!RunIsOurs()) return "the run directory is gone";
     if (verdict.forbids_restart) return "the checkpoints are no longer this job's own";
@@ -111,9 +114,10 @@ class Supervisor {
     return "";
   }
 
-  // Returns false if the job is to stop instead.
+  // Waits out the backoff. Returns false if the job must stop instead of restarting.
   bool WaitToRestart(const Failure& verdict) {
-    // A first failure is most likely a single mishap, unless a host has to come back.
+    // The first failure is most likely a one-off, so restart at once, unless a host has to come
+    // back.
     const bool host_is_missing = verdict.kind == Kind::kLostHost && !DropHosts(verdict.lost_ranks);
     const int doublings = static_cast<int>(failures_.size()) + (host_is_missing ? 1 : -2);
     const absl::Duration pause =
@@ -147,8 +151,8 @@ class Supervisor {
     return true;
   }
 
-  // For a job that is to stop when its last attempt has failed. 75 tells a script that no step is
-  // lost.
+  // Ends a job that was told to stop, but whose last attempt failed. It exits with 75, the code for
+  // a preemption, only if no step was lost, since scripts rely on that.
   int EndAfterFailure(bool nothing_is_lost) {
     if (!nothing_is_lost)
       return GiveUp("the job was to stop. The same command goes on from the last checkpoint");
@@ -213,7 +217,7 @@ absl::StatusOr<int> Run(const RunOptions& options) {
                               .threads = options.threads.value_or(0),
                               .launch_id = NewLaunchId()}};
   plan.host_timeout = options.host_timeout.value_or(plan.host_timeout);
-  // Another host's PATH is seldom this one's.
+  // Resolve the program's path here, since other hosts seldom have the same PATH.
   if (const auto program = FindProgram(options.program.front())) {
     plan.orders.command.front() = *program;
   } else if (IsThisHost(hosts.front().name)) {

@@ -1,6 +1,7 @@
-// What the `convoy` command may ask of the launcher: to supervise a job, to check the hosts, and to
-// be one of the launcher's own helper processes. Call these from a process with one thread, since
-// they take over its signals. Those that return a number return the process's exit code.
+// What the `convoy` command may ask of the launcher: to supervise a job, to check the hosts, or to
+// act as one of the launcher's helper processes. Call these functions from a single-threaded
+// process, since they take over its signals. Those that return a number return the exit code for
+// the process.
 #pragma once
 
 #include <filesystem>
@@ -34,7 +35,7 @@ struct RunOptions {
   int max_restarts = 3;
   absl::Duration backoff = absl::Seconds(1);
   std::optional<absl::Duration> host_timeout;
-  // These override the environment.
+  // Where these are set, they override the settings from the environment.
   std::optional<absl::Duration> hang_timeout;
   std::optional<absl::Duration> startup_timeout;
   std::optional<absl::Duration> grace;
@@ -50,17 +51,17 @@ struct DoctorOptions {
 };
 absl::StatusOr<int> Doctor(const DoctorOptions& options);
 
-// Runs a job on this host, once, with no restart and no status file. The chief's output goes to
-// standard error. Fails with Cancelled if a signal interrupts the job.
+// A job to run once on this host, with no restart and no status file. The chief's output goes to
+// standard error. Running it fails with Cancelled if a signal interrupts it.
 struct LocalJob {
   std::vector<std::string> program;
   int ranks = 1;
   std::filesystem::path run_dir;
-  std::vector<std::string> environment;  // As NAME=VALUE.
+  std::vector<std::string> environment;  // Each entry is NAME=VALUE.
 };
 using RunLocalJob = std::function<absl::Status(const LocalJob&)>;
-// Calls `body`, which may run any number of local jobs. Signals wait until it returns, so it gets
-// to clean up after an interrupt.
+// Calls `body`, which may run any number of local jobs through its argument. Signals do not end the
+// process until `body` returns, so it can clean up after an interrupt.
 absl::StatusOr<int> WithLocalJobs(
     const std::function<absl::StatusOr<int>(const RunLocalJob&)>& body);
 
@@ -70,7 +71,8 @@ struct AgentOptions {};
 absl::StatusOr<int> Agent(const AgentOptions& options);
 
 inline constexpr const char* kShieldCommand = "shield";
-// Runs the daemon. Returns an exit code if the daemon goes on alone, or has ended.
+// Runs mpirun's daemon, whose command line is `daemon`, in place of this process. It returns only
+// if the daemon was detached, has ended, or cannot be started.
 absl::StatusOr<int> Shield(std::vector<std::string> daemon);
 
 }  // namespace convoy
