@@ -12,7 +12,8 @@
 namespace convoy {
 namespace {
 
-// Small enough to be in the cache still when its checksums are taken.
+// The size of one read. It is small enough that the data is still in the CPU cache when its
+// checksums are computed.
 constexpr size_t kReadBytes = 16 * kChecksumBlockBytes;
 constexpr size_t kMaxOpenFiles = 64;
 

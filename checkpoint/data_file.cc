@@ -29,7 +29,8 @@ int64_t Elements(uint64_t bytes, DType dtype) {
   return static_cast<int64_t>(bytes * 8 / DTypeBits(dtype));
 }
 
-// A shard that is less than its tensor is flat, and its name says which elements it holds.
+// A shard that holds only part of its tensor is stored flat, under a name that gives its range of
+// elements, such as "weight[0:128]".
 SafetensorsEntry EntryOf(const TensorPart& part, int rank) {
   if (part.bytes.size() == part.spec.bytes()) return {Describe(part, rank).FullName(), part.spec};
   const int64_t first = Elements(part.begin, part.spec.dtype);
@@ -37,13 +38,13 @@ SafetensorsEntry EntryOf(const TensorPart& part, int rank) {
   return {absl::StrCat(part.name, "[", first, ":", first + count, "]"), {part.spec.dtype, {count}}};
 }
 
-// Gathers bytes into chunks, and takes their checksums while they are in the cache.
+// Gathers bytes into chunks, and computes their checksums while they are still in the CPU cache.
 class Chunker {
  public:
   Chunker(StoredFile& file, const DataFile::Sink& sink, std::span<std::byte> chunk)
       : file_(file), sink_(sink), chunk_(chunk) {}
 
-  // Clears `finite` if the bytes, taken as `dtype`, are not.
+  // Appends `bytes`, and sets `finite` to false if they hold a NaN or an infinity of `dtype`.
   absl::Status Add(std::span<const std::byte> bytes, DType dtype, bool& finite) {
     while (!bytes.empty()) {
       const std::span room = chunk_.subspan(used_, std::min(bytes.size(), chunk_.size() - used_));
@@ -78,7 +79,7 @@ struct Part {
   uint64_t begin = 0;
 };
 
-// `parts` are all that share a name.
+// Joins all the parts that have the same name into one tensor.
 absl::StatusOr<StoredTensor> Join(std::vector<Part>& parts) {
   std::ranges::sort(parts, {}, [](const Part& part) {
     return std::tuple(part.begin, part.tensor.pieces.front().size, part.rank);
@@ -113,7 +114,7 @@ absl::StatusOr<DataFile> DataFile::Plan(int rank, std::vector<TensorPart> parts)
   DataFile data;
   data.file_.rank = rank;
   if (parts.empty()) return data;
-  // Wider dtypes first keeps every tensor aligned, so that no chunk ends inside an element.
+  // Putting wider dtypes first keeps every tensor aligned, so that no chunk ends inside an element.
   std::ranges::sort(parts, [](const TensorPart& a, const TensorPart& b) {
     const size_t a_bits = DTypeBits(a.spec.dtype);
     const size_t b_bits = DTypeBits(b.spec.dtype);
@@ -148,8 +149,8 @@ absl::Status DataFile::Write(const Sink& sink) {
       absl::StrCat("'", first_not_finite->name, "' holds a NaN or an infinity"));
 }
 
-// A record is a manifest of one file, in which each tensor has two pieces: where the part lies in
-// the file, and where in the whole tensor.
+// A record is encoded as a manifest with one file, in which each tensor has two pieces. The first
+// gives the part's position in the file, and the second its position in the whole tensor.
 absl::StatusOr<std::string> DataFile::Record() const {
   Manifest record{.files = {file_}};
   uint64_t offset = file_.header_size;

@@ -19,8 +19,9 @@
 namespace convoy {
 namespace {
 
-// Every version starts with the magic, a checksum of all that follows it, and the version. So a
-// damaged version number is never taken for a newer format, nor a newer format for damage.
+// In every format version, the file starts with the magic string, a checksum of everything after
+// the checksum, and the version number. A damaged version number is therefore never mistaken for a
+// newer format, nor a newer format for damage.
 constexpr absl::string_view kMagic = "CONVOYCK";
 constexpr size_t kChecksumAt = 8;
 constexpr size_t kVersionAt = 12;
@@ -145,7 +146,7 @@ absl::Status CheckTensor(const Manifest& manifest, const StoredTensor& tensor) {
   return left == 0 ? absl::OkStatus() : invalid("has fewer bytes than its shape");
 }
 
-// `pieces` are all those in the file.
+// Checks that the file's header and `pieces`, all the pieces in it, cover it exactly once.
 absl::Status CheckFile(const StoredFile& file, std::vector<Extent> pieces) {
   const auto invalid = [&](absl::string_view problem) {
     return absl::InvalidArgumentError(absl::StrCat(DataFileName(file.rank), " ", problem));

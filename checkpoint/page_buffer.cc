@@ -19,10 +19,10 @@ PageBuffer::~PageBuffer() {
 
 absl::Status PageBuffer::Reserve(size_t size) {
   if (data_ != nullptr && size <= capacity_) return absl::OkStatus();
-  // The room to spare is only addresses, until it is written to.
+  // The spare capacity costs only address space until something writes to it.
   const size_t capacity = RoundUpToHugePages(size + (size / 8) + 1);
-  // mremap could choose the new addresses itself, but ThreadSanitizer would not see them change
-  // hands.
+  // mremap could choose the new address range itself, but ThreadSanitizer would not notice that the
+  // range has a new owner. It does notice an mmap.
   void* data = mmap(nullptr, capacity, data_ == nullptr ? PROT_READ | PROT_WRITE : PROT_NONE,
                     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data != MAP_FAILED && data_ != nullptr) {
@@ -32,7 +32,8 @@ absl::Status PageBuffer::Reserve(size_t size) {
     return absl::ResourceExhaustedError(
         absl::StrCat("Out of memory: a checkpoint needs a buffer of ", size, " bytes"));
   }
-  // A hint, which spares the first copy most page faults, and lets the disk take longer requests.
+  // Huge pages spare the first copy most of its page faults, and allow larger disk requests. This
+  // is only a hint.
   if (capacity > kHugePage) madvise(data, capacity, MADV_HUGEPAGE);
   data_ = static_cast<std::byte*>(data);
   capacity_ = capacity;

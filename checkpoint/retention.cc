@@ -11,7 +11,8 @@ namespace {
 
 using Summaries = std::span<const CheckpointSummary>;
 
-// Needs no record of earlier decisions: the first of a period stays its first, since it is kept.
+// This needs no record of earlier decisions: the first checkpoint of a period is always kept, and
+// so remains the first.
 template <typename PeriodOf>
 void KeepFirstOfEachPeriod(Summaries checkpoints, PeriodOf period_of, std::set<int64_t>& kept) {
   std::set<int64_t> periods;
@@ -22,7 +23,8 @@ void KeepFirstOfEachPeriod(Summaries checkpoints, PeriodOf period_of, std::set<i
 }
 
 void KeepBest(Summaries checkpoints, const RetentionPolicy& policy, std::set<int64_t>& kept) {
-  std::vector<std::pair<double, int64_t>> ranked;  // Of equals, the earlier is the better.
+  // Pairs of score and step. If two scores are equal, the earlier step ranks higher.
+  std::vector<std::pair<double, int64_t>> ranked;
   for (const auto& [step, since_run_start, metric, metric_name] : checkpoints) {
     if (!metric || std::isnan(*metric) || metric_name != policy.metric_name) continue;
     ranked.emplace_back(policy.higher_is_better ? -*metric : *metric, step);
@@ -30,7 +32,8 @@ void KeepBest(Summaries checkpoints, const RetentionPolicy& policy, std::set<int
   std::ranges::sort(ranked);
   for (const auto& [score, step] : ranked | std::views::take(policy.keep_best)) kept.insert(step);
   if (policy.keep_best == 0 || !ranked.empty()) return;
-  // Until the metric has a value its name may be a mistake, which must not cost the best so far.
+  // No checkpoint has a value for this metric yet, so its name may be a typo. Keep the checkpoints
+  // that have another metric, so that a typo does not delete the best one so far.
   for (const CheckpointSummary& checkpoint : checkpoints) {
     if (checkpoint.metric && checkpoint.metric_name != policy.metric_name) {
       kept.insert(checkpoint.step);

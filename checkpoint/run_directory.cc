@@ -27,7 +27,7 @@ namespace {
 
 using Path = std::filesystem::path;
 
-// Before "step-N", these name a folder that is being written, deleted, or replaced by another.
+// These prefixes of "step-N" mark a folder that is being written, deleted or replaced.
 constexpr const char* kStaging = ".staging-";
 constexpr const char* kDeleting = ".deleting-";
 constexpr const char* kReplaced = ".replaced-";
@@ -54,7 +54,8 @@ bool IsLink(const Path& path) {
   return std::filesystem::is_symlink(path, ignored);
 }
 
-// Otherwise a run would start over there, although the user means to resume.
+// Refuses a `root` that is a checkpoint or a checkpoints/ folder. Training would start from scratch
+// there, although the user means to resume.
 absl::Status CheckIsNotInsideARun(FileSystem& files, const Path& root) {
   const auto holds_a_checkpoint = [&](const std::string& name) {
     return name == kManifestName || (ParseStep(name) && IsCheckpoint(files, root / name));
@@ -66,7 +67,8 @@ absl::Status CheckIsNotInsideARun(FileSystem& files, const Path& root) {
       "holds checkpoints/. To resume from an earlier step, move the later ones away.");
 }
 
-// Three lines: the holder in words, its attempt, and its token. Empty if it cannot be read.
+// Returns the text of the lock file, or an empty string if it cannot be read. Its three lines give
+// a description of the holder, the holder's attempt, and its token.
 std::string ReadLockNote(FileSystem& files, const RunPaths& paths) {
   constexpr uint64_t kLongestNote = 8192;
   const auto file = files.OpenForReading(paths.lock());
@@ -157,7 +159,7 @@ absl::Status RunDirectory::CheckIsInPlace() const {
 }
 
 absl::Status RunDirectory::ClearUp() {
-  // A job that was killed may have made these names and not synced them.
+  // A killed job may have created or renamed entries in these folders without syncing them.
   CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(paths_.root()));
   CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(paths_.checkpoints()));
   CONVOY_ASSIGN_OR_RETURN(const auto names, files_.List(paths_.checkpoints()));
@@ -171,9 +173,11 @@ absl::Status RunDirectory::ClearUp() {
       CONVOY_RETURN_IF_ERROR(files_.Rename(folder, paths_.Committed(*step)));
       CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(paths_.checkpoints()));
     } else if (step) {
-      Delete(folder, *step).IgnoreError();  // Like the two below, it only takes up room.
+      // A leftover folder only wastes space, so errors are ignored here and below.
+      Delete(folder, *step).IgnoreError();
     } else if (is(kStaging)) {
-      // Renamed first, so that a holder who lost the lock cannot commit what is half removed.
+      // Rename the folder first, so that a job that has lost the lock cannot commit it when it is
+      // half removed.
       const Path deleting =
           paths_.checkpoints() / absl::StrCat(kDeleting, absl::StripPrefix(name, kStaging));
       RemoveFolder(files_.Rename(folder, deleting).ok() ? deleting : folder).IgnoreError();
@@ -184,7 +188,8 @@ absl::Status RunDirectory::ClearUp() {
   return absl::OkStatus();
 }
 
-// A run without a checkpoint starts afresh, and must not skip the batches that an earlier one did.
+// Removes the record of rollbacks if no checkpoint is left. Such a run starts from scratch, and
+// must not skip the batches that an earlier run skipped.
 absl::Status RunDirectory::ForgetEarlierRun() {
   if (!Exists(paths_.rollbacks())) return absl::OkStatus();
   CONVOY_ASSIGN_OR_RETURN(const auto checkpoints, ListCheckpoints(files_, paths_.root()));
@@ -217,9 +222,10 @@ absl::Status RunDirectory::Commit(const Manifest& manifest) {
     CONVOY_RETURN_IF_ERROR(file->Sync());
   }
   CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(staging));
-  // A folder that takes the path after this check lacks the staged files, so nothing gets into it.
+  // If the checkpoints/ folder is replaced after this check, the new one has no staging folder, so
+  // the rename fails and nothing is committed there.
   CONVOY_RETURN_IF_ERROR(CheckIsInPlace());
-  // Deleting the lock's file lets a second job in.
+  // If someone has deleted the lock file, a second job may have locked the directory since.
   if (!ReadLockNote(files_, paths_).empty() && !SeesLock(files_, paths_, token_)) {
     return WithoutRestart(absl::FailedPreconditionError(
         absl::StrCat(paths_.lock().string(),
@@ -233,8 +239,8 @@ absl::Status RunDirectory::Commit(const Manifest& manifest) {
 absl::Status RunDirectory::Publish(int64_t step) {
   const Path staging = paths_.Staging(step, token_);
   const Path committed = paths_.Committed(step);
-  // No portable call swaps two folders. After a crash between the renames, ClearUp undoes the
-  // first.
+  // No portable system call swaps two folders, so replacing a checkpoint takes two renames. After a
+  // crash between them, ClearUp undoes the first.
   const Path replaced = WithPrefix(kReplaced, committed);
   const bool replacing = Exists(committed);
   if (replacing) {
@@ -260,7 +266,8 @@ absl::Status RunDirectory::Publish(int64_t step) {
 absl::Status RunDirectory::Discard(int64_t step) {
   const Path staging = paths_.Staging(step, token_);
   if (!Exists(staging)) return absl::OkStatus();
-  // It may have been renamed and renamed back: a power cut must not list it once it is emptied.
+  // Publish may have renamed the folder and then renamed it back. Sync first, or a power cut could
+  // bring back the committed name after the folder has been emptied.
   CONVOY_RETURN_IF_ERROR(files_.SyncDirectory(paths_.checkpoints()));
   return RemoveFolder(staging);
 }
@@ -302,7 +309,7 @@ absl::Status RunDirectory::Trim(const RetentionPolicy& policy, int64_t just_save
   return status;
 }
 
-// Renames first, so that what is half deleted is never taken for a damaged checkpoint.
+// Renames the folder first, so that a half-deleted checkpoint is never mistaken for a damaged one.
 absl::Status RunDirectory::Delete(const Path& folder, int64_t step) {
   if (!Exists(folder)) return absl::OkStatus();
   CONVOY_RETURN_IF_ERROR(CheckIsInPlace());

@@ -23,14 +23,14 @@ using Json = nlohmann::json;
 static_assert(std::endian::native == std::endian::little, "Files are read without byte swapping");
 
 constexpr uint64_t kLengthBytes = 8;
-constexpr uint64_t kMaxJsonBytes = 100'000'000;  // The format's own limit.
+constexpr uint64_t kMaxJsonBytes = 100'000'000;  // The safetensors format sets this limit.
 constexpr const char* kMetadataKey = "__metadata__";
 
-// Collects the entries as the JSON streams by. A document tree would hide repeated names, and could
-// take a hundred times the memory of the text.
+// A streaming (SAX) parser that collects the header's entries. Parsing into a document tree would
+// hide duplicate names, and could take a hundred times as much memory as the text.
 class HeaderParser final : public Json::json_sax_t {
  public:
-  // The offsets are relative to the start of the data.
+  // The offsets in the result are relative to the end of the header, not to the start of the file.
   SafetensorsHeader TakeHeader() { return std::move(header_); }
   const std::string& problem() const { return problem_; }
 
@@ -110,14 +110,15 @@ class HeaderParser final : public Json::json_sax_t {
 
   bool InMetadata() const { return name_ == kMetadataKey; }
 
-  // Where the current field's numbers go, if it has any.
+  // Returns the list that receives the current field's numbers, or null if the field is not a list.
   std::optional<std::vector<int64_t>>* List() {
     if (InMetadata()) return nullptr;
     if (field_ == "shape") return &fields_.shape;
     return field_ == "data_offsets" ? &fields_.range : nullptr;
   }
 
-  // A value that the format has no use for is allowed only under an unknown key of an entry.
+  // Handles a value that the format does not define here, and returns whether parsing may go on.
+  // Such a value is allowed only under an unknown key of a tensor's entry.
   bool Unexpected() {
     if (depth_ < kInRoot) {
       problem_ = "its header is not a JSON object";
@@ -177,7 +178,7 @@ absl::StatusOr<std::string> ReadJson(const ReadableFile& file, absl::string_view
   }
   std::string json(length, '\0');
   CONVOY_RETURN_IF_ERROR(file.ReadAt(kLengthBytes, std::as_writable_bytes(std::span(json))));
-  // The JSON parser would take it for the end of the text.
+  // The JSON parser would treat a NUL byte as the end of the text.
   if (absl::StrContains(json, '\0')) return BadFile(path, "its header holds a NUL byte");
   return json;
 }

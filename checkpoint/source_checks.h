@@ -1,4 +1,4 @@
-// What every TensorSource checks before it reads.
+// The check of its arguments that every implementation of TensorSource::Read makes.
 #pragma once
 
 #include <algorithm>
@@ -11,7 +11,7 @@
 
 namespace convoy {
 
-// OK if `contents` has a tensor `name` of exactly `bytes` bytes.
+// Returns OK if `contents` has a tensor `name` of exactly `bytes` bytes.
 inline absl::Status CheckReadable(const TensorSource::Contents& contents, const std::string& name,
                                   size_t bytes) {
   const auto found = contents.tensors.find(name);

@@ -51,7 +51,7 @@ SourceOr OpenNewestGood(const Path& run_dir, const Checkpoints& checkpoints,
       absl::StrCat("Every checkpoint of ", run_dir.string(), " is damaged:", damage));
 }
 
-// Goes by the first bytes, since names prove nothing.
+// Detects the file's format from its first bytes, since its name may be misleading.
 SourceOr OpenFile(const Path& path) {
   CONVOY_ASSIGN_OR_RETURN(const auto file, MakePosixFileSystem()->OpenForReading(path));
   CONVOY_ASSIGN_OR_RETURN(const std::string start, ReadUpTo(*file, 64));
@@ -91,7 +91,7 @@ absl::Status ExplainDirectory(const Path& directory) {
   return NotASource(directory, kUnknownKind);
 }
 
-// Anything but a run directory.
+// Opens any kind of source other than a run directory.
 SourceOr OpenSingle(const Path& path) {
   std::error_code error;
   const bool is_directory = std::filesystem::is_directory(path, error);

@@ -8,7 +8,7 @@
 namespace convoy {
 namespace {
 
-// Small enough to be in the cache still when it is summed and copied.
+// The buffer is small enough to stay in the CPU cache while it is checksummed and copied.
 constexpr uint64_t kBufferBytes = uint64_t{256} << 10;
 
 }  // namespace

@@ -1,3 +1,4 @@
+// A sequential file reader that computes a checksum of the bytes that it reads.
 #pragma once
 
 #include <cstddef>
@@ -21,15 +22,15 @@ class ChecksummedReader {
   uint32_t crc32c() const { return crc32c_; }
 
   absl::Status Read(std::span<std::byte> out);
-  // Like Read, but keeps nothing.
+  // Adds the next `size` bytes to the checksum, and discards them.
   absl::Status Scan(uint64_t size);
 
-  // The one read that leaves the checksum alone.
+  // Reads a varint. Unlike Read and Scan, it does not add the bytes to the checksum.
   absl::StatusOr<uint64_t> ReadVarint();
   void AddToChecksum(std::span<const std::byte> bytes);
 
  private:
-  // Between 1 and `limit` bytes, valid until the next call.
+  // Consumes and returns between 1 and `limit` bytes, which stay valid until the next call.
   absl::StatusOr<std::span<const std::byte>> Next(uint64_t limit);
 
   const ReadableFile& file_;

@@ -16,14 +16,17 @@ namespace convoy {
 namespace {
 
 constexpr size_t kFooterBytes = 48;
-constexpr size_t kTrailerBytes = 5;  // After each block: its compression and its checksum.
+// Each block is followed by its compression type and its checksum.
+constexpr size_t kTrailerBytes = 5;
 constexpr absl::string_view kTableMagic = "\x57\xfb\x80\x8b\x24\x75\x47\xdb";
 
-// Keys share prefixes in runs of 16, so they cannot honestly grow more than that.
+// Keys share prefixes only within groups of 16, so the keys of a valid table expand to at most 16
+// times the file's size. This limit leaves a margin above that.
 constexpr size_t kMaxKeyGrowth = 32;
 
-// LevelDB allocates what a block handle claims before it reads, and adds an entry's lengths in 32
-// bits. So the functions down to HasSoundLengths check every length before LevelDB sees it.
+// LevelDB trusts the lengths in a file: it allocates the size that a block handle claims before it
+// reads, and it adds an entry's lengths in 32 bits, which can overflow. The functions from here to
+// HasSoundLengths therefore check every length before LevelDB sees it.
 
 std::optional<uint64_t> TakeVarint(absl::string_view& bytes) {
   uint64_t value = 0;
@@ -42,7 +45,7 @@ uint32_t Fixed32At(absl::string_view bytes, size_t offset) {
   return value;
 }
 
-// Takes a handle off `handles`, and returns the block of `table` that it points to.
+// Consumes one block handle from `handles`, and returns the block of `table` that it points to.
 std::optional<absl::string_view> TakeBlock(absl::string_view& handles, absl::string_view table) {
   const std::optional<uint64_t> offset = TakeVarint(handles);
   const std::optional<uint64_t> size = TakeVarint(handles);
@@ -52,7 +55,8 @@ std::optional<absl::string_view> TakeBlock(absl::string_view& handles, absl::str
   return compressed ? std::nullopt : std::optional(table.substr(*offset, *size));
 }
 
-// A block is entries, then the offsets at which a search may start, then the count of those.
+// Returns the values in a block, or nullopt if it is malformed. A block consists of its entries,
+// the offsets of its restart points, and the number of those offsets.
 std::optional<std::vector<absl::string_view>> BlockValues(absl::string_view block) {
   if (block.size() < 8) return std::nullopt;
   const size_t restarts = Fixed32At(block, block.size() - 4);
@@ -135,7 +139,7 @@ absl::StatusOr<std::map<std::string, std::string>> ReadLevelDbTable(absl::string
       return absl::DataLossError("a key occurs twice");
     }
   }
-  // The iterator steps over a bad block, and tells only here.
+  // The iterator skips a corrupt block, and reports it only through its status.
   if (!entry->status().ok()) return absl::DataLossError(entry->status().ToString());
   return entries;
 }

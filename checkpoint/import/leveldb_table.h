@@ -1,3 +1,4 @@
+// Reads a LevelDB table, which is the file format of a TensorFlow checkpoint's index.
 #pragma once
 
 #include <map>
@@ -8,8 +9,8 @@
 
 namespace convoy {
 
-// The keys and values of an uncompressed LevelDB table. Any `bytes` are safe to pass: the result is
-// then DataLoss, with a reason that reads on from the file's name and a colon.
+// Returns the keys and values of an uncompressed LevelDB table. It is safe to pass untrusted bytes.
+// A malformed table gives DataLoss, with a message worded to follow the file's name.
 absl::StatusOr<std::map<std::string, std::string>> ReadLevelDbTable(absl::string_view bytes);
 
 }  // namespace convoy

@@ -29,7 +29,7 @@ class SafetensorsSource final : public TensorSource {
     return file_->ReadAt(offsets_.at(name), out);
   }
 
-  // There is no checksum to compare with, but the disk may refuse a byte.
+  // The format has no checksums, so this only verifies that every byte can be read from the disk.
   absl::Status Verify() override {
     return ChecksummedReader(*file_, 0, file_->size()).Scan(file_->size());
   }

@@ -1,3 +1,4 @@
+// Opens a single safetensors file as a TensorSource.
 #pragma once
 
 #include <filesystem>

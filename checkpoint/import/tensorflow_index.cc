@@ -19,11 +19,12 @@ namespace {
 using tensorflow_bundle::Entry;
 using Table = std::map<std::string, std::string>;
 
-constexpr uint64_t kMaxIndexBytes = uint64_t{1} << 30;  // Some ten million tensors.
+// This is enough for about ten million tensors.
+constexpr uint64_t kMaxIndexBytes = uint64_t{1} << 30;
 constexpr int kReaderVersion = 1;
 constexpr int64_t kWholeDimension = -1;
 
-// The numbers are those of TensorFlow's DataType.
+// These numbers are the values of TensorFlow's DataType enum.
 constexpr int kString = 7;
 constexpr int kVariant = 21;
 constexpr auto kDTypes = std::to_array<std::pair<int, DType>>({
@@ -60,7 +61,8 @@ Shape ShapeOf(const Entry& entry) {
 
 size_t Elements(const Shape& shape) { return TensorSpec{.shape = shape}.elements(); }
 
-// Big-endian, in the fewest bytes N that leave room for N one bits and a zero bit in front.
+// Encodes a slice's start or length as TensorFlow does in a key: big-endian, in the smallest number
+// of bytes N that leaves room for a prefix of N one bits and a zero bit.
 std::string EncodeExtentNumber(int64_t number) {
   if (number == kWholeDimension) return "\x7f";
   auto value = static_cast<uint64_t>(number);
@@ -73,7 +75,8 @@ std::string EncodeExtentNumber(int64_t number) {
   return bytes;
 }
 
-// Starts with a zero byte, which no tensor's name does. The rank is at most kMaxDimensions.
+// Returns the key under which the index stores a slice. It starts with a zero byte, which no
+// tensor's name does. The slice must have at most kMaxDimensions dimensions.
 std::string SliceKey(const std::string& name, const Entry::Slice& slice) {
   std::string key(1, '\0');
   for (const char c : name) {
@@ -96,7 +99,7 @@ absl::StatusOr<Entry> ParseEntry(const std::string& bytes) {
   return entry;
 }
 
-// `entry` has a valid shape.
+// The caller must have checked that the shape in `entry` is valid.
 absl::StatusOr<TensorFlowPiece> MakePiece(const Entry& entry, Shape start, int shards) {
   if (entry.shard() < 0 || entry.shard() >= shards) {
     return absl::DataLossError(absl::StrCat("is in shard ", entry.shard(), " of ", shards));
@@ -154,7 +157,7 @@ bool Overlap(const TensorFlowPiece& a, const TensorFlowPiece& b) {
   return true;
 }
 
-// Boxes within a tensor tile it if none overlap and their elements add up.
+// The pieces tile the tensor if no two overlap and their element counts add up to the tensor's.
 absl::Status CheckTiling(const TensorFlowTensor& tensor) {
   std::vector<const TensorFlowPiece*> pieces;
   size_t missing = Elements(tensor.shape);
@@ -169,7 +172,8 @@ absl::Status CheckTiling(const TensorFlowTensor& tensor) {
   }
   if (pieces.size() < 2) return absl::OkStatus();
 
-  // Sorted along an axis that is cut, a piece can only overlap its next few neighbors.
+  // Sort the pieces along an axis on which the tensor is partitioned. Each piece can then overlap
+  // only the next few.
   const auto cut = static_cast<size_t>(std::ranges::mismatch(tensor.shape, pieces[0]->shape).in1 -
                                        tensor.shape.begin());
   std::ranges::sort(pieces, {}, [&](const TensorFlowPiece* piece) { return piece->start[cut]; });

@@ -1,4 +1,4 @@
-// The index of a TensorFlow checkpoint: which tensors it has, and where their bytes are.
+// Parses the index of a TensorFlow checkpoint, which lists its tensors and where their bytes are.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,8 @@
 
 namespace convoy {
 
-// A box within a tensor, stored row-major. A tensor that is not partitioned is one piece.
+// A rectangular part of a tensor, stored in row-major order. A tensor that is not partitioned has
+// one piece.
 struct TensorFlowPiece {
   Shape start;
   Shape shape;
@@ -25,10 +26,11 @@ struct TensorFlowPiece {
 };
 
 struct TensorFlowTensor {
-  // Strings and variants carry their lengths, which the checksum covers in another form.
+  // Strings and variants are stored with their lengths, which enter the checksum in a different
+  // form than they have on disk.
   enum class Encoding : uint8_t { kPlain, kStrings, kVariants };
 
-  std::optional<DType> dtype;  // Nothing for a type that convoy lacks.
+  std::optional<DType> dtype;  // It is unset if convoy has no such dtype.
   Encoding encoding = Encoding::kPlain;
   Shape shape;
   std::vector<TensorFlowPiece> pieces;
@@ -39,8 +41,9 @@ struct TensorFlowIndex {
   std::map<std::string, TensorFlowTensor> tensors;
 };
 
-// Makes sure that the pieces of each tensor tile it exactly, and have the sizes that their shapes
-// call for, but not that the shards hold them. DataLoss, naming `path`, if the file is bad.
+// Reads the index, and checks that the pieces of each tensor tile it exactly and have sizes that
+// match their shapes. It does not look at the data files. Returns a DataLoss error that names
+// `path` if the index is corrupt.
 absl::StatusOr<TensorFlowIndex> ReadTensorFlowIndex(const ReadableFile& file,
                                                     absl::string_view path);
 

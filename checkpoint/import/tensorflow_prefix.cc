@@ -31,7 +31,7 @@ bool IsFile(const Path& path) {
 
 bool IsPrefix(const Path& path) { return IsFile(path.string() + ".index"); }
 
-// The prefix, if `path` has the name of one of a checkpoint's files.
+// Returns the checkpoint's prefix if `path` is named like one of a checkpoint's files.
 std::optional<Path> WithoutSuffix(Path path) {
   const std::string suffix = path.extension().string();
   const bool data = absl::StartsWith(suffix, ".data-") && absl::StrContains(suffix, "-of-");
@@ -39,7 +39,8 @@ std::optional<Path> WithoutSuffix(Path path) {
   return path.replace_extension();
 }
 
-// People write state files by hand, and Windows' editors and shell add a BOM or write UTF-16.
+// People write state files by hand, and editors and shells on Windows add a byte order mark or
+// write UTF-16.
 std::string ToUtf8(absl::string_view bytes) {
   const bool little_endian = absl::ConsumePrefix(&bytes, "\xff\xfe");
   if (!little_endian && !absl::ConsumePrefix(&bytes, "\xfe\xff")) {
@@ -54,12 +55,12 @@ std::string ToUtf8(absl::string_view bytes) {
   try {
     return Path(text).string();
   } catch (const std::filesystem::filesystem_error&) {
-    return "";  // Not UTF-16 after all.
+    return "";  // The text is not valid UTF-16.
   }
 }
 
-// What is between the quotes of the current checkpoint's field, escapes untouched. Protobuf's own
-// parser would refuse a Windows path that was typed with single backslashes.
+// Returns the text between the quotes of the model_checkpoint_path field, without unescaping it.
+// Protobuf's own parser would refuse a Windows path that was typed with single backslashes.
 std::optional<std::string> FindCurrentField(absl::string_view text) {
   std::optional<std::string> value;
   for (absl::string_view line : absl::StrSplit(text, absl::ByAnyChar("\r\n"))) {
@@ -72,13 +73,15 @@ std::optional<std::string> FindCurrentField(absl::string_view text) {
     size_t end = 1;
     while (end < line.size() && line[end] != line.front()) end += line[end] == '\\' ? 2 : 1;
     if (end >= line.size()) return std::nullopt;
-    value = std::string(line.substr(1, end - 1));  // The last one counts, as in TensorFlow.
+    // If the field occurs more than once, the last one counts, as in TensorFlow.
+    value = std::string(line.substr(1, end - 1));
   }
   return value;
 }
 
-// Where a stored path may lead, best first. An absolute path goes stale when its directory is
-// moved, and leads back to the original when it is copied, so the local files come before it.
+// Returns the prefixes that a path in a state file may refer to, best first. An absolute path goes
+// stale when its directory is moved, and points to the original when the directory is copied, so
+// the files beside the state file are preferred to it.
 std::vector<Path> Candidates(const Path& directory, const std::string& stored) {
   const Path local = directory / stored.substr(stored.find_last_of("/\\") + 1);
   if (Path(stored).is_absolute()) return {local, stored};

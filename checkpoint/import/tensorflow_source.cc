@@ -19,10 +19,10 @@ using Encoding = TensorFlowTensor::Encoding;
 
 uint32_t Masked(uint32_t crc32c) { return std::rotr(crc32c, 15) + 0xA282EAD8U; }
 
-// Reads a piece into its place in `out`, one contiguous run after another.
+// Reads a piece into its place in the whole tensor `out`, one contiguous range at a time.
 absl::Status Scatter(ChecksummedReader& reader, const TensorFlowPiece& piece,
                      const TensorSpec& whole, std::span<std::byte> out) {
-  // A run spans the inner axes that the piece has in full, and the next one.
+  // A contiguous range spans the innermost axes that the piece covers in full, and one more axis.
   size_t outer_axes = whole.shape.size();
   size_t run_bytes = DTypeBits(whole.dtype) / 8;
   while (outer_axes > 0) {
@@ -46,8 +46,9 @@ absl::Status Scatter(ChecksummedReader& reader, const TensorFlowPiece& piece,
   return absl::OkStatus();
 }
 
-// Strings are stored as all lengths, a checksum, and all contents. Variants are stored as a length,
-// the contents and a checksum each. Lengths are varints on disk, but are summed at a fixed width.
+// Reads a piece only to compute its checksum. A tensor of strings is stored as all the lengths, a
+// checksum, and all the contents. Each element of a tensor of variants is stored as a length, the
+// contents and a checksum. Lengths are varints on disk, but enter the checksum at a fixed width.
 absl::Status Scan(ChecksummedReader& reader, const TensorFlowPiece& piece, Encoding encoding) {
   const size_t lengths =
       encoding == Encoding::kPlain ? 0 : TensorSpec{.shape = piece.shape}.elements();
@@ -112,7 +113,7 @@ class TensorFlowSource final : public TensorSource {
     return absl::StrFormat("%s.data-%05d-of-%05d", contents_.path.string(), shard, index_.shards);
   }
 
-  // One at a time, since there may be more shards than file descriptors.
+  // Keeps only one shard open at a time, since there may be more shards than file descriptors.
   absl::Status OpenShard(int shard) {
     if (file_ != nullptr && open_shard_ == shard) return absl::OkStatus();
     auto file = MakePosixFileSystem()->OpenForReading(ShardPath(shard));
@@ -126,7 +127,8 @@ class TensorFlowSource final : public TensorSource {
     return absl::OkStatus();
   }
 
-  // After this, the tensors together are no larger than the files, so it is safe to allocate them.
+  // Checks that each shard is large enough for its pieces. The tensors together are then no larger
+  // than the files, so it is safe to allocate memory for them.
   absl::Status CheckShardSizes() {
     std::map<int, std::vector<const TensorFlowPiece*>> shards;
     for (const auto& [name, tensor] : index_.tensors) {
@@ -164,7 +166,8 @@ class TensorFlowSource final : public TensorSource {
     return absl::OkStatus();
   }
 
-  // Has `consume` read each piece of a tensor to its end, and compares the checksums.
+  // Calls `consume` for each piece of a tensor, and then verifies the piece's checksum. `consume`
+  // must read the piece to its end.
   absl::Status ReadPieces(
       const std::string& name,
       absl::FunctionRef<absl::Status(ChecksummedReader&, const TensorFlowPiece&)> consume) {

@@ -1,3 +1,4 @@
+// Opens a TensorFlow checkpoint as a TensorSource.
 #pragma once
 
 #include <filesystem>
@@ -7,8 +8,8 @@
 
 namespace convoy {
 
-// Opens PREFIX.index, and makes sure that the data files beside it are there and long enough. The
-// step is the value of the variable `global_step`, if there is one.
+// Opens PREFIX.index, and checks that the data files beside it exist and are long enough. The
+// source's step is the value of the variable `global_step`, if there is one.
 absl::StatusOr<std::unique_ptr<TensorSource>> OpenTensorFlowCheckpoint(
     const std::filesystem::path& prefix);
 

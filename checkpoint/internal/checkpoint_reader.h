@@ -1,4 +1,4 @@
-// Reading a checkpoint's files against their checksums.
+// Reads the data files of one checkpoint, and verifies their checksums as it goes.
 #pragma once
 
 #include <cstddef>
@@ -17,37 +17,38 @@
 
 namespace convoy {
 
-// Extents taken one after the other, as one run of bytes.
+// A list of extents, which together are treated as one sequence of bytes.
 using Extents = std::vector<Extent>;
 
 uint64_t TotalSize(const Extents& extents);
 
-// The `size` bytes of the run from `begin` on, or as many as there are.
+// Returns the extents that hold `size` bytes of the sequence, starting at byte `begin`. The result
+// is shorter if the sequence ends first.
 Extents Slice(const Extents& extents, uint64_t begin, uint64_t size);
 
-// Adds an extent, as part of the last one if it follows it directly.
+// Appends `extent`, and merges it with the last one if they are adjacent in the same file.
 void Append(Extents& extents, const Extent& extent);
 
-// A file that is missing, has another size or does not match a checksum gives DataLoss and is
-// named. Not thread-safe.
+// If a data file is missing, has the wrong size or does not match a checksum, the reader returns a
+// DataLoss error that names the file. It involves no other rank. Not thread-safe.
 class CheckpointReader {
  public:
-  // Touches no file. `manifest` has passed CheckManifest, and `files` must outlive the reader.
+  // Does no I/O. `manifest` must have passed CheckManifest, and `files` must outlive the reader.
   CheckpointReader(FileSystem& files, std::filesystem::path directory, Manifest manifest)
       : files_(files), directory_(std::move(directory)), manifest_(std::move(manifest)) {}
 
-  // Reads the manifest and checks the files' sizes, so that no size in it is beyond what is on
-  // disk.
+  // Reads the manifest and checks that each data file has the size that it lists. Afterwards it is
+  // safe to allocate memory for any size in the manifest.
   static absl::StatusOr<CheckpointReader> Open(FileSystem& files,
                                                const std::filesystem::path& directory);
 
   const Manifest& manifest() const { return manifest_; }
   const std::filesystem::path& directory() const { return directory_; }
 
-  // `out` has the extents' total size.
+  // Reads `extents` into `out`, whose size must be their total size.
   absl::Status Read(const Extents& extents, std::span<std::byte> out);
 
-  // Reads in bounded memory, and keeps nothing.
+  // Verifies the checksums of `extents` in bounded memory, and discards the data.
   absl::Status Verify(const Extents& extents);
 
  private:
@@ -61,7 +62,8 @@ class CheckpointReader {
   Manifest manifest_;
   std::map<uint32_t, std::unique_ptr<ReadableFile>> open_files_;
 
-  // The last block that was needed in part, for the small tensors that share it.
+  // Caches the last checksum block of which only a part was needed, since small tensors share
+  // blocks. `block_place_` is its file and offset.
   std::vector<std::byte> block_;
   std::optional<std::pair<uint32_t, uint64_t>> block_place_;
 };

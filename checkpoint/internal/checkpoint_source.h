@@ -1,4 +1,4 @@
-// Finding and reading convoy's own checkpoints. Nothing here changes a file or takes a lock.
+// Finds and opens convoy's own checkpoints. Nothing here changes a file or takes a lock.
 #pragma once
 
 #include <cstdint>
@@ -12,16 +12,17 @@
 
 namespace convoy {
 
-// Whether `directory` holds a checkpoint's files, good or not.
+// Returns whether `directory` holds any file that is named like a checkpoint's, even a damaged one.
 bool IsCheckpoint(FileSystem& files, const std::filesystem::path& directory);
 
-// The committed checkpoints of a run directory, good or not, by step. NotFound if `run_dir` has no
-// folder checkpoints/.
+// Returns the paths of a run directory's committed checkpoints by step, including damaged ones.
+// Returns NotFound if `run_dir` has no checkpoints/ folder.
 absl::StatusOr<std::map<int64_t, std::filesystem::path>> ListCheckpoints(
     FileSystem& files, const std::filesystem::path& run_dir);
 
-// Reads the manifest and checks the files' sizes. A sharded tensor appears whole, and a per-rank
-// one as "rank-R/NAME". DataLoss means damage, and FailedPrecondition a newer format version.
+// Opens a checkpoint as a TensorSource, after reading its manifest and checking the sizes of its
+// files. A sharded tensor appears whole, and a per-rank one as "rank-R/NAME". Returns DataLoss if
+// the checkpoint is damaged, and FailedPrecondition if it has a newer format version.
 absl::StatusOr<std::unique_ptr<TensorSource>> OpenCheckpoint(
     std::shared_ptr<FileSystem> files, const std::filesystem::path& directory);
 

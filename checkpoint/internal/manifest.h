@@ -1,4 +1,5 @@
-// What a checkpoint holds and where, and the checksummed file that says so.
+// The manifest: the checksummed file that lists a checkpoint's tensors and says where their bytes
+// are stored. This header has its form in memory, and the functions that encode and check it.
 #pragma once
 
 #include <cstdint>
@@ -23,7 +24,7 @@ inline constexpr uint64_t kChecksumBlockBytes = 64 << 10;
 
 enum class TensorKind : uint8_t { kReplicated, kSharded, kPerRank };
 
-// Bytes of one of a manifest's files.
+// A range of bytes in one data file. `file` is an index into Manifest::files.
 struct Extent {
   uint32_t file = 0;
   uint64_t offset = 0;
@@ -35,9 +36,10 @@ struct StoredTensor {
   TensorKind kind = TensorKind::kReplicated;
   int rank = 0;  // The owner of a per-rank tensor.
   TensorSpec spec;
-  std::vector<Extent> pieces;  // In row-major order.
+  std::vector<Extent> pieces;  // Concatenated, these are the tensor's bytes in row-major order.
 
-  // Unique within a checkpoint: "rank-R/NAME" for a per-rank tensor, else the name.
+  // Returns a name that is unique within a checkpoint: "rank-R/NAME" for a per-rank tensor, and
+  // `name` for any other.
   std::string FullName() const;
 };
 
@@ -45,7 +47,7 @@ struct StoredFile {
   int rank = 0;
   uint64_t size = 0;
   uint64_t header_size = 0;
-  std::vector<uint32_t> checksums;  // One for each block of kChecksumBlockBytes.
+  std::vector<uint32_t> checksums;  // One CRC32C for each block of kChecksumBlockBytes.
 };
 
 struct RankSetting {
@@ -53,6 +55,7 @@ struct RankSetting {
   int threads = 0;
 };
 
+// checkpoint/manifest.proto explains the fields.
 struct Manifest {
   int64_t step = 0;
   absl::Time time = absl::UnixEpoch();
@@ -67,22 +70,24 @@ struct Manifest {
   std::vector<StoredTensor> tensors;
 };
 
-// "rank-R.safetensors", and whether a name has that form or is the manifest's.
+// Returns "rank-R.safetensors".
 std::string DataFileName(int rank);
+// Returns whether `name` is the name of a data file or of the manifest.
 bool IsCheckpointFileName(absl::string_view name);
 
-// The bytes of the manifest's file.
+// Returns the contents of the manifest file.
 absl::StatusOr<std::string> EncodeManifest(const Manifest& manifest);
 
-// DataLoss, naming `path`, for damage; FailedPrecondition for an intact manifest of a newer
-// version. Makes none of CheckManifest's checks.
+// Parses the contents of a manifest file. Returns a DataLoss error that names `path` if they are
+// damaged, and FailedPrecondition if they are intact but have a newer format version. It does not
+// call CheckManifest.
 absl::StatusOr<Manifest> DecodeManifest(absl::string_view bytes, absl::string_view path);
 
-// InvalidArgument unless names are unique, shapes match their pieces, and the headers and pieces
-// cover each file exactly once.
+// Returns InvalidArgument unless the names are unique, each tensor's shape matches its pieces, and
+// the headers and pieces cover each file exactly once.
 absl::Status CheckManifest(const Manifest& manifest);
 
-// Reads, decodes and checks the manifest in `directory`. DataLoss also if it is missing.
+// Reads, decodes and checks the manifest in `directory`. A missing or damaged one gives DataLoss.
 absl::StatusOr<Manifest> ReadManifest(FileSystem& files, const std::filesystem::path& directory);
 
 }  // namespace convoy

@@ -1,3 +1,4 @@
+// A growable, page-aligned buffer, which holds a checkpoint's data while it is saved or restored.
 #pragma once
 
 #include <cstddef>
@@ -8,8 +9,9 @@
 
 namespace convoy {
 
-// Memory in whole pages, as direct I/O needs it. It grows without copying, so there is never a
-// second copy of the state, and keeps its pages between uses, so a save does not wait for new ones.
+// Owns whole pages of memory, as direct I/O requires. It grows by remapping its pages, so growing
+// never makes a second copy of the state. It keeps its pages between uses, so a save does not wait
+// for page faults. Not thread-safe.
 class PageBuffer {
  public:
   PageBuffer() = default;
@@ -20,7 +22,7 @@ class PageBuffer {
   // Makes room for at least `size` bytes. Keeps the contents, but may move them.
   absl::Status Reserve(size_t size);
 
-  // Gives the system back the pages after the first `size` bytes.
+  // Returns the pages after the first `size` bytes to the operating system.
   void ReleaseFrom(size_t size);
 
   std::span<std::byte> bytes(size_t offset, size_t size) const { return {data_ + offset, size}; }
@@ -30,7 +32,7 @@ class PageBuffer {
   size_t capacity_ = 0;
 };
 
-// Bytes in the form that collectives take.
+// Views `bytes` as a tensor of U8, so that they can be passed to a collective.
 inline TensorView AsTensor(std::span<std::byte> bytes) {
   return {bytes.data(), {DType::kU8, {std::ssize(bytes)}}};
 }

@@ -1,4 +1,4 @@
-// Which checkpoints to keep.
+// Decides which of a run's checkpoints to keep and which to delete. It does no I/O.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 namespace convoy {
 
-// SaverOptions describes these.
+// SaverOptions, in convoy/state/saver_options.h, describes these fields.
 struct RetentionPolicy {
   int keep_last = 0;
   int64_t keep_every_steps = 0;
@@ -28,8 +28,8 @@ struct CheckpointSummary {
   std::string metric_name;
 };
 
-// The steps that no rule keeps. `checkpoints` are in order of step. The one of `just_saved` counts
-// as the newest, whatever its step.
+// Returns the steps of the checkpoints that no rule of `policy` keeps. `checkpoints` must be sorted
+// by step. The checkpoint of step `just_saved` counts as the newest, whatever the other steps are.
 std::vector<int64_t> ExpiredSteps(std::span<const CheckpointSummary> checkpoints,
                                   int64_t just_saved, const RetentionPolicy& policy);
 

@@ -1,4 +1,5 @@
-// Changing the checkpoints of a run directory so that no crash or power cut loses one.
+// Commits, renames and deletes the checkpoints of a run directory, in such a way that no crash or
+// power cut loses one.
 #pragma once
 
 #include <cstdint>
@@ -19,10 +20,11 @@
 
 namespace convoy {
 
-// The N of "step-N".
+// Returns the N of a name "step-N", or nullopt for any other name.
 std::optional<int64_t> ParseStep(absl::string_view name);
 
-// Where things lie in a run directory. Ranks may reach it by different paths.
+// The paths of the files and folders in a run directory. Each rank may have a different `root` for
+// the same directory.
 class RunPaths {
  public:
   using Path = std::filesystem::path;
@@ -35,68 +37,75 @@ class RunPaths {
   Path rollbacks() const { return root_ / "rollbacks.txt"; }
   Path Committed(int64_t step) const;
 
-  // The lock's token keeps a leftover rank of an earlier job out of this job's files.
+  // Returns the folder in which a checkpoint is written before it is committed. Its name includes
+  // the lock's token, so that a surviving rank of an earlier job cannot write into it.
   Path Staging(int64_t step, absl::string_view token) const;
 
  private:
   Path root_;
 };
 
-// Whether `paths` lead to the very directory whose lock has `token`, and not to a namesake or copy.
+// Returns whether the lock file under `paths` holds `token`. A rank uses this to tell whether it
+// sees the directory that the chief has locked, and not another one with the same path.
 bool SeesLock(FileSystem& files, const RunPaths& paths, absl::string_view token);
 
-// One of the attempts that a launcher makes. It has given up on those with lower numbers.
+// Identifies one attempt of a launcher, which has given up on all attempts with lower numbers.
 struct LaunchAttempt {
-  int number = 0;                    // 0 without a launcher.
+  int number = 0;                    // It is 0 if there is no launcher.
   std::filesystem::path counted_in;  // The launcher's run directory.
 };
 
-// A run directory, locked for as long as this object lives. Not thread-safe.
+// A run directory, which stays locked for as long as this object lives. In a job, only the chief
+// has one. Not thread-safe.
 class RunDirectory {
  public:
   using Path = std::filesystem::path;
 
-  // Makes the directory if need be, locks it, and clears up after a job that was killed, or after a
-  // run whose checkpoints are all gone. Gives a holder a few seconds to finish dying, then fails
-  // and names it. An earlier attempt, which may be frozen out of anyone's reach, loses the lock at
-  // once. `files` must outlive the result.
+  // Creates the directory if necessary and locks it. Then it removes what a killed job has left
+  // behind, and the record of rollbacks if no checkpoint is left. `files` must outlive the result.
+  //
+  // If another process holds the lock, Open waits a few seconds for it to exit, and then fails with
+  // an error that names it. An earlier attempt of the same launcher loses the lock at once, since
+  // its process may be frozen where nobody can kill it.
   static absl::StatusOr<std::unique_ptr<RunDirectory>> Open(FileSystem& files, Clock& clock,
                                                             const Path& root,
                                                             absl::string_view host,
                                                             const LaunchAttempt& attempt = {});
 
-  // Use Open.
+  // Call Open instead of this constructor.
   RunDirectory(FileSystem& files, RunPaths paths, std::string token,
                std::unique_ptr<FileLock> lock);
 
   const RunPaths& paths() const { return paths_; }
   const std::string& token() const { return token_; }
 
-  // Fails with NotFound if the folder of checkpoints that Open found has been removed or moved. A
-  // folder that has taken its path is another run's, and no call here changes that one.
+  // Returns NotFound if the checkpoints/ folder that Open found has been removed or moved. A new
+  // folder at the same path belongs to another run, and no method of this class changes it.
   absl::Status CheckIsInPlace() const;
 
-  // When the first job in this directory started, going by its checkpoints; else `now`.
+  // Returns when the first job in this directory started, as its newest readable manifest records
+  // it. Returns `now` if there is no such manifest.
   absl::Time RunStart(absl::Time now);
 
-  // Makes the empty folder paths().Staging(step, token()).
+  // Creates the empty folder paths().Staging(step, token()).
   absl::Status Stage(int64_t step);
 
-  // Adds the manifest to the staged files, which are synced already, and makes them the checkpoint
-  // of its step, in place of any other. OK means durable; after an error the step is as it was.
+  // Writes the manifest into the staging folder, whose data files must be synced already, and makes
+  // that folder the checkpoint of its step, replacing any other. OK means that the checkpoint is
+  // durable. After an error, an existing checkpoint of that step is unchanged.
   absl::Status Commit(const Manifest& manifest);
 
-  // Removes what was staged and not committed.
+  // Removes the staging folder of a checkpoint that was not committed.
   absl::Status Discard(int64_t step);
 
-  // Renames a checkpoint so that it is no longer listed, and returns where it is now.
+  // Puts `prefix` before a checkpoint's name so that it is no longer listed. Returns its new path.
   absl::StatusOr<Path> SetAside(int64_t step, absl::string_view prefix = "damaged-");
-  // Does so to those after `step`, newest first, except the oldest. Returns the newest that is
-  // left.
+  // Sets aside the checkpoints after `step`, newest first, but never the run's oldest checkpoint.
+  // Returns the step of the newest one that is left.
   absl::StatusOr<std::optional<int64_t>> SetAsideAfter(int64_t step);
 
-  // Deletes the checkpoints that `policy` does not keep. Spares one whose manifest cannot be read,
-  // that holds anyone else's files, or that is a link.
+  // Deletes the checkpoints that `policy` does not keep. It never deletes one that has an
+  // unreadable manifest, holds files that convoy did not write, or is a symbolic link.
   absl::Status Trim(const RetentionPolicy& policy, int64_t just_saved);
 
  private:
@@ -112,8 +121,10 @@ class RunDirectory {
   const RunPaths paths_;
   const std::string token_;
   const std::unique_ptr<FileLock> lock_;
-  const Descriptor folder_;  // The folder of checkpoints, kept open to tell it from a namesake.
-  std::map<int64_t, CheckpointSummary> summaries_;  // So that a manifest is read only once.
+  // The checkpoints/ folder, kept open so that a new folder at the same path can be detected.
+  const Descriptor folder_;
+  // Caches what Trim needs from each manifest, so that it is read only once.
+  std::map<int64_t, CheckpointSummary> summaries_;
 };
 
 }  // namespace convoy

@@ -1,4 +1,4 @@
-// The size of a tensor whose shape came from a file, and so may be anything.
+// Computes the size of a tensor whose shape cannot be trusted, such as one that comes from a file.
 #pragma once
 
 #include <algorithm>
@@ -13,8 +13,9 @@ namespace convoy {
 
 inline constexpr size_t kMaxDimensions = 255;
 
-// Nothing if there are too many dimensions, one is negative, their product overflows, or the
-// elements do not fill whole bytes. Otherwise `spec.elements()` and `spec.bytes()` are right.
+// Returns the tensor's size in bytes. Returns nullopt if it has too many dimensions, a dimension is
+// negative, their product overflows, or the elements do not fill whole bytes. If it returns a size,
+// `spec.elements()` and `spec.bytes()` are safe to use.
 inline std::optional<uint64_t> CheckedBytes(const TensorSpec& spec) {
   if (spec.shape.size() > kMaxDimensions) return std::nullopt;
   auto bits = static_cast<int64_t>(DTypeBits(spec.dtype));

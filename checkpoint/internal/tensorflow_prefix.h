@@ -1,4 +1,4 @@
-// From what a user names to the prefix of a TensorFlow checkpoint's files.
+// Resolves a path that a user gave to the prefix that a TensorFlow checkpoint's files share.
 #pragma once
 
 #include <filesystem>
@@ -8,9 +8,10 @@
 
 namespace convoy {
 
-// `path` is the prefix itself; one of its .index, .data or .meta files; a `checkpoint` state file;
-// or a directory with a state file, with one checkpoint, or with a SavedModel. Nothing if it is
-// none of these, and an error if it is one but leads to no checkpoint, or to several.
+// `path` may be the prefix itself; one of its .index, .data or .meta files; a `checkpoint` state
+// file; or a directory that holds a state file, a single checkpoint or a SavedModel. Returns
+// nullopt if it is none of these. Returns an error if it is one of them but leads to no checkpoint,
+// or to several.
 absl::StatusOr<std::optional<std::filesystem::path>> FindTensorFlowPrefix(
     const std::filesystem::path& path);
 
