@@ -68,15 +68,17 @@ DeviceOffer ProbeDevices(DeviceChoice choice, absl::string_view obstacle, const 
     offer.set_must_fix(!absl::IsNotFound(version.status()));
     CONVOY_RETURN_IF_ERROR(version.status());
     offer.set_nccl(NcclVersionName(*version));
-    // Ranks that differ in these may run kernels that do not fit together.
+    // Ranks that differ in these variables may run incompatible NCCL kernels.
     for (const char* name : {"NCCL_ALGO", "NCCL_PROTO", "NCCL_NVLS_ENABLE"}) {
       if (const auto value = FromEnvironment(name)) {
         absl::StrAppend(offer.mutable_nccl(), " ", name, "=", *value);
       }
     }
-    // A rank that sees one GPU may have been given one of its own. Their identities will tell.
+    // No GPU is left for a rank beyond the number of GPUs, unless it sees just one: that may have
+    // been assigned to it alone. CheckGpusAreOwn finds out by comparing the GPUs' identities.
     if (at.local_rank >= *count && *count > 1) return absl::OkStatus();
-    // Jobs side by side on one host must not all begin with its first GPU.
+    // Prefer the local rank among all launched processes, so that jobs that share a host do not all
+    // start with its first GPU.
     offer.set_device(at.launched_local_rank.value_or(at.local_rank) % *count);
     CONVOY_ASSIGN_OR_RETURN(const std::string bus_id, GpuBusId(offer.device()));
     offer.set_identity(

@@ -1,4 +1,4 @@
-// How the ranks come to one device for all, and each to a GPU of its own.
+// Decides whether a job trains on CPUs or on GPUs, and gives each rank a GPU of its own.
 #pragma once
 
 #include <span>
@@ -13,16 +13,17 @@ namespace convoy {
 
 using wire::DeviceOffer;
 
-// Finds out what this rank could compute on. The arguments are those of Job::ChooseDevice.
+// Finds out which devices this rank could use. Job::ChooseDevice explains `choice` and `obstacle`.
 DeviceOffer ProbeDevices(DeviceChoice choice, absl::string_view obstacle, const Placement& at);
 
 struct DeviceDecision {
   bool on_gpus = false;
   bool leaves_gpus_idle = false;
-  std::string reason;  // Ends a sentence. Empty if the CPU was asked for.
+  // The reason for the decision, worded to follow "since". It is empty if the CPU was requested.
+  std::string reason;
 };
 
-// Takes all ranks' offers, and so gives all the same answer.
+// Decides from the offers of all ranks, in rank order, so every rank gets the same result.
 absl::StatusOr<DeviceDecision> DecideOnDevice(std::span<const DeviceOffer> offers);
 
 }  // namespace convoy

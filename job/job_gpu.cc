@@ -1,4 +1,4 @@
-// The part of JobRuntime that gives a job its GPUs.
+// The methods of JobRuntime that choose, connect and disconnect a job's GPUs.
 #include <utility>
 #include <vector>
 
@@ -55,13 +55,14 @@ absl::Status JobRuntime::ConnectGpu() {
        .timeout = [this] { return vitals().settings().hang_timeout; },
        .report = [this](const absl::Status& error) { ReportFailure(Locate(error, "the GPU")); }});
   if (!connected.ok()) {
-    // First, since the abort that follows may take long.
+    // Report the failure before the transport is aborted, which may take a long time.
     ReportFailure(Locate(connected, "connecting the GPUs"));
     return connected;
   }
   communicator().services().set_gpu(transport);
   ChooseBackgroundProgress();
-  // NCCL connects, and loads its kernels, at the first call. Let that be part of the start-up.
+  // NCCL connects and loads its kernels in its first collective. Run one now, so that the delay
+  // counts as start-up time.
   CONVOY_RETURN_IF_ERROR(
       communicator().AllReduce(transport->Scratch(8), {.label = "a trial"}).Wait());
   return AwaitGpu();

@@ -26,7 +26,8 @@ JobOptions WithDefaults(JobOptions options, int rank) {
 
 int DefaultComputeThreads(const Placement& placement) {
   int share = std::min(placement.own_cores, placement.host_cores / placement.local_size);
-  if (placement.launched_local_size > 0) {  // Other jobs' ranks need cores too.
+  // Leave cores for the ranks of other jobs that were launched on this host together with this one.
+  if (placement.launched_local_size > 0) {
     const auto cores = static_cast<int>(std::thread::hardware_concurrency());
     share = std::min(share, cores / *placement.launched_local_size);
   }
@@ -48,13 +49,14 @@ absl::StatusOr<JobSettings> SettingsFor(const JobOptions& options) {
   if (settings.run_dir.empty()) {
     settings.run_dir = options.default_run_dir;
   } else if (!part.is_whole) {
-    // Jobs side by side have the same environment.
+    // Jobs that were launched together have the same environment, so each needs its own subfolder.
     settings.run_dir /= absl::StrCat("from-rank-", part.chief);
   }
   return settings;
 }
 
-// Before MPI starts, so that the launcher sees a rank that hangs there.
+// Connects to the launcher. Call it before MPI starts, so that the launcher notices a rank that
+// hangs in MPI's start-up.
 absl::StatusOr<std::unique_ptr<FailureProtocol>> ReportToLauncher(const std::string& ticket,
                                                                   const JobOptions& options,
                                                                   std::shared_ptr<Vitals> vitals) {
@@ -77,7 +79,8 @@ absl::StatusOr<std::unique_ptr<FailureProtocol>> ReportToChief(World& world,
   return std::make_unique<FailureProtocol>(std::move(ends), std::move(options));
 }
 
-// An end of input or a preemption that fails the job was met where nothing can stop cleanly.
+// Turns EndOfInput and Preempted into real errors. They get here only if they arose where training
+// cannot stop cleanly.
 absl::Status AsFailure(const absl::Status& error) {
   if (IsEndOfInput(error)) {
     return absl::OutOfRangeError(
@@ -169,7 +172,7 @@ bool JobRuntime::Recover(absl::Duration timeout) {
   Connect();
   if (gpu_) {
     const absl::Status connected = ConnectGpu();
-    // The next session finds it, on every rank.
+    // If connecting has failed, the next session finds the reported failure on every rank.
     if (!connected.ok()) ReportFailure(Locate(connected, "connecting the GPUs"));
   }
   return true;
@@ -186,13 +189,16 @@ void JobRuntime::AwaitAtFinish(std::weak_ptr<std::function<absl::Status()>> wait
 
 int JobRuntime::Finish(const absl::Status& outcome) {
   if (exit_code_) return *exit_code_;
-  std::fflush(nullptr);  // A failing peer may get this process killed.
+  // Flush the output now, since a failure on another rank may get this process killed.
+  std::fflush(nullptr);
   vitals().set_training(false);
   preempted_ |= IsPreempted(outcome);
-  // A program may have added words of its own to the Preempted() that its session gave it.
+  // Test the status code, since the program may have added its own text to the Preempted() that its
+  // session returned.
   const bool stops_cleanly = preempted_ && absl::IsCancelled(outcome) && !IsLocated(outcome);
   if (preempted_) {
-    vitals().CheckPreemption();  // The job is stopping by itself, and must be left to do so.
+    // Tell the arbiter that the job is stopping by itself, so that it is not killed.
+    vitals().CheckPreemption();
     vitals().set_runs_own_loop(false);
     ShareVitalsIfPreempting();
   }
@@ -247,8 +253,9 @@ void JobRuntime::Disconnect(const absl::Status& reason) {
   DisconnectGpu(/*together=*/false);
 }
 
-// Where every core computes and no network is involved, a thread could only take time from the
-// backward pass. With a GPU the cores are free, and the thread launches what the ranks agree on.
+// Decides whether a background thread drives the collectives. If every core computes and no network
+// is involved, that thread would only take time from the backward pass. With a GPU the cores are
+// free, and the thread launches the collectives that the ranks have agreed on.
 void JobRuntime::ChooseBackgroundProgress() {
   const Placement& at = placement();
   const bool has_spare_core =

@@ -1,4 +1,4 @@
-// What stands behind a Job: the rank's world, its communicators, its GPU and its failure protocol.
+// The implementation of Job. It owns the rank's world, communicators, GPU and failure protocol.
 #pragma once
 
 #include <atomic>
@@ -18,10 +18,10 @@ class Gpu;
 
 class JobRuntime final : public JobServices {
  public:
-  // For a rank that is a process. Every rank calls it.
+  // Joins the job as a rank that is a process. Every rank calls it.
   static absl::StatusOr<std::shared_ptr<JobRuntime>> Join(JobOptions options);
 
-  // Use Join or JoinAsThread. `protocol` is null for a thread.
+  // Call Join or JoinAsThread instead. `protocol` is null for a rank that is a thread.
   JobRuntime(std::unique_ptr<World> world, std::unique_ptr<FailureProtocol> protocol,
              JobOptions options, std::shared_ptr<FileSystem> file_system);
 
@@ -39,7 +39,7 @@ class JobRuntime final : public JobServices {
   void AwaitAtFinish(std::weak_ptr<std::function<absl::Status()>> wait) override;
   Background background() const override;
 
-  // These do the work of Job's methods.
+  // These implement the methods of Job.
   const Placement& placement() const { return world_->placement(); }
   Logger& log() const { return *options_.logger; }
   Clock& clock() const { return *options_.clock; }
@@ -58,7 +58,8 @@ class JobRuntime final : public JobServices {
   void ChooseBackgroundProgress();
   absl::Status ConnectGpu();
   absl::Status AwaitGpu();
-  // Unless all ranks end it `together`, the communicator must have been aborted.
+  // Ends the GPU transport. `together` says that all ranks are doing so at a clean end. If it is
+  // false, the communicator must have been aborted first.
   void DisconnectGpu(bool together);
 
   const std::unique_ptr<World> world_;

@@ -78,12 +78,13 @@ absl::StatusOr<Values> Session::RunStep(const RunPlan& plan, const detail::Reque
     for (const auto& listener : contents_->listeners) listener->OpsEnd(step);
     return computed;
   });
-  // Only a collective tells this rank that another has run out of input, so a step needs one.
+  // A rank learns only through a collective that another has run out of input, so every step needs
+  // at least one.
   if (values.ok() && job_.size() > 1 && collectives.started() == collectives_before) {
     if (absl::Status met = step.communicator().Barrier("a step").Wait(); !met.ok()) values = met;
   }
 
-  // The other ranks hear first: the listeners may have collectives to wait for.
+  // Tell the other ranks before calling the listeners, which may wait for unfinished collectives.
   if (IsEndOfInput(values.status())) {
     if (absl::Status told = collectives.Withdraw(); !told.ok()) values = told;
     services_->set_step(global_step());

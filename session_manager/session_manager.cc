@@ -17,7 +17,8 @@
 namespace convoy {
 namespace {
 
-// While it lives, a long wait in a collective says what it is for, and ends after `max_wait`.
+// While this object lives, a long wait in a collective logs what it is waiting for, and fails after
+// `max_wait`.
 class StartupWatch {
  public:
   StartupWatch(Job& job, const SessionManagerOptions& options)
@@ -49,7 +50,7 @@ class StartupWatch {
     }
     if (waited >= next_notice_) {
       next_notice_ = waited + options_.poll_interval;
-      // One voice for all the workers.
+      // Of the workers, only rank 1 logs this, so that the line is not repeated for each.
       if (job_.rank() <= 1) job_.log().Info(absl::StrCat("Waiting for ", awaited));
     }
     return absl::OkStatus();
@@ -61,19 +62,20 @@ class StartupWatch {
   absl::Duration next_notice_;
 };
 
-// Sleeps in slices, so that another rank's error ends the sleep.
+// Sleeps in short intervals, so that an error on another rank ends the sleep early.
 absl::Status Sleep(Job& job, absl::Duration duration) {
   const auto failure = job.services().failure();
   const absl::Time end = job.clock().Now() + duration;
   for (absl::Time now = job.clock().Now(); now < end && !failure->cancelled();
        now = job.clock().Now()) {
-    job.Progress();  // This wait has a limit of its own.
+    job.Progress();  // This wait has its own time limit, so it must not count as a hang.
     job.clock().SleepFor(std::min(end - now, absl::Milliseconds(50)));
   }
   return failure->reason();
 }
 
-// What a check says is not ready; empty if it passes or is absent.
+// Runs a ready check, and returns a description of what is not ready. Returns an empty string if
+// the check passes or is null.
 absl::StatusOr<std::string> RunCheck(Session& session, const Op<std::vector<std::string>>& check) {
   if (!check) return "";
   CONVOY_ASSIGN_OR_RETURN(const std::vector<std::string> names, session.Run(check));
@@ -91,7 +93,7 @@ SessionManager::SessionManager(Scaffold& scaffold, SessionManagerOptions options
 
 SessionManager::~SessionManager() = default;
 
-// Makes a session, and has `work` make it ready.
+// Creates a session, and calls `work` to make it ready.
 template <typename Work>
 absl::StatusOr<std::shared_ptr<Session>> SessionManager::MakeSession(const Work& work) {
   Job& job = scaffold_.job();
@@ -225,7 +227,8 @@ absl::Status SessionManager::Initialize(Session& session) {
       CatchExceptions([&] { return startup.init_fn(scaffold_, session); }), "the init function");
 }
 
-// Returns what is not ready; empty if all is.
+// Runs the local init op and the ready checks around it. Returns a description of what is not
+// ready, or an empty string if everything is.
 absl::StatusOr<std::string> SessionManager::InitializeLocally(Session& session, bool check_ready) {
   const Startup& startup = scaffold_.startup();
   CONVOY_ASSIGN_OR_RETURN(std::string not_ready,

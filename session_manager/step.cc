@@ -28,7 +28,9 @@ void Step::WaitForInput(const std::function<bool()>& is_ready) const {
   const auto reading = ReadingInput();
   const std::shared_ptr<Cancellation> failure = job_->services().failure();
   while (true) {
-    const bool is_last_look = job_->services().threads_stopped();  // Set after any failure.
+    // This flag is set only after a thread's failure has been reported. Reading it first keeps a
+    // failure from being mistaken for the end of the input.
+    const bool is_last_look = job_->services().threads_stopped();
     if (failure->WaitFor(absl::Milliseconds(1))) ThrowIfFailed(failure->reason());
     if (is_ready()) return;
     if (is_last_look) ThrowIfFailed(EndOfInput());

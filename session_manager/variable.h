@@ -19,9 +19,10 @@ class Variable final : public State {
   void Resize(size_t elements) const;
 
   const detail::VariableMemory memory_;
-  const TensorSpec spec_;  // As it was added.
+  const TensorSpec spec_;  // The dtype and shape that the variable had when it was added.
   const bool may_be_absent_;
-  // What a new process would have, for a recovery from a checkpoint that lacks the variable.
+  // The variable's value before the first restore. A recovery from a checkpoint that lacks the
+  // variable goes back to this value, as a new process would.
   std::optional<std::vector<std::byte>> first_value_;
 };
 

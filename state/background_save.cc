@@ -15,8 +15,9 @@
 namespace convoy {
 namespace {
 
-// How long to wait for the other ranks after the job has failed. The failure may have kept some
-// from starting their part; those that have started are given time to finish it.
+// How long to wait for the other ranks after the job has failed. The failure may have kept a rank
+// from starting its part of the save, so that wait is short. Once all ranks have started, they get
+// time to finish.
 constexpr absl::Duration kPatienceToStart = absl::Seconds(2);
 constexpr absl::Duration kPatienceToFinish = absl::Minutes(10);
 
@@ -62,7 +63,7 @@ void BackgroundSave::Run() {
   const ActivityScope scope(*vitals_.activity(), Activity::kSave, "writing a checkpoint");
   Agreement ranks(communicator_);
   absl::Status status = CatchExceptions([&] { return Save(ranks); });
-  // Tells the others of an exception. Any other error they know of already.
+  // Tell the other ranks about an exception. They already know about any other error.
   if (!status.ok()) status = ranks.Agree("giving up a save", Describe(status));
   if (status.ok()) vitals_.MarkSaved(step_time_);
   if (run_.directory && status.ok()) {
@@ -70,14 +71,15 @@ void BackgroundSave::Run() {
         CatchExceptions([&] { return run_.directory->Trim(retention_, manifest_.step); });
     if (!trimmed.ok()) log_.Warning(absl::StrCat("An old checkpoint stays. ", trimmed.message()));
   } else if (run_.directory) {
-    // What this leaves, the next job removes.
+    // If this fails, the next job to open the run directory removes the leftovers.
     run_.directory->Discard(manifest_.step).IgnoreError();
   }
   vitals_.set_saving(false);
   outcome_.Cancel(status);
 }
 
-// Whatever keeps the GPU from finishing is the job's failure, and none of the storage.
+// Waits for the snapshot's copies from the GPU. An error here must fail the job, so it gets a code
+// that is not tolerated as a storage failure.
 absl::Status BackgroundSave::AwaitCopies() const {
   absl::Status status = snapshot_.AwaitCopies(*background_.interrupt);
   if (status.ok()) return status;
@@ -125,7 +127,8 @@ absl::Status BackgroundSave::WriteFile(
   return AsStorageFailure((*file)->Sync());
 }
 
-// Each worker in turn broadcasts its file, a chunk at a time.
+// Without a shared directory, each worker in turn broadcasts its file, one chunk at a time, and the
+// chief writes it.
 absl::Status BackgroundSave::WriteThroughChief(DataFile& data, const std::vector<int64_t>& sizes) {
   absl::Status status;
   for (int rank = 1; rank < communicator_.size(); ++rank) {
@@ -148,7 +151,7 @@ absl::Status BackgroundSave::Receive(int rank, uint64_t size) {
     return absl::OkStatus();
   };
   absl::Status status = run_.directory && size > 0 ? WriteFile(rank, receive) : absl::OkStatus();
-  // The other workers, and the chief after an error, still have to take part.
+  // The other workers, and the chief after a write error, must still join the remaining broadcasts.
   status.Update(receive([](std::span<std::byte> /*chunk*/) { return absl::OkStatus(); }));
   return status;
 }
@@ -159,13 +162,15 @@ absl::Status BackgroundSave::Commit(const std::vector<std::string>& records) {
   return AsStorageFailure(run_.directory->Commit(manifest_));
 }
 
-// A run directory that was usable and now fails is not wrong usage, whatever the reason.
+// Gives an I/O error a code that IsStorageFailure accepts. The run directory was usable when it was
+// opened, so no error from it counts as wrong usage now.
 absl::Status BackgroundSave::AsStorageFailure(const absl::Status& status) const {
   if (status.ok() || absl::IsResourceExhausted(status)) return status;
   Failure failure = Failure::From(status);
   failure.code = absl::StatusCode::kInternal;
   if (!absl::IsNotFound(status)) return failure.ToStatus();
-  // Located here, so that Describe does not vouch for checkpoints that may be gone as well.
+  // Locate the error here, so that Describe does not add that earlier checkpoints are unharmed.
+  // They may be gone as well.
   return Locate(Prefix("This step is not saved, since the run directory has lost files. ",
                        WithoutRestart(failure.ToStatus())),
                 location_);

@@ -1,4 +1,4 @@
-// One save, from the snapshot to the commit, on a thread of its own on every rank.
+// Writes a snapshot to disk and commits it as a checkpoint, on a background thread on every rank.
 #pragma once
 
 #include <atomic>
@@ -25,23 +25,26 @@
 
 namespace convoy {
 
-// Whether a save failed for a reason that may pass, and not because of what the states wrote.
+// Returns whether a save failed because of the storage, such as a full disk, and not because of
+// what the states wrote. A later save may then succeed.
 bool IsStorageFailure(const absl::Status& outcome);
 
 class BackgroundSave {
  public:
-  // Every rank makes one. `manifest` lacks only its files and tensors. `run`, `copies` and
-  // the snapshot's buffer belong to the thread until Wait has returned.
+  // Starts the thread. Every rank must construct one. `manifest` must be complete except for its
+  // files and tensors. Only the thread may use `run`, `copies` and the snapshot's buffer until Wait
+  // has returned.
   BackgroundSave(Job& job, RunAccess& run, Snapshot snapshot, Manifest manifest,
                  const RetentionPolicy& retention, DifferingCopies& copies);
   BackgroundSave(const BackgroundSave&) = delete;
   BackgroundSave& operator=(const BackgroundSave&) = delete;
   ~BackgroundSave();
 
-  // The outcome, which is the same on all ranks; OK while there is none yet.
+  // Returns the outcome, which is the same on all ranks, or OK if the save is still running.
   absl::Status Poll() const { return outcome_.reason(); }
 
-  // Returns the outcome. Once the job has failed, gives up on ranks that do not take part.
+  // Waits for the save to end, and returns its outcome. If the job has failed, it waits only a
+  // limited time for the other ranks.
   absl::Status Wait();
 
  private:
@@ -63,12 +66,13 @@ class BackgroundSave {
   const Location location_;
   Logger& log_;
   Vitals& vitals_;
-  const std::chrono::nanoseconds step_time_;  // That this checkpoint makes safe.
+  // The total time spent in the steps that this checkpoint holds.
+  const std::chrono::nanoseconds step_time_;
   JobServices::Background background_;
   Communicator& communicator_ = background_.communicator;
   const std::shared_ptr<const Cancellation> job_failure_;
 
-  PageBuffer inbox_;  // For a chunk of another rank's file.
+  PageBuffer inbox_;  // Receives a chunk of another rank's file.
   std::atomic<bool> all_ranks_came_ = false;
   Cancellation outcome_;
   std::thread thread_;

@@ -17,7 +17,7 @@ using Tensors = std::vector<const StoredTensor*>;
 
 constexpr uint64_t kDeliveryBytes = 4 << 20;
 
-// So that files are read from start to end.
+// Sorts the tensors by file and offset, so that each file is read sequentially.
 Tensors InFileOrder(const Manifest& manifest) {
   Tensors tensors;
   for (const StoredTensor& tensor : manifest.tensors) tensors.push_back(&tensor);
@@ -36,7 +36,7 @@ Extents PiecesOf(const Tensors& tensors) {
   return extents;
 }
 
-// The headers and `tensors`, in the files' order.
+// Returns the extents of all file headers and of `tensors`, sorted by file and offset.
 Extents HeadersAnd(const Tensors& tensors, const Manifest& manifest) {
   Extents pieces = PiecesOf(tensors);
   for (uint32_t file = 0; file < manifest.files.size(); ++file) {
@@ -77,7 +77,9 @@ absl::StatusOr<std::string> CheckpointLoader::Load(PageBuffer& buffer) {
       sharded_[tensor->name] = tensor;
       loaded_.tensors[tensor->name] = {.kind = tensor->kind, .spec = tensor->spec};
     } else if (!has_same_ranks && replicated_names.contains(tensor->name)) {
-      left_on_disk.push_back(tensor);  // A worker's differing copy. Other ranks get the chief's.
+      // This is a worker's differing copy of a replicated tensor. The number of ranks has changed,
+      // so every rank gets the chief's copy.
+      left_on_disk.push_back(tensor);
     } else {
       (tensor->rank < size ? per_rank[tensor->rank] : left_on_disk).push_back(tensor);
       if (!has_same_ranks) loaded_.need_not_fit.insert(tensor->name);
@@ -91,7 +93,8 @@ absl::StatusOr<std::string> CheckpointLoader::Load(PageBuffer& buffer) {
   const std::span replicated_bytes = buffer.bytes(0, replicated_size);
   const std::span own_bytes = buffer.bytes(replicated_size, own_size);
   Place(replicated, replicated_bytes);
-  Place(own, own_bytes);  // Last, since a rank's own copy takes the place of the chief's.
+  // This comes second, so that a rank's own copy of a tensor replaces the chief's.
+  Place(own, own_bytes);
 
   CONVOY_RETURN_IF_ERROR(LoadReplicated(PiecesOf(replicated), replicated_bytes));
   for (int rank = 0; rank < size; ++rank) {
@@ -137,7 +140,8 @@ absl::Status CheckpointLoader::LoadReplicated(const Extents& extents, std::span<
   return absl::OkStatus();
 }
 
-// Fills `out` on `rank`; on the others, leaves it alone.
+// Every rank calls it. It reads `extents` into `out` on `rank`, and leaves other ranks' `out`
+// alone.
 absl::Status CheckpointLoader::Deliver(const Extents& extents, int rank, std::span<std::byte> out) {
   const bool mine = rank == communicator_.rank();
   if (shared_ || rank == 0) {
@@ -174,7 +178,7 @@ absl::Status CheckpointLoader::FetchShard(const std::string& name, uint64_t begi
   return read_status_;
 }
 
-// The first byte and the size of what `rank` reads of `total` bytes.
+// Returns the offset and size of the part of `total` bytes that `rank` reads.
 std::pair<uint64_t, uint64_t> CheckpointLoader::ShareOf(int rank, uint64_t total) const {
   const uint64_t readers = shared_ ? communicator_.size() : 1;
   const uint64_t each = (total + readers - 1) / readers;

@@ -1,4 +1,4 @@
-// Bringing one checkpoint from disk to all ranks.
+// Reads one checkpoint from disk, verifies it, and distributes its tensors to all ranks.
 #pragma once
 
 #include <cstddef>
@@ -17,20 +17,20 @@
 
 namespace convoy {
 
-// Every rank makes one, and the same calls. If the directory is `shared`, each rank reads a part;
-// else only the chief uses its reader.
+// Every rank constructs one and makes the same calls. If the run directory is `shared`, each rank
+// reads part of the checkpoint. Otherwise only the chief reads, and sends the data to the others.
 class CheckpointLoader {
  public:
   CheckpointLoader(Agreement& ranks, CheckpointReader reader, bool shared);
   CheckpointLoader(const CheckpointLoader&) = delete;
   CheckpointLoader& operator=(const CheckpointLoader&) = delete;
 
-  // Checks every byte of the checkpoint, and puts the replicated tensors and this rank's own into
-  // `buffer`. Sharded tensors stay on disk until a State says which part it wants. Returns what is
-  // damaged, in words, or an empty string.
+  // Verifies every byte of the checkpoint, and loads the replicated tensors and this rank's
+  // per-rank tensors into `buffer`. Sharded tensors stay on disk until a State asks for its part.
+  // Returns a description of the damage, or an empty string if there is none.
   absl::StatusOr<std::string> Load(PageBuffer& buffer);
 
-  // After a Load that found no damage. It refers to this loader and the buffer.
+  // Valid after a Load that found no damage. The result refers to this loader and to the buffer.
   LoadedState& loaded() { return loaded_; }
   const Manifest& manifest() const { return reader_.manifest(); }
 
@@ -47,7 +47,8 @@ class CheckpointLoader {
   const bool shared_;
   std::map<std::string, const StoredTensor*> sharded_;
   LoadedState loaded_;
-  // A rank that cannot read keeps its part in the collectives, and says so at the next agreement.
+  // This rank's first read error. The rank still takes part in the collectives, and reports the
+  // error at the next agreement.
   absl::Status read_status_;
 };
 

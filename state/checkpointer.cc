@@ -53,12 +53,14 @@ class RunCheckpointer final : public Checkpointer {
 
   absl::StatusOr<std::optional<int64_t>> Restore() override {
     const ActivityScope scope(activity(), Activity::kRestore, "restoring a checkpoint");
-    vitals().set_runs_own_loop(false);  // A preemption loses nothing until training goes on.
+    // A preemption during a restore loses no steps, so it need not wait for a save.
+    vitals().set_runs_own_loop(false);
     absl::Status previous = WaitWithTolerance();
-    // It was lost to the failure that this restore recovers from.
+    // Ignore a pending save that was lost to the failure from which this restore recovers.
     if (IsRetryable(previous)) previous = absl::OkStatus();
     CONVOY_RETURN_IF_ERROR(Agreement(job_.communicator()).Agree("restoring", previous));
-    // Before a recovery, the job's failure may have stopped the ranks at different points.
+    // The failure before a recovery may have stopped the ranks at different points, so their counts
+    // may differ.
     failures_in_a_row_ = 0;
     CONVOY_RETURN_IF_ERROR(Open());
     CONVOY_ASSIGN_OR_RETURN(durable_step_, Resume(job_, list_, run_, buffer_));
@@ -74,7 +76,8 @@ class RunCheckpointer final : public Checkpointer {
         job_.communicator()
             .AllReduce(requested, {.op = ReduceOp::kMax, .label = "SaveRequested"})
             .Wait();
-    return !agreed.ok() || requested != 0;  // Save meets the same failure, and returns it.
+    // If the collective has failed, have the caller call Save, which returns the same failure.
+    return !agreed.ok() || requested != 0;
   }
 
   absl::Status Save(int64_t step, std::optional<double> metric) override {
@@ -143,7 +146,8 @@ class RunCheckpointer final : public Checkpointer {
     if (step < 0) status.Update(absl::InvalidArgumentError("Cannot save a negative step"));
     std::optional<Snapshot> snapshot;
     if (status.ok() && step != durable_step_) {
-      initial_state_.reset();  // First, so that there is never more than one copy of the state.
+      // Free the initial state first, so that memory never holds two copies of the state.
+      initial_state_.reset();
       status = Capture(step, snapshot);
     }
     Agreement ranks(job_.communicator());
@@ -152,7 +156,7 @@ class RunCheckpointer final : public Checkpointer {
     if (!snapshot) return absl::OkStatus();
     CONVOY_ASSIGN_OR_RETURN(const bool again, copies_.FindMoreLargeOnes(ranks, *snapshot));
     if (again) {
-      // The GPU may still be writing to the pinned memory that the second snapshot takes over.
+      // Wait for the GPU, which may still be writing to pinned memory that the new snapshot reuses.
       status = snapshot->AwaitCopies(*job_.services().failure());
       CONVOY_RETURN_IF_ERROR(ranks.Agree(doing, status.ok() ? Capture(step, snapshot) : status));
     }
@@ -172,7 +176,8 @@ class RunCheckpointer final : public Checkpointer {
     return absl::OkStatus();
   }
 
-  // Whether a preemption has come to a loop without a session, on any rank.
+  // Returns whether any rank has been asked to preempt. In a monitored session it returns false,
+  // since the session handles preemption itself.
   absl::StatusOr<bool> AgreeToStop() {
     if (vitals().in_monitored_session()) return false;
     uint8_t stops = vitals().preempting() ? 1 : 0;
@@ -188,7 +193,7 @@ class RunCheckpointer final : public Checkpointer {
     vitals().set_runs_own_loop(false);
     runtime.ShareVitals();
     const absl::Status saved = Wait();
-    ReturnToLoop();  // It may ignore the result, and go on.
+    ReturnToLoop();  // The program may ignore the result and go on training.
     CONVOY_RETURN_IF_ERROR(saved);
     runtime.MarkPreempted();
     if (job_.is_chief()) job_.log().Info(absl::StrCat("Preempted at step ", step));
@@ -209,7 +214,8 @@ class RunCheckpointer final : public Checkpointer {
     return absl::OkStatus();
   }
 
-  // For a last save that the program has not waited for, which must not fail in silence.
+  // Waits for the pending save, and returns its error unless Poll has already done so. A last save
+  // that the program never waits for must not fail silently.
   absl::Status WaitForUnseenError() {
     absl::Status outcome = Wait();
     return error_was_polled_ ? absl::OkStatus() : outcome;
@@ -222,7 +228,8 @@ class RunCheckpointer final : public Checkpointer {
     return status;
   }
 
-  // Turns the outcome of the pending save into a warning, if the options say so.
+  // Logs a storage failure of the pending save as a warning and returns OK, if
+  // SaverOptions::tolerated_failures allows it. Returns any other outcome unchanged.
   absl::Status Tolerate(absl::Status outcome) {
     if (!IsStorageFailure(outcome) || failures_in_a_row_ >= options_.tolerated_failures) {
       return outcome;
@@ -256,7 +263,8 @@ class RunCheckpointer final : public Checkpointer {
   int failures_in_a_row_ = 0;
   DifferingCopies copies_{job_.log()};
 
-  // The save that has not been waited for. Last, since its thread uses the members above.
+  // These describe the pending save, which has not been waited for yet. `save_` must be the last
+  // member, since its thread uses the others.
   int64_t pending_step_ = 0;
   bool warned_ = false;
   bool error_was_polled_ = false;

@@ -16,12 +16,13 @@ namespace {
 using ChecksumsByName = std::map<std::string, uint32_t>;
 
 struct Difference {
-  int first_rank = 0;   // Whose copy is not the chief's.
-  bool is_own = false;  // Whether this rank's is not.
+  int first_rank = 0;   // The lowest rank whose copy differs from the chief's.
+  bool is_own = false;  // Whether this rank's copy differs from the chief's.
 };
 
-// Every rank calls it. Ranks that list different numbers of tensors find no difference here, and
-// are refused by Snapshot::CheckAcrossRanks.
+// Every rank calls it. Returns the tensors whose checksum differs from the chief's on some rank. If
+// the ranks list different numbers of tensors, it returns none, and Snapshot::CheckAcrossRanks
+// reports the mismatch.
 absl::StatusOr<std::map<std::string, Difference>> CompareWithChief(Agreement& ranks,
                                                                    const ChecksumsByName& own) {
   constexpr const char* kComparing = "comparing the ranks' copies";

@@ -1,4 +1,5 @@
-// Replicated state whose copies differ between the ranks, although they should not.
+// Detects and saves replicated tensors whose values differ between the ranks, although they should
+// be the same.
 #pragma once
 
 #include <set>
@@ -13,23 +14,25 @@
 
 namespace convoy {
 
-// A checkpoint has the chief's copy of such a tensor as the replicated one, and under the same name
-// a per-rank tensor for each worker whose copy is different. So a resume on as many ranks is exact.
+// A checkpoint stores the chief's copy of such a tensor as the replicated one. Each worker whose
+// copy differs adds a per-rank tensor of the same name, so a resume on equally many ranks is exact.
 //
 // One object serves all saves of a Saver. Every rank makes the same calls, and never two at once.
 class DifferingCopies {
  public:
   explicit DifferingCopies(Logger& log) : log_(log) {}
 
-  // The large tensors that have differed so far, of which every rank must keep a copy.
+  // Returns the names of the large tensors that have differed so far. Usually only one rank copies
+  // a large tensor into its snapshot, but every rank must copy these.
   const std::set<std::string>& large_ones() const { return large_ones_; }
 
-  // Before the state changes again. Returns whether it has found more large ones on the host, so
-  // that the snapshot must be taken again. Those on a GPU are not ready yet.
+  // Compares the large tensors in host memory, and adds those that differ to large_ones(). Returns
+  // whether it has added any, in which case the snapshot must be taken again, so call it before the
+  // state changes. Tensors on a GPU cannot be compared yet.
   absl::StatusOr<bool> FindMoreLargeOnes(Agreement& ranks, const Snapshot& snapshot);
 
-  // Once the snapshot's copies are complete: what this rank has to write. Fails for a tensor that
-  // differs, and of which the ranks have kept no copies.
+  // Returns the tensors and shards that this rank must write. Call it once the snapshot's copies
+  // are complete. It fails if a tensor differs between the ranks and not every rank has copied it.
   absl::StatusOr<std::vector<TensorPart>> PartsToWrite(Agreement& ranks, const Snapshot& snapshot);
 
  private:

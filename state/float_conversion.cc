@@ -8,7 +8,8 @@
 namespace convoy {
 namespace {
 
-// Calls `function` with a value of the dtype's C++ type. Returns false if it is none of the four.
+// Calls `function` with a value of the dtype's C++ type. Returns false, without calling it, if the
+// dtype is not F16, BF16, F32 or F64.
 template <typename Function>
 bool WithFloatType(DType dtype, const Function& function) {
   if (dtype == DType::kF16) {

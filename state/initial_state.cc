@@ -39,7 +39,7 @@ class InitialStateInMemory final : public InitialState {
     return BroadcastInBulk(ranks.communicator(), bytes, 0);
   }
 
-  // Of this rank's replicated tensors.
+  // Returns one checksum over all of this rank's replicated tensors.
   absl::StatusOr<uint32_t> Checksum() {
     CONVOY_ASSIGN_OR_RETURN(const Snapshot own,
                             Snapshot::Capture(job_, list_, buffer_, {.takes = takes_}));
@@ -68,7 +68,8 @@ class InitialStateInMemory final : public InitialState {
 absl::StatusOr<std::unique_ptr<InitialState>> InitialState::Share(Job& job, const StateList& list) {
   auto state = std::make_unique<InitialStateInMemory>(job, list);
   CONVOY_RETURN_IF_ERROR(state->TakeTheChiefs());
-  // On the chief too, so that a Restore that does not match its Save shows now and not at a resume.
+  // The chief restores too, so that a State whose Restore does not match its Save fails now, and
+  // not at the first resume.
   CONVOY_RETURN_IF_ERROR(state->Restore());
   return state;
 }

@@ -17,7 +17,8 @@ class Reader final : public StateReader {
  public:
   Reader(const LoadedState& loaded, const Communicator& ranks) : loaded_(loaded), ranks_(ranks) {}
 
-  // An error that follows from a read that did not fit is only one more thing that does not fit.
+  // Calls the state's Restore. If that fails after one of its reads did not match the saved
+  // tensors, the error is listed with the other mismatches instead of being returned.
   absl::Status Visit(const std::string& name, State& state) {
     state_ = name;
     const size_t misfits_before = missing_.size() + different_.size();
@@ -25,12 +26,12 @@ class Reader final : public StateReader {
     if (!failure_.ok()) return failure_;
     if (returned.ok() || missing_.size() + different_.size() == misfits_before) return returned;
     refusals_.push_back(absl::StrCat("'", name, "': ", returned.message()));
-    // What it did not get to is not known to be extra.
+    // The state has stopped early, so its unread tensors must not be reported as extra.
     Excuse(name);
     return absl::OkStatus();
   }
 
-  // The tensors of the state with this name do not count as extra.
+  // Keeps the tensors of the named state from being reported as extra.
   void Excuse(const std::string& state) {
     const std::string prefix = state + "/";
     for (const auto& [name, tensor] : loaded_.tensors) {
@@ -38,7 +39,7 @@ class Reader final : public StateReader {
     }
   }
 
-  // A line for each thing that does not fit.
+  // Returns one line for each mismatch between the saved tensors and what the states have read.
   std::string Misfits() const {
     std::vector<std::string> extra;
     for (const auto& [name, tensor] : loaded_.tensors) {
@@ -92,13 +93,14 @@ class Reader final : public StateReader {
   }
 
  private:
-  // Returns whether `status` is OK.
+  // Records `status` if it is the first error, and returns whether it is OK.
   bool Note(const std::string& name, const absl::Status& status) {
     if (!status.ok()) failure_.Update(Prefix(absl::StrCat("Cannot read '", name, "': "), status));
     return status.ok();
   }
 
-  // Takes note if the tensor is missing or is not as `wanted`.
+  // Returns the saved tensor, or null if there is none. Records a mismatch if it is missing, or if
+  // its dtype or shape differs from `wanted`.
   const LoadedTensor* AskFor(const std::string& name, const TensorSpec& wanted) {
     const bool must_fit = !loaded_.need_not_fit.contains(name);
     const auto found = loaded_.tensors.find(name);

@@ -1,4 +1,5 @@
-// Tensors that are ready to be read, and handing them to a program's states.
+// Holds the tensors of a checkpoint or a snapshot, and passes them to the Restore methods of a
+// program's states.
 #pragma once
 
 #include <cstddef>
@@ -19,28 +20,34 @@ namespace convoy {
 
 struct LoadedTensor {
   TensorKind kind = TensorKind::kReplicated;
-  TensorSpec spec;     // Of the whole tensor.
-  uint64_t begin = 0;  // The place of `bytes` in the whole tensor.
+  TensorSpec spec;     // The dtype and shape of the whole tensor.
+  uint64_t begin = 0;  // The offset of `bytes` in the whole tensor.
   std::span<const std::byte> bytes;
 };
 
 struct LoadedState {
-  // Everything in a snapshot that has its own copy of every tensor.
+  // Returns a view of all tensors in `snapshot`, which must have its own copy of every one.
   static LoadedState Of(const Snapshot& snapshot, std::string origin);
 
-  std::string origin;  // Starts a sentence, such as "The checkpoint runs/a/checkpoints/step-7".
-  std::string remedy;  // For when it does not fit.
+  // Where the tensors come from, worded to start an error message, such as "The checkpoint
+  // runs/a/checkpoints/step-7".
+  std::string origin;
+  // The advice that ends the error message if the tensors do not fit the program.
+  std::string remedy;
   std::optional<int64_t> step;
   std::map<std::string, LoadedTensor> tensors;
+  // The names of the tensors that may go unread, or have another dtype or shape than a State wants.
   std::set<std::string> need_not_fit;
 
-  // If set, supplies the sharded tensors, from the byte `begin` on. It is called for each ReadShard
-  // of one, so that it may involve other ranks: with an empty `out` if the call does not fit.
+  // If set, this reads a sharded tensor into `out`, from the byte `begin` on. It may run
+  // collectives, so it is called for every ReadShard of such a tensor, with an empty `out` if the
+  // dtype or shape does not match.
   std::function<absl::Status(const std::string& name, uint64_t begin, std::span<std::byte> out)>
       fetch_shard;
 };
 
-// Calls every State's Restore, and returns this rank's outcome.
+// Calls Restore on every State that `takes` accepts. Returns this rank's outcome, which the caller
+// must still agree on with the other ranks.
 absl::Status RestoreStates(Job& job, const StateList& list, const LoadedState& loaded,
                            const StateFilter& takes = {});
 

@@ -1,3 +1,4 @@
+// Formats a list of problems for an error message.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +10,7 @@
 
 namespace convoy {
 
-// An indented line for each of the first few `items`, and a count of the rest.
+// Returns an indented line for each of the first 20 `items`, and one that counts the rest.
 inline std::string ProblemList(absl::string_view label, const std::vector<std::string>& items) {
   const size_t shown = std::min<size_t>(items.size(), 20);
   std::string lines;

@@ -24,13 +24,14 @@
 namespace convoy {
 namespace {
 
-// The chief's way back through the checkpoints.
+// Goes through the run's checkpoints from newest to oldest, and remembers which are damaged. Only
+// the chief reads them.
 class Candidates {
  public:
   explicit Candidates(RunAccess& run) : run_(run) {}
 
-  // The encoded manifest of the newest checkpoint that is not known to be damaged; an empty string
-  // if there are no checkpoints at all.
+  // Returns the encoded manifest of the newest checkpoint that is not known to be damaged, or an
+  // empty string if there are no checkpoints at all.
   absl::StatusOr<std::string> Next() {
     CONVOY_ASSIGN_OR_RETURN(const auto checkpoints, ListCheckpoints(run_.files, run_.paths.root()));
     if (checkpoints.empty() && damages_.empty()) return "";
@@ -54,7 +55,8 @@ class Candidates {
 
   void Reject(int64_t step, std::string damage) { damages_[step] = std::move(damage); }
 
-  // Only once a good one is in use: a directory emptied of its damaged ones would look like new.
+  // Call it only after a good checkpoint has been restored. If all checkpoints were damaged and set
+  // aside, the next job would take the directory for a new run.
   void SetDamagedAside(Logger& log) {
     for (const auto& [step, damage] : damages_) {
       const auto aside = run_.directory->SetAside(step);
@@ -69,7 +71,8 @@ class Candidates {
   std::map<int64_t, std::string, std::greater<>> damages_;
 };
 
-// Optional state that joins the run starts as it would in a fresh one, from the chief's.
+// An optional state that the checkpoint lacks starts from the chief's values, as it would in a
+// fresh run.
 absl::Status StartJoiningStates(Job& job, const StateList& list, const Manifest& manifest) {
   std::set<std::string> joining;
   for (const auto& [state, object] : list.states) {
@@ -82,7 +85,7 @@ absl::Status StartJoiningStates(Job& job, const StateList& list, const Manifest&
   return InitialState::ShareOnly(job, list, joining);
 }
 
-// Hands a checkpoint that is known to be good to the states.
+// Restores the states from a verified checkpoint, and warns about settings that have changed.
 absl::Status Apply(Job& job, const StateList& list, Agreement& ranks, CheckpointLoader& loader,
                    const std::string& path) {
   LoadedState& loaded = loader.loaded();

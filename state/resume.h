@@ -1,5 +1,6 @@
-// A restore, from top to bottom: the chief picks the newest checkpoint, a CheckpointLoader checks
-// it and brings it to all ranks, and RestoreStates hands its tensors to the program's states.
+// Resumes a run from its newest good checkpoint. The chief picks the checkpoint, a CheckpointLoader
+// verifies it and distributes it to all ranks, and RestoreStates passes its tensors to the
+// program's states.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,8 @@
 
 namespace convoy {
 
-// Every rank calls it. Does the work of Saver::Restore, and uses `buffer` until it returns.
+// Every rank calls it. Returns the restored step, or nullopt if the run has no checkpoint. It uses
+// `buffer` only until it returns.
 absl::StatusOr<std::optional<int64_t>> Resume(Job& job, const StateList& list, RunAccess& run,
                                               PageBuffer& buffer);
 

@@ -14,14 +14,15 @@ constexpr auto kNcclRoundingVariables = std::to_array<const char*>(
     {// These choose the algorithm, or hand the choice to something else.
      "NCCL_ALGO", "NCCL_PROTO", "NCCL_NVLS_ENABLE", "NCCL_COLLNET_ENABLE", "NCCL_PAT_ENABLE",
      "NCCL_TUNER_PLUGIN", "NCCL_CONF_FILE",
-     // These decide how a buffer is cut into chunks, each of which is added in an order of its own.
+     // These decide how a buffer is split into chunks, each of which is summed in its own order.
      "NCCL_BUFFSIZE", "NCCL_NTHREADS", "NCCL_MIN_NCHANNELS", "NCCL_MAX_NCHANNELS", "NCCL_MIN_CTAS",
      "NCCL_MAX_CTAS",
      // These shape the rings and trees.
      "NCCL_P2P_DISABLE", "NCCL_P2P_LEVEL", "NCCL_SHM_DISABLE", "NCCL_IB_DISABLE", "NCCL_NET",
      "NCCL_CROSS_NIC", "NCCL_MNNVL_ENABLE", "NCCL_TOPO_FILE", "NCCL_GRAPH_FILE"});
 
-// For each rank, the first rank of its host. Results depend on this, and not on the hosts' names.
+// Returns, for each rank, the lowest rank on the same host. Results depend on this grouping, and
+// not on the hosts' names.
 std::vector<size_t> FirstRanksOfHosts(const std::vector<RankSetting>& ranks) {
   std::map<std::string, size_t> first_ranks;
   std::vector<size_t> placement;

@@ -1,5 +1,5 @@
-// What the bits of a run depend on besides its state. A checkpoint records these settings, and a
-// resume warns of those that have changed.
+// The settings that can change how a run's results are rounded, and so keep a resume from being
+// bit-exact. A checkpoint records them, and a resume warns about those that have changed.
 #pragma once
 
 #include <map>
@@ -13,16 +13,17 @@
 
 namespace convoy {
 
-// In words, by name: the program's own settings and, in a job on GPUs, NCCL's version and those of
-// its variables that decide the order in which it adds.
+// Returns the settings as text, by name. They are the program's own settings and, in a job on GPUs,
+// NCCL's version and the environment variables that affect the order of its additions.
 std::map<std::string, std::string> RoundingSettings(const Job& job, const StateList& list);
 
-// A point of `ranks` at which every rank learns each one's host and number of threads.
+// Every rank calls it, and gets each rank's host and number of compute threads. `doing` and `own`
+// are passed to Agreement::Exchange.
 absl::StatusOr<std::vector<RankSetting>> ExchangeRankSettings(const Job& job, Agreement& ranks,
                                                               absl::string_view doing,
                                                               const absl::Status& own);
 
-// A phrase for each setting that is not as it was when `saved` was written.
+// Returns a phrase for each setting that has changed since `saved` was written.
 std::vector<std::string> ChangedSettings(const Manifest& saved,
                                          const std::vector<RankSetting>& ranks, Job& job,
                                          const StateList& list);

@@ -28,7 +28,8 @@ absl::Status Lock(const Job& job, RunAccess& run) {
   CONVOY_RETURN_IF_ERROR(CheckAttemptIsCurrent(settings));
   auto directory = RunDirectory::Open(run.files, job.clock(), run.paths.root(), job.host(),
                                       {settings.attempt, settings.run_dir});
-  // A launcher holds its directory also between attempts, when no chief has the checkpoints.
+  // Check for another job's launcher too. It holds its run directory even between attempts, when no
+  // chief has locked the checkpoints.
   const absl::Status usable =
       directory.ok() ? CheckNoOtherJobHolds(run.paths.root(), settings.job_id) : directory.status();
   if (!usable.ok()) {
@@ -52,7 +53,7 @@ absl::Status RunAccess::Open(Job& job) {
   Agreement ranks(job.communicator());
   absl::Status locked;
   if (directory) {
-    // It is a failure of the job, with exit code 1, and not wrong usage.
+    // Use the code Internal, so that this counts as a failure (exit code 1) and not as wrong usage.
     const absl::Status in_place = directory->CheckIsInPlace();
     if (!in_place.ok()) locked = WithoutRestart(absl::InternalError(in_place.message()));
   } else if (job.is_chief()) {

@@ -1,4 +1,4 @@
-// The run directory, as all ranks of a job have opened it together.
+// One rank's access to the run directory, which all ranks of a job open together.
 #pragma once
 
 #include <filesystem>
@@ -14,21 +14,21 @@
 namespace convoy {
 
 struct RunAccess {
-  // Touches no file.
+  // Does no I/O.
   RunAccess(Job& job, std::filesystem::path run_dir);
 
-  // Every rank calls it. The chief takes the lock unless it has it, and the ranks find out whether
-  // all see the directory. A failure of the job may cut it short on some ranks only: then call it
-  // again.
+  // Every rank calls it. The chief locks the directory unless it already has, and the ranks find
+  // out whether all of them can see it. A failure of the job may interrupt this on only some ranks,
+  // so call it again after a recovery.
   absl::Status Open(Job& job);
 
   FileSystem& files;
   RunPaths paths;
   std::string token;
   bool shared = false;  // Whether every rank reads and writes files. If not, only the chief does.
-  std::shared_ptr<void> use;  // See Vitals::UseRunDir.
+  std::shared_ptr<void> use;  // Holds the result of Vitals::UseRunDir.
 
-  // The chief's alone.
+  // These are set only on the chief.
   std::unique_ptr<RunDirectory> directory;
   absl::Time run_start;
 };

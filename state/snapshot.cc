@@ -22,9 +22,9 @@
 namespace convoy {
 namespace {
 
-// Smaller replicated tensors stay with the chief, so that a small model is one file.
+// The chief saves all replicated tensors below this size, so that a small model is one file.
 constexpr size_t kSmallestShare = 64 << 10;
-// A GPU sums a tensor in this many lanes, or in a multiple of it if the tensor is large.
+// A GPU reduces a tensor to this many partial sums, or to a multiple of that for a large tensor.
 constexpr size_t kFewestSums = 256;
 constexpr size_t kAlignment = 16;
 
@@ -142,7 +142,8 @@ class Snapshot::Writer final : public StateWriter {
   }
 
  private:
-  // Whether it is enough that one rank copies the tensor, and the others only compare it.
+  // Returns whether it is enough for one rank to copy the tensor, while the others only compute a
+  // checksum or partial sums to compare.
   bool MayShareOut(absl::string_view name, const ConstTensorView& tensor,
                    const WriteOptions& options) const {
     if (share_sizes_.empty() || ranks_.size() == 1 || options.may_differ) return false;
@@ -176,7 +177,8 @@ class Snapshot::Writer final : public StateWriter {
     return CopyToHost(ranks_, tensor, snapshot_.bytes(entry).data());
   }
 
-  // On the tensor's own stream, and so after the last update and before the next.
+  // Queues the copy on the tensor's own stream, so that it runs after the last update and before
+  // the next.
   absl::Status StartCopy(const ConstTensorView& tensor, Entry& entry) {
     GpuStream stream = tensor.gpu()->stream;
     CONVOY_ASSIGN_OR_RETURN(const auto transport, TransportFor(ranks_, *tensor.gpu()));

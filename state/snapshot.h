@@ -1,4 +1,4 @@
-// A copy in memory of what a program's states write on one rank.
+// A copy in memory of the tensors that a program's states write on one rank.
 #pragma once
 
 #include <cstddef>
@@ -23,10 +23,11 @@ namespace convoy {
 
 class PinnedBuffer;
 
-// The first byte of `shard` in its whole tensor. InvalidArgument if `part` does not fit there.
+// Returns the byte offset of `shard` in its whole tensor, or InvalidArgument if `part` does not
+// fit.
 absl::StatusOr<uint64_t> ShardBegin(const TensorSpec& part, const Shard& shard);
 
-// Says by its name whether a state takes part. An empty filter takes all.
+// Selects states by name. An empty filter selects all of them.
 using StateFilter = std::function<bool(const std::string& name)>;
 
 class Snapshot {
@@ -34,32 +35,37 @@ class Snapshot {
   struct Entry {
     std::string name;
     TensorKind kind = TensorKind::kReplicated;
-    TensorSpec spec;     // Of the whole tensor.
-    uint64_t begin = 0;  // The place of a shard's bytes in the whole tensor.
+    TensorSpec spec;     // The dtype and shape of the whole tensor.
+    uint64_t begin = 0;  // The offset of a shard's bytes in the whole tensor.
     size_t size = 0;
     WriteOptions options;
-    int writer = 0;                // Which rank saves a replicated tensor.
-    bool is_on_every_rank = true;  // Whether the other ranks have copies of it too.
-    // If they have not, what they compare in its place: of a tensor on the host its checksum, and
-    // of one on a GPU some sums of its elements, which are pinned like a copy.
+    int writer = 0;                // The rank that saves a replicated tensor.
+    bool is_on_every_rank = true;  // Whether every rank copies the tensor, and not just the writer.
+    // If only the writer copies the tensor, the ranks compare one of these instead of its bytes:
+    // the checksum of a tensor on the host, or partial sums of a tensor on a GPU. The sums are in
+    // pinned memory.
     std::optional<uint32_t> checksum;
     std::span<const std::byte> sums;
-    std::optional<size_t> offset;  // In the buffer; nothing if another rank has the copy.
-    std::byte* pinned = nullptr;   // If not null, where the copy is instead.
+    // The offset of the copy in the buffer. It is unset if only another rank has a copy.
+    std::optional<size_t> offset;
+    // If this is not null, the copy is here in pinned memory, and not in the buffer.
+    std::byte* pinned = nullptr;
   };
 
   struct Options {
-    // Divides the replicated tensors among this many ranks. Nothing: every rank copies them all.
+    // The number of ranks among which to divide the work of saving the replicated tensors. If it is
+    // unset, every rank copies all of them.
     std::optional<int> writers;
-    std::optional<int64_t> step;  // For errors.
-    // If given, tensors on a GPU are copied there in the background: see AwaitCopies.
+    std::optional<int64_t> step;  // It is used only in error messages.
+    // If this is set, tensors on a GPU are copied into it asynchronously. See AwaitCopies.
     PinnedBuffer* pinned = nullptr;
-    // With `writers`: the replicated tensors that every rank copies, however large they are.
+    // The replicated tensors that every rank copies, however large, even if `writers` is set.
     std::set<std::string> on_every_rank;
     StateFilter takes;
   };
 
-  // Calls every State's Save, and involves no other rank. The snapshot lives in `buffer`.
+  // Calls every State's Save, and involves no other rank. The copies are stored in `buffer`, which
+  // must outlive the snapshot.
   static absl::StatusOr<Snapshot> Capture(Job& job, const StateList& list, PageBuffer& buffer,
                                           const Options& options);
 
@@ -69,13 +75,14 @@ class Snapshot {
                                    : buffer_->bytes(*entry.offset, entry.size);
   }
 
-  // For any thread, before it reads the bytes. Fails if a collective that they, or another rank's,
-  // stem from was aborted on this rank, so every rank must have succeeded before any is trusted.
+  // Waits for the asynchronous copies from the GPU. Any thread may call it, and must before it
+  // reads the bytes. It fails if a collective was aborted on this rank, which may have corrupted
+  // this rank's tensors or another's. So trust no rank's snapshot until this has succeeded on all.
   absl::Status AwaitCopies(const Cancellation& interrupt) const {
     return await_gpu_ ? await_gpu_(interrupt) : absl::OkStatus();
   }
 
-  // Every rank calls it. Refuses a name that is written twice, and ranks whose replicated tensors
+  // Every rank calls it. It fails if a name is written twice, or if the ranks' replicated tensors
   // differ in name, dtype, shape or writer.
   absl::Status CheckAcrossRanks(Agreement& ranks) const;
 

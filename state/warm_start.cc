@@ -30,7 +30,7 @@ bool CopyFits(const TensorSpec& from, const TensorSpec& to) {
          (from.dtype == to.dtype || CanConvertFloats(from.dtype, to.dtype));
 }
 
-// Nothing for a tensor that is to stay as it is.
+// Returns the tensor's name in the source, or nullopt if the warm start skips the tensor.
 std::optional<std::string> NameInSource(const std::string& full_name,
                                         const WarmStartOptions& options) {
   if (!full_name.starts_with(options.into)) return std::nullopt;

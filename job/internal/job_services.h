@@ -1,5 +1,6 @@
 // What the rest of the library may do with a Job beyond its public methods. Get it from
-// Job::services(). A thread that may outlast the Job keeps it alive with shared_from_this().
+// Job::services(). A thread that may outlive the Job keeps this object alive with
+// shared_from_this().
 #pragma once
 
 #include <atomic>
@@ -22,51 +23,60 @@ class JobServices : public std::enable_shared_from_this<JobServices> {
  public:
   virtual ~JobServices() = default;
 
-  // The methods down to ReportFailure are thread-safe.
+  // The methods from here to ReportFailure are thread-safe.
   virtual FileSystem& file_system() const = 0;
   virtual Vitals& vitals() const = 0;
   ActivityTracker& activity() const { return *vitals().activity(); }
 
-  // Sends the vitals to the arbiter now, without waiting for its next pulse.
+  // Sends the vitals to the arbiter now, without waiting for the arbiter's next pulse.
   virtual void ShareVitals() = 0;
-  // Call it after a change to what a preemption would lose. See Heartbeat::current_checkpoint.
+  // Call it after any change to the work that a preemption would lose, so that the arbiter's view
+  // is never stale. See Heartbeat::current_checkpoint.
   void ShareVitalsIfPreempting() {
     if (vitals().preempting()) ShareVitals();
   }
-  // The step that this rank is making, or has last made. It goes into errors.
+  // Records the step that this rank is running or has last run. Error messages include it.
   void set_step(std::optional<int64_t> step) {
     vitals().set_step(step);
     ShareVitalsIfPreempting();
   }
 
-  // Whether the session's threads have been told to stop, so that no more input will come of them.
+  // The flag that is set once the session's threads have been told to stop, and so will produce no
+  // more input.
   virtual std::atomic<bool>& threads_stopped() = 0;
 
-  // The job's failure in the current generation, which lasts until the next recovery.
+  // Returns the object that holds the job's failure, if any, in the current generation. A recovery
+  // replaces that object.
   virtual std::shared_ptr<CurrentFailure> failure() const = 0;
-  // Says that an error arose on this rank, in the current step. See the free function Locate.
+  // Records in `status` that the error arose at `place` on this rank, in the current step. See
+  // Locate in core/internal/failure.h.
   virtual absl::Status Locate(const absl::Status& status, absl::string_view place) const = 0;
-  // Fails the job on every rank. It does not wait.
+  // Fails the job on every rank, without waiting for the verdict.
   virtual void ReportFailure(const absl::Status& error) = 0;
 
-  // The rest is for the training thread. This reports `error`, and returns the job's verdict.
+  // Only the training thread may call the methods from here on.
+  //
+  // Reports `error`, waits for the job's verdict and returns it.
   virtual absl::Status AgreeOnFailure(const absl::Status& error) = 0;
 
-  // Every rank calls it after a failure, when nothing uses the communicators. Returns whether all
-  // have. If so, a new generation has begun, with new communicators.
+  // Every rank calls it after a failure, once nothing uses the communicators any more. Returns
+  // whether all ranks have called it within `timeout`. If so, a new generation has begun, with new
+  // communicators.
   virtual bool Recover(absl::Duration timeout) = 0;
 
-  // The ranks have agreed that training stopped early, so the job will not count as finished.
+  // Records that the ranks have agreed to stop early for a preemption, so that the job does not
+  // count as finished.
   virtual void MarkPreempted() = 0;
 
-  // A session's vote advances these times, and checkpoints hold the chief's.
+  // The time spent in steps. A session's Vote updates it, and a checkpoint stores the chief's.
   virtual TrainingTimes& training_times() = 0;
 
-  // Has Job::Finish call `wait`, if its owner still keeps it, and fail the job if it fails.
+  // Makes Job::Finish call `wait`, unless its owner has destroyed it by then. An error from `wait`
+  // fails the job.
   virtual void AwaitAtFinish(std::weak_ptr<std::function<absl::Status()>> wait) = 0;
 
-  // A communicator for one other thread. The job's failure does not interrupt it, but `interrupt`
-  // does.
+  // A second communicator, for use by one background thread. A failure of the job does not
+  // interrupt its collectives. Cancelling `interrupt` does.
   struct Background {
     Communicator communicator;
     std::shared_ptr<Cancellation> interrupt;
@@ -74,8 +84,8 @@ class JobServices : public std::enable_shared_from_this<JobServices> {
   virtual Background background() const = 0;
 };
 
-// Makes the Job of a rank that is a thread, which hears no signals and keeps no status file. Every
-// rank calls it, with its own of the worlds from MakeThreadWorlds.
+// Creates the Job of a rank that is a thread. Such a job handles no signals and keeps no status
+// file. Every rank calls it, each with its own World from MakeThreadWorlds.
 Job JoinAsThread(std::unique_ptr<World> world, JobOptions options,
                  std::shared_ptr<FileSystem> file_system = MakePosixFileSystem());
 

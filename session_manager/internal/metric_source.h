@@ -1,4 +1,5 @@
-// Says who logs a step's metrics, so that two sources of one name are not averaged by accident.
+// Records who logs each of a step's metrics, so that values from two sources with the same name are
+// not averaged by accident.
 #pragma once
 
 #include <string_view>
@@ -8,15 +9,16 @@
 
 namespace convoy {
 
-// While it lives, what is logged in `log` comes from this source. `name` must outlive the log.
+// While this object lives, everything that is logged in `log` is attributed to the source `name`,
+// which must outlive the log.
 class MetricSource {
  public:
-  // For an op. `log` may be null.
+  // Names an op as the source. `log` may be null.
   MetricSource(MetricLog* log, std::string_view name) : log_(log) {
     if (log_ != nullptr) outer_ = std::exchange(log_->logged().source, {name, nullptr});
   }
-  // For a part of convoy, such as "LearningRateHook". Its user cannot choose the metric's name, so
-  // a second `instance` in a step logs NAME_2, and so on.
+  // Names a part of convoy as the source, such as "LearningRateHook". Users cannot rename the
+  // metrics of such a part, so those of a second `instance` in one step become NAME_2, and so on.
   MetricSource(MetricLog& log, std::string_view name, const void* instance)
       : log_(&log), outer_(std::exchange(log.logged().source, {name, instance})) {}
   MetricSource(const MetricSource&) = delete;

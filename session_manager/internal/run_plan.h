@@ -1,3 +1,4 @@
+// Works out which ops of a graph a run must compute, and in what order. It involves no other rank.
 #pragma once
 
 #include <cstddef>
@@ -9,21 +10,21 @@ namespace convoy {
 
 bool Contains(const Graph& graph, const AnyOp& op);
 
-// A list with at most an item for each op. Up to this size of graph a run allocates nothing.
+// A list with at most one item for each op. With a graph of up to 32 ops, it does not allocate.
 template <typename T>
 using PerOp = absl::InlinedVector<T, 32>;
 
 struct RunPlan {
   PerOp<size_t> order;      // The ops to compute, each after its inputs.
-  PerOp<size_t> lone;       // Those among them that only lone fetches need.
-  PerOp<size_t> for_hooks;  // Those among them that only hooks need, on one rank or on all.
+  PerOp<size_t> lone;       // The ops in `order` that only Request::lone_fetches need.
+  PerOp<size_t> for_hooks;  // The ops in `order` that only hooks need, on one rank or on all.
   bool is_step = false;
 };
 
-// Checks the arguments, and finds the ops that the fetches need and no feed replaces.
+// Validates the request, and finds the ops that the fetches depend on and that no feed replaces.
 absl::StatusOr<RunPlan> PlanRun(const Graph& graph, const detail::Request& request);
 
-// The same checks, for a run that is made later. Returns whether it is a step.
+// Validates `args` as PlanRun does, and returns whether a run with them would be a training step.
 absl::StatusOr<bool> IsStep(const Graph& graph, const RunArgs& args);
 
 }  // namespace convoy

@@ -14,13 +14,15 @@ namespace convoy {
 struct GradientSyncOptions;
 
 struct ScaffoldContents {
-  // Records how the gradients of `model` are averaged, which the bits of a run depend on.
+  // Records the settings for averaging the gradients of `model`, since they affect rounding. See
+  // StateList::settings.
   void AddSyncSettings(const std::string& model, const GradientSyncOptions& options, bool sharded);
 
   Graph graph;
   StateList saved;
   std::vector<std::shared_ptr<StepListener>> listeners;  // In the order in which they were added.
-  std::weak_ptr<void> freeze;  // The open sessions hold it, and so keep the scaffold frozen.
+  // Each open session holds a strong reference to this. The scaffold is frozen until it expires.
+  std::weak_ptr<void> freeze;
 };
 
 }  // namespace convoy

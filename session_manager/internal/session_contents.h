@@ -1,5 +1,5 @@
-// What a Session runs and where it began, for the SessionManager that prepares it and the wrappers
-// that call hooks. Get it from Session::contents().
+// The internals of a Session: what it runs and where it started. The SessionManager that prepares
+// the session and the wrappers that call hooks get them from Session::contents().
 #pragma once
 
 #include <atomic>
@@ -14,21 +14,22 @@
 namespace convoy {
 
 struct SessionContents {
-  // These two call the listeners' HookBegins and HooksEnd. The three arguments tell apart the calls
-  // at one global step. BeginHook may throw.
+  // Calls each listener's HookBegins, with a key that is derived from the global step and the
+  // arguments. The arguments must distinguish the calls within one global step. It may throw.
   void BeginHook(absl::string_view caller, absl::string_view method, int64_t occasion) const;
+  // Calls each listener's HooksEnd, and returns an exception as a status.
   absl::Status EndHooks() const;
 
   const Graph graph;
   const std::vector<std::shared_ptr<StepListener>> listeners;
   const std::string target;
 
-  // The SessionManager sets the rest, and then each step advances the global step.
+  // The SessionManager sets the remaining fields. After that, each step advances `global_step`.
   std::atomic<int64_t> global_step = 0;
   std::weak_ptr<Saver> saver;
   std::optional<int64_t> restored_step;
-  // Whether this is a recovery before the first save. The state that the init function leaves is
-  // then replaced by what it left the first time.
+  // Whether this session is a recovery before the first save. The init function then runs again,
+  // but the state that it produces is replaced by the copy that was kept from the first time.
   bool goes_back_to_initial_state = false;
 };
 

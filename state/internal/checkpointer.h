@@ -1,8 +1,8 @@
-// Saves a job's states in a run directory, and restores them. This does the work of a Saver, whose
-// header gives the contract of the methods that they share.
+// Saves a job's states in a run directory, and restores them. This is the implementation of Saver,
+// and convoy/session_manager/saver.h documents the methods that the two share.
 //
-// A save reads from top to bottom in checkpointer.cc, which takes a Snapshot on the training thread
-// and hands it to a BackgroundSave. A restore reads likewise in resume.cc.
+// To follow a save, read state/checkpointer.cc, which takes a Snapshot on the training thread and
+// hands it to a BackgroundSave. To follow a restore, read state/resume.cc.
 #pragma once
 
 #include <cstdint>
@@ -16,10 +16,10 @@
 
 namespace convoy {
 
-// For the thread that runs the session.
+// Each rank has its own. Only the thread that runs the session may use it.
 class Checkpointer {
  public:
-  // Touches no file. `job` and `list` must outlive the result.
+  // Does no I/O. `job` and `list` must outlive the result.
   static std::unique_ptr<Checkpointer> Create(Job& job, const StateList& list,
                                               SaverOptions options);
   virtual ~Checkpointer() = default;
@@ -34,10 +34,11 @@ class Checkpointer {
   virtual std::optional<int64_t> latest_step() const = 0;
 
   // Every rank calls it. Renames the checkpoints after `step` to rolled-back-step-N, so that the
-  // next Restore goes back further, but always leaves the oldest. Returns the newest that is left.
+  // next Restore goes back further, but always leaves the oldest. Returns the step of the newest
+  // checkpoint that is left.
   virtual absl::StatusOr<std::optional<int64_t>> SetAsideAfter(int64_t step) = 0;
 
-  // Owns the copy of the initial state until the first save, which frees it to make room.
+  // Holds the copy of the initial state until the first save, which frees it to make room.
   virtual void KeepUntilFirstSave(std::shared_ptr<void> initial_state) = 0;
 };
 

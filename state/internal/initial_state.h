@@ -1,4 +1,5 @@
-// The state of step 0: made the same on all ranks, and kept until there is a checkpoint.
+// Makes the state of step 0 the same on all ranks, and keeps a copy of it for a recovery that
+// happens before the first checkpoint.
 #pragma once
 
 #include <memory>
@@ -11,17 +12,17 @@
 
 namespace convoy {
 
-// One copy in memory of this rank's state.
+// A copy of this rank's initial state in memory. Only the thread that runs the session may use it.
 class InitialState {
  public:
-  // Every rank calls it, after the chief has initialized its state. Refuses ranks whose replicated
-  // tensors differ in name, dtype or shape, naming the tensor; else restores the chief's on every
-  // rank. Per-rank and sharded tensors stay as they are. The job and `list` must outlive the
-  // result.
+  // Every rank calls it, after the chief has initialized its state. It gives every rank the chief's
+  // replicated tensors, and leaves per-rank and sharded tensors unchanged. If the ranks' replicated
+  // tensors differ in name, dtype or shape, it fails and names the tensor. `job` and `list` must
+  // outlive the result.
   static absl::StatusOr<std::unique_ptr<InitialState>> Share(Job& job, const StateList& list);
 
-  // Likewise for only the named states, of which it keeps no copy. They are restored only if
-  // the ranks differ in them.
+  // Every rank calls it. It gives every rank the chief's replicated tensors of the named states
+  // only, and keeps no copy. It restores those states only if they differ between the ranks.
   static absl::Status ShareOnly(Job& job, const StateList& list,
                                 const std::set<std::string>& states);
 

@@ -10,9 +10,9 @@
 
 namespace convoy {
 
-// Every rank calls it, and only the chief reads files. The checkpoint's tensors that belong to none
-// of the states, such as the optimizer's, are passed over. Fails with DataLoss if the checkpoint is
-// damaged. `path` is for errors.
+// Every rank calls it, but only the chief reads files. It ignores the checkpoint's tensors that
+// belong to none of the states, such as the optimizer's. Returns DataLoss if the checkpoint is
+// damaged. `path` is used only in error messages.
 absl::Status RestoreForEvaluation(Job& job, const StateList& list, CheckpointReader reader,
                                   const std::filesystem::path& path, PageBuffer& buffer);
 

@@ -1,4 +1,5 @@
-// Everything that a program has asked to have saved, and the names that it gets in a checkpoint.
+// The list of states that a program has asked to have saved, and the rules for naming their tensors
+// in a checkpoint.
 #pragma once
 
 #include <map>
@@ -18,23 +19,24 @@ struct NamedState {
 
 struct StateList {
   std::vector<NamedState> states;  // In the order in which they were added.
-  // The names of states that a checkpoint may have although the program has not, such as that of an
-  // option which is now off.
+  // The names of states that the program does not have but a checkpoint may, such as the state of
+  // an option that has been turned off.
   std::vector<std::string> dropped;
-  // The program's settings that the bits of a run depend on, in words and by name. A checkpoint
-  // records them, and a resume warns of those that have changed.
+  // The program's settings that can change how results are rounded, as text by name. A checkpoint
+  // records them, and a resume warns about those that have changed.
   std::map<std::string, std::string> settings;
 };
 
-// The name in a checkpoint of the tensor that the state `state` calls `name`.
+// Returns the full name, in a checkpoint, of the tensor that the state `state` calls `name`.
 inline std::string JoinNames(absl::string_view state, absl::string_view name) {
   return absl::StrCat(state, name.empty() ? "" : "/", name);
 }
 
-// Whether the program or the checkpoint may lack the tensor.
+// Returns whether the named state or tensor may be missing from the program or from the checkpoint.
 inline bool IsOptional(const std::string& name) { return name.starts_with("optional/"); }
 
-// Where convoy keeps what the program gave at the start, which a warm start has no use for.
+// The prefix under which convoy saves the values that the program gave at the start of the run. A
+// warm start skips them.
 inline constexpr absl::string_view kGivenValuesPrefix = "optional/given/";
 
 }  // namespace convoy

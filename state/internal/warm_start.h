@@ -1,5 +1,5 @@
-// Fills tensors from weights that something else saved, matching their names as WarmStartOptions
-// say.
+// Fills tensors with weights that another run or framework saved, and matches their names as
+// WarmStartOptions specifies.
 #pragma once
 
 #include <cstddef>
@@ -16,16 +16,18 @@ namespace convoy {
 struct TensorToFill {
   std::string name;
   TensorSpec spec;
-  std::span<std::byte> bytes;  // The host's. Fewer than `spec` has mean a shard, which is refused.
+  // The tensor's bytes in host memory. If there are fewer than `spec` calls for, the tensor is a
+  // shard, which a warm start refuses to fill.
+  std::span<std::byte> bytes;
 };
 
-// Checks all names and shapes before it reads. Damage, or `convert`, may leave the tensors half
-// filled.
+// Checks all names and shapes before it reads any data. If the source turns out to be damaged, or
+// `options.convert` fails, the tensors may be left partly filled.
 absl::StatusOr<WarmStartReport> FillTensors(std::span<const TensorToFill> tensors,
                                             TensorSource& source, const WarmStartOptions& options);
 
-// Fills the replicated tensors of the states, through their Save and Restore. It involves no other
-// rank, and changes no state if it fails.
+// Fills the replicated tensors of the states, by calling their Save and Restore. It involves no
+// other rank. If matching or reading the tensors fails, it changes no state.
 absl::StatusOr<WarmStartReport> FillStates(Job& job, const StateList& list, TensorSource& source,
                                            const WarmStartOptions& options);
 
