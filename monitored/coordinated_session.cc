@@ -48,10 +48,12 @@ CoordinatedSession::CoordinatedSession(std::shared_ptr<Session> session,
 CoordinatedSession::~CoordinatedSession() {
   if (ending_ != Ending::kStillOpen) return;
   const bool has_unsaved_steps = saver_ && global_step() > saver_->latest_step().value_or(0);
-  // All ranks stop after the same step, so only then is it safe to start Close's collectives.
+  // Close runs collectives, which is safe only if the session has stopped: all ranks are then at
+  // the same step.
   const bool has_stopped = monitored_ && monitored_->ShouldStop();
   if (has_unsaved_steps && has_stopped && Error().ok() && std::uncaught_exceptions() == 0) {
-    Close().IgnoreError();  // An error has failed the job, and so decides its exit code.
+    // An error here has already failed the job, and so decides its exit code.
+    Close().IgnoreError();
     return;
   }
   raw().job().services().vitals().set_abandoned_steps(has_unsaved_steps);
@@ -60,8 +62,8 @@ CoordinatedSession::~CoordinatedSession() {
 
 absl::Status CoordinatedSession::Start(const SessionOptions& options) {
   raw().job().services().threads_stopped() = false;
-  // First of the callbacks: once a queue is cancelled, its consumer must find the job failed, or it
-  // would tell the other ranks that the input has ended.
+  // This must be the first callback. When a later one cancels a queue, the queue's consumer must
+  // find that the job has failed, or it would tell the other ranks that the input has ended.
   coordinator_.OnStop(
       [runtime = raw().job().services().shared_from_this()](const absl::Status& reason) {
         if (!reason.ok()) runtime->ReportFailure(reason);
@@ -73,7 +75,7 @@ absl::Status CoordinatedSession::Start(const SessionOptions& options) {
   if (std::ranges::count(options.queue_runners, nullptr) > 0) {
     return absl::InvalidArgumentError("One of the session's queue runners is null.");
   }
-  // In two passes, since runners may share a queue.
+  // Reset all runners before starting any, since runners may share a queue.
   for (const auto& runner : options.queue_runners) runner->Reset();
   for (const auto& runner : options.queue_runners) {
     CONVOY_RETURN_IF_ERROR(runner->Start(session_, coordinator_));
@@ -97,8 +99,8 @@ absl::StatusOr<Values> CoordinatedSession::DoRun(const detail::Request& request)
 
   absl::StatusOr<Values> values = PassOn(*monitored_, request);
   if (values.ok()) return values;
-  // Neither the end of the input nor a run after a stop has failed the job. But a thread's error
-  // may be why the input ended.
+  // Neither the end of the input nor a run after a stop fails the job. But the input may have ended
+  // because a thread failed, and then that error is returned instead.
   CONVOY_RETURN_IF_ERROR(StopThreads(Error()));
   return values;
 }
@@ -107,7 +109,7 @@ absl::Status CoordinatedSession::Close() {
   if (ending_ != Ending::kStillOpen) return Outcome();
   const absl::Status failure = Error();
   absl::Status status = failure.ok() ? monitored_->End() : failure;
-  // One rank alone may have had the signal.
+  // The preemption signal may have reached only one rank, so combine the ranks' flags.
   uint8_t preempted = preempting_ ? 1 : 0;
   Job& job = raw().job();
   if (status.ok()) {
@@ -137,16 +139,18 @@ void CoordinatedSession::PassOnSignals() {
   }
 }
 
-// A thread's error reaches the coordinator an instant before it reaches the job.
+// Checks the coordinator too, since a thread's error reaches it just before it reaches the job.
 absl::Status CoordinatedSession::Error() const {
   if (job_failure_->cancelled()) return job_failure_->reason();
   return coordinator_.ShouldStop() ? coordinator_.status() : absl::OkStatus();
 }
 
-// Returns the job's first error, if there is one by now.
+// Stops and joins the threads. Returns the job's verdict if `status` is an error or a thread
+// failed.
 absl::Status CoordinatedSession::StopThreads(absl::Status status) {
   JobServices& runtime = raw().job().services();
-  if (!status.ok()) runtime.ReportFailure(status);  // The other ranks need not wait for the join.
+  // Report the error first, so that the other ranks need not wait until the threads are joined.
+  if (!status.ok()) runtime.ReportFailure(status);
   coordinator_.RequestStop(status).IgnoreError();
   status.Update(coordinator_.Join());
   if (status.ok()) return status;
@@ -172,7 +176,7 @@ absl::Status CoordinatedSession::Release(absl::Status status) {
   }
   status.Update(session_->Close());
 
-  // The hooks may hold the saver, and the saver holds the run directory.
+  // Release the hooks and the saver to unlock the run directory. A hook may hold the saver too.
   stop_requested_ = monitored_ && monitored_->stop_requested();
   monitored_.reset();
   hooks_additions_.reset();

@@ -21,7 +21,7 @@ namespace convoy {
 struct Coordinator::Shared {
   struct Thread {
     std::string name;
-    std::thread thread;  // Not joinable once Join has given up on it.
+    std::thread thread;  // It is detached, and so not joinable, once Join has given up on it.
     bool finished = false;
   };
 
@@ -31,7 +31,7 @@ struct Coordinator::Shared {
   }
 
   CoordinatorOptions options;
-  std::atomic<bool> stopped = false;  // Changed under the mutex.
+  std::atomic<bool> stopped = false;  // It is written only with the mutex held.
 
   Mutex mutex;
   std::condition_variable changed;
@@ -73,10 +73,11 @@ void Coordinator::StartThread(std::string name, ThreadBody body) {
     if (!IsLocated(status)) status = Prefix(absl::StrCat("thread '", entry.name, "': "), status);
     if (!status.ok()) coordinator.RequestStop(status).IgnoreError();
     const bool only_noticed_the_stop = absl::IsCancelled(status) || IsEndOfInput(status);
-    // Its destructor is the user's code too, and must fall within the grace period.
+    // Destroy the body before marking the thread finished. Its destructor is user code too, so the
+    // grace period must cover it.
     body = nullptr;
     const MutexLock finish_lock(shared->mutex);
-    // What fails after a clean stop, such as a last flush, must not be lost.
+    // Keep an error that occurs after a clean stop, such as that of a last flush.
     if (!only_noticed_the_stop && !shared->joined && shared->first_error.ok()) {
       shared->first_error = Failure::From(status);
     }

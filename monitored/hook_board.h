@@ -1,5 +1,5 @@
-// What a MonitoredSession shares with the contexts that it hands to its hooks. Hooks write their
-// fetches, logged values and wishes here, and the session acts on them.
+// The state that a MonitoredSession shares with the contexts that it passes to its hooks. Hooks
+// record their fetches, logged values and requests to stop or save here, for the session to act on.
 #pragma once
 
 #include <optional>
@@ -11,9 +11,9 @@
 
 namespace convoy {
 
-// For the thread that runs the session.
+// Only the thread that runs the session may use it.
 struct HookBoard {
-  // Whether a stop has been agreed with the other ranks or, where there is no vote, wished for.
+  // Returns whether the ranks have agreed to stop. If this rank decides alone, a request is enough.
   bool stop_agreed() const {
     return vote.is_alone() ? vote.wished(Vote::kStop) : vote.agreed(Vote::kStop);
   }
@@ -23,14 +23,14 @@ struct HookBoard {
   Vote vote;
   HookMetrics metrics;
 
-  // These are about the current run. They are kept here so that their memory serves the next one.
+  // These describe the current run. They are kept here so that the next run reuses their memory.
   RunArgs caller_args;
-  RunArgs all_args;                            // The caller's, with what the hooks have added.
+  RunArgs all_args;                            // The caller's arguments, plus the hooks' additions.
   std::vector<AnyOp> lone_fetches;             // What chief-only hooks have fetched.
   std::vector<std::vector<AnyOp>> fetched_by;  // What each hook has fetched.
 
-  Summaries logged;        // What hooks have logged since the last AfterLog.
-  Summaries logged_alone;  // The same for chief-only hooks.
+  Summaries logged;        // What hooks on every rank have logged since the last AfterLog.
+  Summaries logged_alone;  // What chief-only hooks have logged since the last AfterLog.
   std::optional<double> save_metric;
   bool step_is_open = false;
   bool saves_now = false;

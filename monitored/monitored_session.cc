@@ -26,7 +26,8 @@ absl::Status CallHook(Hook& hook, const std::string& name, absl::Status (Hook::*
   return job.services().Locate(status, absl::StrCat("hook ", name, "::", method_name));
 }
 
-// Ranks that make no steps need not stop at the same one.
+// Returns whether the ranks must vote on stopping and saving. Without a training op they make no
+// steps, and so need not stop at the same one.
 bool RanksMoveInStep(const Session& session) {
   return session.job().size() > 1 &&
          std::ranges::any_of(session.graph(), [](const AnyOp& op) { return op.node().trains; });
@@ -115,7 +116,7 @@ absl::StatusOr<Values> MonitoredSession::DoRun(const detail::Request& request) {
   }
   absl::StatusOr<Values> values = RunWithHooks(request);
   if (const absl::Status ended = session_->contents().EndHooks(); !ended.ok()) return Fail(ended);
-  board_->caller_args.feeds.clear();  // Their values may be large.
+  board_->caller_args.feeds.clear();  // Free the feeds now, since their values may be large.
   board_->all_args.feeds.clear();
   if (values.ok()) {
     board_->stopped |= board_->stop_agreed();
@@ -123,7 +124,8 @@ absl::StatusOr<Values> MonitoredSession::DoRun(const detail::Request& request) {
   }
   if (!IsEndOfInput(values.status())) return Fail(values.status());
 
-  // It may have come from a hook, or from a run that only this rank made.
+  // The end of the input may have come from a hook, or from a run that only this rank made, so the
+  // other ranks may not know of it yet.
   board_->stopped = true;
   board_->step_is_open = false;
   CollectiveServices& collectives = raw().job().communicator().services();
@@ -187,7 +189,8 @@ absl::Status MonitoredSession::FinishStep() {
   return absl::OkStatus();
 }
 
-// What a hook logs in AfterLog is delivered in a further pass.
+// Passes the logged values to every hook's AfterLog. Values that a hook logs in AfterLog are
+// delivered in a further pass.
 absl::Status MonitoredSession::DeliverLog() {
   constexpr int kMostPasses = 10;
   for (int pass = 0; !board_->logged.empty() || !board_->logged_alone.empty(); ++pass) {

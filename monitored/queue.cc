@@ -57,7 +57,9 @@ absl::Status QueueBase::Admit(MutexLock& lock, absl::Duration timeout) {
         return size_ < options_.capacity || cancelled_;
       });
   --blocked_enqueues_;
-  has_items_.notify_all();  // Whatever the outcome: a closed queue may have waited for this call.
+  // Notify even if this enqueue fails, since a consumer of a closed queue waits for all blocked
+  // enqueues to end.
+  has_items_.notify_all();
   if (cancelled_) return absl::CancelledError("The queue is closed.");
   if (!in_time) return absl::DeadlineExceededError("The queue stayed full.");
   ++size_;

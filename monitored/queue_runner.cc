@@ -46,7 +46,8 @@ absl::Status QueueRunner::Start(const std::shared_ptr<Session>& session, Coordin
     coordinator.StartThread(
         absl::StrCat(name_, "/", i),
         [session, op = enqueue_ops_[i], queue = queue_, running = running_](Coordinator& own) {
-          // The stop comes before the close, or a consumer would take an error for the end.
+          // Request the stop before closing the queue, or a consumer would mistake an error for the
+          // end of the input.
           const absl::Status status = RunUntilDone(*session, op, *queue, own);
           if (!status.ok()) own.RequestStop(status).IgnoreError();
           if (--*running == 0 && !own.ShouldStop()) queue->Close();

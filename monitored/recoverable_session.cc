@@ -72,7 +72,7 @@ absl::Status RecoverableSession::RunStepFunction(
       return status;
     }
     CONVOY_RETURN_IF_ERROR(Recover(current_->StopThreads(status)));
-    // The checkpoint may be that of the last step.
+    // The recovery may have restored the last step of training, which leaves nothing to run.
     if (current_->monitored_->ShouldStop()) return EndOfInput();
   }
 }
@@ -87,7 +87,7 @@ bool RecoverableSession::MayRetry(const absl::Status& error) const {
   return false;
 }
 
-// `error` is the job's first, so every rank comes to the same decision.
+// `error` is the job's verdict, so every rank makes the same decision about whether to recover.
 absl::Status RecoverableSession::Recover(absl::Status error) {
   while (!error.ok() && MayRetry(error)) {
     if (current_) current_->Close().IgnoreError();
@@ -106,7 +106,7 @@ absl::Status RecoverableSession::Recover(absl::Status error) {
 }
 
 absl::Status RecoverableSession::Close() {
-  // After a failed recovery, the session is the one before it.
+  // If a recovery has failed, `current_` is still the session from before it.
   const absl::Status closed = current_->Close();
   manager_.reset();
   hooks_additions_.reset();

@@ -21,7 +21,7 @@ void ScaffoldAdditions::Stop() {
 }
 
 ScaffoldAdditions::~ScaffoldAdditions() {
-  // Ops are known by their place, so they can go only while they are the last.
+  // Ops are identified by their index, so they can be removed only while they are the last ones.
   if (scaffold_.graph.size() == ops_after_) scaffold_.graph.resize(ops_before_);
   std::erase_if(scaffold_.saved.states, [this](const NamedState& state) {
     return std::ranges::count(states_, state.name, &NamedState::name) > 0;

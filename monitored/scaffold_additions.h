@@ -1,4 +1,4 @@
-// Takes what hooks have added to a scaffold out again, when their session is closed.
+// Removes what hooks have added to a scaffold, when their session is closed.
 #pragma once
 
 #include <cstddef>
@@ -9,8 +9,8 @@
 
 namespace convoy {
 
-// What a scaffold gains from this object's construction until Stop. Destroying it takes that out
-// again. The scaffold must outlive it.
+// Records the ops, states and listeners that are added to a scaffold between this object's
+// construction and Stop. The destructor removes them again. The scaffold must outlive this object.
 class ScaffoldAdditions {
  public:
   explicit ScaffoldAdditions(Scaffold& scaffold);

@@ -68,7 +68,7 @@ void AppendPngChunk(std::string& png, const char* type, const std::string& data)
   AppendBigEndian(png, crc32_z(0, AsZlib(checked), checked.size()));
 }
 
-// `rows` has a filter byte before each row.
+// `rows` holds the pixels, with a PNG filter byte before each row.
 absl::StatusOr<std::string> EncodePng(const Image& image, const std::string& rows) {
   uLongf size = compressBound(rows.size());
   std::string packed(size, '\0');
@@ -116,7 +116,7 @@ absl::StatusOr<Histogram> Histogram::Of(const ConstTensorView& tensor, int bucke
   }));
   if (histogram.count == 0) return Histogram();
 
-  // In halves, since the whole range may overflow.
+  // Compute half of the range, since the whole range may overflow a double.
   const double half_range = (histogram.max / 2) - (histogram.min / 2);
   if (half_range == 0) buckets = 1;
   for (int i = 1; i <= buckets; ++i) {

@@ -12,7 +12,8 @@ absl::Status Trigger::Check() const {
 }
 
 bool Trigger::Due(const BeforeRunContext& run) const {
-  return DueAt(run.global_step() + 1, run) && run.is_step();  // Last, since it plans the run.
+  // Call is_step last, since it has to plan the run, which is slower.
+  return DueAt(run.global_step() + 1, run) && run.is_step();
 }
 
 bool Trigger::Due(const AfterRunContext& run) const {

@@ -5,7 +5,8 @@
 
 namespace convoy {
 
-// Counted at once, so that a stop costs no step. The first step counts the same ballots again.
+// The first ballots are counted at once, so that a stop that was requested at start-up takes effect
+// before any step. The first step counts the same ballots again.
 absl::Status Vote::Open() {
   Cast();
   last_interval_ = is_alone() ? Interval{times_[1], times_[2]} : Interval{times_[0], times_[1]};

@@ -1,3 +1,4 @@
+// The vote by which the ranks agree, after each step, on stopping, saving and the training time.
 #pragma once
 
 #include <array>
@@ -9,21 +10,21 @@
 
 namespace convoy {
 
-// Turns any one rank's wish into a decision of all, and the chief's clock into everyone's. Ballots
-// are cast after one step and counted after the next, by when they have long arrived, so no rank
-// waits.
+// Turns a request from any one rank into a decision of all ranks, and gives all of them the chief's
+// training time. Ballots are cast after one step and counted after the next. By then they have long
+// arrived, so no rank waits for them.
 class Vote {
  public:
   enum Topic : uint8_t { kStop, kSave, kTopics };
 
-  // Of training time, in nanoseconds.
+  // An interval of training time, in nanoseconds.
   struct Interval {
     int64_t begin = 0;
     int64_t end = 0;
   };
 
-  // With no communicator the rank decides alone, and a wish is agreed at the next count.
-  // It keeps `times` up to date, for the checkpoints.
+  // If `communicator` is null, the rank decides alone, and a request is agreed at the next Count.
+  // The vote keeps `times` up to date, for checkpoints to store.
   Vote(Communicator* communicator, const Clock& clock, TrainingTimes& times)
       : communicator_(communicator), clock_(clock), times_(times) {}
 
@@ -32,16 +33,16 @@ class Vote {
   void Wish(Topic topic) { wishes_.at(topic) = 1; }
   bool wished(Topic topic) const { return wishes_.at(topic) != 0; }
 
-  // Every rank calls Open, and then for each step the other three in this order: when its ops are
-  // done, when its hooks have had their say, and when they have acted.
+  // Every rank calls Open once. Then, in each step, it calls Collect when the ops have run, Count
+  // after the hooks' AfterRun, and Cast after the hooks have acted on the result.
   absl::Status Open();
   absl::Status Collect();
   void Count();
   void Cast();
 
-  // By the last count.
+  // Returns whether the last Count found that some rank has requested `topic`.
   bool agreed(Topic topic) const { return agreed_.at(topic) != 0; }
-  // That of the last step whose time all ranks know.
+  // Returns the interval of the latest step whose time all ranks know.
   const Interval& last_interval() const { return last_interval_; }
 
  private:
@@ -51,7 +52,8 @@ class Vote {
   Communicator* const communicator_;
   const Clock& clock_;
   TrainingTimes& times_;
-  Ballot wishes_{};  // A wish to stop stays; a wish to save is used up.
+  // A request to stop is permanent. A request to save is cleared once it has been voted on.
+  Ballot wishes_{};
   Ballot ballot_{};
   Ballot agreed_{};
   absl::Time step_start_;

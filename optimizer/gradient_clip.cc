@@ -14,12 +14,13 @@
 namespace convoy {
 namespace {
 
-// A GPU adds up in three levels, so that it needs no atomics, whose order would vary.
+// A GPU sums in three levels, to avoid atomic additions, whose order is not deterministic.
 constexpr size_t kFewSums = 256;
 constexpr size_t kManySums = kFewSums * kFewSums;
 constexpr size_t kAllSums = 1 + kFewSums + kManySums;
 
-// A metric that is copied from the GPU only if a hook reads it, which is before the next step.
+// A metric whose value is copied from the GPU only if a hook reads it. Hooks do so before the next
+// step overwrites the sum.
 struct NormOnGpu {
   double ReadScalar() const {
     double squared = 0;

@@ -10,7 +10,7 @@ namespace {
 
 CONVOY_VECTOR_CODE void StepAll(const UpdateStep& step) { RunUpdateStep(step, 0, 1); }
 
-// In doubles, since squares overflow a float long before the gradient does.
+// Sums in double precision, since the squares overflow a float long before the gradient does.
 CONVOY_VECTOR_CODE double AddSquares(UpdateStep::Element element, const void* data, size_t count) {
   constexpr size_t kLanes = 32;
   std::array<double, kLanes> sums{};

@@ -1,4 +1,4 @@
-// Vector code, whose results do not depend on the processor.
+// The optimizer's vectorized CPU kernels. Their results are the same on every processor.
 #pragma once
 
 #include "collectives/internal/memory.h"
@@ -6,7 +6,7 @@
 
 namespace convoy {
 
-// `dtype` is a float.
+// `dtype` must be F16, BF16, F32 or F64.
 UpdateStep::Element ElementOf(DType dtype);
 
 void RunOnHost(const UpdateStep& step);

@@ -113,7 +113,8 @@ class ShardedOptimizer::Impl final : public StepListener {
     in_pass_ = false;
     CONVOY_ASSIGN_OR_RETURN(const bool finite, sync_.Finish());
     if (!finite) step.MarkGradientsNotFinite();
-    if (!finite || !sync_.was_used(0)) return absl::OkStatus();  // Or no rank had a sample.
+    // Skip the update if a gradient is not finite, or if no rank had any samples.
+    if (!finite || !sync_.was_used(0)) return absl::OkStatus();
 
     const auto own = [&job = step.job()](const TensorView& whole) {
       return Memory::Of(whole).SliceOf(job.rank(), job.size());

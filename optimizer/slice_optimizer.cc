@@ -16,7 +16,8 @@ namespace {
 
 using Rule = UpdateStep::Rule;
 
-// `number` counts this parameter's steps from 1. `has_mean` is whether an earlier one has left it.
+// `number` counts this parameter's updates from 1. `has_mean` says whether an earlier update has
+// initialized the first moment, which for SGD is the momentum buffer.
 UpdateStep StepFor(const UpdateRule& rule, int64_t number, bool has_mean) {
   if (const auto* sgd = std::get_if<SgdRule>(&rule)) {
     const Rule with_momentum = sgd->nesterov ? Rule::kNesterov : Rule::kMomentum;

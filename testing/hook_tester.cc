@@ -74,7 +74,8 @@ RunResult HookTester::Run(int64_t last_step, bool crashes) {
     if (job.is_chief()) result.step = session.global_step();
     if (!crashes || !status.ok()) return session.Close();
     CONVOY_RETURN_IF_ERROR(job.communicator().Barrier("a crash").Wait());
-    throw SimulatedCrash();  // A session that an exception destroys saves nothing.
+    // A session that is destroyed by an exception does not save, just as in a real crash.
+    throw SimulatedCrash();
   };
   const auto run_until_crash = [&](Job& job) {
     try {

@@ -1,3 +1,4 @@
+// A variant of RunRanks that lets convoy's own tests inject faults into each rank's file system.
 #pragma once
 
 #include <functional>
@@ -9,7 +10,7 @@
 
 namespace convoy::test {
 
-// RunRanks with a file system for each rank, for convoy's own tests.
+// Works like RunRanks, but each rank uses the file system that `files` returns for it.
 std::vector<RankResult> RunRanksOnFiles(
     int size, const std::function<absl::Status(Job&)>& body, const RanksOptions& options,
     const std::function<std::shared_ptr<FileSystem>(int rank)>& files);

@@ -1,4 +1,5 @@
-// Which of a session's hooks logs which name, and whether more names are to be expected.
+// Tracks which of a session's hooks logs each metric name, and whether any hook has yet to log its
+// names for the first time.
 #pragma once
 
 #include <cstddef>
@@ -11,25 +12,25 @@
 
 namespace convoy {
 
-// One rank's, for the thread that runs the session.
+// Each rank has its own. Only the thread that runs the session may use it.
 class HookMetrics {
  public:
-  // `hook_names` must outlive it.
+  // `hook_names` must outlive this object.
   explicit HookMetrics(const std::vector<std::string>& hook_names) : hook_names_(hook_names) {}
   static HookMetrics& Of(const HookContext& context);
 
-  // The session says which hook it is about to call, by its place in the list.
+  // The session calls this before each call of a hook, with the hook's index in its list.
   void set_caller(size_t hook) { caller_ = hook; }
-  // A name belongs to the first hook that logs it, and is an error for any other.
+  // Assigns `name` to the current hook. Fails if another hook has logged that name before.
   absl::Status Claim(const std::string& name);
   std::set<std::string> names() const;
 
-  // A stock hook that logs periodically calls the first in AfterCreateSession, and the second once
-  // it has had its turn. Hooks that run on the chief alone do not count.
+  // A stock hook that logs periodically calls ExpectNames in AfterCreateSession, and NamesHaveCome
+  // once it has first been due. ExpectNames ignores a hook that runs on the chief alone.
   static void ExpectNames(const HookContext& context);
   static void NamesHaveCome(const HookContext& context, bool from_evaluation = false);
-  // Whether there has been an evaluation, and all those hooks have had a turn. The same on every
-  // rank.
+  // Returns whether an evaluation has run, and every hook that called ExpectNames has called
+  // NamesHaveCome. The result is the same on every rank.
   bool knows_all_names() const { return has_evaluated_ && expected_.empty(); }
 
  private:
@@ -40,7 +41,7 @@ class HookMetrics {
   bool has_evaluated_ = false;
 };
 
-// Replaces the scalars that share a name with one, their mean, as for a step's own metrics.
+// Replaces scalars that have the same name with their mean, as is done for a step's own metrics.
 Summaries AverageRepeats(Summaries summaries);
 
 }  // namespace convoy

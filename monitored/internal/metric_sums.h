@@ -1,3 +1,4 @@
+// Computes weighted means of logged metrics, on one rank or over all ranks.
 #pragma once
 
 #include <map>
@@ -12,27 +13,28 @@
 
 namespace convoy {
 
-// Adds up one rank's metrics, and then all ranks'.
+// Accumulates this rank's metrics by name. Only Reduce involves other ranks. Not thread-safe.
 class MetricSums {
  public:
   MetricSums() = default;
-  // Reads no value of a log or a step but those with that name.
+  // Restricts the sums to the metric named `only`. No other value of a log or a step is read.
   explicit MetricSums(std::string only) : only_(std::move(only)) {}
 
-  // A value of weight 0 is ignored: the mean over no samples is NaN.
+  // Ignores a value of weight 0, since a mean over no samples is NaN and would spoil the sum.
   void Add(const std::string& name, double value, double weight);
-  // `samples` is the weight of those that were logged without one. Two sources that log one name
-  // are an error.
+  // Adds the entries of `log`. `samples` is the weight of those that were logged without one. Fails
+  // if two sources have logged the same name.
   absl::Status Add(const MetricLog& log, double samples);
-  // Its loss, and what its ops logged.
+  // Adds the step's loss, and the metrics that its ops have logged.
   absl::Status Add(const Step& step);
 
-  // These read no value, and the first allocates nothing.
+  // These two look only at names, and read no value. HasLogged does not allocate.
   static bool HasLogged(const MetricLog& log, const std::string& name);
   static absl::StatusOr<std::set<std::string>> NamesIn(const Step& step);
 
-  Metrics Means() const;  // Of this rank alone.
-  // Every rank calls it, and gets the same bits.
+  // Returns the means on this rank alone.
+  Metrics Means() const;
+  // Returns the means over all ranks. Every rank calls it, and gets a bit-identical result.
   absl::StatusOr<Metrics> Reduce(Communicator& communicator) const;
 
  private:
@@ -41,10 +43,12 @@ class MetricSums {
 
     double weight = 0;
     double weighted_values = 0;
-    double constant = 0;  // NaN once two values differ. Keeps rounding out of a mean of equals.
+    // The value that all added values have, or NaN once two differ. With it, the mean of equal
+    // values has no rounding error.
+    double constant = 0;
   };
 
-  // The name under which each of the log's entries counts.
+  // Returns the metric name for each entry of `log`. MetricSource explains when it gets a suffix.
   static absl::StatusOr<std::vector<std::string>> NameEntries(const MetricLog& log);
   static std::string Describe(const detail::LoggedMetrics::Source& source);
 

@@ -1,3 +1,4 @@
+// Hooks that belong to a scaffold, and the preparation of a session's list of hooks.
 #pragma once
 
 #include <memory>
@@ -6,13 +7,14 @@
 
 namespace convoy {
 
-// A part of a scaffold that needs each session, as an input pipeline does for its threads. It is
-// added as a listener, and a session makes it a hook, so that no program can forget to. Its Begin
-// is not called.
+// A part of a scaffold that must be called for each session, as an input pipeline must in order to
+// start its threads. It is added to the scaffold as a step listener, and each session adds it to
+// its hooks, so that a program cannot forget to. Its Begin is not called.
 class ScaffoldHook : public StepListener, public Hook {};
 
-// Calls each hook's Begin, and then puts the scaffold's own before them, since they may rely on its
-// threads. What Begin has added refers to the hooks, and so stays only while the result lives.
+// Every rank calls it. Calls each hook's Begin, and then inserts the scaffold's ScaffoldHooks at
+// the front of `hooks`, since the others may rely on their threads. What Begin adds to the scaffold
+// refers to the hooks, so it is removed when the result is destroyed.
 absl::StatusOr<std::shared_ptr<void>> PrepareHooks(Scaffold& scaffold, Hooks& hooks);
 
 }  // namespace convoy

@@ -1,3 +1,4 @@
+// Clipping by the global norm, for gradients that are sharded over the ranks.
 #pragma once
 
 #include <memory>
@@ -9,31 +10,34 @@
 
 namespace convoy {
 
-// InvalidArgument unless gradients can be clipped to it.
+// Returns InvalidArgument unless `max_norm` is above 0.
 absl::Status CheckMaxNorm(double max_norm);
 
-// Finds the joint norm of gradients from the ranks' slices of them. It scales nothing: the update
-// does, as it reads them. On a GPU the norm stays there, so the host does not wait.
+// Computes the global norm of all gradients from the ranks' slices of them. It does not scale the
+// gradients: the optimizer's update does that as it reads them. On a GPU the norm stays in device
+// memory, so the host does not wait for it. Only the thread that runs the steps may use it.
 class GradientClip {
  public:
-  // `place` is where the gradients will lie, on any stream.
+  // `place` is the GPU that will hold the gradients, or nullopt for the host. Its stream does not
+  // matter here. `job` must outlive the result.
   static absl::StatusOr<GradientClip> Create(Job& job, double max_norm, std::optional<OnGpu> place);
 
-  // Every rank calls these in this order, with Add for each of its slices. On a GPU, `place` has
-  // their stream. Finish logs the norm.
+  // In each step, every rank calls Begin, then Add for each of its slices, and then Finish, which
+  // sums over the ranks and logs the norm. On a GPU, `place` must have the gradients' stream.
   absl::Status Begin(std::optional<OnGpu> place);
   absl::Status Add(const Memory& slice);
   absl::Status Finish(Step& step);
 
   double max_norm() const { return max_norm_; }
-  const double* squared_norm() const { return sums_.get(); }  // Where the gradients lie.
+  // Returns a pointer to the squared norm, which is on the same device as the gradients.
+  const double* squared_norm() const { return sums_.get(); }
 
  private:
   GradientClip(Job& job, double max_norm) : job_(&job), max_norm_(max_norm) {}
 
   Job* job_;
   double max_norm_;
-  std::shared_ptr<double> sums_;  // The total, and on a GPU the partial sums behind it.
+  std::shared_ptr<double> sums_;  // The total, followed on a GPU by the partial sums.
   std::optional<OnGpu> place_;
 };
 

@@ -1,3 +1,5 @@
+// Finds tensors that share memory. A sharded optimizer must refuse them, since the ranks would
+// disagree on which of them owns the shared elements.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +17,7 @@ struct NamedBytes {
   std::span<std::byte> bytes;
 };
 
-// The names of two that share memory, if any do. Ranks would disagree on who owns those elements.
+// Returns the names of two ranges that overlap, or nullopt if none do.
 inline std::optional<std::pair<std::string, std::string>> FindOverlap(std::vector<NamedBytes> all) {
   std::erase_if(all, [](const NamedBytes& one) { return one.bytes.empty(); });
   std::ranges::stable_sort(all, {}, [](const NamedBytes& one) { return one.bytes.data(); });

@@ -1,3 +1,4 @@
+// One rank's part of a sharded optimizer: the update of its slices, and their optimizer state.
 #pragma once
 
 #include <array>
@@ -13,25 +14,27 @@
 
 namespace convoy {
 
-// Updates this rank's slice of each parameter, and keeps the moments of those slices. It saves them
-// as shards, under the names that a whole libtorch optimizer's have. For the thread that makes the
-// steps.
+// Updates this rank's slice of each parameter, and owns the moments of those slices. It saves the
+// moments as shards, under the names that an unsharded libtorch optimizer uses. Only the thread
+// that runs the steps may use it.
 class SliceOptimizer final : public State {
  public:
   struct Parameter {
     std::string name;
-    TensorSpec spec;  // Of the whole, and of floats.
+    TensorSpec spec;  // The dtype and shape of the whole parameter. The dtype must be a float.
   };
 
-  // All rules will be of the kind of `kind`. `place` is where the parameters lie.
+  // `kind` selects SGD or Adam, and every later rule must be of the same kind. `place` is the GPU
+  // that holds the parameters, or nullopt for the host. `job` must outlive this object.
   SliceOptimizer(Job& job, std::vector<Parameter> parameters, const UpdateRule& kind,
                  std::optional<OnGpu> place);
 
-  // Makes room for the moments that `rule` needs. Update would, but by then an engine may have
-  // taken all of a GPU's memory.
+  // Allocates the moments that `rule` needs for parameter `index`. Update would allocate them too,
+  // but by then a tensor library may have taken all of the GPU's memory.
   absl::Status Reserve(size_t index, const UpdateRule& rule);
 
-  // Takes this rank's slices, and involves no other. Every rank calls it, even with empty ones.
+  // Updates parameter `index`, given this rank's slices of its weights and gradient. It runs no
+  // collective, but every rank must call it, even if its slices are empty. `clip` may be null.
   absl::Status Update(size_t index, const UpdateRule& rule, const Memory& weights,
                       const Memory& gradient, const GradientClip* clip);
 
@@ -48,7 +51,8 @@ class SliceOptimizer final : public State {
     Parameter parameter;
     RankSlice slice;
     int64_t steps = 0;
-    std::array<Moment, 3> moments;  // In UpdateStep's order.
+    // These are UpdateStep's mean, square and largest_square, in that order.
+    std::array<Moment, 3> moments;
   };
 
   absl::Status Allocate(const Entry& entry, Moment& moment) const;
@@ -57,7 +61,7 @@ class SliceOptimizer final : public State {
 
   Job& job_;
   const bool is_adam_;
-  std::optional<OnGpu> place_;  // With the stream of the last update.
+  std::optional<OnGpu> place_;  // On a GPU, this has the stream that the last update used.
   std::vector<Entry> entries_;
 };
 
