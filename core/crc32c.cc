@@ -7,7 +7,7 @@
 namespace convoy {
 
 uint32_t Crc32c(std::span<const std::byte> bytes, uint32_t previous) {
-  constexpr size_t kLongestCall = size_t{1} << 30;  // ISA-L counts in int.
+  constexpr size_t kLongestCall = size_t{1} << 30;  // ISA-L takes the length as an int.
   uint32_t state = ~previous;
   while (!bytes.empty()) {
     const size_t size = std::min(bytes.size(), kLongestCall);

@@ -23,19 +23,20 @@ namespace {
 constexpr const char* kDraftPrefix = ".convoy-";
 constexpr const char* kDraftSuffix = ".partial";
 
-// Some shared file systems keep their locks within each host. So a draft from another host counts
-// as dead only if it is unlocked and has also gone unchanged for this long.
+// On some shared file systems, a lock is visible only on the host that took it. So a draft from
+// another host counts as dead only if it is unlocked and has not changed for this long.
 constexpr absl::Duration kForeignDraftPatience = absl::Hours(24);
 
 // A program that fills a directory with files would take quadratic time if it listed the directory
-// for each of them. So a thread lists a directory with more names than this only once in a row.
+// for each of them. So each thread remembers the last directory that had more names than this, and
+// does not list it again.
 constexpr int kMostNamesToListAgain = 1000;
 
 std::string SuffixOfThisHost() {
   return absl::StrCat("@", absl::StrReplaceAll(HostName(), {{"/", "_"}}), kDraftSuffix);
 }
 
-// It is hidden so that no glob matches it by accident.
+// The name begins with a dot, so that no glob matches it by accident.
 std::filesystem::path NewHiddenName(const std::filesystem::path& target) {
   std::random_device random;
   return target.parent_path() /
@@ -44,7 +45,8 @@ std::filesystem::path NewHiddenName(const std::filesystem::path& target) {
 
 std::string NameInProc(int fd) { return absl::StrCat("/proc/self/fd/", fd); }
 
-// Where the file system has no locks this fails, and so does the test for a dead writer.
+// This fails on a file system without locks. The lock in RemoveIfDead then fails too, so a live
+// draft is still safe.
 void LockDraft(int fd) {
   while (flock(fd, LOCK_EX) != 0 && errno == EINTR) {
   }
@@ -98,7 +100,8 @@ bool Draft::OpenUnnamed() {
 }
 
 absl::Status Draft::OpenHidden() {
-  // Until the file is locked, another writer may take it for a dead one's and remove it.
+  // Until the file is locked, another writer may mistake it for a dead writer's draft and remove
+  // it. Try again if that happens.
   do {
     const std::filesystem::path name = NewHiddenName(target_);
     Descriptor file(open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
@@ -112,7 +115,7 @@ absl::Status Draft::OpenHidden() {
 
 absl::Status Draft::Publish(bool durable) {
   if (durable && fsync(fd()) != 0) return SystemError("sync", target_);
-  // A link cannot replace a file, so an unnamed draft takes a hidden name on its way.
+  // linkat cannot replace a file, so an unnamed draft is linked to a hidden name and then renamed.
   const bool is_unnamed = hidden_name_.empty();
   if (is_unnamed) {
     LockDraft(fd());
@@ -124,8 +127,8 @@ absl::Status Draft::Publish(bool durable) {
   }
   if (rename(hidden_name_.c_str(), target_.c_str()) != 0) return SystemError("replace", target_);
   hidden_name_.clear();
-  // The count of links has changed since the first sync, and syncing the directory may not cover
-  // it.
+  // Sync an unnamed draft again: linking it changed its link count, which syncing the directory may
+  // not make durable.
   return !durable || !is_unnamed || fsync(fd()) == 0 ? absl::OkStatus()
                                                      : SystemError("sync", target_);
 }

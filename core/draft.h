@@ -1,4 +1,4 @@
-// The file behind a PendingFile: one that is being written, and has yet to get its name.
+// The temporary file behind a PendingFile, which gets its final name only when it is complete.
 #pragma once
 
 #include <cstdint>
@@ -10,10 +10,10 @@
 
 namespace convoy {
 
-// Where the file system has unnamed files (O_TMPFILE), a draft is one, and the system frees it when
-// its process dies. Elsewhere, as on NFS, it is a hidden `.convoy-*.partial` beside its target,
-// which its writer keeps locked. The next draft in that directory removes those of dead writers.
-// Not thread-safe.
+// Where the file system supports unnamed files (O_TMPFILE), a draft is such a file, and the system
+// frees it if the process dies. Elsewhere, as on NFS, it is a hidden `.convoy-*.partial` file
+// beside its target, which the writer keeps locked. Creating a draft removes the hidden files that
+// dead writers have left in the same directory. Not thread-safe.
 class Draft {
  public:
   enum class Naming : uint8_t { kUnnamedIfPossible, kHidden };
@@ -25,11 +25,11 @@ class Draft {
   Draft& operator=(const Draft&) = delete;
   ~Draft();  // Removes the file, unless it was published.
 
-  // Open for writing.
+  // Returns a descriptor that is open for writing. The draft owns it.
   int fd() const { return file_.get(); }
 
-  // Moves the file to its target, in place of any file there. Call it once. A `durable` file is
-  // synced first, so that it is whole even after a power cut.
+  // Moves the file to its target, replacing any file there. Call it once. If `durable` is true, the
+  // file is synced first, so that it is complete even after a power cut.
   absl::Status Publish(bool durable = true);
 
  private:
@@ -40,10 +40,11 @@ class Draft {
 
   const std::filesystem::path target_;
   Descriptor file_;
-  std::filesystem::path hidden_name_;  // Empty while the file is unnamed, and once it is published.
+  std::filesystem::path hidden_name_;  // It is empty while the file is unnamed, and after Publish.
 };
 
-// Removes the hidden drafts in `directory` whose writers are dead, as far as it is allowed to.
+// Removes the hidden drafts in `directory` whose writers are dead. Ignores those that it has no
+// permission to remove.
 void RemoveDeadDrafts(const std::filesystem::path& directory);
 
 }  // namespace convoy

@@ -14,7 +14,7 @@ namespace {
 
 constexpr size_t kLongestCause = 64 << 10;
 
-// The copies of a Status share its message, so the message's address identifies them.
+// The copies of a Status share one message buffer, so the buffer's address identifies them.
 bool IsCopyOf(const absl::Status& status, const absl::Status& original) {
   return !status.message().empty() && status.message().data() == original.message().data();
 }
@@ -35,7 +35,8 @@ Failure WithoutFields(const absl::Status& status) {
 class IssuedStatuses {
  public:
   static IssuedStatuses& Get() {
-    static auto* const kInstance = new IssuedStatuses();  // Threads may use it during exit.
+    // It is never destroyed, since threads may use it while the process exits.
+    static auto* const kInstance = new IssuedStatuses();
     return *kInstance;
   }
 
@@ -64,7 +65,7 @@ class IssuedStatuses {
   };
 
   Mutex mutex_;
-  std::deque<Entry> entries_ ABSL_GUARDED_BY(mutex_);  // The newest comes first.
+  std::deque<Entry> entries_ ABSL_GUARDED_BY(mutex_);  // The newest entry comes first.
 };
 
 const absl::Status& TheEndOfInput() {

@@ -75,7 +75,8 @@ class PosixFile final : public ReadableFile, public WritableFile {
   }
 
  private:
-  // Passing by the page cache is faster, and keeps a second copy of the bytes out of memory.
+  // Direct I/O bypasses the page cache, which is faster and avoids a second copy of the bytes in
+  // memory. It needs whole, aligned pages.
   bool SuitsDirectIo(std::span<const std::byte> bytes) const {
     constexpr uint64_t kPage = 4096;
     constexpr uint64_t kSmallest = 1 << 20;
@@ -109,7 +110,7 @@ class PosixPendingFile final : public PendingFile {
 
  private:
   const std::unique_ptr<Draft> draft_;
-  PosixFile file_;  // On a duplicate of the draft's descriptor.
+  PosixFile file_;  // It writes through a duplicate of the draft's descriptor.
 };
 
 class PosixLock final : public FileLock {
@@ -186,9 +187,9 @@ class PosixFileSystem final : public FileSystem {
         if (errno != EWOULDBLOCK) return SystemError("lock", path);
         return absl::AlreadyExistsError(absl::StrCat(path.string(), " is locked"));
       }
-      // The last holder may have removed it just after it was opened.
+      // The previous holder may have removed the file just after this call opened it.
       if (IsGoneFrom(file->fd(), path)) continue;
-      // The lock holds even where the disk has no room for the note.
+      // Errors in writing the note are ignored, so that locking works on a full disk too.
       if (ftruncate(file->fd(), 0) == 0 && file->Append(std::as_bytes(std::span(note))).ok()) {
         file->Sync().IgnoreError();
       }
@@ -201,7 +202,8 @@ class PosixFileSystem final : public FileSystem {
 
 std::shared_ptr<FileSystem> MakePosixFileSystem() { return std::make_shared<PosixFileSystem>(); }
 
-// The draft gets its name before the last check, so a later directory has nothing to rename.
+// The draft is created under a hidden name before the last check. If the directory is replaced
+// after that check, the new one has no such file, so the rename fails.
 absl::Status ReplaceFileIf(const std::function<absl::Status()>& check, const Path& path,
                            const std::string& text, bool durable) {
   CONVOY_RETURN_IF_ERROR(check());

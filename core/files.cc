@@ -13,7 +13,7 @@ absl::Status MakeDirectories(FileSystem& files, const std::filesystem::path& dir
   const std::filesystem::path parent = directory.has_parent_path() ? directory.parent_path() : ".";
   if (parent != directory) CONVOY_RETURN_IF_ERROR(MakeDirectories(files, parent));
   CONVOY_RETURN_IF_ERROR(files.MakeDirectory(directory));
-  return files.SyncDirectory(parent);  // Only then is the new name durable.
+  return files.SyncDirectory(parent);  // The new name is durable only once its parent is synced.
 }
 
 absl::StatusOr<std::string> ReadUpTo(const ReadableFile& file, uint64_t most) {

@@ -1,4 +1,4 @@
-// In place of core/cuda/, in a build without CUDA.
+// Takes the place of core/cuda/ in a build without CUDA.
 #include "core/internal/gpu.h"
 #include "core/internal/shared_library.h"
 

@@ -33,7 +33,7 @@ absl::Status SystemError(absl::string_view verb, const std::filesystem::path& pa
   }
 }
 
-// While a file is open, the system gives its inode number to no other.
+// Comparing inode numbers is safe, since the system does not reuse the number of an open file.
 bool IsGoneFrom(int fd, const std::filesystem::path& path) {
   struct stat opened{};
   struct stat named{};

@@ -13,7 +13,7 @@ namespace {
 
 struct Utf8Character {
   char32_t code = 0;
-  size_t bytes = 0;  // 0 if the text does not begin with valid UTF-8.
+  size_t bytes = 0;  // The encoded length, or 0 if the text does not begin with valid UTF-8.
 };
 
 Utf8Character FirstCharacter(absl::string_view text) {
@@ -26,7 +26,8 @@ Utf8Character FirstCharacter(absl::string_view text) {
   std::mbstate_t state{};
   std::use_facet<Decoder>(std::locale::classic())
       .in(state, begin, begin + text.size(), read, &code, &code + 1, written);
-  const bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;  // GCC 12's library accepts them.
+  // The decoder in GCC 12's library accepts surrogates, which are not valid UTF-8.
+  const bool is_surrogate = code >= 0xD800 && code <= 0xDFFF;
   if (written == &code || is_surrogate) return {};
   return {code, static_cast<size_t>(read - begin)};
 }

@@ -17,7 +17,8 @@
 namespace convoy {
 namespace {
 
-// Under mpirun standard error is a pipe, and what counts is where mpirun's own goes.
+// Under mpirun, standard error is a pipe whose contents end up on mpirun's own standard error.
+// Returns a path to the latter, or an empty string if the parent process is not mpirun.
 std::string PathOfFinalStderr() {
   const std::string parent = absl::StrCat("/proc/", getppid());
   std::string name;
@@ -27,7 +28,7 @@ std::string PathOfFinalStderr() {
   return is_mpirun ? parent + "/fd/2" : "";
 }
 
-// A descriptor of the terminal that shows standard error, or -1.
+// Returns a new descriptor for the terminal that shows standard error, or -1 if there is none.
 int OpenTerminal() {
   if (FromEnvironment("TERM") == "dumb") return -1;
   if (isatty(STDERR_FILENO) != 0 || FromEnvironment(kColumnsVariable)) {
@@ -39,7 +40,7 @@ int OpenTerminal() {
   return -1;
 }
 
-// Shortens UTF-8 text to at most `bytes`, and leaves no part of a character.
+// Shortens UTF-8 text to at most `bytes` bytes, without splitting a character.
 void CutBetweenCharacters(std::string& text, size_t bytes) {
   if (text.size() <= bytes) return;
   while (bytes > 0 && (text[bytes] & 0xC0) == 0x80) --bytes;
@@ -79,8 +80,8 @@ class StderrLogger final : public Logger {
     std::string shown = Printable(line);
     // A line that wraps cannot be redrawn.
     if (columns > 0) CutBetweenCharacters(shown, columns - 1);
-    // mpirun forwards whole lines only, so a carriage return will not do: go up, and let the
-    // newline come back down to the start of this line.
+    // mpirun forwards only whole lines, so a carriage return would not work. Instead, move the
+    // cursor up, so that the logger's newline brings it back to the start of this line.
     const MutexLock lock(mutex_);
     raw_.log(spdlog::level::info, absl::StrCat(kEraseLine, shown, kCursorUp));
     return true;

@@ -13,7 +13,7 @@ struct DTypeInfo {
   size_t bits;
 };
 
-// In the order of the enumerators.
+// The entries are in the order of DType's enumerators.
 constexpr auto kDTypes = std::to_array<DTypeInfo>({
     {"U8", 8},      {"I8", 8},          {"U16", 16},        {"I16", 16},    {"U32", 32},
     {"I32", 32},    {"U64", 64},        {"I64", 64},        {"F16", 16},    {"BF16", 16},

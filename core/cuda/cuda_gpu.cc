@@ -16,7 +16,8 @@ namespace {
 
 constexpr unsigned kThreadsInBlock = 256;
 constexpr uint64_t kElementsForThread = 8;
-// Enough to keep the memory busy. More would only add idle blocks to the rows of small tensors.
+// This many blocks saturate the memory bandwidth. More would only add idle blocks to the grid rows
+// of small tensors.
 constexpr uint64_t kMostBlocksInRow = 512;
 
 unsigned BlocksFor(uint64_t elements) {
@@ -34,7 +35,8 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
     if (library_ != nullptr) cuda_.Forget(cuda_.cudaLibraryUnload(library_));
   }
 
-  // Launches the kernel once: its first launch loads it, and may wait for the whole GPU.
+  // Loads the kernel and launches it once on no data, because a kernel's first launch may wait for
+  // the whole GPU.
   absl::Status LoadKernel() {
     CONVOY_RETURN_IF_ERROR(MakeCurrent());
     constexpr const char* kWhat = "load convoy's kernel, which may need a newer driver";
@@ -144,7 +146,8 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
   }
 
  private:
-  // Its handle may be recorded again at once: a stream waits for the record that it was shown.
+  // A destroyed Event returns its CUDA handle to the pool at once. That is safe, since a stream
+  // that waits for the event keeps waiting for the old point when the handle is recorded again.
   class Event final : public GpuEvent {
    public:
     Event(std::shared_ptr<CudaGpu> gpu, cudaEvent_t handle)

@@ -1,4 +1,5 @@
-// Compiled to an image that the library holds as bytes, so that it does not link to CUDA.
+// The kernel's entry point. It is compiled to an image that the library embeds as bytes, so that
+// the library need not link to CUDA.
 #include "core/cuda/kernel.h"
 
 extern "C" __global__ void convoy_elementwise(const __grid_constant__ convoy::KernelArguments in) {

@@ -1,5 +1,5 @@
-// convoy's one kernel, which goes over a list of tensors element by element. The host can compile
-// it too, which is how it is tested where there is no GPU.
+// convoy's only GPU kernel, which processes a list of tensors element by element. It also compiles
+// for the host, so that it can be tested without a GPU.
 #pragma once
 
 #include <array>
@@ -18,16 +18,17 @@ struct KernelArguments {
   struct Piece {
     void* data = nullptr;
     uint64_t elements = 0;
-    uint64_t elements_before = 0;  // In the whole list.
+    uint64_t elements_before = 0;  // The number of elements in all earlier pieces of the list.
   };
 
   Task task = Task::kFlagNonFinite;
-  bool is_bfloat = false;  // Which 16-bit float is meant.
+  bool is_bfloat = false;  // Whether 16-bit elements are bfloat16 rather than float16.
   uint8_t element_bytes = 4;
   float scale = 1;
-  void* other = nullptr;  // The narrow elements, the flag or the sums.
+  void* other = nullptr;  // Points to the 16-bit elements, the flag or the sums, as the task needs.
   UpdateStep update;
-  // One for each row of the grid. Together they stay below the 4 KiB that arguments may have.
+  // Each row of the grid processes one piece. The size keeps this struct below CUDA's limit of 4
+  // KiB for a kernel's arguments.
   std::array<Piece, 128> pieces;
 };
 static_assert(sizeof(KernelArguments) < 4096);
@@ -50,7 +51,7 @@ CONVOY_KERNEL_CODE inline double ValueAt(const KernelArguments& in, const void* 
   return in.is_bfloat ? ToFloat(BFloat16{bits}) : ToFloat(Float16{bits});
 }
 
-// The work of the thread number `thread` among the `threads` of the grid's row `row`.
+// Does the work of one GPU thread, which is number `thread` of the `threads` in the grid row `row`.
 CONVOY_KERNEL_CODE inline void RunKernelThread(const KernelArguments& in, unsigned row,
                                                uint64_t thread, uint64_t threads) {
   if (in.task == KernelArguments::Task::kUpdate) return RunUpdateStep(in.update, thread, threads);

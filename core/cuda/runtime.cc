@@ -13,8 +13,9 @@ namespace {
 
 constexpr const char* kNoDriver = "there is no NVIDIA driver";
 
-// By number, since CUDA 12 lacks some of the names. After these every call of the process fails,
-// or, after the two for uncorrectable memory and link errors, cannot be trusted.
+// CUDA's sticky errors, given by number since CUDA 12 lacks some of the names. After one of them,
+// every CUDA call in the process fails. After the two for uncorrectable memory and link errors,
+// calls may succeed but cannot be trusted.
 constexpr auto kSticky =
     std::to_array({214, 220, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911});
 

@@ -1,4 +1,4 @@
-// The CUDA runtime's functions, looked up at run time so that one build runs with and without it.
+// The CUDA runtime's functions, looked up at run time so that one build runs with or without CUDA.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -8,7 +8,7 @@
 
 namespace convoy {
 
-// Each has the same signature in CUDA 12.8 and 13.
+// Each of these functions has the same signature in CUDA 12.8 and 13.
 #define CONVOY_CUDA_FUNCTIONS(F)      \
   F(cudaDeviceGetPCIBusId)            \
   F(cudaDeviceGetStreamPriorityRange) \
@@ -38,12 +38,14 @@ namespace convoy {
   F(cudaStreamWaitEvent)
 
 struct CudaRuntime {
-  // Needs no driver. An error reads as those of CountGpus do.
+  // Loads the runtime library, which needs no driver. Errors are worded like those of CountGpus.
   static absl::StatusOr<CudaRuntime> Load();
 
-  // `result` is that of the call that did `what`, such as "allocate memory".
+  // Converts the `result` of a CUDA call to a status. `what` says what the call tried to do, such
+  // as "allocate memory".
   absl::Status Check(cudaError_t result, absl::string_view what) const;
-  // libtorch shares the runtime, and would take a result of ours that stayed behind for its own.
+  // Clears `result` from CUDA's last-error state. libtorch shares the runtime, and would mistake an
+  // error that convoy left there for one of its own.
   void Forget(cudaError_t result) const;
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration.

@@ -1,4 +1,4 @@
-// What a rank is doing: for the watchdog, for finding stragglers, and for traces.
+// Tracks what a rank is doing, for the watchdog, for finding stragglers, and for traces.
 #pragma once
 
 #include <atomic>
@@ -20,53 +20,57 @@ enum class Activity : uint8_t { kOp, kHook, kInputWait, kCollectiveWait, kSave, 
 
 class ActivityScope;
 
-// One for each rank. The training thread is the one that made it, or that last adopted it.
-// Thread-safe.
+// Records the progress, the waits and the current activity of one rank. It treats one thread as the
+// training thread: the one that created it, or the one that last called AdoptThread. Thread-safe.
 class ActivityTracker {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
   struct Snapshot {
-    uint64_t progress = 0;  // Changes whenever the rank has got further.
-    std::string place;      // Of the training thread, such as "op 'loss'"; may be empty.
-    bool waiting = false;   // For other ranks, and for nothing else.
+    uint64_t progress = 0;  // A counter that changes whenever the rank makes progress.
+    std::string place;  // What the training thread is doing, such as "op 'loss'". It may be empty.
+    bool waiting = false;  // Whether the rank is waiting for other ranks, and for nothing else.
   };
 
   struct Span {
     Activity kind = Activity::kOp;
     std::string name;
-    int thread = 0;  // The system's number for it.
+    int thread = 0;  // The operating system's id for the thread.
     bool on_training_thread = false;
     Time begin;
     Time end;
   };
 
-  // A trace keeps its first spans, up to this many.
+  // A trace keeps at most this many spans, and drops those that end later.
   static constexpr size_t kMostSpans = 1'000'000;
 
-  // Makes the caller the training thread, unless the present one is inside a scope.
+  // Makes the calling thread the training thread, unless the current one is inside an
+  // ActivityScope.
   void AdoptThread();
 
   void Progress() { progress_.fetch_add(1, std::memory_order_relaxed); }
 
-  // A host only queues work for its GPU, so while collectives are queued there, the GPU knows
-  // better than the training thread whether the rank only waits.
+  // The host only queues work for its GPU. So while collectives are queued there, the GPU's state
+  // decides whether the rank counts as waiting, whatever the training thread is doing.
   enum class GpuState : uint8_t { kIdle, kComputing, kWaitingForRanks };
   void set_gpu_state(GpuState state) { gpu_state_ = state; }
 
-  // For one watcher. What other threads do is progress only while the training thread waits for
-  // them, so that a thread on a timer cannot hide a hang.
+  // Returns the rank's current state. Only one observer may use it. Work on other threads counts as
+  // progress only while the training thread waits for input or for a save, so that a thread that
+  // runs on a timer cannot hide a hang.
   Snapshot Observe();
 
-  // Running totals of the training thread's finished waits, by the job's clock. That thread
-  // sets it, before any other has entered a scope.
+  // collective_wait and input_wait return the total time of the training thread's finished waits,
+  // as measured by `clock`. The training thread must call set_clock before any other thread enters
+  // a scope.
   void set_clock(std::shared_ptr<const Clock> clock) { clock_ = std::move(clock); }
   std::chrono::nanoseconds collective_wait() const {
     return std::chrono::nanoseconds(collective_wait_ns_);
   }
   std::chrono::nanoseconds input_wait() const { return std::chrono::nanoseconds(input_wait_ns_); }
 
-  // A trace has the scopes, of all threads, that began and ended while it ran, in order of ending.
+  // A trace has a span for each scope, on any thread, that began and ended between StartTrace and
+  // StopTrace. The spans are in the order in which they ended.
   void StartTrace();
   std::vector<Span> StopTrace();
 
@@ -79,7 +83,7 @@ class ActivityTracker {
   std::atomic<int64_t> collective_wait_ns_ = 0;
   std::atomic<int64_t> input_wait_ns_ = 0;
 
-  SpinLock lock_;  // Holding it also keeps the training thread's scopes alive.
+  SpinLock lock_;  // While it is held, the training thread's scopes cannot be destroyed.
   std::thread::id training_thread_ ABSL_GUARDED_BY(lock_) = std::this_thread::get_id();
   const ActivityScope* innermost_ ABSL_GUARDED_BY(lock_) = nullptr;
   uint64_t training_progress_ ABSL_GUARDED_BY(lock_) = 0;
@@ -91,20 +95,22 @@ class ActivityTracker {
   std::vector<Span> spans_ ABSL_GUARDED_BY(trace_mutex_);
 };
 
-// Marks what its thread does while it lives. Its beginning and its end are progress. `name` and
-// `detail`, such as a hook's method, must outlive it.
+// Marks what the calling thread is doing for as long as this object lives. Entering and leaving the
+// scope both count as progress. `name` and `detail` (a hook's method, for example) must outlive it.
 class ActivityScope {
  public:
   ActivityScope(ActivityTracker& tracker, Activity kind, absl::string_view name,
                 absl::string_view detail = {})
       : ActivityScope(&tracker, kind, name, detail) {}
-  // For code that has no job: it joins the scope that its thread is in, and else does nothing.
+  // This constructor is for code that has no access to the job. It uses the tracker of the thread's
+  // enclosing scope, and does nothing if there is none.
   ActivityScope(Activity kind, absl::string_view name);
   ActivityScope(const ActivityScope&) = delete;
   ActivityScope& operator=(const ActivityScope&) = delete;
   ~ActivityScope();
 
-  // Progress in the scope that the calling thread is in, if any, such as a chunk of I/O.
+  // Reports progress, such as a finished chunk of I/O, in the calling thread's current scope. Does
+  // nothing outside a scope.
   static void Progress();
 
  private:

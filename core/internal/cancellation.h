@@ -1,4 +1,4 @@
-// A switch that one thread throws to make others stop waiting, with the reason why.
+// A cancellation token, with which one thread interrupts the waits of others and tells them why.
 #pragma once
 
 #include <atomic>
@@ -14,26 +14,29 @@
 
 namespace convoy {
 
-// It can be cancelled once, and keeps the first reason that it is given. Thread-safe.
+// A Cancellation can be cancelled only once, and keeps the first reason that it is given.
+// Thread-safe.
 class Cancellation {
  public:
   using Callback = std::function<void(const absl::Status& reason)>;
-  // Destroying it ends the subscription, and waits if the callback is running. It must not outlive
-  // the Cancellation, nor be destroyed from a callback.
+  // Keeps a callback registered. Destroying a Subscription removes the callback, and waits if it is
+  // running. It must not outlive the Cancellation, nor be destroyed from inside a callback.
   using Subscription = std::shared_ptr<void>;
 
-  // Returns whether this call was the first. `reason` may be OK.
+  // Wakes all waiters and runs the callbacks. Returns whether this call was the first; later calls
+  // do nothing. `reason` may be OK.
   bool Cancel(const absl::Status& reason);
 
   bool cancelled() const { return cancelled_.load(std::memory_order_acquire); }
 
-  // The first reason, or OK while there is none.
+  // Returns the reason that the first call of Cancel gave, or OK if there has been no such call.
   absl::Status reason() const;
 
-  // Returns whether it was cancelled within `timeout`.
+  // Blocks until this object is cancelled or `timeout` has passed. Returns whether it is cancelled.
   bool WaitFor(absl::Duration timeout) const;
 
-  // Calls `callback` once: on the thread that cancels, or here if that has happened already.
+  // Arranges for `callback` to be called once, on the thread that calls Cancel. If Cancel has been
+  // called already, the callback runs at once on the calling thread.
   [[nodiscard]] Subscription OnCancel(Callback callback);
 
  private:
@@ -42,7 +45,7 @@ class Cancellation {
   mutable std::condition_variable changed_;
   Failure reason_;  // Written once, before `cancelled_` is set, and then read without a lock.
 
-  // Apart from `mutex_`, so that a callback may call Cancel or WaitFor.
+  // This mutex is separate from `mutex_`, so that a callback may call Cancel or WaitFor.
   Mutex callbacks_mutex_;
   std::list<Callback> callbacks_ ABSL_GUARDED_BY(callbacks_mutex_);
 };

@@ -1,3 +1,5 @@
+// An owner for a POSIX file descriptor, and the text of a system call's error.
+
 #pragma once
 
 #include <unistd.h>
@@ -9,7 +11,7 @@
 
 namespace convoy {
 
-// Owns a file descriptor.
+// Owns a file descriptor, and closes it on destruction.
 class Descriptor {
  public:
   explicit Descriptor(int fd = -1) : fd_(fd) {}
@@ -32,7 +34,7 @@ class Descriptor {
   int fd_;
 };
 
-// Why the last system call failed.
+// Returns the text for an errno value, by default that of the last failed system call.
 inline std::string SystemReason(int error = errno) {
   return std::generic_category().message(error);
 }

@@ -1,3 +1,5 @@
+// Reads environment variables as text, integers or durations.
+
 #pragma once
 
 #include <cstdlib>
@@ -9,7 +11,7 @@
 
 namespace convoy {
 
-// Nothing if the variable is unset or empty.
+// Returns the value of the variable `name`, or nullopt if it is unset or empty.
 inline std::optional<std::string> FromEnvironment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): set only in Join.
   if (value == nullptr || *value == '\0') return std::nullopt;
@@ -22,7 +24,8 @@ inline std::optional<int> IntFromEnvironment(const char* name) {
   return number;
 }
 
-// A number of seconds above zero, which may have a fraction or be "inf".
+// Reads the variable `name` as a number of seconds, which may have a fraction or be "inf". Returns
+// nullopt unless it is a number above zero.
 inline std::optional<absl::Duration> SecondsFromEnvironment(const char* name) {
   double seconds = 0;
   const bool is_number = absl::SimpleAtod(FromEnvironment(name).value_or(""), &seconds);

@@ -7,10 +7,12 @@
 
 namespace convoy {
 
-// Call inside a catch block. A status thrown by `StatusOr::value()` comes back as it was.
+// Converts the exception that is being handled, so it must be called inside a catch block. A status
+// that `StatusOr::value()` has thrown is returned unchanged.
 absl::Status CurrentExceptionAsStatus();
 
-// Calls user code that returns nothing, a Status or a StatusOr, and that may throw.
+// Calls `function`, which returns void, a Status or a StatusOr. Returns its result, or an error if
+// it throws.
 template <typename Function>
 auto CatchExceptions(const Function& function) {
   using Returned = std::invoke_result_t<Function>;

@@ -27,26 +27,27 @@ struct Failure {
     kCrash,     // A process ended before the job did.
     kHang,      // A rank stopped making progress.
     kLostHost,  // A host went down, or the network to it was cut.
-    // These two stop training cleanly, but they travel in the same way as failures.
+    // The last two kinds stop training cleanly, but are passed on in the same way as failures.
     kEndOfInput,
     kPreempted,
   };
 
   enum class Scope : uint8_t {
-    kUnknown,  // Nobody has said yet where it arose. See Locate.
+    kUnknown,  // The origin has not been recorded yet. See Locate.
     kRank,     // It arose on one rank, so its text begins with the rank, host, step and place.
-    kJob,      // It concerns the whole job, or its cause says where. Its text is the cause alone.
+    kJob,      // It concerns the whole job, or the cause names the origin. Its text is the cause.
   };
 
-  // An OK status gives a Failure whose code is kOk.
+  // Recovers the Failure that `status` was made from, or makes a new one for any other status. An
+  // OK status gives a Failure whose code is kOk.
   static Failure From(const absl::Status& status);
   absl::Status ToStatus() const;
-  // Such as "rank 1 on host2, step 7, op 'loss': the cause".
+  // Returns the text for people, such as "rank 1 on host2, step 7, op 'loss': the cause".
   std::string ToString() const;
 
-  // FromWire accepts any message, and gives a failure that is not OK.
+  // Accepts any message, and always returns a failure that is not OK.
   static Failure FromWire(const wire::Failure& message);
-  // Cuts a very long cause short, so that the message fits the control channel.
+  // Fills `message`. Truncates a very long cause, so that the message fits the control channel.
   void ToWire(wire::Failure& message) const;
 
   bool ok() const { return code == absl::StatusCode::kOk; }
@@ -55,17 +56,19 @@ struct Failure {
   Kind kind = Kind::kError;
   Scope scope = Scope::kUnknown;
   absl::StatusCode code = absl::StatusCode::kInternal;
-  std::optional<int> rank;  // Unset if no one rank is to blame.
+  std::optional<int> rank;  // The rank to blame. It is unset if no single rank is at fault.
   std::string host;
   std::optional<int64_t> step;
-  std::string place;  // Such as "op 'loss'". It may be empty.
+  std::string place;  // What the rank was doing, such as "op 'loss'". It may be empty.
   std::string cause;
-  // Whether this is most likely a mere result of another rank's end, as a broken connection is.
+  // Whether this failure is probably only a side effect of another rank's end, such as a broken
+  // connection.
   bool is_echo = false;
   // Whether another attempt would do harm, as when another job may have taken the run directory.
   bool forbids_restart = false;
-  std::vector<int> lost_ranks;  // For kLostHost: all the ranks on the hosts that are lost.
-  std::map<std::string, std::string> payloads;  // Those that user code has set on its Status.
+  std::vector<int> lost_ranks;  // For kLostHost, this lists every rank on the lost hosts.
+  // The payloads that user code has set on its Status, by type URL.
+  std::map<std::string, std::string> payloads;
 };
 
 struct Location {
@@ -75,12 +78,13 @@ struct Location {
   std::string place;
 };
 
-// Records where an error arose. An error is located only once, so a status whose scope is already
-// known comes back unchanged. So do an OK status, EndOfInput and Preempted.
+// Records where an error arose. Only the first location counts, so a status whose scope is already
+// known is returned unchanged. An OK status, EndOfInput and Preempted are unchanged too.
 absl::Status Locate(const absl::Status& status, const Location& location);
 bool IsLocated(const absl::Status& status);
 
-// Marks an error as the whole job's, so that Locate blames no rank for it.
+// Marks an error as concerning the whole job, so that Locate blames no rank for it. An error that
+// has been located already is returned unchanged.
 absl::Status OfWholeJob(const absl::Status& status);
 
 // Marks an error that is most likely a result of another rank's end. See Failure::is_echo.
@@ -93,7 +97,8 @@ absl::Status WithoutRestart(const absl::Status& status);
 // Preempted come back unchanged.
 absl::Status Prefix(absl::string_view prefix, const absl::Status& status);
 
-// Whether a new session may succeed where this error ended the old one.
+// Returns whether a new session may succeed after this error has ended the old one. That holds for
+// the codes Aborted and Unavailable.
 bool IsRetryable(const absl::Status& status);
 
 }  // namespace convoy

@@ -1,5 +1,5 @@
-// The file operations that durability depends on, so that a test can fail or forget each of them.
-// Every error names the path and the system's reason.
+// An interface to the file operations that durability depends on, so that a test can make each of
+// them fail or lose its effect. Every error names the path and gives the system's reason.
 #pragma once
 
 #include <cstddef>
@@ -15,49 +15,53 @@
 
 namespace convoy {
 
-// Thread-safe.
+// A file that is open for reading at any offset. Thread-safe.
 class ReadableFile {
  public:
   virtual ~ReadableFile() = default;
 
   virtual uint64_t size() const = 0;
 
-  // Fills all of `out`; DataLoss if the file ends first.
+  // Fills all of `out` with the bytes at `offset`. Returns DataLoss if the file ends first.
   virtual absl::Status ReadAt(uint64_t offset, std::span<std::byte> out) const = 0;
 };
 
-// Not thread-safe. Destroying it closes the file without syncing.
+// A file that is open for appending. Destroying it closes the file without syncing. Not
+// thread-safe.
 class WritableFile {
  public:
   virtual ~WritableFile() = default;
 
-  // Large runs of whole, aligned pages go straight to the disk, where the system allows it.
+  // A large write of whole, aligned pages bypasses the page cache (O_DIRECT), where the system
+  // allows it.
   virtual absl::Status Append(std::span<const std::byte> bytes) = 0;
 
   // Makes the contents durable, but not the file's name: sync its directory for that.
   virtual absl::Status Sync() = 0;
 };
 
-// A file that appears whole or not at all. Until Publish it leaves nothing behind if it is
-// destroyed, and nothing that lasts if its process is killed. Not thread-safe.
+// A file that is written atomically: it appears whole or not at all. Destroying it before Publish
+// leaves nothing behind. If the process is killed, any temporary file is cleaned up later. Not
+// thread-safe.
 class PendingFile {
  public:
   virtual ~PendingFile() = default;
 
   virtual absl::Status Append(std::span<const std::byte> bytes) = 0;
 
-  // Makes the contents durable and gives the file its name, in place of any other file of that
-  // name. Call it once, last, and then sync the directory to make the name durable.
+  // Makes the contents durable and gives the file its name, replacing any file of that name. Call
+  // it once, after the last Append. Then sync the directory to make the name durable.
   virtual absl::Status Publish() = 0;
 };
 
-// Destroying it removes the lock's file and releases the lock.
+// An exclusive lock from FileSystem::TryLock. Destroying it removes the lock file and releases the
+// lock.
 class FileLock {
  public:
   virtual ~FileLock() = default;
 };
 
-// Thread-safe.
+// Opens files and manages directories. Thread-safe.
 class FileSystem {
  public:
   using Path = std::filesystem::path;
@@ -65,33 +69,34 @@ class FileSystem {
   virtual ~FileSystem() = default;
 
   virtual absl::StatusOr<std::unique_ptr<ReadableFile>> OpenForReading(const Path& path) = 0;
-  // Empties the file if it exists.
+  // Creates a file for writing, or truncates it if it exists.
   virtual absl::StatusOr<std::unique_ptr<WritableFile>> Create(const Path& path) = 0;
-  // Leaves a file that is at `path` as it is, until the result is published.
+  // Begins an atomic write. An existing file at `path` is untouched until the result is published.
   virtual absl::StatusOr<std::unique_ptr<PendingFile>> CreatePending(const Path& path) = 0;
 
-  // The names in a directory, sorted. NotFound if it does not exist or is no directory.
+  // Returns the sorted names in `directory`, or NotFound if it is missing or is not a directory.
   virtual absl::StatusOr<std::vector<std::string>> List(const Path& directory) = 0;
-  // One level only; OK if the directory exists.
+  // Creates a directory, but not its parents. Succeeds if the directory exists already.
   virtual absl::Status MakeDirectory(const Path& path) = 0;
   // Makes the names in a directory durable.
   virtual absl::Status SyncDirectory(const Path& path) = 0;
 
   virtual absl::Status Rename(const Path& from, const Path& to) = 0;
-  // A file or an empty directory.
+  // Removes a file or an empty directory.
   virtual absl::Status Remove(const Path& path) = 0;
 
-  // Locks the file `path`, making it if need be, and leaves `note` in it for others to read.
-  // AlreadyExists, at once, if anyone holds it. The system releases the lock of a dead process.
+  // Locks the file `path`, creating it if necessary, and writes `note` into it for others to read.
+  // Returns AlreadyExists without waiting if the lock is held. The system releases the lock of a
+  // process that dies.
   virtual absl::StatusOr<std::unique_ptr<FileLock>> TryLock(const Path& path,
                                                             const std::string& note) = 0;
 };
 
 std::shared_ptr<FileSystem> MakePosixFileSystem();
 
-// Replaces a file of the system's own file system as a PendingFile does, provided that `check`
-// passes just before. If the directory is replaced by another after the check, that one is left
-// alone. Unless the file must be `durable`, nothing is synced.
+// Atomically replaces the file `path` on the real file system with `text`, provided that `check`
+// passes just before. If the directory is swapped for another after the check, the new directory is
+// left untouched. Nothing is synced unless `durable` is true.
 absl::Status ReplaceFileIf(const std::function<absl::Status()>& check,
                            const std::filesystem::path& path, const std::string& text,
                            bool durable);

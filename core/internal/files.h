@@ -1,4 +1,4 @@
-// Whole files and trees of folders, on any FileSystem.
+// Helpers that read or replace whole files, and create nested directories, on any FileSystem.
 #pragma once
 
 #include <cstddef>
@@ -12,14 +12,14 @@
 
 namespace convoy {
 
-// With its parents, and durably. The empty path is the working directory.
+// Durably creates `directory` and any missing parents. An empty path means the working directory.
 absl::Status MakeDirectories(FileSystem& files, const std::filesystem::path& directory);
 
-// All of the file, or its first `most` bytes.
+// Returns the contents of `file`, or only the first `most` bytes if it is longer.
 absl::StatusOr<std::string> ReadUpTo(const ReadableFile& file, uint64_t most);
 
-// Writes the pieces one after the other: durably, and so that a kill leaves the old contents or the
-// new. Makes the file's directory.
+// Replaces the file with the concatenated `pieces`, durably and atomically: a process that is
+// killed leaves either the old contents or the new. Creates the file's directory if it is missing.
 absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,
                          std::span<const std::span<const std::byte>> pieces);
 absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,

@@ -1,4 +1,4 @@
-// Tells floating-point tensors from others, and looks in them for values that are not finite.
+// Recognizes floating-point dtypes, and checks tensors for NaNs and infinities.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,8 @@ namespace convoy {
 
 inline bool IsFloat(DType dtype) { return DType::kF16 <= dtype && dtype <= DType::kF64; }
 
-// Whether no element is a NaN or an infinity. Only kF16, kBF16, kF32, kF64 and kC64 can fail.
+// Returns whether no element is a NaN or an infinity. Only kF16, kBF16, kF32, kF64 and kC64 are
+// checked; any other dtype gives true.
 bool AllFinite(DType dtype, std::span<const std::byte> bytes);
 
 }  // namespace convoy

@@ -1,5 +1,5 @@
-// The two 16-bit floats, converted without branches so that loops over them vectorize. Being
-// constexpr lets kernels call the same functions.
+// The float16 and bfloat16 types. Their conversions have no branches, so that loops over them
+// vectorize, and are constexpr, so that GPU kernels can call them too.
 #pragma once
 
 #include <bit>
@@ -32,7 +32,7 @@ constexpr float ToFloat(Float16 value) {
   return std::bit_cast<float>(bits | ((value.bits & 0x8000U) << 16));
 }
 
-// These two round to nearest, ties to even.
+// ToBFloat16 and ToFloat16 round to the nearest value, with ties to even.
 constexpr BFloat16 ToBFloat16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   const bool is_nan = (bits & 0x7fff'ffff) > float16_detail::kInfinity;
@@ -43,7 +43,8 @@ constexpr BFloat16 ToBFloat16(float value) {
 constexpr Float16 ToFloat16(float value) {
   const auto bits = std::bit_cast<uint32_t>(value);
   const uint32_t magnitude = bits & 0x7fff'ffff;
-  // Floats next to 0.5 are 2^-24 apart, as subnormal halves are, so the adder does the rounding.
+  // Floats just above 0.5 are 2^-24 apart, like subnormal float16 values, so adding 0.5 rounds the
+  // value correctly.
   const uint32_t subnormal = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) -
                              std::bit_cast<uint32_t>(0.5F);
   uint32_t half =
@@ -54,7 +55,7 @@ constexpr Float16 ToFloat16(float value) {
   return {static_cast<uint16_t>(half | ((bits >> 16) & 0x8000))};
 }
 
-// What a stored number is computed with: a float if it is one of the two above, else itself.
+// The type in which arithmetic on a stored T is done: float for Float16 and BFloat16, otherwise T.
 template <typename T>
 using Computed = std::conditional_t<std::is_class_v<T>, float, T>;
 

@@ -1,4 +1,5 @@
-// A rank's GPU, with no CUDA header in sight, so that a build without CUDA lacks only core/cuda/.
+// The interface to a rank's GPU. It includes no CUDA header, so that a build without CUDA has only
+// to leave out core/cuda/.
 #pragma once
 
 #include <cstddef>
@@ -15,21 +16,22 @@ struct UpdateStep;
 
 using GpuStream = CUstream_st*;
 
-// A point in a stream's work.
+// A CUDA event, which marks a point in the work that is queued on a stream.
 class GpuEvent {
  public:
   virtual ~GpuEvent() = default;
 
-  // What `stream` is given from now on runs after this point.
+  // Makes all work that is queued on `stream` from now on wait for this event.
   virtual absl::Status Precede(GpuStream stream) = 0;
   virtual absl::StatusOr<bool> HasPassed() = 0;
 };
 
-// Pieces of GPU memory of one dtype, taken as if they lay back to back.
+// Pieces of GPU memory with one dtype, which are treated as a single concatenated array.
 using GpuPieces = std::span<const std::span<std::byte>>;
 
-// No method waits for the GPU, except to allocate. An error that only a new process cures says so,
-// and is not retryable. Thread-safe: each call makes the GPU its thread's current device.
+// Allocates memory on one GPU, and queues copies and kernels on it. Only allocation may wait for
+// the GPU. An error that leaves the GPU unusable for this process says so, and is not retryable.
+// Thread-safe: each call makes this GPU the calling thread's current device.
 class Gpu {
  public:
   virtual ~Gpu() = default;
@@ -37,40 +39,43 @@ class Gpu {
   virtual int device() const = 0;
   virtual absl::Status MakeCurrent() = 0;
 
-  // Of the highest priority, and independent of the default stream.
+  // Creates a stream that has the highest priority and does not synchronize with the default
+  // stream.
   virtual absl::StatusOr<std::shared_ptr<CUstream_st>> MakeStream() = 0;
   virtual absl::StatusOr<std::shared_ptr<GpuEvent>> Record(GpuStream stream) = 0;
 
   virtual absl::StatusOr<std::shared_ptr<std::byte>> Allocate(size_t size) = 0;
-  // Host memory that kernels can write to, and that copies use without blocking.
+  // Allocates pinned host memory, which kernels can write to and copies can use without blocking.
   virtual absl::StatusOr<std::shared_ptr<std::byte>> AllocatePinned(size_t size) = 0;
 
-  // Either side may be the host's.
+  // Queues a copy. The source and the destination may each be host memory or GPU memory.
   virtual absl::Status Copy(std::span<const std::byte> from, std::byte* to, GpuStream stream) = 0;
   virtual absl::Status Zero(std::span<std::byte> bytes, GpuStream stream) = 0;
 
-  // Writes `scale` times the 32-bit `floats` to `narrow` as `dtype`; for a scale of 0, zeros.
+  // Multiplies the 32-bit `floats` by `scale`, and writes them to `narrow` as the 16-bit `dtype`. A
+  // scale of 0 writes zeros, even for NaNs. Widen converts back, without scaling.
   virtual absl::Status Narrow(GpuPieces floats, float scale, DType dtype, std::byte* narrow,
                               GpuStream stream) = 0;
   virtual absl::Status Widen(std::byte* narrow, DType dtype, GpuPieces floats,
                              GpuStream stream) = 0;
-  // Sets the pinned byte `flag` to 1 if there is a NaN or an infinity, and else leaves it alone.
+  // Sets the pinned byte `flag` to 1 if `pieces` hold a NaN or an infinity, and otherwise leaves it
+  // unchanged.
   virtual absl::Status FlagNonFinite(GpuPieces pieces, DType dtype, std::byte* flag,
                                      GpuStream stream) = 0;
 
-  // Adds every n-th of the `floats`, or its square, to each of the n `sums`, in a fixed order. n is
-  // below 256, or a multiple of it.
+  // Adds element i of `floats`, or its square, to `sums[i % sums.size()]`, in a deterministic
+  // order. The number of sums must be below 256, or a multiple of 256.
   virtual absl::Status AddUp(std::span<std::byte> floats, DType dtype, bool squares,
                              std::span<double> sums, GpuStream stream) = 0;
   virtual absl::Status Update(const UpdateStep& step, GpuStream stream) = 0;
 };
 
-// How many GPUs this process sees, at least one, or else why it can use none. The reason reads as
-// the end of a sentence, such as "there is no NVIDIA driver". It is NotFound if nothing suggests
-// that there is one.
+// Returns the number of GPUs that this process sees, which is at least one, or an error that says
+// why it can use none. The message is written to end a sentence, such as "there is no NVIDIA
+// driver". The code is NotFound if nothing suggests that the host has a GPU.
 absl::StatusOr<int> CountGpus();
 
-// What tells a GPU from the others of its host, whatever CUDA_VISIBLE_DEVICES says.
+// Returns the GPU's PCI bus id, which identifies it on its host whatever CUDA_VISIBLE_DEVICES says.
 absl::StatusOr<std::string> GpuBusId(int device);
 
 absl::StatusOr<std::shared_ptr<Gpu>> OpenGpu(int device);

@@ -1,3 +1,5 @@
+// Macros that return early from a function when a Status or a StatusOr holds an error.
+
 #pragma once
 
 #include <utility>
@@ -9,7 +11,8 @@
     if (absl::Status convoy_status = (expression); !convoy_status.ok()) return convoy_status; \
   } while (false)
 
-// CONVOY_ASSIGN_OR_RETURN(auto file, Open(path));
+// Assigns the value of a StatusOr to `target`, or returns its error. For example:
+//   CONVOY_ASSIGN_OR_RETURN(auto file, Open(path));
 #define CONVOY_ASSIGN_OR_RETURN(target, expression) \
   CONVOY_ASSIGN_OR_RETURN_VIA(CONVOY_CONCAT(convoy_result_, __LINE__), target, expression)
 

@@ -1,4 +1,4 @@
-// The library's locks, and a wait on a condition variable that takes any timeout.
+// The library's locks, and a wait on a condition variable that accepts any timeout.
 #pragma once
 
 #include <atomic>
@@ -13,7 +13,7 @@ namespace convoy {
 using detail::Mutex;
 using detail::MutexLock;
 
-// For a lock that is held for a few instructions in a hot path, where a mutex would double the
+// A lock for hot paths that hold it for only a few instructions, where a mutex would double the
 // cost.
 class ABSL_LOCKABLE SpinLock : public std::atomic_flag {};
 
@@ -30,7 +30,8 @@ class ABSL_SCOPED_LOCKABLE SpinLockHolder {
   SpinLock& lock_;
 };
 
-// Works like std::condition_variable::wait_for, where a very long timeout would overflow the clock.
+// Works like std::condition_variable::wait_for, but also accepts a very long or infinite timeout,
+// which would overflow the standard clock. A timeout of a year or more never expires.
 template <typename Predicate>
 bool WaitFor(std::condition_variable& changed, MutexLock& lock, absl::Duration timeout,
              Predicate done) {

@@ -1,4 +1,4 @@
-// What the code that calls the system's file functions has in common.
+// Helpers for code that calls the POSIX file functions directly.
 #pragma once
 
 #include <cerrno>
@@ -9,13 +9,12 @@
 
 namespace convoy {
 
-// Makes "Cannot VERB PATH: REASON", with the status code that suits `error`.
+// Returns the error "Cannot VERB PATH: REASON", with a status code that suits the errno `error`.
 absl::Status SystemError(absl::string_view verb, const std::filesystem::path& path,
                          int error = errno);
 
-// Whether the file or directory that is open as `fd` has been removed or moved from `path`, or has
-// been replaced there. An error that leaves this unknown, such as a lack of permission, gives
-// false.
+// Returns whether the file or directory that is open as `fd` has been removed from `path`, moved or
+// replaced. Returns false if an error, such as a lack of permission, leaves the answer unknown.
 bool IsGoneFrom(int fd, const std::filesystem::path& path);
 
 }  // namespace convoy

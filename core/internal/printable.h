@@ -8,13 +8,13 @@
 
 namespace convoy {
 
-// Returns `text` with ASCII's controls below the space, and each byte that is not valid UTF-8, as
-// \xNN. DEL, the C1 controls, Unicode's line separators and the bidirectional overrides become
-// \uNNNN, so that JSON stays JSON with the same value. All other text stays, and a second call
-// changes nothing.
+// Returns `text` with its control characters escaped. ASCII controls below the space, and bytes
+// that are not valid UTF-8, become \xNN. DEL, the C1 controls, Unicode's line separators and the
+// bidirectional overrides become \uNNNN, so that JSON stays valid and keeps its value. All other
+// text is unchanged, and a second call changes nothing.
 std::string Printable(absl::string_view text);
 
-// The same for a message of several lines: newlines and tabs stay.
+// Works like Printable, but keeps newlines and tabs, for a message of several lines.
 std::string PrintableLines(absl::string_view text);
 
 }  // namespace convoy

@@ -1,5 +1,6 @@
-// How the adapter of a tensor library gives random numbers of their own to a session's threads and
-// to each call of a pipeline's map, although the rest of convoy knows of no such library.
+// Lets the adapter of a tensor library give a private random number generator to each of a
+// session's threads and to each call of a pipeline's map function. The rest of convoy does not
+// depend on any such library.
 #pragma once
 
 #include <cstdint>
@@ -8,16 +9,18 @@
 
 namespace convoy {
 
-// Called on the thread that is to draw the numbers, which also destroys the result.
+// A function that gives the calling thread a generator seeded with `seed`, until the same thread
+// destroys the result.
 using RandomScope = std::shared_ptr<void> (*)(uint64_t seed);
 
-// Holds for the whole process. Call it before any session starts.
+// Installs `scope` for the whole process. Call it before any session starts.
 void SetRandomScope(RandomScope scope);
 
-// Null if no scope has been set.
+// Calls the installed RandomScope and returns its result, or returns null if none is installed.
 std::shared_ptr<void> EnterRandomScope(uint64_t seed);
 
-// The same on every platform, and unrelated for texts that differ.
+// Hashes `text` to a seed. The result is the same on every platform, and different texts give
+// unrelated seeds.
 uint64_t SeedFromText(const std::string& text);
 
 }  // namespace convoy

@@ -1,4 +1,4 @@
-// The framing of TFRecord and event files.
+// The record framing that TFRecord files and TensorBoard event files share.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace convoy {
 
-// The checksum of a length or a payload, as it is stored.
+// Returns the checksum of a record's length or payload, in the masked form that the file stores.
 uint32_t MaskedCrc32c(absl::string_view bytes);
 
 // Appends the length of `payload`, the payload, and a masked CRC32C after each of the two.

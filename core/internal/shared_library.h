@@ -1,3 +1,5 @@
+// Loads an optional library, such as CUDA or NCCL, at run time with dlopen.
+
 #pragma once
 
 #include <dlfcn.h>
@@ -7,11 +9,13 @@
 
 namespace convoy {
 
-// A library that is loaded when first needed, and never unloaded.
+// A shared library that is loaded on construction and never unloaded. It converts to false if the
+// library was not found.
 class SharedLibrary {
  public:
-  // Prefers any of `names` that the process has loaded already, as libtorch will have: two copies
-  // of NCCL in a process would not know of each other. Then come the loader's path, and `folder`.
+  // Prefers any of `names` that the process has loaded already, for example through libtorch, since
+  // two copies of NCCL in one process would not know of each other. Otherwise it searches the
+  // loader's path, and then `folder`.
   SharedLibrary(const std::vector<std::string>& names, const std::string& folder) {
     for (const std::string& name : names) Try(name, RTLD_NOLOAD);
     for (const std::string& name : names) Try(name, 0);
@@ -28,7 +32,7 @@ class SharedLibrary {
     if (function == nullptr && missing_.empty()) missing_ = symbol;
   }
 
-  // The first symbol that Find did not find; empty if there was none.
+  // Returns the first symbol that Find could not find, or an empty string if it found them all.
   const std::string& missing() const { return missing_; }
 
  private:

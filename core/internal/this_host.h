@@ -1,3 +1,5 @@
+// The name of the host that this process runs on, and the cores that the process may use.
+
 #pragma once
 
 #include <string>
@@ -5,7 +7,7 @@
 namespace convoy {
 
 std::string HostName();
-// How many cores this process may run on.
+// Returns how many cores this process may run on, according to its CPU affinity.
 int AllowedCores();
 
 }  // namespace convoy

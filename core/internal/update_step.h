@@ -1,5 +1,5 @@
-// One element's step of SGD or Adam, in libtorch's order of operations. The host's vector loops
-// and the GPU's kernel both run it.
+// The elementwise update of SGD and Adam, in libtorch's order of operations. The host's vectorized
+// loops and the GPU's kernel both run this code.
 #pragma once
 
 #include <cmath>
@@ -21,29 +21,31 @@ struct UpdateStep {
   enum class Element : uint8_t { kF16, kBF16, kF32, kF64 };
 
   Rule rule = Rule::kSgd;
-  Element element = Element::kF32;  // Of all five arrays.
+  Element element = Element::kF32;  // The element type of all five arrays below.
   uint64_t elements = 0;
   void* weights = nullptr;
   const void* gradient = nullptr;
-  void* mean = nullptr;  // The moments, as far as the rule has them.
+  // The optimizer's moments: the first, the second, and AMSGrad's maximum of the second. Those that
+  // the rule does not use may be null.
+  void* mean = nullptr;
   void* square = nullptr;
   void* largest_square = nullptr;
 
-  // If not null, the squared norm of all gradients, which are scaled down to `max_norm`.
+  // If not null, this points to the squared norm of all gradients, which are clipped to `max_norm`.
   const double* squared_norm = nullptr;
   double max_norm = 0;
 
   double rate = 0;
-  double decay = 0;   // Times the weight is added to the gradient.
-  double shrink = 1;  // Multiplies the weight first.
+  double decay = 0;   // Weight decay: this multiple of the weight is added to the gradient.
+  double shrink = 1;  // Decoupled weight decay: the weight is first multiplied by this.
   double mean_keeps = 0;
   double mean_takes = 1;
   double square_keeps = 0;
-  double root_scale = 1;  // Corrects the bias of the square's root.
+  double root_scale = 1;  // The bias correction for the square root of the second moment.
   double epsilon = 0;
 };
 
-// Calls `visit` with a value of the element's type.
+// Calls `visit` with a value of the C++ type that `element` names.
 CONVOY_KERNEL_CODE void VisitElement(UpdateStep::Element element, const auto& visit) {
   if (element == UpdateStep::Element::kF32) visit(float{});
   if (element == UpdateStep::Element::kF64) visit(double{});
@@ -51,7 +53,7 @@ CONVOY_KERNEL_CODE void VisitElement(UpdateStep::Element element, const auto& vi
   if (element == UpdateStep::Element::kBF16) visit(BFloat16{});
 }
 
-// Steps the elements first, first + stride, and so on.
+// Updates the elements at the indices first, first + stride, first + 2 * stride, and so on.
 template <typename T, UpdateStep::Rule Rule>
 CONVOY_KERNEL_CODE void StepElements(const UpdateStep& step, uint64_t first, uint64_t stride) {
   using enum UpdateStep::Rule;
@@ -73,8 +75,8 @@ CONVOY_KERNEL_CODE void StepElements(const UpdateStep& step, uint64_t first, uin
   T* __restrict const squares = static_cast<T*>(step.square);
   T* __restrict const largest_squares = static_cast<T*>(step.largest_square);
 
-  // The moments of an unused weight would decay to subnormal numbers and stay there, which are
-  // many times slower to compute with.
+  // Flush tiny moments to zero. Those of an unused weight would otherwise decay to subnormal
+  // numbers and stay there, and arithmetic on subnormal numbers is many times slower.
   const auto flush = [](Real moment) {
     return std::fabs(moment) < std::numeric_limits<Real>::min() ? Real{0} : moment;
   };

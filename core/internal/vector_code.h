@@ -1,7 +1,9 @@
+// Macros that help the compiler to vectorize loops with SIMD instructions.
+
 #pragma once
 
-// Compiles a function once for each width of vector unit, and picks one when the program loads.
-// Sanitizers are not yet set up when the loader picks, so they get the plain version.
+// Compiles a function once for each SIMD width, and picks a version when the program loads.
+// Sanitizers are not yet initialized at that point, so builds with them get only the plain version.
 #if defined(__x86_64__) && defined(__GNUC__) && !defined(__clang__) && \
     !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
 #define CONVOY_VECTOR_CODE \
@@ -10,7 +12,8 @@
 #define CONVOY_VECTOR_CODE
 #endif
 
-// Before a loop whose outputs are its inputs or apart from them, but never overlap them in part.
+// Tells the compiler that the next loop is safe to vectorize. Each output of the loop must be
+// either identical to an input or disjoint from it.
 #ifdef __clang__
 #define CONVOY_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
 #else

@@ -1,3 +1,5 @@
+// A helper that puts a count and its noun into a message.
+
 #pragma once
 
 #include <cstddef>
@@ -7,7 +9,7 @@
 
 namespace convoy {
 
-// Such as "1 tensor" or "3 tensors".
+// Returns a phrase such as "1 tensor" or "3 tensors".
 inline std::string Counted(size_t count, absl::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
 }
