@@ -12,9 +12,10 @@
 namespace convoy {
 namespace {
 
-// Time for the other ranks to say where they are, and for the news of a first cause to catch up.
+// After a loss, the arbiter waits this long before its verdict. That lets the other ranks report
+// where they are, and lets a late report of the original cause arrive.
 constexpr absl::Duration kSettlingTime = absl::Milliseconds(50);
-// Keeps the deputy from speaking before a chief that is alive.
+// The deputy waits this much longer than the chief, so that a live chief gives the verdict first.
 constexpr absl::Duration kDeputyMargin = absl::Seconds(1);
 
 constexpr const char* kOwnLoopRemedy =
@@ -69,7 +70,7 @@ void Arbiter::Greet(int peer, const wire::Hello& hello) {
   if (hello.rank() < 0 || hello.rank() >= ranks_) return;
   rank_of_peer_[peer] = hello.rank();
   watchdog_.SetHost(hello.rank(), std::string(hello.host()));
-  // The rank has missed whatever was announced before it came.
+  // Repeat the announcements that the rank missed before it connected.
   if (preempting()) hub_.Send(peer, Say([](auto& message) { message.set_preempt(true); }));
   if (first_error_) hub_.Send(peer, SayVerdict());
   if (leaving_ends_) hub_.Send(peer, Say([](auto& message) { message.set_no_retry(true); }));
@@ -127,7 +128,8 @@ void Arbiter::EndWithoutSave() {
   ends_unfinished_ranks_ = true;
 }
 
-// Goes by heartbeats that were made after the news of the preemption.
+// Returns whether the job is being preempted and no rank will stop by itself. It trusts only
+// heartbeats that were sent after the rank had learned of the preemption.
 bool Arbiter::NobodyWillStop() const {
   if (!preempting() || loss_ || first_error_) return false;
   for (int rank = 0; rank < ranks_; ++rank) {
@@ -140,7 +142,8 @@ bool Arbiter::NobodyWillStop() const {
 }
 
 std::optional<Failure> Arbiter::Judge(absl::Duration now) const {
-  // A rank that fails or hangs while it unwinds from a final error is not the cause.
+  // A crash or a hang of a rank that is unwinding from an unrecoverable error is not the cause: the
+  // error is.
   const bool error_is_cause = first_error_ && !first_error_->is_echo &&
                               (leaving_ends_ || !IsRetryable(first_error_->ToStatus()));
   std::optional<Failure> verdict;
@@ -195,7 +198,8 @@ void Arbiter::Preempt(absl::string_view reason) {
   Broadcast(Say([](auto& message) { message.set_preempt(true); }));
 }
 
-// One rank's wish is enough; several could be agreed at different steps.
+// Only the chief is asked. A request on one rank is enough, and requests on several could be agreed
+// at different steps and cause several saves.
 void Arbiter::AskToSave() {
   for (const auto& [peer, rank] : rank_of_peer_) {
     if (rank == 0) hub_.Send(peer, Say([](auto& message) { message.set_save(true); }));
@@ -211,7 +215,7 @@ void Arbiter::ReportLoss(Failure::Kind kind, int rank, std::string cause, int we
   if (!loss_ || weight > loss_->weight) loss_ = {kind, rank, std::move(cause), weight};
 }
 
-// The chief last: once it hears that the job is over, its process may end.
+// The chief gets the message last, since its process may end once it hears that the job is over.
 void Arbiter::Broadcast(const std::string& message) {
   for (const bool chief : {false, true}) {
     for (const auto& [peer, rank] : rank_of_peer_) {

@@ -41,8 +41,8 @@ void ArbiterThread::Run(const std::stop_token& stop) {
   arbiter_.Announce();
 }
 
-// A job whose directory goes while it is in use fails. Between two uses the program may have
-// removed it on purpose, and then the next use begins a new status.
+// Fails the job if its run directory disappears while it is in use. Between two uses the program
+// may have removed it on purpose, and then the next use begins a new status.
 void ArbiterThread::WatchRunDir() {
   if (!status_) return;
   const std::optional<int> use = vitals_.StatusDirUse();
@@ -66,14 +66,15 @@ void ArbiterThread::UpdateStatus() {
     status_.reset();
     tried_to_open_ = false;
   }
-  // The last heartbeat that was sent may be from the run before.
+  // Make a fresh heartbeat, since the last one that was sent may describe the previous run.
   if (!dirs.current.empty()) KeepStatus(dirs.current, vitals_.MakeHeartbeat());
   WatchRunDir();
 }
 
 void ArbiterThread::KeepStatus(const std::filesystem::path& run_dir, const Heartbeat& chief) {
   if (!std::exchange(tried_to_open_, true)) {
-    // A directory that is unusable or another job's is for the Saver to report.
+    // Errors are ignored here. The Saver reports a directory that is unusable or that another job
+    // holds.
     checked_use_ = vitals_.StatusDirUse();
     auto opened = StatusKeeper::Open(run_dir, vitals_.settings().job_id);
     if (opened.ok() && (*opened)->BeginAttempt(ranks_).ok()) status_ = *std::move(opened);
@@ -96,7 +97,7 @@ absl::Status ArbiterThread::Record(const Outcome& outcome) {
   if (!status_) return absl::OkStatus();
   if (!outcome.failure)
     return status_->End(outcome.preempted ? RunState::kPreempted : RunState::kFinished);
-  status_->AddFailure(*outcome.failure).IgnoreError();  // The next write includes it.
+  status_->AddFailure(*outcome.failure).IgnoreError();  // End writes the failure too.
   return status_->End(RunState::kFailed);
 }
 

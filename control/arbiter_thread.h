@@ -1,3 +1,5 @@
+// Runs the Arbiter on a thread inside a rank, for a job that has no launcher.
+
 #pragma once
 
 #include <memory>
@@ -10,11 +12,12 @@
 
 namespace convoy {
 
-// An Arbiter inside a rank, for a job that has no launcher. It logs the verdict, and ends when it
-// has announced the outcome or is destroyed.
+// Owns an Arbiter and the thread that polls its hub. The thread logs the verdict, and ends when it
+// has announced the outcome or when this object is destroyed.
 class ArbiterThread {
  public:
-  // `vitals` and `log` must outlive it. With `keeps_status`, it writes to the job's run directory.
+  // `vitals` and `log` must outlive this object. If `keeps_status` is true, the chief's arbiter
+  // maintains status.json in the job's run directory.
   ArbiterThread(Arbiter::Seat seat, int ranks, std::unique_ptr<ControlHub> hub, Vitals& vitals,
                 Logger& log, bool keeps_status);
 
@@ -34,10 +37,10 @@ class ArbiterThread {
   const bool keeps_status_;
   Arbiter arbiter_;
   std::unique_ptr<StatusKeeper> status_;
-  bool tried_to_open_ = false;  // The current directory's status.
-  // Vitals::StatusDirUse, when the directory was last seen in its place.
+  bool tried_to_open_ = false;  // Whether opening the current directory's status has been tried.
+  // The value of Vitals::StatusDirUse when the run directory was last found intact.
   std::optional<int> checked_use_;
-  Descriptor alarm_;  // Ends a poll.
+  Descriptor alarm_;  // An eventfd that wakes the thread from its poll.
   std::jthread thread_;
 };
 

@@ -26,7 +26,7 @@ namespace {
 
 using std::chrono::steady_clock;
 
-// Stands before the key in a ticket, so that WithoutKeys can find it.
+// This marker precedes the key in a ticket, so that WithoutKeys can find the key.
 constexpr absl::string_view kKeyMark = "convoy-key-";
 constexpr std::chrono::seconds kTimeForHandshake{10};
 constexpr std::chrono::milliseconds kRedialInterval{50};
@@ -34,7 +34,7 @@ constexpr const char* kLoopback = "127.0.0.1";
 
 Descriptor MakeSocket() {
   Descriptor fd(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  const int on = 1;  // Accepted sockets inherit it.
+  const int on = 1;  // Accepted sockets inherit TCP_NODELAY from the listening socket.
   if (fd) setsockopt(fd.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   return fd;
 }
@@ -55,7 +55,8 @@ std::vector<std::string> OwnAddresses() {
   return addresses;
 }
 
-// A hub has a socket or two for each rank, and the usual soft limit is 1024.
+// Raises the limit on open files. A hub has a socket or two for each rank, and the usual soft limit
+// is 1024.
 void AllowManyDescriptors() {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
@@ -63,32 +64,35 @@ void AllowManyDescriptors() {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
-// Strangers must leave the process enough descriptors for its own files.
+// Returns how many unauthenticated connections the hub keeps at once. They must leave the process
+// enough descriptors for its own files.
 size_t MostStrangers() {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   return std::clamp<size_t>(limit.rlim_cur / 8, 8, 512);
 }
 
-// A poll, and what its caller does after it, take time for each peer. Waking for each heartbeat
-// would make that quadratic, so a large hub first lets messages gather: 4 ms for 1,024 peers.
+// Each poll, and the caller's work after it, takes time in proportion to the number of peers.
+// Waking for every heartbeat would make the total quadratic, so a large hub first pauses to let
+// messages accumulate: 4 ms for 1,024 peers.
 absl::Duration TimeToGather(size_t peers) {
   constexpr size_t kFewPeers = 16;
   return peers <= kFewPeers ? absl::ZeroDuration() : absl::Microseconds(4 * peers);
 }
 
-// The attempts to reach a hub at one of its addresses.
+// Tries to connect to a hub at one of its addresses, and retries if the hub hangs up.
 class HubCall {
  public:
   HubCall(const sockaddr_in& address, TlsContext tls) : address_(address), tls_(std::move(tls)) {}
 
-  // Never waits. Returns the link once the hub has admitted it.
+  // Advances the connection without blocking. Returns the link once the hub has admitted it.
   std::optional<Link> Advance() {
     if (!link_ && !gave_up_ && steady_clock::now() >= next_try_) Connect();
     if (!link_) return std::nullopt;
     if (link_->Handshake() && link_->Receive()) return std::exchange(link_, std::nullopt);
     if (link_->open()) return std::nullopt;
-    // A crowded hub hangs up on some who have the key, and they call again.
+    // A hub with too many pending connections may hang up on a caller that has the key, so retry
+    // unless TLS failed or the connection was never accepted.
     met_another_ = link_->tls().failed();
     gave_up_ = met_another_ || !link_->has_connected();
     next_try_ = steady_clock::now() + kRedialInterval;
@@ -98,7 +102,7 @@ class HubCall {
 
   pollfd interest() const { return link_ ? link_->interest() : pollfd{.fd = -1}; }
   bool gave_up() const { return gave_up_; }
-  // Whether something answered that does not have the key.
+  // Whether the address was answered by a server that does not have the key.
   bool met_another() const { return met_another_; }
 
  private:
@@ -161,7 +165,7 @@ absl::StatusOr<std::unique_ptr<ControlHub>> ControlHub::Listen(bool this_host_on
 }
 
 std::vector<ControlHub::Event> ControlHub::Poll(absl::Duration timeout, int also) {
-  constexpr int kMostInARow = 64;  // So that one talkative peer cannot hold up the rest.
+  constexpr int kMostInARow = 64;  // This limit keeps one busy peer from starving the others.
   const absl::Duration pause = std::min(timeout, TimeToGather(peers_.size()));
   absl::SleepFor(pause);
   std::vector<pollfd> interests;
@@ -207,9 +211,9 @@ void ControlHub::AddStrangersTo(std::vector<pollfd>& interests) const {
   for (const Stranger& stranger : strangers_) interests.push_back(stranger.link.interest());
 }
 
-// The hub never stops accepting, or idle connections could keep ranks out. It makes room instead,
-// and accepts only a few at a time, so that each has several rounds for its handshake and the peers
-// are served in between.
+// The hub never stops accepting, since idle connections could then keep ranks out. It drops pending
+// connections to make room instead. It accepts only a few in each call, so that each connection has
+// several calls in which to finish its handshake, and the peers are served in between.
 void ControlHub::AdmitStrangers() {
   for (size_t count = 0; count < most_strangers_ / 8; ++count) {
     Descriptor fd(accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
@@ -221,7 +225,8 @@ void ControlHub::AdmitStrangers() {
     const bool has_key = at->link.Handshake();
     const bool settled = has_key || !at->link.open() || steady_clock::now() > at->deadline;
     if (has_key) {
-      at->link.Send("");  // Dial waits for this, since until now the hub might have hung up.
+      // Dial waits for this empty message, since until now the hub might still have hung up.
+      at->link.Send("");
       Add(std::move(at->link));
     }
     at = settled ? strangers_.erase(at) : std::next(at);

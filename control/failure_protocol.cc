@@ -96,7 +96,8 @@ void FailureProtocol::Leave(const absl::Status& own_error) {
   Send(message);
   WaitFor(changed_, lock, kLeavingGrace + kAnswerTimeout,
           [this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return over_; });
-  // The arbiter does not answer, or had already seen the others finish.
+  // Log the error here if the arbiter has not: it did not answer, or had already seen the other
+  // ranks finish.
   if (!ended_in_failure_) options_.log->Error(failure_->reason().message());
 }
 
@@ -104,7 +105,8 @@ absl::Status FailureProtocol::Complete(bool preempted) {
   MutexLock lock(mutex_);
   leaving_ = true;
   SendHeartbeat();
-  // The chief's word alone counts, so that its last heartbeat is in the record.
+  // Only the chief reports the end, so that the arbiter has the chief's last heartbeat when it
+  // records the outcome.
   ControlMessage message;
   message.set_finished(preempted);
   if (options_.rank == 0) Send(message);
@@ -190,7 +192,8 @@ void FailureProtocol::End(const absl::Status& outcome) {
   MutexLock lock(mutex_);
   SendToAll(Say([](auto& message) { message.set_goodbye(true); }));
   if (!outcome.ok()) {
-    // This rank is deep in a computation, or stuck, and not every launcher would end it.
+    // A rank that is not leaving by now is stuck or deep in a computation. Exit here, since not
+    // every launcher would end the process.
     if (!leaving_ && options_.rank_is_process) std::_Exit(ExitCode(outcome));
     lock.Unlock();
     failure()->SetVerdict(outcome);

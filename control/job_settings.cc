@@ -34,7 +34,7 @@ absl::StatusOr<JobSettings> JobSettings::FromEnvironment() {
     }
   }
   if (const auto end = SecondsFromEnvironment("SLURM_JOB_END_TIME")) {
-    // It is in the past if the job's limit has been raised since.
+    // The end time may lie in the past if the Slurm job's limit was raised after it started.
     const absl::Duration left = absl::UnixEpoch() + *end - absl::Now();
     if (left > absl::ZeroDuration()) settings.time_limit = std::min(settings.time_limit, left);
   }

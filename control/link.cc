@@ -11,7 +11,7 @@
 namespace convoy {
 namespace {
 
-using Length = uint32_t;  // Precedes each message, in network order.
+using Length = uint32_t;  // Each message is preceded by its length, in network byte order.
 
 bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
 
@@ -31,7 +31,7 @@ std::pair<Link, Link> Link::MakePair() {
   return {Link(Descriptor(ends[0])), Link(Descriptor(ends[1]))};
 }
 
-// Reads once, so that a peer cannot hold the caller by sending without end.
+// Reads only once, so that a peer cannot block the caller by sending without end.
 bool Link::Handshake() {
   Flush();
   if (!tls_->established()) ReadSome();
@@ -88,11 +88,11 @@ void Link::Flush() {
     has_connected_ = true;
     outbox_.erase(0, count);
   } else if (!WouldBlock()) {
-    outbox_.clear();  // The socket stays, since the peer's last words may be unread.
+    outbox_.clear();  // Keep the socket open, since the peer's last messages may be unread.
   }
 }
 
-// Returns whether any bytes came, and the link is still open.
+// Returns true if some bytes arrived and the link is still open.
 bool Link::ReadSome() {
   if (!open()) return false;
   std::array<char, 16 << 10> buffer;
@@ -102,7 +102,7 @@ bool Link::ReadSome() {
     socket_.Close();
   } else if (tls_) {
     tls_->Read({buffer.data(), static_cast<size_t>(count)}, inbox_, outbox_);
-    Flush();  // The next part of the handshake, or the alert that says why it has failed.
+    Flush();  // Send the next part of the handshake, or the alert that says why it failed.
     if (tls_->failed()) socket_.Close();
   } else {
     inbox_.append(buffer.data(), count);

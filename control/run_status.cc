@@ -24,13 +24,13 @@ using RunState = RunStatus::State;
 
 constexpr int kFormatVersion = 1;
 constexpr const char* kFileName = "status.json";
-// A chief that was stopped can wake up in the middle of a write, and replace its deputy's status.
-// So the deputy also leaves its verdict here, as a status with that one failure.
+// A chief that was stopped can wake up in the middle of a write, and overwrite the status that its
+// deputy wrote. So the deputy also leaves its verdict in this file, as a status with one failure.
 constexpr const char* kDeputyFileName = ".verdict.json";
 constexpr std::array kStateNames = {"running", "finished", "preempted", "failed"};
 constexpr std::array kKindNames = {"error", "crash", "hang", "lost-host"};
 
-// Together these keep the file well below kLargestFile.
+// Together, the first two limits keep the file well below kLargestFile.
 constexpr size_t kMostFailures = 1000;
 constexpr size_t kLongestMessage = 4096;
 constexpr uint64_t kLargestFile = 32 << 20;
@@ -94,7 +94,8 @@ absl::StatusOr<RunStatus> ReadAsStored(const Path& path) {
 
 std::string FileText(const RunStatus& status) { return status.ToJson() + "\n"; }
 
-// The status with only its last failures, and those cut short if need be.
+// Returns the status in a form that fits the lock's reserve: with only the last few failures, whose
+// messages are truncated if necessary.
 std::string ReserveText(RunStatus status) {
   constexpr size_t kFailuresInReserve = 4;
   auto& failures = status.failures;
@@ -114,7 +115,7 @@ std::string ReserveText(RunStatus status) {
 
 // Reads status.json, and brings it up to date from the lock's reserve.
 absl::StatusOr<RunStatus> ReadLatest(const Path& run_dir) {
-  // The reserve comes first, since the keeper empties it after it has replaced the file.
+  // Read the reserve first, since the keeper empties it after it has replaced status.json.
   const std::string reserve = StatusLock::Read(run_dir).reserve;
   CONVOY_ASSIGN_OR_RETURN(RunStatus stored, ReadAsStored(run_dir / kFileName));
   if (reserve.empty()) return stored;
@@ -140,10 +141,10 @@ std::string WhyThereIsNoVerdict(const Path& run_dir) {
 }
 
 void Append(RunStatus& status, Failure verdict) {
-  // The file holds the whole text of a failure, beside some of its fields.
+  // status.json stores the full text of a failure, but only some of its fields.
   verdict.cause = verdict.ToString().substr(0, kLongestMessage);
   verdict.scope = Failure::Scope::kJob;
-  // The first is kept, since it is the likeliest to explain the rest.
+  // Keep the first failure when the list is full, since it is the likeliest to explain the rest.
   if (status.failures.size() >= kMostFailures) status.failures.erase(status.failures.begin() + 1);
   status.failures.push_back({status.attempts, std::move(verdict)});
   status.kept_time = status.saved_time;
@@ -194,7 +195,7 @@ std::string RunStatus::ToJson(std::optional<std::optional<int64_t>> checkpoint_s
 }
 
 absl::StatusOr<RunStatus> ReadRunStatus(const Path& run_dir) {
-  // Before and after, since a job may end or begin in between.
+  // Check the lock both before and after reading, since a job may end or begin in between.
   const bool was_held = StatusLock::Read(run_dir).held;
   CONVOY_ASSIGN_OR_RETURN(RunStatus status, ReadLatest(run_dir));
   if (status.state == RunState::kRunning && !was_held && !StatusLock::Read(run_dir).held) {
@@ -231,7 +232,7 @@ absl::Status RecordFailureAsDeputy(const Path& run_dir, const Failure& verdict) 
 
 absl::StatusOr<std::unique_ptr<StatusKeeper>> StatusKeeper::Open(const Path& run_dir,
                                                                  const std::string& job_id) {
-  // The program may change its working directory.
+  // Use an absolute path, since the program may change its working directory.
   std::error_code unknown;
   const Path directory = std::filesystem::absolute(run_dir, unknown);
   CONVOY_ASSIGN_OR_RETURN(StatusLock lock, StatusLock::Acquire(directory, job_id));
@@ -317,7 +318,7 @@ absl::Status StatusKeeper::Write(bool durable) {
   return stored;
 }
 
-// The check keeps this from replacing the status of a run that has taken this one's path.
+// The check prevents overwriting the status of another run that has since taken over this path.
 absl::Status StatusKeeper::Store(bool durable) {
   CONVOY_RETURN_IF_ERROR(ReplaceFileIf([this] { return CheckRunIsOurs(); }, run_dir_ / kFileName,
                                        FileText(status_), durable));

@@ -18,10 +18,11 @@ namespace convoy {
 namespace {
 
 constexpr const char* kStatusLockName = "status.lock";
-// With the reserve, this fills one block of the usual size.
+// The id line and the reserve together fill one disk block of 4096 bytes.
 constexpr size_t kIdLineBytes = 64;
 
-// A reader holds the lock for an instant, and a new holder needs one to write its id.
+// Checks of the lock are retried, because a reader holds it briefly, and a new holder needs a
+// moment to write its id.
 constexpr int kLockTries = 30;
 constexpr absl::Duration kLockPause = absl::Milliseconds(10);
 
@@ -80,7 +81,7 @@ absl::StatusOr<StatusLock> StatusLock::Acquire(const std::filesystem::path& run_
   const std::string contents =
       AsPaddedLine(std::string(job_id), kIdLineBytes) +
       AsPaddedLine(ReadTextAt(file.get(), kReserveBytes, kIdLineBytes), kReserveBytes);
-  // The sync shows the id to other hosts.
+  // The fsync makes the id visible to other hosts on a shared file system.
   if (!WriteAllAt(file.get(), contents, 0) || fsync(file.get()) != 0) {
     return unusable(SystemReason());
   }

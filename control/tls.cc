@@ -17,8 +17,8 @@ using TlsKey = std::array<unsigned char, TlsContext::kKeyDigits / 2>;
 
 // TLS sends the name of the key in the clear, so the name says nothing about the key.
 constexpr absl::string_view kKeyName = "convoy";
-// A pre-shared key is tied to the hash of one cipher suite. This one, given by its name and by its
-// number, is the suite that every implementation of TLS 1.3 must have. So is the curve.
+// A pre-shared key is tied to the hash function of one cipher suite, which is given here by name
+// and by number. Every implementation of TLS 1.3 must support this suite and this curve.
 constexpr const char* kSuiteName = "TLS_AES_128_GCM_SHA256";
 constexpr std::array<unsigned char, 2> kSuiteNumber = {0x13, 0x01};
 constexpr const char* kCurve = "P-256";
@@ -57,7 +57,8 @@ int OfferKey(SSL* ssl, const EVP_MD* /*hash*/, const unsigned char** name, size_
   return *session != nullptr ? 1 : 0;
 }
 
-// There is one key, whatever the client calls it. OpenSSL goes on to check that the client has it.
+// There is only one key, so the name that the client sent is ignored. OpenSSL then checks that the
+// client has the key.
 int FindKey(SSL* ssl, const unsigned char* /*name*/, size_t /*name_size*/, SSL_SESSION** session) {
   *session = SessionFromKey(ssl);
   return *session != nullptr ? 1 : 0;
@@ -99,7 +100,8 @@ absl::StatusOr<TlsContext> TlsContext::Create(absl::string_view key) {
   SSL_CTX_set_psk_use_session_callback(settings, OfferKey);
   SSL_CTX_set_psk_find_session_callback(settings, FindKey);
   SSL_CTX_set_session_cache_mode(settings, SSL_SESS_CACHE_OFF);
-  SSL_CTX_set_mode(settings, SSL_MODE_RELEASE_BUFFERS);  // A hub may have thousands of connections.
+  // Free the buffers of idle connections, since a hub may have thousands.
+  SSL_CTX_set_mode(settings, SSL_MODE_RELEASE_BUFFERS);
   return TlsContext(std::move(shared));
 }
 
@@ -113,14 +115,15 @@ TlsConnection::TlsConnection(TlsContext context, Role role)
     SSL_set_accept_state(ssl);
   } else {
     SSL_set_connect_state(ssl);
-    // A server may ignore the key and show a certificate. No certificate is trusted, so that fails.
+    // A server could ignore the key and present a certificate instead. No certificate is trusted,
+    // so verification rejects such a server.
     SSL_set_verify(ssl, SSL_VERIFY_PEER, nullptr);
   }
 }
 
 void TlsConnection::Read(absl::string_view received, std::string& plain, std::string& wire) {
   if (failed_) return;
-  ERR_clear_error();  // SSL_get_error would take an earlier error of this thread for its own.
+  ERR_clear_error();  // Otherwise SSL_get_error could report an earlier error of this thread.
   size_t count = 0;
   failed_ = !received.empty() &&
             BIO_write_ex(SSL_get_rbio(ssl_.get()), received.data(), received.size(), &count) != 1;

@@ -7,14 +7,16 @@
 namespace convoy {
 namespace {
 
-// A signal is the whole process's, and its handler can reach nothing but globals.
+// These flags are global, since a signal goes to the whole process and its handler can reach only
+// globals.
 std::atomic<bool> preemption_signalled = false;
 std::atomic<bool> save_signalled = false;
 
 void NoteSignal(int signal) { (signal == SIGUSR2 ? save_signalled : preemption_signalled) = true; }
 
-// The signal that preempts the job may have killed whoever reads its output, such as tee. That must
-// not cost the save. At any other time SIGPIPE ends the process as usual.
+// The handler for SIGPIPE. The signal that preempts the job may also have killed the reader of its
+// output, such as tee, and that must not prevent the save. At any other time SIGPIPE ends the
+// process as usual.
 void SurviveIfPreempted(int signal) {
   if (preemption_signalled) return;
   std::ignore = std::signal(signal, SIG_DFL);

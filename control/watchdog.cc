@@ -15,10 +15,11 @@ namespace {
 
 using Kind = Failure::Kind;
 
-// Several pulses without an answer: not yet a failure, but no sign of life either.
+// A rank that is silent for this long has missed several pulses. It has not failed yet, but no
+// longer counts as answering.
 constexpr absl::Duration kQuiet = absl::Milliseconds(800);
 constexpr absl::Duration kShortestSilenceLimit = absl::Seconds(1);
-// How much longer to wait where a silent rank may yet turn out to be the cause.
+// The extra time to wait before a verdict when a silent rank may yet turn out to be the cause.
 constexpr absl::Duration kBenefitOfDoubt = absl::Milliseconds(1500);
 
 std::string ShortList(std::vector<std::string> items) {
@@ -111,7 +112,7 @@ Failure Watchdog::BlameSilent(int rank, absl::Duration now) const {
   std::vector<int> others;
   for (int r = 0; r < size(); ++r)
     (answering.contains(ranks_[r].host) ? others : lost).push_back(r);
-  // Without an agent, a host's only rank being stopped looks the same as the host being lost.
+  // Without an agent, a stopped rank that is alone on its host cannot be told from a lost host.
   const bool may_be_stopped = !culprit.agent_heard && lost.size() == 1;
   Failure verdict = Blame(may_be_stopped ? Kind::kHang : Kind::kLostHost, rank,
                           absl::StrCat("no answer for ", limit, " from ", ListHosts(lost), ". ",
@@ -129,7 +130,7 @@ std::optional<Failure> Watchdog::CheckProgress(absl::Duration now) const {
   std::vector<int> stalled;
   bool overdue = false;
   for (int r = 0; r < size(); ++r) {
-    // As of its last heartbeat: what a silent rank has done since is unknown.
+    // Measure up to the rank's last heartbeat, since what it has done after that is unknown.
     const absl::Duration idle = ranks_[r].heard.value_or(now) - ranks_[r].progressed;
     if (ranks_[r].beat.waiting || idle < ranks_[r].ProgressLimit() / 2) continue;
     stalled.push_back(r);
@@ -186,7 +187,8 @@ Failure Watchdog::Blame(Kind kind, int rank, absl::string_view cause) const {
                   .host = culprit.host,
                   .place = culprit.beat.place,
                   .cause = std::string(cause)};
-  // A rank that is gone may have got further after its last heartbeat: up to where the others wait.
+  // A rank that is gone may have advanced after its last heartbeat, as far as the step at which the
+  // other ranks now wait.
   int64_t step = culprit.beat.step;
   for (const Rank& other : ranks_) {
     if (other.beat.waiting && other.heard > culprit.heard &&
@@ -195,7 +197,8 @@ Failure Watchdog::Blame(Kind kind, int rank, absl::string_view cause) const {
     }
   }
   if (step >= 0) verdict.step = step;
-  // Where a busy rank happened to be, a pulse before it went, would mislead.
+  // Omit the place if the rank was still making progress. Where it happened to be at its last
+  // heartbeat would mislead.
   if (culprit.heard == culprit.progressed || step != culprit.beat.step) {
     verdict.place.clear();
   } else if (verdict.place.empty() && culprit.heard) {

@@ -25,37 +25,41 @@ struct Outcome {
   bool preempted = false;
 };
 
-// Judges one attempt. It takes the ranks' pulse, picks the first error, decides between a recovery
-// and the end, and finds the outcome. It runs in the launcher if there is one, and else in the
-// chief, with a deputy in another rank. For the one thread that polls its hub.
+// Decides how one attempt ends. It sends pulses and collects heartbeats, picks the first error as
+// the verdict, and decides whether the ranks recover or the job ends. It runs in the launcher if
+// there is one. Otherwise it runs in the chief, and a second Arbiter, the deputy, runs in another
+// rank. Not thread-safe: only the thread that polls its hub may call it.
 class Arbiter {
  public:
   enum class Seat : uint8_t {
-    kLauncher,  // Hears of crashes from agents.
+    kLauncher,  // It runs in the launcher, and learns of crashes from the ranks' agents.
     kChief,
-    kDeputy,  // Speaks up only if the chief's process does not.
+    kDeputy,  // It gives a verdict only if the chief's process cannot.
   };
 
-  // The time since the attempt began.
+  // A Timer returns the time since the attempt began.
   using Timer = std::function<absl::Duration()>;
 
-  // `hub` and `log` must outlive it. The default timer is an AwakeClock.
+  // `hub` and `log` must outlive the Arbiter. The default timer is an AwakeClock.
   Arbiter(Seat seat, int ranks, const JobSettings& settings, ControlHub& hub, Logger& log,
           Timer timer = nullptr);
 
-  // For every event from a rank.
+  // Call this for every event that the hub reports from a rank.
   void Handle(const ControlHub::Event& event);
-  // After every poll, which must wait no longer than this.
+  // Sends pulses and checks the deadlines. Call it after every poll of the hub, and let no poll
+  // wait longer than kTickInterval.
   void Tick();
   static constexpr absl::Duration kTickInterval = absl::Milliseconds(25);
 
-  // Once there is one, record it, and then call Announce.
+  // Returns the outcome once it is decided. The caller must then record it, and call Announce to
+  // send it to the ranks.
   const std::optional<Outcome>& outcome() const { return outcome_; }
   void Announce();
-  // Whether a rank has heard the outcome from the job's other arbiter.
+  // Whether a rank has heard the outcome from the job's other arbiter, so that this one is no
+  // longer needed.
   bool dismissed() const { return dismissed_; }
 
-  // Ends the attempt with an error that is no rank's, unless it has failed already.
+  // Ends the attempt with an error for which no rank is to blame, unless it has failed already.
   void Fail(const absl::Status& error);
 
   // Asks the ranks to save and stop. Only the first call counts.
@@ -63,8 +67,8 @@ class Arbiter {
   bool preempting() const { return grace_ends_.has_value(); }
   void AskToSave();
 
-  // A rank's process or host has gone. Of such news that comes at once, the likeliest cause of the
-  // rest becomes the verdict: that with the highest `weight`.
+  // Reports that a rank's process or host is gone. Among reports that arrive close together, the
+  // one with the highest `weight` is taken to have caused the others, and becomes the verdict.
   void ReportLoss(Failure::Kind kind, int rank, std::string cause, int weight);
 
   Watchdog& watchdog() { return watchdog_; }
@@ -99,11 +103,11 @@ class Arbiter {
   std::map<int, int> rank_of_peer_;
   absl::Duration next_pulse_;
 
-  int generation_ = 0;  // How often the ranks have recovered inside their processes.
-  std::optional<Failure> first_error_;  // Of this generation.
+  int generation_ = 0;  // How many times the ranks have recovered inside their processes.
+  std::optional<Failure> first_error_;  // The first error reported in this generation.
   int ranks_retrying_ = 0;
   int ranks_leaving_ = 0;
-  // The error that all the ranks that are leaving have returned by themselves, if there is one.
+  // This is set if every rank that is leaving has returned the same error from its own program.
   std::optional<Failure> common_error_;
   std::optional<absl::Duration> leaving_ends_;
 

@@ -1,3 +1,5 @@
+// A clock for timeouts that does not count the time during which the process is suspended.
+
 #pragma once
 
 #include <algorithm>
@@ -8,11 +10,12 @@
 
 namespace convoy {
 
-// For a loop that waits on others: it counts only the time during which the loop itself ran, so
-// that after the whole job was suspended nobody seems to have been silent. Not thread-safe.
+// A clock for a loop that waits for other processes. It counts at most half a second between two
+// calls, so that no peer seems to have been silent after the whole job was suspended. Not
+// thread-safe.
 class AwakeClock {
  public:
-  // Since construction. Call it several times a second.
+  // Returns the time counted since construction. Call it several times a second.
   absl::Duration Now() {
     constexpr absl::Duration kLongestTick = absl::Milliseconds(500);
     const auto now = std::chrono::steady_clock::now();

@@ -1,6 +1,7 @@
-// Short messages outside the data path, which depend on no MPI: a hub, and a link to it from each
-// process. Links use TLS 1.3 with a key that the hub makes, so each end knows that the other has
-// the hub's ticket, and nobody else can read or change a message.
+// The control channel, which carries short messages apart from the collectives and without MPI. It
+// consists of a hub, and a link to the hub from each process. Links use TLS 1.3 with a key that the
+// hub generates and puts in its ticket. So each end knows that the other has the ticket, and nobody
+// else can read or change a message.
 #pragma once
 
 #include <chrono>
@@ -16,30 +17,34 @@
 
 namespace convoy {
 
-// Not thread-safe.
+// The server side of the control channel, which owns a link to each peer. Not thread-safe.
 class ControlHub {
  public:
   struct Event {
     int peer = 0;
-    std::optional<std::string> message;  // Nothing: the peer has gone.
+    std::optional<std::string> message;  // It is unset if the peer has disconnected.
   };
 
-  // One that has only the peers that it is given.
+  // Creates a hub that listens on no port, and has only the peers that are passed to Add.
   ControlHub() = default;
-  // One that admits whoever has its ticket: from this host, or from any over IPv4.
+  // Creates a hub that listens on a TCP port and admits whoever has its ticket. It listens on the
+  // loopback address if `this_host_only` is true, and otherwise on every IPv4 address.
   static absl::StatusOr<std::unique_ptr<ControlHub>> Listen(bool this_host_only);
 
-  // Addresses, port and key, for Dial. A secret: keep it off command lines and out of logs.
+  // Returns the hub's addresses, port and key, in the form that Dial takes. The ticket is a secret:
+  // keep it off command lines and out of logs.
   const std::string& ticket() const { return ticket_; }
 
   void Add(Link link) { peers_.emplace(next_peer_++, std::move(link)); }
 
-  // Waits until something happens, here or on the descriptor `also`.
+  // Waits up to `timeout` for activity on the hub or for input on the descriptor `also`. Admits new
+  // peers, and returns the messages and disconnections that have arrived.
   std::vector<Event> Poll(absl::Duration timeout, int also = -1);
-  // Answers those who dial, and leaves all messages for Poll.
+  // Waits up to `timeout` for processes that dial, and admits them. It leaves all messages for
+  // Poll.
   void Admit(absl::Duration timeout);
 
-  // Never waits. A message to a peer that has gone is dropped.
+  // Sends `message` without blocking. A message to a peer that has disconnected is dropped.
   void Send(int peer, absl::string_view message);
 
  private:
@@ -56,27 +61,28 @@ class ControlHub {
   std::string ticket_;
   std::optional<TlsContext> tls_;
   size_t most_strangers_ = 0;
-  std::list<Stranger> strangers_;  // The oldest first.
+  std::list<Stranger> strangers_;  // The oldest connection comes first.
   std::map<int, Link> peers_;
   int next_peer_ = 0;
 };
 
-// Tries all the hub's addresses at once, and returns when the hub has admitted this process. The
-// hub must be polled meanwhile. Whatever else answers at one of the addresses learns nothing.
+// Connects to the hub that `ticket` describes, trying all its addresses at once, and returns when
+// the hub has admitted this process. The hub must be polled meanwhile. Any other server that
+// answers at one of the addresses learns nothing secret.
 absl::StatusOr<Link> Dial(absl::string_view ticket, absl::Duration timeout = absl::Seconds(30));
 
-// `text` with the key of any ticket in it hidden. For what other programs print: a rank has the
-// ticket in its environment, and a script may print that.
+// Returns `text` with the key of every ticket in it redacted. Use it on the output of other
+// programs: a rank has the ticket in its environment, which a script may print.
 std::string WithoutKeys(absl::string_view text);
 
-// One rank's part of a job's control channel. The chief has a hub, and so may one other rank, its
-// deputy. Every rank has a link to each hub, the chief's first.
+// One rank's part of a job's control channel. Without a launcher, the chief has a hub, and so may
+// one other rank, its deputy. Every rank has a link to each hub, with the deputy's last.
 struct ControlEnds {
   std::unique_ptr<ControlHub> hub;
   std::vector<Link> links;
 };
 
-// 32 hexadecimal digits that nobody can guess.
+// Returns 32 random hexadecimal digits that nobody can guess.
 std::string RandomToken();
 
 }  // namespace convoy

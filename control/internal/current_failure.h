@@ -6,19 +6,20 @@
 
 namespace convoy {
 
-// It is cancelled by the first error that this rank meets or hears of, which interrupts the rank's
-// waits. The verdict comes a moment later: that is the first error of all ranks, and may be another
-// one. A recovery begins a new generation, with a new object. Thread-safe.
+// This object is cancelled by the first error that the rank meets or hears of, which interrupts the
+// rank's waits. The verdict follows a moment later. It is the first error among all ranks, and may
+// differ from this rank's own. A recovery begins a new generation, with a new object. Thread-safe.
 class CurrentFailure : public Cancellation {
  public:
   bool has_verdict() const { return verdict_.cancelled(); }
-  // Until there is a verdict, this is the rank's own first error, or OK.
+  // Returns the verdict. Until there is one, it returns this rank's first error, or OK.
   absl::Status verdict() const { return has_verdict() ? verdict_.reason() : reason(); }
 
-  // For the FailureProtocol. It runs the callbacks of OnCancel, so call it with no lock held. Only
-  // the first call counts.
+  // Only the FailureProtocol calls this, and only the first call counts. It runs the callbacks of
+  // OnCancel, so no lock may be held.
   void SetVerdict(const absl::Status& verdict) {
-    Cancel(verdict);  // First, so that whoever has the verdict finds the waits interrupted.
+    // Cancel first, so that a thread that sees the verdict also finds the waits interrupted.
+    Cancel(verdict);
     verdict_.Cancel(verdict);
   }
 

@@ -1,5 +1,5 @@
-// A rank's side of the one protocol by which a job agrees on its failure, whatever the training
-// threads are doing. A failure takes this way:
+// A rank's side of the protocol by which a job agrees on its failure, whatever the training threads
+// are doing. The protocol has three stages:
 //
 // 1. A rank calls Report. That interrupts its own waits, and sends the error to the Arbiter.
 // 2. The Arbiter announces the first error that it gets as the verdict, which interrupts the waits
@@ -27,20 +27,21 @@ namespace wire {
 class ControlMessage;
 }  // namespace wire
 
-// A thread of its own listens to the arbiter, and answers every pulse with a heartbeat.
-// Thread-safe.
+// Each rank has one FailureProtocol. It owns a thread that listens to the arbiter and answers every
+// pulse with a heartbeat. Thread-safe.
 class FailureProtocol {
  public:
   struct Options {
     int rank = 0;
     int size = 1;
-    // Whether the process is this rank alone. Only then is it ended when it is stuck or cut off.
+    // Whether this rank has its process to itself. Only then does the protocol end the process when
+    // the rank is stuck or cut off.
     bool rank_is_process = false;
     std::shared_ptr<Vitals> vitals;
     std::shared_ptr<Logger> log;
   };
 
-  // Runs the arbiter or its deputy too, if `ends` has a hub.
+  // If `ends` has a hub, this also starts a thread that runs the arbiter or its deputy.
   FailureProtocol(ControlEnds ends, Options options);
   FailureProtocol(const FailureProtocol&) = delete;
   FailureProtocol& operator=(const FailureProtocol&) = delete;
@@ -48,28 +49,31 @@ class FailureProtocol {
 
   const std::shared_ptr<Vitals>& vitals() const { return options_.vitals; }
 
-  // That of the current generation.
+  // Returns the object that holds the failure of the current generation.
   std::shared_ptr<CurrentFailure> failure() const;
 
-  // Sends a heartbeat now, for a timeout that must hold even if the process freezes next.
+  // Sends a heartbeat at once, so that the arbiter knows of a change, such as a new timeout, even
+  // if the process freezes right afterwards.
   void ShareVitals();
 
   void Report(const absl::Status& error);
 
-  // The next three are for after a failure. This one returns the rank's own error if the arbiter
-  // does not answer.
+  // Waits for the verdict and returns it, or returns the rank's own error if the arbiter does not
+  // answer. Call it only after a failure.
   absl::Status AwaitVerdict();
 
-  // Returns true once every rank has asked, and a new generation has begun. Returns false if a rank
-  // leaves instead, or on a timeout. Then this rank must leave too.
+  // Asks for a recovery after a failure. Returns true once every rank has asked and a new
+  // generation has begun. Returns false if a rank leaves instead or `timeout` passes, and then this
+  // rank must call Leave.
   bool AskForRetry(absl::Duration timeout);
 
-  // Returns when the verdict has been logged. `own_error` is one that the program itself has
-  // returned, or OK. If all ranks leave with the same, such as for a bad flag, none is blamed.
+  // Leaves the job after a failure, and returns when the verdict has been logged. `own_error` is
+  // the error that the program itself has returned, or OK. If all ranks leave with the same error,
+  // such as for a bad flag, no rank is blamed.
   void Leave(const absl::Status& own_error);
 
-  // For when every rank has come to the end. Returns when the completion has been recorded, or with
-  // the failure that has prevented it.
+  // Every rank calls this once all ranks have reached the end of the job. Returns OK when the
+  // completion has been recorded, or else the failure that prevented it.
   absl::Status Complete(bool preempted);
 
   void StopListening();
@@ -87,7 +91,8 @@ class FailureProtocol {
 
   mutable Mutex mutex_;
   std::condition_variable changed_;
-  std::vector<Link> links_ ABSL_GUARDED_BY(mutex_);  // To the arbiter, and to its deputy if any.
+  // The first link leads to the arbiter, and the second, if there is one, to its deputy.
+  std::vector<Link> links_ ABSL_GUARDED_BY(mutex_);
   int generation_ ABSL_GUARDED_BY(mutex_) = 0;
   std::shared_ptr<CurrentFailure> failure_ ABSL_GUARDED_BY(mutex_);
   bool reported_ ABSL_GUARDED_BY(mutex_) = false;
@@ -97,7 +102,7 @@ class FailureProtocol {
   bool ended_in_failure_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::unique_ptr<ArbiterThread> arbiter_;
-  Descriptor alarm_;  // Ends the listener's wait.
+  Descriptor alarm_;  // An eventfd that wakes the listener thread.
   std::jthread listener_;
 };
 

@@ -1,4 +1,5 @@
-// What a rank tells the job's arbiter about itself, in answer to each pulse.
+// The heartbeat, in which a rank reports its state to the job's arbiter. The arbiter asks for one
+// at regular intervals with a message that is called a pulse.
 #pragma once
 
 #include <cstdint>
@@ -15,27 +16,28 @@ inline constexpr absl::Duration kLeavingGrace = absl::Seconds(3);
 inline constexpr absl::Duration kOrphanMargin = absl::Seconds(2);
 
 struct Heartbeat {
-  uint64_t progress = 0;  // It changes whenever the rank gets further.
-  bool waiting = false;   // Whether the rank only waits for other ranks.
+  uint64_t progress = 0;  // A counter that changes whenever the rank makes progress.
+  bool waiting = false;   // Whether the rank is waiting for other ranks, and for nothing else.
   bool training = false;  // True from a session's first step until the session is closed.
   bool preempting = false;
-  // Whether a session or a Saver's loop looks for a preemption, and so will save and stop by
-  // itself.
+  // Whether a session or a loop with a Saver checks for preemption, so that the rank will save and
+  // stop by itself.
   bool heeds_preemption = false;
-  bool saving = false;  // Whether it is writing a checkpoint that all ranks have begun.
-  int64_t step = -1;    // The step that it is making or has last made, or -1 if there is none.
-  std::string place;    // What its training thread is doing, such as "op 'loss'".
+  bool saving = false;  // Whether the rank is writing a checkpoint that all ranks have begun.
+  int64_t step = -1;    // The step that the rank is running or last ran, or -1 if none.
+  std::string place;    // What the training thread is doing, such as "op 'loss'".
   absl::Duration hang_timeout;
   absl::Duration startup_timeout;
-  absl::Duration step_time;        // Spent by this process on steps that were not rolled back.
-  absl::Duration saved_step_time;  // The part of that time which a checkpoint holds.
-  // The program has a Saver and a loop of its own, whose steps convoy does not see.
+  // The time that this process has spent on steps that were not rolled back.
+  absl::Duration step_time;
+  absl::Duration saved_step_time;  // The part of `step_time` whose steps are in a checkpoint.
+  // Whether the program has a Saver and a loop of its own, whose steps convoy does not see.
   bool runs_own_loop = false;
-  // The checkpoint that holds every step of this rank, once it is committed. Empty if there is
-  // none. A rank that is preempting sends a heartbeat whenever this changes, so that it is never
-  // stale.
+  // The path of the checkpoint that, once committed, holds every step of this rank. It is empty if
+  // there is none. During a preemption the rank sends a heartbeat whenever this changes, so that
+  // the arbiter's copy is never stale.
   std::string current_checkpoint;
-  std::string job_id;  // See JobSettings.
+  std::string job_id;  // See JobSettings::job_id.
 };
 
 }  // namespace convoy

@@ -1,4 +1,5 @@
-// What `convoy run`, or a user of bare mpirun, tells a job through the environment.
+// The settings that a job reads from its environment. `convoy run` sets them, or the user does when
+// launching with mpirun directly.
 #pragma once
 
 #include <filesystem>
@@ -11,26 +12,30 @@
 
 namespace convoy {
 
-// Where an agent finds the ticket to the launcher's hub, and passes it on to its rank.
+// This variable holds the ticket to the launcher's hub. An agent reads it, and passes it on to its
+// rank.
 inline constexpr const char* kLauncherVariable = "CONVOY_LAUNCHER";
 
 struct JobSettings {
   std::filesystem::path run_dir;
-  int attempt = 0;  // As status.json counts them; 0 without the launcher.
-  // What the holder of the run directory writes into status.lock. The launcher makes it, or else
-  // each process its own, of which the chief's counts. Empty for ranks that are threads.
+  int attempt = 0;  // The attempt's number in status.json, or 0 if there is no launcher.
+  // The id that the holder of the run directory writes into status.lock. The launcher generates it.
+  // Without a launcher each process generates its own, and the chief's is the one that counts. It
+  // is empty for ranks that are threads.
   std::string job_id;
   absl::Duration hang_timeout = absl::Minutes(10);
   absl::Duration startup_timeout = absl::Hours(2);
-  absl::Duration grace = absl::Minutes(5);  // From a preemption to the end of the job.
+  absl::Duration grace = absl::Minutes(5);  // How long a preempted job has to save and stop.
   absl::Duration time_limit = absl::InfiniteDuration();
 
-  // Also takes the end of a Slurm job as a time limit.
+  // Reads the settings from the environment. The end time of a Slurm job also counts as a time
+  // limit.
   static absl::StatusOr<JobSettings> FromEnvironment();
-  // As NAME=VALUE, what ranks need to know when the launcher is their arbiter.
+  // Returns the settings that ranks need when the launcher is their arbiter, as NAME=VALUE strings.
   std::vector<std::string> ToEnvironment() const;
 
-  // How long the job may train so as to have its grace before the time limit.
+  // Returns how long the job may train before it must begin to stop: the time limit less the grace
+  // period, but at least half of the limit.
   absl::Duration TimeToTrain() const;
 };
 

@@ -1,3 +1,5 @@
+// One connection of the control channel, which carries messages between two ends.
+
 #pragma once
 
 #include <poll.h>
@@ -15,57 +17,62 @@
 
 namespace convoy {
 
-// Whole messages, in order, over a stream socket. No call waits. Not thread-safe.
+// Sends and receives whole messages, in order, over a stream socket that it owns. No call blocks.
+// Not thread-safe.
 class Link {
  public:
-  // A longer message closes the link, as does a peer that leaves 16 times as much unread.
+  // A message longer than this closes the link. The link also closes if a peer that does not read
+  // lets 16 times as many bytes pile up.
   static constexpr size_t kLongestMessage = 4 << 20;
 
-  // `socket` does not block, and may still be connecting. Call Handshake until it returns true, and
-  // only then Send.
+  // `socket` must be non-blocking, and may still be connecting. Call Handshake until it returns
+  // true, and only then call Send.
   Link(Descriptor socket, TlsConnection tls);
 
-  // Two ends within this process. No other process can reach them, so they need no handshake.
+  // Returns two connected links within this process. No other process can reach them, so they use
+  // no TLS and need no handshake.
   static std::pair<Link, Link> MakePair();
 
-  // Advances the TLS handshake by what has arrived. Returns whether the peer has proved that it has
-  // the key. A peer that lacks the key closes the link.
+  // Advances the TLS handshake with the bytes that have arrived. Returns whether the peer has
+  // proved that it has the key. The link closes if the peer lacks the key.
   bool Handshake();
 
   void Send(absl::string_view message);
 
-  // The next message, if it has arrived. Also sends what Send could not.
+  // Returns the next message, if it has arrived. Also sends any bytes that Send had to buffer.
   std::optional<std::string> Receive();
 
-  // Whether a message has already been read from the socket, so that no poll would show it.
+  // Whether a whole message is already buffered, in which case polling the socket would not show
+  // it.
   bool has_message() const;
-  // False once Receive has given the last message there will be.
+  // Returns false once the link has closed, after which Receive returns no more messages.
   bool open() const { return static_cast<bool>(socket_); }
-  // Whether the socket has ever taken a byte, which shows that the peer accepted the connection.
+  // Whether any byte has been sent, which shows that the peer accepted the connection.
   bool has_connected() const { return has_connected_; }
   size_t unsent_bytes() const { return outbox_.size(); }
-  // Not for the ends of a pair.
+  // Returns the TLS state. It must not be called on a link from MakePair.
   const TlsConnection& tls() const { return *tls_; }
 
-  // What to wait for before calling Receive again, once it has given nothing.
+  // Returns the events to poll for after Receive has returned nothing, before calling it again.
   pollfd interest() const;
 
  private:
   explicit Link(Descriptor socket) : socket_(std::move(socket)) {}
 
-  // The length of the first message in the inbox, once that much of it has arrived.
+  // Returns the length of the first message in the inbox, or nullopt until its length prefix has
+  // arrived.
   std::optional<size_t> NextLength() const;
   void Flush();
   bool ReadSome();
 
   Descriptor socket_;
   std::optional<TlsConnection> tls_;
-  std::string inbox_;   // Decrypted.
-  std::string outbox_;  // Encrypted.
+  std::string inbox_;   // The bytes received, after decryption.
+  std::string outbox_;  // The bytes still to be sent, after encryption.
   bool has_connected_ = false;
 };
 
-// May return early. Sets each `revents`.
+// Polls `interests` for up to `timeout`, and sets their `revents`. It may return early.
 void WaitForAny(std::vector<pollfd>& interests, absl::Duration timeout);
 
 }  // namespace convoy

@@ -14,7 +14,7 @@ inline constexpr int kControlVersion = 4;
 
 using wire::ControlMessage;
 
-// Returns the bytes of the message that `fill` sets.
+// Serializes a ControlMessage whose fields the function `fill` sets.
 template <typename Fill>
 std::string Say(const Fill& fill) {
   ControlMessage message;
@@ -26,7 +26,7 @@ std::string SayHeartbeat(const Heartbeat& beat);
 std::string SayPulse(absl::Duration silence_limit);
 wire::Hello MakeHello(int rank, const std::string& host);
 
-// Bytes that are no message give a message with no body.
+// Parses a message. Malformed bytes give a message with no body.
 ControlMessage ReadMessage(const std::string& bytes);
 Heartbeat ReadHeartbeat(const wire::Heartbeat& message);
 

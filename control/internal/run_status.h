@@ -1,4 +1,5 @@
-// RUN/status.json: where a run stands, what went wrong, and the record of its completion.
+// Reads and writes status.json in the run directory. The file records the run's state, its failures
+// and whether it has completed.
 #pragma once
 
 #include <cstdint>
@@ -27,62 +28,68 @@ struct RunStatus {
   };
 
   State state = State::kRunning;
-  int attempts = 0;  // Since the run first started. The rest is about the last of them.
+  // The number of attempts since the run first started. The next four fields describe the latest.
+  int attempts = 0;
   int ranks = 0;
   int64_t step = 0;
   double steps_per_second = 0;
   absl::Time updated;
-  // Over all attempts: with a job or launcher alive; in steps that were not lost; and the part of
-  // that which a checkpoint holds.
+  // These are totals over all attempts. `wall_time` is the time during which a job or a launcher
+  // was alive, `kept_time` is the time spent in steps that were not lost, and `saved_time` is the
+  // part of `kept_time` whose steps are in a checkpoint.
   absl::Duration wall_time;
   absl::Duration kept_time;
   absl::Duration saved_time;
   std::vector<FailedAttempt> failures;
 
-  // On one line. `checkpoint_step` is not stored, since the folder of checkpoints knows best.
+  // Returns the status as one line of JSON, with `checkpoint_step` if it is given. status.json does
+  // not store that step, since the folder of checkpoints is the authority on it.
   std::string ToJson(std::optional<std::optional<int64_t>> checkpoint_step = std::nullopt) const;
 };
 
 const char* NameOf(RunStatus::State state);
 const char* NameOf(Failure::Kind kind);
 
-// NotFound if there is none. A run that nobody holds any more has failed, unless it said otherwise.
+// Reads the status of a run, or returns NotFound if it has none. A run that is recorded as running,
+// but whose lock no job holds, is reported as failed.
 absl::StatusOr<RunStatus> ReadRunStatus(const std::filesystem::path& run_dir);
 
-// Fails if an attempt has begun after the one that `settings` are for.
+// Returns an error if a later attempt has begun than the one that `settings` belong to.
 absl::Status CheckAttemptIsCurrent(const JobSettings& settings);
 
-// For a deputy, which does not hold the status: fails the run, if it is running. The verdict
-// survives even if the chief wakes up and writes that the run is running.
+// Marks the run as failed if it is running. This is for the deputy, which has no StatusKeeper. The
+// verdict survives even if a stopped chief wakes up and writes that the run is still running.
 absl::Status RecordFailureAsDeputy(const std::filesystem::path& run_dir, const Failure& verdict);
 
-// Keeps the status, and holds RUN/status.lock while it lives. A call that cannot replace
-// status.json returns the error, and records the status in the lock's reserve, where ReadRunStatus
-// finds it. Not thread-safe.
+// Writes a run's status.json, and holds its status.lock for as long as it lives. A call that cannot
+// replace status.json returns the error, and writes the status to the lock file's reserve instead,
+// where ReadRunStatus finds it. Not thread-safe.
 class StatusKeeper {
  public:
-  // Makes the directory if need be. Fails if another keeper has it.
+  // Creates the run directory if necessary, and locks it. Fails if another keeper holds the lock.
   static absl::StatusOr<std::unique_ptr<StatusKeeper>> Open(const std::filesystem::path& run_dir,
                                                             const std::string& job_id = NewJobId());
 
-  // Use Open.
+  // Call Open instead of this constructor.
   StatusKeeper(std::filesystem::path run_dir, StatusLock lock, RunStatus earlier);
 
   const RunStatus& status() const { return status_; }
 
-  // Fails once the run directory has been removed or moved. From then on no call writes at its
-  // path.
+  // Returns an error once the run directory has been removed or moved. From then on, no call writes
+  // anything at its path.
   absl::Status CheckRunIsOurs() const { return lock_.CheckRunIsOurs(); }
 
-  // After an error the attempt is not counted.
+  // Counts a new attempt and marks the run as running. After an error the attempt is not counted.
   absl::Status BeginAttempt(int ranks);
-  // Cheap: it writes a few times a second, and leaves errors to the other calls.
+  // Records the chief's progress. It is cheap to call often, since it writes only a few times a
+  // second. It ignores write errors, which the other methods report.
   void Update(const Heartbeat& chief);
-  // The run stays running, for a restart, until End.
+  // Records the verdict of the current attempt. The state stays kRunning until End, since a restart
+  // may follow.
   absl::Status AddFailure(const Failure& verdict);
   absl::Status End(RunStatus::State state);
 
-  // The status that Open found, and a way to put it back.
+  // Returns the status that Open found. Revert writes that status back.
   const RunStatus& earlier() const { return earlier_; }
   absl::Status Revert();
 

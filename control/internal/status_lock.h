@@ -1,4 +1,4 @@
-// RUN/status.lock: which job a run directory belongs to.
+// The file status.lock in the run directory, which says which job the directory belongs to.
 #pragma once
 
 #include <cstddef>
@@ -11,32 +11,36 @@
 
 namespace convoy {
 
-// A path does not identify a run, since its directory can be removed and made again by another job.
-// The lock's file does: a job keeps it open from start to end, and the run is that job's for as
-// long as the path leads to that very file. The file's first line is the job's id, for the job's
-// other processes to compare. The rest is a reserve of space, which can still be written when the
-// disk is full or the directory is read-only. Not thread-safe.
+// Holds the lock on a run directory. A path does not identify a run, since the directory can be
+// removed and created again by another job. The lock file does: a job keeps it open from start to
+// end, and owns the run for as long as the path leads to that same file.
+//
+// The file's first line is the job's id, which the job's other processes compare with their own.
+// The rest is the reserve: preallocated space that can still be written when the disk is full or
+// the directory is read-only. Not thread-safe.
 class StatusLock {
  public:
   static constexpr size_t kReserveBytes = 4032;
 
   struct Contents {
-    bool held = false;   // By a job that is alive.
-    std::string job_id;  // Of the job that holds it, or that held it last. May be empty.
+    bool held = false;   // Whether a live job holds the lock.
+    std::string job_id;  // The id of the job that holds the lock or held it last. It may be empty.
     std::string reserve;
   };
-  // Everything is empty if the file cannot be read.
+  // Reads the lock file of `run_dir`. Returns empty contents if the file cannot be read.
   static Contents Read(const std::filesystem::path& run_dir);
 
-  // Makes the directory if need be, and fails if another job holds it. Keeps what is in the
-  // reserve.
+  // Creates the directory if necessary, and locks it. Fails if another job holds the lock. The text
+  // in the reserve is kept.
   static absl::StatusOr<StatusLock> Acquire(const std::filesystem::path& run_dir,
                                             absl::string_view job_id);
 
-  // Fails once the directory has been removed, moved or emptied. Costs two calls of stat.
+  // Returns an error once the directory has been removed, moved or emptied. Costs two calls of
+  // stat.
   absl::Status CheckRunIsOurs() const;
 
-  // Replaces the reserve's text with one of less than kReserveBytes. Returns whether it could.
+  // Replaces the reserve with `text`, which must be shorter than kReserveBytes. Returns whether the
+  // write succeeded.
   bool WriteReserve(std::string text, bool durable);
 
  private:
@@ -46,10 +50,11 @@ class StatusLock {
   Descriptor file_;
 };
 
-// A random id for a job.
+// Returns a new random id for a job.
 std::string NewJobId();
 
-// Fails if a live job with another id holds the run directory. A job without an id passes.
+// Returns an error if a live job with another id holds the run directory. An empty `job_id` always
+// passes.
 absl::Status CheckNoOtherJobHolds(const std::filesystem::path& run_dir, absl::string_view job_id);
 
 }  // namespace convoy

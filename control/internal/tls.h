@@ -10,7 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
-// OpenSSL calls it SSL. Only tls.cc includes the headers that define it.
+// This is the type that OpenSSL calls SSL. Only tls.cc includes the headers that define it.
 struct ssl_st;
 
 namespace convoy {
@@ -23,7 +23,7 @@ class TlsContext {
   // Returns 256 random bits, as hexadecimal digits.
   static absl::StatusOr<std::string> MakeKey();
 
-  // `key` is one that MakeKey has returned, in this process or another.
+  // `key` must come from MakeKey, in this process or another.
   static absl::StatusOr<TlsContext> Create(absl::string_view key);
 
  private:
@@ -35,8 +35,8 @@ class TlsContext {
   std::shared_ptr<Shared> shared_;
 };
 
-// One end of a connection. Each call appends the bytes that must go to the peer to `wire`. After a
-// failure, every call does nothing. Not thread-safe.
+// One end of a TLS connection. Each call appends to `wire` the bytes that must be sent to the peer.
+// After an error, every call does nothing. Not thread-safe.
 class TlsConnection {
  public:
   enum class Role { kClient, kServer };
@@ -47,15 +47,16 @@ class TlsConnection {
   // and appended to `plain`. A client begins the handshake with a call that has no bytes.
   void Read(absl::string_view received, std::string& plain, std::string& wire);
 
-  // Encrypts `plain`. It is a failure to call this before the connection is established.
+  // Encrypts `plain`. Calling this before the connection is established makes the connection fail.
   void Write(absl::string_view plain, std::string& wire);
 
   // Whether the handshake is complete, which proves that the peer has the key.
   bool established() const { return established_; }
-  // Whether the peer's first message was made with the key. That is no proof, since the message may
-  // be a replay.
+  // Whether the peer's first message was made with the key. That does not prove that the peer has
+  // the key, since the message may be a replay.
   bool began_with_key() const;
-  // Whether the peer lacks the key, or its bytes were not TLS or were changed on the way.
+  // Whether the connection has failed, for example because the peer lacks the key, does not speak
+  // TLS, or had its bytes altered in transit.
   bool failed() const { return failed_; }
 
  private:

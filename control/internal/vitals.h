@@ -1,3 +1,5 @@
+// The state that a rank's training code shares with its side of the control channel.
+
 #pragma once
 
 #include <atomic>
@@ -16,7 +18,8 @@
 
 namespace convoy {
 
-// What a rank tells the job's arbiter about itself, and what it has been asked to do. Thread-safe.
+// Holds what one rank reports in its heartbeats, and the requests to save or to stop that it has
+// received. Thread-safe.
 class Vitals {
  public:
   explicit Vitals(JobSettings settings = {})
@@ -28,19 +31,22 @@ class Vitals {
   void set_hang_timeout(absl::Duration timeout);
   void set_startup_timeout(absl::Duration timeout);
 
-  // A job without a launcher keeps its status in the first run directory that it is given. If that
-  // is a Saver's, the status moves on with the next Saver or session that comes when it is gone.
+  // A job without a launcher keeps status.json in the first run directory that it is given. If that
+  // directory came from a Saver, then after the Saver is destroyed the status moves to the
+  // directory of the next Saver or session.
   struct StatusDirs {
-    // Since the last call, each with how its run stood.
+    // The directories that the job has left since the last call of TakeStatusDirs, each with the
+    // rank's state at that moment.
     std::vector<std::pair<std::filesystem::path, Heartbeat>> left;
-    std::filesystem::path current;  // May be empty.
+    std::filesystem::path current;  // The directory that holds the status now. It may be empty.
   };
-  // For a Saver, which holds the result while it lives.
+  // Offers a Saver's directory as the place for the status. The Saver holds the result for as long
+  // as it lives.
   std::shared_ptr<void> UseRunDir(const std::filesystem::path& directory);
   void BeginSessionWithoutSaver() { UseRunDir({}); }
   StatusDirs TakeStatusDirs();
-  // A number that stays the same while the job uses the current directory without a break. Nothing
-  // when its last Saver is gone, so that the program is free to remove it.
+  // Returns a number that stays the same while the job uses the current directory without a break.
+  // Returns nullopt once the directory's last Saver is gone, when the program is free to remove it.
   std::optional<int> StatusDirUse() const;
 
   std::optional<int64_t> step() const;
@@ -51,7 +57,8 @@ class Vitals {
   void set_training(bool training) { training_.store(training, std::memory_order_relaxed); }
   void set_saving(bool saving) { saving_ = saving; }
 
-  // The time that went into steps. A rollback forgets what no checkpoint holds.
+  // These methods track the time spent in steps, and how much of it a checkpoint holds. RollBack
+  // discards the time of the steps that were not saved.
   void AddStepTime(std::chrono::nanoseconds time) { step_ns_ += time.count(); }
   std::chrono::nanoseconds step_time() const { return std::chrono::nanoseconds(step_ns_); }
   void MarkSaved(std::chrono::nanoseconds step_time) { saved_step_ns_ = step_time.count(); }
@@ -66,25 +73,28 @@ class Vitals {
   // Names the checkpoint that holds, or is about to hold, all steps until the next set_step.
   void SetCurrentCheckpoint(const std::filesystem::path& checkpoint);
 
-  // While a session with hooks is open, its loop is the job's, and a Saver only serves it.
+  // Marks that a session with hooks is open. Its loop is then the job's training loop, and a Saver
+  // does not count as running a loop of its own.
   void BeginMonitoredSession();
   void EndMonitoredSession() { --monitored_sessions_; }
   bool in_monitored_session() const { return monitored_sessions_ > 0; }
-  // Whether the program may be making steps that only its next Saver::Save will show. A preemption
-  // then waits for that call. Has no effect in a monitored session.
+  // Records whether the program may be running steps that convoy will learn of only at the next
+  // Saver::Save. A preemption then waits for that call. Has no effect in a monitored session.
   void set_runs_own_loop(bool runs) { runs_own_loop_ = runs && !in_monitored_session(); }
-  // No loop makes steps while a session starts, so a preemption has nothing to wait for.
+  // Records whether a session is starting. No loop runs steps during that time, so a preemption
+  // need not wait for one.
   void set_starting_session(bool starting) { starting_session_ = starting; }
 
-  // From now on SIGTERM, SIGUSR1 and a first SIGINT ask for preemption, and SIGUSR2 for a save.
-  // Signals that the program handles or ignores are left alone.
+  // Installs signal handlers. SIGTERM, SIGUSR1 and the first SIGINT then request preemption, and
+  // SIGUSR2 requests a save. Signals that the program already handles or ignores are left alone.
   void ListenToSignals();
   void AskToPreempt() { preempting_ = true; }
   void AskToSave() { save_asked_ = true; }
-  // Whether the job is to save and stop.
+  // Whether the job has been asked to save and stop.
   bool preempting() const;
-  // The same, for a caller that will then stop the job. A job that has had no such caller, and runs
-  // no loop of its own, is ended instead.
+  // Returns preempting(), and records that the caller will stop the job when the result is true. If
+  // nothing has called this and the program runs no loop of its own, the arbiter ends a preempted
+  // job instead of waiting for it.
   bool CheckPreemption();
   bool TakeSaveRequest();
 
@@ -111,8 +121,8 @@ class Vitals {
   JobSettings settings_ ABSL_GUARDED_BY(mutex_);
   std::string checkpoint_ ABSL_GUARDED_BY(mutex_);
   std::filesystem::path status_dir_ ABSL_GUARDED_BY(mutex_);
-  std::optional<std::weak_ptr<void>> status_dir_user_
-      ABSL_GUARDED_BY(mutex_);  // None if it is the whole job's.
+  // Tracks the Savers that use `status_dir_`. It is unset if the directory is the whole job's.
+  std::optional<std::weak_ptr<void>> status_dir_user_ ABSL_GUARDED_BY(mutex_);
   int status_dir_uses_ ABSL_GUARDED_BY(mutex_) = 0;
   decltype(StatusDirs::left) status_dirs_left_ ABSL_GUARDED_BY(mutex_);
 };

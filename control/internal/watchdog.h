@@ -1,3 +1,5 @@
+// Detects hangs, deadlocks and lost hosts from the ranks' heartbeats.
+
 #pragma once
 
 #include <optional>
@@ -11,32 +13,36 @@
 
 namespace convoy {
 
-// Works out from heartbeats which rank, if any, holds up the job. It has no clock, thread or
-// socket: times count from the start of the attempt.
+// Works out from heartbeats which rank, if any, is holding up the job. It has no clock, thread or
+// socket: the caller passes in times, measured from the start of the attempt. Not thread-safe.
 class Watchdog {
  public:
-  // `settings` hold for a rank until it has sent its own. `host` is where the heartbeats arrive.
+  // The timeouts in `settings` apply to a rank until it sends its own in a heartbeat. `host` is the
+  // host on which this watchdog runs.
   Watchdog(int ranks, const JobSettings& settings, std::string host);
 
   void SetHost(int rank, std::string host) { ranks_[rank].host = std::move(host); }
   const std::string& host(int rank) const { return ranks_[rank].host; }
   void Hear(int rank, Heartbeat beat, absl::Duration now);
-  // An agent answers for the rank's host, even while the rank is stopped or has not yet joined.
+  // Records an answer from the rank's agent. An agent shows that the host is alive, even while the
+  // rank is stopped or has not yet joined.
   void HearAgent(int rank, bool rank_is_stopped, absl::Duration now);
 
   const Heartbeat& last_heartbeat(int rank) const { return ranks_[rank].beat; }
   bool has_joined(int rank) const { return ranks_[rank].heard.has_value(); }
   bool AnyIsSaving() const;
-  // How long the rank may be silent.
+  // Returns how long the rank may go without answering before it is blamed.
   absl::Duration SilenceLimit(int rank) const;
 
   std::optional<Failure> Check(absl::Duration now) const;
-  // Only for ranks that do not answer.
+  // Works like Check, but looks only for ranks that do not answer. `margin` extends their limit.
   std::optional<Failure> CheckSilence(absl::Duration now, absl::Duration margin = {}) const;
 
-  // A verdict that says where the rank last was, and then gives `cause`.
+  // Returns a verdict that blames `rank` for `cause`, with the host, step and place where the rank
+  // was last seen.
   Failure Blame(Failure::Kind kind, int rank, absl::string_view cause) const;
-  // One for the working rank whose last progress is the oldest.
+  // Returns a verdict that blames the rank whose last progress is the oldest. Ranks that only wait
+  // for others are blamed last.
   Failure BlameSlowest(absl::string_view cause) const;
 
  private:
