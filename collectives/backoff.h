@@ -1,3 +1,5 @@
+// Policies for waiting between the polls of a loop, which trade latency against CPU use.
+
 #pragma once
 
 #include <algorithm>
@@ -9,22 +11,25 @@
 
 namespace convoy {
 
-// How to pass the time between polls: spin, then offer the core to whoever needs it, then sleep.
+// Decides how a thread waits between polls: first it spins, then it yields its core, and then it
+// sleeps. Not thread-safe.
 class Backoff {
  public:
   using Duration = std::chrono::steady_clock::duration;
 
-  // For a thread that has a core to itself. Ranks of a step are seldom more than a few
-  // milliseconds apart, and waking up would add to every step.
+  // For a thread that has a core to itself. It stays awake for long, since the ranks are seldom
+  // more than a few milliseconds apart, and waking from sleep would add latency to every step.
   static Backoff OnOwnCore() { return {kSpins, std::chrono::milliseconds(20)}; }
-  // For one that keeps another from working. Yielding is not enough for long: a core with waiters
-  // looks busy, so the system would not move a working thread there.
+  // For a thread that shares its core with one that has work to do. It sleeps soon, since a core
+  // whose threads keep yielding looks busy, and the system would not move a working thread there.
   static Backoff OnSharedCore() { return {0, std::chrono::microseconds(50)}; }
-  // For one beside a thread that computes. A yield would give that a whole time slice, during
-  // which the network is idle, whereas a thread that wakes gets the core soon.
+  // For a background thread beside one that computes. It sleeps at once. A yield would give the
+  // other thread a whole time slice, during which the network is idle, whereas a thread that wakes
+  // from sleep gets the core soon.
   static Backoff InBackground() { return {0, Duration::zero()}; }
 
-  // Starts over whenever `progress` has changed. Returns how long to sleep, if that is due.
+  // Call this after each unsuccessful poll. It returns how long the caller should sleep, or nullopt
+  // to poll again at once. The backoff starts over whenever `progress` has changed.
   std::optional<Duration> Poll(uint64_t progress) {
     if (std::exchange(progress_, progress) != progress) polls_ = 0;
     if (polls_++ < spins_) return std::nullopt;
@@ -37,12 +42,12 @@ class Backoff {
     return std::nullopt;
   }
 
-  // The same, and sleeps.
+  // Calls Poll, and sleeps for the time that it returns.
   void Pause(uint64_t progress) {
     if (const auto sleep = Poll(progress)) std::this_thread::sleep_for(*sleep);
   }
 
-  // It bounds how late a sleeper sees an error.
+  // This limit bounds how late a sleeping thread notices an error.
   static constexpr std::chrono::milliseconds kLongestSleep{2};
 
  private:

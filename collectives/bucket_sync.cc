@@ -33,8 +33,8 @@ CONVOY_VECTOR_CODE void WidenFrom(const uint16_t* in, bool is_bfloat, std::span<
 
 }  // namespace
 
-// Nothing hides the last bucket's journey, so buckets shrink toward the end of the pass: one is
-// full once it is as large as all that follow.
+// No computation overlaps the transfer of the last bucket, so buckets shrink toward the end of the
+// pass: a bucket is full once it is as large as all later ones together.
 BucketSync::BucketSync(std::vector<TensorSpec> gradients, const GradientSyncOptions& options,
                        Extent extent)
     : specs_(std::move(gradients)),
@@ -111,7 +111,7 @@ void BucketSync::Start(Bucket& bucket) {
   const bool on_gpu =
       std::ranges::any_of(gradients, [](const auto& g) { return g->gpu.has_value(); });
   const bool narrows = options_.wire_dtype && gradients.front()->dtype == DType::kF32;
-  // A GPU narrows a bucket as a whole, so there every rank gets all of it.
+  // A GPU converts a bucket to 16 bits as a whole, so in that case every rank gets the whole mean.
   const bool sliced = extent_ == Extent::kOwnSlice && !(narrows && on_gpu);
 
   Collective& collective = *bucket.collective;
@@ -159,7 +159,7 @@ void BucketSync::Widen(const Bucket& bucket) const {
   }
 }
 
-// Returns whether this rank has found them finite.
+// Waits for every bucket. Returns whether the results that this rank has checked are all finite.
 absl::StatusOr<bool> BucketSync::AwaitBuckets() {
   bool finite = true;
   bool on_gpu = false;
@@ -171,7 +171,7 @@ absl::StatusOr<bool> BucketSync::AwaitBuckets() {
     if (signature.dtype != specs_[bucket.begin].dtype) Widen(bucket);
   }
   was_checked_ = check_ || !on_gpu;
-  // Cleared, so that Abandon does not ask the GPU again.
+  // Clear `check_`, so that Abandon does not wait for the GPU's result a second time.
   if (!std::exchange(check_, false) || !on_gpu) return finite;
   CONVOY_ASSIGN_OR_RETURN(const bool finite_on_gpu, engine_->nccl()->AwaitFinite());
   return finite && finite_on_gpu;
@@ -202,7 +202,8 @@ bool BucketSync::was_used(size_t index) const {
 void BucketSync::Abandon() {
   for (size_t i = 0; i < started_; ++i) buckets_[i].work = {};
   if (started_ > 0 && check_ && engine_->nccl()) {
-    engine_->nccl()->AwaitFinite().IgnoreError();  // Or the next pass would hear.
+    // Discard this pass's result, so that the next pass does not read it as its own.
+    engine_->nccl()->AwaitFinite().IgnoreError();
   }
   std::ranges::fill(gradients_, std::nullopt);
   started_ = 0;

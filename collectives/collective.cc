@@ -94,7 +94,7 @@ void Collective::SetReduction(DType dtype, const ReduceOptions& options) {
 void Collective::AddTensor(const Memory& tensor) {
   whole.Append(tensor.bytes);
   header.signature.bytes = whole.size();
-  if (tensor.bytes.empty()) return;  // It lies nowhere.
+  if (tensor.bytes.empty()) return;  // An empty tensor counts as neither host nor GPU memory.
   AddPlace(tensor.gpu);
   if (!tensor.gpu && !header.signature.sliced) return;
   const uint64_t end = whole.size();

@@ -20,7 +20,7 @@ namespace convoy {
 
 class GpuEvent;
 
-// What ranks must agree on.
+// The description of a collective that must be identical on every rank.
 struct Signature {
   enum class Kind : uint8_t {
     kAllReduce,
@@ -36,14 +36,16 @@ struct Signature {
   Kind kind = Kind::kBarrier;
   DType dtype = DType::kU8;
   ReduceOp op = ReduceOp::kSum;
-  bool narrows = false;  // A mean of 32-bit floats on a GPU, which travel as `wire_dtype`.
+  // Whether this is a mean of 32-bit floats on a GPU that travel as the 16-bit `wire_dtype`.
+  bool narrows = false;
   DType wire_dtype = DType::kU8;
   bool on_gpu = false;
-  // Of a reduce-scatter or all-gather: a rank's part is its RankSlice of each tensor, in its place.
+  // Whether this is a reduce-scatter or an all-gather that works in place, with each rank's part
+  // being its RankSlice of every tensor.
   bool sliced = false;
-  uint8_t unused = 0;  // In place of padding, so that equal headers have equal bytes.
+  uint8_t unused = 0;  // It fills the padding, so that equal headers have equal bytes.
   int32_t root = 0;
-  uint32_t cuts = 0;  // A digest of the tensors' sizes, if they are sliced or on a GPU.
+  uint32_t cuts = 0;  // A checksum of the tensors' sizes, if they are sliced or on a GPU.
   uint64_t bytes = 0;
   std::array<char, 24> label{};
 
@@ -60,26 +62,29 @@ struct Header {
   uint64_t part_bytes = 0;
 };
 
-// OK if the ranks are in the same call, EndOfInput if one withdrew, else an error that says how
-// they differ. The same on every rank.
+// Returns OK if all ranks are in the same call, EndOfInput if one has withdrawn, and otherwise an
+// error that says how they differ. Every rank gets the same result.
 absl::Status CheckAgreement(std::span<const Header> headers);
 
 struct Collective {
-  // Makes it a new call, and keeps its lists' memory. The last one must be done.
+  // Prepares this object for a new call, and keeps its lists' memory for reuse. The previous call
+  // must be done.
   void Reset(Signature::Kind kind, absl::string_view label = {});
 
   void AddTensor(const Memory& tensor);
   void SetPart(const Memory& tensor);
-  // After the tensors.
+  // Call this after adding the tensors, since its checks depend on where they are.
   void SetReduction(DType dtype, const ReduceOptions& options);
   void AddPlace(const std::optional<OnGpu>& place);
 
   struct GpuPart {
-    std::vector<OnGpu> callers;  // No two alike.
+    std::vector<OnGpu> callers;  // The distinct devices and streams that the tensors are on.
     Communicator::NcclCalls calls;
     std::vector<std::shared_ptr<GpuEvent>> inputs_ready;
-    bool has_begun = false;          // Whether the GPU may have been given any of it.
-    std::shared_ptr<GpuEvent> done;  // From its launch until the callers' streams wait for it.
+    bool has_begun = false;  // Whether any of the work may have been queued on the GPU.
+    // Marks the end of the work. It is set from the launch until the callers' streams have been
+    // made to wait for it.
+    std::shared_ptr<GpuEvent> done;
   };
 
   Header header;
@@ -87,16 +92,16 @@ struct Collective {
   std::span<std::byte> part;
   bool on_host = false;
   GpuPart gpu;
-  std::string misuse;  // If not empty, why the call cannot be made.
+  std::string misuse;  // If not empty, this says why the call is invalid.
 
-  // A reduction clears `finite`, on at least one rank, if the result has a NaN or an infinity.
-  // On a GPU, the transport knows instead.
+  // If `check_finite` is set and a reduction's result has a NaN or an infinity, `finite` is cleared
+  // on at least one rank. For tensors on a GPU, ask NcclTransport::AwaitFinite instead.
   bool check_finite = false;
   bool finite = true;
 
   std::optional<Failure> failure;  // Unset after a success. It is written before `done`.
   std::atomic<bool> done = true;
-  Collective* next = nullptr;  // In the engine's queue.
+  Collective* next = nullptr;  // The next collective in the engine's queue.
 };
 
 }  // namespace convoy

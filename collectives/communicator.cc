@@ -13,7 +13,7 @@ namespace {
 
 using Kind = Signature::Kind;
 
-// A collective only reads what the caller gave it as const.
+// The const_cast is safe, since a collective never writes to an input that was passed as const.
 Memory AsInput(const ConstTensorView& view) {
   return {
       view.spec().dtype, {const_cast<std::byte*>(view.data()), view.bytes().size()}, view.gpu()};

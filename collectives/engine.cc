@@ -57,7 +57,8 @@ Task CollectiveEngine::MoveData(Collective& collective) {
   if (signature.kind == Kind::kBroadcast) return all_.Broadcast(collective.whole, signature.root);
   if (signature.kind == Kind::kBitwiseOr) return all_.BitwiseOr(collective.whole);
   if (signature.kind == Kind::kAllReduce) {
-    // A mean of rounded means would not be the rounded mean.
+    // An integer mean cannot be computed host by host, since a mean of rounded means differs from
+    // the rounded mean.
     const bool splits = signature.op != ReduceOp::kMean || IsFloat(signature.dtype);
     if (hosts_ && splits) return hosts_->AllReduce(collective, all_.headers());
     return all_.AllReduce(collective, collective.whole);
@@ -169,7 +170,7 @@ Work CollectiveEngine::Start(std::shared_ptr<Collective> collective) {
 
 void CollectiveEngine::Advance() {
   const std::unique_lock drive(drive_mutex_, std::try_to_lock);
-  if (!drive) return;  // Another thread is at it.
+  if (!drive) return;  // Another thread is advancing the queue.
   while (Collective* collective = first_) {
     if (!running_) running_.emplace(Run(*collective));
     if (!running_->Poll()) {
@@ -199,7 +200,8 @@ void CollectiveEngine::WaitFor(Collective& collective) {
 }
 
 void CollectiveEngine::Drive(const Collective& collective) {
-  // Ranks that are level need less time for a small collective than it takes to account for a wait.
+  // Poll a few times before opening an ActivityScope. When the ranks arrive together, a small
+  // collective takes less time than recording the wait would.
   constexpr int kUnaccountedPolls = 16;
   for (int poll = 0; has_own_core_ && poll < kUnaccountedPolls; ++poll) {
     Advance();
@@ -220,7 +222,8 @@ void CollectiveEngine::Drive(const Collective& collective) {
   }
 }
 
-// The background thread rests meanwhile, since it could only get in the way.
+// The background thread pauses while a waiting thread drives the queue, since it could only get in
+// the way.
 void CollectiveEngine::SetDriven(bool driven) {
   if (!background_.joinable()) return;
   {
@@ -230,7 +233,7 @@ void CollectiveEngine::SetDriven(bool driven) {
   if (!driven && first_ != nullptr) queue_changed_.notify_one();
 }
 
-// Where a peer can wake this rank, it need not poll.
+// Sleeps until a peer wakes this rank if the fabric supports that, and otherwise for `duration`.
 void CollectiveEngine::Sleep(std::chrono::nanoseconds duration) {
   if (const std::unique_lock drive(drive_mutex_, std::try_to_lock); drive) {
     if (!running_) return;

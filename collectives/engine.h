@@ -26,8 +26,9 @@ namespace convoy {
 
 class NcclTransport;
 
-// Runs a communicator's collectives, one after the other. Whoever starts, tests or waits for one
-// does the work, so a step needs no hand-over between threads; a background thread may help.
+// Runs a communicator's collectives, one after the other. The thread that starts, tests or waits
+// for a collective does the work, so a step needs no hand-over between threads. An optional
+// background thread advances them in between.
 class CollectiveEngine final : public CollectiveServices,
                                public TaskOwner,
                                public std::enable_shared_from_this<CollectiveEngine> {
@@ -45,18 +46,20 @@ class CollectiveEngine final : public CollectiveServices,
   int rank() const { return all_.rank(); }
   int size() const { return all_.size(); }
   std::string transport() const;
-  // Null unless the job has GPUs.
+  // Returns the NCCL transport, or null if the job has no GPUs.
   NcclTransport* nccl() const { return gpu_.get(); }
 
-  // One that nobody holds any more, so that a steady step allocates none.
+  // Returns a Collective that has been reset. It reuses one that nobody holds any more if it can,
+  // so that a steady step allocates none.
   std::shared_ptr<Collective> NewCollective(Signature::Kind kind, absl::string_view label = {});
   Work Start(std::shared_ptr<Collective> collective);
-  // Does what can be done without waiting.
+  // Advances the queued collectives as far as is possible without blocking.
   void Advance();
-  // For the thread that started it.
+  // Blocks until `collective` is done. Only the thread that started it may call this.
   void WaitFor(Collective& collective);
 
-  // Held by the GradientSync whose buckets may start. Null while another holds it.
+  // Returns a token that gives one GradientSync at a time the right to start buckets. Returns null
+  // while another holds the token.
   std::shared_ptr<void> TakeGradientTurn() {
     return gradient_turn_.use_count() == 1 ? gradient_turn_ : nullptr;
   }
@@ -86,7 +89,7 @@ class CollectiveEngine final : public CollectiveServices,
   void SetDriven(bool driven);
   void Sleep(std::chrono::nanoseconds duration);
   uint64_t Rounds() const;
-  void FailAll(const absl::Status& reason);  // Needs drive_mutex_.
+  void FailAll(const absl::Status& reason);  // The caller must hold drive_mutex_.
   void ProgressInBackground();
 
   const std::string transport_;
@@ -100,21 +103,23 @@ class CollectiveEngine final : public CollectiveServices,
   std::vector<std::shared_ptr<Collective>> reusable_;
   const std::shared_ptr<void> gradient_turn_ = std::make_shared<char>();
 
-  // It is held while a collective runs, and guards this block. The block has no annotations, since
-  // clang cannot follow a lock into the coroutines that use it.
+  // This mutex is held while a thread advances a collective, and guards the four fields below. They
+  // have no annotations, since clang cannot follow a lock into the coroutines that use them.
   std::mutex drive_mutex_;
   Group all_;
   std::optional<Hosts> hosts_;
   Parts parts_;
   std::optional<Task> running_;
 
-  Mutex queue_mutex_;  // Taken after drive_mutex_.
+  Mutex queue_mutex_;  // A thread that needs both mutexes locks drive_mutex_ first.
   std::condition_variable queue_changed_;
-  // Their Works keep them alive until they are done. Whoever drives may read the first unlocked.
+  // The queue is a linked list of collectives, each kept alive by its Work until it is done. The
+  // holder of drive_mutex_ may read `first_` without queue_mutex_.
   std::atomic<Collective*> first_ = nullptr;
   Collective* last_ ABSL_GUARDED_BY(queue_mutex_) = nullptr;
   std::optional<Failure> failure_ ABSL_GUARDED_BY(queue_mutex_);
-  bool is_driven_ ABSL_GUARDED_BY(queue_mutex_) = false;  // By a thread that waits.
+  // Whether a thread that waits for a collective is advancing the queue itself.
+  bool is_driven_ ABSL_GUARDED_BY(queue_mutex_) = false;
   bool withdrawn_ ABSL_GUARDED_BY(queue_mutex_) = false;
   bool background_enabled_ ABSL_GUARDED_BY(queue_mutex_) = false;
 

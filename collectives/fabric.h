@@ -13,25 +13,26 @@
 
 namespace convoy {
 
-// Messages are cut at whole cache lines, which also keeps every element in one message.
+// Data is split into messages at multiples of a cache line, so no element straddles two messages.
 inline constexpr size_t kCacheLine = 64;
 
-// One round of messages, the same on every rank.
+// Describes one round, which is one exchange of messages. Every rank must post the same Round.
 struct Round {
   enum class Pattern : uint8_t {
     kAllToAll,   // Each other rank gets the message in outbox_for(rank).
-    kAllGather,  // The outbox holds one message, for all.
-    kBroadcast,  // Likewise, but only the root's counts.
-    kBitwiseOr,  // Likewise, and every inbox holds the OR of all. Only for a fabric that combines.
+    kAllGather,  // Every rank sends the one message in its outbox to all ranks.
+    kBroadcast,  // The root sends the one message in its outbox to all ranks.
+    kBitwiseOr,  // Every inbox gets the OR of all outboxes. It requires Fabric::combines.
   };
   Pattern pattern = Pattern::kAllGather;
   size_t message_bytes = 0;
   int root = 0;
 };
 
-// Moves bytes among a set of ranks, in rounds: fill the outbox, Post, poll until Arrived, read the
-// inboxes. Those stay valid until the next Post, except that outbox_for(rank) may be the very
-// memory of inbox(rank). A rank has its own message only after a cheap all-gather.
+// Moves bytes among a set of ranks, in rounds. In each round a rank fills the outbox, calls Post,
+// polls until Arrived returns true, and reads the inboxes. The inboxes stay valid until the next
+// Post, except that outbox_for(rank) may be the same memory as inbox(rank). A rank receives its own
+// message only in an all-gather of at most cheap_message_bytes.
 //
 // Only the fabric's own memory is ever visible to a peer or to MPI. That is what makes it safe to
 // abandon a collective at any moment. Not thread-safe.
@@ -42,41 +43,45 @@ class Fabric {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  // The longest broadcast.
+  // Returns the size in bytes of the longest message that a broadcast can carry.
   virtual size_t capacity() const = 0;
-  // Of an all-to-all or all-gather.
+  // Returns the size in bytes of the longest message in an all-to-all or an all-gather.
   size_t longest_message() const { return capacity() / size() / kCacheLine * kCacheLine; }
-  // The largest message that costs little more than an empty one.
+  // Returns the size of the largest message that costs little more than an empty one.
   virtual size_t cheap_message_bytes() const = 0;
 
   virtual bool combines() const { return false; }
-  // Whether a large message for all goes faster as an all-to-all.
+  // Whether it is faster to send a large message to all ranks as an all-to-all than as an
+  // all-gather.
   virtual bool prefers_all_to_all() const { return false; }
 
   virtual std::byte* outbox() = 0;
   virtual std::byte* outbox_for(int to, size_t message_bytes) = 0;
   virtual void Post(const Round& round) = 0;
   virtual absl::StatusOr<bool> Arrived() = 0;
-  // After Arrived has said no: sleeps until it may say yes. False at once if nothing would wake it.
+  // Call this after Arrived has returned false. It sleeps until the round may have arrived, for at
+  // most `longest`. Returns false at once if this fabric has no way to wake a sleeper.
   virtual bool Sleep(std::chrono::nanoseconds /*longest*/) { return false; }
   virtual const std::byte* inbox(int from) const = 0;
 };
 
-// Each host's ranks in ascending order, and the hosts in the order of their first.
+// Lists the ranks of each host in ascending order. The hosts are ordered by their lowest rank.
 using RanksByHost = std::vector<std::vector<int>>;
 
-// A rail joins the ranks of one local rank, which every host has, in the order of the hosts.
+// A rail connects the ranks that have the same local rank, one from each host, in the order of the
+// hosts. So there are as many rails as the smallest host has ranks.
 inline int CountRails(const RanksByHost& ranks) {
   return static_cast<int>(std::ranges::min_element(ranks, {}, std::ranges::size)->size());
 }
 
-// What one communicator runs on.
+// The fabrics that one communicator runs on.
 struct Fabrics {
   std::string transport;
   std::unique_ptr<Fabric> all;
-  // Only where some of several hosts have several ranks.
+  // `host`, `rail` and `ranks` are set only if there are several hosts and at least one has several
+  // ranks. `host` connects the ranks of this host.
   std::unique_ptr<Fabric> host;
-  std::unique_ptr<Fabric> rail;  // Null if this rank is on none.
+  std::unique_ptr<Fabric> rail;  // It is null if this rank is on no rail.
   RanksByHost ranks;
   bool has_own_core = true;  // Whether this host has a core for each of its ranks.
 };

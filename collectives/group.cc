@@ -15,7 +15,7 @@ namespace {
 using Kind = Signature::Kind;
 using Pattern = Round::Pattern;
 
-// Stays in the L1 cache between being reduced and being copied.
+// A tile of this size stays in the L1 cache between being reduced and being copied.
 constexpr size_t kTileBytes = 8 << 10;
 
 // Up to this many ranks, sending every header to all costs no more than combining them.
@@ -23,7 +23,8 @@ constexpr int kFewRanks = 8;
 
 size_t RoundUpToLine(size_t bytes) { return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine; }
 
-// What weights are divided by, so that none can cause an overflow, and none is rounded.
+// Returns a divisor for the weights that makes them small enough not to cause an overflow, and that
+// divides each of them without rounding.
 double UnitOf(std::span<const double> weights) {
   const double largest = std::ranges::max(weights);
   const auto is_whole = [largest](double weight) { return weight == largest || weight == 0; };
@@ -66,13 +67,13 @@ Task Group::Exchange(Round round) {
   is_waiting_ = false;
 }
 
-// Rounds of headers have one size for every collective, since the ranks do not know yet that they
-// agree.
+// The round that exchanges headers has the same size for every collective, since the ranks do not
+// yet know that they are in the same call.
 Task Group::Agree(Collective& collective) {
   const Signature& signature = collective.header.signature;
   if (CombinesHeaders()) {
-    // In a steady step all headers are the same, and a tree of ORs finds that out in a size that
-    // does not grow with the ranks.
+    // In a steady step all headers are equal. One OR over the headers and their inverses confirms
+    // that, with messages whose size does not grow with the number of ranks.
     PostHeader(collective, 2 * sizeof(Header));
     std::byte* header = fabric_->outbox();
     std::transform(header, header + sizeof(Header), header + sizeof(Header), std::bit_not<>());
@@ -155,7 +156,8 @@ Task Group::BitwiseOr(const Segments& data) {
   }
 }
 
-// Chunk by chunk: each rank receives one slice from all, reduces it, and sends it to all.
+// Works chunk by chunk. Each rank receives one slice of the chunk from all ranks, reduces it, and
+// sends the result to all ranks.
 Task Group::AllReduce(Collective& collective, const Segments& whole) {
   if (size() == 1 && weights_.front() > 0) {
     NoteIfNotFinite(collective, whole);

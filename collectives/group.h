@@ -1,3 +1,5 @@
+// The algorithms for collectives on host memory, written in terms of a Fabric's rounds.
+
 #pragma once
 
 #include <atomic>
@@ -16,45 +18,48 @@ namespace convoy {
 struct Parts {
   void Clear();
   void BeginPart() { sizes.push_back(0); }
-  // Adds to the last part the slice that `owner`, of `ranks`, has of each of the tensors.
+  // Appends to the last part the RankSlice of each tensor that belongs to rank `owner` of `ranks`.
   void AppendSlices(const Collective& collective, int owner, int ranks);
 
-  Segments bytes;  // The parts, back to back.
+  Segments bytes;  // All the parts, concatenated in rank order.
   std::vector<size_t> sizes;
 };
 
-// The collective algorithms, over any fabric. Each element is reduced in rank order, so the result
-// does not depend on the fabric or on how the data is cut. The tasks throw their errors.
+// Runs collectives among the ranks of one fabric. Each element is reduced in rank order, so the
+// result is deterministic: it does not depend on the fabric or on how the data is split. The tasks
+// report errors by throwing.
 class Group : public TaskOwner {
  public:
   explicit Group(std::unique_ptr<Fabric> fabric);
 
   int rank() const { return fabric_->rank(); }
   int size() const { return fabric_->size(); }
-  // How many rounds have begun. Any thread may ask.
+  // Returns how many rounds have begun. Any thread may call it.
   uint64_t rounds() const { return rounds_.load(std::memory_order_relaxed); }
-  // Sleeps until the round under way may have arrived. False at once if the fabric cannot tell.
+  // Sleeps until the current round may have arrived. Returns false at once if no round is under
+  // way, or if the fabric has no way to wake a sleeper.
   bool Sleep(std::chrono::nanoseconds longest) { return is_waiting_ && fabric_->Sleep(longest); }
 
-  // Every collective starts with this: the ranks swap headers, and check that they agree. It also
-  // completes a collective that IsSmall.
+  // Every collective starts with this task, in which the ranks exchange headers and check that they
+  // agree. If IsSmall holds for the collective, this task also completes it.
   Task Agree(Collective& collective);
   bool IsSmall(const Signature& signature) const;
-  std::span<const Header> headers() const { return headers_; }  // Of the last Agree.
+  // Returns every rank's header from the last call of Agree.
+  std::span<const Header> headers() const { return headers_; }
 
-  // By rank, for a mean. Agree sets them.
+  // Returns each rank's weight in a mean. Agree sets the weights.
   std::span<double> weights() { return weights_; }
 
   Task AllReduce(Collective& collective, const Segments& whole);
-  // The own part goes to `out`, or if that is null, to its place.
+  // Writes this rank's reduced part to `out`, or in place if `out` is null.
   Task ReduceScatter(Collective& collective, const Parts& parts, std::byte* out = nullptr);
-  // The own part is in its place.
+  // Fills in the other ranks' parts. This rank's part must already be in its place.
   Task AllGather(const Parts& parts);
   Task Broadcast(const Segments& data, int root);
   Task BitwiseOr(const Segments& data);
 
  private:
-  // A run of bytes in a collective's whole.
+  // A range of bytes within a collective's data.
   struct Range {
     size_t offset = 0;
     size_t length = 0;
@@ -67,14 +72,17 @@ class Group : public TaskOwner {
   void FinishSmall(Collective& collective, size_t inbox_offset);
   void OrInboxes(const Segments& data, Range range, size_t inbox_offset);
 
-  // For one message to all ranks. CopyForAll puts `range` at the byte `place` of it.
+  // These two send one message to all ranks, in the pattern that the fabric prefers. CopyForAll
+  // copies `range` of `whole` to the byte offset `place` in that message.
   Round::Pattern PatternForAll() const;
   void CopyForAll(const Segments& whole, Range range, size_t message_bytes, size_t place);
-  // Cuts the next message, of at most `message_bytes`, from each rank's part.
+  // Sets ranges_ to the next chunk of each rank's part, which begins `done` bytes into the part and
+  // has at most `message_bytes`.
   void CutParts(const Parts& parts, size_t done, size_t message_bytes);
-  // Sends ranges_[r] of the whole to each other rank r.
+  // Sends the range ranges_[r] of `whole` to each other rank r.
   Task Scatter(const Segments& whole, size_t message_bytes);
-  // Reduces the inboxes, from `inbox_offset` on, with `own` of the whole: into `out`, or in place.
+  // Reduces the range `own` of `whole` with the data at `inbox_offset` in each inbox. Writes the
+  // result to `out`, or in place if `out` is null.
   void ReduceInboxes(Collective& collective, const Segments& whole, Range own, size_t inbox_offset,
                      std::byte* out);
 
@@ -83,7 +91,7 @@ class Group : public TaskOwner {
   bool is_waiting_ = false;
   std::vector<Header> headers_;
   std::vector<double> weights_;
-  std::vector<Range> ranges_;  // By rank, for the current round.
+  std::vector<Range> ranges_;  // Each rank's range in the current round.
   std::vector<Contribution> contributions_;
 };
 

@@ -38,7 +38,7 @@ Task Hosts::AllGather(const Collective& collective) {
   co_await host_.AllGather(by_rail_);
 }
 
-// A host weighs as much as its ranks together.
+// Sets the weights for a mean. A host's weight is the sum of its ranks' weights.
 void Hosts::Weigh(std::span<const Header> headers) {
   const auto weight_of = [headers](int rank) { return headers[rank].weight; };
   std::ranges::transform(ranks_[own_host_], host_.weights().begin(), weight_of);
@@ -62,8 +62,8 @@ void Hosts::CutEvenly(const Collective& collective) {
   }
 }
 
-// A rank's slices travel on its own rail, or if it has none, on that of its number modulo the
-// rails.
+// A rank's slices travel on the rail whose number is its local rank modulo the number of rails.
+// That is the rank's own rail, if it has one.
 void Hosts::CutIntoSlices(const Collective& collective) {
   const auto add = [&](Parts& parts, size_t host, int rail) {
     for (size_t i = rail; rail < rails_ && i < ranks_[host].size(); i += rails_) {

@@ -1,3 +1,5 @@
+// Hierarchical collectives, which work first within each host and then between the hosts.
+
 #pragma once
 
 #include <chrono>
@@ -11,20 +13,22 @@
 
 namespace convoy {
 
-// The collectives of a job in which several ranks share some of several hosts. Each rail carries
-// one part of the data between the hosts, after the host has reduced it. So a host sends its data
-// only once, and its ranks share that work. The ranks have agreed on each collective, and `headers`
-// are all of theirs. The tasks throw their errors.
+// Runs the collectives of a job that has several hosts, at least one of them with several ranks.
+// Each host reduces its data locally, and then each rail (see CountRails) carries one part of the
+// result between the hosts. So a host sends its data only once, and its ranks share that work.
+//
+// The ranks must already have agreed on each collective, and `headers` holds every rank's header.
+// The tasks report errors by throwing.
 class Hosts : public TaskOwner {
  public:
-  // `rail` is null for a rank that is on none.
+  // `rail` is null for a rank that is on no rail.
   Hosts(int rank, std::unique_ptr<Fabric> host, std::unique_ptr<Fabric> rail, RanksByHost ranks);
 
   uint64_t rounds() const { return host_.rounds() + (rail_ ? rail_->rounds() : 0); }
   bool Sleep(std::chrono::nanoseconds longest) { return host_.Sleep(longest); }
 
   Task AllReduce(Collective& collective, std::span<const Header> headers);
-  // For sliced collectives.
+  // ReduceScatter and AllGather support only collectives with Signature::sliced set.
   Task ReduceScatter(Collective& collective, std::span<const Header> headers);
   Task AllGather(const Collective& collective);
 
@@ -40,10 +44,11 @@ class Hosts : public TaskOwner {
   Group host_;
   std::optional<Group> rail_;
 
-  // Of the current collective.
-  Parts by_rail_;  // All of it, among the host's ranks.
-  Parts by_host_;  // This rail's part, among the hosts.
-  // This host's slices, on a host that has more ranks than rails: by their rails, and their owners.
+  // The remaining fields describe how the data of the current collective is divided.
+  Parts by_rail_;  // All the data, divided among this host's ranks by the rail that carries it.
+  Parts by_host_;  // The data that this rank's rail carries, divided among the hosts.
+  // The slices that this host's ranks own, divided by rail and by owner. They are used only on a
+  // host that has more ranks than rails.
   Parts hosts_own_by_rail_;
   Parts hosts_own_by_rank_;
 };

@@ -18,13 +18,13 @@ class MpiFabric final : public Fabric {
     MPI_Comm_rank(comm, &rank_);
     MPI_Comm_size(comm, &size_);
     capacity_ = std::max<size_t>(2 << 20, size_ * size_t{16 << 10});
-    // Left untouched, so that a fabric that carries little costs little.
+    // The memory is left uninitialized, so that pages that the fabric never uses cost nothing.
     memory_ = std::make_unique_for_overwrite<std::byte[]>(2 * capacity_);
   }
   MpiFabric(const MpiFabric&) = delete;
   MpiFabric& operator=(const MpiFabric&) = delete;
   ~MpiFabric() override {
-    // A round cannot be cancelled, so MPI may still write there.
+    // Leak the memory of an unfinished round. It cannot be cancelled, so MPI may still write there.
     if (!requests_.empty()) std::ignore = memory_.release();
   }
 
@@ -82,9 +82,9 @@ class MpiFabric final : public Fabric {
  private:
   std::byte* inboxes() const { return memory_.get() + capacity_; }
 
-  // The sends come first. A receive tells its peer to go ahead, and on one TCP connection the
-  // peer's answer to our own send would then queue behind its data: the directions would take
-  // turns.
+  // Posts the sends before the receives. A posted receive tells the peer to start sending its data.
+  // On a single TCP connection, the peer's go-ahead for this rank's send would then queue behind
+  // that data, and the two directions would take turns instead of overlapping.
   void SendAndReceive(int bytes, size_t outbox_stride) {
     for (int step = 1; step < size_ && error_ == MPI_SUCCESS; ++step) {
       const int to = (rank_ + step) % size_;
@@ -102,9 +102,9 @@ class MpiFabric final : public Fabric {
   int rank_ = 0;
   int size_ = 0;
   size_t capacity_ = 0;
-  std::unique_ptr<std::byte[]> memory_;  // The outbox, then the inboxes.
+  std::unique_ptr<std::byte[]> memory_;  // It holds the outbox, followed by the inboxes.
   size_t inbox_stride_ = 0;
-  std::vector<MPI_Request> requests_;  // Of a round that has not arrived.
+  std::vector<MPI_Request> requests_;  // The requests of the unfinished round, if there is one.
   int error_ = MPI_SUCCESS;
 };
 

@@ -1,3 +1,5 @@
+// A Fabric that sends its messages with non-blocking MPI calls.
+
 #pragma once
 
 #include <mpi.h>
@@ -8,8 +10,9 @@
 
 namespace convoy {
 
-// A fabric over `comm`, which nothing else may use, then or later: after an abandoned round a
-// communicator gives wrong results. Destroying the fabric makes no MPI call.
+// Returns a fabric over `comm`. Nothing else may use `comm`, even after the fabric is gone, since
+// an MPI communicator gives wrong results after an abandoned round. Destroying the fabric makes no
+// MPI call.
 std::unique_ptr<Fabric> MakeMpiFabric(MPI_Comm comm);
 
 }  // namespace convoy

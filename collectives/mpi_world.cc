@@ -23,7 +23,7 @@
 namespace convoy {
 namespace {
 
-constexpr int kLanes = 2;  // The two communicators of a Connection.
+constexpr int kLanes = 2;  // A Connection has one lane for each of its two communicators.
 
 int RankIn(MPI_Comm comm) {
   int rank = 0;
@@ -110,7 +110,8 @@ absl::StatusOr<MPI_Comm> FromHandle(int handle) {
       "JobOptions::mpi_communicator is an intercommunicator. Merge it with MPI_Intercomm_merge.");
 }
 
-// A full /dev/shm shows as SIGBUS on a later write, so ask first, and leave MPI room for its own.
+// A full /dev/shm would show only as SIGBUS on a later write, so check the free space first. Some
+// is left for MPI's own use.
 bool SharedMemoryHasRoom(int ranks) {
   constexpr size_t kLeftForMpi = 4 << 20;
   struct statvfs info{};
@@ -119,12 +120,14 @@ bool SharedMemoryHasRoom(int ranks) {
              ranks * ((kLanes * SharedRegionBytes(ranks)) + kLeftForMpi);
 }
 
-// An MPI error in these calls ends the job, as is MPI's default; only the fabrics return theirs.
+// An MPI error in this class ends the job, which is MPI's default. Only the fabrics return MPI
+// errors as statuses.
 class MpiWorld final : public World {
  public:
   MpiWorld(MPI_Comm ranks, bool owns_mpi, bool wants_shared_memory) : owns_mpi_(owns_mpi) {
     MPI_Comm_dup(ranks, &all_);
-    MPI_Comm_set_errhandler(all_, MPI_ERRORS_ARE_FATAL);  // The program may have set another.
+    // The duplicate inherits the error handler, which the program may have changed.
+    MPI_Comm_set_errhandler(all_, MPI_ERRORS_ARE_FATAL);
     MPI_Comm_split_type(all_, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host_);
     const int first_on_host = -Largest(-RankIn(all_), host_);
     ranks_ = GatherRanksByHost(first_on_host, all_);
@@ -145,7 +148,7 @@ class MpiWorld final : public World {
       placement_.launched_local_size = IntFromEnvironment("OMPI_COMM_WORLD_LOCAL_SIZE");
     }
 
-    // All hosts take the same way, so that one description fits the job.
+    // All hosts choose the same transport, so that one description fits the whole job.
     const bool shares_hosts = Largest(placement_.local_size, all_) > 1;
     if (Largest(wants_shared_memory ? 0 : 1, all_) != 0 || !shares_hosts) {
       transport_ = "MPI";
@@ -185,7 +188,9 @@ class MpiWorld final : public World {
   }
 
   Connection ConnectFabrics() override {
-    duplicates_.clear();  // Those from before a recovery may still carry a collective.
+    // Drop the MPI communicators from before a recovery without freeing them, since they may still
+    // carry an abandoned collective.
+    duplicates_.clear();
     if (window_ != MPI_WIN_NULL) {
       std::fill_n(regions_[placement_.local_rank], kLanes * region_bytes(), std::byte{0});
       MPI_Barrier(host_);
@@ -193,7 +198,7 @@ class MpiWorld final : public World {
     return {.training = MakeFabrics(0), .background = MakeFabrics(1)};
   }
 
-  // After a failure MPI_Finalize may wait for ever; mpirun cleans up instead.
+  // After a failure, MPI_Finalize may wait forever. So it is skipped, and mpirun cleans up instead.
   void Leave(bool together) override {
     if (!together) return;
     if (window_ != MPI_WIN_NULL) MPI_Win_free(&window_);
@@ -207,7 +212,8 @@ class MpiWorld final : public World {
  private:
   bool on_one_host() const { return placement_.local_size == placement_.size; }
 
-  // On another host than the chief, if there is one, so that it outlives that host.
+  // Returns the rank that runs the deputy arbiter. It is on a different host from the chief if
+  // possible, so that it survives the loss of the chief's host.
   int Deputy() const {
     if (on_one_host()) return 1;
     const bool with_chief = Largest(placement_.rank == 0 ? 1 : 0, host_) != 0;
@@ -252,12 +258,13 @@ class MpiWorld final : public World {
   }
 
   const bool owns_mpi_;
-  // Parents, which carry no collective that could be abandoned.
+  // The fabrics use duplicates of these communicators, so these never carry a collective that could
+  // be abandoned.
   MPI_Comm all_ = MPI_COMM_NULL;
   MPI_Comm host_ = MPI_COMM_NULL;
   MPI_Comm rail_ = MPI_COMM_NULL;
   RanksByHost ranks_;
-  std::vector<MPI_Comm> duplicates_;  // For the fabrics of the latest connection.
+  std::vector<MPI_Comm> duplicates_;  // The fabrics of the latest connection use these.
   MPI_Win window_ = MPI_WIN_NULL;
   std::vector<std::byte*> regions_;
   Placement placement_;

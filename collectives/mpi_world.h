@@ -9,8 +9,8 @@
 
 namespace convoy {
 
-// Starts MPI unless the program has; then it is also the program that finalizes it. `communicator`
-// is a Fortran handle; by default that of MPI_COMM_WORLD.
+// Joins the ranks of `communicator`, which is a Fortran handle and defaults to MPI_COMM_WORLD. It
+// initializes MPI unless the program has done so, in which case the program must also finalize it.
 absl::StatusOr<std::unique_ptr<World>> JoinMpiWorld(std::optional<int> communicator);
 
 bool MpiHasStarted();

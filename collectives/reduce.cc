@@ -15,8 +15,9 @@ namespace {
 
 using Contributions = std::span<const Contribution>;
 
-// out = finish(combine(... combine(weigh(c0), weigh(c1)) ...)). Each pass over a tile, which stays
-// in the L1 cache, reads from memory, so that the arithmetic hides behind the loads.
+// Computes out = finish(combine(... combine(weigh(c0), weigh(c1)) ...)). The running totals are
+// kept in a tile that stays in the L1 cache. Each pass over the tile also reads a contribution from
+// memory, so that the arithmetic overlaps the loads.
 template <typename T, typename Total>
 void Fold(Contributions contributions, std::span<std::byte> out, auto weigh, auto combine,
           auto finish) {
@@ -87,7 +88,7 @@ void ReduceAs(ReduceOp op, Contributions contributions, std::span<std::byte> out
   }
 }
 
-// Gradients are floats, so only those are worth a version for each vector unit.
+// Gradients are floats, so only float reductions are worth compiling for each SIMD width.
 CONVOY_VECTOR_CODE void ReduceFloats(DType dtype, ReduceOp op, Contributions contributions,
                                      std::span<std::byte> out) {
   if (dtype == DType::kF32) ReduceAs<float>(op, contributions, out);

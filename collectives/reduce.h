@@ -10,7 +10,7 @@ namespace convoy {
 
 struct Contribution {
   const std::byte* data;
-  double weight;  // Positive. Used only by a mean of floats.
+  double weight;  // It must be positive, and only a mean of floats uses it.
 };
 
 bool IsReducible(DType dtype);

@@ -14,25 +14,25 @@
 namespace convoy {
 namespace {
 
-// Two cache lines, since processors fetch them in pairs.
+// Data is aligned to two cache lines, since processors fetch them in pairs.
 constexpr size_t kLine = 128;
 
-// Small enough that a round's data is still in the L2 cache when it is used again.
+// An outbox is small enough that a round's data is still in the L2 cache when it is used again.
 size_t OutboxBytes(int ranks) { return std::max<size_t>(256 << 10, ranks * size_t{16 << 10}); }
 
-// The start of a rank's region.
+// These counters lie at the start of each rank's region.
 struct Counters {
-  alignas(kLine) uint32_t posted_rounds;  // It wraps around.
-  alignas(kLine) uint32_t sleepers;       // Peers that wait for the next.
+  alignas(kLine) uint32_t posted_rounds;  // How many rounds the rank has posted. It wraps around.
+  alignas(kLine) uint32_t sleepers;       // How many peers sleep until the rank's next round.
 };
 
-// A rank's region holds its counters, two outboxes used in turn, and mailboxes.
-// Peers read straight from those. Two are enough: a rank writes for round n + 2 only when n + 1 has
-// arrived, and a peer posts n + 1 only when it has finished reading n.
+// A rank's region holds its counters, two outboxes that it uses in turn, and mailboxes. Peers read
+// directly from that memory. Two outboxes are enough: a rank writes for round n + 2 only when round
+// n + 1 has arrived, and a peer posts n + 1 only when it has finished reading n.
 //
-// An all-to-all has mailboxes instead: two for each pair of ranks, which they swap in every such
-// round. So a rank writes where it has just read, and its core already owns those cache lines. That
-// halves the traffic between cores.
+// An all-to-all uses the mailboxes instead. Each pair of ranks has two, which they swap in every
+// such round. So a rank writes where it has just read, and its core already owns those cache lines.
+// That halves the traffic between cores.
 class SharedMemoryFabric final : public Fabric {
  public:
   SharedMemoryFabric(int rank, std::vector<std::byte*> regions)
@@ -56,13 +56,14 @@ class SharedMemoryFabric final : public Fabric {
     awaited_rank_ = 0;
     Counters& own = CountersOf(rank_);
     std::atomic_ref(own.posted_rounds).store(++rounds_, std::memory_order_release);
-    // No fence, which would cost every round. A sleeper that is missed wakes by its timeout.
+    // There is no memory fence here, since it would slow every round. A sleeper that this check
+    // misses wakes when its timeout expires.
     if (std::atomic_ref(own.sleepers).load(std::memory_order_relaxed) > 0) {
       syscall(SYS_futex, &own.posted_rounds, FUTEX_WAKE, INT_MAX);
     }
   }
 
-  // A peer is one round behind, level or one ahead.
+  // A peer is at most one round behind or ahead, so it has posted unless it is exactly one behind.
   absl::StatusOr<bool> Arrived() override {
     for (; awaited_rank_ < size(); ++awaited_rank_) {
       const std::atomic_ref posted(CountersOf(awaited_rank_).posted_rounds);

@@ -1,3 +1,5 @@
+// A Fabric for the ranks of one host, which exchange messages through shared memory.
+
 #pragma once
 
 #include <cstddef>
@@ -8,11 +10,12 @@
 
 namespace convoy {
 
-// How much shared memory each of `ranks` ranks must bring for one fabric.
+// Returns how many bytes of shared memory each rank must provide for one fabric of `ranks` ranks.
 size_t SharedRegionBytes(int ranks);
 
-// A fabric over `regions`, one for each rank, which all ranks can address and which start as zeros.
-// They need no alignment beyond lying at the same offset in a page for every rank.
+// Returns a fabric over `regions`, of which there is one for each rank. Every rank must be able to
+// address all of them, and they must start out zeroed. They need no particular alignment, but each
+// must lie at the same offset within a page for every rank.
 std::unique_ptr<Fabric> MakeSharedMemoryFabric(int rank, std::vector<std::byte*> regions);
 
 }  // namespace convoy

@@ -27,7 +27,7 @@ void AskForShortTimeSlices() {
   SchedulingAttributes attributes;
   if (syscall(SYS_sched_getattr, 0, &attributes, sizeof(attributes), 0) != 0) return;
   if (attributes.policy != SCHED_OTHER) return;
-  attributes.runtime_ns = 100'000;  // The least there is.
+  attributes.runtime_ns = 100'000;  // This is the shortest slice that Linux allows.
   syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 

@@ -1,3 +1,5 @@
+// The coroutine type in which collectives are written, and the allocator for its frames.
+
 #pragma once
 
 #include <algorithm>
@@ -10,13 +12,13 @@
 
 namespace convoy {
 
-// A base for classes whose methods are Tasks: it keeps their frames for the next call, so that a
-// collective allocates nothing. It must outlive the tasks. Not thread-safe.
+// The base of classes whose methods return Tasks. It keeps their coroutine frames for reuse, so
+// that a collective allocates nothing. It must outlive the tasks. Not thread-safe.
 class TaskOwner {
  private:
   friend class Task;
 
-  // The start of a block, whose rest is a coroutine's frame.
+  // Each block begins with this prefix, which is followed by a coroutine's frame.
   struct alignas(std::max_align_t) Prefix {
     size_t size = 0;
     bool in_use = false;
@@ -37,15 +39,15 @@ class TaskOwner {
 };
 
 // A coroutine that runs only when it is polled. It lets a collective be written top to bottom and
-// still never block: it suspends where it would wait for a peer, and destroying it abandons it.
-// A Task is a method of a TaskOwner. It may co_await another; exceptions pass up as in ordinary
-// calls.
+// still never block: it suspends where it would wait for a peer, and destroying it abandons the
+// work. A function that returns a Task must be a method of a TaskOwner. A Task may co_await
+// another, and exceptions propagate as in ordinary calls.
 class [[nodiscard]] Task {
  public:
   // NOLINTBEGIN(readability-identifier-naming, readability-convert-member-functions-to-static):
   // the language prescribes these members.
   struct promise_type {
-    // Inlined, or GCC takes a template and a plain function for a mismatched pair.
+    // Unless these are inlined, GCC warns that the templated new and the plain delete do not match.
     [[gnu::always_inline]] static void* operator new(size_t size, TaskOwner& owner,
                                                      const auto&... /*arguments*/) {
       return owner.TakeFrame(size);

@@ -11,10 +11,11 @@
 namespace convoy {
 namespace {
 
-// What the ranks share.
+// Owns the memory that the ranks' threads share.
 class Hub {
  public:
-  // The ranks that give the same `lane` and `group` get the same regions.
+  // Returns one region for each of `ranks` ranks. Callers that pass the same `lane` and `group` get
+  // the same regions.
   std::vector<std::byte*> Regions(int lane, int group, int ranks) {
     const MutexLock lock(mutex_);
     std::vector<std::byte>& memory = memory_[{lane, group}];
@@ -54,7 +55,7 @@ class ThreadWorld final : public World {
 
  private:
   static constexpr int kAll = -1;
-  static constexpr int kFirstRail = -2;  // And downward.
+  static constexpr int kFirstRail = -2;  // Rail r has the group number kFirstRail - r.
 
   Fabrics MakeFabrics() {
     const int lane = lanes_++;

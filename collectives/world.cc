@@ -22,7 +22,8 @@ Communicators World::Connect(const CommunicatorOptions& training,
 }
 
 absl::StatusOr<std::unique_ptr<World>> JoinWorld(std::optional<int> mpi_communicator) {
-  // The first that is set counts: mpirun may itself run inside a Slurm step.
+  // The first of these variables that is set counts, since mpirun may itself run inside a Slurm
+  // step.
   const char* variable = nullptr;
   std::optional<int> launched;
   for (const char* name : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {

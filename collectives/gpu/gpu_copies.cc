@@ -20,7 +20,8 @@ absl::Status Copy(const Communicator& ranks, const std::optional<OnGpu>& place,
     return absl::OkStatus();
   }
   CONVOY_ASSIGN_OR_RETURN(const auto transport, TransportFor(ranks, *place));
-  // A copy of memory that is not pinned blocks, where nothing could interrupt it.
+  // Wait for the stream first. A copy to or from unpinned memory blocks until earlier work is done,
+  // and a failure could not interrupt that wait.
   CONVOY_RETURN_IF_ERROR(transport->Await({&place->stream, 1}));
   CONVOY_RETURN_IF_ERROR(transport->gpu().Copy(from, to, place->stream));
   return transport->Await({&place->stream, 1});
@@ -57,7 +58,8 @@ absl::Status BroadcastInBulk(Communicator& ranks, const Segments& bytes, int roo
     for (const std::span<std::byte> piece : bytes.Pieces()) tensors.push_back(AsTensor(piece));
     return ranks.Broadcast(tensors, root).Wait();
   }
-  // Nothing is allocated: after a failure, libtorch's cache may hold all of the GPU's memory.
+  // Use the scratch memory rather than allocate, since after a failure libtorch's cache may hold
+  // all of the GPU's memory.
   const TensorView scratch = transport->Scratch(GpuTransport::kScratchBytes);
   GpuStream stream = scratch.gpu().value_or(OnGpu()).stream;
   for (size_t done = 0; done < bytes.size(); done += GpuTransport::kScratchBytes) {
@@ -89,7 +91,8 @@ absl::StatusOr<std::byte*> PinnedBuffer::Take(Gpu& gpu, size_t size) {
   auto block =
       std::ranges::find_if(blocks_, [&](const Block& b) { return b.size - b.used >= size; });
   if (block == blocks_.end()) {
-    // Blocks grow with the state, so that a small one pins little and a large one seldom.
+    // Each block is as large as all earlier ones together, within limits. So a small state pins
+    // little memory, and a large one needs few allocations.
     size_t total = 0;
     for (const Block& other : blocks_) total += other.size;
     const size_t block_size = std::max(size, std::clamp(total, size_t{1} << 20, kLargestBlock));

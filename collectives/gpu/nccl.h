@@ -1,4 +1,5 @@
-// NCCL, with none of its headers in sight, so that a build without it lacks only two files.
+// The interface to NCCL. It includes no NCCL header, so that a build without NCCL has only to leave
+// out nccl_communicator.cc and nccl_library.cc.
 #pragma once
 
 #include <cstddef>
@@ -14,7 +15,7 @@
 
 namespace convoy {
 
-// One of NCCL's collectives, with its own meaning of `count`.
+// One call of an NCCL collective. `count` means what it does in the NCCL function of that kind.
 struct NcclCall {
   enum class Kind : uint8_t { kAllReduce, kReduce, kReduceScatter, kAllGather, kBroadcast };
 
@@ -25,35 +26,40 @@ struct NcclCall {
   int root = 0;
 };
 
-// What the calls of one group share.
+// The dtype and the reduction that all calls of one grouped launch share.
 struct NcclReduction {
   DType dtype = DType::kU8;
   ReduceOp op = ReduceOp::kSum;
-  std::optional<double> factor;  // For a sum of floats: what this rank's are multiplied by first.
+  // For a weighted sum of floats, this rank's values are first multiplied by this factor.
+  std::optional<double> factor;
 };
 
-// A non-blocking communicator. After each call but Abort, nothing else may be asked of it until
-// IsReady; only then is the work on the stream. Any error is the end of it. Thread-safe.
+// A non-blocking NCCL communicator. After any call but Abort, poll IsReady until it returns true
+// before making another call. Only then has the work been queued on the stream. After any error the
+// communicator is unusable. Thread-safe.
 class NcclCommunicator {
  public:
-  virtual ~NcclCommunicator() = default;  // Aborts it, unless it has ended.
+  virtual ~NcclCommunicator() = default;  // Aborts the communicator, unless it has ended.
 
-  // Also gives the errors that arise later, in the network.
+  // Returns whether the last call has completed. Also returns asynchronous errors, such as those of
+  // the network.
   virtual absl::StatusOr<bool> IsReady() = 0;
 
-  // Each makes one grouped launch.
+  // Each overload of Launch issues its calls as one NCCL group.
   virtual absl::Status Launch(std::span<const NcclCall> calls, const NcclReduction& reduction,
                               GpuStream stream) = 0;
   virtual absl::Status Launch(const Communicator::NcclCalls& calls, GpuStream stream) = 0;
 
-  // The clean end, on all ranks, when the stream is idle: Finalize, then Destroy.
+  // To shut down cleanly, every rank calls Finalize and then Destroy, once the stream is idle.
   virtual absl::Status Finalize() = 0;
   virtual absl::Status Destroy() = 0;
-  // Makes its kernels exit, leaving garbage in their outputs. It blocks, and may hang.
+  // Makes the communicator's kernels exit, leaving garbage in their outputs. It blocks, and may
+  // hang.
   virtual void Abort() = 0;
 };
 
-// Every rank calls it, on its current device, with the same id from MakeNcclId.
+// Begins to create a communicator on the current device. Every rank must call it, with the same id
+// from MakeNcclId.
 absl::StatusOr<std::unique_ptr<NcclCommunicator>> StartNccl(const std::string& id, int rank,
                                                             int size);
 

@@ -31,7 +31,7 @@ ncclDataType_t TypeOf(DType dtype) {
       return ncclFloat32;
     case DType::kF64:
       return ncclFloat64;
-    default:  // What is only moved goes as bytes.
+    default:  // Data that is only moved, and not reduced, travels as bytes.
       return ncclUint8;
   }
 }
@@ -42,7 +42,7 @@ ncclRedOp_t OpOf(ReduceOp op) {
   return op == ReduceOp::kMax ? ncclMax : ncclSum;
 }
 
-// In its first bytes.
+// Returns a word whose first bytes hold `value` as a `dtype`, which is how NCCL takes a scalar.
 uint64_t AsScalar(double value, DType dtype) {
   uint64_t scalar = 0;
   const auto store = [&](auto typed) { std::memcpy(&scalar, &typed, sizeof(typed)); };
@@ -93,7 +93,8 @@ class LoadedCommunicator final : public NcclCommunicator {
         CONVOY_RETURN_IF_ERROR(nccl_.Check(Issue(call, type, op, stream), "take a collective"));
       }
       if (!reduction.factor) return absl::OkStatus();
-      // Each call has copied it, and after the group the communicator is busy.
+      // Destroy the operator inside the group. Each call has copied it already, and the
+      // communicator is busy once the group ends.
       return nccl_.Check(nccl_.ncclRedOpDestroy(op, handle_), "drop a weighted sum");
     });
   }
@@ -129,7 +130,8 @@ class LoadedCommunicator final : public NcclCommunicator {
     return handle_ != nullptr ? absl::OkStatus() : absl::AbortedError("NCCL has been stopped.");
   }
 
-  // A group belongs to its thread, and must be closed after an error too.
+  // Runs `body` inside an NCCL group. A group belongs to its thread, so it must be closed even
+  // after an error.
   absl::Status InGroup(const auto& body) const {
     CONVOY_RETURN_IF_ERROR(nccl_.Check(nccl_.ncclGroupStart(), "open a group"));
     absl::Status status = body();
@@ -156,7 +158,8 @@ class LoadedCommunicator final : public NcclCommunicator {
   }
 
   const NcclLibrary nccl_;
-  Mutex mutex_;  // NCCL allows one thread at a time, even to ask for errors.
+  // NCCL allows only one thread at a time to use a communicator, even to ask for errors.
+  Mutex mutex_;
   ncclComm_t handle_ ABSL_GUARDED_BY(mutex_) = nullptr;
 };
 

@@ -10,8 +10,8 @@
 namespace convoy {
 namespace {
 
-// Earlier ones keep a launch's state with the thread that began it, or block in it, so another
-// thread cannot safely abort.
+// Earlier versions of NCCL keep a launch's state with the thread that began it, or block during the
+// launch, so another thread cannot safely abort.
 constexpr int kOldestVersion = 22703;
 
 }  // namespace
@@ -41,7 +41,8 @@ absl::StatusOr<NcclLibrary> NcclLibrary::Load() {
 
 absl::Status NcclLibrary::Check(ncclResult_t result, absl::string_view what) const {
   if (result == ncclSuccess || result == ncclInProgress) return absl::OkStatus();
-  // One buffer for the whole process, which nothing clears.
+  // NCCL keeps this text in one buffer for the whole process and never clears it, so it may be
+  // stale.
   const std::string last = ncclGetLastError(nullptr);
   const std::string details = absl::StrCat(last.empty() ? "" : " Its last warning: ", last,
                                            last.empty() ? "" : ".", " NCCL_DEBUG=INFO shows more.");
@@ -49,7 +50,8 @@ absl::Status NcclLibrary::Check(ncclResult_t result, absl::string_view what) con
     return AsEcho(
         absl::UnavailableError(absl::StrCat("NCCL lost its connection to another rank.", details)));
   }
-  // A network's errors come as the system's, and a new communicator may get past them.
+  // NCCL reports network errors as system errors. They are retryable, since a new communicator may
+  // succeed.
   return {result == ncclSystemError ? absl::StatusCode::kUnavailable : absl::StatusCode::kInternal,
           absl::StrCat("NCCL failed to ", what, ": ", ncclGetErrorString(result), ".", details)};
 }

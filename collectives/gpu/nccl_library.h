@@ -1,4 +1,4 @@
-// NCCL's functions, looked up at run time so that one build runs with and without it.
+// NCCL's functions, looked up at run time so that one build runs with or without NCCL.
 #pragma once
 
 #include <nccl.h>
@@ -29,10 +29,11 @@ namespace convoy {
   F(ncclReduceScatter)
 
 struct NcclLibrary {
-  // Needs no driver. Its errors are those of NcclVersion.
+  // Loads the NCCL library, which needs no driver. Its errors are as described for NcclVersion.
   static absl::StatusOr<NcclLibrary> Load();
 
-  // `result` is that of the call that did `what`. Being in progress is no error.
+  // Converts the `result` of an NCCL call to a status. `what` says what the call tried to do.
+  // ncclInProgress counts as success.
   absl::Status Check(ncclResult_t result, absl::string_view what) const;
 
   int version = 0;

@@ -14,11 +14,14 @@ namespace {
 using GpuState = ActivityTracker::GpuState;
 
 constexpr absl::Duration kTick = absl::Milliseconds(5);
-// A host runs ahead of its GPU. Collectives of steps that it thinks are over may still finish after
-// a failure, and a checkpoint may depend on them.
+// How long an abort waits for the collectives in flight. The host runs ahead of its GPU, so those
+// of steps that the host considers complete may still finish after a failure, and a checkpoint may
+// depend on them.
 constexpr absl::Duration kTimeToFinish = absl::Milliseconds(500);
 constexpr absl::Duration kLongestEnd = absl::Seconds(30);
-// The job's watchdog knows more and comes first. Then comes a rank that is at fault, then the rest.
+// These margins are added to the hang timeout, to order the reports of a hang. The job's watchdog
+// knows most and reports first, then a rank whose GPU is stuck computing, then those that wait for
+// it.
 constexpr absl::Duration kMarginWhileComputing = absl::Seconds(3);
 constexpr absl::Duration kMarginWhileWaiting = absl::Seconds(4);
 
@@ -78,7 +81,7 @@ absl::Status NcclMonitor::Retire() {
   while (const std::shared_ptr<const Launched> oldest = Oldest()) {
     CONVOY_ASSIGN_OR_RETURN(const bool done, oldest->done->HasPassed());
     if (!done) break;
-    // A kernel that gives up on an error of the network ends like any other.
+    // Check for errors, since a kernel that gives up on a network error completes like any other.
     CONVOY_RETURN_IF_ERROR(nccl_->IsReady().status());
     const MutexLock lock(mutex_);
     if (closed_ || in_flight_.empty() || in_flight_.front() != oldest) continue;
@@ -127,8 +130,8 @@ absl::Status NcclMonitor::Check() {
                                              "Check the network; NCCL_DEBUG=INFO shows more."));
 }
 
-// Makes no call of CUDA's between the failure and the abort. Any might block behind a thread that
-// is stuck in the driver, which only the abort sets free.
+// This makes no CUDA call between the failure and the abort. Any such call might block behind a
+// thread that is stuck in the driver, which only the abort can free.
 void NcclMonitor::EndWhenDue() {
   gpu_.MakeCurrent().IgnoreError();
   while (!finishing_ && !stopped_.WaitFor(kTick)) {
@@ -169,7 +172,8 @@ void NcclMonitor::Abort() {
     closed_ = true;
   }
   nccl_->Abort();
-  // After a sticky error there is no event, and nothing runs any more.
+  // Wait for the stream to drain. After a sticky CUDA error, recording the event fails, but then
+  // nothing is running any more.
   const absl::StatusOr<std::shared_ptr<GpuEvent>> idle = gpu_.Record(stream_);
   while (idle.ok() && !(*idle)->HasPassed().value_or(true)) Sleep();
 }

@@ -1,3 +1,5 @@
+// Supervises an NCCL communicator, so that a lost rank cannot hang the GPU forever.
+
 #pragma once
 
 #include <atomic>
@@ -17,9 +19,10 @@
 
 namespace convoy {
 
-// Watches, from threads of its own, the collectives that the GPU has been given, and ends the
-// communicator. A kernel that waits for a lost rank spins for good, and holds any thread that waits
-// for the GPU, in code that is not convoy's too; only an abort sets it free. Thread-safe.
+// Watches the collectives that are queued on the GPU, from threads of its own, and finalizes or
+// aborts the communicator. A kernel that waits for a lost rank spins forever, and blocks every
+// thread that waits for the GPU, even in code outside convoy. Only an abort frees them.
+// Thread-safe.
 class NcclMonitor {
  public:
   struct Launched {
@@ -38,21 +41,24 @@ class NcclMonitor {
 
   void Watch(Launched collective);
   uint64_t launched() const;
-  // Whether the first `count` collectives have finished. An error once they never will, with good
-  // results that is: after an abort their events pass over garbage.
+  // Returns whether the first `count` collectives have finished. Returns an error once they can no
+  // longer finish with valid results: after an abort their events complete, but their outputs are
+  // garbage.
   absl::StatusOr<bool> HaveFinished(uint64_t count);
 
-  // OK while the communicator may be used.
+  // Returns OK while the communicator may be used, and afterwards the reason why it was stopped.
   absl::Status error() const { return stopped_.reason(); }
 
-  // Has the communicator aborted, soon.
+  // Asks the monitor's thread to abort the communicator, and returns without waiting.
   void Stop(const absl::Status& reason) { stopped_.Cancel(reason); }
-  // Tells the job first, since the abort may hang.
+  // Reports `reason` to the job and then calls Stop. The report comes first, since the abort may
+  // hang.
   void Fail(const absl::Status& reason);
-  // Has it finalized, with the other ranks. Nothing may be in flight.
+  // Asks the monitor's thread to finalize the communicator. Every rank must call this, with no
+  // collective in flight.
   void Finish() { finishing_ = true; }
-  // After any of these: returns when the GPU has let go of every buffer. If NCCL hangs instead, the
-  // process is ended, since nothing else would free the GPU.
+  // Call this after Stop, Fail or Finish. It returns when the GPU no longer uses any buffer. If
+  // NCCL hangs instead, the process is ended, since nothing else would free the GPU.
   void AwaitEnd() const { ended_.WaitFor(absl::InfiniteDuration()); }
 
  private:
@@ -74,10 +80,11 @@ class NcclMonitor {
   Cancellation ended_;
   std::atomic<bool> finishing_ = false;
 
-  mutable Mutex mutex_;  // It is never held in a call of CUDA's or NCCL's.
+  mutable Mutex mutex_;  // It is never held during a call into CUDA or NCCL.
   std::deque<std::shared_ptr<const Launched>> in_flight_ ABSL_GUARDED_BY(mutex_);
   uint64_t finished_ ABSL_GUARDED_BY(mutex_) = 0;
-  bool closed_ ABSL_GUARDED_BY(mutex_) = false;  // What is in flight will never count as finished.
+  // Once this is set, the collectives that are still in flight never count as finished.
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
   Clock::time_point last_change_ ABSL_GUARDED_BY(mutex_);
 
   std::jthread poller_;

@@ -19,13 +19,15 @@ bool AnyIsWeightless(std::span<const Header> headers) {
 NcclReduction ReductionFor(std::span<const Header> headers, int rank) {
   const Signature& signature = headers.front().signature;
   if (AllEqual(headers, &Header::weight) && !AnyIsWeightless(headers)) {
-    // One rank's sum is no work at all, where its mean would be a kernel for each tensor.
+    // With one rank, use a sum: it needs no work, whereas a mean would launch a kernel for each
+    // tensor.
     return {.dtype = signature.dtype, .op = headers.size() == 1 ? ReduceOp::kSum : signature.op};
   }
   return {.dtype = signature.dtype, .factor = ShareOfWeight(headers, rank)};
 }
 
-// NCCL's own calls take equal parts. Others go as one rooted call for each rank.
+// NCCL's all-gather and reduce-scatter require equal parts. Unequal parts take one broadcast or one
+// reduce for each rank instead.
 void PlanAllGather(const Collective& collective, std::span<const Header> headers, int rank,
                    NcclPlan& plan) {
   std::byte* place = collective.whole.Pieces().front().data();
@@ -50,7 +52,8 @@ void PlanReduceScatter(const Collective& collective, std::span<const Header> hea
     plan.calls.push_back({Call::kReduceScatter, place, part.data(), part.size() / element});
     return;
   }
-  // The input is not ours to clear, so a weightless rank sends the scratch memory again and again.
+  // The input is const and cannot be zeroed, so a rank of weight 0 sends zeroed scratch memory in
+  // its place, chunk by chunk.
   const bool sends_zeros = headers[rank].weight == 0;
   if (sends_zeros) plan.zeros.push_back(scratch);
   const size_t longest = AnyIsWeightless(headers) ? scratch.size() : collective.whole.size();
@@ -63,8 +66,9 @@ void PlanReduceScatter(const Collective& collective, std::span<const Header> hea
   }
 }
 
-// Equal slices take NCCL's own calls, in place. Of others, one all-reduce does more than is asked,
-// but in a single call.
+// A tensor with equal slices uses NCCL's reduce-scatter or all-gather, in place. Unequal slices are
+// gathered with broadcasts, and reduced with an all-reduce, which does more than is needed but is a
+// single call.
 void PlanSlices(const Collective& collective, std::span<const Header> headers, int rank,
                 NcclPlan& plan) {
   const Signature& signature = collective.header.signature;

@@ -1,4 +1,4 @@
-// Which of NCCL's calls make up one of convoy's collectives.
+// Translates one of convoy's collectives into a list of NCCL calls.
 #pragma once
 
 #include <cstddef>
@@ -11,17 +11,19 @@
 namespace convoy {
 
 struct NcclPlan {
-  // To fill with zeros first. A factor of 0 alone would let a weightless rank's NaNs through.
+  // The memory to fill with zeros before the calls. On a rank of weight 0, multiplying by a factor
+  // of 0 would still let NaNs through.
   std::vector<std::span<std::byte>> zeros;
   std::vector<NcclCall> calls;
   NcclReduction reduction;
 };
 
-// `headers` are all ranks', which agree. `scratch` is GPU memory, of one size on all ranks.
+// `headers` holds every rank's header, and they must agree. `scratch` is GPU memory that has the
+// same size on all ranks.
 NcclPlan PlanNcclCalls(const Collective& collective, std::span<const Header> headers, int rank,
                        std::span<std::byte> scratch);
 
-// A rank's weight over the sum of all; 0 if that is 0.
+// Returns the weight of `rank` divided by the sum of all weights, or 0 if that sum is 0.
 double ShareOfWeight(std::span<const Header> headers, int rank);
 
 }  // namespace convoy

@@ -90,7 +90,8 @@ Task NcclTransport::Launch(Collective& collective, std::span<const Header> heade
   monitor_->Watch({signature, std::move(part.inputs_ready), part.done});
 }
 
-// NCCL launches from a thread of its own. What went on the stream sooner would pass its kernel.
+// Suspends until NCCL has queued its kernel, which it does from a thread of its own. Work that was
+// put on the stream any sooner would run before that kernel.
 Task NcclTransport::UntilReady() {
   while (true) {
     const absl::StatusOr<bool> ready = monitor_->nccl().IsReady();
@@ -100,7 +101,8 @@ Task NcclTransport::UntilReady() {
   }
 }
 
-// Scaled before it is narrowed, so that a sum overflows only where the mean would.
+// The values are scaled before they are converted to 16 bits, so that the sum overflows only where
+// the mean would.
 Task NcclTransport::AllReduceNarrowed(const Collective& collective, float share) {
   const DType wire = collective.header.signature.wire_dtype;
   constexpr size_t kChunkBytes = 2 * kScratchBytes;
@@ -119,7 +121,8 @@ Task NcclTransport::AllReduceNarrowed(const Collective& collective, float share)
 absl::Status NcclTransport::HandBack(Collective& collective) {
   std::shared_ptr<GpuEvent> done = std::move(collective.gpu.done);
   if (!done) {
-    // It failed halfway, and NCCL may yet launch it.
+    // The collective failed halfway, and NCCL may still launch it. Abort the communicator before
+    // the caller gets its memory back.
     monitor_->Fail(collective.failure.value().ToStatus());
     monitor_->AwaitEnd();
     CONVOY_ASSIGN_OR_RETURN(done, gpu_->Record(stream()));

@@ -1,3 +1,5 @@
+// The implementation of GpuTransport, which runs collectives over NCCL.
+
 #pragma once
 
 #include <cstdint>
@@ -16,11 +18,12 @@ namespace convoy {
 
 // Runs an engine's collectives on GPU memory, over NCCL and on a stream of its own.
 //
-// The hosts agree on each collective first, as on any other. So NCCL, which would hang or corrupt,
-// never sees calls that differ, and no kernel waits for a rank that is stuck or out of input.
+// The ranks first agree on each collective over the host's fabric, as they do for any other. So
+// NCCL never sees mismatched calls, on which it would hang or corrupt data, and no kernel waits for
+// a rank that is stuck or out of input.
 class NcclTransport final : public GpuTransport, public TaskOwner {
  public:
-  // Use GpuTransport::Prepare, which also calls Allocate.
+  // Call GpuTransport::Prepare instead of this constructor. It also calls Allocate.
   explicit NcclTransport(std::shared_ptr<Gpu> gpu) : gpu_(std::move(gpu)) {}
   absl::Status Allocate();
 
@@ -37,8 +40,9 @@ class NcclTransport final : public GpuTransport, public TaskOwner {
             OnGpu{gpu_->device(), stream()}};
   }
 
-  // The three stages of a collective. The first and the last are for the caller's thread, and order
-  // it against the caller's streams. The task throws its errors.
+  // A collective goes through these three stages in order. MarkInputs and HandBack run on the
+  // caller's thread, and order the collective after and before the work on the caller's streams.
+  // Launch reports errors by throwing.
   absl::Status MarkInputs(Collective& collective);
   Task Launch(Collective& collective, std::span<const Header> headers);
   absl::Status HandBack(Collective& collective);
@@ -47,7 +51,8 @@ class NcclTransport final : public GpuTransport, public TaskOwner {
   absl::Status AwaitMark(const Mark& mark, const Cancellation& interrupt) override;
   absl::Status Await(std::span<const GpuStream> streams) override;
 
-  // Waits for all collectives. Returns whether those with check_finite, since the last call, were.
+  // Waits for all launched collectives. Returns whether the results were finite in all of those
+  // since the last call that had `check_finite` set.
   absl::StatusOr<bool> AwaitFinite();
 
  private:
@@ -58,10 +63,12 @@ class NcclTransport final : public GpuTransport, public TaskOwner {
   const std::shared_ptr<Gpu> gpu_;
   std::shared_ptr<CUstream_st> stream_;
   std::shared_ptr<std::byte> scratch_;
-  std::shared_ptr<std::byte> non_finite_;  // One pinned byte.
+  std::shared_ptr<std::byte> non_finite_;  // A pinned byte that kernels set on a NaN or infinity.
   int rank_ = 0;
   std::shared_ptr<const Cancellation> interrupt_;
-  std::optional<NcclMonitor> monitor_;  // Last: it ends the kernels that use the above.
+  // This is declared last so that it is destroyed first: it ends the kernels that use the memory
+  // above.
+  std::optional<NcclMonitor> monitor_;
 };
 
 }  // namespace convoy

@@ -1,7 +1,8 @@
 // Lets all ranks go through a piece of work together, such as a save, and end it with one outcome.
 //
-// An error here does not by itself fail the job: every rank gets the same one back, and its caller
-// may tolerate it, as with a full disk. Whoever gives up hands it to JobServices::ReportFailure.
+// An error here does not by itself fail the job. Every rank gets the same error back, and the
+// caller may tolerate it, as with a full disk. A caller that gives up passes it to
+// JobServices::ReportFailure.
 #pragma once
 
 #include <cstdint>
@@ -27,21 +28,25 @@ absl::StatusOr<std::vector<Message>> ParseEach(const std::vector<std::string>& e
   return messages;
 }
 
-// A series of points at which all ranks learn whether any has failed. A rank that fails goes to its
-// next point, and ends the series for all ranks at whichever point they are.
+// A series of synchronization points at which all ranks learn whether any of them has failed. Every
+// rank must make the calls. A rank that fails passes its error to its next call, which ends the
+// series for all ranks, whichever point they have reached. It borrows the communicator, which must
+// outlive it. Not thread-safe.
 class Agreement {
  public:
   explicit Agreement(Communicator& communicator) : communicator_(communicator) {}
 
   Communicator& communicator() const { return communicator_; }
 
-  // Returns every rank's `payload`, or else, now and from now on, the lowest rank's error. Ranks
-  // that are not all `doing` the same, such as "saving step 7", get an error that says so.
+  // Returns every rank's `payload`, in rank order. If `own` is an error on any rank, this call and
+  // all later ones return the error of the lowest such rank. `doing` describes the point, such as
+  // "saving step 7". If it differs between ranks, they all get an error that says so.
   absl::StatusOr<std::vector<std::string>> Exchange(absl::string_view doing,
                                                     const absl::Status& own,
                                                     absl::string_view payload);
 
-  // These do the same with no payload, with a number, and with a protobuf message.
+  // Agree, ExchangeNumbers and ExchangeMessages work like Exchange, but with no payload, with a
+  // number, and with a protobuf message respectively.
   absl::Status Agree(absl::string_view doing, const absl::Status& own) {
     return Exchange(doing, own, {}).status();
   }

@@ -1,3 +1,6 @@
+// Averages gradients in buckets. This is the implementation of GradientSync, with extensions for
+// the rest of the library.
+
 #pragma once
 
 #include <cstddef>
@@ -14,11 +17,12 @@ namespace convoy {
 class CollectiveEngine;
 struct Collective;
 
-// What a GradientSync does, whose contract holds here too. After its first pass, it allocates
-// nothing for gradients on the host.
+// The contract of GradientSync applies to this class too, including its rules on ranks and threads.
+// After the first pass, it allocates no memory for gradients that are on the host.
 class BucketSync {
  public:
-  // What is averaged of each gradient. With kOwnSlice, the rest of it is left undefined.
+  // Which part of each gradient is averaged. With kOwnSlice, a rank gets the mean of its own
+  // RankSlice, and the rest of the gradient is left undefined.
   enum class Extent : uint8_t { kWhole, kOwnSlice };
 
   BucketSync(std::vector<TensorSpec> gradients, const GradientSyncOptions& options, Extent extent);
@@ -29,7 +33,7 @@ class BucketSync {
   void SetReady(size_t index, const TensorView& gradient, bool used);
   void SetReady(size_t index, const Memory& gradient, bool used);
   bool is_ready(size_t index) const { return gradients_.at(index).has_value(); }
-  // Returns whether they are finite.
+  // Waits for all buckets. Returns false if any rank found a NaN or an infinity in the result.
   absl::StatusOr<bool> Finish();
   bool was_used(size_t index) const;
   bool was_checked() const { return was_checked_; }
@@ -42,7 +46,7 @@ class BucketSync {
     size_t missing = 0;
     std::shared_ptr<Collective> collective;
     Work work;
-    std::vector<uint16_t> narrowed;  // Host gradients in the wire's dtype.
+    std::vector<uint16_t> narrowed;  // Holds host gradients after conversion to the wire dtype.
   };
 
   void Refuse(size_t index, absl::string_view problem);
@@ -57,14 +61,15 @@ class BucketSync {
   const Extent extent_;
   std::vector<Bucket> buckets_;
 
-  // Of the current pass.
+  // The remaining fields describe the current pass, from Begin to Finish.
   CollectiveEngine* engine_ = nullptr;
   std::shared_ptr<void> turn_;
   double weight_ = 1;
   bool check_ = false;
   bool was_checked_ = true;
   std::vector<std::optional<Memory>> gradients_;
-  std::vector<std::byte> flags_;  // One bit "used" for each gradient, then "not finite".
+  // A "used" bit for each gradient, followed by one "not finite" bit.
+  std::vector<std::byte> flags_;
   size_t started_ = 0;
   absl::Status misuse_;
 };

@@ -20,45 +20,53 @@ class CollectiveServices {
  public:
   virtual ~CollectiveServices() = default;
 
-  // Every rank calls these three collectives, which work in place.
+  // BitwiseOr, BroadcastFromChief and GatherSlices are collectives: every rank must call them. They
+  // work in place.
   //
-  // For flags. Between hosts, its cost grows only with the logarithm of the number of ranks.
+  // BitwiseOr combines flags from all ranks. Between hosts, its cost grows only with the logarithm
+  // of the number of ranks.
   virtual Work BitwiseOr(std::span<std::byte> bits, absl::string_view label) = 0;
-  // Gives every rank the chief's tensors, which lie all on the host or all on the GPU.
+  // Copies the chief's tensors to every rank. They must be all on the host or all on the GPU.
   virtual Work BroadcastFromChief(std::span<const Memory> tensors, absl::string_view label) = 0;
-  // Each rank has its own RankSlice of each tensor, and gets the other ranks' slices.
+  // Completes each floating-point tensor: a rank contributes its own RankSlice, and receives the
+  // slices of the other ranks.
   virtual absl::Status GatherSlices(std::span<const Memory> tensors, absl::string_view label) = 0;
 
-  // How many collectives have been started.
+  // Returns how many collectives this rank has started.
   virtual uint64_t started() const = 0;
 
-  // For a rank that has run out of input. Whatever collective the others start next ends with
-  // EndOfInput, as does every later one on every rank until Resume. Returns once they know.
+  // Tells the other ranks that this rank has run out of input, and returns once they know. The
+  // collective that they start next ends with EndOfInput, as does every later one on every rank
+  // until Resume is called.
   virtual absl::Status Withdraw() = 0;
   virtual void Resume() = 0;
-  // A barrier that also ends a withdrawal, whether that has been made or is still to come.
+  // A barrier that also ends a withdrawal, whether a rank has withdrawn already or does so while
+  // the others wait here.
   virtual absl::Status Regroup(absl::string_view label) = 0;
 
-  // `monitor` is called now and then during a long wait. An error from it fails the communicator.
+  // Sets a function that is called periodically during a long wait for a collective. If it returns
+  // an error, the communicator fails with that error.
   using WaitMonitor = std::function<absl::Status()>;
   virtual void SetWaitMonitor(WaitMonitor monitor) = 0;
 
-  // While there is a reason, starting a collective is an error that gives the reason, even in a job
-  // of one rank. Returns the previous reason. `reason` must outlive its use. See NoCollectives.
+  // While `reason` is not null, starting a collective is an error that quotes it, even in a job of
+  // one rank. Returns the previous reason. The string must stay valid while it is set. See
+  // NoCollectives.
   virtual const char* SetRefusal(const char* reason) = 0;
   virtual bool refuses() const = 0;
 
-  // Null unless the job has GPUs.
+  // Returns the GPU transport, or null if the job has no GPUs.
   virtual std::shared_ptr<GpuTransport> gpu() const = 0;
 
-  // Another handle to the same communicator, which keeps it alive after the job has replaced it.
+  // Returns another handle to the same communicator, which keeps it alive even after the job has
+  // replaced it.
   virtual Communicator Share() = 0;
 
-  // The rest is for the job, which owns the communicator.
+  // The remaining methods are for the job, which owns the communicator.
   //
-  // Call it once, while no collective runs.
+  // Call set_gpu once, while no collective is running.
   virtual void set_gpu(std::shared_ptr<GpuTransport> gpu) = 0;
-  // Has a thread keep the collectives moving while the caller computes.
+  // Starts or stops a background thread that advances the collectives while the caller computes.
   virtual void SetBackgroundProgress(bool enabled) = 0;
   // Fails every unfinished and later collective. Any thread may call it.
   virtual void Abort(const absl::Status& reason) = 0;

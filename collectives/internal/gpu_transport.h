@@ -17,62 +17,68 @@
 
 namespace convoy {
 
-// How a GPU's communicator is tied into its job.
+// The parts of the job that a GPU's communicator uses to report its state and to learn of failures.
 struct GpuSupervision {
   std::shared_ptr<const Cancellation> interrupt;
   std::shared_ptr<ActivityTracker> activity;
   std::shared_ptr<Logger> log;
-  // Both are called from any thread, until the monitor has ended.
+  // `timeout` and `report` may be called from any thread until the NcclMonitor has ended.
   std::function<absl::Duration()> timeout;
-  std::function<void(const absl::Status&)> report;  // Fails the job.
+  std::function<void(const absl::Status&)> report;  // Fails the job with the given error.
 };
 
 class GpuTransport {
  public:
-  // The work that some streams, and the collectives, had been given at one moment.
+  // Identifies the work that had been queued at one moment, on some streams and as collectives.
   struct Mark {
     std::vector<std::shared_ptr<GpuEvent>> events;
     uint64_t collectives = 0;
   };
 
-  // Allocates memory, which may wait for the GPU. So it must not be called once collectives run.
+  // Creates a transport that is not yet connected. It allocates memory, which may wait for the GPU,
+  // so it must not be called once collectives are running.
   static absl::StatusOr<std::shared_ptr<GpuTransport>> Prepare(std::shared_ptr<Gpu> gpu);
   virtual ~GpuTransport() = default;
 
-  // Every rank calls it, with the same id from MakeNcclId. Waits for all, or for the interrupt.
+  // Every rank must call this, with the same id from MakeNcclId. It waits until all ranks have
+  // connected, or until `supervision.interrupt` is cancelled.
   virtual absl::Status Connect(const std::string& id, int rank, int size,
                                GpuSupervision supervision) = 0;
-  // Returns when the GPU has let go of every buffer. Unless all ranks call it `together`, the
-  // communicator must have been aborted.
+  // Ends the NCCL communicator, and returns when the GPU no longer uses any buffer. Pass `together`
+  // only if every rank makes this call. Otherwise the communicator must have been aborted already.
   virtual void Disconnect(bool together) = 0;
 
   virtual Gpu& gpu() const = 0;
 
   static constexpr size_t kScratchBytes = 16 << 20;
-  // GPU memory on the transport's own stream, free to use while no other collective is under way.
+  // Returns `size` bytes of GPU scratch memory, at most kScratchBytes, on the transport's own
+  // stream. The caller may use it while no other collective is under way.
   virtual TensorView Scratch(size_t size) const = 0;
 
-  // These two are thread-safe. AwaitMark is the only place where a host waits for its GPU. It fails
-  // if what the streams have computed may stem from an aborted collective, or else once `interrupt`
-  // is cancelled.
+  // MarkStreams marks the work that has been queued so far, and AwaitMark waits for it to finish.
+  // This is the only place where the host waits for its GPU. AwaitMark fails if the streams'
+  // results may depend on an aborted collective, or once `interrupt` is cancelled. Both are
+  // thread-safe.
   virtual absl::StatusOr<Mark> MarkStreams(std::span<const GpuStream> streams) = 0;
   virtual absl::Status AwaitMark(const Mark& mark, const Cancellation& interrupt) = 0;
-  // Does both, for the thread that starts the collectives. The job's failure interrupts it.
+  // Calls MarkStreams and then AwaitMark, which the job's failure interrupts. It is for the thread
+  // that starts the collectives.
   virtual absl::Status Await(std::span<const GpuStream> streams) = 0;
 };
 
-// Such as 22809 for 2.28.9. NotFound if there is no NCCL; any other error is about one that cannot
-// be used. Both read as those of CountGpus do.
+// Returns NCCL's version code, such as 22809 for 2.28.9. NotFound means that there is no NCCL, and
+// any other error that the one found cannot be used. Errors are worded like those of CountGpus.
 absl::StatusOr<int> NcclVersion();
 
 inline std::string NcclVersionName(int version) {
-  // Before 2.9 the code had a digit less.
+  // Before NCCL 2.9, the version code had one digit fewer.
   const int major = version < 10'000 ? 1000 : 10'000;
   return std::to_string(version / major) + "." + std::to_string(version % major / 100) + "." +
          std::to_string(version % 100);
 }
 
-// One rank makes an id, which serves one call of Connect on every rank.
+// Creates the id for GpuTransport::Connect. One rank calls this, and each id serves for one call of
+// Connect on every rank.
 absl::StatusOr<std::string> MakeNcclId();
 
 }  // namespace convoy

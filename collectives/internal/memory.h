@@ -1,3 +1,5 @@
+// A tensor's memory without its shape, and the rule that divides a tensor among the ranks.
+
 #pragma once
 
 #include <algorithm>
@@ -10,10 +12,10 @@
 namespace convoy {
 
 // The elements of a tensor that one rank owns when an optimizer is sharded. Slices are in rank
-// order, and equal but for the last ones, which may be shorter or empty.
+// order and have equal sizes, except that the last ones may be shorter or empty.
 struct RankSlice {
   static RankSlice Of(size_t elements, int rank, int ranks) {
-    constexpr size_t kGranule = 16;  // A cache line of floats.
+    constexpr size_t kGranule = 16;  // Slices begin at multiples of 16, a cache line of floats.
     const size_t each = (elements + (kGranule * ranks) - 1) / (kGranule * ranks) * kGranule;
     const size_t first = std::min(elements, each * rank);
     return {.first = first, .count = std::min(each, elements - first)};
@@ -23,7 +25,8 @@ struct RankSlice {
   size_t count = 0;
 };
 
-// A TensorView without its shape, so that making one allocates nothing.
+// A TensorView without its shape, so that creating one allocates nothing. It does not own the
+// bytes.
 struct Memory {
   static Memory Of(const TensorView& view) { return {view.spec().dtype, view.bytes(), view.gpu()}; }
 

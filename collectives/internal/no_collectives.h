@@ -5,8 +5,8 @@
 
 namespace convoy {
 
-// While it lives, a collective is an error that gives `reason`, where it would otherwise wait for
-// ranks that never come.
+// While this object lives, starting a collective is an error that quotes `reason`, instead of a
+// wait for ranks that will never join it. The communicator and `reason` must outlive it.
 class NoCollectives {
  public:
   NoCollectives(Communicator& communicator, const char* reason)

@@ -1,3 +1,5 @@
+// A scatter-gather list, which lets a collective treat many tensors as one buffer.
+
 #pragma once
 
 #include <algorithm>
@@ -8,7 +10,7 @@
 
 namespace convoy {
 
-// Several pieces of memory, addressed as if they lay back to back.
+// Several pieces of memory, addressed as if they were one contiguous buffer. It does not own them.
 class Segments {
  public:
   void Append(std::span<std::byte> piece) {
@@ -24,7 +26,8 @@ class Segments {
 
   size_t size() const { return size_; }
 
-  // Calls visit(piece, bytes_before_it) for what lies in [offset, offset + length).
+  // Calls visit(piece, bytes_before_it) for each contiguous piece of the range that begins at
+  // `offset` and has `length` bytes. `bytes_before_it` counts from the start of that range.
   void ForEach(size_t offset, size_t length, const auto& visit) const {
     if (length == 0) return;
     auto piece = std::ranges::upper_bound(pieces_, offset, {}, &Piece::start) - 1;

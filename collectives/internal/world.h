@@ -1,4 +1,5 @@
-// The ranks of a job and the ways between them: processes under MPI, or threads of one process.
+// A World is the set of a job's ranks and the connections between them. The ranks are either
+// processes under MPI or threads of one process.
 #pragma once
 
 #include <memory>
@@ -20,17 +21,18 @@ struct Placement {
   int local_rank = 0;
   int local_size = 1;
   std::string host;
-  int own_cores = 1;   // That this rank may run on.
-  int host_cores = 1;  // That any rank of this host may run on.
-  // If the job has only some of the launcher's ranks: among all that it started on this host.
+  int own_cores = 1;   // How many cores this rank may run on.
+  int host_cores = 1;  // How many cores the ranks of this host may run on, taken together.
+  // These are set if the job has only some of the launcher's ranks. They give this rank's index
+  // among all ranks that the launcher started on this host, and the number of those ranks.
   std::optional<int> launched_local_rank;
   std::optional<int> launched_local_size;
 };
 
 struct Connection;
 
-// How a communicator is tied into its job. Once `interrupt` is cancelled, every unfinished or later
-// collective fails with its reason.
+// The parts of the job that a communicator uses. Once `interrupt` is cancelled, every unfinished or
+// later collective fails with its reason.
 struct CommunicatorOptions {
   std::shared_ptr<const Cancellation> interrupt;
   std::shared_ptr<ActivityTracker> activity;
@@ -48,38 +50,42 @@ class World {
 
   virtual const Placement& placement() const = 0;
 
-  // For a job that has no launcher to watch it. Every rank calls it, once, and all or none fail.
+  // Sets up the control channel of a job that has no launcher to watch it. Every rank must call it
+  // once. It fails on all ranks or on none.
   virtual absl::StatusOr<ControlEnds> OpenControl() = 0;
 
-  // Blocks until every rank has called it, and cannot be interrupted: call it only when all are
-  // known to be coming, and none uses an earlier connection any more.
+  // Creates a new pair of communicators. It blocks until every rank has called it, and cannot be
+  // interrupted. So call it only when all ranks are known to be about to call it, and none of them
+  // still uses an earlier pair.
   Communicators Connect(const CommunicatorOptions& training, const CommunicatorOptions& background);
 
-  // Last, when no fabric is in use. `together` means that every rank is known to call
-  // it.
+  // Releases the world's resources. Call it last, when no fabric is in use. Pass `together` only if
+  // every rank is known to make this call.
   virtual void Leave(bool together) = 0;
 
  private:
   virtual Connection ConnectFabrics() = 0;
 };
 
-// The ranks of the program's MPI communicator, given as its Fortran handle. Without one, the world
-// that the launcher made, or a world of one if there was no launcher.
+// Joins the ranks of the program's MPI communicator, which is given as its Fortran handle. Without
+// a handle, it joins all ranks that the launcher started, or makes a world of one rank if there was
+// no launcher. Every rank must call it.
 absl::StatusOr<std::unique_ptr<World>> JoinWorld(std::optional<int> mpi_communicator);
 
-// One world for each rank, for use by threads. `ranks_per_host` makes them act as if on several
-// hosts.
+// Returns one World for each of `size` ranks that are threads of this process. A positive
+// `ranks_per_host` makes them behave as if they were spread over several hosts.
 std::vector<std::unique_ptr<World>> MakeThreadWorlds(int size, int ranks_per_host = 0);
 
-// How a communicator lies in MPI_COMM_WORLD.
+// Describes how an MPI communicator relates to MPI_COMM_WORLD.
 struct MpiPart {
-  bool is_whole = true;  // The same ranks in the same order.
-  int chief = 0;         // The world's number for the communicator's rank 0.
+  bool is_whole = true;  // Whether it has the same ranks in the same order.
+  int chief = 0;         // The rank in MPI_COMM_WORLD of the communicator's rank 0.
 };
-// Fails if the handle is of no use for a job. Involves no other rank.
+// Describes the communicator with the given Fortran handle, or returns an error if a job cannot use
+// it. It involves no other rank.
 absl::StatusOr<MpiPart> DescribeMpiCommunicator(int communicator);
 
-// Such as "Open MPI v5.0.8".
+// Returns the MPI library's name and version, such as "Open MPI v5.0.8".
 std::string MpiLibraryName();
 
 }  // namespace convoy
