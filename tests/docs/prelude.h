@@ -8,7 +8,6 @@
 
 #include <random>
 
-#include "convoy/optimizer/sharded_optimizer.h"
 #include "convoy/testing/hook_tester.h"
 #include "convoy/torch.h"
 #include "gtest/gtest.h"
@@ -46,6 +45,14 @@ extern int64_t count;
 extern CUstream_st* stream;
 }  // namespace gpu_page
 
+namespace guards_page {
+extern double rate;
+extern int64_t kLastStep;
+extern convoy::Schedule schedule;
+extern convoy::Evaluation test;
+extern std::shared_ptr<convoy::Hook> watch;
+}  // namespace guards_page
+
 namespace hooks_page {
 extern double slope, rate;
 extern int64_t kLastStep;
@@ -72,7 +79,7 @@ struct Net : torch::nn::Module {
   torch::nn::Sequential backbone;
 };
 extern std::shared_ptr<Net> net;
-extern convoy::DataParallel replica;
+extern torch::Tensor x, y;
 torch::Tensor TokenLosses(const torch::Tensor& rows);
 }  // namespace libtorch_page
 
@@ -85,6 +92,10 @@ extern double slope;
 extern int64_t kPoints, kLastStep;
 Fit FitOn(std::span<const int64_t> indices, double slope);
 }  // namespace metrics_page
+
+namespace migrating_page {
+extern torch::Tensor x, y;
+}  // namespace migrating_page
 
 namespace sessions_page {
 struct Batch {};
