@@ -1,4 +1,8 @@
-"""The docs' links lead somewhere, and no code in them can escape compile_blocks.py."""
+"""Checks the docs without a compiler.
+
+Their links lead somewhere, no code in them can escape compile_blocks.py, and options.md lists the
+fields that the headers declare.
+"""
 
 import re
 import unittest
@@ -6,6 +10,8 @@ from collections import Counter
 from pathlib import Path
 
 from tests.docs import pages
+
+NOT_A_FIELD = ("class", "enum", "friend", "static", "struct", "using")
 
 
 def anchors(page: pages.Page) -> set[str]:
@@ -36,6 +42,45 @@ def broken_links(page: pages.Page) -> list[str]:
         elif anchor and (target.suffix != ".md" or anchor not in anchors(pages.read(target))):
             broken.append(f"{page.path}:{number}: there is no heading for {link}")
     return broken
+
+
+def fields_of(body: str) -> list[str]:
+    """Returns the names of a struct's data members, given the text after its opening brace."""
+    depth, outer_text = 0, ""
+    for character in body:
+        depth += (character == "{") - (character == "}")
+        if depth < 0:
+            break
+        if depth == 0:
+            outer_text += ";" if character == "}" else character
+    fields = []
+    for statement in outer_text.split(";"):
+        declaration = re.sub(r"<.*>", "", re.split(r"\s=\s", statement)[0], flags=re.DOTALL)
+        words = declaration.split()
+        if words and "(" not in declaration and words[0] not in NOT_A_FIELD:
+            fields.append(words[-1])
+    return fields
+
+
+def declared_structs(source: str) -> dict[str, list[str]]:
+    """Maps each struct that the C++ source defines to its fields, in their order."""
+    code = re.sub(r"//.*", "", source)
+    return {
+        found[1]: fields_of(code[found.end() :])
+        for found in re.finditer(r"\bstruct (\w+)[^;{()]*\{", code)
+    }
+
+
+def public_structs() -> dict[str, list[str]]:
+    headers = sorted((pages.ROOT / "include/convoy").rglob("*.h"))
+    return declared_structs("\n".join(header.read_text("utf-8") for header in headers))
+
+
+def listed_structs() -> dict[str, list[str]]:
+    """Maps each struct in the tables of options.md to the fields that its row lists."""
+    text = "\n".join(pages.read(pages.ROOT / "docs/options.md").prose.values())
+    rows = re.findall(r"^\| `(?:\w+::)?(\w+)` \|(.*?)\|", text, re.MULTILINE)
+    return {name: re.findall(r"`(\w+)`", fields) for name, fields in rows}
 
 
 class PagesTest(unittest.TestCase):
@@ -69,3 +114,36 @@ class PagesTest(unittest.TestCase):
         ):
             with self.subTest(text), self.assertRaisesRegex(pages.BadPage, r"page\.md:\d"):
                 pages.parse(Path("page.md"), text)
+
+
+class OptionsPageTest(unittest.TestCase):
+    maxDiff = None
+
+    def test_it_lists_the_fields_of_each_struct_in_their_declared_order(self) -> None:
+        listed, declared = listed_structs(), public_structs()
+        self.assertEqual(listed, {name: declared.get(name) for name in listed})
+
+    def test_it_has_every_public_options_struct(self) -> None:
+        options = {name for name in public_structs() if name.endswith("Options")}
+        self.assertIn("TrainingOptions", options)
+        self.assertEqual(options - set(listed_structs()), set())
+
+    def test_only_data_members_count_as_fields(self) -> None:
+        source = """
+            struct Declared;
+            struct NewOptions {
+              using Sample = int;
+              enum class Kind : uint8_t { kOne, kTwo };
+              size_t bytes = 4 << 20;  // int commented;
+              size_t twice() const { return 2 * bytes; }
+              Every every = {.steps = 100};
+              std::function<void(int a,
+                                 int b)>
+                  call;
+              int braced{1};
+              bool operator==(const NewOptions&) const = default;
+            };
+            int outside;"""
+        self.assertEqual(
+            declared_structs(source), {"NewOptions": ["bytes", "every", "call", "braced"]}
+        )
