@@ -1,5 +1,5 @@
-// All of convoy that needs no libtorch. Link to convoy::convoy. A libtorch program includes
-// convoy/torch.h instead, which includes this. The helpers for tests are in convoy/testing/.
+// The one header that a program without libtorch needs. Link to convoy::convoy. A libtorch program
+// includes convoy/torch.h instead, which includes this one. Test helpers are in convoy/testing/.
 #pragma once
 
 // IWYU pragma: begin_exports

@@ -1,4 +1,5 @@
-// All that a libtorch program needs of convoy. It does not include <torch/torch.h>.
+// The one header that a libtorch program needs: convoy/convoy.h and the libtorch adapter. Link to
+// convoy::torch. It does not include <torch/torch.h>.
 #pragma once
 
 // IWYU pragma: begin_exports

@@ -1,4 +1,4 @@
-// Reading stored tensors, with no job or session.
+// Reads tensors from checkpoints and weight files. It needs no job or session.
 #pragma once
 
 #include <cstddef>
@@ -16,35 +16,44 @@
 
 namespace convoy {
 
-// Named tensors in a convoy checkpoint, a safetensors file or a TensorFlow checkpoint. A tensor
-// that is stored in pieces appears whole. Not thread-safe.
+// The named tensors of a convoy checkpoint, a safetensors file or a TensorFlow checkpoint. Get one
+// from OpenTensorSource. A tensor that is stored in pieces appears whole. Not thread-safe.
 class TensorSource {
  public:
+  // A description of what the source holds.
   struct Contents {
-    std::string format;          // In words, such as "safetensors".
-    std::filesystem::path path;  // What was opened, after any choice among checkpoints.
+    // The name of the file format, such as "safetensors".
+    std::string format;
+    // The checkpoint or file that was opened. For a run directory, it is the chosen checkpoint.
+    std::filesystem::path path;
+    // The global step at which the tensors were saved, if the source records it.
     std::optional<int64_t> step;
+    // The type and shape of each tensor, by name.
     std::map<std::string, TensorSpec> tensors;
-    std::vector<std::string> skipped;  // Tensors of a type that has no DType, such as strings.
-    bool checksummed = true;           // If not, a changed byte of a tensor goes unnoticed.
+    // The names of tensors that cannot be read because their type has no DType, such as strings.
+    std::vector<std::string> skipped;
+    // Whether the format has checksums. Without them, a corrupted tensor goes unnoticed.
+    bool checksummed = true;
   };
 
   virtual ~TensorSource() = default;
 
   virtual const Contents& contents() const = 0;
 
-  // Fills `out`, which has exactly the tensor's size. DataLoss, naming the file, if the bytes do
-  // not match their checksum; NotFound if there is no such tensor.
+  // Reads the tensor `name` into `out`, which must have exactly its size. Returns NotFound if there
+  // is no such tensor, and DataLoss, naming the file, if the bytes do not match their checksum.
   virtual absl::Status Read(const std::string& name, std::span<std::byte> out) = 0;
 
-  // Reads every byte against its checksum, where the format has one, in bounded memory.
+  // Reads all the data, in bounded memory, and checks it against the format's checksums, if any.
   virtual absl::Status Verify() = 0;
 };
 
-// `path` is a run directory (its newest good checkpoint, or that of `step`), one checkpoint, a
-// safetensors file, or a TensorFlow checkpoint's prefix or directory. Changes nothing on disk.
-// To find a run's newest good checkpoint it reads all of it, and adds what is wrong with each newer
-// one to `passed_over`. DataLoss means damage; a path of no known kind is InvalidArgument.
+// Opens a run directory, a single checkpoint, a safetensors file, or a TensorFlow checkpoint's
+// prefix or directory. It changes nothing on disk. Returns DataLoss if the data is damaged, and
+// InvalidArgument if `path` is none of these.
+//
+// In a run directory it opens the checkpoint of `step`, or else the newest undamaged one. Finding
+// that one takes reading all of it. The error of each newer checkpoint is added to `passed_over`.
 absl::StatusOr<std::unique_ptr<TensorSource>> OpenTensorSource(
     const std::filesystem::path& path, std::optional<int64_t> step = std::nullopt,
     std::vector<absl::Status>* passed_over = nullptr);

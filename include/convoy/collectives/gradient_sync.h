@@ -14,51 +14,65 @@ namespace convoy {
 
 class BucketSync;
 
-// The same on every rank.
+// How gradients are grouped and sent for averaging. The options must be the same on every rank.
 struct GradientSyncOptions {
-  // A bucket is full at this size. Toward the end of the pass, it is down to an eighth of it.
+  // The size at which a bucket of gradients is full. Toward the end of the backward pass, buckets
+  // shrink to as little as an eighth of this.
   size_t bucket_bytes = 4 << 20;
-  // kBF16 or kF16: 32-bit gradients are rounded to it for the journey, which halves the traffic.
+  // Gradient compression: with kBF16 or kF16, 32-bit gradients are rounded to that type for
+  // sending, which halves the traffic.
   std::optional<DType> wire_dtype;
 };
 
-// Neighbouring gradients of one dtype form a bucket. A bucket starts as soon as it and all before
-// it are ready, so the order is the same on every rank however the gradients arrive. Gradients are
-// averaged where they lie: all on the host, or all on the GPU. A gradient is any range of memory,
-// such as one layer's part of a flat buffer.
+// Averages gradients in place, for a program that has its own optimizer. In each backward pass,
+// call Begin, then SetReady for each gradient, then Finish.
 //
-// Every rank makes the same calls of Begin and Finish, and one sync finishes before another begins.
-// Not thread-safe.
+// A gradient is any range of memory, such as one layer's part of a flat buffer. All must be in host
+// memory, or all on the GPU. Neighboring gradients of one dtype form a bucket, whose all-reduce
+// starts as soon as it and all earlier buckets are ready. So the order is the same on every rank,
+// however the gradients arrive.
+//
+// Every rank makes the same calls of Begin and Finish, and one sync must finish before another
+// begins. Not thread-safe.
 class GradientSync {
  public:
+  // What Finish found out about the averaged gradients.
   struct Outcome {
-    bool finite = true;   // No NaN or infinity was found in the averaged gradients.
-    bool checked = true;  // False if they are on a GPU, and Begin was told not to look.
+    // False if a NaN or an infinity was found in them.
+    bool finite = true;
+    // False if they were not checked, because they are on a GPU and Begin got `check` = false.
+    bool checked = true;
   };
 
-  // List the gradients in the order in which they tend to become ready: last layer first.
+  // `gradients` has each gradient's type and shape, in the order in which they usually become
+  // ready: last layer first.
   explicit GradientSync(std::vector<TensorSpec> gradients, const GradientSyncOptions& options = {});
   GradientSync(GradientSync&& other) noexcept;
   GradientSync& operator=(GradientSync&& other) noexcept;
   ~GradientSync();
 
-  // `weight` is this rank's share in the mean, such as its number of samples. It may be 0.
-  // Checking gradients on a GPU makes Finish wait for it. To run ahead where no guard asks, pass
-  // Step::checks_gradients() as `check`, on every rank. Those on the host are always checked.
+  // Starts the averaging for one backward pass. `weight` is this rank's weight in the mean, such as
+  // its number of samples, and may be 0.
+  //
+  // `check` says whether to look for NaNs and infinities in gradients on a GPU, which makes Finish
+  // wait for the GPU. Pass Step::checks_gradients() on every rank to wait only when a guard needs
+  // the answer. Gradients in host memory are always checked.
   void Begin(Communicator& communicator, double weight = 1, bool check = true);
 
-  // Once for each gradient. The memory belongs to the sync until Finish or Abandon returns. For a
-  // gradient that this rank did not compute, pass zeros and `used` = false. One on a GPU is ready
-  // as soon as the kernel that writes it has been launched on the view's stream.
+  // Hands over gradient `index`. Call it once for each gradient, and leave the memory alone until
+  // Finish or Abandon returns. For a gradient that this rank did not compute, pass zeros and `used`
+  // = false. A gradient on a GPU is ready as soon as the kernel that writes it has been launched on
+  // the view's stream.
   void SetReady(size_t index, const TensorView& gradient, bool used = true);
 
-  // Waits until every gradient is averaged; on a GPU, makes the gradients' streams wait. The
-  // outcome is the same on all ranks.
+  // Waits until every gradient is averaged. On a GPU it makes the gradients' streams wait instead.
+  // The outcome is the same on all ranks.
   absl::StatusOr<Outcome> Finish();
-  // After Finish: whether any rank computed the gradient.
+  // Whether any rank computed gradient `index`. Valid after Finish.
   bool was_used(size_t index) const;
 
-  // Instead of Finish, after a failure: waits until the buckets that have started are over.
+  // Call it in place of Finish after an error. It waits until the buckets that have started no
+  // longer use their memory.
   void Abandon();
 
  private:

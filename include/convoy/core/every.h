@@ -1,3 +1,4 @@
+// How often something periodic happens, such as a save or an evaluation.
 #pragma once
 
 #include <cstdint>
@@ -6,11 +7,14 @@
 
 namespace convoy {
 
-// A period: each multiple of `steps`, and whenever the time passes a multiple of `time`. Zero turns
-// either off. Unless said otherwise that is training time, which leaves out what hooks do after a
-// step, and is saved with each checkpoint. So a resume changes neither.
+// A period in steps, in time, or in both. The default, `{}`, is never due.
+//
+// Unless stated otherwise, the time is training time, which leaves out what hooks do after a step.
+// It is saved in each checkpoint, like the global step, so a resume shifts neither kind of period.
 struct Every {
+  // Due when the global step is a multiple of this. Zero turns it off.
   int64_t steps = 0;
+  // Due when the time passes a multiple of this. Zero turns it off.
   absl::Duration time = absl::ZeroDuration();
 };
 

@@ -17,8 +17,8 @@ struct CUstream_st;  // A cudaStream_t points to one.
 
 namespace convoy {
 
-// The element types of the safetensors format. Collectives reduce the integers and kF16 to kF64;
-// the others can only be moved and stored.
+// A tensor's element type. These are the types of the safetensors format. Collectives can reduce
+// the integers, kF16, kBF16, kF32 and kF64; the other types can only be copied and stored.
 enum class DType : uint8_t {
   kU8,
   kI8,
@@ -44,11 +44,14 @@ enum class DType : uint8_t {
   kF4,
 };
 
-// The name that safetensors uses, such as "F32", and back.
+// The name that safetensors uses for the type, such as "F32".
 absl::string_view DTypeName(DType dtype);
+// The type with that safetensors name, or std::nullopt if there is none.
 std::optional<DType> ParseDType(absl::string_view name);
+// The size of one element in bits. Some types are narrower than a byte.
 size_t DTypeBits(DType dtype);
 
+// The DType of a C++ number type, such as kF32 for float.
 template <typename T>
   requires std::is_arithmetic_v<T> && (sizeof(T) <= 8)
 constexpr DType DTypeOf() {
@@ -60,40 +63,51 @@ constexpr DType DTypeOf() {
   return std::is_signed_v<T> ? DType::kI64 : DType::kU64;
 }
 
-// Sizes of the dimensions, outermost first. A scalar has none.
+// The sizes of a tensor's dimensions, outermost first. A scalar has no dimensions.
 using Shape = std::vector<int64_t>;
 
+// The element type and shape of a tensor, without its data.
 struct TensorSpec {
   DType dtype = DType::kF32;
   Shape shape;
 
+  // The number of elements, which is 1 for a scalar.
   size_t elements() const;
+  // The size of the tensor's data in bytes.
   size_t bytes() const { return elements() * DTypeBits(dtype) / 8; }
-  std::string ToString() const;  // Such as "F32[2, 3]".
+  // The type and shape as text, such as "F32[2, 3]".
+  std::string ToString() const;
 
   bool operator==(const TensorSpec&) const = default;
 };
 
-// Says that memory is a GPU's. Whatever convoy does with it comes after the work that `stream`
-// has been given so far, and before the work that it is given once convoy's call has finished.
+// Marks a tensor view as GPU memory, and names the CUDA stream that uses it.
 struct OnGpu {
-  int device = 0;  // As cudaSetDevice counts.
+  // The CUDA device's index, as cudaSetDevice takes it.
+  int device = 0;
+  // convoy's work on the memory runs after what has been queued on this stream so far, and before
+  // what is queued on it once convoy's call has finished.
   CUstream_st* stream = nullptr;
 
   bool operator==(const OnGpu&) const = default;
 };
 
-// Contiguous, row-major memory, aligned for its type: the host's, unless it is OnGpu. Collectives,
-// gradient syncs and States take both; all else takes the host's. Use the two aliases below.
+// A view of contiguous, row-major memory that is aligned for its element type. Use it through the
+// aliases TensorView and ConstTensorView. The memory must outlive the view.
+//
+// It is host memory unless the view has an OnGpu. Collectives, gradient syncs and States accept GPU
+// memory; everything else needs host memory.
 template <typename Byte>
 class BasicTensorView {
  public:
   using Pointer = std::conditional_t<std::is_const_v<Byte>, const void*, void*>;
 
+  // Views the memory at `data` as a tensor of type and shape `spec`. Give `gpu` for GPU memory.
   BasicTensorView(Pointer data, TensorSpec spec, std::optional<OnGpu> gpu = std::nullopt)
       : data_(static_cast<Byte*>(data)), spec_(std::move(spec)), gpu_(gpu) {}
 
-  // One dimension over a vector, array or span of numbers. Nothing is written into a temporary.
+  // Views a vector, array or span of numbers as a tensor of one dimension. Only a read-only view
+  // can be made of a temporary container.
   template <std::ranges::contiguous_range Range>
     requires std::is_arithmetic_v<std::ranges::range_value_t<Range>> &&
              std::is_convertible_v<decltype(std::ranges::data(std::declval<Range&>())), Pointer> &&
@@ -102,13 +116,13 @@ class BasicTensorView {
       : BasicTensorView(std::ranges::data(range), {DTypeOf<std::ranges::range_value_t<Range>>(),
                                                    {std::ranges::ssize(range)}}) {}
 
-  // A scalar over one number.
+  // Views one number as a scalar tensor.
   template <typename T>
     requires std::is_arithmetic_v<T> && std::is_convertible_v<T*, Pointer>
   BasicTensorView(T& number)  // NOLINT(google-explicit-constructor)
       : BasicTensorView(&number, {DTypeOf<T>(), {}}) {}
 
-  // A read-only view of a writable one.
+  // Converts a writable view into a read-only one.
   template <typename Other>
     requires std::is_const_v<Byte> && (!std::is_const_v<Other>)
   BasicTensorView(const BasicTensorView<Other>& view)  // NOLINT(google-explicit-constructor)
@@ -117,6 +131,7 @@ class BasicTensorView {
   Byte* data() const { return data_; }
   const TensorSpec& spec() const { return spec_; }
   std::span<Byte> bytes() const { return {data_, spec_.bytes()}; }
+  // The memory's device and stream, or std::nullopt for host memory.
   const std::optional<OnGpu>& gpu() const { return gpu_; }
 
  private:
@@ -125,7 +140,9 @@ class BasicTensorView {
   std::optional<OnGpu> gpu_;
 };
 
+// A view through which the memory can be written.
 using TensorView = BasicTensorView<std::byte>;
+// A read-only view.
 using ConstTensorView = BasicTensorView<const std::byte>;
 
 }  // namespace convoy

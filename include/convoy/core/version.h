@@ -1,8 +1,9 @@
+// The version of the library that the program is linked to.
 #pragma once
 
 namespace convoy {
 
-// The library's version, such as "0.1.0".
+// Returns the library's version, such as "0.1.0".
 const char* Version();
 
 }  // namespace convoy

@@ -1,4 +1,4 @@
-// A hook made of a function and a trigger.
+// Turns a function into a hook that runs periodically.
 #pragma once
 
 #include <functional>
@@ -17,9 +17,10 @@ std::shared_ptr<Hook> MakePeriodicHook(std::string name, Every every, std::vecto
 
 }  // namespace detail
 
-// Calls `function(AfterRunContext&)` after each step that is due, which also computes `fetches`.
-// The function returns a Status or nothing, and may throw. `name` is for errors and traces. Given
-// to every rank, it may use collectives.
+// Returns a hook that calls `function(AfterRunContext&)` after each step that is due. Those steps
+// also compute `fetches`, whose values are in AfterRunContext::values(). The function returns a
+// Status or nothing, and may throw. If every rank has the hook, it may use collectives. `name`
+// identifies the hook in errors and traces.
 template <typename Function>
 std::shared_ptr<Hook> PeriodicHook(std::string name, Every every, Function function,
                                    std::vector<AnyOp> fetches = {}) {

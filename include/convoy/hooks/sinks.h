@@ -1,4 +1,4 @@
-// Where metrics and summaries go.
+// Sinks, which write metrics and other summaries to TensorBoard, a JSON Lines file or the log.
 #pragma once
 
 #include <cstdint>
@@ -14,51 +14,59 @@
 
 namespace convoy {
 
-// Called on the chief alone, from one thread. Making one touches no file.
+// A destination for metrics and other summaries. A sink of your own only has to override Write. Its
+// methods are called on the chief alone, from one thread, and its constructor touches no file.
 //
-// A method may return an error or throw. The same call is then made again later, and the calls that
-// follow wait their turn, so a Write that fails should keep nothing of its summaries. If a sink
-// still fails when the session closes, the session fails, after its last save. That checkpoint
-// keeps what the sink lacks, for the next start.
+// A method may return an error or throw. The same call is then retried later, and the calls after
+// it are held back until it succeeds. If a sink still fails when the session closes, the session
+// fails after its last save. That checkpoint keeps the unwritten summaries for the next start.
 class Sink {
  public:
   virtual ~Sink() = default;
 
+  // The last step for which a sink holds summaries.
   struct Held {
-    std::optional<int64_t> step;  // Nothing if the sink holds none.
-    std::set<std::string> names;
+    std::optional<int64_t> step;  // The step, or std::nullopt if the sink holds none.
+    std::set<std::string> names;  // The names of the summaries that it holds for that step.
   };
-  // Before Start: the last step up to `step` that earlier processes wrote, and its names. With it a
-  // restarted FollowRun goes on where it was, and a final evaluation that a kill cut short is
-  // written by the next start. A sink without it may be given steps again after a restart.
+  // Returns the last step, up to `step`, that earlier processes wrote to this sink. It is called
+  // before Start. It lets a restarted FollowRun continue where it was, and lets the next start
+  // write a final evaluation that a kill interrupted. A sink that does not override it may be given
+  // the same steps again after a restart.
   virtual absl::StatusOr<Held> LastUpTo(int64_t /*step*/) const {
     return absl::UnimplementedError("The sink cannot tell what it holds.");
   }
 
-  // Before a session's first Write. What the sink holds of `first_step` and later steps is from
-  // training that was lost, and no longer counts. Write may still add to the step before.
+  // Called before a session's first Write. The sink should discard what it holds for `first_step`
+  // and later steps, which comes from training that was lost. Write may still add summaries to the
+  // step before `first_step`.
   virtual absl::Status Start(int64_t /*first_step*/) { return absl::OkStatus(); }
 
-  // Steps never fall, and a step has each name once. What is written must survive a kill.
+  // Writes summaries for `step`, in a way that survives a kill of the process. Steps never
+  // decrease, and no name is repeated within a step. A Write that fails should keep none of its
+  // summaries, because it will be retried.
   virtual absl::Status Write(int64_t step, const Summaries& summaries) = 0;
 
-  // Makes all that was written durable. It is called before each checkpoint, after several MiB of
-  // summaries, and at the end of a session that has not failed. More writes may follow.
+  // Makes everything written so far durable. It is called before each checkpoint, after several MiB
+  // of summaries, and at the end of a session that has not failed. More writes may follow.
   virtual absl::Status Flush() { return absl::OkStatus(); }
 };
+// A list of sinks, each of which receives every summary.
 using Sinks = std::vector<std::shared_ptr<Sink>>;
 
-// Scalars and text, as lines of the log. `log` must outlive the sink.
+// Returns a sink that writes scalars and text as lines of `log`, which must outlive it.
 std::shared_ptr<Sink> TerminalSink(Logger& log);
 
-// The two file sinks store only valid UTF-8. A name that is not valid is escaped, as in "caf\xe9",
-// and in text the invalid bytes become U+FFFD.
-
-// One JSON object for each step: {"step":100,"loss":0.25}. A scalar that is not finite is null; a
-// histogram gives its count, min, max and mean, and an image its size.
+// Returns a sink that writes one JSON object for each step, such as `{"step":100,"loss":0.25}`. A
+// scalar that is not finite becomes null. A histogram is written as its count, min, max and mean,
+// and an image as its size.
+//
+// Only valid UTF-8 is stored. An invalid name is escaped, as in "caf\xe9", and invalid bytes in
+// text become U+FFFD.
 std::shared_ptr<Sink> JsonLinesSink(std::filesystem::path file);
 
-// A new event file in `directory` for each Start.
+// Returns a sink that writes TensorBoard events to `directory`, in a new file for each Sink::Start.
+// It treats invalid UTF-8 as JsonLinesSink does.
 std::shared_ptr<Sink> TensorBoardSink(std::filesystem::path directory);
 
 }  // namespace convoy

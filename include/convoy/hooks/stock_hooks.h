@@ -1,4 +1,5 @@
-// The hooks that come with convoy. Give each to every rank; those that log do so on the chief.
+// The standard hooks for stopping, saving, logging and showing progress. Give each of them to every
+// rank. Those that print do so only on the chief.
 #pragma once
 
 #include <cstdint>
@@ -18,67 +19,83 @@
 
 namespace convoy {
 
-// Stops once the global step has reached `last_step`; before the first run if it has already.
+// Returns a hook that stops the session once the global step has reached `last_step`. If a restored
+// run has reached it already, no step is run.
 std::shared_ptr<Hook> StopAtStepHook(int64_t last_step);
-// Stops `steps` steps after the one that the first session began from.
+// Returns a hook that stops the session `steps` steps after the global step at which its first
+// session began.
 std::shared_ptr<Hook> StopAfterStepsHook(int64_t steps);
 
-// Told of each new checkpoint, on every rank. Every method is optional, and may throw.
+// Callbacks around each new checkpoint, which are made on every rank. Every method is optional, and
+// may throw. With a listener, training waits for each save, and no failed save is tolerated.
 class CheckpointListener {
  public:
   virtual ~CheckpointListener() = default;
 
+  // Called once, before the session is created, while ops and state can still be added.
   virtual absl::Status Begin(Scaffold& /*scaffold*/) { return absl::OkStatus(); }
+  // Called before the state is copied for a checkpoint.
   virtual absl::Status BeforeSave(HookContext& /*context*/) { return absl::OkStatus(); }
-  // Once it is durable. So with a listener, training waits for each save, and none may fail.
+  // Called once the checkpoint is durable.
   virtual absl::Status AfterSave(HookContext& /*context*/) { return absl::OkStatus(); }
-  // After the last save.
+  // Called when the session closes, after the final save.
   virtual absl::Status End(HookContext& /*context*/) { return absl::OkStatus(); }
 };
+// A list of listeners, in the order in which they are called.
 using CheckpointListeners = std::vector<std::shared_ptr<CheckpointListener>>;
 
-// Saves when due, on a hook's RequestSave, and at the end; with a period, also step 0 of a fresh
-// run. `saver` is the one in SessionManagerOptions.
+// Returns a hook that saves each step that is due, each step that a hook asks to save, and the last
+// step. If `every` has a period, it also saves step 0 of a fresh run. `saver` must be the one in
+// SessionManagerOptions.
 std::shared_ptr<Hook> CheckpointSaverHook(std::shared_ptr<Saver> saver, Every every,
                                           CheckpointListeners listeners = {});
 
-// Measures steps per second, from the end of a session's first step on, and logs them as
-// "steps_per_second". The chief may also print them.
+// Returns a hook that measures the training speed, from the end of a session's first step on, and
+// logs it as "steps_per_second". With `print`, the chief also prints it.
 std::shared_ptr<Hook> StepCounterHook(Every every = {.steps = 100}, bool print = true);
 
-// Logs the chief's values of scalar ops, which it fetches only with the steps that are due.
-// `at_end` runs them once more when the session closes, so they must not need a step.
+// Returns a hook that prints the chief's values of scalar `ops`, which it fetches only in the steps
+// that are due. With `at_end` it runs them once more when the session closes, so they must not need
+// a step.
 std::shared_ptr<Hook> LoggingHook(std::vector<AnyOp> ops, Every every = {.steps = 100},
                                   bool at_end = false);
 
-// Writes to the sinks whatever hooks log, and in step 1 and when due also the step's metrics and
-// the means of the scalar `ops`, which it fetches only then. A resumed run writes only the steps
-// after its checkpoint. What a failing sink lacks is held back for it: see Sink. It fails the run
-// if a hook logs the name of one of those metrics.
+// Returns a hook that writes whatever hooks log to `sinks`. In step 1 and in the steps that are
+// due, it also writes the step's metrics and the means of the scalar `ops`, which it fetches only
+// then. The run fails if a hook logs the name of one of those metrics. A resumed run writes only
+// the steps after its checkpoint. See Sink for what happens when a sink fails.
 std::shared_ptr<Hook> SummarySaverHook(Sinks sinks, Every every = {.steps = 100},
                                        std::vector<AnyOp> ops = {});
 
-// Makes a run, which must be no step, when the session closes, and hands over its values.
+// Returns a hook that runs `args` when the session closes, and passes the values to `receive`. That
+// run must not be a step.
 std::shared_ptr<Hook> FinalOpsHook(RunArgs args, std::function<void(const Values&)> receive);
 
-// Calls `make_feeds` before every run, and feeds what it returns.
+// Returns a hook that calls `make_feeds` before every run, and adds the result to the run's feeds.
 std::shared_ptr<Hook> FeedHook(std::function<Feeds()> make_feeds);
 
-// Watches a scalar. One that a hook logs on every rank, such as "eval/loss", counts whenever a step
-// has it; the loss, or what an op logs, is read `every` so often. What it has seen is in the
-// checkpoint, and is forgotten if the metric or its direction changes. If nothing has logged the
-// metric by the first evaluation, the run is saved and fails.
+// Options of EarlyStoppingHook.
 struct EarlyStopping {
+  // The name of the scalar to watch. A metric that a hook logs on every rank, such as "eval/loss",
+  // counts in every step that has it. The loss, or a metric that an op logs, is read at the period
+  // `every`. If nothing has logged the metric by the first evaluation, the run is saved and fails.
   std::string metric;
+  // Whether the metric improves by rising, as accuracy does, or by falling, as a loss does.
   bool higher_is_better = false;
-  int64_t patience = 5;  // Stops after so many values in a row that are no gain on the best.
+  // How many values in a row may fail to improve on the best one. The last of them stops training.
+  int64_t patience = 5;
+  // A value is an improvement only if it beats the best one by more than this.
   double min_gain = 0;
+  // How often the metric is read, if it is the loss or an op logs it.
   Every every = {.steps = 100};
 };
+
+// Returns a hook that stops training when a metric no longer improves. What it has seen is saved in
+// checkpoints, and is forgotten if the metric or its direction changes.
 std::shared_ptr<Hook> EarlyStoppingHook(const EarlyStopping& options);
 
-// Shows step, the chief's loss, rate and time left: as a live line on a terminal, else a line every
-// few seconds.
+// Returns a hook that shows the step, the chief's loss, the speed and, given `last_step`, the time
+// left. On a terminal it updates one line in place; otherwise it logs a line every few seconds.
 std::shared_ptr<Hook> ProgressHook(std::optional<int64_t> last_step = std::nullopt);
 
 }  // namespace convoy

@@ -1,4 +1,4 @@
-// Threads that run beside the training, such as a learner's actors.
+// Background threads that run beside the training, such as actors in reinforcement learning.
 #pragma once
 
 #include <cstdint>
@@ -13,24 +13,28 @@ namespace convoy {
 
 class ThreadMetrics;
 
-// A thread's view of its session. Valid until the thread's body returns.
+// What a thread of ThreadsHook knows of its session. It is valid until the thread's body returns.
 class ThreadContext {
  public:
-  int index() const { return index_; }  // From 0, on each rank.
-  // For a generator of the thread's own. It follows from the threads' name, the rank, the index and
-  // the step that the session began from, so a resumed run does not play the same episodes again.
+  // This thread's index among the hook's threads on this rank, from 0.
+  int index() const { return index_; }
+  // A seed for the thread's own random generator. It is derived from the hook's name, the rank, the
+  // index and the step at which the session began, so a resumed run does not repeat its episodes.
   uint64_t seed() const { return seed_; }
 
+  // Whether the thread's body should return. Check it regularly.
   bool ShouldStop() const { return coordinator_.ShouldStop(); }
-  // Sleeps, and returns whether the thread should stop.
+  // Blocks until the thread should stop or `timeout` has passed, and returns ShouldStop().
   bool WaitForStop(absl::Duration timeout = absl::InfiniteDuration()) const {
     return coordinator_.WaitForStop(timeout);
   }
 
-  // When the hook is due, it logs the mean of what all ranks' threads have given since.
+  // Records a value of the metric `name`. In each step that is due, the hook logs the mean of the
+  // values that all ranks' threads have recorded since the last such step.
   void Log(const std::string& name, double value) const;
 
   const Job& job() const { return job_; }
+  // The coordinator of the session's threads, through which a thread can request a stop.
   Coordinator& coordinator() const { return coordinator_; }
 
   // For the library.
@@ -54,10 +58,13 @@ std::shared_ptr<Hook> MakeThreadsHook(std::string name, int count,
 
 }  // namespace detail
 
-// Starts `count` threads, NAME/0 and so on, in each session: so after the restore, and again after
-// a recovery. Each calls a copy of `body(ThreadContext&)`, which returns a Status or nothing once
-// it should stop. Its error or exception fails the job. It uses neither collectives nor the
-// engine's random numbers. Give the hook to every rank, or to ChiefOnly.
+// Returns a hook that starts `count` threads, named NAME/0 and so on, once the state has been
+// restored, and again after each recovery. Give it to every rank, or wrap it in ChiefOnly.
+// `log_every` is how often the values from ThreadContext::Log are logged.
+//
+// Each thread calls its own copy of `body(ThreadContext&)`, which returns a Status or nothing once
+// it should stop. An error or exception from it fails the job. It must use neither collectives nor
+// the training's random generator.
 template <typename Body>
 std::shared_ptr<Hook> ThreadsHook(std::string name, int count, Body body,
                                   Every log_every = {.steps = 100}) {

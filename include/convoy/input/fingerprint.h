@@ -1,5 +1,5 @@
-// Lets a resumed run notice that its data has changed, where convoy does not read the data itself:
-// with a Sampler, or a pipeline over Indices.
+// Lets a resumed run detect that its data set has changed. Use it where convoy does not read the
+// data itself: with a Sampler, or with a pipeline over Indices.
 #pragma once
 
 #include <cstddef>
@@ -11,14 +11,14 @@
 
 namespace convoy {
 
-// A checksum of data, which is the same on every platform. Adding runs at gigabytes a second; of
-// data that is too large for that, add evenly spread parts. Not thread-safe.
+// A checksum of data, which is the same on every platform. It processes gigabytes a second; for
+// data that is too large for that, add evenly spaced parts. Not thread-safe.
 class Fingerprint {
  public:
-  // Only the bytes and their order count, and not how they are divided among the calls.
+  // Appends bytes to the data. How the bytes are divided among calls does not affect the result.
   Fingerprint& Add(std::span<const std::byte> bytes);
 
-  // 0 as long as no byte has been added.
+  // The fingerprint of the bytes added so far, or 0 if there are none.
   uint64_t value() const { return (size_ << 32) | checksum_; }
 
  private:
@@ -26,9 +26,9 @@ class Fingerprint {
   uint32_t checksum_ = 0;
 };
 
-// Saves the fingerprint in every checkpoint, as "optional/NAME". A run that resumes with another
-// one logs a warning that names the data, and goes on from its saved position. A fingerprint of no
-// bytes is never compared. Every rank calls it, each for the data that it holds.
+// Saves the fingerprint in every checkpoint, as "optional/NAME". A run that resumes with a
+// different one logs a warning that names the data, and continues from its saved position. An empty
+// fingerprint is never compared. Every rank calls it, for the data that it holds.
 void AddDataFingerprint(Scaffold& scaffold, const std::string& name,
                         const Fingerprint& fingerprint);
 

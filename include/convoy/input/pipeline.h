@@ -1,4 +1,5 @@
-// Batches that threads read and prepare ahead of the steps, with an exact place in checkpoints.
+// Input pipelines, whose threads read, shuffle and prefetch batches. Checkpoints hold a pipeline's
+// exact position.
 #pragma once
 
 #include <concepts>
@@ -19,63 +20,85 @@
 
 namespace convoy {
 
-// A source: TFRecord files. Large files are divided into pieces, so that sorted data is mixed too.
-// Each epoch takes the pieces in a new order, reads from several in turn until a window is full,
-// and shuffles that. Memory holds two windows, and the batches under way.
+// A pipeline source that reads TFRecord files. Large files are divided into pieces, so that sorted
+// data is mixed too. Each epoch takes the pieces in a new order, reads from several in turn until a
+// shuffle window is full, and shuffles that window. Memory holds two windows, and the batches that
+// are being prepared.
 struct RecordFiles {
+  // The type of the samples that the map function receives.
   using Sample = Record;
 
-  std::vector<std::string> patterns;  // Paths or globs.
+  // The files to read, as paths or glob patterns.
+  std::vector<std::string> patterns;
+  // How damaged records, oversized records and missing shards are treated.
   RecordOptions read;
-  // A window is full when it has reached either of these.
+  // The number of records at which a shuffle window is full, unless `window_bytes` is reached
+  // first.
   int64_t window_records = 1 << 16;
+  // The number of bytes at which a shuffle window is full, unless `window_records` is reached
+  // first.
   int64_t window_bytes = 128 << 20;
-  // How many files, or pieces of files, are read from at a time; from 1 to 256.
+  // How many files, or pieces of files, are interleaved at a time, from 1 to 256.
   int open_files = 64;
 };
 
-// A source: the numbers from 0 to `size` - 1, in a Sampler's order, for data with random access.
+// A pipeline source for data with random access. It yields the numbers from 0 to `size` - 1, in the
+// order that a Sampler would.
 struct Indices {
+  // One sample, as the map function receives it.
   struct Sample {
-    int64_t index = 0;
-    uint64_t seed = 0;  // For this sample's random augmentation in this epoch.
+    int64_t index = 0;  // The sample's index in the data set.
+    uint64_t seed = 0;  // The seed for this sample's random augmentation in this epoch.
   };
 
+  // The number of samples in the data set.
   int64_t size = 0;
 };
 
+// How a pipeline divides the data among the ranks.
 enum class Sharding : uint8_t {
-  // The ranks follow one order, and each maps its share of every batch. The batches do not depend
-  // on the number of ranks, but every rank reads every file.
+  // All ranks follow one order of samples, and each maps its share of every batch. The batches do
+  // not depend on the number of ranks, but every rank reads every file.
   kBySample,
-  // The files are dealt out, and each rank has a stream of its own.
+  // The files are divided among the ranks, and each rank reads only its own.
   kByFile,
-  // The source that a rank gives is its own stream.
+  // Each rank reads all of the source that it passes, such as the files on its host's disk.
   kOwnStream,
 };
 
+// Options of AddPipeline and AddDatasetPipeline.
 struct PipelineOptions {
-  int64_t global_batch = 0;  // Over all ranks; from 1 to 2^24.
+  // The batch size summed over all ranks, from 1 to 2^24.
+  int64_t global_batch = 0;
+  // The seed for shuffling and for the samples' own seeds. A resumed run keeps its saved seed.
   uint64_t seed = 0;
+  // Whether each epoch is shuffled. If not, samples come in the source's order.
   bool shuffle = true;
-  // After this many the input ends, and with it the session. By default it never does.
+  // The number of epochs after which the input ends and the session stops. By default it never
+  // ends.
   std::optional<int64_t> epochs;
-  // Whether the samples that do not fill an epoch's last batch make a smaller one.
+  // Whether the samples left over at the end of an epoch form a smaller batch, or are dropped.
   bool keep_short_batch = false;
-  // Among streams of their own, an epoch ends for all ranks when the first has run out. The longer
-  // streams go on in the next epoch from where they are.
+  // How the data is divided among the ranks. With kByFile and kOwnStream, an epoch ends for all
+  // ranks when the first runs out. The others continue from where they were in the next epoch.
   Sharding sharding = Sharding::kBySample;
   // How many threads run the map function, from 1 to 256. A separate thread reads the source.
   int threads = 2;
-  int prefetch = 4;  // How many batches may wait, ready; rounded up to a multiple of `threads`.
-  std::string name = "input";  // Of its op, its threads and its state.
+  // How many finished batches may wait for a step. It is rounded up to a multiple of `threads`.
+  int prefetch = 4;
+  // The name of the pipeline's op, threads and saved state. A second pipeline needs another.
+  std::string name = "input";
 };
 
-// As of the latest batch that a step has taken. Counts go over the whole run, across resumes.
+// A pipeline's counts as of the last batch that a step took. They cover the whole run, across
+// resumes.
 struct PipelineStatistics {
-  int64_t epoch = 0;            // From 0.
-  int64_t unused_samples = 0;   // Left over at the ends of epochs, on all ranks.
-  int64_t damaged_records = 0;  // Skipped in this rank's stream, again in every epoch.
+  // The current epoch, counted from 0.
+  int64_t epoch = 0;
+  // How many samples were left over at the ends of epochs, on all ranks together.
+  int64_t unused_samples = 0;
+  // How many damaged records this rank has skipped. A record counts again in every epoch.
+  int64_t damaged_records = 0;
 };
 
 template <std::copy_constructible Batch>
@@ -83,7 +106,7 @@ class Pipeline;
 
 namespace detail {
 
-// A pipeline without the type of its batches.
+// The type-erased implementation of a Pipeline.
 class Batches {
  public:
   using Origin = std::variant<RecordFiles, Indices>;
@@ -115,18 +138,21 @@ class Batches {
 
 }  // namespace detail
 
-// What AddPipeline gives. Cheap to copy, and for the thread that makes the steps.
+// A handle to the pipeline that AddPipeline has added. It is cheap to copy. Use it only on the
+// thread that runs the steps.
 template <std::copy_constructible Batch>
 class Pipeline {
  public:
-  // This rank's share of the step's batch: an input for the training op. It sets the step's weight,
-  // and passes over the batches that a guard has rolled back.
+  // The op that yields this rank's share of the step's batch. Pass it as an input to the training
+  // op. It sets Step::samples(), and skips the batches that a guard has rolled back.
   const Op<Batch>& batch() const { return batch_; }
 
-  // The same as a call, for a step of several micro-batches: each call gives the next batch. Every
-  // rank calls it equally often. Let the op return or throw its error, which may be EndOfInput.
+  // Returns this rank's share of the next batch. Call it in place of using batch() in a step with
+  // several micro-batches, equally often on every rank. Let the op return or throw its error, which
+  // may be EndOfInput.
   absl::StatusOr<Batch> Next(Step& step) const { return batches_->TakeAs<Batch>(step); }
 
+  // The current epoch, and the counts of unused samples and damaged records.
   PipelineStatistics statistics() const { return batches_->statistics(); }
 
  private:
@@ -138,18 +164,20 @@ class Pipeline {
   std::shared_ptr<detail::Batches> batches_;
 };
 
-// Adds a pipeline's ops and state to the scaffold, and returns a StatusOr<Pipeline<Batch>>. Every
-// rank calls it, with the same options. A MonitoredTrainingSession or RecoverableSession, or a
-// CoordinatedSession from Create, runs the threads by itself, from the restored position. That
-// position moves only when a step completes.
+// Adds an input pipeline to the scaffold, and returns a `StatusOr<Pipeline<Batch>>`. `source` is a
+// RecordFiles or an Indices. Every rank calls it, with the same options.
 //
-// `map` turns a std::span<const Source::Sample>, this rank's share of a batch, into a Batch or a
-// StatusOr<Batch>. Each thread calls a copy of its own. The samples are valid during the call;
-// there are none if the batch has fewer than there are ranks. `map` runs outside of any step, so it
-// has no collectives. What it throws or returns fails the step that needs it.
+// The threads are started from the restored position by MonitoredTrainingSession,
+// RecoverableSession or CoordinatedSession::Create. The position advances only when a step
+// completes.
 //
-// For random augmentation, each sample has a seed. In a program that links convoy::torch, `map` may
-// also call torch::rand and the like, which then draw from a generator that those seeds decide.
+// `map` turns this rank's share of a batch, a `std::span<const Source::Sample>`, into a Batch or a
+// `StatusOr<Batch>`. Each thread calls its own copy. The samples are valid only during the call,
+// and there may be none if the batch has fewer samples than there are ranks. `map` runs outside any
+// step, so it cannot use collectives. Its error or exception fails the step that needs the batch.
+//
+// Each sample has a seed for random augmentation. In a program that links convoy::torch, `map` may
+// also call torch::rand and the like, which then draw from a generator derived from those seeds.
 template <typename Source, typename Map>
   requires std::invocable<Map&, std::span<const typename Source::Sample>>
 auto AddPipeline(Scaffold& scaffold, const Source& source, const PipelineOptions& options,

@@ -1,4 +1,5 @@
-// TFRecord files: plain, gzip or zlib. Nothing here is thread-safe, and nothing needs a Job.
+// Reads and writes TFRecord files: plain, gzip or zlib. Nothing here is thread-safe, and nothing
+// needs a Job.
 #pragma once
 
 #include <cstddef>
@@ -14,50 +15,57 @@
 
 namespace convoy {
 
-// A larger record is neither written nor read.
+// The size of the largest record that can be written or read: 1 GiB.
 inline constexpr size_t kMaxRecordBytes = size_t{1} << 30;
 
-// A view of memory that belongs to whoever handed out the record.
+// One record of a TFRecord file. It views memory of the reader or pipeline that returned it.
 struct Record {
+  // The record's data, such as a serialized Example.
   absl::string_view bytes;
+  // The path of the file that the record came from.
   absl::string_view file;
-  int64_t index = 0;   // Among the file's good records, from 0.
-  int64_t offset = 0;  // In the file; in a compressed one, in its unpacked data.
-  // From a pipeline: the seed for this sample's random augmentation in this epoch.
+  // The record's position among the file's undamaged records, from 0.
+  int64_t index = 0;
+  // The record's byte offset in the file or, if that is compressed, in the decompressed data.
+  int64_t offset = 0;
+  // The seed for this sample's random augmentation in this epoch. Only a pipeline sets it.
   uint64_t seed = 0;
 
-  // "PATH, record 7", to begin an error with.
+  // The record's location for an error message, such as "PATH, record 7".
   std::string Where() const;
 };
 
+// How a reader treats damaged records, oversized records and missing shards.
 struct RecordOptions {
-  // Count damage and go on with the next good record, instead of failing.
+  // Whether damaged records are counted and skipped, instead of being an error.
   bool skip_damaged = false;
-  // A record that claims more is refused before any memory is taken for it. That is no damage.
+  // The largest record to accept. A larger one is an error before any memory is allocated for it,
+  // even with `skip_damaged`.
   size_t max_record_bytes = kMaxRecordBytes;
-  // For a RecordSet or a pipeline. Files named like train-00003-of-00008 are refused if their
-  // folder lacks one of the set, unless this is true or the sharding is Sharding::kOwnStream.
+  // Whether a RecordSet or a pipeline accepts files named like train-00003-of-00008 although their
+  // folder lacks one of the set. A pipeline with Sharding::kOwnStream always accepts them.
   bool allow_missing_shards = false;
 };
 
 class RecordFile;
 
-// Reads a file or a pipe from start to end, and checks every checksum. The content tells how it is
-// compressed.
+// Reads the records of a file or a pipe in order, and verifies every checksum.
 class RecordReader {
  public:
+  // Opens a file or a pipe. Its compression is detected from its content.
   static absl::StatusOr<RecordReader> Open(const std::filesystem::path& path,
                                            const RecordOptions& options = {});
   RecordReader(RecordReader&& other) noexcept;
   RecordReader& operator=(RecordReader&& other) noexcept;
   ~RecordReader();
 
-  // The record is valid until the next call. EndOfInput comes only after the last byte of a whole
-  // file; damage is DataLoss, with the file and the offset. Every later call gives the same error.
+  // Returns the next record, which is valid until the next call. Returns EndOfInput only after the
+  // last byte of an intact file, and DataLoss, with the file and the offset, for damage. After an
+  // error, every later call returns the same one.
   absl::StatusOr<Record> Next();
 
-  // How many damaged records have been skipped. A stretch in which they cannot be told apart counts
-  // as one.
+  // How many damaged records have been skipped. A damaged region in which records cannot be told
+  // apart counts as one.
   int64_t damaged() const;
 
  private:
@@ -66,21 +74,25 @@ class RecordReader {
   std::unique_ptr<RecordFile> file_;
 };
 
-// The records of some files by their number, for an Evaluation. It holds one batch in memory.
+// Access by index to the records of some files, for an Evaluation. It holds only one batch in
+// memory.
 class RecordSet {
  public:
-  // Reads all files once, to count. `patterns` are paths or globs.
+  // Opens the files that `patterns` give as paths or globs, and reads them once to count the
+  // records.
   static absl::StatusOr<RecordSet> Open(const std::vector<std::string>& patterns,
                                         const RecordOptions& options = {});
   RecordSet(RecordSet&& other) noexcept;
   RecordSet& operator=(RecordSet&& other) noexcept;
   ~RecordSet();
 
+  // The number of undamaged records in all the files.
   int64_t size() const;
+  // How many damaged records were skipped while counting.
   int64_t damaged() const;
 
-  // The records are valid until the next call. Fast for rising indices: going back reads a file
-  // from its start.
+  // Returns the records at `indices`, which are valid until the next call. It is fast only for
+  // ascending indices, since going back rereads a file from its start.
   absl::StatusOr<std::span<const Record>> Read(std::span<const int64_t> indices);
 
  private:
@@ -90,20 +102,24 @@ class RecordSet {
   std::unique_ptr<Files> files_;
 };
 
+// How a RecordWriter compresses its file.
 enum class Compression : uint8_t { kNone, kGzip, kZlib };
 
-// The file appears, whole and synced, when Close succeeds. Until then an older file stays as it is,
-// and a writer that is destroyed or killed leaves no file that lasts.
+// Writes a TFRecord file atomically: it appears, complete and synced, when Close succeeds. Until
+// then an older file at the path is unchanged. A writer that is destroyed or killed first leaves no
+// lasting file.
 class RecordWriter {
  public:
+  // Starts writing the file that Close will put at `path`.
   static absl::StatusOr<RecordWriter> Create(const std::filesystem::path& path,
                                              Compression compression = Compression::kNone);
   RecordWriter(RecordWriter&& other) noexcept;
   RecordWriter& operator=(RecordWriter&& other) noexcept;
   ~RecordWriter();
 
-  // After an error, every later call returns it.
+  // Appends one record. After an error, every later Write or Close returns the same one.
   absl::Status Write(absl::string_view bytes);
+  // Syncs the file, and moves it to its path.
   absl::Status Close();
 
  private:

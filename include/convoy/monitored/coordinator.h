@@ -12,66 +12,82 @@
 
 namespace convoy {
 
+// Options of a Coordinator.
 struct CoordinatorOptions {
-  // How long Join gives the threads once a stop is requested.
+  // How long Coordinator::Join waits for the threads once a stop has been requested.
   absl::Duration grace_period = absl::Seconds(120);
-  // Whether Join succeeds although threads have outlasted the grace period.
+  // Whether Coordinator::Join succeeds even if threads still run after the grace period.
   bool ignore_live_threads = false;
-  // Whether a reported EndOfInput is a stop without an error.
+  // Whether a thread's EndOfInput stops the group without an error.
   bool end_of_input_is_clean = true;
-  // If set, and the program links convoy::torch, each thread's random ops draw from a generator of
-  // its own, which is seeded from this and from the thread's name and place in the group.
+  // If set, and the program links convoy::torch, libtorch's random ops on each thread draw from a
+  // private generator. Its seed is derived from this one, the thread's name and its start order.
   std::optional<uint64_t> seed;
 };
 
-// Thread-safe, but a thread of the group must not call Join.
+// Starts a group of threads, stops them together, and keeps the first error among them. It is
+// thread-safe, but a thread of the group must not call Join.
 class Coordinator {
  public:
-  // Use the coordinator that is passed in: it stays valid for as long as the thread runs.
+  // The function that a thread runs. It should use the coordinator that it is passed, which stays
+  // valid for as long as the thread runs.
   using ThreadBody = std::function<absl::Status(Coordinator&)>;
 
+  // A periodic task for StartLoop.
   struct Loop {
-    ThreadBody start;  // Optional.
-    ThreadBody run;    // Called until a stop is requested.
-    ThreadBody stop;   // Optional. Not called after an error of this loop.
-    // Between the starts of two runs. Runs that were missed are made up for.
+    // Called once, before the first call of `run`. Optional.
+    ThreadBody start;
+    // Called repeatedly until a stop is requested.
+    ThreadBody run;
+    // Called once after the stop, unless `start` or `run` has failed. Optional.
+    ThreadBody stop;
+    // The time from the start of one call of `run` to the next. Missed calls are made up for.
     absl::Duration interval = absl::ZeroDuration();
   };
 
   explicit Coordinator(CoordinatorOptions options = {});
   Coordinator(const Coordinator&) = delete;
   Coordinator& operator=(const Coordinator&) = delete;
-  ~Coordinator();  // Requests a stop, and joins.
+  // Requests a stop, and joins the threads.
+  ~Coordinator();
 
-  // An error that the body returns or throws requests a stop. It also replaces an earlier stop that
-  // had no error, unless it is Cancelled or EndOfInput.
+  // Runs `body` on a new thread, which errors refer to by `name`. If the body returns or throws an
+  // error, a stop is requested. The error is kept even after an earlier stop without an error,
+  // unless it is Cancelled or EndOfInput.
   void StartThread(std::string name, ThreadBody body);
+  // Runs `loop` on a new thread, as StartThread does.
   void StartLoop(std::string name, Loop loop);
 
-  // Only the first request counts. Returns OK, except that an error reported after Join is handed
-  // back, since nobody else would see it.
+  // Asks all threads to stop, with `reason` as the group's error unless it is OK. Only the first
+  // request counts. Returns OK, except after Join: an error is then returned to the caller, since
+  // nobody else would see it.
   absl::Status RequestStop(const absl::Status& reason);
+  // Asks all threads to stop, without an error.
   void RequestStop() { RequestStop(absl::OkStatus()).IgnoreError(); }
 
+  // Whether a stop has been requested. Threads should check it regularly.
   bool ShouldStop() const;
-  // Returns false if no stop was requested within `timeout`.
+  // Blocks until a stop is requested or `timeout` has passed, and returns ShouldStop().
   bool WaitForStop(absl::Duration timeout = absl::InfiniteDuration()) const;
-  // The first error, if there is one.
+  // The group's first error, or OK.
   absl::Status status() const;
 
-  // Calls `callback` once with that status, in the order of registration: on the thread that
-  // requests the stop, or here if there has been one. For waking threads that are blocked.
+  // Registers a callback for the stop, for example to wake a blocked thread. Callbacks are called
+  // once, with status(), in the order of registration, on the thread that requests the stop. If the
+  // stop has already happened, `callback` is called at once.
   void OnStop(std::function<void(const absl::Status&)> callback);
 
-  // Waits for the threads: without limit until a stop is requested, then for the grace period.
-  // Returns the first error; failing that, DeadlineExceeded with the names of the threads that
-  // still run.
+  // Waits for the threads: without limit until a stop is requested, and then for the grace period.
+  // Returns the first error. If there is none but threads still run, it returns DeadlineExceeded
+  // with their names.
   absl::Status Join();
 
-  // A thread that Join gave up on is left to run, and keeps alive its body and whatever was given
-  // to KeepAlive. What it refers to beyond those is the caller's to keep.
+  // Keeps `object` alive for threads that outlast the grace period. Such a thread is left running,
+  // and holds on to its body and to these objects. The caller must keep alive anything else that
+  // the thread refers to.
   void KeepAlive(std::shared_ptr<const void> object);
-  // The names of such threads that still run, in words; empty if there is none.
+  // The names of the threads that outlasted the grace period and still run, as text for a message.
+  // Empty if there are none.
   std::string LiveThreads() const;
 
   // Forgets the stop and its error, so that new threads can be started.

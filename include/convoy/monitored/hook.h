@@ -1,4 +1,4 @@
-// Code that runs around a session's runs.
+// Hooks, which are callbacks around a session's runs and steps, and the contexts that they receive.
 #pragma once
 
 #include <cstdint>
@@ -17,62 +17,76 @@ namespace convoy {
 
 struct HookBoard;
 
-// Where a session stands. Hooks that take checkpoints or act at the end of training need this.
+// What the session is about to do, as HookContext::state() reports it. Only hooks that take
+// checkpoints, or that act at the end of training, need it.
 struct SessionState {
-  // In AfterStep and SaveStep: whether the ranks have agreed to save now.
+  // Whether the ranks have agreed to save this step. Valid in Hook::AfterStep and Hook::SaveStep.
   bool save_agreed = false;
-  // The metric that a hook has given to SaveTogether in this step.
+  // The metric that a hook has passed to HookContext::SaveTogether in this step, if any.
   std::optional<double> save_metric;
-  // Whether a hook on this rank has called BlockSaves.
+  // Whether a hook on this rank has called HookContext::BlockSaves.
   bool saves_blocked = false;
-  // Whether the global step's checkpoint, if it gets one, is still to be taken. That is so from the
-  // step's AfterRun until its SaveStep.
+  // Whether it is still early enough to have the current step saved. This is true during the step's
+  // Hook::AfterRun and Hook::AfterStep, and false from its Hook::SaveStep on.
   bool step_is_open = false;
-  // From AfterStep on: whether the session stops on a wish, as it does when it is preempted.
+  // Whether the session is stopping because of HookContext::RequestStop or a preemption. Valid from
+  // Hook::AfterStep on.
   bool stop_agreed = false;
   // Whether the session is being closed, so that no step follows.
   bool closing = false;
 };
 
-// A hook's view of its session. Valid during the call that it is passed to.
+// A hook's access to its session: it can read and log metrics, and ask to stop or to save. A
+// context is valid only during the call that it is passed to.
 class HookContext {
  public:
+  // The job, which gives the rank, the log and the communicator.
   Job& job() const;
-  // The raw session: its runs bypass the hooks.
+  // The raw session. Runs on it bypass the hooks.
   Session& session() const;
-  // Of this session. Start a hook's threads here, in AfterCreateSession.
+  // The coordinator of this session's threads. Start a hook's threads with it, in
+  // Hook::AfterCreateSession.
   Coordinator& coordinator() const;
+  // How many steps the training has completed. In Hook::AfterRun that includes the step just run.
   int64_t global_step() const;
+  // Whether the session is about to save, stop or close.
   SessionState state() const;
 
-  // Hands a value for the current step to every hook's AfterLog, on this rank. Sinks write the
-  // chief's. Numbers that one call of a hook logs under one name are averaged. It throws if another
-  // hook has logged that name.
+  // Logs a number, Histogram, Image or text for the current step. Every hook on this rank receives
+  // it in Hook::AfterLog, and sinks write the chief's values. Numbers that a hook logs under one
+  // name in one call are averaged. Throws if another hook has logged the same name.
   void Log(std::string name, Summary::Value value);
+  // Logs a number for the current step, as the other overload does.
   void Log(std::string name, double value) { Log(std::move(name), Summary::Value(value)); }
 
-  // Every rank calls these three, and gets the same. The loss and what ops logged in the last step,
-  // as means over the ranks' samples; empty before the session's first step.
+  // Returns the loss and the metrics that ops logged in the last step, as means over all ranks'
+  // samples. The result is empty before the session's first step. It is a collective: every rank
+  // must call it, and all get the same result.
   absl::StatusOr<Metrics> ReadMetrics() const;
-  // One of those. If there is none, the error lists their names.
+  // Returns one metric of ReadMetrics, or NotFound with the names that exist. Every rank must call
+  // it.
   absl::StatusOr<double> ReadMetric(const std::string& name) const;
-  // A mean is weighted by the ranks' samples in the last step.
+  // Combines `value` over the ranks. A mean is weighted by the ranks' samples in the last step.
+  // Every rank must call it, and all get the same result.
   absl::StatusOr<double> Reduce(double value, ReduceOp op = ReduceOp::kMean) const;
 
-  // Wishes, which any one rank may have. The current run goes on. A single rank acts when it is
-  // over; several ranks vote, and all act one step later.
+  // Asks the session to stop. Any one rank may call it. The current run still finishes, and a job
+  // of one rank stops after it. Several ranks vote on the request, and all stop one step later.
   void RequestStop();
+  // Asks for a checkpoint. Any one rank may call it. A job of one rank saves at the end of the
+  // step. Several ranks vote on the request, and all save one step later.
   void RequestSave();
 
-  // Stops after the current run, with no vote. Every rank must call it at the same point, which is
-  // safe for what follows from the step number or from reduced values. From a chief-only hook it
-  // is only a wish.
+  // Stops the session after the current run, without a vote. Every rank must call it at the same
+  // point, so base the decision on the step number or on reduced values. In a chief-only hook it
+  // acts as RequestStop.
   void StopTogether();
-  // Likewise saves this step while it is open, with `metric` for keeping the best checkpoints. At
-  // any other time it saves the next step, without the metric.
+  // Saves the current step, without a vote. Every rank must call it at the same point. `metric` is
+  // the value by which the best checkpoints are kept. Unless SessionState::step_is_open, it saves
+  // the next step instead, without the metric. In a chief-only hook it acts as RequestSave.
   void SaveTogether(std::optional<double> metric = std::nullopt);
 
-  // Says that this rank's state has gone bad: no later state of this session is saved, by any rank.
+  // Declares this rank's state corrupt. From now on, no rank saves a checkpoint in this session.
   void BlockSaves();
 
   // For the library.
@@ -83,19 +97,24 @@ class HookContext {
   HookBoard& board_;
 };
 
+// The context of Hook::BeforeRun, through which a hook adds fetches and feeds to the coming run.
 class BeforeRunContext : public HookContext {
  public:
+  // The fetches and feeds that were passed to Run, without those that hooks have added.
   const RunArgs& caller_args() const;
-  // Whether the caller's fetches make a step.
+  // Whether the caller's fetches need a training op, so that the run is a step.
   bool is_step() const;
 
-  // Adds to the same run. An op that two parties feed fails the run. A chief-only hook cannot feed
-  // a step, and what only it fetches cannot use collectives.
+  // Has the run compute `op` too. The hook finds its value in AfterRunContext::values(). An op that
+  // only a chief-only hook fetches cannot use collectives.
   void Fetch(const AnyOp& op);
+  // Replaces the value of `op` for the whole run. The run fails if the caller or another hook feeds
+  // the same op. A chief-only hook cannot feed a step.
   template <typename T>
   void Feed(const Op<T>& op, std::type_identity_t<T> value) {
     Feed(convoy::Feed(op, std::move(value)));
   }
+  // Adds a feed that has already been constructed, as the other overload does.
   void Feed(convoy::Feed feed);
 
   // For the library.
@@ -105,11 +124,12 @@ class BeforeRunContext : public HookContext {
   size_t hook_;
 };
 
+// The context of Hook::AfterRun, which has the results of the run.
 class AfterRunContext : public HookContext {
  public:
-  // What this hook fetched.
+  // The values of the ops that this hook fetched in Hook::BeforeRun.
   const Values& values() const { return values_; }
-  // The step that the run made; null if it was none.
+  // The step that has just run, or null if the run was not a step.
   const Step* step() const { return step_; }
 
   // For the library.
@@ -121,11 +141,13 @@ class AfterRunContext : public HookContext {
   const Step* step_;
 };
 
+// The context of Hook::AfterLog, which has the values that hooks have logged.
 class AfterLogContext : public HookContext {
  public:
-  // What hooks have logged on this rank since the last AfterLog, all for the global step.
+  // What hooks have logged on this rank since the last Hook::AfterLog. All of it belongs to the
+  // current global step.
   const Summaries& summaries() const { return summaries_; }
-  // The scalar among them with that name.
+  // The number among summaries() that is called `name`, or std::nullopt if there is none.
   std::optional<double> Scalar(absl::string_view name) const;
 
   // For the library.
@@ -136,48 +158,59 @@ class AfterLogContext : public HookContext {
   Summaries summaries_;
 };
 
-// Every method is optional, runs on the session's thread, and may throw. Each visits the hooks in
-// the order of their list, and an error skips the rest, except in End. A hook that is on every rank
-// may use collectives. Each rank has an object of its own, which serves one session at a time.
+// Callbacks that a session makes around its runs. Derive from it, and override the methods that you
+// need. They are called on the thread that runs the session, and may throw.
+//
+// Each method is called on all hooks in the order of their list. An error fails the job and, except
+// in End, skips the remaining hooks. A hook that every rank has may use collectives. Each rank
+// needs its own hook object, which serves one session at a time.
 class Hook {
  public:
   virtual ~Hook() = default;
 
-  // For errors. By default the name of the class.
+  // The hook's name in error messages and traces. Defaults to the name of its class.
   virtual std::string name() const;
 
-  // Once, while ops and state can still be added. What it adds leaves the scaffold when the session
-  // that called it is closed. A later session starts as any does: from the run directory,
-  // or afresh. So name a state "optional/NAME" if the hook may join or leave a run.
+  // Called once, before the session is created, while ops and state can still be added. What it
+  // adds is removed from the scaffold when the session is closed, so a later session restores it
+  // from the run directory or starts afresh. Name a state "optional/NAME" if the hook may be added
+  // to or removed from an existing run.
   virtual absl::Status Begin(Scaffold& /*scaffold*/) { return absl::OkStatus(); }
-  // For each session, so again after a recovery. State is restored, and queue runners have started.
+  // Called when the state has been restored or initialized and the queue runners have started. It
+  // is called again after each recovery.
   virtual absl::Status AfterCreateSession(HookContext& /*context*/) { return absl::OkStatus(); }
 
+  // Called before each run, whether or not it is a step. It may add fetches and feeds.
   virtual absl::Status BeforeRun(BeforeRunContext& /*run*/) { return absl::OkStatus(); }
+  // Called after each successful run, whether or not it was a step.
   virtual absl::Status AfterRun(AfterRunContext& /*run*/) { return absl::OkStatus(); }
 
-  // If hooks have logged on this rank: after all their AfterCreateSession, AfterRun, AfterStep,
-  // SaveStep or End. What chief-only hooks logged comes in a call of its own, without collectives.
+  // Called if hooks have logged something on this rank, once all of them have finished their
+  // AfterCreateSession, AfterRun, AfterStep, SaveStep or End. What chief-only hooks have logged
+  // arrives in a separate call, which cannot use collectives.
   virtual absl::Status AfterLog(AfterLogContext& /*log*/) { return absl::OkStatus(); }
 
-  // After every hook's AfterRun of a step, when the vote is in.
+  // Called after a step, once every hook's AfterRun has returned and the ranks' vote on stopping
+  // and saving has been counted.
   virtual absl::Status AfterStep(HookContext& /*context*/) { return absl::OkStatus(); }
 
-  // Last in a step, for taking checkpoints. Hooks that say that they take them are called after all
-  // the others, so that a checkpoint has whatever those have changed or logged here.
+  // Called last in a step, for taking checkpoints.
   virtual absl::Status SaveStep(HookContext& /*context*/) { return absl::OkStatus(); }
+  // Return true if SaveStep takes checkpoints. It is then called after the other hooks' SaveStep,
+  // so that the checkpoint holds whatever they changed or logged there.
   virtual bool takes_checkpoints() const { return false; }
 
-  // When the session is closed and nothing has failed. Its threads still run, unless the input
-  // ended.
+  // Called when the session is closed, unless something has failed. The session's threads are still
+  // running, unless the input has ended.
   virtual absl::Status End(HookContext& /*context*/) { return absl::OkStatus(); }
 };
 
+// A list of hooks, in the order in which they are called.
 using Hooks = std::vector<std::shared_ptr<Hook>>;
 
-// Calls `hook` on the chief and does nothing elsewhere. It can neither leave the other ranks
-// waiting nor split the replicas: a collective is an error, as are adding state or a step listener,
-// and feeding a step.
+// Wraps `hook` so that it runs on the chief and does nothing on other ranks. To keep it from
+// blocking the other ranks or making the replicas diverge, these are errors in such a hook: using a
+// collective, adding state or a step listener, and feeding a step.
 std::shared_ptr<Hook> ChiefOnly(std::shared_ptr<Hook> hook);
 
 }  // namespace convoy

@@ -1,4 +1,4 @@
-// The wrapper that calls the hooks.
+// The session wrapper that calls hooks around each run.
 #pragma once
 
 #include <memory>
@@ -12,16 +12,18 @@ namespace convoy {
 
 class CurrentFailure;
 
-// Calls each hook's Begin, for a MonitoredSession of your own: once, before its Session is made.
-// What they add stays in the scaffold, so they must outlive all of its sessions.
+// Calls each hook's Begin. If you create a MonitoredSession yourself, call it once before creating
+// the Session. What the hooks add stays in the scaffold, so they must outlive all of its sessions.
 absl::Status BeginHooks(const Hooks& hooks, Scaffold& scaffold);
 
-// A run is every BeforeRun, one run of the raw session, every AfterRun, and after a step every
-// AfterStep and SaveStep. For one thread; every rank creates it, makes the same steps, and closes
-// it.
+// A session with hooks. Each run calls every hook's BeforeRun, runs the raw session once, and calls
+// every hook's AfterRun. After a step it also calls every hook's AfterStep and SaveStep.
+//
+// Every rank creates it, runs the same steps, and closes it, all on one thread.
 class MonitoredSession final : public SessionInterface {
  public:
-  // Calls each hook's AfterCreateSession. `coordinator` must outlive the result.
+  // Wraps `session`, and calls each hook's AfterCreateSession. `coordinator` must outlive the
+  // result.
   static absl::StatusOr<std::unique_ptr<MonitoredSession>> Create(std::shared_ptr<Session> session,
                                                                   Hooks hooks,
                                                                   Coordinator& coordinator);
@@ -29,22 +31,24 @@ class MonitoredSession final : public SessionInterface {
   MonitoredSession& operator=(const MonitoredSession&) = delete;
   ~MonitoredSession() override;
 
-  // True once a stop is agreed, the input has ended, or a run has failed. Runs are then refused.
+  // True once the ranks have agreed to stop, the input has ended, or a run has failed. Further runs
+  // then fail.
   bool ShouldStop() override;
 
-  // As HookContext::RequestStop, from between runs: it takes effect with the next.
+  // Does what HookContext::RequestStop does, from between runs. It takes effect with the next run.
   void RequestStop();
-  void RequestSave();  // Likewise.
+  // Does what HookContext::RequestSave does, from between runs. It takes effect with the next step.
+  void RequestSave();
   // Whether a hook or a caller on this rank has asked for a stop.
   bool stop_requested() const;
-  // Whether a stop has to be agreed with other ranks.
+  // Whether requests go to a vote, which is so if there are several ranks and a training op.
   bool votes() const;
 
   // Waits for the other ranks and calls each hook's End, once, unless a run has failed. Returns the
   // session's first error. The raw session stays open.
   absl::Status End();
 
-  // End, and then closes the raw session.
+  // Calls End, and then closes the raw session.
   absl::Status Close() override;
   Session& raw() const override { return *session_; }
 
@@ -67,8 +71,8 @@ class MonitoredSession final : public SessionInterface {
 
   const std::shared_ptr<Session> session_;
   const Hooks hooks_;
-  std::vector<std::string> names_;         // By hook.
-  std::vector<std::string> unique_names_;  // Likewise, with a count among those of one name.
+  std::vector<std::string> names_;         // Each hook's name.
+  std::vector<std::string> unique_names_;  // Each hook's name, numbered to tell equal ones apart.
   const std::unique_ptr<HookBoard> board_;
   const std::shared_ptr<const CurrentFailure> job_failure_;
   int64_t runs_since_step_ = 0;

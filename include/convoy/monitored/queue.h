@@ -15,16 +15,20 @@
 
 namespace convoy {
 
+// Options of a Queue.
 struct QueueOptions {
-  size_t capacity = 32;  // At least 1.
-  // Hand out a random item instead of the oldest.
+  // How many items the queue holds before an enqueue blocks. At least 1.
+  size_t capacity = 32;
+  // Whether a dequeue takes a random item instead of the oldest.
   bool shuffle = false;
+  // The random seed for `shuffle`.
   uint64_t seed = 0;
-  // Until the queue is closed, a dequeue waits for this many items to be left over.
+  // How many items a dequeue must leave in the queue, so that `shuffle` has enough to choose from.
+  // It no longer applies once the queue is closed.
   size_t min_after_dequeue = 0;
 };
 
-// The part of a Queue that does not depend on its items. No other class derives from it.
+// The methods of a Queue that do not depend on the type of its items. Do not derive from it.
 // Thread-safe.
 class QueueBase {
  public:
@@ -32,18 +36,20 @@ class QueueBase {
   QueueBase& operator=(const QueueBase&) = delete;
   virtual ~QueueBase() = default;
 
-  // New enqueues fail with Cancelled; dequeues take what is left, and then fail with EndOfInput.
-  // Enqueues that are blocked already still finish. Neither method waits.
+  // Closes the queue, without waiting. New enqueues fail with Cancelled, but those that are already
+  // blocked still finish. Dequeues take the remaining items, and then fail with EndOfInput.
   void Close();
-  // The same, but blocked enqueues fail too.
+  // Closes the queue like Close, and also makes blocked enqueues fail with Cancelled.
   void Cancel();
 
+  // Whether Close or Cancel has been called.
   bool closed() const;
+  // The number of items in the queue.
   size_t size() const;
-  // How many threads wait for room. If some usually do, the input keeps up.
+  // How many threads are waiting for room. If some usually are, the input keeps up with training.
   int blocked_enqueues() const;
 
-  // Empties and opens the queue, for a new session. No thread may be using it.
+  // Empties and reopens the queue, for a new session. No thread may be using it.
   void Reset();
 
  protected:
@@ -51,13 +57,14 @@ class QueueBase {
 
   detail::Mutex& mutex() const ABSL_LOCK_RETURNED(mutex_) { return mutex_; }
 
-  // These wait for room or for items. After a success the caller must add or take the items before
-  // it releases `lock`.
+  // Waits for room for one item. After a success, add the item before releasing `lock`.
   absl::Status Admit(detail::MutexLock& lock, absl::Duration timeout)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Waits for `count` items, and lowers `count` if `allow_fewer` and the queue is closed. After a
+  // success, take the items before releasing `lock`.
   absl::Status Claim(detail::MutexLock& lock, size_t& count, bool allow_fewer,
                      absl::Duration timeout) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // The position of the next item to take.
+  // The position of the next item to take, in a queue of `among` items.
   size_t Pick(size_t among) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
  private:
@@ -74,12 +81,14 @@ class QueueBase {
   bool cancelled_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
-// Thread-safe. A call that is still blocked after `timeout` fails with DeadlineExceeded.
+// A bounded, blocking queue that is thread-safe. A call that is still blocked after its `timeout`
+// fails with DeadlineExceeded. The items are not saved in checkpoints.
 template <typename T>
 class Queue final : public QueueBase {
  public:
   explicit Queue(const QueueOptions& options = {}) : QueueBase(options) {}
 
+  // Adds an item, waiting for room if the queue is full. Fails with Cancelled if it is closed.
   absl::Status Enqueue(T item, absl::Duration timeout = absl::InfiniteDuration()) {
     detail::MutexLock lock(mutex());
     absl::Status admitted = Admit(lock, timeout);
@@ -87,19 +96,21 @@ class Queue final : public QueueBase {
     return admitted;
   }
 
+  // Takes one item, waiting for it if necessary. Returns EndOfInput if the queue is closed and
+  // empty.
   absl::StatusOr<T> Dequeue(absl::Duration timeout = absl::InfiniteDuration()) {
     absl::StatusOr<std::vector<T>> items = DequeueMany(1, timeout);
     if (!items.ok()) return items.status();
     return std::move(items->front());
   }
 
-  // Exactly `count` items. A closed queue with fewer keeps them, and gives EndOfInput.
+  // Takes exactly `count` items. A closed queue that has fewer keeps them, and returns EndOfInput.
   absl::StatusOr<std::vector<T>> DequeueMany(size_t count,
                                              absl::Duration timeout = absl::InfiniteDuration()) {
     return Take(count, /*allow_fewer=*/false, timeout);
   }
 
-  // The same, but a closed queue gives its last, short batch.
+  // Takes `count` items like DequeueMany, but a closed queue that has fewer returns those.
   absl::StatusOr<std::vector<T>> DequeueUpTo(size_t count,
                                              absl::Duration timeout = absl::InfiniteDuration()) {
     return Take(count, /*allow_fewer=*/true, timeout);

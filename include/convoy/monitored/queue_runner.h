@@ -1,3 +1,4 @@
+// Background threads that fill a queue by running ops.
 #pragma once
 
 #include <atomic>
@@ -11,21 +12,23 @@
 
 namespace convoy {
 
-// Keeps a queue filled: each op is run again and again, on a thread of its own, and enqueues as it
-// sees fit. A thread ends quietly at the end of its input or when the queue is closed, and the last
-// to end closes the queue. Any other error goes to the coordinator, whose stop cancels the queue.
+// Keeps a queue filled by running each of its ops repeatedly, on a thread of its own. The ops do
+// the enqueuing. A thread ends without an error at the end of its input or when the queue is
+// closed, and the last thread to end closes the queue. Any other error stops the coordinator, and
+// any stop of the coordinator cancels the queue.
 //
-// Usually given to a session in SessionOptions, which starts it. Not thread-safe.
+// Usually you list it in TrainingOptions or SessionOptions, and the session starts it. Not
+// thread-safe.
 class QueueRunner {
  public:
-  // The threads are called NAME/0, NAME/1 and so on.
+  // Creates a runner with one thread for each of `enqueue_ops`, named NAME/0, NAME/1 and so on.
   QueueRunner(std::string name, std::shared_ptr<QueueBase> queue, std::vector<AnyOp> enqueue_ops);
 
-  // Does nothing while the threads of an earlier call still run. Fails for an op that `session`
-  // cannot run from another thread.
+  // Starts the threads, unless those of an earlier call still run. Fails if an op is not in
+  // `session`, or needs a step.
   absl::Status Start(const std::shared_ptr<Session>& session, Coordinator& coordinator);
 
-  // If the runner has been started before, and has ended, empties and opens its queue.
+  // Empties and reopens the queue, if the runner has been started and all its threads have ended.
   void Reset();
 
  private:

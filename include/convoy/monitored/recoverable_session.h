@@ -1,4 +1,4 @@
-// The wrapper that starts over from the last checkpoint.
+// The session wrapper that recovers from transient errors by going back to the last checkpoint.
 #pragma once
 
 #include <atomic>
@@ -9,39 +9,47 @@
 
 namespace convoy {
 
+// How often and how soon a RecoverableSession recovers.
 struct RecoveryOptions {
-  int max_recoveries = 5;  // Over the session's life.
-  // Before the first recovery. It doubles with each further one, up to a minute.
+  // How many recoveries the session makes in its whole life before it gives up.
+  int max_recoveries = 5;
+  // The pause before the first recovery. It doubles with each further one, up to a minute.
   absl::Duration backoff = absl::Milliseconds(100);
 };
 
-// A coordinated session that survives Aborted and Unavailable, from a run, a hook, a thread or any
-// other rank. All ranks close their session, agree to go on, and make a new one from the last
-// checkpoint, or from the state of step 0; then the run is repeated. No other error is retried, nor
-// one in Close, nor any while a thread of the old session still runs.
+// A CoordinatedSession that recovers from Aborted and Unavailable errors, whether they come from a
+// run, a hook, a thread or another rank. All ranks close their session, agree to go on, and create
+// a new one from the last checkpoint, or from the state of step 0. The failed run is then repeated.
+// There is no recovery from other errors, from an error in Close, or while a thread of the old
+// session still runs.
 //
-// For one thread; every rank creates it, makes the same steps, and closes it.
+// Every rank creates it, runs the same steps, and closes it, all on one thread.
 class RecoverableSession final : public SessionInterface {
  public:
-  // Calls the hooks' Begin, and makes the first session, with retries.
+  // Calls each hook's Begin, and creates the first session, retrying after a recoverable error.
   static absl::StatusOr<RecoverableSession> Create(Scaffold& scaffold, SessionOptions options = {},
                                                    RecoveryOptions recovery = {});
 
-  // Recovers first if that is needed, so it may take a while.
+  // Whether the training loop should end. After a recoverable error it recovers first, so it may
+  // take a while.
   bool ShouldStop() override;
 
-  // Runs `function`, which may make several runs, raw or with hooks, and returns what it returns.
-  // After a retryable error the whole function is repeated, with the new session. To stop the
-  // training, it returns EndOfInput.
+  // Calls `function`, which may make several runs with or without hooks, and returns its status.
+  // After a recovery the whole function is called again, with the new session. It can stop the
+  // training by returning EndOfInput.
   absl::Status RunStepFunction(const std::function<absl::Status(CoordinatedSession&)>& function);
 
-  // Thread-safe. Passed to the coordinator before the next run. From then on nothing is retried.
+  // Asks the session to stop, and rules out further recoveries. Any thread may call it. The request
+  // reaches the coordinator before the next run.
   void RequestStop() { *stop_requested_ = true; }
 
+  // Closes the session as CoordinatedSession::Close does, and returns the error that ended the
+  // training, if any.
   absl::Status Close() override;
 
-  // These change with each recovery.
+  // The current raw session. Each recovery replaces it, so do not keep the reference.
   Session& raw() const override { return current_->raw(); }
+  // The current coordinator. Each recovery replaces it, so do not keep the reference.
   Coordinator& coordinator() { return current_->coordinator(); }
 
  private:
@@ -55,7 +63,7 @@ class RecoverableSession final : public SessionInterface {
   Job* job_;
   SessionOptions options_;
   RecoveryOptions recovery_;
-  std::shared_ptr<void> hooks_additions_;    // Keeps them in the scaffold.
+  std::shared_ptr<void> hooks_additions_;    // Keeps what the hooks' Begin added in the scaffold.
   std::unique_ptr<SessionManager> manager_;  // Null once closed.
   std::unique_ptr<CoordinatedSession> current_;
   std::unique_ptr<std::atomic<bool>> stop_requested_ = std::make_unique<std::atomic<bool>>(false);

@@ -1,4 +1,4 @@
-// When a periodic hook acts.
+// Decides in which steps a periodic hook acts.
 #pragma once
 
 #include <cstdint>
@@ -9,20 +9,26 @@
 
 namespace convoy {
 
-// Follows an Every, and gives the same answers on all ranks. Time is the chief's. It is known when
-// a step's ops are done, so it is a step late in BeforeRun; among several ranks it travels with the
-// vote, which takes one more.
+// Tells a hook whether a step is due under an Every. It gives the same answers on all ranks, so a
+// hook may use collectives in those steps.
+//
+// A period in time follows the chief's training time, which is known only once a step's ops have
+// run. So it falls due one step later in Hook::BeforeRun. With several ranks the time is shared
+// along with their vote, which adds another step.
 class Trigger {
  public:
   explicit Trigger(Every every) : every_(every) {}
 
-  // For a hook's Begin: fails if a period is negative.
+  // Fails if a period is negative. Call it in Hook::Begin.
   absl::Status Check() const;
+  // Whether any period is set. If not, no step is ever due.
   bool is_periodic() const { return every_.steps > 0 || every_.time > absl::ZeroDuration(); }
 
-  // For the step that is about to be made, or that was just made. A run that is no step never is.
+  // Whether the step that is about to run is due. False if the run is not a step.
   bool Due(const BeforeRunContext& run) const;
+  // Whether the step that has just run is due. False if the run was not a step.
   bool Due(const AfterRunContext& run) const;
+  // Whether the step that has just run is due, for Hook::AfterStep and Hook::SaveStep.
   bool Due(const HookContext& after_step) const;
 
  private:

@@ -1,4 +1,4 @@
-// One rank's membership in a distributed job.
+// A process's membership in a distributed job, and Main, with which a program starts.
 #pragma once
 
 #include <cstdint>
@@ -19,88 +19,114 @@ namespace convoy {
 class JobRuntime;
 class JobServices;
 
+// Options of Main and Job::Join.
 struct JobOptions {
-  // The job's run directory, unless `convoy run` or CONVOY_RUN_DIR gives one.
+  // The job's run directory, unless `convoy run` or the variable CONVOY_RUN_DIR gives one.
   std::filesystem::path default_run_dir;
-  std::shared_ptr<Logger> logger;  // Default: standard error.
-  std::shared_ptr<Clock> clock;    // Default: the system's.
+  // Where this rank's log messages go. Defaults to standard error.
+  std::shared_ptr<Logger> logger;
+  // The job's source of time. Defaults to MakeSystemClock().
+  std::shared_ptr<Clock> clock;
 
-  // For a program that has started MPI itself, with MPI_THREAD_MULTIPLE: `MPI_Comm_c2f` of the
-  // communicator whose ranks make the job. convoy works on duplicates of it, and leaves
-  // MPI_Finalize to the program. Default: all ranks of MPI_COMM_WORLD.
+  // The MPI communicator whose ranks form the job, as `MPI_Comm_c2f` returns it. Set it only in a
+  // program that has started MPI itself, with MPI_THREAD_MULTIPLE. convoy works on duplicates of
+  // the communicator, and leaves MPI_Finalize to the program. Defaults to MPI_COMM_WORLD.
   std::optional<int> mpi_communicator;
 };
 
+// The kind of device that a job computes on. See Job::ChooseDevice.
 enum class DeviceChoice : uint8_t {
-  kAuto,  // GPUs, unless no rank can use one.
-  kCpu,
-  kCuda,
+  kAuto,  // Use GPUs, unless no rank can use one.
+  kCpu,   // Use the CPU, even where there are GPUs.
+  kCuda,  // Use GPUs, and fail if a rank cannot.
 };
 
-// Knows the ranks, and carries errors between them outside the data path: the first error on any
-// rank interrupts every rank's waits, and is the one that all of them report.
+// One process's membership in a distributed job. Each process is a rank; rank 0 is the chief, and
+// the others are workers. The job also carries errors between ranks, apart from the collectives:
+// the first error on any rank interrupts every rank's waits, and is the one that all ranks report.
 //
-// Join before anything slow, and once per process unless the program has started MPI itself. The
-// Job must outlive, and not move under, whatever is given a reference to it. Only log() and clock()
-// and the const methods are thread-safe.
+// Most programs get their Job from Main. It must outlive everything that holds a reference to it,
+// and must not be moved while they do. Only the const methods are thread-safe.
 class Job {
  public:
-  // Every rank calls it. Without mpirun or srun the job is this process alone, and MPI is not
-  // started. Fails if MPI sees another number of ranks than the launcher started.
+  // Joins the job. Every rank calls it before doing anything slow, and only once in a process
+  // unless the program has started MPI itself. Without mpirun or srun, the job is this process
+  // alone and MPI is not started. Fails if MPI sees another number of ranks than the launcher
+  // started.
   //
-  // From here on a watchdog runs; SIGTERM, SIGUSR1 and a first SIGINT make a session or a Saver's
-  // loop save and stop, and SIGUSR2 makes it save. A signal that the program already handles or
-  // ignores is left alone.
+  // From here on a watchdog detects hangs. SIGTERM, SIGUSR1 and the first SIGINT make a session, or
+  // a loop with a Saver, save and stop; SIGUSR2 makes it save and go on. A signal that the program
+  // already handles or ignores is left alone.
   static absl::StatusOr<Job> Join(JobOptions options = {});
 
   Job(Job&& other) noexcept;
   Job& operator=(Job&& other) = delete;
-  ~Job();  // Calls Finish if nobody has.
+  // Calls Finish, unless it has been called.
+  ~Job();
 
+  // This process's index in the job, from 0 to size() - 1.
   int rank() const;
+  // The number of ranks in the job, also known as the world size.
   int size() const;
+  // Whether this is rank 0, which initializes the state and writes the metrics.
   bool is_chief() const { return rank() == 0; }
-  int local_rank() const;  // Among the ranks of this host.
+  // This rank's index among the ranks on its host.
+  int local_rank() const;
+  // The number of ranks on this host.
   int local_size() const;
+  // The name of this rank's host.
   const std::string& host() const;
 
-  // Every rank calls it, once, with the same choice, before it uses a GPU. Gives each rank the GPU
-  // of its local rank, makes that the calling thread's current device, and connects the GPUs with
-  // NCCL. The chief logs what was chosen, and why. Fails on all ranks if only some have a GPU, or
-  // two would share one. `obstacle` is why the program's engine cannot use a GPU, if it cannot.
+  // Chooses between the CPU and GPUs. Every rank calls it once, with the same choice, before it
+  // uses a GPU. Each rank gets the GPU of its local rank as the calling thread's current device,
+  // and the GPUs are connected with NCCL. The chief logs what was chosen, and why.
+  //
+  // Fails on all ranks if only some have a GPU, or if two would share one. If the program's tensor
+  // library cannot use a GPU, pass the reason as `obstacle`.
   absl::Status ChooseDevice(DeviceChoice choice = DeviceChoice::kAuto,
                             absl::string_view obstacle = {});
-  // This rank's GPU, as cudaSetDevice counts; nothing on the CPU.
+  // The index of this rank's GPU, as cudaSetDevice takes it, or std::nullopt on the CPU.
   std::optional<int> gpu() const;
 
-  // How many threads this rank should compute with: OMP_NUM_THREADS if set, else the host's cores
-  // over its ranks. Set it before building a model; it warns if the rank is bound to fewer cores.
+  // How many threads this rank should compute with. Defaults to OMP_NUM_THREADS, or else to the
+  // host's cores divided by its ranks.
   int compute_threads() const;
+  // Overrides compute_threads(). Call it before building a model. It warns if the rank is bound to
+  // fewer cores.
   void set_compute_threads(int threads);
 
-  // Says that this rank is getting further. Ops, hooks, collectives and checkpoints do so by
-  // themselves; call it inside anything else that may outlast the hang timeout. Cheap.
+  // Tells the watchdog that this rank is making progress. Ops, hooks, collectives and checkpoints
+  // do so automatically; call it inside any other work that may outlast the hang timeout. It is
+  // cheap.
   void Progress() const;
 
-  // How long this rank may go without progress, from a session's first step until it is closed,
-  // before the job fails with a hang. Default: what `convoy run` was given, else 10 minutes.
+  // Sets how long this rank may go without progress during training, from a session's first step
+  // until it is closed, before the job fails with a hang. Defaults to the launcher's
+  // --hang-timeout, or 10 minutes.
   void set_hang_timeout(absl::Duration timeout);
-  // The same for the time before and after, such as for loading data. Default: likewise, 2 hours.
+  // Sets how long this rank may go without progress outside training, for example while it loads
+  // data. Defaults to the launcher's --startup-timeout, or 2 hours.
   void set_startup_timeout(absl::Duration timeout);
 
-  // What `convoy run` was given, else CONVOY_RUN_DIR, else JobOptions::default_run_dir. The job's
-  // status and verdicts are kept there; if it is empty, in the directory of a Saver.
+  // The run directory that `convoy run` was given, or else CONVOY_RUN_DIR, or else
+  // JobOptions::default_run_dir. The job's status and verdicts are kept there. If it is empty, they
+  // are kept in a Saver's run directory.
   std::filesystem::path run_dir() const;
 
-  // For the thread that runs the session. The reference stays good across recoveries.
+  // The job's collectives. Use them only on the thread that runs the session. The reference stays
+  // valid across recoveries.
   Communicator& communicator();
+  // This rank's logger.
   Logger& log() const;
+  // The clock from JobOptions::clock, or else the system's.
   Clock& clock() const;
 
-  // Every rank calls it, last, with its own outcome; returns the exit code of the job's outcome.
-  // A preemption gives 75 only if a checkpoint holds every step that a session has made, and
-  // else 1. After a success it waits for the other ranks. After a failure anywhere the first error
-  // is logged, once, and a rank that has not come here within a few seconds has its process ended.
+  // Leaves the job, and returns the exit code for the outcome of the whole job. Every rank calls it
+  // last, with its own outcome. A preemption gives 75 only if a checkpoint holds every step that a
+  // session has run, and 1 otherwise.
+  //
+  // After a success it waits for the other ranks. After a failure on any rank, the first error is
+  // logged once, and the process of a rank that does not call Finish within a few seconds is ended.
   int Finish(const absl::Status& outcome);
 
   // For the library.
@@ -117,8 +143,9 @@ int RunMain(const std::function<absl::Status(Job&)>& body, JobOptions options);
 
 }  // namespace detail
 
-// Joins the job, calls `body(Job&)`, and finishes the job with the Status that it returns, if any,
-// or with what it throws. Returns the exit code.
+// Runs a program as one rank of a job, and returns its exit code. It joins the job, calls
+// `body(Job&)`, and finishes the job with the Status that `body` returns, if any, or with the
+// exception that it throws.
 //
 //   int main() { return convoy::Main([](convoy::Job& job) { ... }); }
 template <typename Body>

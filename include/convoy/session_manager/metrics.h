@@ -1,4 +1,4 @@
-// Named numbers that a step or an evaluation batch leaves for the hooks.
+// Metrics: named numbers that a step or an evaluation batch logs for hooks to read.
 #pragma once
 
 #include <map>
@@ -12,15 +12,17 @@
 
 namespace convoy {
 
-// Means over all ranks, by name.
+// The mean of each metric over all ranks, by the metric's name.
 using Metrics = std::map<std::string, double>;
 
 namespace detail {
 
+// The contents of a MetricLog.
 struct LoggedMetrics {
+  // Who logged a metric, so that two sources of one name can be detected.
   struct Source {
-    std::string_view name;           // Of an op or a part of convoy. It is empty for anything else.
-    const void* instance = nullptr;  // It is set for a part of convoy.
+    std::string_view name;           // The op or part of convoy. Empty for any other source.
+    const void* instance = nullptr;  // The object that logged, if it is a part of convoy.
   };
 
   struct Entry {
@@ -31,18 +33,21 @@ struct LoggedMetrics {
   };
 
   absl::InlinedVector<Entry, 8> entries;
-  Source source;  // Of what is logged next.
+  Source source;  // The source of the entries that are logged next.
 };
 
 }  // namespace detail
 
-// What one rank logs. Nothing is copied to the host, or sent, until a hook reads it.
+// Collects the metrics that one rank logs in a Step or an EvaluationBatch. No value is copied from
+// the GPU or sent to another rank until a hook reads it.
 class MetricLog {
  public:
-  // `value` is a number, or an engine's tensor with one element that no longer changes. It counts
-  // as the mean over this rank's samples, or over `weight` of them. One op may log a name several
-  // times, and on only some of the ranks. A name that another op of the step logs too, or under
-  // which convoy logs the training op's value or a metric of its own, is an error when it is read.
+  // Logs the metric `name`. `value` is a number, or a tensor with one element that will not change
+  // afterwards. It is taken to be a mean over `weight` samples, by default all of this rank's.
+  //
+  // An op may log a name several times, and on only some of the ranks. Reading the metric fails if
+  // another op of the step logs the same name, or if convoy uses that name for the training op's
+  // value or for a metric of its own.
   template <typename T>  // NOLINTNEXTLINE(*-value-param): it is moved.
   void Log(std::string name, T value, std::optional<double> weight = std::nullopt) {
     logged_.entries.push_back(

@@ -1,4 +1,4 @@
-// Ops, the graph that they form, and the arguments and results of a run.
+// Ops, which are the named functions that a session runs, and the arguments and results of a run.
 #pragma once
 
 #include <concepts>
@@ -23,9 +23,10 @@ class Step;
 
 namespace detail {
 
+// An op's function, and its place in the graph.
 struct Node {
   std::string name;
-  size_t index = 0;  // In the graph. A node's inputs come before it.
+  size_t index = 0;  // The node's position in the graph, which is after all its inputs.
   std::vector<size_t> inputs;
   bool needs_step = false;
   bool trains = false;
@@ -34,12 +35,15 @@ struct Node {
 
 }  // namespace detail
 
-// A handle to an op of a Scaffold, cheap to copy. A default-made one is null, and cannot be run.
+// A handle to an op of a Scaffold, whatever the type of its value. It is cheap to copy. A
+// default-constructed handle is null, and cannot be run.
 class AnyOp {
  public:
   AnyOp() = default;
 
+  // Whether the handle refers to an op.
   explicit operator bool() const { return node_ != nullptr; }
+  // The name under which the op was added, or "(null)" for a null handle.
   std::string name() const { return node_ ? node_->name : "(null)"; }
   bool operator==(const AnyOp&) const = default;
 
@@ -51,20 +55,22 @@ class AnyOp {
   std::shared_ptr<const detail::Node> node_;
 };
 
-// An op whose value is a T. Op<> is one that returns nothing.
+// A handle to an op whose value has type T, as Scaffold::AddOp returns it. `Op<>` is an op that
+// returns nothing.
 template <std::copy_constructible T = std::monostate>
 class Op : public AnyOp {};
 
-// The ops of a session, in the order in which they were added. Never changes.
+// A session's ops, in the order in which they were added. It is fixed when the session is created.
 using Graph = std::vector<AnyOp>;
 
-// A value that stands in for an op's in one run. The op is then not computed.
+// A value that replaces an op's value for one run. The op's function is then not called.
 class Feed {
  public:
   template <typename T>
   Feed(const Op<T>& op, std::type_identity_t<T> value)
       : op_(op), value_(detail::Value::Of<T>(std::move(value))) {}
 
+  // The op whose value is replaced.
   const AnyOp& op() const { return op_; }
   const detail::Value& value() const { return value_; }  // For the library.
 
@@ -72,23 +78,27 @@ class Feed {
   AnyOp op_;
   detail::Value value_;
 };
+// The feeds of one run, written as `{{op, value}, ...}`.
 using Feeds = std::vector<Feed>;
 
+// The arguments of SessionInterface::Run.
 struct RunArgs {
+  // The ops to compute and return the values of.
   std::vector<AnyOp> fetches;
+  // Values that replace those of ops in this run.
   Feeds feeds;
 };
 
 namespace detail {
 
-// A run as it passes through the wrappers: a view, which costs no allocation.
+// The arguments of a run as the session wrappers pass them on. It is a view, and allocates nothing.
 struct Request {
   static Request Of(const RunArgs& args) { return {args.fetches, args.feeds, {}}; }
 
   std::span<const AnyOp> fetches;
   std::span<const Feed> feeds;
-  // Fetches that the other ranks do not make. What only these need can neither train nor use
-  // collectives. For the thread that makes the steps.
+  // Fetches that the other ranks do not make. An op that only these need can neither train nor use
+  // collectives. Only the thread that runs the steps may set them.
   std::span<const AnyOp> lone_fetches;
   // How many of the last `fetches` are there only because hooks have asked for them.
   size_t hooks_fetches = 0;
@@ -96,17 +106,19 @@ struct Request {
 
 }  // namespace detail
 
-// The values that a run fetched.
+// The values of the ops that a run fetched.
 class Values {
  public:
+  // Whether `op` was fetched.
   bool Has(const AnyOp& op) const;
 
-  // These throw absl::BadStatusOrAccess for an op that was not fetched.
+  // The value of `op`. Throws absl::BadStatusOrAccess if the op was not fetched.
   template <typename T>
   const T& operator[](const Op<T>& op) const {
     return Find(op).template As<T>();
   }
-  // Nothing unless the value is a number, or a tensor with one element.
+  // The value of `op` as a double, or std::nullopt unless it is a number or a tensor with one
+  // element. Throws absl::BadStatusOrAccess if the op was not fetched.
   std::optional<double> Scalar(const AnyOp& op) const;
 
   // For the library.

@@ -14,11 +14,15 @@ namespace convoy {
 class Checkpointer;
 class Scaffold;
 
-// For the thread that runs the session. A method that every rank calls gives all the same outcome.
-// The first Restore or Save locks the run directory, and fails if another job holds it.
+// Writes and restores checkpoints of a scaffold's state, with or without a session. Train and
+// MonitoredTrainingSession create one for you.
+//
+// Use it only on the thread that runs the session. A method that every rank calls gives every rank
+// the same result. The first Restore or Save locks the run directory, and fails if another job
+// holds the lock.
 class Saver {
  public:
-  // Touches no file. `scaffold` must outlive the Saver.
+  // Creates a Saver for the state of `scaffold`, which must outlive it. No file is touched yet.
   Saver(Scaffold& scaffold, SaverOptions options);
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
@@ -28,38 +32,41 @@ class Saver {
 
   const std::filesystem::path& run_dir() const;
 
-  // Whether the run directory has a checkpoint, good or not. Any rank that sees it may ask.
+  // Whether the run directory has a checkpoint, damaged or not. Any rank with access to the
+  // directory may call it alone.
   bool HasCheckpoint() const;
 
-  // Every rank calls it. Restores the newest good checkpoint and returns its step, or nothing if
-  // there has never been one. Fails if there are checkpoints and none is good or fits. Every byte
-  // is checked before any State is called; damaged checkpoints are named and set aside.
+  // Restores the newest undamaged checkpoint and returns its step, or std::nullopt if the run has
+  // never saved one. Every rank calls it. Fails if all checkpoints are damaged, or if the
+  // checkpoint does not match the scaffold's state. Every checksum is verified before any State is
+  // restored, and damaged checkpoints are logged and set aside.
   absl::StatusOr<std::optional<int64_t>> Restore();
 
-  // Every rank calls it, with the same step. Waits for the previous save, copies the state in
-  // memory, and returns; a thread writes and commits it, even if the job then fails. Does nothing
-  // if that step is latest_step(). The chief's `metric` is for SaverOptions::keep_best.
+  // Saves a checkpoint asynchronously. Every rank calls it, with the same step. It waits for the
+  // previous save, copies the state in memory, and returns. A background thread writes and commits
+  // the copy, even if the job then fails. It does nothing if `step` is latest_step().
+  // SaverOptions::keep_best compares checkpoints by the chief's `metric`.
   //
-  // In a loop that has no session with hooks, a preemption waits for the next Save. That call waits
-  // until its checkpoint is durable, and returns Preempted(): return it from the program.
+  // In a loop without a monitored session, a preemption takes effect at the next Save. That call
+  // waits until its checkpoint is durable and returns Preempted(), which the program should return.
   absl::Status Save(int64_t step, std::optional<double> metric = std::nullopt);
 
-  // For a loop that has no session with hooks. Every rank calls it, after each step, and it costs
-  // one small collective. Returns whether to call Save now, because a signal or a time limit asks
-  // for a checkpoint. It is also true once the job has failed, and Save then returns the error.
+  // Whether to call Save now, because a signal or a time limit asks for a checkpoint. It is meant
+  // for a loop without a monitored session, where every rank calls it after each step, at the cost
+  // of one small collective. It is also true once the job has failed; Save then returns the error.
   bool SaveRequested();
 
-  // The error of a save that has failed in the background, if any. Does not wait, and is cheap.
-  // Ranks may learn of it at different calls. The next Save, Restore or Wait returns it too.
+  // Returns the error of a background save that has failed, if any. It is cheap, and does not wait.
+  // Ranks may see the error in different calls. The next Save, Restore or Wait returns it too.
   absl::Status Poll();
 
-  // Waits until the save in the background, if any, is durable or has failed. Involves no other
-  // rank's training thread, so it may be called after the job has failed.
+  // Waits until the background save, if any, is durable or has failed. It needs no other rank's
+  // training thread, so it may be called after the job has failed.
   absl::Status Wait();
 
-  // The step of the checkpoint that was last restored, or last given to Save. A failed save is
-  // taken back by the next Save, Restore or Wait, so that ranks which make the same calls agree on
-  // it.
+  // The step of the checkpoint that was last restored or passed to Save. A failed save stops
+  // counting only at the next Save, Restore or Wait, so ranks that make the same calls see the same
+  // value.
   std::optional<int64_t> latest_step() const;
 
   // For the library.

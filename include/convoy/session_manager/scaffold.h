@@ -1,4 +1,5 @@
-// What to run, what to save, and how to start.
+// The description of a training program: the ops to run, the state to save, and how to initialize
+// it.
 #pragma once
 
 #include <functional>
@@ -19,35 +20,44 @@ class Scaffold;
 class Session;
 struct ScaffoldContents;
 
-// How a session becomes ready. Every piece is optional.
+// How a session initializes its state. Every field is optional, and they are used in this order.
 struct Startup {
-  // On the chief alone, in this order, when there is no checkpoint; so without collectives. The
-  // other ranks then get the chief's replicated state.
+  // An op that initializes the state when there is no checkpoint. It runs on the chief alone, so it
+  // cannot use collectives. The other ranks then receive the chief's replicated state.
   AnyOp init_op;
+  // The feeds with which `init_op` is run.
   Feeds init_feeds;
+  // A function that is called after `init_op`, such as the result of WarmStartFrom. It too runs on
+  // the chief alone, and only when there is no checkpoint.
   std::function<absl::Status(Scaffold&, Session&)> init_fn;
 
-  // Then on every rank, in this order, also after a restore. The two checks return the names of
-  // what is not ready yet.
+  // A check that every rank runs before `local_init_op`. It returns the names of whatever is not
+  // ready yet. Any name is an error on the chief, and makes a worker wait and retry.
   Op<std::vector<std::string>> ready_for_local_init_op;
+  // An op that every rank runs after the state has been initialized or restored.
   AnyOp local_init_op;
+  // A last check that every rank runs. It returns the names of whatever is not ready yet. Any name
+  // is an error on the chief, and makes a worker wait and retry.
   Op<std::vector<std::string>> ready_op;
 };
 
 namespace detail {
 
+// How a variable of the scaffold is read and written.
 struct VariableMemory {
   std::function<TensorView()> view;
-  std::function<void(size_t)> resize;  // If it takes the length that was saved.
+  std::function<void(size_t)> resize;  // Set if a restore may change the variable's length.
   bool is_per_rank = false;
   WriteOptions options;
 };
 
 }  // namespace detail
 
-// Every rank builds the same scaffold, on one thread, before it makes a session; while one is open
-// the scaffold is frozen. A mistake here, such as a name used twice or an addition to a frozen
-// scaffold, fails the job, so the next session or run reports it.
+// Collects the ops that a session can run and the state that checkpoints hold.
+//
+// Every rank builds the same scaffold, on one thread, before it creates a session. While a session
+// is open the scaffold is frozen. A mistake, such as using a name twice or adding to a frozen
+// scaffold, fails the job, and the next session or run returns the error.
 //
 // The job must outlive the scaffold. The scaffold, and whatever its ops and states refer to, must
 // outlive its sessions.
@@ -58,27 +68,30 @@ class Scaffold {
   Scaffold& operator=(const Scaffold&) = delete;
   ~Scaffold();
 
-  // An op that calls `function` with the values of `inputs`, by const reference. The function
-  // returns a T, a StatusOr<T>, a Status or nothing, and may throw. Threads may run it at the same
-  // time. If it takes a Step& first, the op can run only as part of a step.
+  // Adds an op that calls `function` with the values of `inputs`, by const reference, and returns
+  // its `Op<T>`. The function returns a T, a StatusOr<T>, a Status or nothing, and may throw.
+  // Several threads may run it at once. If its first parameter is a Step&, the op can run only in a
+  // step.
   template <typename Function, typename... Inputs>
   auto AddOp(std::string name, Function function, const Op<Inputs>&... inputs) {
     return Add(/*trains=*/false, std::move(name), std::move(function), inputs...);
   }
 
-  // Likewise, but a run that computes it is a step: it advances the global step, and all ranks make
-  // it. If the value is a scalar, the stock hooks take it for the loss.
+  // Adds a training op, with the same arguments as AddOp. A run that computes a training op is a
+  // step: it advances the global step, and every rank must run it. If the op's value is a scalar,
+  // the stock hooks treat it as the loss.
   template <typename Function, typename... Inputs>
   auto AddTrainOp(std::string name, Function function, const Op<Inputs>&... inputs) {
     return Add(/*trains=*/true, std::move(name), std::move(function), inputs...);
   }
 
+  // Adds an op whose value is `value`, unless a run feeds it another.
   template <typename T>
   Op<T> AddConstant(std::string name, T value) {
     return AddOp(std::move(name), [value = std::move(value)] { return value; });
   }
 
-  // An op that must be fed.
+  // Adds an op that has no value of its own. A run that needs it must feed it.
   template <typename T>
   Op<T> AddPlaceholder(std::string name) {
     return AddOp(std::move(name), []() -> absl::StatusOr<T> {
@@ -86,20 +99,23 @@ class Scaffold {
     });
   }
 
-  // Saved in every checkpoint, under `name`. State whose name begins with "optional/" may join or
-  // leave a run. Where the checkpoint lacks it, its Reads return false, and then it starts
-  // as in a fresh run: every rank gets the chief's replicated tensors.
+  // Saves `state` in every checkpoint, under `name`. State whose name begins with "optional/" may
+  // be added to or removed from an existing run. If the checkpoint lacks it, its reads return
+  // false, and it then starts as in a fresh run: every rank gets the chief's replicated tensors.
   void AddState(std::string name, std::shared_ptr<State> state);
-  // Likewise for what holds the same on every rank, and keeps its size: a number, or an array, span
-  // or vector of them, or `ViewOf(tensor)`. See StateWriter::Write for ranks that differ.
+  // Saves a replicated variable of fixed size in every checkpoint: a number, an array or span of
+  // numbers, or `ViewOf(tensor)`. The memory must outlive the scaffold's sessions.
+  // StateWriter::Write says what happens if the ranks' values differ.
   void AddVariable(std::string name, const TensorView& variable, const WriteOptions& options = {});
+  // Saves a replicated vector of numbers in every checkpoint. Its length must not change.
   template <typename T>
   void AddVariable(std::string name, std::vector<T>& variable, const WriteOptions& options = {}) {
     AddMemory(std::move(name), {.view = [&] { return TensorView(variable); }, .options = options});
   }
-  // Likewise for what is each rank's own. A vector may change its length. A rank that the saving
-  // job did not have keeps its first value.
+  // Saves a variable of which each rank has its own value. It takes the same types as AddVariable.
+  // After a resume on more ranks, each new rank keeps its initial value.
   void AddPerRankVariable(std::string name, const TensorView& variable);
+  // Saves each rank's own vector of numbers. Its length may change, and is restored too.
   template <typename T>
   void AddPerRankVariable(std::string name, std::vector<T>& variable) {
     AddMemory(std::move(name), {.view = [&] { return TensorView(variable); },
@@ -107,8 +123,10 @@ class Scaffold {
                                 .is_per_rank = true});
   }
 
+  // Registers a listener with every session of this scaffold.
   void AddStepListener(std::shared_ptr<StepListener> listener);
 
+  // The initialization ops and function. Set them before creating a session.
   Startup& startup() { return startup_; }
   Job& job() const { return job_; }
 

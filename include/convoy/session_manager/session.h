@@ -1,4 +1,4 @@
-// Running ops.
+// The session, which runs a scaffold's ops, and the interface that it shares with its wrappers.
 #pragma once
 
 #include <atomic>
@@ -20,15 +20,18 @@ class Saver;
 struct RunPlan;
 struct SessionContents;
 
-// What a Session and each of its wrappers offer. No other class derives from it.
+// The methods common to Session, MonitoredSession, CoordinatedSession and RecoverableSession. Do
+// not derive from it.
 class SessionInterface {
  public:
   virtual ~SessionInterface() = default;
 
-  // Computes each op that the fetches need, once. If one is a training op the run is a step, and
-  // every rank must make it. An op's error or exception comes back with rank, host, step and op.
+  // Computes each op that the fetches need, once, and returns the fetched values. If one is a
+  // training op, the run is a step, and every rank must run it. An op's error or exception is
+  // returned with the rank, host, step and op added to its message.
   absl::StatusOr<Values> Run(const RunArgs& args) { return DoRun(detail::Request::Of(args)); }
 
+  // Runs a single op, with `feeds`, and returns its value.
   template <typename T>
   absl::StatusOr<T> Run(const Op<T>& fetch, const Feeds& feeds = {}) {
     const AnyOp& only = fetch;
@@ -37,18 +40,20 @@ class SessionInterface {
     return std::move(values->front()).template Take<T>();
   }
 
+  // Whether the training loop should end and call Close.
   virtual bool ShouldStop() = 0;
 
-  // Closing again does nothing, and returns the same.
+  // Ends the session. A second call does nothing, and returns the same status.
   virtual absl::Status Close() = 0;
 
-  // The Session inside the wrappers. Its runs bypass the hooks.
+  // The Session inside the wrappers. Runs on it bypass the hooks.
   virtual Session& raw() const = 0;
 
+  // The ops that this session can run.
   const Graph& graph() const;
-  // Where the ops run, such as "rank 1 of 4 on host2".
+  // A description of where the ops run, such as "rank 1 of 4 on host2".
   const std::string& target() const;
-  // How many steps the training has made, over all its sessions.
+  // How many steps the training has completed, including those before a resume or a recovery.
   int64_t global_step() const;
 
  protected:
@@ -60,27 +65,29 @@ class SessionInterface {
   virtual absl::StatusOr<Values> DoRun(const detail::Request& request) = 0;
 };
 
-// Runs a scaffold's ops, with no hooks and no threads. Any thread may run ops that are no step, and
-// those cannot use collectives; steps are for one thread.
+// Runs a scaffold's ops, without hooks or background threads. Only one thread may run steps. Any
+// thread may make a run that is not a step, but its ops cannot use collectives.
 //
-// A failed step fails the job on all ranks. A step that meets the end of the input on one rank ends
-// with EndOfInput on all, provided that the rank meets it before the step's last collective.
+// A failed step fails the job on all ranks. If one rank reaches the end of its input before the
+// step's last collective, the step ends with EndOfInput on all ranks.
 class Session final : public SessionInterface, public std::enable_shared_from_this<Session> {
  public:
-  // Freezes the scaffold until Close. Initializes and restores nothing: see SessionManager.
+  // Creates a session, and freezes the scaffold until Close. It neither initializes nor restores
+  // state: SessionManager does that.
   static std::shared_ptr<Session> Create(Scaffold& scaffold);
 
+  // Whether the session has been closed.
   bool ShouldStop() override { return closed_; }
-  // Later runs fail. Those under way on other threads finish.
+  // Makes later runs fail. Runs in progress on other threads still finish.
   absl::Status Close() override;
   Session& raw() const override { return const_cast<Session&>(*this); }
 
   Job& job() const { return job_; }
-  // The step of the checkpoint that this session began from, if any.
+  // The step of the checkpoint from which this session was restored, if any.
   std::optional<int64_t> restored_step() const;
-  // What the session was restored through; null if it has none, or no longer.
+  // The Saver from SessionManagerOptions, or null if there was none or it has been destroyed.
   std::shared_ptr<Saver> saver() const;
-  // The last step that this session completed, or null. For the thread that makes the steps.
+  // The last step that this session completed, or null. Call it only on the thread that runs steps.
   const Step* last_step() const { return last_step_ ? &*last_step_ : nullptr; }
 
   // For the library.
@@ -95,8 +102,8 @@ class Session final : public SessionInterface, public std::enable_shared_from_th
                                   Step* step) const;
 
   Job& job_;
-  const std::shared_ptr<JobServices>
-      services_;  // Another thread may run ops after the Job is gone.
+  // Shared, because another thread may still run ops after the Job is destroyed.
+  const std::shared_ptr<JobServices> services_;
   const std::shared_ptr<SessionContents> contents_;
   std::shared_ptr<void> freeze_;
   std::optional<Step> last_step_;

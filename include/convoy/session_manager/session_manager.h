@@ -1,4 +1,4 @@
-// Makes a session ready: the chief initializes or restores, while the other ranks wait.
+// Prepares a session: the chief initializes or restores the state, while the other ranks wait.
 #pragma once
 
 #include <memory>
@@ -12,43 +12,51 @@ namespace convoy {
 
 class InitialState;
 
+// Where a session's state comes from, and how long ranks wait for it.
 struct SessionManagerOptions {
-  // Where to restore from. Null on all ranks or on none.
+  // The Saver to restore from, or null to restore nothing. Set it on all ranks or on none.
   std::shared_ptr<Saver> saver;
-  // Whether the chief waits for a checkpoint to appear, for `max_wait`, before it initializes.
+  // Whether the chief waits up to `max_wait` for a checkpoint to appear before it initializes.
   bool wait_for_checkpoint = false;
-  // How long a rank waits for the others, or for its ready checks to pass.
+  // How long a rank waits for the other ranks, or for its ready checks to pass, before it fails.
   absl::Duration max_wait = absl::Hours(2);
-  // How often it tries again meanwhile, or says what it is waiting for.
+  // How often a waiting rank retries, or logs what it is waiting for.
   absl::Duration poll_interval = absl::Seconds(30);
 };
 
-// Each method is one side of an exchange in which every rank takes part. A rank's error fails the
-// job, so that all ranks return the same one at once, and leaves no session open. Not thread-safe.
+// Creates sessions whose state is restored or initialized, and the same on every rank. All ranks
+// must call it at the same point. An error on one rank fails the job, so all ranks return that
+// error at once, and no session is left open. Not thread-safe.
 class SessionManager {
  public:
-  // `scaffold` must outlive the manager.
+  // Creates a manager for sessions of `scaffold`, which must outlive it.
   explicit SessionManager(Scaffold& scaffold, SessionManagerOptions options = {});
   SessionManager(const SessionManager&) = delete;
   SessionManager& operator=(const SessionManager&) = delete;
   ~SessionManager();
 
-  // PrepareSession on the chief, WaitForSession elsewhere.
+  // Calls PrepareSession on the chief, and WaitForSession on every other rank.
   absl::StatusOr<std::shared_ptr<Session>> CreateSession();
 
-  // For the chief. Restores the newest good checkpoint, or else runs the scaffold's init op and
-  // init function; gives the other ranks that state; then runs local init and the ready checks. A
-  // later call that finds no checkpoint goes back to the state that the first call began with.
+  // The chief's side of creating a session. It restores the newest undamaged checkpoint, or else
+  // runs the scaffold's init op and init function. It then sends the state to the other ranks, and
+  // runs the local init op and the ready checks. If a later call finds no checkpoint, it returns to
+  // the state with which the first session began.
   absl::StatusOr<std::shared_ptr<Session>> PrepareSession();
 
-  // For the other ranks. Takes the chief's state, and repeats local init until the checks pass.
+  // A worker's side of creating a session. It receives the chief's state, and then repeats the
+  // local init op and the ready checks until they pass.
   absl::StatusOr<std::shared_ptr<Session>> WaitForSession();
 
+  // The result of RecoverSession.
   struct Recovered {
+    // The new session, which is open even if it is not ready.
     std::shared_ptr<Session> session;
-    bool ready = false;  // A checkpoint was restored, and this rank's checks passed.
+    // Whether a checkpoint was restored and this rank's ready checks passed.
+    bool ready = false;
   };
-  // For every rank, instead of the above. Restores if it can, and never initializes.
+  // Creates a session that is restored from a checkpoint if there is one, and never runs the init
+  // op or init function. Every rank calls it, in place of CreateSession.
   absl::StatusOr<Recovered> RecoverSession();
 
  private:
@@ -63,7 +71,7 @@ class SessionManager {
   const SessionManagerOptions options_;
   bool has_told_listeners_ = false;
   bool has_started_ = false;
-  // The saver owns it if there is one, and frees it to make room for its first copy.
+  // The state at step 0. If there is a saver, it owns this and frees it before its first snapshot.
   std::weak_ptr<InitialState> initial_state_;
   std::shared_ptr<InitialState> initial_state_without_saver_;
 };

@@ -1,4 +1,4 @@
-// How anything joins a checkpoint.
+// The interfaces through which any object is saved in checkpoints and restored from them.
 #pragma once
 
 #include <cstdint>
@@ -12,76 +12,92 @@
 
 namespace convoy {
 
-// The part of a global tensor that a rank owns: its elements from `offset` on, in row-major order.
-// The ranks' shards cover the tensor exactly once; a shard may be empty.
+// Locates a rank's part of a tensor that is sharded over the ranks. The part is a contiguous range
+// of elements in row-major order, and may be empty. The shards that the ranks save must cover the
+// tensor exactly once.
 struct Shard {
+  // The shape of the whole tensor.
   Shape global_shape;
+  // The index in the flattened whole tensor of the part's first element.
   int64_t offset = 0;
 };
 
+// The checks that a save makes on one tensor.
 struct WriteOptions {
-  // Refuse to commit the checkpoint if the tensor holds a NaN or an infinity. For parameters.
+  // Whether a NaN or an infinity in the tensor fails the save. Set it for a model's parameters.
   bool must_be_finite = false;
-  // It is no mistake if the ranks' copies differ, as batch-norm statistics may. Neither a save nor
-  // the replica check then says anything.
+  // Whether the ranks' copies are allowed to differ, as batch-norm statistics may. Neither a save
+  // nor ReplicaCheckHook then reports a difference.
   bool may_differ = false;
 };
 
-// Names are relative to the State's own: "weight" in the State "model" is saved as "model/weight",
-// and "" as "model". Each call has copied what it needs when it returns, so a lock that Save holds
-// keeps other threads out for long enough; for a tensor on a GPU, it
-// has put the copy on the tensor's stream. Misuse, such as a name written twice, fails the save.
-// Only convoy implements this and StateReader, so they may gain methods.
+// Receives a State's tensors during State::Save. Names are relative to the State's own: "weight" in
+// the State "model" is saved as "model/weight", and "" as "model". Misuse, such as writing a name
+// twice, fails the save.
+//
+// Each call has copied the tensor by the time it returns, so a lock that Save holds is enough to
+// keep other threads out. For a GPU tensor, the copy has been queued on the tensor's stream.
+//
+// Do not derive from this class: it may gain methods.
 class StateWriter {
  public:
   virtual ~StateWriter() = default;
 
-  // What should be the same on every rank, and so is saved once. Every rank calls it, for the same
-  // names in the same order. A rank whose copy differs from the chief's saves its own as well, and
-  // gets it back if the run resumes on as many ranks.
+  // Saves a replicated tensor, which should be the same on every rank and so is stored once. Every
+  // rank calls it, for the same names in the same order. A rank whose copy differs from the chief's
+  // saves its own as well, and gets it back if the run resumes on the same number of ranks.
   virtual void Write(absl::string_view name, const ConstTensorView& tensor,
                      const WriteOptions& options = {}) = 0;
 
-  // This rank's part of a tensor that is spread over the ranks.
+  // Saves this rank's part of a tensor that is sharded over the ranks.
   virtual void WriteShard(absl::string_view name, const ConstTensorView& part, const Shard& shard,
                           const WriteOptions& options = {}) = 0;
 
-  // This rank's own. Its size may differ from rank to rank, and from save to save.
+  // Saves a tensor that belongs to this rank alone. Its size may differ from rank to rank, and from
+  // save to save.
   virtual void WritePerRank(absl::string_view name, const ConstTensorView& tensor) = 0;
 };
 
-// A Read of a tensor that is missing or has another dtype or shape leaves `out` as it was, and
-// fails the restore once every State has been tried: one error lists all that does not fit,
-// including tensors that nobody read. Per-rank tensors are exempt where the number of ranks has
-// changed, and those under "optional/" may be missing or unread.
+// Supplies a State's tensors during State::Restore, under the names that StateWriter was given.
+//
+// Reading a tensor that is missing, or has another dtype or shape, leaves `out` unchanged. Once
+// every State has been tried, the restore then fails with one error that lists all mismatches,
+// including saved tensors that nobody read. Per-rank tensors are exempt if the number of ranks has
+// changed, and tensors under "optional/" may be missing or unread.
+//
+// Do not derive from this class: it may gain methods.
 class StateReader {
  public:
   virtual ~StateReader() = default;
 
-  // What was saved under `name`, if anything: for a sharded tensor the global shape, for a per-rank
-  // one this rank's. A rank that the saving job did not have finds no per-rank tensors.
+  // The type and shape of the tensor saved as `name`, or std::nullopt if there is none. A sharded
+  // tensor has its global shape, and a per-rank tensor this rank's. A rank that did not exist in
+  // the job that saved finds no per-rank tensors.
   virtual std::optional<TensorSpec> Find(absl::string_view name) const = 0;
 
-  // Reads a whole tensor, however it was saved. For one that is sharded every rank must call it, as
-  // for ReadShard. Returns whether `out` was filled.
+  // Reads a whole tensor, however it was saved, and returns whether `out` was filled. For a sharded
+  // tensor every rank must call it, as for ReadShard.
   virtual bool Read(absl::string_view name, const TensorView& out) = 0;
 
-  // Reads any part of what WriteShard or Write saved. Every rank calls it, for the same names in
-  // the same order. Returns whether `out` was filled.
+  // Reads any part of a sharded or replicated tensor, and returns whether `out` was filled. Every
+  // rank calls it, for the same names in the same order.
   virtual bool ReadShard(absl::string_view name, const TensorView& out, const Shard& shard) = 0;
 };
 
-// Something that the next step depends on. Both methods are called on every rank, between steps, on
-// the thread that runs the session; a warm start calls them on the chief alone. They may throw.
+// An object that is saved in checkpoints. Implement it for anything that the next step depends on,
+// and register it with Scaffold::AddState.
+//
+// Both methods are called on every rank, between steps, on the thread that runs the session. A warm
+// start calls them on the chief alone. They may throw.
 class State {
  public:
   virtual ~State() = default;
 
-  // Changes nothing. It may be called twice for one checkpoint.
+  // Writes the object's tensors, and must not change it. It may be called twice for one checkpoint.
   virtual absl::Status Save(StateWriter& writer) const = 0;
 
-  // Also called at the start of a fresh run, on the chief too, with the chief's replicated tensors
-  // and the rank's own others.
+  // Reads back what Save wrote. It is also called on every rank at the start of a fresh run, and
+  // then reads the chief's replicated tensors, and this rank's own sharded and per-rank ones.
   virtual absl::Status Restore(StateReader& reader) = 0;
 };
 

@@ -1,4 +1,4 @@
-// One step of training as its ops see it, and how to hear of steps as they begin and end.
+// One training step as its ops see it, and a listener that is told when steps begin and end.
 #pragma once
 
 #include <cstdint>
@@ -27,69 +27,82 @@ struct StepRecord {
 
 }  // namespace detail
 
-// One run of a training op, which every rank makes. For the thread that runs the session.
+// One run of a training op, in which every rank takes part. An op receives it by taking a Step& as
+// its first argument. Use it only on the thread that runs the session.
 class Step : public MetricLog {
  public:
-  // Sessions make steps. So may a test of code that takes one.
+  // Sessions create steps. Create one yourself only to test code that takes a Step.
   Step(Job& job, int64_t number) : job_(&job), number_(number) {}
 
-  // The global step once this one is done: 1 in the first.
+  // The step's number, from 1. It becomes the global step once the step has completed.
   int64_t number() const { return number_; }
 
   Job& job() const { return *job_; }
   Communicator& communicator() const { return job_->communicator(); }
 
-  // This rank's weight in the mean of the gradients: how many samples, or tokens, its loss is the
-  // mean of. It is 1 until it is set or offered.
+  // This rank's weight in the mean of the gradients: the number of samples, or tokens, over which
+  // its loss is averaged. It is 1 until set_samples or the input sets it.
   double samples() const { return samples_; }
-  // Call it before the backward pass. A step with micro-batches may call it before each, and a
-  // DataParallel then counts each by its samples. So does a metric that is logged meanwhile.
+  // Sets samples(), and throws unless the count is finite and 0 or more. Call it before the
+  // backward pass. A step with micro-batches may call it before each one. DataParallel then weights
+  // each micro-batch by its samples, and the metrics logged during it get the same weight.
   void set_samples(double samples);
-  // For an input, such as a Sampler: sets the samples, unless set_samples has been called.
+  // Sets samples(), unless set_samples has been called in this step. It is meant for a source of
+  // input, such as a Sampler.
   void OfferSamples(double samples) {
     if (weighings_.all == 0) samples_ = samples;
   }
 
+  // Counts of the calls of set_samples in one step.
   struct Weighings {
-    int64_t all = 0;
-    int64_t empty = 0;  // Those that gave 0.
+    int64_t all = 0;    // The number of calls.
+    int64_t empty = 0;  // The number of calls that passed 0.
   };
-  // Counts the calls of set_samples so far.
+  // How often set_samples has been called in this step so far.
   const Weighings& weighings() const { return weighings_; }
 
-  // How many ops have begun in this step, which tells one op's calls from another's.
+  // How many ops have begun in this step. Code that several ops call can tell them apart by it.
   int64_t ops_begun() const { return record_.ops_begun; }
 
-  // How many batches the input must pass over first, since a guard has rolled this step back. A
-  // Sampler does so by itself.
+  // How many batches the input must skip before this step's batch, because a guard has rolled the
+  // training back to leave them out. Samplers and pipelines skip them automatically.
   int64_t batches_to_skip() const { return record_.batches_to_skip; }
 
-  // Time counts as input for as long as the result lives, in traces and when a rank is slow. Waits
-  // for a Queue count by themselves.
+  // Returns a guard object. While it lives, profiler traces and straggler warnings count this
+  // rank's time as waiting for input. Waits on a Queue are counted automatically.
   [[nodiscard]] std::shared_ptr<const void> ReadingInput() const;
-  // Waits, as for input, until `is_ready` says so: such as until other threads have filled a
-  // buffer. It asks every millisecond, and counts toward the hang timeout. It throws the job's
-  // error if a thread or a rank fails, and EndOfInput once the session's threads are told to stop.
+  // Blocks until `is_ready` returns true, for example until other threads have filled a buffer. It
+  // polls every millisecond, and the wait counts as input time and toward the hang timeout. It
+  // throws the job's error if a thread or a rank fails, and EndOfInput once the session's threads
+  // have been told to stop.
   void WaitForInput(const std::function<bool()>& is_ready) const;
 
-  // Whether a guard asks if the averaged gradients are finite. On a GPU that makes the host wait,
-  // so it is found out only then. The same on every rank.
+  // Whether a guard needs to know in this step if the averaged gradients are finite. On a GPU the
+  // check makes the host wait, so it is made only then. The answer is the same on every rank.
   bool checks_gradients() const { return record_.checks_gradients; }
 
+  // The first gradient of a step that held a NaN or an infinity.
   struct BadGradient {
-    std::string name;     // Of the first that was not finite; may be empty.
-    bool is_own = false;  // Whether it is known to have been so on this rank, before averaging.
+    // The name of the gradient's parameter. It may be empty.
+    std::string name;
+    // Whether the gradient is known to have been non-finite on this rank, before averaging.
+    bool is_own = false;
   };
-  // Whether the averaged gradients were finite. A DataParallel marks the step if not; a program
-  // with a GradientSync of its own does so itself, on every rank.
+  // True unless MarkGradientsNotFinite has been called in this step.
   bool gradients_finite() const { return !bad_gradient_; }
+  // The gradient that MarkGradientsNotFinite reported, if any.
   const std::optional<BadGradient>& bad_gradient() const { return bad_gradient_; }
+  // Tells the guards that the averaged gradients hold a NaN or an infinity. Only the first call in
+  // a step counts. DataParallel and ShardedOptimizer call it for you; a program with its own
+  // GradientSync calls it on every rank. The arguments are the fields of BadGradient.
   void MarkGradientsNotFinite(std::string name = "", bool is_own = false) {
     if (!bad_gradient_) bad_gradient_ = BadGradient{std::move(name), is_own};
   }
 
-  // Once the step is done: the value of its first training op on this rank, if that is a scalar.
+  // This rank's value of the step's first training op, or std::nullopt if that is not a scalar.
+  // Valid once the step has completed.
   std::optional<double> loss() const { return record_.loss.Scalar(); }
+  // The training op whose value loss() returns.
   const AnyOp& loss_op() const { return record_.loss_op; }
 
   // For the library.
@@ -104,38 +117,43 @@ class Step : public MetricLog {
   detail::StepRecord record_;
 };
 
-// Told of every session, step and evaluation, on the thread that runs the session.
+// Callbacks for the start and end of each session, step and evaluation. Register one with
+// Scaffold::AddStepListener. Unlike a hook, it also sees steps that run on the raw session. Every
+// method is optional, and is called on the thread that runs the session.
 class StepListener {
  public:
   virtual ~StepListener() = default;
 
-  // Once for each SessionManager, and so for each call of Train, while the state is still as the
-  // program has set it up: before it is restored or initialized. It may throw.
+  // Called once for each SessionManager, and so for each call of Train, before the state is
+  // restored or initialized. The state is then still as the program set it up. It may throw.
   virtual void TrainingBegins() {}
 
-  // When a SessionManager has restored or initialized the state, so again after a recovery, and
-  // before the session's threads start. It may throw.
+  // Called when a SessionManager has restored or initialized the state, before the session's
+  // threads start. It is called again after each recovery, and may throw.
   virtual void SessionBegins(int64_t /*global_step*/) {}
 
-  // Before any op. It may throw.
+  // Called before the step's first op. It may throw.
   virtual void StepBegins(Step& /*step*/) {}
 
-  // After the ops, if all of them have succeeded. It may use collectives, and may throw.
+  // Called after the step's ops, if all of them succeeded. It may use collectives, and may throw.
   virtual void OpsEnd(Step& /*step*/) {}
 
-  // After the ops. A step that is not `completed` failed or met the end of the input, and does not
-  // count. The Step is not valid afterwards.
+  // Called last in every step, when the Step may no longer be used. `completed` is false if the
+  // step failed or reached the end of the input, in which case it does not count.
   virtual void StepEnds(bool /*completed*/) noexcept {}
 
-  // Around an evaluation, also one that fails: the second puts back whatever the evaluation may
-  // have changed. They may throw.
+  // Called before an evaluation. It may throw.
   virtual void EvaluationBegins() {}
+  // Called after an evaluation, even a failed one, to restore whatever the evaluation may have
+  // changed. It may throw.
   virtual void EvaluationEnds() {}
 
-  // Before each call of a hook, and before each op that only hooks have fetched. `key` stands for
-  // that call: it is the same in a resumed run, whatever other hooks there are. After one or more
-  // of these comes HooksEnd, which puts back what hooks must not disturb. They may throw.
+  // Called before each call of a hook, and before each op that only hooks have fetched. `key`
+  // identifies that call, and is the same in a resumed run, whatever other hooks there are. It may
+  // throw.
   virtual void HookBegins(uint64_t /*key*/) {}
+  // Called after one or more calls of HookBegins, to restore whatever hooks must not disturb, such
+  // as the training's random number generator. It may throw.
   virtual void HooksEnd() {}
 };
 

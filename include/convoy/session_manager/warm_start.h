@@ -1,4 +1,4 @@
-// Starting a run from weights that something else saved.
+// Warm start: begins a new run from pretrained weights, such as for fine-tuning.
 #pragma once
 
 #include <filesystem>
@@ -14,16 +14,16 @@ class Scaffold;
 class Session;
 
 // Loads `source` into the replicated tensors of the scaffold's states, and logs the report. Call it
-// from the init function: it involves no other rank, and the chief's state reaches them afterwards.
+// from Startup::init_fn. It involves no other rank: they receive the chief's state afterwards.
 //
-// Fails, with no state changed, if no name matches, or if a tensor to fill is missing, damaged or
-// sharded, or cannot be converted. It works through every State's Save and Restore, so it fills
-// only tensors that exist by now. Per-rank tensors stay as they are, and "optional/" ones may be
-// missing.
+// It goes through each State's Save and Restore, so it fills only tensors that already exist.
+// Per-rank tensors are left unchanged, and those under "optional/" may be missing from the source.
+// It fails, and changes nothing, if no name matches, or if a tensor to fill is missing, damaged,
+// sharded or not convertible.
 absl::StatusOr<WarmStartReport> WarmStart(Scaffold& scaffold, TensorSource& source,
                                           const WarmStartOptions& options = {});
 
-// An init function that opens `path` with OpenTensorSource, and calls WarmStart:
+// Returns an init function that opens `path` with OpenTensorSource and calls WarmStart.
 //
 //   scaffold.startup().init_fn = WarmStartFrom("pretrained.safetensors", {.into = "model/"});
 //

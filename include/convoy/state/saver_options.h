@@ -1,5 +1,5 @@
-// Where a Saver keeps its checkpoints, and which ones. convoy/session_manager/saver.h includes
-// this.
+// Where a Saver keeps its checkpoints, and which of them it keeps. convoy/session_manager/saver.h
+// includes this header.
 #pragma once
 
 #include <filesystem>
@@ -9,24 +9,28 @@
 
 namespace convoy {
 
+// A Saver's directory and retention policy. After each save, the checkpoints that none of
+// `keep_last`, `keep_every` and `keep_best` keeps are deleted.
 struct SaverOptions {
-  // Checkpoints go to run_dir/checkpoints/step-N/. Only the chief has to see it.
+  // The run directory. Checkpoints go to `run_dir/checkpoints/step-N/`. Only the chief needs access
+  // to it.
   std::filesystem::path run_dir;
 
-  // After each save, the checkpoints that none of these rules keeps are deleted.
-  // How many of the highest steps to keep; 0 keeps all.
+  // How many of the checkpoints with the highest steps to keep. 0 keeps all checkpoints.
   int keep_last = 5;
-  // The first checkpoint at or after each multiple. Time is the clock's, since the run first
-  // started.
+  // Also keeps the first checkpoint at or after each multiple of this period. Its time is not
+  // training time, but wall-clock time since the run first started.
   Every keep_every;
-  // How many of those with the best metric to keep.
+  // How many of the checkpoints with the best metric, as given to Saver::Save, to keep as well.
   int keep_best = 0;
+  // Whether the best metric is the highest, as for accuracy, or the lowest, as for a loss.
   bool higher_is_better = false;
-  // Saved with each metric. Those that were saved under another name are not compared.
+  // The metric's name, which is saved with each value. Values that were saved under another name
+  // are not compared with the new ones.
   std::string metric_name;
 
-  // How many saves in a row may fail for a fault of the storage, such as a full disk, with only a
-  // warning from Save and Poll. Wait reports every failure.
+  // How many saves in a row may fail because of the storage, such as a full disk, with only a
+  // warning from Saver::Save and Saver::Poll. Saver::Wait returns every such error.
   int tolerated_failures = 0;
 };
 

@@ -1,4 +1,4 @@
-// A clock and a logger for tests. Thread-safe.
+// A fake clock and a recording logger for tests.
 #pragma once
 
 #include <string>
@@ -11,7 +11,8 @@
 
 namespace convoy::test {
 
-// Time passes only when someone sleeps.
+// A clock that starts at the Unix epoch and advances only in SleepFor, which returns at once.
+// Thread-safe.
 class FakeClock final : public Clock {
  public:
   absl::Time Now() const override {
@@ -28,6 +29,7 @@ class FakeClock final : public Clock {
   absl::Time now_ = absl::UnixEpoch();
 };
 
+// A logger that keeps its messages in memory. Thread-safe.
 class RecordingLogger final : public Logger {
  public:
   void Write(Level level, absl::string_view message) override {
@@ -38,6 +40,7 @@ class RecordingLogger final : public Logger {
     lines_.push_back(absl::StrCat(label, message));
   }
 
+  // The messages so far. Warnings begin with "warning: ", and errors with "error: ".
   std::vector<std::string> lines() const {
     const detail::MutexLock lock(mutex_);
     return lines_ ABSL_GUARDED_BY(mutex_);

@@ -1,5 +1,5 @@
-// Ranks as threads of a test's process, with the real collectives and the real error handling.
-// libtorch has one random generator for a process, so ranks that draw from it must be processes.
+// Runs a job's ranks as threads of a test's process, with the real collectives and error handling.
+// libtorch has one random generator per process, so ranks that draw from it must be processes.
 #pragma once
 
 #include <functional>
@@ -11,16 +11,21 @@
 
 namespace convoy::test {
 
+// Options of RunRanks.
 struct RanksOptions {
-  int ranks_per_host = 0;                                   // Default: all on one.
-  std::function<std::shared_ptr<Clock>(int rank)> clock;    // Default: the system's.
-  std::function<std::shared_ptr<Logger>(int rank)> logger;  // Default: into RankResult::log.
+  // How many ranks share each simulated host. 0 puts all of them on one.
+  int ranks_per_host = 0;
+  // Returns the clock of a rank. Defaults to the system's clock.
+  std::function<std::shared_ptr<Clock>(int rank)> clock;
+  // Returns the logger of a rank. By default the messages go to RankResult::log.
+  std::function<std::shared_ptr<Logger>(int rank)> logger;
 };
 
+// How one rank of RunRanks ended.
 struct RankResult {
-  absl::Status status;  // What the body returned or threw.
-  int exit_code = 0;
-  std::vector<std::string> log;
+  absl::Status status;           // What the rank's body returned or threw.
+  int exit_code = 0;             // The code with which the rank's process would have exited.
+  std::vector<std::string> log;  // The rank's messages, unless RanksOptions::logger is set.
 };
 
 namespace ranks_detail {
@@ -30,7 +35,8 @@ std::vector<RankResult> RunRanks(int size, const std::function<absl::Status(Job&
 
 }  // namespace ranks_detail
 
-// Calls `body(Job&)` on each of 1 to 256 ranks at once, as convoy::Main would, and waits for all.
+// Calls `body(Job&)` on `size` ranks at once, as convoy::Main would, and waits for all of them.
+// `size` is from 1 to 256. Returns the results in rank order.
 template <typename Body>
 [[nodiscard]] std::vector<RankResult> RunRanks(int size, const Body& body,
                                                const RanksOptions& options = {}) {
@@ -38,7 +44,7 @@ template <typename Body>
       size, [&body](Job& job) { return detail::CallForStatus(body, job); }, options);
 }
 
-// A job of one rank, for the calling thread. By default its log is dropped.
+// Returns a job of one rank, for use on the calling thread. By default its log is discarded.
 Job MakeSoloJob(JobOptions options = {});
 
 }  // namespace convoy::test

@@ -1,3 +1,4 @@
+// A temporary directory for tests.
 #pragma once
 
 #include <cstdlib>
@@ -7,7 +8,8 @@
 
 namespace convoy::test {
 
-// A new, empty directory, removed with its contents on destruction. Throws if it cannot be made.
+// A new, empty directory, which the destructor removes with its contents. The constructor throws if
+// the directory cannot be created.
 class TempDirectory {
  public:
   TempDirectory() {
@@ -23,6 +25,7 @@ class TempDirectory {
   }
 
   const std::filesystem::path& path() const { return path_; }
+  // The path of `name` inside the directory.
   std::filesystem::path operator/(const std::filesystem::path& name) const { return path_ / name; }
 
  private:

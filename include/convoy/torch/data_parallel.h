@@ -1,4 +1,4 @@
-// Data-parallel training of a libtorch model, on the CPU or on a GPU for each rank.
+// Data-parallel training of a libtorch model, on the CPU or with one GPU for each rank.
 #pragma once
 
 #include <cstddef>
@@ -35,111 +35,134 @@ namespace convoy {
 
 struct ModelView;
 
-// A model, as its tensors under the names that PyTorch's state_dict gives them.
+// A model that is not a libtorch module, given as its tensors.
 struct ModelTensors {
+  // The model's parameters, under the names that PyTorch's state_dict would give them.
   NamedTensors parameters;
+  // The model's other state, such as batch-norm statistics, named in the same way.
   NamedTensors buffers;
-  // Called with true before an evaluation, and with false after it, to switch the model's mode.
-  // Without it, convoy switches libtorch's dropout and batch-norm ops themselves.
+  // Switches the model's mode: it is called with true before an evaluation, and with false after
+  // it. If it is not set, convoy switches libtorch's dropout and batch-norm ops directly.
   std::function<void(bool)> set_evaluating;
 };
 
+// Options of DataParallel::Create.
 struct DataParallelOptions {
-  // In the checkpoint. A second model needs two names of its own.
+  // The name under which checkpoints hold the model. A second DataParallel needs another.
   std::string model_name = "model";
+  // The name under which checkpoints hold the optimizer. A second DataParallel needs another.
   std::string optimizer_name = "optimizer";
-  // Saves the members of an optimizer of your own, or those that a subclass adds to one of
-  // libtorch's: see StateOf. Such an optimizer is refused without it, unless it is a State itself.
-  // convoy saves what it inherits from libtorch's, or else its groups' learning rates.
+  // Saves the members of a custom optimizer, or those that a subclass adds to one of libtorch's.
+  // Make it with StateOf. Such an optimizer is refused without it, unless it is itself a State.
+  // convoy saves what the optimizer inherits from one of libtorch's, or else its groups' learning
+  // rates.
   std::shared_ptr<State> optimizer_state;
-  // By default a resume treats a learning rate like the optimizer's other options: if the program
-  // gives another than it did, that wins, and otherwise the saved one does, as a schedule needs.
-  // With true the saved one always wins, and with false the program's.
+  // Which learning rate a resumed run uses: the saved one if true, and the program's if false. By
+  // default the rate is treated like the optimizer's other hyperparameters. The program's value
+  // wins if it has changed since the save; otherwise the saved one does, as a schedule needs.
   std::optional<bool> restore_learning_rate;
-  // Whether Update gives every rank the chief's buffers, such as batch-norm statistics. If not,
-  // each rank keeps and saves its own.
+  // Whether DataParallel::Update copies the chief's buffers, such as batch-norm statistics, to
+  // every rank. If not, each rank keeps and saves its own.
   bool share_buffers = true;
+  // How the gradients are bucketed and sent.
   GradientSyncOptions sync;
-  // For SGD, Adam and AdamW: each rank keeps the moments and masters of one slice of each
-  // parameter, and updates only that, in one pass. Checkpoints are the same either way. The
-  // optimizer's state() stays empty. After `backward()`, a parameter's grad() reads as NaN and may
-  // only be zeroed: use gradient hooks. Any but a lone ClipGradientNorm costs an all-gather.
+  // Whether to shard the optimizer's state over the ranks, which works for SGD, Adam and AdamW.
+  // Each rank keeps the moments and master weights of one slice of each parameter, and updates only
+  // that slice, in one pass. Checkpoints are the same either way.
+  //
+  // The optimizer's `state()` then stays empty. After `backward()`, a parameter's `grad()` reads as
+  // NaN and may only be zeroed, so use gradient hooks to see gradients. Gradient hooks cost an
+  // all-gather, unless ClipGradientNorm is the only one.
   bool shard_optimizer = false;
 
-  // Update calls them in this order.
+  // Functions that DataParallel::Update calls on the averaged gradients, in this order, before it
+  // steps the optimizer. ClipGradientNorm returns one.
   std::vector<GradientHook> gradient_hooks;
-  // If above 0, and below 1: Update keeps a moving average of the parameters with this decay. It is
-  // saved as MODEL_average, and evaluations and SaveWeights use it in their place. It may join or
-  // leave a run.
+  // The decay of an exponential moving average (EMA) of the parameters, such as 0.999, or 0 for
+  // none. It must be below 1. Evaluations and SaveWeights use the average in place of the
+  // parameters. It is saved as MODEL_average, and may be turned on or off in an existing run.
   double average_decay = 0;
-  // Checks this rank's gradients before they are averaged, so that the NaN guard can name the rank
-  // even where every loss is finite. It costs a pass over them, and on a GPU a wait for each.
+  // Whether each rank checks its gradients before they are averaged, so that the NaN guard can name
+  // the rank even when every loss is finite. It costs a pass over the gradients, and on a GPU a
+  // wait for each.
   bool check_own_gradients = false;
-  // Where the optimizer's tensors came from, if it has masters in place of the parameters. They are
-  // saved as MODEL_masters.
+  // The 32-bit master weights, if the optimizer was given those in place of the model's parameters.
+  // They are saved as MODEL_masters.
   MasterWeights masters;
 };
 
-// Puts a model, its optimizer and libtorch's random numbers into the checkpoint, and keeps the
-// model the same on all ranks. Ranks start from the chief's weights, and are refused if their
-// models differ.
+// Keeps a libtorch model identical on all ranks while each trains on its share of the batch. It
+// also saves the model, its optimizer and libtorch's random generators in checkpoints. Ranks start
+// from the chief's weights, and fail if their models differ.
 //
-// Inside a step, `backward()` averages the gradients over the ranks as it goes, weighted by
-// Step::samples(), and has finished when it returns. Each rank calls it equally often before an
-// Update, except that a rank may skip a single call. Outside a step it stays local, and the
-// gradients that a hook makes are dropped when the hook returns.
+// Inside a step, `backward()` averages the gradients over the ranks as it computes them, weighted
+// by Step::samples(), and has finished when it returns. Each rank must call it equally often before
+// an Update, except that a rank may skip it where the others call it once. Outside a step,
+// `backward()` is local, and the gradients that a hook computes are dropped when the hook returns.
 //
-// A scaffold may have several, for several models or for several optimizers of one model. Gradients
-// that one model's loss leaves in another, as a generator's does in its critic, do not enter that
-// one's next update.
+// A scaffold may have several DataParallels, for several models or for several optimizers of one
+// model. Gradients that one model's loss leaves in another model, as a generator's loss does in its
+// critic, do not enter that model's next update.
 //
-// The parameters are all on the CPU, or all on the GPU of ChooseTorchDevice. There nothing waits
-// for the GPU, except to check the gradients, which is done only in steps that a guard has asked
-// for.
+// The parameters must all be on the CPU, or all on the GPU that ChooseTorchDevice returned. The
+// host never waits for the GPU, except to check the gradients in steps where a guard asks for that.
 //
 // An evaluation runs in evaluation mode and without gradients. Afterwards the mode, the buffers and
-// the random numbers are as they were. Autocast's cache is cleared whenever the weights change.
+// the random generators are restored. Autocast's cache is cleared whenever the weights change.
 //
-// Create also sets libtorch's threads to Job::compute_threads(), gives each worker a random seed of
-// its own, and tells malloc to keep freed memory for the next step. The model and the optimizer
-// must outlive the scaffold's sessions. A change to which tensors or groups they have is refused,
-// but between steps all ranks may freeze or unfreeze a parameter. Cheap to copy, and for the thread
-// that makes the steps.
+// The model and the optimizer must outlive the scaffold's sessions. Adding, removing or replacing
+// their tensors or parameter groups is an error, but between steps all ranks may freeze or unfreeze
+// a parameter. Copies of this object are cheap, and share one model. Use them only on the thread
+// that runs the steps.
 class DataParallel {
  public:
+  // Sets up the training of a model that is given as named tensors. It is otherwise the same as the
+  // overload for a torch::nn::Module.
   static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, ModelTensors model,
                                              torch::optim::Optimizer& optimizer,
                                              const DataParallelOptions& options = {});
+  // Sets up the training of a module, and adds its state to the scaffold. Every rank calls it,
+  // before it creates a session.
+  //
+  // It also sets libtorch's thread count to Job::compute_threads(), gives each worker its own
+  // random seed, and tells malloc to keep freed memory for the next step.
   static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, torch::nn::Module& model,
                                              torch::optim::Optimizer& optimizer,
                                              const DataParallelOptions& options = {});
-  // Also saves the script's mutable attributes, as MODEL_attributes, and turns off TorchScript's
-  // graph optimizer on this thread, for an exact resume. Call it before the first forward pass.
+  // Sets up the training of a TorchScript module. Call it before the first forward pass. Besides
+  // what the overload for a torch::nn::Module does, it saves the script's mutable attributes as
+  // MODEL_attributes, and turns off TorchScript's graph optimizer on this thread so that a resume
+  // is exact.
   static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, torch::jit::Module& model,
                                              torch::optim::Optimizer& optimizer,
                                              const DataParallelOptions& options = {});
 
-  // Like `loss.backward()`, but only adds to this rank's gradients. The next `backward()` or Update
-  // averages the sum, which saves the traffic for all micro-batches but the last. Divide each loss
-  // by the number of micro-batches, as in plain libtorch. If they differ in size, also call
-  // Step::set_samples before each, and the update is that of the mean over all their samples.
+  // Gradient accumulation: like `loss.backward()`, but only adds to this rank's gradients. The next
+  // `backward()` or Update averages the sum, so only the last micro-batch causes traffic.
+  //
+  // Divide each loss by the number of micro-batches, as in plain libtorch. If they differ in size,
+  // also call Step::set_samples before each. The update is then that of the mean over all their
+  // samples.
   void Accumulate(const at::Tensor& loss);
 
-  // Steps the optimizer, and drops the gradients. If they are not finite, all ranks skip the
-  // optimizer, put back the shared buffers, and mark the step. For use in an op: it throws its
-  // errors, and the session catches them.
+  // Steps the optimizer, and clears the gradients. If they are not finite, all ranks skip the
+  // optimizer, restore the shared buffers, and call Step::MarkGradientsNotFinite. Every rank calls
+  // it, inside a training op. It throws its errors, and the session catches them.
   void Update(Step& step);
 
-  // For LBFGS. `closure` computes the loss and calls backward(); the optimizer sees the ranks'
-  // mean. Returns the first such mean. If any gradient is not finite, the whole update is undone,
-  // and the step is marked.
+  // Steps an optimizer that needs a closure, such as LBFGS. `closure` computes the loss, calls
+  // `backward()` and returns the loss. The optimizer sees the mean loss over the ranks, and the
+  // first such mean is returned. If any gradient is not finite, the whole update is undone and
+  // Step::MarkGradientsNotFinite is called.
   at::Tensor Update(Step& step, const std::function<at::Tensor()>& closure);
 
-  // Of the optimizer's first group. The others keep the ratio to it that they had in Create.
+  // Sets the learning rate of the optimizer's first parameter group. The other groups' rates keep
+  // the ratio to it that they had when Create was called.
   void SetLearningRate(double rate);
 
-  // A hook that, when due, logs the L2 norm of each averaged gradient as "gradient_norms/NAME", as
-  // it is before the gradient hooks. A second model's are "gradient_norms/MODEL/NAME".
+  // Returns a hook that logs the L2 norm of each averaged gradient as "gradient_norms/NAME" in the
+  // steps that are due. The norms are taken before the gradient hooks run. A second model's are
+  // logged as "gradient_norms/MODEL/NAME".
   std::shared_ptr<Hook> GradientNormsHook(Every every);
 
  private:
@@ -153,11 +176,12 @@ class DataParallel {
   std::shared_ptr<Replica> replica_;
 };
 
-// Puts a schedule's step count into the checkpoint. The learning rates are saved with the
-// optimizer. The scheduler must outlive the scaffold's sessions.
+// Saves a learning-rate scheduler's step count in every checkpoint. The rates themselves are saved
+// with the optimizer. The scheduler must outlive the scaffold's sessions.
 void AddScheduler(Scaffold& scaffold, torch::optim::LRScheduler& scheduler,
                   std::string name = "scheduler");
-// Likewise for its best metric and its counts. Step it with a value that all ranks share.
+// Saves a plateau scheduler's best metric and its counters in every checkpoint. Step it with a
+// value that is the same on all ranks. The scheduler must outlive the scaffold's sessions.
 void AddScheduler(Scaffold& scaffold, torch::optim::ReduceLROnPlateauScheduler& scheduler,
                   std::string name = "scheduler");
 

@@ -1,4 +1,4 @@
-// A torch::data data set as the source of a pipeline.
+// Uses a torch::data data set as the source of an input pipeline, in place of a DataLoader.
 #pragma once
 
 #include <torch/data/example.h>
@@ -14,12 +14,14 @@
 
 namespace convoy {
 
-// As AddPipeline, for a data set with a size and random access, with or without transforms. Its
-// batches are what its get_batch gives, so `dataset.map(Stack<>())` gives two tensors.
+// Adds a pipeline over a data set that has a size and random access, with or without transforms,
+// and returns a `StatusOr<Pipeline<Batch>>`. A batch is what the data set's `get_batch` returns, so
+// `dataset.map(Stack<>())` yields two tensors. The rules of AddPipeline apply.
 //
-// As with a DataLoader, each thread gets a copy; torch::data::datasets::make_shared_dataset avoids
-// that. The data set and its transforms may call torch::rand and the like: each example draws from
-// a generator of its own, which the run's seed, the epoch and the example's index decide.
+// As with a DataLoader, each thread gets a copy of the data set, unless it comes from
+// `torch::data::datasets::make_shared_dataset`. The data set and its transforms may call
+// torch::rand and the like. Each example draws from its own generator, whose seed is derived from
+// the run's seed, the epoch and the example's index.
 //
 // The calling thread reads up to 32 examples twice, so that a resumed run can tell whether the data
 // has changed.

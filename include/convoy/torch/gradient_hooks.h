@@ -8,12 +8,13 @@
 
 namespace convoy {
 
-// Called on every rank with the same finite gradients, under their parameters' names. It may change
-// them in place, alike on all ranks, and may throw.
+// A function for DataParallelOptions::gradient_hooks. It is called on every rank with the same
+// averaged, finite gradients, under their parameters' names. It may change them in place, provided
+// that it does the same on all ranks, and may throw.
 using GradientHook = std::function<void(Step& step, const NamedTensors& gradients)>;
 
-// Scales the gradients down so that their joint L2 norm is at most `max_norm`. Logs the norm that
-// they had as the metric "gradient_norm".
+// Returns a gradient hook that scales the gradients down so that their joint L2 norm is at most
+// `max_norm`. It logs the norm before clipping as the metric "gradient_norm".
 GradientHook ClipGradientNorm(double max_norm);
 
 }  // namespace convoy

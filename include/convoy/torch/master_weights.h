@@ -1,4 +1,5 @@
-// 32-bit copies of 16-bit weights, in which an optimizer's small steps are not rounded away.
+// Master weights for mixed-precision training: 32-bit copies of 16-bit weights, in which an
+// optimizer's small updates are not rounded away.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -8,25 +9,27 @@
 
 namespace convoy {
 
-// Give the masters to the optimizer, and this object to DataParallel:
+// Creates and holds the 32-bit master of each parameter. Give the masters to the optimizer, and
+// this object to DataParallel:
 //
 //   MasterWeights masters;
 //   torch::optim::AdamW adamw(masters.For(model->parameters()));
 //   model->to(torch::kBFloat16);
 //   auto replica = DataParallel::Create(scaffold, *model, adamw, {.masters = masters}).value();
 //
-// Update then steps the masters with the gradients in 32 bits, and rounds them into the model.
+// Each update then steps the masters with 32-bit gradients, and copies them into the model.
 class MasterWeights {
  public:
-  // Each parameter's master, made on its device when it is first asked for. Ask before converting
-  // the model to keep all its digits. A parameter that is a double, or no float, is its own master.
+  // Returns each parameter's master, which is created on the parameter's device on first use. Call
+  // it before converting the model to 16 bits, so that the masters keep the full precision. A
+  // parameter that is a double, or not floating-point, is its own master.
   std::vector<at::Tensor> For(const std::vector<at::Tensor>& parameters);
 
-  // Undefined if none was made.
+  // The master that For created for `parameter`, or an undefined tensor if it created none.
   at::Tensor Find(const at::Tensor& parameter) const;
 
  private:
-  std::vector<std::pair<at::Tensor, at::Tensor>> masters_;  // With the parameter first.
+  std::vector<std::pair<at::Tensor, at::Tensor>> masters_;  // Pairs of parameter and master.
 };
 
 }  // namespace convoy

@@ -1,4 +1,5 @@
-// A module's parameters and buffers, under the names that PyTorch's state_dict gives them.
+// Saves and loads a module's parameters and buffers, in checkpoints or in weight files. They have
+// the names that PyTorch's state_dict gives them.
 #pragma once
 
 #include <filesystem>
@@ -17,27 +18,29 @@ class Module;
 
 namespace convoy {
 
-// Puts a module that no DataParallel has into the checkpoint, such as a target network or a
-// teacher, and treats it in an evaluation as a DataParallel treats its own. Ranks start from the
-// chief's. Every rank calls it. The module must outlive the scaffold's sessions.
+// Saves a module that belongs to no DataParallel in every checkpoint, such as a target network or a
+// teacher. Evaluations treat it as they treat a DataParallel's model. Ranks start from the chief's
+// weights. Every rank calls it. The module must outlive the scaffold's sessions.
 void AddModule(Scaffold& scaffold, const std::string& name, const torch::nn::Module& module);
+// Saves a TorchScript module in every checkpoint, as the other overload does.
 void AddModule(Scaffold& scaffold, const std::string& name, const torch::jit::Module& module);
 
-// These two need no job, and involve no other rank.
-
+// Options of SaveWeights.
 struct SaveWeightsOptions {
-  // Whether a parameter that was trained with an average_decay is written as its average, which is
-  // what evaluations have scored. One that the program has written to since is always left as it
-  // is.
+  // Whether a parameter that was trained with DataParallelOptions::average_decay is written as its
+  // moving average, which is what evaluations have scored. A parameter that the program has changed
+  // since then is always written as it is.
   bool averaged = true;
 };
 
-// Writes a safetensors file, which appears whole or not at all. One rank is enough.
+// Writes the module's weights to a safetensors file, atomically. It needs no job and involves no
+// other rank, so one rank is enough.
 absl::Status SaveWeights(const torch::nn::Module& module, const std::filesystem::path& path,
                          const SaveWeightsOptions& options = {});
 
-// Fills the module from whatever OpenTensorSource opens, as WarmStart does, and after an error
-// leaves it as it was. For a convoy run, give `{.source_prefix = "model/"}`.
+// Fills the module from anything that OpenTensorSource can open, by the rules of WarmStart. After
+// an error the module is unchanged. For a convoy run, pass `{.source_prefix = "model/"}`. It needs
+// no job, and involves no other rank.
 absl::StatusOr<WarmStartReport> LoadWeights(torch::nn::Module& module,
                                             const std::filesystem::path& path,
                                             const WarmStartOptions& options = {});

@@ -1,4 +1,4 @@
-// Random numbers for one thread that leave libtorch's default generators as they are.
+// Gives one thread its own seeded random generator, and leaves libtorch's default ones untouched.
 #pragma once
 
 #include <ATen/core/Generator.h>
@@ -10,14 +10,15 @@
 
 namespace convoy {
 
-// While it lives, libtorch's random ops on this thread that name no generator draw from a private
-// one. On the CPU they give what they would give after torch::manual_seed(seed). Other threads, and
-// ops that are given a generator, are not affected. Guards nest, and the innermost one counts.
+// A scope guard that makes libtorch's random ops on this thread draw from a private generator. On
+// the CPU they give the same numbers as after `torch::manual_seed(seed)`. Other threads, and ops
+// that are passed a generator, are not affected. Guards can be nested, and the innermost one
+// applies.
 //
 // On a GPU, the dropout inside fused attention and inside cuDNN's recurrent layers takes no
-// generator, and so draws from the device's default one.
+// generator, and so still draws from the device's default one.
 //
-// Make it on the stack. It needs no job, and any thread of any rank may have one.
+// Create it on the stack. It needs no job, and any thread of any rank may have one.
 class PrivateRandomness {
  public:
   explicit PrivateRandomness(uint64_t seed);
@@ -25,7 +26,7 @@ class PrivateRandomness {
   PrivateRandomness& operator=(const PrivateRandomness&) = delete;
   ~PrivateRandomness();
 
-  // The generator that ops on `device` draw from. It is made when it is first needed.
+  // The private generator that ops on `device` draw from. It is created on first use.
   at::Generator generator(c10::Device device = c10::kCPU);
 
  private:

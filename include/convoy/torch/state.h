@@ -1,9 +1,8 @@
-// One line for each thing of libtorch's that has state and belongs to no DataParallel: a tensor, a
-// generator, a data sampler, or the members of an optimizer of your own. modules.h has AddModule,
-// and data_parallel.h has AddScheduler.
+// Saves libtorch objects that belong to no DataParallel in checkpoints: a tensor, a generator, a
+// data sampler, or the members of a custom optimizer. See also AddModule and AddScheduler.
 //
-// Every rank makes the same calls, before it makes a session. What they are given must outlive the
-// scaffold's sessions, and is read and written on the thread that runs those.
+// Every rank makes the same calls, before it creates a session. The objects must outlive the
+// scaffold's sessions, and are read and written on the thread that runs the session.
 #pragma once
 
 #include <ATen/core/Generator.h>
@@ -26,8 +25,8 @@ class OutputArchive;
 
 namespace convoy {
 
-// Refers to a number, a tensor or a vector of tensors. A tensor may be undefined, and the run may
-// resize it or assign another to it. The vector may change its length.
+// A name and a reference to a number, a tensor or a vector of tensors, for StateOf. A tensor may be
+// undefined, and may be resized or reassigned during the run. A vector may change its length.
 struct Member {
   Member(std::string member_name, at::Tensor& tensor)
       : name(std::move(member_name)), value(&tensor) {}
@@ -42,17 +41,21 @@ struct Member {
   std::variant<TensorView, at::Tensor*, std::vector<at::Tensor>*> value;
 };
 
-// Saves members that are the same on every rank, for Scaffold::AddState or for
-// DataParallelOptions::optimizer_state. A restore does to a tensor what the run did: it assigns a
-// new one if the run had, and otherwise fills the program's in place, so that its aliases hold.
+// Returns a State that saves `members`, which must be the same on every rank. Pass it to
+// Scaffold::AddState, or as DataParallelOptions::optimizer_state.
+//
+// If the run had assigned a new tensor to a member, a restore assigns a new one too. Otherwise it
+// fills the program's tensor in place, so that aliases of it stay valid.
 std::shared_ptr<State> StateOf(std::vector<Member> members);
 
-// A tensor that is the same on every rank, such as a running mean, as in StateOf.
+// Saves a tensor that is the same on every rank, such as a running mean, in every checkpoint. It is
+// restored as StateOf describes.
 void AddTensor(Scaffold& scaffold, std::string name, at::Tensor& tensor);
-// Likewise for one that is each rank's own, such as a recurrent network's hidden state.
+// Saves a tensor of which each rank has its own, such as a recurrent network's hidden state.
 void AddPerRankTensor(Scaffold& scaffold, std::string name, at::Tensor& tensor);
 
-// A generator of your own, which is each rank's own. DataParallel saves the default ones.
+// Saves each rank's own state of a random generator that you created. DataParallel saves libtorch's
+// default generators.
 void AddGenerator(Scaffold& scaffold, std::string name, at::Generator generator);
 
 namespace detail {
@@ -63,8 +66,8 @@ void AddArchived(Scaffold& scaffold, std::string name,
 
 }  // namespace detail
 
-// Anything with libtorch's `save` and `load` methods, such as a torch::data::samplers::Sampler. It
-// is each rank's own.
+// Saves each rank's own copy of any object with libtorch's `save` and `load` methods, such as a
+// torch::data::samplers::Sampler.
 template <typename Serializable>
 void AddSerializable(Scaffold& scaffold, std::string name, Serializable& object) {
   detail::AddArchived(

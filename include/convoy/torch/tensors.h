@@ -1,5 +1,5 @@
-// libtorch's tensors in collectives and in a State of your own. Tensors are dense, and on the CPU
-// or the rank's GPU; these functions throw absl::BadStatusOrAccess for any other.
+// Adapts libtorch's tensors for collectives and for a State of your own. Tensors must be dense, and
+// on the CPU or the rank's GPU. These functions throw absl::BadStatusOrAccess for any other.
 #pragma once
 
 #include <ATen/core/Tensor.h>
@@ -13,22 +13,25 @@
 
 namespace convoy {
 
+// A list of tensors with their names, such as a model's parameters.
 using NamedTensors = std::vector<std::pair<std::string, at::Tensor>>;
 
-// A view of a contiguous tensor, which must outlive it. On a GPU it has libtorch's current stream.
+// Returns a view of a contiguous tensor, which must outlive the view. On a GPU, the view has
+// libtorch's current stream.
 TensorView ViewOf(const at::Tensor& tensor);
 
-// A new tensor with a copy of host memory, such as of a batch's indices.
+// Returns a new CPU tensor with a copy of the host memory in `view`, such as a batch's indices.
 at::Tensor TensorOf(const ConstTensorView& view);
 
-// As StateWriter::Write and StateReader::Read, for a tensor of any memory layout.
+// Calls StateWriter::Write for a tensor of any memory layout.
 void WriteTensor(StateWriter& writer, absl::string_view name, const at::Tensor& tensor,
                  const WriteOptions& options = {});
+// Calls StateReader::Read for a tensor of any memory layout, and returns whether `out` was filled.
 bool ReadTensorInto(StateReader& reader, absl::string_view name, const at::Tensor& out);
 
-// A new tensor with whatever dtype and shape were saved; undefined if nothing was. It is on the
-// device of `like`, or else the CPU, and takes the memory layout of `like` if it has that one's
-// shape.
+// Reads `name` into a new tensor of the saved dtype and shape, or returns an undefined tensor if
+// nothing was saved. The tensor is on the device of `like`, or else on the CPU. If it has the shape
+// of `like`, it also gets its memory layout.
 at::Tensor ReadNewTensor(StateReader& reader, absl::string_view name, const at::Tensor& like = {});
 
 }  // namespace convoy

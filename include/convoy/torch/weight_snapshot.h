@@ -1,4 +1,5 @@
-// A model's weights for threads that run beside its training, such as a learner's actors.
+// A consistent copy of a model's weights for threads that run beside its training, such as actors
+// in reinforcement learning.
 #pragma once
 
 #include <cstdint>
@@ -13,21 +14,23 @@ class Module;
 
 namespace convoy {
 
-// A copy of a model's parameters and buffers as they were between two steps. It is taken when a
-// session has its state, before any thread starts, and then as of each step that is due, when the
-// next begins. Time is this rank's training time. It is not in the checkpoint.
+// A copy of a model's parameters and buffers as they were between two steps. The first copy is
+// taken when a session's state is ready, before any thread starts. After each step that is due, a
+// new one is taken as the next step begins. It is not saved in checkpoints.
 //
-// Cheap to copy, and thread-safe. On a GPU, all threads must use one stream.
+// It is thread-safe, and cheap to copy. On a GPU, all threads must use the same stream.
 class WeightSnapshot {
  public:
-  // The model keeps its tensors, and is on its device by now.
+  // Starts taking snapshots of `model`, which must already be on its device and must not replace
+  // its tensors later. A period in time follows this rank's training time.
   static absl::StatusOr<WeightSnapshot> Create(Scaffold& scaffold, const torch::nn::Module& model,
                                                Every every = {.steps = 1});
 
-  // The global step that the weights are of. A recovery may take it back.
+  // The global step after which the weights were copied. It may decrease after a recovery.
   int64_t step() const;
 
-  // Fills a model of the same kind, on any device, and returns the step.
+  // Copies the weights into a model of the same architecture, on any device, and returns their
+  // step.
   absl::StatusOr<int64_t> CopyInto(torch::nn::Module& model) const;
 
  private:

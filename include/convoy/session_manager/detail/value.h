@@ -1,4 +1,4 @@
-// The value of an op or a metric, without its type. Not part of the API.
+// The type-erased value of an op or a metric. It is not part of the API.
 #pragma once
 
 #include <any>
@@ -12,8 +12,8 @@
 
 namespace convoy::detail {
 
-// Cheap to copy. A number or a libtorch tensor is held in place, and anything larger is shared.
-// Whoever reads it knows the type.
+// Holds a value of any type, which whoever reads it must know. It is cheap to copy: a number or a
+// libtorch tensor is stored inline, and anything larger is shared among the copies.
 class Value {
  public:
   template <typename T>
@@ -37,7 +37,7 @@ class Value {
     }
   }
 
-  // Copies only what another Value shares.
+  // Moves the value out, or copies it if another Value shares it.
   template <typename T>
   T Take() && {
     if constexpr (kIsSmall<T>) {
@@ -48,14 +48,14 @@ class Value {
     }
   }
 
-  // Of a number, libtorch's tensor with one element, or anything with a `double ReadScalar()
-  // const`. Only this copies such a value to the host.
+  // The value as a double, if it is a number, a libtorch tensor with one element, or an object with
+  // a method `double ReadScalar() const`. Only this call copies such a value from the GPU.
   std::optional<double> Scalar() const {
     return to_scalar_ == nullptr ? std::nullopt : to_scalar_(*this);
   }
 
  private:
-  // What std::any holds without allocating.
+  // Whether std::any can hold a T without allocating.
   template <typename T>
   static constexpr bool kIsSmall =
       sizeof(T) <= sizeof(void*) && std::is_nothrow_move_constructible_v<T> &&
@@ -80,7 +80,7 @@ class Value {
   std::optional<double> (*to_scalar_)(const Value&) = nullptr;
 };
 
-// The type of the value of a function that returns `Returned`.
+// The value type of an op whose function returns `Returned`.
 template <typename Returned>
 struct ValueOf : std::type_identity<Returned> {};
 template <typename T>
@@ -90,7 +90,7 @@ struct ValueOf<absl::Status> : std::type_identity<std::monostate> {};
 template <>
 struct ValueOf<void> : std::type_identity<std::monostate> {};
 
-// Calls an op's function, whichever of the four kinds of result it has.
+// Calls an op's function, which returns a T, a StatusOr<T>, a Status or nothing.
 template <typename T, typename Call>
 absl::StatusOr<Value> Compute(const Call& call) {
   using Returned = std::decay_t<std::invoke_result_t<Call>>;

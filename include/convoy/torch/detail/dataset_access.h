@@ -1,4 +1,4 @@
-// How AddDatasetPipeline reads a torch::data data set.
+// How AddDatasetPipeline reads a torch::data data set. It is not part of the API.
 #pragma once
 
 #include <torch/csrc/utils/variadic.h>  // The map.h of libtorch 1.13 needs it first.
@@ -25,20 +25,23 @@
 
 namespace convoy::detail {
 
-// Whether a transform or a data set has libtorch's own loop over the examples of a batch, and so
-// treats each example by itself. A pointer to a member has the type of the class that declares it.
+// Whether a transform inherits libtorch's loop over the examples of a batch, and so treats each
+// example separately. The test works because a pointer to a member has the type of the class that
+// declares the member.
 template <typename T>
 concept TransformsEachAlone =
     std::same_as<decltype(&T::apply_batch),
                  decltype(&torch::data::transforms::Transform<
                           typename T::InputType, typename T::OutputType>::apply_batch)>;
 
+// Whether a data set inherits libtorch's loop, and so gets each example separately.
 template <typename D>
 concept GetsEachAlone =
     std::same_as<decltype(&D::get_batch),
                  decltype(&torch::data::datasets::Dataset<typename D::SelfType,
                                                           typename D::ExampleType>::get_batch)>;
 
+// Whether a data set and all its transforms treat each example separately.
 template <typename D>
 inline constexpr bool kMakesEachAlone = GetsEachAlone<D>;
 template <typename D, typename T>
@@ -53,8 +56,8 @@ inline constexpr bool kIsMapDataset = false;
 template <typename D, typename T>
 inline constexpr bool kIsMapDataset<torch::data::datasets::MapDataset<D, T>> = true;
 
-// What get_batch gives for the samples. As far as the examples are made one by one, each draws its
-// random numbers from its own seed, and so is the same whichever rank's share it is in.
+// Returns the data set's batch for `samples`. Wherever examples are made one by one, each draws its
+// random numbers from its own seed, and so is the same whichever rank gets it.
 template <typename Dataset>
 typename Dataset::BatchType GetSeededBatch(Dataset& dataset,
                                            std::span<const Indices::Sample> samples) {
@@ -68,7 +71,7 @@ typename Dataset::BatchType GetSeededBatch(Dataset& dataset,
     }
     return batch;
   } else if constexpr (kIsMapDataset<Dataset>) {
-    // Its parts are not const, although it hands them out so.
+    // The source and the transform are not const objects, although the accessors return them so.
     auto& source = const_cast<typename Dataset::DatasetType&>(dataset.dataset());
     auto& transform = const_cast<typename Dataset::TransformType&>(dataset.transform());
     return transform.apply_batch(GetSeededBatch(source, samples));
@@ -80,7 +83,8 @@ typename Dataset::BatchType GetSeededBatch(Dataset& dataset,
   }
 }
 
-// Adds the tensors and numbers of a batch, also those in examples, pairs, tuples and lists.
+// Adds a batch's tensors and numbers to the fingerprint, including those inside examples, pairs,
+// tuples and lists.
 template <typename T>
 void AddContent(const T& value, Fingerprint& fingerprint) {
   if constexpr (std::same_as<T, at::Tensor>) {
@@ -99,9 +103,9 @@ void AddContent(const T& value, Fingerprint& fingerprint) {
   }
 }
 
-// Reads the first example, the last, and some that are evenly spread in between, twice each.
-// `add_example` adds the content of the example with that index. The result is empty if the
-// examples come out differently the second time, since a change of the data could then not be told.
+// Fingerprints a data set from its first example, its last, and some evenly spaced ones in between.
+// `add_example` adds the content of one example. Each is read twice, and if the two readings differ
+// the result is empty, since a change in the data could then not be detected.
 absl::StatusOr<Fingerprint> ProbeDataset(
     Job& job, const std::string& name, int64_t size,
     const std::function<void(size_t index, Fingerprint&)>& add_example);
