@@ -65,6 +65,12 @@ if(NOT CONVOY_SANITIZE STREQUAL "thread")
   add_subdirectory(cli)
 endif()
 
+if(CONVOY_SANITIZE AND CONVOY_WITH_TORCH AND NOT CONVOY_BUILD_EXAMPLES)
+  # For ./dev train alone.
+  add_subdirectory(examples/common EXCLUDE_FROM_ALL)
+  add_subdirectory(examples/mnist EXCLUDE_FROM_ALL)
+endif()
+
 if(CONVOY_BUILD_EXAMPLES AND CONVOY_WITH_TORCH)
   add_subdirectory(examples/mnist)
   add_subdirectory(examples/lm)

@@ -6,11 +6,31 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 
 from benchmarks.harness import RESULTS, ROOT
-from benchmarks.results import Report, Row, markdown, median_interval
+from benchmarks.results import Report, Row, markdown, median_interval, table
 
 PAGE = ROOT / "docs/performance.md"
 CHART = ROOT / "docs/performance.svg"
 BETWEEN_MARKS = re.compile(r"(?<=<!-- results -->\n).*(?=<!-- end of results -->)", re.DOTALL)
+BETWEEN_HEADLINE_MARKS = re.compile(
+    r"(?<=<!-- headlines -->\n).*(?=<!-- end of headlines -->)", re.DOTALL
+)
+# The rows that lead the page, by their label there. Each pattern matches the name of one row, and
+# its group is the peer.
+FASTER_PEER = r": steps a second over the faster peer's \((.*)\)"
+HEADLINES = {
+    "Training speed of `mlp`": f"mlp{FASTER_PEER}",
+    "Training speed of `cnn`": f"cnn{FASTER_PEER}",
+    "Training speed of `wide`": f"wide{FASTER_PEER}",
+    "Step time of `lm`": "lm: step time over (the limit)'s",
+    "Peak memory of a rank of `wide`": "wide: a rank's peak memory over (DDP)'s",
+    "Speed of an all-reduce of 64 MiB": "All-reduce of 64 MiB: speed over (`MPI_Allreduce`)'s",
+    "Stall for a checkpoint of 512 MiB": "Checkpoint of 512 MiB: stall over (a plain copy)",
+    "Time from a kill to the next step": "Time from a kill to the next step, over (`torchrun`)'s",
+    "Speed of reading shuffled records": "Records a second, shuffled, over (`tf.data`)'s",
+    "Microseconds of an empty step with the default hooks, on 2 ranks": (
+        "Microseconds of an empty step on 2 ranks, default hooks()"
+    ),
+}
 BARS = {
     "convoy": ("convoy", "#0b62a4"),
     "no-shard": ("convoy --no-shard", "#7db3dd"),
@@ -60,6 +80,19 @@ def chart(times: Mapping[str, Mapping[str, list[float]]]) -> str:
     return "\n".join([*frame, *shapes, "</svg>\n"])
 
 
+def take_headlines(reports: Sequence[Report]) -> str:
+    """Removes the headline rows from the reports, and returns them as a table."""
+    lines = []
+    for label, pattern in HEADLINES.items():
+        for report in reports:
+            for row in report.rows.copy():
+                if match := re.fullmatch(pattern, row.name):
+                    lines.append([label, match[1], *row.cells()[1:]])
+                    report.rows.remove(row)
+    heads = ["Measure", "Peer", "convoy's figure", "The peer's figure", "Result (spread)", "Target"]
+    return table(heads, lines)
+
+
 def publish(names: Sequence[str]) -> None:
     paths = {name: RESULTS / f"{name}.json" for name in names}
     if missing := [name for name, path in paths.items() if not path.exists()]:
@@ -69,5 +102,7 @@ def publish(names: Sequence[str]) -> None:
     if not times or not all("limit" in own for own in times.values()):
         raise SystemExit("The chart takes the limit's step times. Run ./dev bench step_time")
     CHART.write_text(chart(times))
+    headlines = f"\n{take_headlines(list(reports.values()))}\n\n"
     tables = f"\n{markdown(list(reports.values()))}\n\n"
-    PAGE.write_text(BETWEEN_MARKS.sub(lambda _: tables, PAGE.read_text()))
+    page = BETWEEN_HEADLINE_MARKS.sub(lambda _: headlines, PAGE.read_text())
+    PAGE.write_text(BETWEEN_MARKS.sub(lambda _: tables, page))

@@ -66,18 +66,18 @@ absl::StatusOr<bool> ReportDifferences(const fs::path& first, const fs::path& se
 
 // Compares `other` with `straight` at each step that both saved, in order.
 absl::StatusOr<bool> RunsDiffer(const Checkpoints& straight, const Checkpoints& other,
-                                absl::string_view label, absl::string_view verdict) {
+                                absl::string_view label, absl::string_view conclusion) {
   for (const auto& [step, path] : straight) {
     if (!other.contains(step)) continue;
     const std::string heading =
-        absl::StrCat(verdict, " The first difference is seen at step ", step, ":");
+        absl::StrCat(conclusion, " The first difference is seen at step ", step, ":");
     CONVOY_ASSIGN_OR_RETURN(const bool differs,
                             ReportDifferences(path, other.at(step), label, heading));
     if (differs) return true;
   }
   if (straight.rbegin()->first == other.rbegin()->first) return false;
-  std::cout << verdict << " The straight run ends at step " << straight.rbegin()->first << ", and "
-            << label << " at step " << other.rbegin()->first << ".\n";
+  std::cout << conclusion << " The straight run ends at step " << straight.rbegin()->first
+            << ", and " << label << " at step " << other.rbegin()->first << ".\n";
   return true;
 }
 

@@ -211,7 +211,7 @@ void AddDiff(CLI::App& app, Action& chosen) {
   auto [arguments, options] = AddCommand(
       app, chosen, "diff", Diff, "Say which tensors differ and by how much; exit 1 if any does");
   arguments.add_option("FIRST", options.first, kSourceHelp)->required();
-  arguments.add_option("SECOND", options.second, "Likewise")->required();
+  arguments.add_option("SECOND", options.second, kSourceHelp)->required();
   AddStep(arguments, options.step);
 }
 

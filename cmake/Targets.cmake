@@ -86,6 +86,8 @@ endfunction()
 
 # convoy_add_protos(TARGET FILE...) compiles the calling folder's .proto files into the target.
 function(convoy_add_protos target)
+  # Or protoc, and all that waits for it, would wait until the target's libraries are built.
+  set(CMAKE_ADD_CUSTOM_COMMAND_DEPENDS_EXPLICIT_ONLY ON)
   set(generated ${PROJECT_BINARY_DIR}/protos)
   file(MAKE_DIRECTORY ${generated})
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})

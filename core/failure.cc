@@ -123,8 +123,9 @@ std::string Failure::ToString() const {
 }
 
 Failure Failure::FromWire(const wire::Failure& message) {
+  const bool is_known = message.kind() <= static_cast<uint32_t>(Kind::kPreempted);
   Failure failure{
-      .kind = static_cast<Kind>(std::min(message.kind(), static_cast<uint32_t>(Kind::kPreempted))),
+      .kind = is_known ? static_cast<Kind>(message.kind()) : Kind::kError,
       .scope = static_cast<Scope>(std::min(message.scope(), static_cast<uint32_t>(Scope::kJob))),
       .host = std::string(message.host()),
       .place = std::string(message.place()),

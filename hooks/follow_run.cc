@@ -44,8 +44,8 @@ class Follower {
           job_, scaffold_.contents().saved, {files_, path(), std::move(manifest)}, path(), buffer_);
       if (restored.ok()) return step_;
 
-      const absl::Status verdict = job_.is_chief() ? PassOver(restored) : absl::OkStatus();
-      CONVOY_RETURN_IF_ERROR(Agreement(job_.communicator()).Agree("passing over", verdict));
+      const absl::Status passed = job_.is_chief() ? PassOver(restored) : absl::OkStatus();
+      CONVOY_RETURN_IF_ERROR(Agreement(job_.communicator()).Agree("passing over", passed));
     }
   }
 

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "collectives/internal/collective_services.h"
+#include "collectives/internal/segments.h"
 #include "control/internal/run_status.h"
 #include "core/internal/exceptions.h"
 #include "core/internal/failure.h"

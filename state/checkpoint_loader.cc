@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "collectives/internal/collective_services.h"
 #include "collectives/internal/gpu_copies.h"
+#include "collectives/internal/segments.h"
 #include "core/internal/macros.h"
 #include "state/messages.pb.h"
 

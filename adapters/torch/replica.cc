@@ -244,7 +244,7 @@ absl::Status DataParallel::Replica::Restore(StateReader& reader) {
   sync_.micro_batches().Restore(reader, job_.size());
   CONVOY_ASSIGN_OR_RETURN(const std::vector<at::Tensor> averaged,
                           RestoreGradients(reader, distinct_parameters_, job_.size()));
-  sync_.set_replicated(!reader.Find("own_grad/ranks"));
+  sync_.set_replicated(!reader.Find(kOwnGradientRanksName));
   for (size_t i = 0; i < averaged.size(); ++i) {
     if (averaged[i].defined()) updater_->RestoreAveragedGradient(i, averaged[i]);
   }

@@ -243,8 +243,8 @@ absl::StatusOr<TensorFlowIndex> ReadTensorFlowIndex(const ReadableFile& file,
   CONVOY_RETURN_IF_ERROR(file.ReadAt(0, std::as_writable_bytes(std::span(bytes))));
   absl::StatusOr<TensorFlowIndex> index = ParseIndex(bytes);
   if (index.ok()) return index;
-  const char* verdict = absl::IsDataLoss(index.status()) ? " is corrupt: " : " cannot be used: ";
-  return Prefix(absl::StrCat("The TensorFlow index ", path, verdict), index.status());
+  const char* finding = absl::IsDataLoss(index.status()) ? " is corrupt: " : " cannot be used: ";
+  return Prefix(absl::StrCat("The TensorFlow index ", path, finding), index.status());
 }
 
 }  // namespace convoy

@@ -5,7 +5,6 @@
 #include <span>
 
 #include "absl/status/status.h"
-#include "convoy/core/tensor.h"
 
 namespace convoy {
 
@@ -31,10 +30,5 @@ class PageBuffer {
   std::byte* data_ = nullptr;
   size_t capacity_ = 0;
 };
-
-// Views `bytes` as a tensor of U8, so that they can be passed to a collective.
-inline TensorView AsTensor(std::span<std::byte> bytes) {
-  return {bytes.data(), {DType::kU8, {std::ssize(bytes)}}};
-}
 
 }  // namespace convoy

@@ -8,7 +8,14 @@
 #include <span>
 #include <vector>
 
+#include "convoy/core/tensor.h"
+
 namespace convoy {
+
+// Views `bytes` as a tensor of U8, so that they can be passed to a collective.
+inline TensorView AsTensor(std::span<std::byte> bytes) {
+  return {bytes.data(), {DType::kU8, {std::ssize(bytes)}}};
+}
 
 // Several pieces of memory, addressed as if they were one contiguous buffer. It does not own them.
 class Segments {

@@ -77,12 +77,12 @@ class PieceCache {
           pieces_, saved ? FilePieces::Restore(files.list, files.options.read, saved, stop)
                          : FilePieces::Cut(files.list, files.options, stop));
     }
-    return pieces_ ABSL_GUARDED_BY(mutex_);
+    return pieces_;
   }
 
  private:
   Mutex mutex_;
-  std::shared_ptr<const FilePieces> pieces_;
+  std::shared_ptr<const FilePieces> pieces_ ABSL_GUARDED_BY(mutex_);
 };
 
 // While the stream hands out one window, it fills the next at the same pace, so that no batch waits

@@ -1,26 +1,32 @@
-# libtorch has one random generator for a process, so these ranks are processes.
+convoy_add_test(modules_test
+  SOURCES changed_program_test.cc dataset_pipeline_test.cc modules_test.cc
+          private_randomness_test.cc replica_test.cc weight_snapshot_test.cc
+  LIBRARIES convoy::torch convoy_test_ranks)
+
+# libtorch has one random generator for a process, so the ranks of the other tests are processes.
+convoy_add_test_program(torch_loops
+  SOURCES loops/accumulation.cc loops/main.cc loops/several_learners.cc loops/state.cc
+  LIBRARIES convoy::torch)
+convoy_add_test(torch_test SOURCES loops_test.cc)
+add_dependencies(torch_test torch_loops convoy)
+target_compile_definitions(torch_test PRIVATE
+  CONVOY_COMMAND="$<TARGET_FILE:convoy>" CONVOY_LOOPS="$<TARGET_FILE:torch_loops>")
+
+if(CONVOY_SANITIZE)
+  return()  # The rest trains larger models, and spends its time in libtorch.
+endif()
+
 convoy_add_test_program(torch_equivalence
   SOURCES equivalence.cc gradient_handling.cc real_models.cc script_modules.cc stored_run.cc
           training_aids.cc
   LIBRARIES convoy::torch convoy_test_stored_runs)
 convoy_add_test_program(torch_trainer SOURCES trainer.cc LIBRARIES convoy::torch)
-
-convoy_add_test_program(torch_loops
-  SOURCES loops/accumulation.cc loops/main.cc loops/several_learners.cc loops/state.cc
-  LIBRARIES convoy::torch)
-
-convoy_add_test(torch_test SOURCES loops_test.cc torch_test.cc)
-add_dependencies(torch_test torch_equivalence torch_loops torch_trainer convoy)
+target_sources(torch_test PRIVATE torch_test.cc)
+add_dependencies(torch_test torch_equivalence torch_trainer)
 target_compile_definitions(torch_test PRIVATE
-  CONVOY_COMMAND="$<TARGET_FILE:convoy>"
   CONVOY_EQUIVALENCE="$<TARGET_FILE:torch_equivalence>"
   CONVOY_EXPORT_SCRIPTS="${CMAKE_CURRENT_SOURCE_DIR}/export_scripts.py"
-  CONVOY_LOOPS="$<TARGET_FILE:torch_loops>"
   CONVOY_TRAINER="$<TARGET_FILE:torch_trainer>")
-
-convoy_add_test(modules_test
-  SOURCES changed_program_test.cc modules_test.cc replica_test.cc weight_snapshot_test.cc
-  LIBRARIES convoy::torch convoy_test_ranks)
 
 # The README's program, as it stands there.
 set(readme ${PROJECT_SOURCE_DIR}/README.md)

@@ -1,8 +1,3 @@
-# A sanitizer makes no difference to the docs.
-if(CONVOY_SANITIZE)
-  return()
-endif()
-
 find_package(Python3 3.11 QUIET COMPONENTS Interpreter)
 
 # add_docs_test(NAME PYTHON_ARGUMENTS...)
@@ -20,16 +15,20 @@ endfunction()
 add_docs_test(LinksLeadSomewhereAndNoCodeEscapes unittest tests.docs.pages_test)
 add_docs_test(TheReferenceAgreesWithThePrograms unittest tests.docs.reference_test)
 
-if(CONVOY_WITH_TORCH)
-  # What a user's program would be compiled with. A test and not a target, so that a slip in the
-  # docs cannot break the build.
-  add_library(docs_flags INTERFACE)
-  target_link_libraries(docs_flags INTERFACE
-    convoy::torch convoy::testing GTest::gtest MPI::MPI_CXX)
-  set(includes $<REMOVE_DUPLICATES:$<TARGET_PROPERTY:docs_flags,INTERFACE_INCLUDE_DIRECTORIES>>)
-  set(definitions $<TARGET_PROPERTY:docs_flags,INTERFACE_COMPILE_DEFINITIONS>)
-  add_docs_test(EveryBlockOfCodeCompiles tests.docs.compile_blocks
-    ${CMAKE_CXX_COMPILER} -std=c++20
-    "-I$<JOIN:${includes},$<SEMICOLON>-I>"
-    "$<$<BOOL:${definitions}>:-D$<JOIN:${definitions},$<SEMICOLON>-D>>")
+if(CONVOY_WITH_TORCH AND Python3_FOUND)
+  # Only the test builds this target, so that a slip in the docs cannot break the build.
+  file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/*.md ${PROJECT_SOURCE_DIR}/docs/*.md)
+  add_custom_command(OUTPUT blocks.cc
+    COMMAND Python3::Interpreter -B -m tests.docs.join_blocks ${CMAKE_CURRENT_BINARY_DIR}/blocks.cc
+    DEPENDS ${pages} join_blocks.py pages.py
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} VERBATIM)
+  add_library(docs_blocks OBJECT EXCLUDE_FROM_ALL blocks.cc)
+  convoy_configure_target(docs_blocks)
+  target_link_libraries(docs_blocks PRIVATE convoy::torch convoy::testing GTest::gmock MPI::MPI_CXX)
+  # Examples leave names unused, and reuse those of earlier examples.
+  target_compile_options(docs_blocks PRIVATE -O0 -Wno-all -Wno-extra -Wno-shadow -Wno-conversion
+    -Werror=unused-result)
+  add_test(NAME DocsTest.EveryBlockOfCodeCompiles
+    COMMAND ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target docs_blocks)
+  set_tests_properties(DocsTest.EveryBlockOfCodeCompiles PROPERTIES TIMEOUT 300)
 endif()

@@ -1,6 +1,6 @@
 """Checks the docs without a compiler.
 
-Their links lead somewhere, no code in them can escape compile_blocks.py, and options.md lists the
+Their links lead somewhere, no code in them can escape join_blocks.py, and options.md lists the
 fields that the headers declare.
 """
 

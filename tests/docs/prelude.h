@@ -1,4 +1,4 @@
-// What the C++ blocks of the docs take as given: see compile_blocks.py. It is never linked. Nothing
+// What the C++ blocks of the docs take as given: see join_blocks.py. It is never linked. Nothing
 // here may stand in for a name of convoy's.
 #pragma once
 

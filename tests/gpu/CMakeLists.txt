@@ -4,6 +4,10 @@ convoy_add_test(gpu_stand_in_test
   SOURCES device_choice_test.cc failures_test.cc planted_test.cc
   LIBRARIES convoy::testing stand_in)
 
+if(CONVOY_SANITIZE STREQUAL "thread")
+  return()  # The rest starts processes, or repeats for minutes what the tests above cover.
+endif()
+
 # Each program is compiled once, and linked to the real libraries and to the stand-in.
 add_library(gpu_conformance_objects OBJECT conformance.cc)
 convoy_configure_target(gpu_conformance_objects)

@@ -3,6 +3,10 @@ convoy_add_test(input_test
           pipeline_run.cc sampler_test.cc stored_run_test.cc
   LIBRARIES convoy::convoy convoy_test_ranks convoy_test_stored_runs)
 
+if(CONVOY_SANITIZE STREQUAL "thread")
+  return()  # The rest has one thread.
+endif()
+
 set(proto tensorflow/core/example/example)
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
@@ -26,10 +30,4 @@ if(TARGET convoy)
   target_compile_definitions(records_command_test PRIVATE
     CONVOY_COMMAND="$<TARGET_FILE:convoy>"
     CONVOY_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures/records")
-endif()
-
-if(CONVOY_WITH_TORCH)
-  convoy_add_test(dataset_pipeline_test
-    SOURCES dataset_pipeline_test.cc private_randomness_test.cc
-    LIBRARIES convoy::torch convoy_test_ranks)
 endif()

@@ -18,13 +18,13 @@ endfunction()
 
 add_install_test(TheTreeCanBeMovedAndIsWhatTheTarballHolds tree FIXTURES_SETUP tree)
 add_install_test(AUsersHookTestBuildsAndRuns consumer FIXTURES_REQUIRED tree)
+add_install_test(FetchContentLeavesTheOuterProjectAlone subproject
+  SKIP_REGULAR_EXPRESSION "Skipped, since")
 
 # A sanitizer makes no difference to the rest.
 if(NOT CONVOY_SANITIZE)
   add_install_test(HeadersCompileAloneAndKeepOutMpiCudaNcclAndProtobuf headers
     FIXTURES_REQUIRED tree TIMEOUT 1200)
-  add_install_test(FetchContentLeavesTheOuterProjectAlone subproject
-    SKIP_REGULAR_EXPRESSION "Skipped, since")
   if(CONVOY_WITH_TORCH)
     add_install_test(TheStarterBuildsAndTrains starter FIXTURES_REQUIRED tree LABELS mpi)
   endif()

@@ -9,7 +9,7 @@ foreach(header IN LISTS headers)
   file(WRITE ${scratch}/${header}.cc "${line}")
 endforeach()
 file(COPY ${CMAKE_CURRENT_LIST_DIR}/headers/ DESTINATION ${scratch})
-configure(.)
+configure(. -DHEADERS=${prefix}/include)
 build(--target alone)
 
 build(--target together)

@@ -10,6 +10,9 @@
 
 namespace convoy {
 
+// A rank that saves gradients of its own also saves the number of ranks under this name.
+inline constexpr const char* kOwnGradientRanksName = "own_grad/ranks";
+
 inline std::string AveragedGradientName(const std::string& parameter) {
   return parameter + "/grad";
 }
@@ -28,7 +31,7 @@ inline void SaveGradients(StateWriter& writer, const NamedTensors& parameters, b
       has_own = true;
     }
   }
-  if (has_own) writer.WritePerRank("own_grad/ranks", ranks);
+  if (has_own) writer.WritePerRank(kOwnGradientRanksName, ranks);
 }
 
 // Restores this rank's own gradients into the parameters, and returns the averaged gradients, one
@@ -37,7 +40,7 @@ inline absl::StatusOr<std::vector<at::Tensor>> RestoreGradients(StateReader& rea
                                                                 const NamedTensors& parameters,
                                                                 int ranks) {
   int saved_ranks = ranks;
-  if (reader.Find("own_grad/ranks")) reader.Read("own_grad/ranks", saved_ranks);
+  if (reader.Find(kOwnGradientRanksName)) reader.Read(kOwnGradientRanksName, saved_ranks);
   if (saved_ranks != ranks) {
     return absl::FailedPreconditionError(
         absl::StrFormat("It was saved while each of %d ranks was accumulating gradients of its "

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <mutex>
 #include <set>
 #include <vector>
 
@@ -28,7 +29,7 @@ Probe ProbeOnce(int64_t size, const std::function<void(size_t, Fingerprint&)>& a
   for (int64_t i = 0; i < count; ++i) {
     const PrivateRandomness randomness(i);
     add_example((size - 1) * i / std::max<int64_t>(count - 1, 1), probe.fingerprint);
-    const MutexLock lock(standard.mutex());
+    const std::scoped_lock lock(standard.mutex());
     probe.default_seeds.push_back(standard.current_seed());
   }
   return probe;

@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -98,7 +99,7 @@ void RegisterRandomnessKernels() {
 at::Generator NewGenerator(c10::Device device, uint64_t seed) {
   if (device.is_cpu()) return at::detail::createCPUGenerator(seed);
   at::Generator standard = at::globalContext().defaultGenerator(device);
-  const MutexLock lock(standard.mutex());
+  const std::scoped_lock lock(standard.mutex());
   at::Generator generator = standard.clone();
   generator.set_current_seed(seed);
   return generator;

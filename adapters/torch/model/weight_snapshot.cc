@@ -36,7 +36,7 @@ class WeightSnapshot::Copies final : public StepListener {
   // A Version is immutable, so a reader blocks neither training nor other readers.
   std::shared_ptr<const Version> latest() const {
     const MutexLock lock(mutex_);
-    return latest_ ABSL_GUARDED_BY(mutex_);
+    return latest_;
   }
 
  private:
@@ -56,7 +56,7 @@ class WeightSnapshot::Copies final : public StepListener {
   const NamedTensors live_;
   const Every every_;
   mutable Mutex mutex_;
-  std::shared_ptr<Version> latest_;
+  std::shared_ptr<Version> latest_ ABSL_GUARDED_BY(mutex_);
 };
 
 absl::StatusOr<WeightSnapshot> WeightSnapshot::Create(Scaffold& scaffold,

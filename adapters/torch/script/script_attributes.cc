@@ -228,7 +228,7 @@ class SavedAttributes final : public ScriptAttributes {
 
 absl::StatusOr<std::shared_ptr<ScriptAttributes>> ScriptAttributes::Of(
     const jit::Module& model, const ModelTensors& tensors) {
-  const auto attributes = std::make_shared<SavedAttributes>(tensors);
+  auto attributes = std::make_shared<SavedAttributes>(tensors);
   const std::set<ClassAttribute> assigned = AssignedAttributes(model);
   for (const auto& part : model.named_modules()) {
     const c10::ClassTypePtr type = part.value.type();

@@ -2,6 +2,8 @@
 
 #include <ATen/Context.h>
 
+#include <mutex>
+
 #include "convoy/torch/tensors.h"
 
 namespace convoy {
@@ -12,12 +14,12 @@ constexpr uint64_t kGoldenRatio = 0x9e37'79b9'7f4a'7c15;
 }  // namespace
 
 at::Tensor StateOfGenerator(at::Generator generator) {
-  const MutexLock lock(generator.mutex());
+  const std::scoped_lock lock(generator.mutex());
   return generator.get_state();
 }
 
 void SetGeneratorState(at::Generator generator, const at::Tensor& state) {
-  const MutexLock lock(generator.mutex());
+  const std::scoped_lock lock(generator.mutex());
   generator.set_state(state);
 }
 
@@ -29,7 +31,7 @@ GeneratorState::GeneratorState(const Job& job) {
   }
   if (job.is_chief()) return;
   for (auto& [name, generator] : generators_) {
-    const MutexLock lock(generator.mutex());
+    const std::scoped_lock lock(generator.mutex());
     generator.set_current_seed(generator.current_seed() + (job.rank() * 0x9e37'79b9ULL));
   }
 }
@@ -73,7 +75,7 @@ void GeneratorState::HookBegins(uint64_t key) {
   // The CPU's generator uses only the low 32 bits of a seed, so all bits are mixed into those.
   const uint64_t product = (seed_before_hooks_ + (key * kGoldenRatio)) * kGoldenRatio;
   for (auto& [name, generator] : generators_) {
-    const MutexLock lock(generator.mutex());
+    const std::scoped_lock lock(generator.mutex());
     generator.set_current_seed(product ^ (product >> 32U));
   }
 }

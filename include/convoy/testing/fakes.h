@@ -17,7 +17,7 @@ class FakeClock final : public Clock {
  public:
   absl::Time Now() const override {
     const detail::MutexLock lock(mutex_);
-    return now_ ABSL_GUARDED_BY(mutex_);
+    return now_;
   }
   void SleepFor(absl::Duration duration) override {
     const detail::MutexLock lock(mutex_);
@@ -26,7 +26,7 @@ class FakeClock final : public Clock {
 
  private:
   mutable detail::Mutex mutex_;
-  absl::Time now_ = absl::UnixEpoch();
+  absl::Time now_ ABSL_GUARDED_BY(mutex_) = absl::UnixEpoch();
 };
 
 // A logger that keeps its messages in memory. Thread-safe.
@@ -43,12 +43,12 @@ class RecordingLogger final : public Logger {
   // The messages so far. Warnings begin with "warning: ", and errors with "error: ".
   std::vector<std::string> lines() const {
     const detail::MutexLock lock(mutex_);
-    return lines_ ABSL_GUARDED_BY(mutex_);
+    return lines_;
   }
 
  private:
   mutable detail::Mutex mutex_;
-  std::vector<std::string> lines_;
+  std::vector<std::string> lines_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace convoy::test

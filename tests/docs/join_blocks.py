@@ -1,4 +1,4 @@
-"""Compiles every C++ block of the docs. Usage: compile_blocks.py COMPILER FLAGS...
+"""Joins the C++ blocks of the docs into one source file. Usage: join_blocks.py OUTPUT
 
 All go into one translation unit, since parsing libtorch's headers takes most of the time. Each page
 is a namespace. A block that defines a function stands in it as it is. The others are statements of
@@ -6,7 +6,6 @@ one function, each in a scope within that of the block before, so they see what 
 """
 
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -42,10 +41,9 @@ def translation_unit(all_pages: list[pages.Page]) -> list[str]:
 def main() -> int:
     all_pages = pages.read_all()
     count = sum(block.language == "cpp" for page in all_pages for block in page.blocks)
-    print(f"Compiling {count} blocks. {PRELUDE} declares what they take as given.", flush=True)
-    command = [*sys.argv[1:], "-fsyntax-only", "-Werror=unused-result", "-x", "c++", "-"]
-    source = "\n".join(translation_unit(all_pages)) + "\n"
-    return subprocess.run(command, input=source.encode(), check=False).returncode or int(count == 0)
+    print(f"Joining {count} blocks. {PRELUDE} declares what they take as given.")
+    Path(sys.argv[1]).write_text("\n".join(translation_unit(all_pages)) + "\n")
+    return int(count == 0)
 
 
 if __name__ == "__main__":
