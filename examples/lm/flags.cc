@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "examples/common/flag_parser.h"
+#include <filesystem>
 
 namespace lm {
 namespace {
@@ -74,7 +75,9 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
         absl::StrFormat("--width %d is no multiple of --heads %d. Change either.",
                         flags.model.width, flags.model.heads));
   }
-  if (flags.warmup_is_given && flags.decay_steps && *flags.decay_steps <= flags.warmup_steps) {
+  // A run that exists may have saved another warm-up, which the schedule then checks.
+  const bool knows_warmup = flags.warmup_is_given || !std::filesystem::exists(flags.run_dir);
+  if (knows_warmup && flags.decay_steps && *flags.decay_steps <= flags.warmup_steps) {
     return absl::InvalidArgumentError(
         absl::StrFormat("--decay-steps %d is not past --warmup-steps %d. Change either.",
                         *flags.decay_steps, flags.warmup_steps));

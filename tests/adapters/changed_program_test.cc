@@ -90,7 +90,7 @@ TEST_F(ChangedProgramTest, AChangedOptionWinsAndIsLoggedAndTheOthersKeepTheirSch
   EXPECT_EQ(next_.group(0).momentum(), 0.5);
   EXPECT_EQ(next_.group(0).weight_decay(), 0.1);
   EXPECT_EQ(next_.group(1).lr(), 4.0 / 2);
-  EXPECT_THAT(next_.log(), Contains(HasSubstr("which the program has changed")).Times(3));
+  EXPECT_THAT(next_.log(), Contains(HasSubstr("which the program gives")).Times(3));
   EXPECT_THAT(next_.log(),
               Contains(HasSubstr("Group 0 of 'optimizer' goes on with momentum = 0.5")));
 
