@@ -148,7 +148,7 @@ TEST_P(SaverTest, AnyOneFailedOperationGivesAllRanksOneOutcomeAndLosesNothing) {
     Run(2, [&](Rank& rank) {
       absl::Status status = rank.saver.Restore().status();
       if (status.ok()) status = rank.SaveAndWait(2);
-      outcomes[rank.job.rank()] = status.message();
+      outcomes[rank.job.rank()] = std::string(status.message());
     });
     reached_the_end = operations <= failing;
     before_ = nullptr;
