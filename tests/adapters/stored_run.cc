@@ -217,7 +217,9 @@ TEST(StoredTorchRunTest, OfVersion1TakesAChangedMomentumAndKeepsItsScheduledRate
 
 TEST(StoredTorchRunTest, WithChangedFlagsAndDifferingCopiesGoesOnAsIfItHadNeverStopped) {
   if (job->size() != 2) GTEST_SKIP() << "Its ranks' own copies resume only on two ranks.";
-  ExpectSampleGoesOn("torch-changed-run-v1", TrainChangedRun, TrainChangedRun);
+  for (const char* sample : {"torch-changed-run-v1", "torch-changed-run-v2"}) {
+    ExpectSampleGoesOn(sample, TrainChangedRun, TrainChangedRun);
+  }
 }
 
 TEST(StoredTorchRunTest, OfVersion1WithPendingGradientsGoesOnAsIfItHadNeverStopped) {
