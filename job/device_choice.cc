@@ -20,8 +20,12 @@ absl::Status Refuse(const auto&... words) {
   return OfWholeJob(absl::FailedPreconditionError(absl::StrCat(words...)));
 }
 
+ptrdiff_t RankOf(std::span<const DeviceOffer> offers, const DeviceOffer& offer) {
+  return std::ranges::find(offers, &offer, [](const auto& each) { return &each; }) - offers.begin();
+}
+
 std::string Who(std::span<const DeviceOffer> offers, const DeviceOffer& offer) {
-  return absl::StrCat("rank ", &offer - offers.data(), " on ", offer.host());
+  return absl::StrCat("rank ", RankOf(offers, offer), " on ", offer.host());
 }
 
 std::string TooFewGpus(std::span<const DeviceOffer> offers, const DeviceOffer& offer) {
@@ -39,7 +43,7 @@ absl::Status CheckGpusAreOwn(std::span<const DeviceOffer> offers) {
       return Refuse("No GPU is left for ", Who(offers, offer), ": ", TooFewGpus(offers, offer));
     }
     if (const auto [owner, is_new] = owners.emplace(offer.identity(), &offer); !is_new) {
-      return Refuse("Ranks ", owner->second - offers.data(), " and ", &offer - offers.data(),
+      return Refuse("Ranks ", RankOf(offers, *owner->second), " and ", RankOf(offers, offer),
                     " would share the GPU ", offer.identity(), ": ", TooFewGpus(offers, offer));
     }
     if (offer.nccl() != offers.front().nccl()) {

@@ -46,7 +46,7 @@ class Source:
         return any(len(re.findall(rf"\b{name}\b", self.text)) == 1 for name in names)
 
     def neighborhood(self) -> tuple[Path, bool]:
-        """Its target's folder, and whether it may include libtorch, which takes the longest to parse."""
+        """Its target's folder, and whether it may include libtorch, which is slowest to parse."""
         has_torch = any("torch/csrc" in word for word in self.command)
         return self.path if self.may_have_unused_name() else self.folder(), has_torch
 

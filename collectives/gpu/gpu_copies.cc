@@ -31,7 +31,7 @@ absl::Status Copy(const Communicator& ranks, const std::optional<OnGpu>& place,
 
 absl::StatusOr<std::shared_ptr<GpuTransport>> TransportFor(const Communicator& ranks,
                                                            const OnGpu& place) {
-  const std::shared_ptr<GpuTransport> transport = ranks.services().gpu();
+  std::shared_ptr<GpuTransport> transport = ranks.services().gpu();
   if (!transport) {
     return absl::FailedPreconditionError(
         "it is on a GPU, and this job has none. Call Job::ChooseDevice first, on every rank.");

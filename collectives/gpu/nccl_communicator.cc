@@ -132,7 +132,7 @@ class LoadedCommunicator final : public NcclCommunicator {
 
   // Runs `body` inside an NCCL group. A group belongs to its thread, so it must be closed even
   // after an error.
-  absl::Status InGroup(const auto& body) const {
+  absl::Status InGroup(const auto& body) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     CONVOY_RETURN_IF_ERROR(nccl_.Check(nccl_.ncclGroupStart(), "open a group"));
     absl::Status status = body();
     status.Update(nccl_.Check(nccl_.ncclGroupEnd(), "launch a collective"));

@@ -2,7 +2,7 @@
 // these fields alone. The text that a failure becomes is for people, and no code reads it.
 //
 // Functions pass a failure along as an absl::Status, which is also what users get. `From` and
-// `ToStatus` convert between the two without loss. Keep a Failure, and not a Status, in memory that
+// `ToStatus` convert between the two. Keep a Failure, and not a Status, in memory that
 // threads share: ThreadSanitizer cannot see the reference count inside a Status.
 #pragma once
 

@@ -32,9 +32,10 @@ class ABSL_SCOPED_LOCKABLE SpinLockHolder {
 
 // Works like std::condition_variable::wait_for, but also accepts a very long or infinite timeout,
 // which would overflow the standard clock. A timeout of a year or more never expires.
+// The analysis cannot tell that `lock` holds the mutex that `done` requires.
 template <typename Predicate>
-bool WaitFor(std::condition_variable& changed, MutexLock& lock, absl::Duration timeout,
-             Predicate done) {
+ABSL_NO_THREAD_SAFETY_ANALYSIS bool WaitFor(std::condition_variable& changed, MutexLock& lock,
+                                            absl::Duration timeout, Predicate done) {
   if (timeout <= absl::ZeroDuration()) return done();
   if (timeout < absl::Hours(24 * 365)) {
     return changed.wait_for(lock, absl::ToChronoNanoseconds(timeout), done);

@@ -2,9 +2,10 @@
 
 #include <unistd.h>
 
+#include <filesystem>
+
 #include "absl/strings/str_format.h"
 #include "examples/common/flag_parser.h"
-#include <filesystem>
 
 namespace lm {
 namespace {

@@ -1,11 +1,10 @@
 // What a rank of a job too large to start here would send.
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
 #include <memory>
 #include <vector>
 
 #include "collectives/group.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
 
 namespace convoy {
 namespace {

@@ -1,10 +1,9 @@
 // examples/cuda on the host, whose arithmetic is the GPU's.
-#include <nlohmann/json.hpp>
-
 #include <numeric>
 
 #include "examples/cuda/network.h"
 #include "gmock/gmock.h"
+#include "nlohmann/json.hpp"
 #include "tests/support/process.h"
 
 namespace convoy::test {

@@ -1,7 +1,5 @@
 // Whole programs under mpirun: on the stand-in, and on the real libraries where there are GPUs.
 // This program has neither linked in, so what it loads is real.
-#include <nlohmann/json.hpp>
-
 #include <csignal>
 #include <filesystem>
 
@@ -9,6 +7,7 @@
 #include "collectives/internal/gpu_transport.h"
 #include "core/cuda/runtime.h"
 #include "core/internal/gpu.h"
+#include "nlohmann/json.hpp"
 #include "tests/support/process.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/wait.h"
