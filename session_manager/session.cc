@@ -44,7 +44,9 @@ absl::Status Session::Close() {
   if (closed_.exchange(true)) return absl::OkStatus();
   freeze_.reset();
   services_->vitals().set_training(false);
-  return absl::OkStatus();
+  return CatchExceptions([this] {
+    for (const auto& listener : contents_->listeners) listener->SessionEnds();
+  });
 }
 
 absl::StatusOr<Values> Session::DoRun(const detail::Request& request) {

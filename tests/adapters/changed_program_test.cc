@@ -205,19 +205,42 @@ std::pair<double, double> RunTwoTrainings(const TempDirectory& run, int64_t last
   return {start.group(0).lr(), start.group(0).weight_decay()};
 }
 
-TEST(ChangedOptionsTest, AChangeBetweenTwoTrainingsThatTheUserHasRewrittenWinsOnce) {
-  const TempDirectory run;
-  RunTwoTrainings(run, 3, [](SGDOptions& options) { options.lr(1); });
-  const auto rewritten = [](SGDOptions& options) { options.lr(64).weight_decay(0.5); };
-  EXPECT_EQ(RunTwoTrainings(run, 4, rewritten), std::pair(32.0, 0.5));
-  EXPECT_EQ(RunTwoTrainings(run, 5, rewritten), std::pair(16.0, 0.5));
+// The first training ends at the rate 2.
+TEST(ChangedOptionsTest, AChangeBetweenTwoTrainingsThatTheUserHasRewrittenOrAddedWinsOnce) {
+  using Edit = std::function<void(SGDOptions&)>;
+  const std::vector<std::pair<Edit, Edit>> rewrites = {
+      {[](SGDOptions& o) { o.lr(1); }, [](SGDOptions& o) { o.lr(0.25).weight_decay(0.5); }},
+      {[](SGDOptions& o) { o.lr(o.lr() * 3); },
+       [](SGDOptions& o) { o.lr(o.lr() / 8).weight_decay(0.5); }},
+      {[](SGDOptions& /*o*/) {}, [](SGDOptions& o) { o.lr(0.25).weight_decay(0.5); }}};
+  for (const auto& [first, rewritten] : rewrites) {
+    const TempDirectory run;
+    RunTwoTrainings(run, 3, first);
+    EXPECT_EQ(RunTwoTrainings(run, 4, rewritten), std::pair(0.125, 0.5));
+    EXPECT_EQ(RunTwoTrainings(run, 5, rewritten), std::pair(0.0625, 0.5));
+  }
 }
 
-TEST(ChangedOptionsTest, AChangeByAFactorBetweenTwoTrainingsIsNotMadeAgainAfterARestart) {
+TEST(ChangedOptionsTest, AnUnchangedProgramResumesExactlyWhateverItDoesBetweenTwoTrainings) {
+  const std::vector<std::function<void(SGDOptions&)>> edits = {
+      [](SGDOptions& o) { o.lr(o.lr() * 3); },
+      [](SGDOptions& o) { o.lr(std::max(o.lr() / 4, 0.375)); }, [](SGDOptions& o) { o.lr(2); },
+      [](SGDOptions& /*o*/) {}};
+  for (const auto& edit : edits) {
+    const TempDirectory straight;
+    const TempDirectory stopped;
+    for (const int64_t stop : {2, 3, 4}) RunTwoTrainings(stopped, stop, edit);
+    EXPECT_EQ(RunTwoTrainings(stopped, 5, edit), RunTwoTrainings(straight, 5, edit));
+  }
+}
+
+TEST(ChangedOptionsTest, AProgramThatSkipsItsFirstTrainingGoesOnWithTheSavedRate) {
   const TempDirectory run;
-  const auto triple = [](SGDOptions& options) { options.lr(options.lr() * 3); };
-  EXPECT_EQ(RunTwoTrainings(run, 3, triple).first, 3);
-  EXPECT_EQ(RunTwoTrainings(run, 4, triple).first, 1.5);
+  RunTwoTrainings(run, 3, [](SGDOptions& options) { options.lr(1); });
+  Start start(run);
+  start.UseSgd({{{start.a, start.b}, SGDOptions(8)}});
+  ASSERT_OK(start.TrainTo(4));
+  EXPECT_EQ(start.group(0).lr(), 0.25);
 }
 
 }  // namespace

@@ -33,16 +33,28 @@ GroupOptions::GroupOptions(Job& job, torch::optim::Optimizer& optimizer, const O
     }
     rates_in_create_.push_back(group.options().get_lr());
   }
-  values_ = std::make_shared<ProgramValues>(job, [&optimizer, &kind, members = members_] {
-    ProgramValues::Values values;
-    for (size_t i = 0; i < members.size(); ++i) {
-      for (const auto& [option, value] : kind.NumbersOf(optimizer.param_groups().at(i).options())) {
-        values[OptionKey(i, option)] = value;
-      }
-      for (const std::string& name : members[i]) values[MemberKey(name)] = static_cast<double>(i);
-    }
-    return values;
-  });
+  values_ = std::make_shared<ProgramValues>(
+      job,
+      [&optimizer, &kind, members = members_] {
+        ProgramValues::Values values;
+        for (size_t i = 0; i < members.size(); ++i) {
+          for (const auto& [option, value] :
+               kind.NumbersOf(optimizer.param_groups().at(i).options())) {
+            values[OptionKey(i, option)] = value;
+          }
+          for (const std::string& name : members[i])
+            values[MemberKey(name)] = static_cast<double>(i);
+        }
+        return values;
+      },
+      [&optimizer, &kind, groups = members_.size()](const ProgramValues::Values& values) {
+        for (size_t i = 0; i < groups; ++i) {
+          torch::optim::OptimizerOptions& options = optimizer.param_groups().at(i).options();
+          Numbers numbers = kind.NumbersOf(options);
+          for (auto& [option, value] : numbers) value = values.at(OptionKey(i, option));
+          kind.SetNumbers(options, numbers);
+        }
+      });
 }
 
 void GroupOptions::Save(StateWriter& writer, const std::string& prefix) const {

@@ -27,12 +27,24 @@ ProgramValues::Values ValuesOfModel(const ModelView& model) {
   return values;
 }
 
+// Sets which parameters are trained and which modules are in training mode.
+void SetFlags(const ModelView& model, const std::function<double(const std::string&)>& value_of) {
+  for (const auto& [name, parameter] : model.tensors.parameters) {
+    const bool is_trained = value_of(TrainedKey(name)) != 0;
+    if (parameter.requires_grad() != is_trained) parameter.set_requires_grad(is_trained);
+  }
+  model.SetModes([&](size_t i) { return value_of(ModeKey(model.modes[i])) != 0; });
+}
+
 }  // namespace
 
 ModelState::ModelState(Job& job, std::shared_ptr<const ModelView> model)
     : model_(std::move(model)),
-      values_(
-          std::make_shared<ProgramValues>(job, [view = model_] { return ValuesOfModel(*view); })) {}
+      values_(std::make_shared<ProgramValues>(
+          job, [view = model_] { return ValuesOfModel(*view); },
+          [view = model_](const ProgramValues::Values& values) {
+            SetFlags(*view, [&](const std::string& key) { return values.at(key); });
+          })) {}
 
 void ModelState::AddTo(Scaffold& scaffold, const std::string& name,
                        const std::shared_ptr<ModelState>& model, std::shared_ptr<State> state) {
@@ -59,11 +71,7 @@ absl::Status ModelState::Restore(StateReader& reader) {
   ResizeBuffers(reader);
   ReadTensorsInto(reader, model_->tensors.parameters);
   ReadTensorsInto(reader, model_->tensors.buffers);
-  for (const auto& [name, parameter] : model_->tensors.parameters) {
-    const bool is_trained = values_->Choose(TrainedKey(name)) != 0;
-    if (parameter.requires_grad() != is_trained) parameter.set_requires_grad(is_trained);
-  }
-  model_->SetModes([&](size_t i) { return values_->Choose(ModeKey(model_->modes[i])) != 0; });
+  SetFlags(*model_, [this](const std::string& key) { return values_->Choose(key); });
   return absl::OkStatus();
 }
 

@@ -53,25 +53,23 @@ double ProgramValues::latest_given(const std::string& key) const {
 bool ProgramValues::Wins(const std::string& key, const Edit& edit) const {
   const auto found = saved_.find(key);
   if (edit.training > saved_in_training_ || found == saved_.end()) return true;
-  const SavedWithEdit& saved = found->second;
-  const Edit& made = saved.last_edit;
-  // The saved run made no edit at this point. If the number changed while that run trained, the
-  // edit only undoes that change, and does not win.
-  if (made.training < edit.training)
-    return saved.value == (made.training > 0 ? made.value : saved.given);
-  if (made.training > edit.training) return false;
-  // A relative edit such as `rate *= 0.9` gives another value after a restart, because it starts
-  // from the restored value. So the same ratio or difference counts as the same edit.
-  const auto is_near = [](double a, double b) { return std::abs(a - b) <= 1e-6 * std::abs(b); };
-  return edit.value != made.value && !is_near(edit.value * made.before, made.value * edit.before) &&
-         !is_near(edit.value - edit.before, made.value - made.before);
+  const Edit& made = found->second.last_edit;
+  return made.training < edit.training ||
+         (made.training == edit.training && made.value != edit.value);
 }
 
+// Returns the last start of a training at which the number was not as at the start before.
 ProgramValues::Edit ProgramValues::LastEditOfRun(const std::string& key) const {
+  Edit last;
+  if (const auto saved = saved_.find(key); saved != saved_.end()) last = saved->second.last_edit;
+  // The program has been changed so that the run goes on in an earlier training.
+  if (has_stepped_ && last.training > trainings_) last = {};
   const auto edit = edits_.find(key);
-  if (edit != edits_.end() && Wins(key, edit->second)) return edit->second;
-  const auto saved = saved_.find(key);
-  return saved == saved_.end() ? Edit() : saved->second.last_edit;
+  if (edit != edits_.end() && Wins(key, edit->second)) last = edit->second;
+  if (trainings_ <= std::max({saved_in_training_, last.training, int64_t{1}})) return last;
+  const double start = at_start_.at(key);
+  const bool has_moved = start != (last.training > 0 ? last.value : given(key));
+  return has_moved ? Edit{.before = start, .value = start, .training = trainings_} : last;
 }
 
 std::optional<double> ProgramValues::Override(const std::string& key, double given_then) const {
@@ -90,6 +88,7 @@ void ProgramValues::TrainingBegins() {
   const Values now = read_();
   const bool is_first = given_.empty();
   ++trainings_;
+  has_stepped_ = false;
   std::vector<double> changes;  // NaN marks a number that is unchanged since the last training.
   std::vector<double> befores;
   for (const auto& [key, value] : now) {
@@ -104,12 +103,32 @@ void ProgramValues::TrainingBegins() {
   for (const auto& [key, own] : now) {
     const double value = *change++;
     const double before = *next_before++;
+    at_start_[key] = before;
     if (is_first) {
       given_[key] = value;
     } else if (!std::isnan(value)) {
       edits_[key] = {.before = before, .value = value, .training = trainings_};
     }
   }
+}
+
+void ProgramValues::StepBegins(Step& /*step*/) {
+  has_stepped_ = true;
+  settled_.clear();
+}
+
+void ProgramValues::SessionEnds() {
+  if (has_stepped_ || trainings_ == 0 || trainings_ >= saved_in_training_) return;
+  Values values = read_();
+  for (auto& [key, value] : values) {
+    const auto saved = saved_.find(key);
+    if (saved == saved_.end() || Override(key, saved->second.given)) continue;
+    const Edit& made = saved->second.last_edit;
+    if (made.training == trainings_ + 1) value = made.before;
+    if (made.training <= trainings_) value = made.training > 0 ? made.value : given(key);
+  }
+  write_(values);
+  settled_ = read_();
 }
 
 absl::Status ProgramValues::Save(StateWriter& writer) const {
@@ -134,7 +153,7 @@ absl::Status ProgramValues::Save(StateWriter& writer) const {
   writer.Write("now", values, {.may_differ = true});
   writer.Write("edits", edits);
   // No saved edit comes after this call of Train.
-  writer.Write("last_edit", std::max(trainings_, saved_in_training_));
+  writer.Write("last_edit", has_stepped_ ? trainings_ : std::max(trainings_, saved_in_training_));
   return absl::OkStatus();
 }
 

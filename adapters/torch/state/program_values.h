@@ -19,7 +19,9 @@ namespace convoy {
 //
 // A program may also edit such a number between two calls of Train. The edit wins over checkpoints
 // that were saved before it. A restarted program may also restore a later checkpoint, and then the
-// edit wins only if it differs from the one that the run has already made.
+// edit wins only if it differs from the one that the run has already made. For that comparison, a
+// call of Train that the run is already past leaves the numbers as it did the first time. So even
+// an edit such as `rate *= 0.1` comes out as it did then.
 //
 // All ranks use the chief's given values and edits.
 class ProgramValues final : public State, public StepListener {
@@ -31,8 +33,9 @@ class ProgramValues final : public State, public StepListener {
     double value = 0;
   };
 
-  // `read` returns the current numbers, always under the same keys.
-  ProgramValues(Job& job, std::function<Values()> read) : job_(job), read_(std::move(read)) {}
+  // `read` returns the current numbers, always under the same keys, and `write` sets them all.
+  ProgramValues(Job& job, std::function<Values()> read, std::function<void(const Values&)> write)
+      : job_(job), read_(std::move(read)), write_(std::move(write)) {}
 
   // Call it before adding the state `owner`, whose Restore may then use the methods below.
   static void AddTo(Scaffold& scaffold, const std::string& owner,
@@ -57,10 +60,11 @@ class ProgramValues final : public State, public StepListener {
 
   void TrainingBegins() override;
   void SessionBegins(int64_t /*global_step*/) override { settled_ = read_(); }
-  void StepBegins(Step& /*step*/) override { settled_.clear(); }
+  void StepBegins(Step& /*step*/) override;
+  void SessionEnds() override;
 
  private:
-  // A change that the program made between two calls of Train.
+  // What a number was when one call of Train ended, and when the next one began.
   struct Edit {
     double before = 0;
     double value = 0;
@@ -77,10 +81,13 @@ class ProgramValues final : public State, public StepListener {
 
   Job& job_;
   const std::function<Values()> read_;
+  const std::function<void(const Values&)> write_;
+  bool has_stepped_ = false;  // In the current call of Train.
   int64_t trainings_ = 0;
   mutable Values given_;  // Mutable because Save fills it in if a Saver is used without a session.
   mutable Values settled_;  // The values as last saved or restored. Empty if a step has run since.
   std::map<std::string, Edit> edits_;
+  Values at_start_;  // Of the current call of Train, before the program's edits.
 
   // These fields describe the checkpoint that was last restored.
   std::map<std::string, SavedWithEdit> saved_;

@@ -132,6 +132,9 @@ class StepListener {
   // threads start. It is called again after each recovery, and may throw.
   virtual void SessionBegins(int64_t /*global_step*/) {}
 
+  // Called when a session is closed, whether or not it has failed. It may throw.
+  virtual void SessionEnds() {}
+
   // Called before the step's first op. It may throw.
   virtual void StepBegins(Step& /*step*/) {}
 
