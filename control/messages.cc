@@ -20,6 +20,8 @@ std::string SayHeartbeat(const Heartbeat& beat) {
   out.set_runs_own_loop(beat.runs_own_loop);
   out.set_current_checkpoint(beat.current_checkpoint);
   out.set_job_id(beat.job_id);
+  out.set_checkpoints_folder(beat.checkpoints_folder);
+  out.set_checkpoints_token(beat.checkpoints_token);
   return message.SerializeAsString();
 }
 
@@ -56,7 +58,9 @@ Heartbeat ReadHeartbeat(const wire::Heartbeat& message) {
           .saved_step_time = absl::Microseconds(message.saved_step_time_us()),
           .runs_own_loop = message.runs_own_loop(),
           .current_checkpoint = std::string(message.current_checkpoint()),
-          .job_id = std::string(message.job_id())};
+          .job_id = std::string(message.job_id()),
+          .checkpoints_folder = std::string(message.checkpoints_folder()),
+          .checkpoints_token = std::string(message.checkpoints_token())};
 }
 
 }  // namespace convoy

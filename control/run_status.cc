@@ -1,5 +1,6 @@
 #include "control/internal/run_status.h"
 
+#include <fcntl.h>
 #include <sys/statvfs.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 #include "core/internal/failure.h"
 #include "core/internal/files.h"
 #include "core/internal/macros.h"
+#include "core/internal/posix.h"
 #include "nlohmann/json.hpp"
 
 namespace convoy {
@@ -266,7 +268,16 @@ absl::Status StatusKeeper::BeginAttempt(int ranks) {
   return stored;
 }
 
+bool StatusKeeper::CheckpointsAreGone() const {
+  return checkpoints_ && IsGoneFrom(checkpoints_.get(), checkpoints_path_);
+}
+
 void StatusKeeper::Update(const Heartbeat& chief) {
+  if (!chief.checkpoints_token.empty() && chief.checkpoints_token != checkpoints_token_) {
+    checkpoints_token_ = chief.checkpoints_token;
+    checkpoints_path_ = chief.checkpoints_folder;
+    checkpoints_ = Descriptor(open(checkpoints_path_.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  }
   if (chief.step >= 0) status_.step = chief.step;
   status_.kept_time = saved_before_attempt_ + chief.step_time;
   status_.saved_time = saved_before_attempt_ + chief.saved_step_time;

@@ -86,9 +86,15 @@ void Vitals::SetCurrentCheckpoint(const std::filesystem::path& checkpoint) {
   checkpoint_is_current_ = true;
 }
 
+void Vitals::SetCheckpointsFolder(const std::filesystem::path& folder, const std::string& token) {
+  std::error_code unknown;
+  const MutexLock lock(mutex_);
+  checkpoints_folder_ = std::filesystem::absolute(folder, unknown).string();
+  checkpoints_token_ = token;
+}
+
 void Vitals::BeginMonitoredSession() {
   ++monitored_sessions_;
-  abandoned_steps_ = false;
   runs_own_loop_ = false;
 }
 
@@ -131,7 +137,9 @@ Heartbeat Vitals::MakeHeartbeat() const {
           .saved_step_time = absl::Nanoseconds(saved_step_ns_.load()),
           .runs_own_loop = runs_own_loop_,
           .current_checkpoint = checkpoint_is_current_ && !runs_own_loop_ ? checkpoint_ : "",
-          .job_id = settings_.job_id};
+          .job_id = settings_.job_id,
+          .checkpoints_folder = checkpoints_folder_,
+          .checkpoints_token = checkpoints_token_};
 }
 
 }  // namespace convoy

@@ -73,6 +73,8 @@ class Supervisor {
                                    " is reached"));
       }
       if (!WaitToRestart(verdict)) return EndAfterFailure(/*nothing_is_lost=*/!any_rank_joined_);
+      // The run directory may have changed during the pause.
+      if (const std::string why = WhyNotRetry(verdict); !why.empty()) return GiveUp(why);
     }
   }
 
@@ -104,7 +106,8 @@ class Supervisor {
   // Returns why the job should not be restarted, or an empty string if another attempt may help.
   std::string WhyNotRetry(const Failure& verdict) const {
     if (!RunIsOurs()) return "the run directory is gone";
-    if (verdict.forbids_restart) return "the checkpoints are no longer this job's own";
+    if (verdict.forbids_restart || status_.CheckpointsAreGone())
+      return "the checkpoints are no longer this job's own";
     if (attempt_->aborted()) return "the job was to end at once";
     if (ExitCode(verdict.ToStatus()) == 2) return "the usage or the input is wrong";
     if (std::any_of(failures_.begin(), failures_.end() - 1,

@@ -38,6 +38,10 @@ struct Heartbeat {
   // the arbiter's copy is never stale.
   std::string current_checkpoint;
   std::string job_id;  // See JobSettings::job_id.
+  // The folder of checkpoints that the rank has last opened, and the token of the chief's lock on
+  // it. Both are empty until it has opened one.
+  std::string checkpoints_folder;
+  std::string checkpoints_token;
 };
 
 }  // namespace convoy

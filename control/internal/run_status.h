@@ -78,6 +78,9 @@ class StatusKeeper {
   // Returns an error once the run directory has been removed or moved. From then on, no call writes
   // anything at its path.
   absl::Status CheckRunIsOurs() const { return lock_.CheckRunIsOurs(); }
+  // Whether the folder of checkpoints that the chief last opened has since been removed, moved or
+  // replaced. A restart would then train another job's run, or start over.
+  bool CheckpointsAreGone() const;
 
   // Counts a new attempt and marks the run as running. After an error the attempt is not counted.
   absl::Status BeginAttempt(int ranks);
@@ -103,6 +106,10 @@ class StatusKeeper {
   bool reserve_is_empty_ = false;
   const RunStatus earlier_;
   RunStatus status_;
+  // It is kept open, so that no other folder can pass for it.
+  Descriptor checkpoints_;
+  std::filesystem::path checkpoints_path_;
+  std::string checkpoints_token_;
   absl::Duration saved_before_attempt_;
   std::deque<std::pair<absl::Time, int64_t>> recent_steps_;
 };

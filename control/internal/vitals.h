@@ -65,10 +65,8 @@ class Vitals {
   void RollBack() { step_ns_ = saved_step_ns_.load(); }
   bool HasUnsavedSteps() const { return step_ns_ != saved_step_ns_; }
 
-  // Whether the last session was destroyed in the middle of training, with steps that no checkpoint
-  // holds.
-  void set_abandoned_steps(bool abandoned) { abandoned_steps_ = abandoned; }
-  bool abandoned_steps() const { return abandoned_steps_; }
+  // Records the folder of checkpoints that a Saver has opened, and the token of its lock.
+  void SetCheckpointsFolder(const std::filesystem::path& folder, const std::string& token);
 
   // Names the checkpoint that holds, or is about to hold, all steps until the next set_step.
   void SetCurrentCheckpoint(const std::filesystem::path& checkpoint);
@@ -114,12 +112,13 @@ class Vitals {
   std::atomic<int> monitored_sessions_ = 0;
   std::atomic<bool> starting_session_ = false;
   std::atomic<bool> runs_own_loop_ = false;
-  std::atomic<bool> abandoned_steps_ = false;
   std::atomic<bool> checkpoint_is_current_ = false;
 
   mutable Mutex mutex_;
   JobSettings settings_ ABSL_GUARDED_BY(mutex_);
   std::string checkpoint_ ABSL_GUARDED_BY(mutex_);
+  std::string checkpoints_folder_ ABSL_GUARDED_BY(mutex_);
+  std::string checkpoints_token_ ABSL_GUARDED_BY(mutex_);
   std::filesystem::path status_dir_ ABSL_GUARDED_BY(mutex_);
   // Tracks the Savers that use `status_dir_`. It is unset if the directory is the whole job's.
   std::optional<std::weak_ptr<void>> status_dir_user_ ABSL_GUARDED_BY(mutex_);

@@ -112,6 +112,16 @@ TEST_F(RunIdentityMpiTest, AJobWhoseCheckpointsAreReplacedDoesNotRestartFromThem
   EXPECT_TRUE(HasCheckpoint(7));
 }
 
+TEST_F(RunIdentityMpiTest, ACrashBeforeTheJobHasMissedItsCheckpointsBringsNoRestartEither) {
+  const std::string elsewhere = folder_ / "elsewhere";
+  Process job(Launch("-n 2", Trainer("save_every=10 hold=15 run_dir=" + elsewhere)));
+  ASSERT_TRUE(WaitForStep(15));
+  ASSERT_TRUE(WaitUntil([&] { return fs::exists(elsewhere + "/checkpoints/step-10"); }));
+  fs::rename(elsewhere + "/checkpoints", folder_ / "gone");
+  kill(PidOf(1), SIGKILL);
+  EXPECT_THAT(job.Wait(), ExitsWith(1, "No restart, since the checkpoints are no longer"));
+}
+
 TEST_F(RunIdentityTest, AProgramIsRefusedWhileALauncherHoldsTheRunBetweenAttempts) {
   const auto launcher = StatusKeeper::Open(run_dir()).value();
   ASSERT_OK(launcher->BeginAttempt(1));
