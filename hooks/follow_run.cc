@@ -193,6 +193,7 @@ absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,
   CONVOY_RETURN_IF_ERROR(follower.FinishWriting());
   bool preempted = !follower.done() && scaffold.job().services().vitals().CheckPreemption();
   CONVOY_RETURN_IF_ERROR(scaffold.job().communicator().Broadcast(preempted).Wait());
+  if (preempted) scaffold.job().services().MarkPreempted();
   return preempted ? Preempted() : absl::OkStatus();
 }
 

@@ -58,7 +58,7 @@ void AddCheckpoints(Scaffold& scaffold, TrainingOptions& options, SessionOptions
     saving.keep_best = options.keep_best->count;
     saving.higher_is_better = options.keep_best->higher_is_better;
     saving.metric_name = options.keep_best->metric;
-    if (!saving.metric_name.empty()) session.hooks.push_back(KeepBestHook(*options.keep_best));
+    if (!options.keep_best->from_hook) session.hooks.push_back(KeepBestHook(*options.keep_best));
   }
   session.manager.saver = std::make_shared<Saver>(scaffold, std::move(saving));
   session.hooks.push_back(

@@ -207,7 +207,7 @@ int JobRuntime::Finish(const absl::Status& outcome) {
     if (const auto wait = awaited.lock(); wait && status.ok()) status = (*wait)();
   }
   if (status.ok() && preempted_ && vitals().HasUnsavedSteps()) status = UnsavedStepsError();
-  if (status.ok() && vitals().abandoned_steps()) status = AbandonedStepsError();
+  if (status.ok() && !abandoned_runs_.empty()) status = AbandonedStepsError();
   if (status.ok()) status = AwaitGpu();
   if (status.ok()) status = communicator().services().Regroup("the end of the job");
   if (status.ok()) {

@@ -35,6 +35,7 @@ class JobRuntime final : public JobServices {
   absl::Status AgreeOnFailure(const absl::Status& error) override;
   bool Recover(absl::Duration timeout) override;
   void MarkPreempted() override { preempted_ = true; }
+  std::set<std::filesystem::path>& abandoned_runs() override { return abandoned_runs_; }
   TrainingTimes& training_times() override { return training_times_; }
   void AwaitAtFinish(std::weak_ptr<std::function<absl::Status()>> wait) override;
   Background background() const override;
@@ -74,6 +75,7 @@ class JobRuntime final : public JobServices {
   std::shared_ptr<Cancellation> background_interrupt_;
   TrainingTimes training_times_{};
   std::vector<std::weak_ptr<std::function<absl::Status()>>> awaited_at_finish_;
+  std::set<std::filesystem::path> abandoned_runs_;
   bool preempted_ = false;
   std::optional<int> exit_code_;
 };

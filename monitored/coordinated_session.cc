@@ -50,17 +50,19 @@ CoordinatedSession::~CoordinatedSession() {
   const bool has_unsaved_steps = saver_ && global_step() > saver_->latest_step().value_or(0);
   // Close runs collectives, which is safe only if the session has stopped: all ranks are then at
   // the same step.
-  const bool has_stopped = monitored_ && monitored_->ShouldStop();
+  const bool has_stopped = CoordinatedSession::ShouldStop();
   if (has_unsaved_steps && has_stopped && Error().ok() && std::uncaught_exceptions() == 0) {
     // An error here has already failed the job, and so decides its exit code.
     Close().IgnoreError();
     return;
   }
-  raw().job().services().vitals().set_abandoned_steps(has_unsaved_steps);
+  if (has_unsaved_steps) raw().job().services().abandoned_runs().insert(saver_->run_dir());
   Release(absl::OkStatus()).IgnoreError();
 }
 
 absl::Status CoordinatedSession::Start(const SessionOptions& options) {
+  // This session makes the lost steps again.
+  if (saver_) raw().job().services().abandoned_runs().erase(saver_->run_dir());
   raw().job().services().threads_stopped() = false;
   // This must be the first callback. When a later one cancels a queue, the queue's consumer must
   // find that the job has failed, or it would tell the other ranks that the input has ended.
@@ -174,7 +176,9 @@ absl::Status CoordinatedSession::Release(absl::Status status) {
     if (Failure::From(status).cause != Failure::From(saved).cause)
       job.log().Warning(saved.message());
   }
-  status.Update(session_->Close());
+  if (const absl::Status closed = session_->Close(); status.ok() && !closed.ok()) {
+    status = job.services().AgreeOnFailure(closed);
+  }
 
   // Release the hooks and the saver to unlock the run directory. A hook may hold the saver too.
   stop_requested_ = monitored_ && monitored_->stop_requested();

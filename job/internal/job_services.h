@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "checkpoint/internal/training_times.h"
 #include "control/internal/current_failure.h"
@@ -67,6 +68,10 @@ class JobServices : public std::enable_shared_from_this<JobServices> {
   // Records that the ranks have agreed to stop early for a preemption, so that the job does not
   // count as finished.
   virtual void MarkPreempted() = 0;
+
+  // The run directories whose last session was left with steps that no checkpoint holds. A job
+  // that has any cannot succeed.
+  virtual std::set<std::filesystem::path>& abandoned_runs() = 0;
 
   // The time spent in steps. A session's Vote updates it, and a checkpoint stores the chief's.
   virtual TrainingTimes& training_times() = 0;

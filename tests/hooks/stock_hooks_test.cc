@@ -322,6 +322,30 @@ TEST(UnclosedSessionTest, AnErrorThatOneRankReturnsIsTheVerdictAndNothingMoreIsS
   EXPECT_FALSE(std::filesystem::exists(run / "checkpoints/step-3"));
 }
 
+TEST(UnclosedSessionTest, ASessionOfAnotherRunDoesNotMakeUpForDroppedSteps) {
+  const TempDirectory run;
+  const auto ranks = RunRanks(1, [&](Job& job) {
+    Scaffold scaffold(job);
+    const auto train = scaffold.AddTrainOp("train", [] {});
+    EXPECT_OK(MonitoredTrainingSession(scaffold, {.run_dir = run / "a"}).value().Run(train));
+    return Train(scaffold, train, {.run_dir = run / "b", .last_step = 1});
+  });
+  EXPECT_EQ(ranks.front().exit_code, 2);
+}
+
+TEST(UnclosedSessionTest, OneThatWasAskedToStopOnOneRankSavesToo) {
+  const TempDirectory run;
+  ExpectOnRanks(1, [&](Job& job) {
+    Scaffold scaffold(job);
+    const auto train = scaffold.AddTrainOp("train", [] {});
+    auto session = MonitoredTrainingSession(scaffold, {.run_dir = run.path()}).value();
+    EXPECT_OK(session.Run(train));
+    session.RequestStop();
+    EXPECT_TRUE(session.ShouldStop());
+  });
+  EXPECT_TRUE(std::filesystem::exists(run / "checkpoints/step-1"));
+}
+
 TEST(UnclosedSessionTest, DroppedStepsDoNotPassForASuccess) {
   const TempDirectory run;
   const std::vector<RankResult> ranks = LeaveEarly(run, nullptr);

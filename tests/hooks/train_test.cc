@@ -188,7 +188,7 @@ TEST(TrainTest, KeepBestWithoutAMetricKeepsTheBestOfWhatAHookSaves) {
                   {.run_dir = run.path(),
                    .last_step = 5,
                    .checkpoints = {.keep_last = 1},
-                   .keep_best = KeepBest{},
+                   .keep_best = KeepBest{.from_hook = true},
                    .hooks = {PeriodicHook("rate", {.steps = 1}, rate)}}));
   EXPECT_TRUE(std::filesystem::exists(run / "checkpoints/step-2"));
   EXPECT_FALSE(std::filesystem::exists(run / "checkpoints/step-3"));

@@ -17,8 +17,7 @@ namespace convoy {
 // Keeps the checkpoints with the best values of a metric. Each step whose value is among the best
 // so far is saved.
 struct KeepBest {
-  // The name of the metric to watch, such as "eval/loss"; see EarlyStopping::metric. If it is
-  // empty, the values are those that a hook of yours passes to HookContext::SaveTogether.
+  // The name of the metric to watch, such as "eval/loss"; see EarlyStopping::metric.
   std::string metric;
   // Whether the best value is the highest, as for accuracy, or the lowest, as for a loss.
   bool higher_is_better = false;
@@ -26,6 +25,9 @@ struct KeepBest {
   int count = 1;
   // How often the metric is read, if it is the loss or an op logs it.
   Every every = {.steps = 100};
+  // Watches no metric, and takes the values that a hook of yours passes to
+  // HookContext::SaveTogether. `metric` is then only a label, and may be empty.
+  bool from_hook = false;
 };
 
 // Which checkpoints a training keeps besides the best ones, and how many failed saves it tolerates.
