@@ -49,10 +49,10 @@ GroupOptions::GroupOptions(Job& job, torch::optim::Optimizer& optimizer, const O
       },
       [&optimizer, &kind, groups = members_.size()](const ProgramValues::Values& values) {
         for (size_t i = 0; i < groups; ++i) {
-          torch::optim::OptimizerOptions& options = optimizer.param_groups().at(i).options();
-          Numbers numbers = kind.NumbersOf(options);
+          torch::optim::OptimizerOptions& held = optimizer.param_groups().at(i).options();
+          Numbers numbers = kind.NumbersOf(held);
           for (auto& [option, value] : numbers) value = values.at(OptionKey(i, option));
-          kind.SetNumbers(options, numbers);
+          kind.SetNumbers(held, numbers);
         }
       });
 }
