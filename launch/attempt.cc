@@ -194,7 +194,10 @@ void Attempt::HandleExit(int rank, int wait_status) {
   // The program may not use convoy at all. Judge handles that case.
   if (wait_status == 0 && !joined) return;
   Weight weight = SignalBehind(wait_status) != 0 ? kKilled : kExited;
-  if (SignalBehind(wait_status) == SIGABRT) weight = kAborted;
+  // A rank gets SIGPIPE when MPI writes to the socket of a peer that has died.
+  if (SignalBehind(wait_status) == SIGABRT || SignalBehind(wait_status) == SIGPIPE) {
+    weight = kAborted;
+  }
   arbiter_.ReportLoss(Kind::kCrash, rank,
                       absl::StrCat("the process ", DescribeEnd(wait_status),
                                    wait_status == 0 ? " before the job was done." : "."),
