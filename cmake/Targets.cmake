@@ -86,8 +86,7 @@ endfunction()
 
 # convoy_add_protos(TARGET FILE...) compiles the calling folder's .proto files into the target.
 function(convoy_add_protos target)
-  # Or protoc, and all that waits for it, would wait until the target's libraries are built.
-  set(CMAKE_ADD_CUSTOM_COMMAND_DEPENDS_EXPLICIT_ONLY ON)
+  set(headers "")
   set(generated ${PROJECT_BINARY_DIR}/protos)
   file(MAKE_DIRECTORY ${generated})
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR})
@@ -102,5 +101,9 @@ function(convoy_add_protos target)
     target_sources(${target} PRIVATE ${stem}.cc)
     # protoc's code is exempt from the project's warnings.
     set_source_files_properties(${stem}.cc PROPERTIES COMPILE_OPTIONS -w)
+    list(APPEND headers ${stem}.h)
   endforeach()
+  # Without a target of its own, protoc would wait until the target's libraries are built.
+  add_custom_target(${target}_protos DEPENDS ${headers})
+  add_dependencies(${target} ${target}_protos)
 endfunction()
