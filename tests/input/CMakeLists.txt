@@ -22,6 +22,9 @@ convoy_add_test(records_test
   SOURCES example_test.cc records_test.cc ${generated}/${proto}.pb.cc
   LIBRARIES convoy::input protobuf::libprotobuf)
 target_include_directories(records_test SYSTEM PRIVATE ${generated})
+# Without this, the linters would have to build every library to get the header.
+add_custom_target(records_test_protos DEPENDS ${generated}/${proto}.pb.h)
+add_dependencies(records_test records_test_protos)
 
 if(TARGET convoy)
   convoy_add_test(records_command_test
