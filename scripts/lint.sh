@@ -11,10 +11,10 @@ project_files() {
   done
 }
 
-# clang-tidy needs the compile commands and the headers that protoc writes, but no object files.
+# clang-tidy needs the compile commands and the headers that the build generates, but no object files.
 prepare_clang_tidy() {
   configure
-  ninja -C "$build_dir" -t targets all | sed -n 's/^\([^/].*\.pb\.h\): .*/\1/p' |
+  ninja -C "$build_dir" -t targets all | sed -n 's/^\([^/].*\.h\): CUSTOM_COMMAND$/\1/p' |
     xargs --no-run-if-empty ninja -C "$build_dir" --quiet
 }
 
