@@ -15,10 +15,13 @@ convoy_add_library(collectives
     short_slices.cc
     thread_world.cc
     world.cc
+    gpu/flat_exchange.cc
     gpu/gpu_copies.cc
     gpu/nccl_monitor.cc
     gpu/nccl_plan.cc
     gpu/nccl_transport.cc
+    gpu/nccl_trial.cc
+    gpu/readback.cc
   PROTOS agreement.proto
   PUBLIC convoy::control
   PRIVATE absl::cleanup MPI::MPI_CXX)

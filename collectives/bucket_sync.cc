@@ -1,18 +1,24 @@
 #include "collectives/internal/bucket_sync.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "collectives/collective.h"
 #include "collectives/engine.h"
 #include "collectives/gpu/nccl_transport.h"
+#include "core/internal/crc32c.h"
 #include "core/internal/float16.h"
 #include "core/internal/macros.h"
 #include "core/internal/vector_code.h"
 
 namespace convoy {
 namespace {
+
+DType WireDTypeOf(const GradientSyncOptions& options) {
+  return options.wire_dtype.value_or(DType::kF32);
+}
 
 std::span<float> FloatsOf(const Memory& memory) {
   return {reinterpret_cast<float*>(memory.bytes.data()), memory.elements()};
@@ -54,6 +60,10 @@ BucketSync::BucketSync(std::vector<TensorSpec> gradients, const GradientSyncOpti
     buckets_.back().end = i + 1;
     bytes += specs_[i].bytes();
     to_come -= specs_[i].bytes();
+    const std::array<uint64_t, 4> place = {buckets_.size(), specs_[i].bytes(),
+                                           static_cast<uint64_t>(specs_[i].dtype),
+                                           static_cast<uint64_t>(WireDTypeOf(options))};
+    layout_ = Crc32c(std::as_bytes(std::span(place)), layout_);
   }
 }
 
@@ -111,9 +121,7 @@ void BucketSync::Start(Bucket& bucket) {
   const bool on_gpu =
       std::ranges::any_of(gradients, [](const auto& g) { return g->gpu.has_value(); });
   const bool narrows = options_.wire_dtype && gradients.front()->dtype == DType::kF32;
-  // A GPU converts a bucket to 16 bits as a whole, so in that case every rank gets the whole mean.
-  const bool sliced = extent_ == Extent::kOwnSlice && !(narrows && on_gpu);
-
+  const bool sliced = extent_ == Extent::kOwnSlice;
   Collective& collective = *bucket.collective;
   Signature& signature = collective.header.signature;
   collective.Reset(sliced ? Signature::Kind::kReduceScatter : Signature::Kind::kAllReduce,
@@ -129,6 +137,12 @@ void BucketSync::Start(Bucket& bucket) {
   collective.SetReduction(narrows && !on_gpu ? *options_.wire_dtype : gradients.front()->dtype,
                           {.op = ReduceOp::kMean, .weight = weight_});
   collective.check_finite = check_ || !on_gpu;
+  if (signature.on_gpu && std::exchange(has_leader_, true)) {
+    collective.role = Collective::Role::kFollower;
+  } else if (signature.on_gpu) {
+    collective.role = Collective::Role::kLeader;
+    signature.cuts ^= layout_;
+  }
   bucket.work = engine_->Start(bucket.collective);
 }
 
@@ -207,6 +221,7 @@ void BucketSync::Abandon() {
   }
   std::ranges::fill(gradients_, std::nullopt);
   started_ = 0;
+  has_leader_ = false;
   engine_ = nullptr;
   turn_.reset();
   misuse_ = absl::OkStatus();

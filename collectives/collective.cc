@@ -36,6 +36,14 @@ std::string Signature::ToString() const {
 }
 
 absl::Status CheckAgreement(std::span<const Header> headers) {
+  for (size_t rank = 0; rank < headers.size(); ++rank) {
+    if (headers[rank].signature.followers == headers.front().signature.followers) continue;
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "Ranks disagree: ranks 0 and %d have reached different points of a backward pass or an "
+        "update on the GPU. Every rank must finish those before it runs out of input, and make "
+        "any collective calls of its own at the same point of them.",
+        rank));
+  }
   const auto withdrew = [](const Header& h) { return h.signature.kind == Kind::kWithdrawal; };
   if (std::ranges::any_of(headers, withdrew)) return EndOfInput();
 
@@ -67,6 +75,7 @@ absl::Status CheckAgreement(std::span<const Header> headers) {
 void Collective::Reset(Kind kind, absl::string_view label) {
   header = {.signature = {.kind = kind}};
   label.copy(header.signature.label.data(), header.signature.label.size() - 1);
+  role = Role::kAlone;
   whole.Clear();
   part = {};
   on_host = check_finite = false;

@@ -43,7 +43,8 @@ struct Signature {
   // Whether this is a reduce-scatter or an all-gather that works in place, with each rank's part
   // being its RankSlice of every tensor.
   bool sliced = false;
-  uint8_t unused = 0;  // It fills the padding, so that equal headers have equal bytes.
+  // How many followers this rank has launched since its last header, modulo 256. See Role.
+  uint8_t followers = 0;
   int32_t root = 0;
   uint32_t cuts = 0;  // A checksum of the tensors' sizes, if they are sliced or on a GPU.
   uint64_t bytes = 0;
@@ -87,7 +88,14 @@ struct Collective {
     std::shared_ptr<GpuEvent> done;
   };
 
+  // Collectives on a GPU can share one round of headers. The leader's header describes the whole
+  // series and carries the rank's weight, and its followers are launched without asking the other
+  // ranks. If the ranks launch different numbers of followers, the next header reveals that before
+  // any result is trusted.
+  enum class Role : uint8_t { kAlone, kLeader, kFollower };
+
   Header header;
+  Role role = Role::kAlone;
   Segments whole;
   std::span<std::byte> part;
   bool on_host = false;

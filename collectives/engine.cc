@@ -38,6 +38,7 @@ std::shared_ptr<GpuTransport> CollectiveEngine::gpu() const { return gpu_; }
 
 void CollectiveEngine::set_gpu(std::shared_ptr<GpuTransport> gpu) {
   gpu_ = std::static_pointer_cast<NcclTransport>(std::move(gpu));
+  leaders_headers_.resize(size());
 }
 
 std::string CollectiveEngine::transport() const {
@@ -46,8 +47,18 @@ std::string CollectiveEngine::transport() const {
 }
 
 Task CollectiveEngine::Run(Collective& collective) {
-  const Signature& signature = collective.header.signature;
+  Signature& signature = collective.header.signature;
+  if (collective.role == Collective::Role::kFollower) {
+    ++followers_;
+    co_await gpu_->Launch(collective, leaders_headers_);
+    co_return;
+  }
+  signature.followers = std::exchange(followers_, 0);
+  ++header_rounds_;
   co_await all_.Agree(collective);
+  if (collective.role == Collective::Role::kLeader) {
+    leaders_headers_.assign(all_.headers().begin(), all_.headers().end());
+  }
   if (signature.kind != Kind::kBarrier && !all_.IsSmall(signature)) co_await MoveData(collective);
 }
 
@@ -117,19 +128,41 @@ Work CollectiveEngine::BroadcastFromChief(std::span<const Memory> tensors,
   return Start(std::move(collective));
 }
 
+std::shared_ptr<Collective> CollectiveEngine::NewGather(DType dtype,
+                                                        std::span<const Memory> tensors,
+                                                        absl::string_view label) {
+  auto collective = NewCollective(Kind::kAllGather, label);
+  collective->header.signature.dtype = dtype;
+  collective->header.signature.sliced = true;
+  for (const Memory& tensor : tensors) {
+    if (tensor.dtype == dtype) collective->AddTensor(tensor);
+  }
+  return collective;
+}
+
 absl::Status CollectiveEngine::GatherSlices(std::span<const Memory> tensors,
                                             absl::string_view label) {
   for (const DType dtype : {DType::kF16, DType::kBF16, DType::kF32, DType::kF64}) {
     if (std::ranges::count(tensors, dtype, &Memory::dtype) == 0) continue;
-    auto collective = NewCollective(Kind::kAllGather, label);
-    collective->header.signature.dtype = dtype;
-    collective->header.signature.sliced = true;
-    for (const Memory& tensor : tensors) {
-      if (tensor.dtype == dtype) collective->AddTensor(tensor);
-    }
-    CONVOY_RETURN_IF_ERROR(Start(std::move(collective)).Wait());
+    CONVOY_RETURN_IF_ERROR(Start(NewGather(dtype, tensors, label)).Wait());
   }
   return absl::OkStatus();
+}
+
+Work CollectiveEngine::SumForUpdate(const Memory& tensor, absl::string_view label) {
+  auto collective = NewCollective(Kind::kAllReduce, label);
+  collective->AddTensor(tensor);
+  collective->SetReduction(tensor.dtype, {});
+  return StartAsFollower(std::move(collective));
+}
+
+Work CollectiveEngine::GatherForUpdate(std::span<const Memory> tensors, absl::string_view label) {
+  return StartAsFollower(NewGather(tensors.front().dtype, tensors, label));
+}
+
+Work CollectiveEngine::StartAsFollower(std::shared_ptr<Collective> collective) {
+  if (collective->header.signature.on_gpu) collective->role = Collective::Role::kFollower;
+  return Start(std::move(collective));
 }
 
 absl::Status CollectiveEngine::Admit(Collective& collective) {

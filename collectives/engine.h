@@ -67,7 +67,10 @@ class CollectiveEngine final : public CollectiveServices,
   Work BitwiseOr(std::span<std::byte> bits, absl::string_view label) override;
   Work BroadcastFromChief(std::span<const Memory> tensors, absl::string_view label) override;
   absl::Status GatherSlices(std::span<const Memory> tensors, absl::string_view label) override;
+  Work SumForUpdate(const Memory& tensor, absl::string_view label) override;
+  Work GatherForUpdate(std::span<const Memory> tensors, absl::string_view label) override;
   uint64_t started() const override { return started_; }
+  uint64_t header_rounds() const override { return header_rounds_; }
   absl::Status Withdraw() override;
   void Resume() override;
   absl::Status Regroup(absl::string_view label) override;
@@ -81,6 +84,9 @@ class CollectiveEngine final : public CollectiveServices,
   void Abort(const absl::Status& reason) override;
 
  private:
+  std::shared_ptr<Collective> NewGather(DType dtype, std::span<const Memory> tensors,
+                                        absl::string_view label);
+  Work StartAsFollower(std::shared_ptr<Collective> collective);
   Task Run(Collective& collective);
   Task MoveData(Collective& collective);
   const Parts& CutIntoParts(const Collective& collective);
@@ -100,16 +106,19 @@ class CollectiveEngine final : public CollectiveServices,
   WaitMonitor wait_monitor_;
   const char* refusal_ = nullptr;
   uint64_t started_ = 0;
+  std::atomic<uint64_t> header_rounds_ = 0;
   std::vector<std::shared_ptr<Collective>> reusable_;
   const std::shared_ptr<void> gradient_turn_ = std::make_shared<char>();
 
-  // This mutex is held while a thread advances a collective, and guards the four fields below. They
+  // This mutex is held while a thread advances a collective, and guards the six fields below. They
   // have no annotations, since clang cannot follow a lock into the coroutines that use them.
   std::mutex drive_mutex_;
   Group all_;
   std::optional<Hosts> hosts_;
   Parts parts_;
   std::optional<Task> running_;
+  std::vector<Header> leaders_headers_;
+  uint8_t followers_ = 0;
 
   Mutex queue_mutex_;  // A thread that needs both mutexes locks drive_mutex_ first.
   std::condition_variable queue_changed_;

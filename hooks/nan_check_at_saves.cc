@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
+#include "monitored/internal/late_work.h"
 
 namespace convoy {
 namespace {
@@ -25,15 +26,12 @@ class NanCheckAtSaves final : public Hook {
     return absl::OkStatus();
   }
 
-  // Gradients in host memory are checked even without a guard, and all ranks get the same result.
+  // convoy's optimizers check gradients even without a guard, and all ranks get the same result.
   absl::Status AfterRun(AfterRunContext& run) override {
     if (run.step() == nullptr) return absl::OkStatus();
-    skipped_in_a_row_ = run.step()->gradients_finite() ? 0 : skipped_in_a_row_ + 1;
-    if (skipped_in_a_row_ == 1 && run.job().is_chief()) {
-      run.job().log().Warning(absl::StrCat("The gradients of step ", run.global_step(),
-                                           " are not finite, so its update is skipped."));
-    }
-    if (is_hopeless()) run.StopTogether();
+    if (!LateWork::IsWanted(run)) return Count(run, *run.step());
+    LateWork::Of(run).Add(
+        run, name(), [this, step = *run.step()](HookContext& later) { return Count(later, step); });
     return absl::OkStatus();
   }
 
@@ -55,10 +53,20 @@ class NanCheckAtSaves final : public Hook {
  private:
   bool is_hopeless() const { return skipped_in_a_row_ > std::max(limit_, kHopelessSkips - 1); }
 
+  absl::Status Count(HookContext& context, const Step& step) {
+    skipped_in_a_row_ = step.gradients_finite() ? 0 : skipped_in_a_row_ + 1;
+    if (skipped_in_a_row_ == 1 && context.job().is_chief()) {
+      context.job().log().Warning(absl::StrCat("The gradients of step ", step.number(),
+                                               " are not finite, so its update is skipped."));
+    }
+    if (is_hopeless()) context.StopTogether();
+    return absl::OkStatus();
+  }
+
   static absl::Status CheckLoss(HookContext& context) {
     const Step* step = context.session().last_step();
     // The mean over no samples is NaN, and the loss of a skipped update has done no harm.
-    if (step == nullptr || step->samples() == 0 || !step->gradients_finite() ||
+    if (step == nullptr || step->samples() == 0 || step->skipped_update() ||
         context.state().saves_blocked || std::isfinite(step->loss().value_or(0))) {
       return absl::OkStatus();
     }

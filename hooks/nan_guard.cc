@@ -13,6 +13,8 @@
 #include "hooks/internal/saved_numbers.h"
 #include "hooks/loss_history.h"
 #include "hooks/rollback_journal.h"
+#include "monitored/internal/late_work.h"
+#include "session_manager/internal/kept_values.h"
 #include "state/internal/checkpointer.h"
 
 namespace convoy {
@@ -71,7 +73,7 @@ absl::StatusOr<std::string> FindNonFinite(const Step& step, const std::vector<Re
                       source == reports.end() ? "" : absl::StrCat(" on rank ", rank));
 }
 
-struct GradientCheck final : StepListener {
+struct AskForGradientChecks final : StepListener {
   void StepBegins(Step& step) override { step.record().checks_gradients = true; }
 };
 
@@ -88,7 +90,7 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
       return absl::InvalidArgumentError(
           "A spike shows after its update, too late to skip that. Use kRollBack.");
     }
-    scaffold.AddStepListener(std::make_shared<GradientCheck>());
+    scaffold.AddStepListener(std::make_shared<AskForGradientChecks>());
     if (action_ == OnNonFinite::kRollBack) scaffold.AddStepListener(journal_);
     if (watches_spikes()) {
       const SavedNumbers::Fields fields = {
@@ -106,28 +108,41 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
     return journal_->Load(context.job(), saver->run_dir());
   }
 
+  // To stop, the guard must act before the next step changes the model. Nothing that the next step
+  // does can change the outcome of the other actions.
   absl::Status AfterRun(AfterRunContext& run) override {
     const Step* step = run.step();
     if (step == nullptr) return absl::OkStatus();
-    const Report own = ReportOn(*step);
-    // A failure on one rank reaches the others anyway, so the common case needs no collective.
-    if (action_ == OnNonFinite::kFail && !watches_spikes() && step->gradients_finite()) {
-      return own.has_bad_loss() ? Act(run, DescribeLoss(own.loss, run.job().rank()))
-                                : absl::OkStatus();
+    if (!LateWork::IsWanted(run) || step->is_known_bad() || action_ == OnNonFinite::kStop) {
+      return Check(run, *step);
     }
-    CONVOY_ASSIGN_OR_RETURN(const auto reports, Gather(run.job().communicator(), own));
-    CONVOY_ASSIGN_OR_RETURN(std::string cause, FindNonFinite(*step, reports));
-    if (!cause.empty()) return Act(run, cause);
-    if (watches_spikes()) cause = FindSpike(*step, reports);
-    // A step's loss is computed before its update, so the previous step's batch is just as likely
-    // to have caused a spike.
-    if (!cause.empty()) return Act(run, cause, /*suspect_steps=*/2);
-    skipped_in_a_row_ = 0;
+    LateWork::Of(run).Add(run, name(), [this, kept = KeepLoss(*step)](HookContext& later) {
+      return Check(later, kept);
+    });
     return absl::OkStatus();
   }
 
  private:
   bool watches_spikes() const { return options_.spike_deviations > 0; }
+
+  absl::Status Check(HookContext& run, const Step& step) {
+    const Report own = ReportOn(step);
+    // A failure on one rank reaches the others anyway, so the common case needs no collective.
+    if (action_ == OnNonFinite::kFail && !watches_spikes() && step.gradients_finite()) {
+      return own.has_bad_loss() ? Act(run, step, DescribeLoss(own.loss, run.job().rank()))
+                                : absl::OkStatus();
+    }
+
+    CONVOY_ASSIGN_OR_RETURN(const auto reports, Gather(run.job().communicator(), own));
+    CONVOY_ASSIGN_OR_RETURN(std::string cause, FindNonFinite(step, reports));
+    if (!cause.empty()) return Act(run, step, cause);
+    if (watches_spikes()) cause = FindSpike(step, reports);
+    // A step's loss is computed before its update, so the previous step's batch is just as likely
+    // to have caused a spike.
+    if (!cause.empty()) return Act(run, step, cause, /*suspect_steps=*/2);
+    skipped_in_a_row_ = 0;
+    return absl::OkStatus();
+  }
 
   // Describes the spike in the mean loss. If there is none, it adds the loss to the history and
   // returns an empty string.
@@ -156,9 +171,9 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
   // Sets aside the checkpoints that hold suspect steps, records the rollback, and returns a message
   // for the user. The checkpoints go first, so that after a kill in between the step is merely
   // found bad again.
-  absl::StatusOr<std::string> PrepareRollback(const AfterRunContext& run, const std::string& cause,
-                                              int64_t suspect_steps) {
-    RollbackJournal::Steps steps = journal_->Suspects(run.global_step(), suspect_steps);
+  absl::StatusOr<std::string> PrepareRollback(const HookContext& run, const Step& step,
+                                              const std::string& cause, int64_t suspect_steps) {
+    RollbackJournal::Steps steps = journal_->Suspects(step.number(), suspect_steps);
     std::optional<int64_t> checkpoint;
     if (const std::shared_ptr<Saver> saver = run.session().saver()) {
       CONVOY_ASSIGN_OR_RETURN(checkpoint, saver->checkpointer().SetAsideAfter(steps.first - 1));
@@ -177,15 +192,16 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
             : "");
   }
 
-  absl::Status Act(AfterRunContext& run, const std::string& cause, int64_t suspect_steps = 1) {
+  absl::Status Act(HookContext& run, const Step& step, const std::string& cause,
+                   int64_t suspect_steps = 1) {
     const std::string what =
-        absl::StrCat("Training diverged in step ", run.global_step(), ": ", cause, ". ");
+        absl::StrCat("Training diverged in step ", step.number(), ": ", cause, ". ");
     const auto warn = [&](absl::string_view sequel) {
       if (run.job().is_chief()) run.job().log().Warning(absl::StrCat(what, sequel));
       return absl::OkStatus();
     };
     // The update was skipped only if the gradient sync itself found the gradients not finite.
-    const bool was_skipped = !run.step()->gradients_finite();
+    const bool was_skipped = step.skipped_update();
     if (action_ == OnNonFinite::kSkip && was_skipped && ++skipped_in_a_row_ <= options_.limit) {
       return warn("Its update is skipped.");
     }
@@ -195,7 +211,8 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
       return warn(kRemedy);
     }
     if (action_ == OnNonFinite::kRollBack && journal_->size() < options_.limit) {
-      CONVOY_ASSIGN_OR_RETURN(const std::string plan, PrepareRollback(run, cause, suspect_steps));
+      CONVOY_ASSIGN_OR_RETURN(const std::string plan,
+                              PrepareRollback(run, step, cause, suspect_steps));
       return OfWholeJob(absl::AbortedError(what + plan));
     }
     std::string limit;

@@ -65,7 +65,11 @@ void SessionSinks::OpenSession(HookContext& context) {
 absl::Status SessionSinks::Write(HookContext& context, Summaries summaries) {
   if (context.state().closing) return WriteAtClose(context, std::move(summaries));
   if (context.session().restored_step() == context.global_step()) return absl::OkStatus();
-  CONVOY_RETURN_IF_ERROR(writer_->Write(context.global_step(), std::move(summaries)));
+  return WriteStep(context, context.global_step(), std::move(summaries));
+}
+
+absl::Status SessionSinks::WriteStep(HookContext& context, int64_t step, Summaries summaries) {
+  CONVOY_RETURN_IF_ERROR(writer_->Write(step, std::move(summaries)));
   BoundMemory(context);
   return absl::OkStatus();
 }

@@ -27,6 +27,8 @@ class SessionSinks final : public State, public std::enable_shared_from_this<Ses
   void Start() { writer_->Start(); }
   // Writes the summaries for the current global step.
   absl::Status Write(HookContext& context, Summaries summaries);
+  // Writes those of a step that this session has made. No later step may have been written yet.
+  absl::Status WriteStep(HookContext& context, int64_t step, Summaries summaries);
   // Fails if a sink lacks some metrics, unless the run was preempted and so will be started again.
   absl::Status End(HookContext& context);
 

@@ -7,7 +7,9 @@
 #include "convoy/hooks/stock_hooks.h"
 #include "core/internal/macros.h"
 #include "hooks/session_sinks.h"
+#include "monitored/internal/late_work.h"
 #include "monitored/internal/metric_sums.h"
+#include "session_manager/internal/kept_values.h"
 
 namespace convoy {
 namespace {
@@ -55,13 +57,13 @@ class SummarySaver final : public Hook {
     if (run.step() == nullptr) return absl::OkStatus();
     sinks_->Start();
     if (!due_) return absl::OkStatus();
-    CONVOY_ASSIGN_OR_RETURN(Metrics metrics, run.ReadMetrics());
-    CONVOY_ASSIGN_OR_RETURN(Metrics fetched, ReduceOps(run));
-    metrics.merge(fetched);
-    Summaries summaries;
-    for (const auto& [name, value] : metrics) summaries.push_back({name, value});
-    CONVOY_RETURN_IF_ERROR(Claim(summaries, names_of_ops_, names_of_hooks_));
-    return sinks_->Write(run, std::move(summaries));
+    CONVOY_ASSIGN_OR_RETURN(const Metrics fetched, ReduceOps(run));
+    if (!LateWork::IsWanted(run)) return Write(run, *run.step(), fetched);
+    LateWork::Of(run).Add(
+        run, name(), [this, kept = KeepLossAndMetrics(*run.step()), fetched](HookContext& later) {
+          return Write(later, kept, fetched);
+        });
+    return absl::OkStatus();
   }
 
   absl::Status AfterLog(AfterLogContext& log) override {
@@ -72,6 +74,17 @@ class SummarySaver final : public Hook {
   absl::Status End(HookContext& context) override { return sinks_->End(context); }
 
  private:
+  absl::Status Write(HookContext& context, const Step& step, Metrics fetched) {
+    MetricSums sums;
+    CONVOY_RETURN_IF_ERROR(sums.Add(step));
+    CONVOY_ASSIGN_OR_RETURN(Metrics metrics, sums.Reduce(context.job().communicator()));
+    metrics.merge(fetched);
+    Summaries summaries;
+    for (const auto& [name, value] : metrics) summaries.push_back({name, value});
+    CONVOY_RETURN_IF_ERROR(Claim(summaries, names_of_ops_, names_of_hooks_));
+    return sinks_->WriteStep(context, step.number(), std::move(summaries));
+  }
+
   absl::StatusOr<Metrics> ReduceOps(const AfterRunContext& run) const {
     if (ops_.empty()) return Metrics();
     MetricSums sums;

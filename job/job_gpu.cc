@@ -6,6 +6,7 @@
 #include "collectives/internal/agreement.h"
 #include "collectives/internal/collective_services.h"
 #include "collectives/internal/gpu_transport.h"
+#include "collectives/internal/nccl_trial.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
 #include "job/device_choice.h"
@@ -61,11 +62,8 @@ absl::Status JobRuntime::ConnectGpu() {
   }
   communicator().services().set_gpu(transport);
   ChooseBackgroundProgress();
-  // NCCL connects and loads its kernels in its first collective. Run one now, so that the delay
-  // counts as start-up time.
-  CONVOY_RETURN_IF_ERROR(
-      communicator().AllReduce(transport->Scratch(8), {.label = "a trial"}).Wait());
-  return AwaitGpu();
+  const ActivityScope scope(activity(), Activity::kCollectiveWait, "NCCL's trial");
+  return TryNccl(communicator());
 }
 
 absl::Status JobRuntime::AwaitGpu() {

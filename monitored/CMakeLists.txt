@@ -5,6 +5,7 @@ convoy_add_library(monitored
     coordinator.cc
     hook.cc
     hook_metrics.cc
+    late_work.cc
     metric_sums.cc
     monitored_session.cc
     queue.cc

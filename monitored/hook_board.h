@@ -7,7 +7,9 @@
 
 #include "convoy/monitored/hook.h"
 #include "monitored/internal/hook_metrics.h"
+#include "monitored/internal/late_work.h"
 #include "monitored/vote.h"
+#include "session_manager/internal/before_save.h"
 
 namespace convoy {
 
@@ -22,6 +24,8 @@ struct HookBoard {
   Coordinator& coordinator;
   Vote vote;
   HookMetrics metrics;
+  LateWork late_work;
+  std::shared_ptr<const BeforeSave::Check> before_save;  // It finishes the late work.
 
   // These describe the current run. They are kept here so that the next run reuses their memory.
   RunArgs caller_args;
@@ -38,6 +42,7 @@ struct HookBoard {
   bool saves_blocked = false;
   bool stopped = false;
   bool closing = false;
+  bool has_finished_late_work_for_good = false;
 };
 
 }  // namespace convoy

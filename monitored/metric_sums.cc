@@ -77,7 +77,7 @@ absl::Status MetricSums::Add(const MetricLog& log, double samples) {
     if (!value) return refuse("is no scalar. Log a number, or a tensor with one element.");
     if (!std::isfinite(weight) || weight < 0) return refuse("needs a finite weight of 0 or more.");
     if (absl::StrContains(entry.name, '\0')) return refuse("has a NUL byte in its name.");
-    Add(names[i], *value, weight);
+    if (std::isfinite(*value) || !entry.needs_finite_value) Add(names[i], *value, weight);
   }
   return absl::OkStatus();
 }

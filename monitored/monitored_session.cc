@@ -70,6 +70,8 @@ MonitoredSession::MonitoredSession(std::shared_ptr<Session> session, Hooks hooks
     unique_names_.push_back(absl::StrCat(name, "#", std::ranges::count(names_, name)));
   }
   session_->job().services().vitals().BeginMonitoredSession();
+  board_->before_save = std::make_shared<BeforeSave::Check>([this] { return FinishLateWork(); });
+  session_->contents().before_save->check = board_->before_save;
 }
 
 MonitoredSession::~MonitoredSession() { session_->job().services().vitals().EndMonitoredSession(); }
@@ -120,7 +122,10 @@ absl::StatusOr<Values> MonitoredSession::DoRun(const detail::Request& request) {
   board_->all_args.feeds.clear();
   if (values.ok()) {
     board_->stopped |= board_->stop_agreed();
-    return values;
+    // Check the last step here and not in Close, so that a rollback can still follow.
+    const absl::Status checked = board_->stopped ? FinishLateWork() : absl::OkStatus();
+    if (checked.ok()) return values;
+    values = checked;
   }
   if (!IsEndOfInput(values.status())) return Fail(values.status());
 
@@ -133,6 +138,7 @@ absl::StatusOr<Values> MonitoredSession::DoRun(const detail::Request& request) {
     if (const absl::Status told = collectives.Withdraw(); !told.ok()) return Fail(told);
   }
   collectives.Resume();
+  if (const absl::Status checked = FinishLateWorkForGood(); !checked.ok()) return Fail(checked);
   return values;
 }
 
@@ -157,7 +163,10 @@ absl::StatusOr<Values> MonitoredSession::RunWithHooks(const detail::Request& req
       .hooks_fetches = board_->all_args.fetches.size() - request.fetches.size()};
   CONVOY_ASSIGN_OR_RETURN(const Values values, PassOn(*session_, all));
   const Step* step = global_step() != step_before ? session_->last_step() : nullptr;
-  if (step != nullptr) CONVOY_RETURN_IF_ERROR(board_->vote.Collect());
+  if (step != nullptr) {
+    CONVOY_RETURN_IF_ERROR(FinishLateWork());
+    CONVOY_RETURN_IF_ERROR(board_->vote.Collect());
+  }
   board_->step_is_open = step != nullptr;
   if (step != nullptr) runs_since_step_ = 0;
 
@@ -187,6 +196,24 @@ absl::Status MonitoredSession::FinishStep() {
   board_->save_metric.reset();
   board_->vote.Cast();
   return absl::OkStatus();
+}
+
+absl::Status MonitoredSession::FinishLateWork() {
+  HookContext context(*board_);
+  return board_->late_work.Finish(context);
+}
+
+// Each rank gets here once, at the end of its input or else when it closes the session.
+absl::Status MonitoredSession::FinishLateWorkForGood() {
+  Job& job = raw().job();
+  if (!job.gpu() || std::exchange(board_->has_finished_late_work_for_good, true)) {
+    return absl::OkStatus();
+  }
+  if (votes()) {
+    CONVOY_RETURN_IF_ERROR(job.communicator().services().Regroup("the last step's checks"));
+    CONVOY_RETURN_IF_ERROR(board_->late_work.KeepOnlyWhatAllHave(job.communicator()));
+  }
+  return FinishLateWork();
 }
 
 // Passes the logged values to every hook's AfterLog. Values that a hook logs in AfterLog are
@@ -230,9 +257,11 @@ absl::Status MonitoredSession::Outcome() const {
 
 absl::Status MonitoredSession::End() {
   board_->stopped = true;
+  board_->before_save.reset();
   if (std::exchange(board_->closing, true) || failed_) return Outcome();
   Job& job = raw().job();
-  absl::Status status = job.communicator().services().Regroup("closing the session");
+  absl::Status status = FinishLateWorkForGood();
+  if (status.ok()) status = job.communicator().services().Regroup("closing the session");
   if (status.ok()) {
     HookContext context(*board_);
     for (size_t i = 0; i < hooks_.size(); ++i) status.Update(Call(i, &Hook::End, "End", context));

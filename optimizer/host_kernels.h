@@ -1,15 +1,12 @@
 // The optimizer's vectorized CPU kernels. Their results are the same on every processor.
 #pragma once
 
-#include "collectives/internal/memory.h"
-#include "core/internal/update_step.h"
+#include <memory>
+
+#include "optimizer/internal/kernels.h"
 
 namespace convoy {
 
-// `dtype` must be F16, BF16, F32 or F64.
-UpdateStep::Element ElementOf(DType dtype);
-
-void RunOnHost(const UpdateStep& step);
-double SumOfSquares(const Memory& floats);
+std::shared_ptr<Kernels> MakeHostKernels(const Job& job, ParallelFor threads);
 
 }  // namespace convoy

@@ -8,9 +8,10 @@
 #include "collectives/internal/collective_services.h"
 #include "core/internal/finite.h"
 #include "core/internal/macros.h"
-#include "optimizer/internal/gradient_clip.h"
+#include "optimizer/internal/gradient_check.h"
 #include "optimizer/internal/overlap.h"
 #include "optimizer/internal/slice_optimizer.h"
+#include "optimizer/internal/weight_gather.h"
 #include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
@@ -84,16 +85,18 @@ std::vector<Result> Collect(const std::vector<Parameter>& parameters, const auto
 class ShardedOptimizer::Impl final : public StepListener {
  public:
   Impl(std::vector<Parameter> parameters, const ShardedOptimizerOptions& options,
-       std::shared_ptr<SliceOptimizer> slices, std::optional<GradientClip> clip)
+       std::shared_ptr<GradientCheck> check, std::shared_ptr<SliceOptimizer> slices)
       : parameters_(std::move(parameters)),
         weights_(Collect<Memory>(parameters_, [](auto& p) { return Memory::Of(p.weights); })),
         rule_(options.rule),
+        check_(std::move(check)),
         slices_(std::move(slices)),
-        clip_(std::move(clip)),
         sync_(Collect<TensorSpec>(parameters_, [](auto& p) { return p.weights.spec(); }),
-              options.sync, BucketSync::Extent::kOwnSlice) {}
+              options.sync, BucketSync::Extent::kOwnSlice),
+        gather_(options.sync) {}
 
   UpdateRule& rule() { return rule_; }
+  const GradientCheck& check() const { return *check_; }
 
   void SetReady(Step& step, size_t index) {
     if (index >= parameters_.size()) {
@@ -101,7 +104,7 @@ class ShardedOptimizer::Impl final : public StepListener {
           "Gradient ", index, " is past the optimizer's ", parameters_.size(), " parameters.")));
     }
     if (!std::exchange(in_pass_, true)) {
-      sync_.Begin(step.communicator(), step.samples(), step.checks_gradients());
+      sync_.Begin(step.communicator(), step.samples(), /*check=*/false);
     }
     sync_.SetReady(index, Memory::Of(parameters_[index].gradient), /*used=*/true);
   }
@@ -112,26 +115,19 @@ class ShardedOptimizer::Impl final : public StepListener {
     }
     in_pass_ = false;
     CONVOY_ASSIGN_OR_RETURN(const bool finite, sync_.Finish());
-    if (!finite) step.MarkGradientsNotFinite();
-    // Skip the update if a gradient is not finite, or if no rank had any samples.
-    if (!finite || !sync_.was_used(0)) return absl::OkStatus();
+    if (!sync_.was_used(0)) return absl::OkStatus();  // No rank had any samples.
 
-    const auto own = [&job = step.job()](const TensorView& whole) {
-      return Memory::Of(whole).SliceOf(job.rank(), job.size());
-    };
-    if (clip_) {
-      CONVOY_RETURN_IF_ERROR(clip_->Begin(weights_.front().gpu));
-      for (const Parameter& p : parameters_) CONVOY_RETURN_IF_ERROR(clip_->Add(own(p.gradient)));
-      CONVOY_RETURN_IF_ERROR(clip_->Finish(step));
-    }
-    UpdateRule without_decay = rule_;
-    std::visit([](auto& any) { any.weight_decay = 0; }, without_decay);
+    const Job& job = step.job();
+    gradients_.clear();
     for (size_t i = 0; i < parameters_.size(); ++i) {
-      const Parameter& p = parameters_[i];
-      CONVOY_RETURN_IF_ERROR(slices_->Update(i, p.decays ? rule_ : without_decay, own(p.weights),
-                                             own(p.gradient), clip_ ? &*clip_ : nullptr));
+      gradients_.push_back(
+          {i, Memory::Of(parameters_[i].gradient).SliceOf(job.rank(), job.size())});
     }
-    return step.communicator().services().GatherSlices(weights_, "weights");
+    CONVOY_RETURN_IF_ERROR(
+        check_->Run(step, gradients_, GradientCheck::KnownOf(sync_.was_checked(), finite)));
+    CONVOY_RETURN_IF_ERROR(UpdateSlices(job));
+    gather_.Start(step.communicator(), weights_);
+    return gather_.AwaitAll();
   }
 
   void StepEnds(bool /*completed*/) noexcept override {
@@ -139,12 +135,31 @@ class ShardedOptimizer::Impl final : public StepListener {
   }
 
  private:
+  // Parameters with one rule share their kernels, so those that decay all come first.
+  absl::Status UpdateSlices(const Job& job) {
+    CONVOY_RETURN_IF_ERROR(slices_->Begin());
+    UpdateRule rule = rule_;
+    for (const bool decays : {true, false}) {
+      for (const auto& [index, gradient] : gradients_) {
+        if (parameters_[index].decays != decays) continue;
+        CONVOY_RETURN_IF_ERROR(
+            slices_->Add(rule, {.index = index,
+                                .weights = weights_[index].SliceOf(job.rank(), job.size()),
+                                .gradient = gradient.bytes.data()}));
+      }
+      std::visit([](auto& any) { any.weight_decay = 0; }, rule);
+    }
+    return slices_->End();
+  }
+
   const std::vector<Parameter> parameters_;
   const std::vector<Memory> weights_;
   UpdateRule rule_;
+  const std::shared_ptr<GradientCheck> check_;
   const std::shared_ptr<SliceOptimizer> slices_;
-  std::optional<GradientClip> clip_;
   BucketSync sync_;
+  WeightGather gather_;
+  std::vector<GradientCheck::Gradient> gradients_;
   bool in_pass_ = false;
 };
 
@@ -154,20 +169,20 @@ absl::StatusOr<ShardedOptimizer> ShardedOptimizer::Create(Scaffold& scaffold,
   CONVOY_RETURN_IF_ERROR(CheckParameters(parameters));
   CONVOY_RETURN_IF_ERROR(CheckApart(parameters));
   CONVOY_RETURN_IF_ERROR(CheckRule(options.rule));
-  const std::optional<OnGpu> place = parameters.front().weights.gpu();
-  auto slices = std::make_shared<SliceOptimizer>(
-      scaffold.job(),
-      Collect<SliceOptimizer::Parameter>(
-          parameters, [](auto& p) { return SliceOptimizer::Parameter{p.name, p.weights.spec()}; }),
-      options.rule, place);
-  for (size_t i = 0; i < parameters.size(); ++i) {
-    CONVOY_RETURN_IF_ERROR(slices->Reserve(i, options.rule));
-  }
-  std::optional<GradientClip> clip;
-  if (options.max_gradient_norm) {
-    CONVOY_ASSIGN_OR_RETURN(
-        clip, GradientClip::Create(scaffold.job(), *options.max_gradient_norm, place));
-  }
+  Job& job = scaffold.job();
+  CONVOY_ASSIGN_OR_RETURN(const auto kernels,
+                          Kernels::Create(job, parameters.front().weights.gpu()));
+  GradientCheck::Options checks{
+      .names = Collect<std::string>(parameters, [](auto& p) { return p.name; }),
+      .is_sharded = true,
+      .max_norm = options.max_gradient_norm,
+      .loss_scale = options.loss_scale};
+  CONVOY_ASSIGN_OR_RETURN(const auto check, GradientCheck::Create(kernels, job, std::move(checks)));
+  const auto sliced = Collect<SliceOptimizer::Parameter>(parameters, [&](auto& p) {
+    return SliceOptimizer::Parameter{p.name, p.weights.spec(), options.rule};
+  });
+  CONVOY_ASSIGN_OR_RETURN(const auto slices,
+                          SliceOptimizer::Create(job, sliced, options.rule, kernels, check));
 
   for (const Parameter& parameter : parameters) {
     if (parameter.weights.bytes().empty()) continue;
@@ -175,9 +190,9 @@ absl::StatusOr<ShardedOptimizer> ShardedOptimizer::Create(Scaffold& scaffold,
                          {.must_be_finite = true});
   }
   scaffold.AddState(options.optimizer_name, slices);
+  GradientCheck::AddTo(scaffold, options.model_name, check);
   scaffold.contents().AddSyncSettings(options.model_name, options.sync, /*sharded=*/true);
-  auto impl =
-      std::make_shared<Impl>(std::move(parameters), options, std::move(slices), std::move(clip));
+  auto impl = std::make_shared<Impl>(std::move(parameters), options, check, slices);
   scaffold.AddStepListener(impl);
   return ShardedOptimizer(std::move(impl));
 }
@@ -187,6 +202,8 @@ ShardedOptimizer::ShardedOptimizer(std::shared_ptr<Impl> impl) : impl_(std::move
 void ShardedOptimizer::SetReady(Step& step, size_t index) { impl_->SetReady(step, index); }
 
 void ShardedOptimizer::Update(Step& step) { ThrowIfFailed(impl_->Update(step)); }
+
+TensorView ShardedOptimizer::loss_scale() const { return impl_->check().loss_scale(); }
 
 void ShardedOptimizer::SetLearningRate(double rate) {
   ThrowIfFailed(CheckRule(SgdRule{.learning_rate = rate}));

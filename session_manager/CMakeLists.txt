@@ -1,5 +1,6 @@
 convoy_add_library(session_manager
   SOURCES
+    kept_values.cc
     op.cc
     run_plan.cc
     saver.cc

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "core/internal/macros.h"
 #include "session_manager/internal/scaffold_contents.h"
 #include "state/internal/checkpointer.h"
 
@@ -9,7 +10,8 @@ namespace convoy {
 
 Saver::Saver(Scaffold& scaffold, SaverOptions options)
     : checkpointer_(
-          Checkpointer::Create(scaffold.job(), scaffold.contents().saved, std::move(options))) {}
+          Checkpointer::Create(scaffold.job(), scaffold.contents().saved, std::move(options))),
+      before_save_(scaffold.contents().before_save) {}
 
 Saver::~Saver() = default;
 
@@ -17,6 +19,7 @@ const std::filesystem::path& Saver::run_dir() const { return checkpointer_->run_
 bool Saver::HasCheckpoint() const { return checkpointer_->HasCheckpoint(); }
 absl::StatusOr<std::optional<int64_t>> Saver::Restore() { return checkpointer_->Restore(); }
 absl::Status Saver::Save(int64_t step, std::optional<double> metric) {
+  CONVOY_RETURN_IF_ERROR(before_save_->Run());
   return checkpointer_->Save(step, metric);
 }
 bool Saver::SaveRequested() { return checkpointer_->SaveRequested(); }

@@ -35,7 +35,8 @@ Session::Session(Scaffold& scaffold)
       contents_(new SessionContents{
           .graph = scaffold.contents().graph,
           .listeners = scaffold.contents().listeners,
-          .target = absl::StrCat("rank ", job_.rank(), " of ", job_.size(), " on ", job_.host())}),
+          .target = absl::StrCat("rank ", job_.rank(), " of ", job_.size(), " on ", job_.host()),
+          .before_save = scaffold.contents().before_save}),
       freeze_(scaffold.contents().freeze.lock()) {
   if (!freeze_) scaffold.contents().freeze = freeze_ = std::make_shared<std::monostate>();
 }

@@ -18,6 +18,17 @@ void Step::set_samples(double samples) {
   samples_ = samples;
 }
 
+const std::optional<Step::BadGradient>& Step::bad_gradient() const {
+  for (const auto& await_finding : record_.late_findings) Note(await_finding());
+  record_.late_findings.clear();
+  return bad_gradient_;
+}
+
+void Step::Note(const detail::GradientFinding& finding) const {
+  overflowed_ |= finding.overflowed;
+  if (finding.is_bad && !bad_gradient_) bad_gradient_ = {finding.name, finding.is_own};
+}
+
 std::shared_ptr<const void> Step::ReadingInput() const {
   return std::make_shared<ActivityScope>(job_->services().activity(), Activity::kInputWait,
                                          "the step's batch");

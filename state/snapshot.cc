@@ -202,7 +202,7 @@ class Snapshot::Writer final : public StateWriter {
     entry.sums = std::as_bytes(sums);
     if (std::ranges::count(streams_, stream) == 0) streams_.push_back(stream);
     return transport->gpu().AddUp({const_cast<std::byte*>(tensor.data()), entry.size},
-                                  tensor.spec().dtype, /*squares=*/false, sums, stream);
+                                  tensor.spec().dtype, sums, stream);
   }
 
   void Note(absl::string_view name, const absl::Status& status) {

@@ -25,12 +25,15 @@ convoy_add_library(torch
     state/program_values.cc
     state/schedulers.cc
     state/state.cc
+    update/fused_updater.cc
     update/master_weights.cc
+    update/model_check.cc
     update/optimizer_backup.cc
     update/optimizer_groups.cc
-    update/sharded_update.cc
     update/sharded_updater.cc
-    update/whole_updater.cc
+    update/shared_weights.cc
+    update/stepping_updater.cc
+    update/stock_rules.cc
   PUBLIC convoy::convoy ${TORCH_LIBRARIES}
   PRIVATE absl::cleanup)
 # Nothing calls the code that gives a pipeline's map its own random numbers, so ask for it by name.

@@ -102,6 +102,7 @@ absl::StatusOr<DataParallel> DataParallel::Assemble(Scaffold& scaffold, ModelVie
   OptimizerState::AddTo(scaffold, optimizer_state);
   scaffold.AddState(absl::StrCat("optional/", options.model_name, "_gradient_order"),
                     replica->sync().order());
+  GradientCheck::AddTo(scaffold, options.model_name, replica->check().check());
   WeightAverage::AddTo(scaffold, options.model_name, replica->average());
   scaffold.contents().AddSyncSettings(options.model_name, options.sync, options.shard_optimizer);
   SetUpProcess(scaffold);
@@ -124,6 +125,7 @@ DataParallel::DataParallel(std::shared_ptr<Replica> replica) : replica_(std::mov
 
 void DataParallel::Accumulate(const at::Tensor& loss) { replica_->sync().BackwardLocally(loss); }
 
+at::Tensor DataParallel::Scale(const at::Tensor& loss) { return replica_->check().Scale(loss); }
 void DataParallel::SetLearningRate(double rate) { replica_->SetLearningRate(rate); }
 
 std::shared_ptr<Hook> DataParallel::GradientNormsHook(Every every) {

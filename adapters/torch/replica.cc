@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/gradients/saved_gradients.h"
 #include "adapters/torch/tensor_spec.h"
+#include "adapters/torch/update/stock_rules.h"
 #include "collectives/internal/collective_services.h"
 #include "core/internal/macros.h"
 #include "session_manager/internal/scaffold_contents.h"
@@ -29,6 +30,14 @@ NamedTensors WithoutRepeats(NamedTensors tensors) {
 // Autocast caches its 16-bit copy of each weight, and in C++ nothing clears that cache. A cached
 // copy is stale once the weight changes, and one made with gradients off passes no gradient back.
 void ForgetAutocastWeights() { at::autocast::clear_cache(); }
+
+std::optional<ConstTensorView> ViewOfScalarOnGpu(const detail::Value& value) {
+  if (!value.Holds<at::Tensor>()) return std::nullopt;
+  const auto& tensor = value.As<at::Tensor>();
+  if (!tensor.defined() || tensor.is_cpu() || tensor.numel() != 1) return std::nullopt;
+  // A converted copy is freed at once, but only later work on the same stream can reuse its memory.
+  return ViewOf(tensor.is_floating_point() ? tensor : tensor.to(at::kDouble));
+}
 
 // Thrown inside an optimizer's closure to abort the optimizer's step.
 struct GradientsAreNotFinite {};
@@ -51,7 +60,6 @@ DataParallel::Replica::Replica(const Scaffold& scaffold, ModelView model,
       sync_(name_, distinct_parameters_, options.sync,
             ReplicasOf(scaffold).empty() ? nullptr : &ReplicasOf(scaffold).front()->sync_,
             [this] { DropGradients(); }),
-      bad_gradient_(distinct_parameters_, options.check_own_gradients),
       models_with_norm_logs_(ReplicasOf(scaffold).empty()
                                  ? std::make_shared<std::vector<std::string>>()
                                  : ReplicasOf(scaffold).front()->models_with_norm_logs_) {
@@ -71,6 +79,12 @@ std::vector<DataParallel::Replica*> DataParallel::Replica::ReplicasOf(const Scaf
 absl::Status DataParallel::Replica::DivideParameters(const Scaffold& scaffold) {
   std::unordered_multimap<const void*, std::pair<Replica*, size_t>> holders;
   for (Replica* sibling : ReplicasOf(scaffold)) {
+    if (check_->check()->scales_loss() || sibling->check_->check()->scales_loss()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "'", sibling->name_, "' and '", name_,
+          "' cannot share a scaffold if one has a loss_scale, since a scaled loss may reach both. "
+          "Give all parameters to one optimizer, or use bfloat16, which needs no scale."));
+    }
     for (size_t i = 0; i < sibling->distinct_parameters_.size(); ++i) {
       holders.insert({sibling->distinct_parameters_[i].second.unsafeGetTensorImpl(), {sibling, i}});
     }
@@ -86,7 +100,7 @@ absl::Status DataParallel::Replica::DivideParameters(const Scaffold& scaffold) {
         to_disown.emplace_back(this, i);
       } else if (!sibling->Optimizes(index)) {
         to_disown.emplace_back(sibling, index);
-      } else if (!updater_->steps_the_optimizer() || !sibling->updater_->steps_the_optimizer()) {
+      } else if (!updater_->steps_whole_tensors() || !sibling->updater_->steps_whole_tensors()) {
         return absl::InvalidArgumentError(absl::StrCat(
             "Parameter '", name, "' is in the optimizers of both '", sibling->name_, "' and '",
             name_, "', so neither can be sharded. Give it to one, or turn shard_optimizer off."));
@@ -109,56 +123,111 @@ void DataParallel::Replica::Disown(size_t index) {
 }
 
 absl::Status DataParallel::Replica::ChooseUpdater(const DataParallelOptions& options) {
-  const UpdatedModel model{job_, distinct_parameters_, *masters_, optimizer_, sync_};
-  CONVOY_ASSIGN_OR_RETURN(updater_, options.shard_optimizer
-                                        ? MakeShardedUpdater(model, gradient_hooks_)
-                                        : MakeWholeUpdater(model));
+  const bool fuses = CanFuse(optimizer_);
+  std::optional<double> max_norm;
+  if (fuses && gradient_hooks_.size() == 1 && gradient_hooks_.front().target<NormClipper>()) {
+    max_norm = gradient_hooks_.front().target<NormClipper>()->max_norm;
+    gradient_hooks_.clear();
+  }
+  CONVOY_ASSIGN_OR_RETURN(check_,
+                          ModelCheck::Create(job_, distinct_parameters_, options, max_norm));
+  const UpdatedModel model{job_,  distinct_parameters_, *masters_,      optimizer_,
+                           sync_, check_->kernels(),    check_->check()};
+  if (options.shard_optimizer) {
+    CONVOY_ASSIGN_OR_RETURN(updater_, MakeShardedUpdater(model, options));
+  } else {
+    updater_ = fuses ? MakeFusedUpdater(model) : MakeSteppingUpdater(model);
+  }
   return absl::OkStatus();
 }
 
 absl::Status DataParallel::Replica::Update(Step& step) {
   CONVOY_RETURN_IF_ERROR(groups_.CheckUnchanged());
-  CONVOY_ASSIGN_OR_RETURN(bool finite, sync_.Settle());
+  CONVOY_ASSIGN_OR_RETURN(const GradientCheck::Known known, CollectGradients());
   masters_->FollowChangedWeights();
-  CONVOY_ASSIGN_OR_RETURN(finite, updater_->Prepare(step, finite, HasDueGradientHooks()));
-  if (finite) {
-    RunGradientHooks(step);
-    CONVOY_RETURN_IF_ERROR(updater_->Apply(step));
-  } else {
-    SkipUpdate(step);
+  const bool waits = NeedsVerdictOnHost(step);
+  if (waits || updater_->obeys_verdict()) {
+    CONVOY_RETURN_IF_ERROR(check_->Run(step, *updater_, known));
   }
-  return FinishUpdate(/*updated=*/finite);
+  CONVOY_ASSIGN_OR_RETURN(const GradientVerdict verdict,
+                          waits ? check_->Await() : GradientVerdict());
+  // Put the buffers back in a bad step, or a NaN would stay in the batch-norm statistics forever.
+  if (verdict.skips) {
+    buffers_before_.PutBack();
+    return FinishUpdate(/*updated=*/false);
+  }
+  const bool shows = HasDueGradientHooks() || !updater_->obeys_verdict();
+  if (shows) CONVOY_RETURN_IF_ERROR(ShowGradients(step, verdict.unscale));
+  CONVOY_RETURN_IF_ERROR(updater_->Apply(/*unscales=*/!shows));
+  if (!waits && updater_->obeys_verdict()) {
+    CONVOY_RETURN_IF_ERROR(check_->PutBackIfSkipped(buffers_before_));
+  }
+  return FinishUpdate(/*updated=*/true);
 }
 
-void DataParallel::Replica::SkipUpdate(Step& step) const {
-  bad_gradient_.Mark(step);
-  buffers_before_.PutBack();  // Otherwise a NaN would stay in the batch-norm statistics forever.
+absl::StatusOr<GradientCheck::Known> DataParallel::Replica::CollectGradients() {
+  if (sync_.has_made_pass()) CONVOY_RETURN_IF_ERROR(check_->CheckWasScaled());
+  CONVOY_ASSIGN_OR_RETURN(const GradientCheck::Known known, sync_.Settle());
+  CONVOY_ASSIGN_OR_RETURN(const bool has_unchecked, updater_->CollectGradients());
+  const bool is_outdated = has_unchecked && known == GradientCheck::Known::kFinite;
+  return is_outdated ? GradientCheck::Known::kNothing : known;
+}
+
+// Only the fused kernels can act on a verdict that is still on the device. For anything else the
+// host must wait, unless no guard and no loss scaler asks for the gradients on a GPU to be checked.
+bool DataParallel::Replica::NeedsVerdictOnHost(const Step& step) const {
+  if (updater_->obeys_verdict() && !HasDueGradientHooks() && !average_) return false;
+  return !check_->kernels()->place() || step.checks_gradients() || check_->check()->scales_loss();
+}
+
+// Multiplies the whole gradients by `factor`, and runs the gradient hooks on them.
+absl::Status DataParallel::Replica::ShowGradients(Step& step, double factor) const {
+  CONVOY_RETURN_IF_ERROR(updater_->ShowGradients());
+  if (factor == 1 && !HasDueGradientHooks()) return absl::OkStatus();
+  const c10::NoGradGuard no_grad;
+  NamedTensors gradients;
+  for (const auto& [name, tensor] : masters_->optimized()) {
+    if (!tensor.grad().defined()) continue;
+    if (factor != 1) tensor.grad().mul_(factor);
+    gradients.emplace_back(name, tensor.grad());
+  }
+  for (const auto& log : norm_logs_) log->Measure(gradients);
+  for (const GradientHook& hook : gradient_hooks_) hook(step, gradients);
+  return absl::OkStatus();
 }
 
 at::Tensor DataParallel::Replica::Update(Step& step, const std::function<at::Tensor()>& closure) {
-  if (!updater_->steps_the_optimizer()) {
-    ThrowIfFailed(absl::InvalidArgumentError(
-        "A sharded optimizer takes no closure. Call backward(), and then Update(step)."));
+  if (!updater_->steps_whole_tensors() || check_->check()->scales_loss()) {
+    ThrowIfFailed(absl::InvalidArgumentError(absl::StrCat(
+        updater_->steps_whole_tensors() ? "An update with a loss_scale" : "A sharded optimizer",
+        " takes no closure. Call backward(), and then Update(step).")));
   }
   ThrowIfFailed(groups_.CheckUnchanged());
+  ThrowIfFailed(updater_->Settle());
   masters_->FollowChangedWeights();
   backup_.Take(optimizer_, masters_->optimized());
+
   at::Tensor first_loss;
   const auto evaluate = [&] {
     DropGradients();
-    PublishWeights();
+    masters_->RoundIntoParameters();
+    ForgetAutocastWeights();
     at::Tensor loss = closure().detach().clone();
-    const bool finite = sync_.Settle().value();
+    const GradientCheck::Known known = CollectGradients().value();
     // Average the loss, so that the line search makes the same decisions on every rank.
     const ReduceOptions mean{.op = ReduceOp::kMean, .weight = sync_.weight(), .label = "the loss"};
     ThrowIfFailed(step.communicator().AllReduce(ViewOf(loss), mean).Wait());
     if (!first_loss.defined()) first_loss = loss;
-    if (!updater_->Prepare(step, finite, HasDueGradientHooks()).value()) {
-      throw GradientsAreNotFinite();  // NOLINT(hicpp-exception-baseclass)
+    ThrowIfFailed(check_->Run(step, *updater_, known));
+    const GradientVerdict verdict = check_->Await().value();
+    if (verdict.skips) throw GradientsAreNotFinite();  // NOLINT(hicpp-exception-baseclass)
+    ThrowIfFailed(ShowGradients(step, /*factor=*/1));
+    for (const auto& [name, tensor] : masters_->optimized()) {
+      if (verdict.clip != 1 && tensor.grad().defined()) tensor.grad().detach().mul_(verdict.clip);
     }
-    RunGradientHooks(step);
     return loss;
   };
+
   bool is_good = false;
   try {
     optimizer_.step(evaluate);
@@ -172,9 +241,10 @@ at::Tensor DataParallel::Replica::Update(Step& step, const std::function<at::Ten
   }
   if (!is_good) {
     backup_.PutBack(optimizer_);
-    PublishWeights();
-    SkipUpdate(step);
+    buffers_before_.PutBack();
+    if (step.gradients_finite()) step.MarkGradientsNotFinite();
   }
+  masters_->RoundIntoParameters();
   ThrowIfFailed(FinishUpdate(/*updated=*/is_good));
   return first_loss;
 }
@@ -198,7 +268,11 @@ void DataParallel::Replica::SessionBegins(int64_t /*global_step*/) {
   ThrowIfFailed(sync_.FollowFrozenParameters());
 }
 
+// After a failure this fails too, but that has been reported, and a restore follows.
+void DataParallel::Replica::SessionEnds() { updater_->Settle().IgnoreError(); }
+
 void DataParallel::Replica::StepBegins(Step& step) {
+  step.record().view_on_gpu = ViewOfScalarOnGpu;
   ThrowIfFailed(groups_.CheckUnchanged());
   ForgetAutocastWeights();
   updater_->StepBegins();
@@ -211,7 +285,8 @@ void DataParallel::Replica::OpsEnd(Step& step) {
   sync_.EndOps();
   if (std::exchange(average_is_due_, false)) average_->Update();
   // The non-finite values may have passed through this model on their way to another one.
-  if (!step.gradients_finite()) buffers_before_.PutBack();
+  if (buffers_before_.empty()) return;
+  if (sync_.is_alone() ? step.is_known_bad() : !step.gradients_finite()) buffers_before_.PutBack();
 }
 
 void DataParallel::Replica::StepEnds(bool completed) noexcept {
@@ -230,6 +305,7 @@ void DataParallel::Replica::EvaluationBegins() {
 void DataParallel::Replica::EvaluationEnds() { ForgetAutocastWeights(); }
 
 absl::Status DataParallel::Replica::Save(StateWriter& writer) const {
+  CONVOY_RETURN_IF_ERROR(updater_->Settle());
   CONVOY_RETURN_IF_ERROR(model_state_->Save(writer));
   updater_->SaveGradients(writer);
   if (!sync_.has_left_overs()) sync_.micro_batches().Save(writer, job_.size());
@@ -237,6 +313,7 @@ absl::Status DataParallel::Replica::Save(StateWriter& writer) const {
 }
 
 absl::Status DataParallel::Replica::Restore(StateReader& reader) {
+  updater_->Forget();
   bypass_watch_.Forget();
   ForgetAutocastWeights();
   CONVOY_RETURN_IF_ERROR(model_state_->Restore(reader));
@@ -256,35 +333,18 @@ bool DataParallel::Replica::HasDueGradientHooks() const {
   return !gradient_hooks_.empty() || std::ranges::any_of(norm_logs_, &GradientNormLog::is_due);
 }
 
-void DataParallel::Replica::RunGradientHooks(Step& step) const {
-  if (!HasDueGradientHooks()) return;
-  NamedTensors gradients;
-  for (const auto& [name, tensor] : masters_->optimized()) {
-    if (tensor.grad().defined()) gradients.emplace_back(name, tensor.grad());
-  }
-  const c10::NoGradGuard no_grad;
-  for (const auto& log : norm_logs_) log->Measure(gradients);
-  for (const GradientHook& hook : gradient_hooks_) hook(step, gradients);
-}
-
 void DataParallel::Replica::DropGradients() {
   sync_.DropGradients();
   updater_->DropGradients();
   masters_->DropGradients();
-  bad_gradient_.Forget();
-}
-
-// Makes the optimizer's changes visible to the next forward pass.
-void DataParallel::Replica::PublishWeights() const {
-  masters_->RoundIntoParameters();
-  ForgetAutocastWeights();
+  check_->ForgetGradients();
 }
 
 absl::Status DataParallel::Replica::FinishUpdate(bool updated) {
   bypass_watch_.End();
   CONVOY_RETURN_IF_ERROR(sync_.NoteUpdate());
   DropGradients();
-  if (updated) PublishWeights();
+  ForgetAutocastWeights();
   // If another replica trains some of the parameters, update the average in OpsEnd, after that
   // replica's update too.
   if (updated && average_ && has_disowned_) {

@@ -10,13 +10,13 @@
 #include <vector>
 
 #include "adapters/torch/gradients/autograd_sync.h"
-#include "adapters/torch/gradients/bad_gradient_finder.h"
 #include "adapters/torch/gradients/bypass_watch.h"
 #include "adapters/torch/gradients/gradient_norms.h"
 #include "adapters/torch/model/weight_average.h"
 #include "adapters/torch/state/model_state.h"
 #include "adapters/torch/tensor_copies.h"
 #include "adapters/torch/update/master_state.h"
+#include "adapters/torch/update/model_check.h"
 #include "adapters/torch/update/optimizer_backup.h"
 #include "adapters/torch/update/optimizer_groups.h"
 #include "adapters/torch/update/updater.h"
@@ -31,7 +31,7 @@ class DataParallel::Replica final : public State, public StepListener {
   Replica(const Scaffold& scaffold, ModelView model, torch::optim::Optimizer& optimizer,
           const DataParallelOptions& options);
 
-  // Creates the sharded or the whole Updater. Call it once, right after the constructor.
+  // Creates the check and the Updater. Call it once, right after the constructor.
   absl::Status ChooseUpdater(const DataParallelOptions& options);
   std::shared_ptr<State> moments() const { return updater_->moments(); }
 
@@ -41,6 +41,7 @@ class DataParallel::Replica final : public State, public StepListener {
   absl::Status DivideParameters(const Scaffold& scaffold);
 
   AutogradSync& sync() { return sync_; }
+  ModelCheck& check() { return *check_; }
   const std::shared_ptr<ModelState>& model_state() const { return model_state_; }
   const std::shared_ptr<MasterState>& masters() const { return masters_; }
   // Returns null if the model has no weight average.
@@ -53,6 +54,7 @@ class DataParallel::Replica final : public State, public StepListener {
 
   void TrainingBegins() override { ThrowIfFailed(groups_.CheckUnchanged()); }
   void SessionBegins(int64_t global_step) override;
+  void SessionEnds() override;
   void StepBegins(Step& step) override;
   void OpsEnd(Step& step) override;
   void StepEnds(bool completed) noexcept override;
@@ -68,11 +70,11 @@ class DataParallel::Replica final : public State, public StepListener {
   static std::vector<Replica*> ReplicasOf(const Scaffold& scaffold);
   bool Optimizes(size_t index) const;
   void Disown(size_t index);
-  void SkipUpdate(Step& step) const;
+  absl::StatusOr<GradientCheck::Known> CollectGradients();
+  bool NeedsVerdictOnHost(const Step& step) const;
+  absl::Status ShowGradients(Step& step, double factor) const;
   bool HasDueGradientHooks() const;
-  void RunGradientHooks(Step& step) const;
   void DropGradients();
-  void PublishWeights() const;
   absl::Status FinishUpdate(bool updated);
   absl::Status ShareBuffers() const;
 
@@ -89,9 +91,9 @@ class DataParallel::Replica final : public State, public StepListener {
   const bool share_buffers_;
   std::vector<GradientHook> gradient_hooks_;
   const std::shared_ptr<MasterState> masters_;
+  std::unique_ptr<ModelCheck> check_;
   std::unique_ptr<Updater> updater_;
   AutogradSync sync_;
-  BadGradientFinder bad_gradient_;
   BypassWatch bypass_watch_;
   OptimizerBackup backup_;
   std::shared_ptr<WeightAverage> average_;

@@ -1,6 +1,7 @@
 // A backup of tensors' values, for undoing a bad step or an evaluation.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
@@ -39,6 +40,19 @@ class TensorCopies {
         copy.original.set_data(copy.values.clone());
       }
     }
+  }
+
+  bool empty() const { return copies_.empty(); }
+
+  // Calls visit(original, values) for each copy that PutBack could write back byte by byte on
+  // `device`. Returns whether that was so for all of them.
+  bool ForEachPlainCopy(c10::Device device, const auto& visit) const {
+    return std::ranges::all_of(copies_, [&](const Copy& copy) {
+      const bool is_plain = copy.Fits() && copy.values.device() == device &&
+                            copy.values.strides() == copy.original.strides();
+      if (is_plain) visit(copy.original, copy.values);
+      return is_plain;
+    });
   }
 
  private:

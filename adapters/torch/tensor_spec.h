@@ -24,6 +24,12 @@ at::TensorOptions OptionsFor(absl::string_view what, const TensorSpec& spec);
 // overlaps.
 Memory MemoryOf(const at::Tensor& tensor);
 
+// Whether the tensor's elements lie in memory in the same order as those of `like`, which has the
+// same shape. If `like` has gaps or overlaps, that order is taken to be row-major.
+bool HasLayoutOf(const at::Tensor& tensor, const at::Tensor& like);
+// Returns the tensor itself if it has that layout, that device and `dtype`, and otherwise a copy.
+at::Tensor InLayoutOf(const at::Tensor& tensor, const at::Tensor& like, at::ScalarType dtype);
+
 // OwnSliceOf returns this rank's slice of the elements of `whole`, in row-major order. The slice is
 // a view if `whole` is contiguous, and a copy otherwise. OwnShardOf says where that slice lies.
 at::Tensor OwnSliceOf(const at::Tensor& whole, const Job& job);

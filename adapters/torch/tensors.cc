@@ -87,6 +87,24 @@ Memory MemoryOf(const at::Tensor& tensor) {
           PlaceOf(tensor.device())};
 }
 
+bool HasLayoutOf(const at::Tensor& tensor, const at::Tensor& like) {
+  if (!like.is_non_overlapping_and_dense()) return tensor.is_contiguous();
+  for (int64_t d = 0; d < like.dim(); ++d) {
+    if (like.size(d) > 1 && tensor.stride(d) != like.stride(d)) return false;
+  }
+  return true;
+}
+
+at::Tensor InLayoutOf(const at::Tensor& tensor, const at::Tensor& like, at::ScalarType dtype) {
+  if (tensor.sizes() == like.sizes() && tensor.scalar_type() == dtype &&
+      tensor.device() == like.device() && HasLayoutOf(tensor, like)) {
+    return tensor;
+  }
+  const auto format = like.is_non_overlapping_and_dense() ? at::MemoryFormat::Preserve
+                                                          : at::MemoryFormat::Contiguous;
+  return at::empty_like(like, dtype, format).copy_(tensor);
+}
+
 at::Tensor OwnSliceOf(const at::Tensor& whole, const Job& job) {
   const RankSlice slice = RankSlice::Of(whole.numel(), job.rank(), job.size());
   return whole.detach().contiguous().view(-1).narrow(0, static_cast<int64_t>(slice.first),

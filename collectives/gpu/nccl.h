@@ -17,7 +17,14 @@ namespace convoy {
 
 // One call of an NCCL collective. `count` means what it does in the NCCL function of that kind.
 struct NcclCall {
-  enum class Kind : uint8_t { kAllReduce, kReduce, kReduceScatter, kAllGather, kBroadcast };
+  enum class Kind : uint8_t {
+    kAllReduce,
+    kReduce,
+    kReduceScatter,
+    kAllGather,
+    kBroadcast,
+    kAllToAll,  // Sends `count` bytes to each rank, and receives as many from each, in rank order.
+  };
 
   Kind kind = Kind::kAllReduce;
   const std::byte* send = nullptr;
@@ -50,6 +57,10 @@ class NcclCommunicator {
                               GpuStream stream) = 0;
   virtual absl::Status Launch(const Communicator::NcclCalls& calls, GpuStream stream) = 0;
 
+  // Registers memory from AllocateForNccl, so that NCCL can send it without copying it first. Every
+  // rank must register the same buffer, which must outlive the communicator.
+  virtual absl::Status Register(std::span<std::byte> memory) = 0;
+
   // To shut down cleanly, every rank calls Finalize and then Destroy, once the stream is idle.
   virtual absl::Status Finalize() = 0;
   virtual absl::Status Destroy() = 0;
@@ -57,6 +68,9 @@ class NcclCommunicator {
   // hang.
   virtual void Abort() = 0;
 };
+
+// Allocates memory on the current device that NCCL can register.
+absl::StatusOr<std::shared_ptr<std::byte>> AllocateForNccl(size_t size);
 
 // Begins to create a communicator on the current device. Every rank must call it, with the same id
 // from MakeNcclId.

@@ -63,6 +63,7 @@ class LoadedCommunicator final : public NcclCommunicator {
   absl::Status Start(const ncclUniqueId& id, int rank, int size) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
+    size_ = size;
     const MutexLock lock(mutex_);
     return nccl_.Check(nccl_.ncclCommInitRankConfig(&handle_, size, id, rank, &config), "start");
   }
@@ -104,6 +105,15 @@ class LoadedCommunicator final : public NcclCommunicator {
     CONVOY_RETURN_IF_ERROR(CheckOpen());
     ncclComm_t handle = handle_;
     return InGroup([&] { return CatchExceptions([&] { return calls(handle, stream); }); });
+  }
+
+  // The registration ends with the communicator.
+  absl::Status Register(std::span<std::byte> memory) override {
+    const MutexLock lock(mutex_);
+    CONVOY_RETURN_IF_ERROR(CheckOpen());
+    void* registration = nullptr;
+    return nccl_.Check(nccl_.ncclCommRegister(handle_, memory.data(), memory.size(), &registration),
+                       "register a buffer");
   }
 
   absl::Status Finalize() override {
@@ -153,11 +163,28 @@ class LoadedCommunicator final : public NcclCommunicator {
         return nccl_.ncclAllGather(send, receive, count, type, handle_, stream);
       case NcclCall::Kind::kBroadcast:
         return nccl_.ncclBroadcast(send, receive, count, type, root, handle_, stream);
+      case NcclCall::Kind::kAllToAll:
+        return IssueAllToAll(call, stream);
     }
     return ncclInvalidArgument;
   }
 
+  // NCCL has a function for this only from 2.28 on, which makes the same sends and receives.
+  ncclResult_t IssueAllToAll(const NcclCall& call, GpuStream stream) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    for (int peer = 0; peer < size_; ++peer) {
+      const size_t at = peer * call.count;
+      for (const ncclResult_t result :
+           {nccl_.ncclSend(call.send + at, call.count, ncclUint8, peer, handle_, stream),
+            nccl_.ncclRecv(call.receive + at, call.count, ncclUint8, peer, handle_, stream)}) {
+        if (result != ncclSuccess && result != ncclInProgress) return result;
+      }
+    }
+    return ncclSuccess;
+  }
+
   const NcclLibrary nccl_;
+  int size_ = 1;
   // NCCL allows only one thread at a time to use a communicator, even to ask for errors.
   Mutex mutex_;
   ncclComm_t handle_ ABSL_GUARDED_BY(mutex_) = nullptr;
@@ -170,6 +197,13 @@ absl::StatusOr<std::string> MakeNcclId() {
   ncclUniqueId id;
   CONVOY_RETURN_IF_ERROR(nccl.Check(nccl.ncclGetUniqueId(&id), "listen for the other ranks"));
   return std::string(std::data(id.internal), std::size(id.internal));
+}
+
+absl::StatusOr<std::shared_ptr<std::byte>> AllocateForNccl(size_t size) {
+  CONVOY_ASSIGN_OR_RETURN(const NcclLibrary nccl, NcclLibrary::Load());
+  void* memory = nullptr;
+  CONVOY_RETURN_IF_ERROR(nccl.Check(nccl.ncclMemAlloc(&memory, size), "allocate its buffer"));
+  return std::shared_ptr<std::byte>(static_cast<std::byte*>(memory), nccl.ncclMemFree);
 }
 
 absl::StatusOr<std::unique_ptr<NcclCommunicator>> StartNccl(const std::string& id, int rank,

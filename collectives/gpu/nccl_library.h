@@ -17,16 +17,21 @@ namespace convoy {
   F(ncclCommFinalize)            \
   F(ncclCommGetAsyncError)       \
   F(ncclCommInitRankConfig)      \
+  F(ncclCommRegister)            \
   F(ncclGetErrorString)          \
   F(ncclGetLastError)            \
   F(ncclGetUniqueId)             \
   F(ncclGetVersion)              \
   F(ncclGroupEnd)                \
   F(ncclGroupStart)              \
+  F(ncclMemAlloc)                \
+  F(ncclMemFree)                 \
+  F(ncclRecv)                    \
   F(ncclRedOpCreatePreMulSum)    \
   F(ncclRedOpDestroy)            \
   F(ncclReduce)                  \
-  F(ncclReduceScatter)
+  F(ncclReduceScatter)           \
+  F(ncclSend)
 
 struct NcclLibrary {
   // Loads the NCCL library, which needs no driver. Its errors are as described for NcclVersion.

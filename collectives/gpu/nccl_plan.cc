@@ -8,22 +8,12 @@ namespace {
 using Call = NcclCall::Kind;
 
 template <typename Field>
-bool AllEqual(std::span<const Header> headers, Field Header::* field) {
+bool AllEqual(std::span<const Header> headers, Field Header::*field) {
   return std::ranges::count(headers, headers.front().*field, field) == std::ssize(headers);
 }
 
 bool AnyIsWeightless(std::span<const Header> headers) {
   return std::ranges::count(headers, 0.0, &Header::weight) > 0;
-}
-
-NcclReduction ReductionFor(std::span<const Header> headers, int rank) {
-  const Signature& signature = headers.front().signature;
-  if (AllEqual(headers, &Header::weight) && !AnyIsWeightless(headers)) {
-    // With one rank, use a sum: it needs no work, whereas a mean would launch a kernel for each
-    // tensor.
-    return {.dtype = signature.dtype, .op = headers.size() == 1 ? ReduceOp::kSum : signature.op};
-  }
-  return {.dtype = signature.dtype, .factor = ShareOfWeight(headers, rank)};
 }
 
 // NCCL's all-gather and reduce-scatter require equal parts. Unequal parts take one broadcast or one
@@ -66,44 +56,24 @@ void PlanReduceScatter(const Collective& collective, std::span<const Header> hea
   }
 }
 
-// A tensor with equal slices uses NCCL's reduce-scatter or all-gather, in place. Unequal slices are
-// gathered with broadcasts, and reduced with an all-reduce, which does more than is needed but is a
-// single call.
-void PlanSlices(const Collective& collective, std::span<const Header> headers, int rank,
-                NcclPlan& plan) {
-  const Signature& signature = collective.header.signature;
-  const int ranks = static_cast<int>(headers.size());
-  const bool reduces = signature.kind == Signature::Kind::kReduceScatter;
-  if (reduces) plan.reduction = ReductionFor(headers, rank);
-  for (const std::span<std::byte> bytes : collective.whole.Pieces()) {
-    const Memory tensor{signature.dtype, bytes};
-    const Memory own = tensor.SliceOf(rank, ranks);
-    const bool is_even = tensor.SliceOf(0, ranks).bytes.size() * ranks == bytes.size();
-    if (reduces) {
-      if (headers[rank].weight == 0) plan.zeros.push_back(bytes);
-      plan.calls.push_back(
-          is_even ? NcclCall{Call::kReduceScatter, bytes.data(), own.bytes.data(), own.elements()}
-                  : NcclCall{Call::kAllReduce, bytes.data(), bytes.data(), tensor.elements()});
-    } else if (is_even) {
-      plan.calls.push_back({Call::kAllGather, own.bytes.data(), bytes.data(), own.bytes.size()});
-    } else {
-      for (int root = 0; root < ranks; ++root) {
-        const std::span slice = tensor.SliceOf(root, ranks).bytes;
-        if (slice.empty()) break;
-        plan.calls.push_back({Call::kBroadcast, slice.data(), slice.data(), slice.size(), root});
-      }
-    }
-  }
-}
-
 }  // namespace
 
-double ShareOfWeight(std::span<const Header> headers, int rank) {
+RankWeight RankWeight::Of(const Signature& signature, std::span<const Header> headers, int rank) {
+  if (signature.op != ReduceOp::kMean) return {};
   const double largest = std::ranges::max_element(headers, {}, &Header::weight)->weight;
-  if (largest == 0) return 0;
-  double total = 0;
-  for (const Header& header : headers) total += header.weight / largest;
-  return headers[rank].weight / largest / total;
+  if (largest == 0) return {.own = 0, .is_even = false};
+  RankWeight weight{.own = headers[rank].weight / largest,
+                    .total = 0,
+                    .is_even = AllEqual(headers, &Header::weight)};
+  for (const Header& header : headers) weight.total += header.weight / largest;
+  return weight;
+}
+
+NcclReduction ReductionFor(const Signature& signature, std::span<const Header> headers, int rank) {
+  const RankWeight weight = RankWeight::Of(signature, headers, rank);
+  if (!weight.is_even) return {.dtype = signature.dtype, .factor = weight.own / weight.total};
+  // With one rank, use a sum: it needs no work, whereas a mean would launch a kernel.
+  return {.dtype = signature.dtype, .op = headers.size() == 1 ? ReduceOp::kSum : signature.op};
 }
 
 NcclPlan PlanNcclCalls(const Collective& collective, std::span<const Header> headers, int rank,
@@ -111,24 +81,19 @@ NcclPlan PlanNcclCalls(const Collective& collective, std::span<const Header> hea
   const Signature& signature = collective.header.signature;
   NcclPlan plan;
   if (collective.whole.size() == 0) return plan;
-  if (signature.sliced) {
-    PlanSlices(collective, headers, rank, plan);
-  } else if (signature.kind == Signature::Kind::kAllReduce) {
-    plan.reduction = ReductionFor(headers, rank);
-    for (const std::span<std::byte> piece : collective.whole.Pieces()) {
-      if (headers[rank].weight == 0) plan.zeros.push_back(piece);
-      plan.calls.push_back({Call::kAllReduce, piece.data(), piece.data(),
-                            piece.size() * 8 / DTypeBits(signature.dtype)});
-    }
+  const std::span<std::byte> whole = collective.whole.Pieces().front();
+  if (signature.kind == Signature::Kind::kAllReduce) {
+    plan.reduction = ReductionFor(signature, headers, rank);
+    if (RankWeight::Of(signature, headers, rank).own == 0) plan.zeros.push_back(whole);
+    plan.calls.push_back({Call::kAllReduce, whole.data(), whole.data(),
+                          whole.size() * 8 / DTypeBits(signature.dtype)});
   } else if (signature.kind == Signature::Kind::kBroadcast) {
-    for (const std::span<std::byte> piece : collective.whole.Pieces()) {
-      plan.calls.push_back(
-          {Call::kBroadcast, piece.data(), piece.data(), piece.size(), signature.root});
-    }
+    plan.calls.push_back(
+        {Call::kBroadcast, whole.data(), whole.data(), whole.size(), signature.root});
   } else if (signature.kind == Signature::Kind::kAllGather) {
     PlanAllGather(collective, headers, rank, plan);
   } else {
-    plan.reduction = ReductionFor(headers, rank);
+    plan.reduction = ReductionFor(signature, headers, rank);
     PlanReduceScatter(collective, headers, rank, scratch, plan);
   }
   return plan;

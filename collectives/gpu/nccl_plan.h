@@ -1,4 +1,5 @@
-// Translates one of convoy's collectives into a list of NCCL calls.
+// Translates a collective on a single tensor into NCCL calls that work on that tensor directly.
+// flat_exchange.h handles all other collectives.
 #pragma once
 
 #include <cstddef>
@@ -23,7 +24,17 @@ struct NcclPlan {
 NcclPlan PlanNcclCalls(const Collective& collective, std::span<const Header> headers, int rank,
                        std::span<std::byte> scratch);
 
-// Returns the weight of `rank` divided by the sum of all weights, or 0 if that sum is 0.
-double ShareOfWeight(std::span<const Header> headers, int rank);
+// A rank's part in a mean. The weights are divided by the largest, so equal weights are all 1.
+struct RankWeight {
+  static RankWeight Of(const Signature& signature, std::span<const Header> headers, int rank);
+
+  double own = 1;
+  double total = 1;  // What to divide the weighted sum by. It is 1 for anything but a mean.
+  bool is_even = true;
+};
+
+// Returns how NCCL must reduce for the collective of `signature`. Only the weights of `headers` are
+// read.
+NcclReduction ReductionFor(const Signature& signature, std::span<const Header> headers, int rank);
 
 }  // namespace convoy

@@ -20,6 +20,14 @@ absl::StatusOr<std::shared_ptr<GpuTransport>> GpuTransport::Prepare(std::shared_
 absl::Status NcclTransport::Allocate() {
   CONVOY_ASSIGN_OR_RETURN(stream_, gpu_->MakeStream());
   CONVOY_ASSIGN_OR_RETURN(scratch_, gpu_->Allocate(kScratchBytes));
+  CONVOY_RETURN_IF_ERROR(gpu_->MakeCurrent());
+  CONVOY_ASSIGN_OR_RETURN(auto flat, AllocateForNccl(FlatExchange::kBufferBytes));
+  // The memory is freed on whichever thread lets go of the transport last.
+  flat_ = {flat.get(), [gpu = gpu_, flat](std::byte* /*memory*/) mutable {
+             gpu->MakeCurrent().IgnoreError();
+             flat.reset();
+           }};
+  CONVOY_RETURN_IF_ERROR(readback_slots_.Grow(*gpu_));
   CONVOY_ASSIGN_OR_RETURN(non_finite_, gpu_->AllocatePinned(1));
   *non_finite_ = std::byte{0};
   return absl::OkStatus();
@@ -33,6 +41,13 @@ absl::Status NcclTransport::Connect(const std::string& id, int rank, int size,
   CONVOY_RETURN_IF_ERROR(gpu_->MakeCurrent());
   CONVOY_ASSIGN_OR_RETURN(std::unique_ptr<NcclCommunicator> nccl, StartNccl(id, rank, size));
   monitor_.emplace(*gpu_, stream(), std::move(nccl), std::move(supervision));
+  CONVOY_RETURN_IF_ERROR(AwaitReady());
+  CONVOY_RETURN_IF_ERROR(monitor_->nccl().Register({flat_.get(), FlatExchange::kBufferBytes}));
+  exchange_.emplace(*gpu_, *monitor_, stream(), flat_.get(), rank, size);
+  return AwaitReady();
+}
+
+absl::Status NcclTransport::AwaitReady() {
   for (Backoff backoff = Backoff::OnSharedCore();; backoff.Pause(0)) {
     const absl::StatusOr<bool> ready = monitor_->nccl().IsReady();
     CONVOY_RETURN_IF_ERROR(monitor_->error());
@@ -68,14 +83,14 @@ Task NcclTransport::Launch(Collective& collective, std::span<const Header> heade
 
   if (signature.kind == Signature::Kind::kNcclCalls) {
     ThrowIfFailed(monitor_->nccl().Launch(part.calls, stream()));
-  } else if (signature.narrows) {
-    co_await AllReduceNarrowed(collective, static_cast<float>(ShareOfWeight(headers, rank_)));
+  } else if (FlatExchange::Handles(collective)) {
+    co_await exchange_->Run(collective, headers);
   } else {
     const NcclPlan plan = PlanNcclCalls(collective, headers, rank_, Scratch(kScratchBytes).bytes());
     for (const std::span<std::byte> bytes : plan.zeros) ThrowIfFailed(gpu_->Zero(bytes, stream()));
     ThrowIfFailed(monitor_->nccl().Launch(plan.calls, plan.reduction, stream()));
   }
-  co_await UntilReady();
+  co_await exchange_->UntilQueued();
 
   if (collective.check_finite) {
     std::vector<std::span<std::byte>> results = collective.whole.Pieces();
@@ -88,34 +103,6 @@ Task NcclTransport::Launch(Collective& collective, std::span<const Header> heade
   }
   part.done = gpu_->Record(stream()).value();
   monitor_->Watch({signature, std::move(part.inputs_ready), part.done});
-}
-
-// Suspends until NCCL has queued its kernel, which it does from a thread of its own. Work that was
-// put on the stream any sooner would run before that kernel.
-Task NcclTransport::UntilReady() {
-  while (true) {
-    const absl::StatusOr<bool> ready = monitor_->nccl().IsReady();
-    ThrowIfFailed(monitor_->error());
-    if (ready.value()) co_return;
-    co_await std::suspend_always();
-  }
-}
-
-// The values are scaled before they are converted to 16 bits, so that the sum overflows only where
-// the mean would.
-Task NcclTransport::AllReduceNarrowed(const Collective& collective, float share) {
-  const DType wire = collective.header.signature.wire_dtype;
-  constexpr size_t kChunkBytes = 2 * kScratchBytes;
-  for (size_t done = 0; done < collective.whole.size(); done += kChunkBytes) {
-    const size_t length = std::min(kChunkBytes, collective.whole.size() - done);
-    const std::vector<std::span<std::byte>> pieces = collective.whole.Pieces(done, length);
-    const NcclCall sum{NcclCall::Kind::kAllReduce, scratch_.get(), scratch_.get(),
-                       length / sizeof(float)};
-    ThrowIfFailed(gpu_->Narrow(pieces, share, wire, scratch_.get(), stream()));
-    ThrowIfFailed(monitor_->nccl().Launch({&sum, 1}, {.dtype = wire}, stream()));
-    co_await UntilReady();
-    ThrowIfFailed(gpu_->Widen(scratch_.get(), wire, pieces, stream()));
-  }
 }
 
 absl::Status NcclTransport::HandBack(Collective& collective) {
@@ -159,8 +146,10 @@ absl::Status NcclTransport::AwaitMark(const Mark& mark, const Cancellation& inte
 
 absl::Status NcclTransport::Await(std::span<const GpuStream> streams) {
   CONVOY_ASSIGN_OR_RETURN(const Mark mark, MarkStreams(streams));
-  return AwaitMark(mark, *interrupt_);
+  return AwaitOwnMark(mark);
 }
+
+absl::Status NcclTransport::AwaitOwnMark(const Mark& mark) { return AwaitMark(mark, *interrupt_); }
 
 absl::StatusOr<bool> NcclTransport::AwaitFinite() {
   const ActivityScope scope(Activity::kCollectiveWait, "the GPU");

@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "collectives/collective.h"
+#include "collectives/gpu/flat_exchange.h"
 #include "collectives/gpu/nccl_monitor.h"
+#include "collectives/gpu/readback_slots.h"
 #include "collectives/task.h"
 #include "core/internal/gpu.h"
 
@@ -18,9 +20,9 @@ namespace convoy {
 
 // Runs an engine's collectives on GPU memory, over NCCL and on a stream of its own.
 //
-// The ranks first agree on each collective over the host's fabric, as they do for any other. So
-// NCCL never sees mismatched calls, on which it would hang or corrupt data, and no kernel waits for
-// a rank that is stuck or out of input.
+// The ranks first agree over the host's fabric on each collective, or on a whole series of them
+// (see Collective::Role). So calls that do not match, on which NCCL would hang or corrupt data, are
+// an error, and no kernel waits for a rank that is out of input.
 class NcclTransport final : public GpuTransport, public TaskOwner {
  public:
   // Call GpuTransport::Prepare instead of this constructor. It also calls Allocate.
@@ -49,7 +51,9 @@ class NcclTransport final : public GpuTransport, public TaskOwner {
 
   absl::StatusOr<Mark> MarkStreams(std::span<const GpuStream> streams) override;
   absl::Status AwaitMark(const Mark& mark, const Cancellation& interrupt) override;
+  absl::Status AwaitOwnMark(const Mark& mark) override;
   absl::Status Await(std::span<const GpuStream> streams) override;
+  ReadbackSlots& readback_slots() override { return readback_slots_; }
 
   // Waits for all launched collectives. Returns whether the results were finite in all of those
   // since the last call that had `check_finite` set.
@@ -57,12 +61,14 @@ class NcclTransport final : public GpuTransport, public TaskOwner {
 
  private:
   GpuStream stream() const { return stream_.get(); }
-  Task UntilReady();
-  Task AllReduceNarrowed(const Collective& collective, float share);
+  absl::Status AwaitReady();
 
   const std::shared_ptr<Gpu> gpu_;
   std::shared_ptr<CUstream_st> stream_;
   std::shared_ptr<std::byte> scratch_;
+  std::shared_ptr<std::byte> flat_;  // The buffer of `exchange_`.
+  std::optional<FlatExchange> exchange_;
+  ReadbackSlots readback_slots_;
   std::shared_ptr<std::byte> non_finite_;  // A pinned byte that kernels set on a NaN or infinity.
   int rank_ = 0;
   std::shared_ptr<const Cancellation> interrupt_;

@@ -60,6 +60,8 @@ class BucketSync {
   const GradientSyncOptions options_;
   const Extent extent_;
   std::vector<Bucket> buckets_;
+  uint32_t layout_ =
+      0;  // A checksum of all buckets, which the first one's header carries on a GPU.
 
   // The remaining fields describe the current pass, from Begin to Finish.
   CollectiveEngine* engine_ = nullptr;
@@ -71,6 +73,7 @@ class BucketSync {
   // A "used" bit for each gradient, followed by one "not finite" bit.
   std::vector<std::byte> flags_;
   size_t started_ = 0;
+  bool has_leader_ = false;
   absl::Status misuse_;
 };
 

@@ -32,8 +32,15 @@ class CollectiveServices {
   // slices of the other ranks.
   virtual absl::Status GatherSlices(std::span<const Memory> tensors, absl::string_view label) = 0;
 
-  // Returns how many collectives this rank has started.
+  // These two are for an optimizer's update, which every rank makes right after a gradient sync.
+  // They are an all-reduce, and GatherSlices for at least one tensor and a single dtype. On a GPU
+  // they need no round of headers, since the ranks have just agreed on the gradients.
+  virtual Work SumForUpdate(const Memory& tensor, absl::string_view label) = 0;
+  virtual Work GatherForUpdate(std::span<const Memory> tensors, absl::string_view label) = 0;
+
+  // Returns how many collectives this rank has started, and how many have exchanged headers.
   virtual uint64_t started() const = 0;
+  virtual uint64_t header_rounds() const = 0;
 
   // Tells the other ranks that this rank has run out of input, and returns once they know. The
   // collective that they start next ends with EndOfInput, as does every later one on every rank

@@ -17,6 +17,8 @@
 
 namespace convoy {
 
+class ReadbackSlots;
+
 // The parts of the job that a GPU's communicator uses to report its state and to learn of failures.
 struct GpuSupervision {
   std::shared_ptr<const Cancellation> interrupt;
@@ -61,9 +63,12 @@ class GpuTransport {
   // thread-safe.
   virtual absl::StatusOr<Mark> MarkStreams(std::span<const GpuStream> streams) = 0;
   virtual absl::Status AwaitMark(const Mark& mark, const Cancellation& interrupt) = 0;
-  // Calls MarkStreams and then AwaitMark, which the job's failure interrupts. It is for the thread
-  // that starts the collectives.
+  // These are for the thread that starts the collectives, and the job's failure interrupts them.
+  // Await marks the streams first.
+  virtual absl::Status AwaitOwnMark(const Mark& mark) = 0;
   virtual absl::Status Await(std::span<const GpuStream> streams) = 0;
+
+  virtual ReadbackSlots& readback_slots() = 0;
 };
 
 // Returns NCCL's version code, such as 22809 for 2.28.9. NotFound means that there is no NCCL, and

@@ -14,9 +14,14 @@ namespace convoy {
 // The elements of a tensor that one rank owns when an optimizer is sharded. Slices are in rank
 // order and have equal sizes, except that the last ones may be shorter or empty.
 struct RankSlice {
-  static RankSlice Of(size_t elements, int rank, int ranks) {
+  // Returns the distance between the starts of two slices.
+  static size_t Stride(size_t elements, int ranks) {
     constexpr size_t kGranule = 16;  // Slices begin at multiples of 16, a cache line of floats.
-    const size_t each = (elements + (kGranule * ranks) - 1) / (kGranule * ranks) * kGranule;
+    return (elements + (kGranule * ranks) - 1) / (kGranule * ranks) * kGranule;
+  }
+
+  static RankSlice Of(size_t elements, int rank, int ranks) {
+    const size_t each = Stride(elements, ranks);
     const size_t first = std::min(elements, each * rank);
     return {.first = first, .count = std::min(each, elements - first)};
   }

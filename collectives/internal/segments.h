@@ -32,6 +32,7 @@ class Segments {
   }
 
   size_t size() const { return size_; }
+  size_t pieces() const { return pieces_.size(); }  // Empty pieces do not count.
 
   // Calls visit(piece, bytes_before_it) for each contiguous piece of the range that begins at
   // `offset` and has `length` bytes. `bytes_before_it` counts from the start of that range.

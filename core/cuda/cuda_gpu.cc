@@ -1,11 +1,15 @@
 #include <algorithm>
 #include <array>
+#include <functional>
+#include <map>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "core/cuda/kernel.h"
 #include "core/cuda/runtime.h"
+#include "core/internal/finite.h"
 #include "core/internal/gpu.h"
 #include "core/internal/macros.h"
 #include "core/internal/mutex.h"
@@ -25,6 +29,12 @@ unsigned BlocksFor(uint64_t elements) {
       std::min((elements / (kThreadsInBlock * kElementsForThread)) + 1, kMostBlocksInRow));
 }
 
+MeasuredPiece PieceOf(std::span<const std::byte> floats, DType dtype) {
+  return {.data = floats.data(),
+          .elements = floats.size() * 8 / DTypeBits(dtype),
+          .type = FloatTypeOf(dtype)};
+}
+
 class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
  public:
   CudaGpu(const CudaRuntime& cuda, int device) : cuda_(cuda), device_(device) {}
@@ -35,19 +45,22 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
     if (library_ != nullptr) cuda_.Forget(cuda_.cudaLibraryUnload(library_));
   }
 
-  // Loads the kernel and launches it once on no data, because a kernel's first launch may wait for
-  // the whole GPU.
-  absl::Status LoadKernel() {
+  // Loads the kernels and launches each once on no data, because a kernel's first launch may wait
+  // for the whole GPU.
+  absl::Status LoadKernels() {
     CONVOY_RETURN_IF_ERROR(MakeCurrent());
-    constexpr const char* kWhat = "load convoy's kernel, which may need a newer driver";
-    CONVOY_RETURN_IF_ERROR(
+    constexpr const char* kWhat = "load convoy's kernels, which may need a newer driver";
+    absl::Status status =
         cuda_.Check(cuda_.cudaLibraryLoadData(&library_, static_cast<const void*>(kKernelImage),
                                               nullptr, nullptr, 0, nullptr, nullptr, 0),
-                    kWhat));
-    CONVOY_RETURN_IF_ERROR(
-        cuda_.Check(cuda_.cudaLibraryGetKernel(&kernel_, library_, kKernelName), kWhat));
-    const std::array<std::span<std::byte>, 1> nothing{};
-    return Launch({}, nothing, nullptr);
+                    kWhat);
+    ForEachKernel([&]<typename Kernel>(const Kernel& idle) {
+      if (!status.ok()) return;
+      status = cuda_.Check(
+          cuda_.cudaLibraryGetKernel(&kernels_[Kernel::kName], library_, Kernel::kName), kWhat);
+      if (status.ok()) status = Launch(idle, dim3(1), 1, nullptr);
+    });
+    return status;
   }
 
   int device() const override { return device_; }
@@ -102,47 +115,45 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
     return Call("clear memory", cuda_.cudaMemsetAsync, bytes.data(), 0, bytes.size(), stream);
   }
 
-  absl::Status Narrow(GpuPieces floats, float scale, DType dtype, std::byte* narrow,
-                      GpuStream stream) override {
-    return Launch({.task = KernelArguments::Task::kNarrow,
-                   .is_bfloat = dtype == DType::kBF16,
-                   .scale = scale,
-                   .other = narrow},
-                  floats, stream);
-  }
-
-  absl::Status Widen(std::byte* narrow, DType dtype, GpuPieces floats, GpuStream stream) override {
-    return Launch({.task = KernelArguments::Task::kWiden,
-                   .is_bfloat = dtype == DType::kBF16,
-                   .other = narrow},
-                  floats, stream);
+  absl::Status Move(const FlatMove& move, std::span<const FlatPiece> pieces,
+                    GpuStream stream) override {
+    const auto elements = [&](const FlatPiece& piece) { return move.ranks * piece.count; };
+    return LaunchRows(MoveKernel{.move = move}, pieces, elements, stream);
   }
 
   absl::Status FlagNonFinite(GpuPieces pieces, DType dtype, std::byte* flag,
                              GpuStream stream) override {
-    return Launch({.task = KernelArguments::Task::kFlagNonFinite,
-                   .is_bfloat = dtype == DType::kBF16,
-                   .element_bytes = static_cast<uint8_t>(DTypeBits(dtype) / 8),
-                   .other = flag},
-                  pieces, stream);
+    std::vector<MeasuredPiece> measured;
+    for (const std::span<std::byte> bytes : pieces) measured.push_back(PieceOf(bytes, dtype));
+    return LaunchRows(FlagKernel{.flag = reinterpret_cast<uint8_t*>(flag)}, measured,
+                      std::mem_fn(&MeasuredPiece::elements), stream);
   }
 
-  absl::Status AddUp(std::span<std::byte> floats, DType dtype, bool squares, std::span<double> sums,
+  absl::Status AddUp(std::span<std::byte> floats, DType dtype, std::span<double> sums,
                      GpuStream stream) override {
-    KernelArguments arguments{
-        .task = squares ? KernelArguments::Task::kAddUpSquares : KernelArguments::Task::kAddUp,
-        .is_bfloat = dtype == DType::kBF16,
-        .element_bytes = static_cast<uint8_t>(DTypeBits(dtype) / 8),
-        .other = sums.data()};
-    arguments.pieces.front() = {floats.data(), floats.size() / arguments.element_bytes};
-    const unsigned threads = std::min(static_cast<unsigned>(sums.size()), kThreadsInBlock);
-    return LaunchGrid(arguments, dim3(static_cast<unsigned>(sums.size()) / threads), threads,
-                      stream);
+    const MeasuredPiece piece = PieceOf(floats, dtype);
+    return LaunchSums({.sums = sums.data()}, {&piece, 1}, sums.size(), stream);
+  }
+
+  absl::Status AddUpSquares(std::span<const MeasuredPiece> pieces, std::span<double> sums,
+                            double* flags, GpuStream stream) override {
+    return LaunchSums({.sums = sums.data(), .flags = flags}, pieces, sums.size(), stream);
+  }
+
+  absl::Status Conclude(const Conclusion& conclusion, GpuStream stream) override {
+    return Launch(ConcludeKernel{conclusion}, dim3(1), 1, stream);
   }
 
   absl::Status Update(const UpdateStep& step, GpuStream stream) override {
-    KernelArguments arguments{.task = KernelArguments::Task::kUpdate, .update = step};
-    return LaunchGrid(arguments, dim3(BlocksFor(step.elements)), kThreadsInBlock, stream);
+    return LaunchRows(UpdateKernel{{.settings = step.settings}},
+                      std::span(step.pieces).first(step.count),
+                      std::mem_fn(&UpdateStep::Piece::elements), stream);
+  }
+
+  absl::Status UndoIfSkipped(std::span<const UndonePiece> pieces, const GradientVerdict* verdict,
+                             GpuStream stream) override {
+    return LaunchRows(UndoKernel{.verdict = verdict}, pieces, std::mem_fn(&UndonePiece::bytes),
+                      stream);
   }
 
  private:
@@ -201,35 +212,49 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
     return event;
   }
 
-  absl::Status Launch(KernelArguments arguments, GpuPieces pieces, GpuStream stream) {
-    uint64_t elements_before = 0;
-    while (!pieces.empty()) {
-      const size_t rows = std::min(pieces.size(), arguments.pieces.size());
-      uint64_t longest = 0;
-      for (size_t row = 0; row < rows; ++row) {
-        const uint64_t elements = pieces[row].size() / arguments.element_bytes;
-        arguments.pieces.at(row) = {pieces[row].data(), elements, elements_before};
-        elements_before += elements;
-        longest = std::max(longest, elements);
-      }
-      const dim3 grid(BlocksFor(longest), static_cast<unsigned>(rows));
-      CONVOY_RETURN_IF_ERROR(LaunchGrid(arguments, grid, kThreadsInBlock, stream));
-      pieces = pieces.subspan(rows);
+  // Gives `kernel` as many of `pieces` as it takes, calls `launch` with those, and repeats.
+  static absl::Status InBatches(auto& kernel, const auto& pieces, const auto& launch) {
+    for (std::span rest(pieces); !rest.empty(); rest = rest.subspan(kernel.count)) {
+      kernel.count = static_cast<uint32_t>(std::min(rest.size(), kernel.pieces.size()));
+      std::ranges::copy(rest.first(kernel.count), kernel.pieces.begin());
+      CONVOY_RETURN_IF_ERROR(launch(rest.first(kernel.count)));
     }
     return absl::OkStatus();
   }
 
-  absl::Status LaunchGrid(KernelArguments& arguments, dim3 grid, unsigned threads_in_block,
+  // Launches a grid with one row for each piece, which is wide enough for the longest.
+  absl::Status LaunchRows(auto kernel, const auto& pieces, const auto& elements_of,
                           GpuStream stream) {
-    void* address = &arguments;
-    return Call("launch a kernel", cuda_.cudaLaunchKernel, kernel_, grid, dim3(threads_in_block),
-                &address, 0, stream);
+    return InBatches(kernel, pieces, [&](auto batch) {
+      uint64_t longest = 0;
+      for (const auto& piece : batch) longest = std::max<uint64_t>(longest, elements_of(piece));
+      return Launch(kernel, dim3(BlocksFor(longest), kernel.count), kThreadsInBlock, stream);
+    });
+  }
+
+  // Launches one thread for each sum, except for blocks of threads that would find nothing to add.
+  absl::Status LaunchSums(SumKernel kernel, std::span<const MeasuredPiece> pieces, size_t sums,
+                          GpuStream stream) {
+    const auto threads = static_cast<unsigned>(std::min<size_t>(sums, kThreadsInBlock));
+    return InBatches(kernel, pieces, [&](std::span<const MeasuredPiece> batch) {
+      const uint64_t longest = std::ranges::max(batch, {}, &MeasuredPiece::elements).elements;
+      const uint64_t blocks = std::min<uint64_t>(sums / threads, (longest / threads) + 1);
+      return Launch(kernel, dim3(static_cast<unsigned>(blocks)), threads, stream);
+    });
+  }
+
+  template <typename Kernel>
+  absl::Status Launch(const Kernel& kernel, dim3 grid, unsigned threads_in_block,
+                      GpuStream stream) {
+    void* address = const_cast<Kernel*>(&kernel);
+    return Call("launch a kernel", cuda_.cudaLaunchKernel, kernels_.at(Kernel::kName), grid,
+                dim3(threads_in_block), &address, 0, stream);
   }
 
   const CudaRuntime cuda_;
   const int device_;
   cudaLibrary_t library_ = nullptr;
-  cudaKernel_t kernel_ = nullptr;
+  std::map<std::string_view, cudaKernel_t> kernels_;  // It is constant after LoadKernels.
 
   Mutex mutex_;
   std::vector<cudaEvent_t> spare_events_ ABSL_GUARDED_BY(mutex_);
@@ -240,7 +265,7 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
 absl::StatusOr<std::shared_ptr<Gpu>> OpenGpu(int device) {
   CONVOY_ASSIGN_OR_RETURN(const CudaRuntime cuda, CudaRuntime::Load());
   auto gpu = std::make_shared<CudaGpu>(cuda, device);
-  CONVOY_RETURN_IF_ERROR(gpu->LoadKernel());
+  CONVOY_RETURN_IF_ERROR(gpu->LoadKernels());
   return gpu;
 }
 

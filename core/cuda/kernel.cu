@@ -1,8 +1,16 @@
-// The kernel's entry point. It is compiled to an image that the library embeds as bytes, so that
-// the library need not link to CUDA.
+// The kernels' entry points. They are compiled to an image that the library embeds as bytes, so
+// that the library need not link to CUDA.
 #include "core/cuda/kernel.h"
 
-extern "C" __global__ void convoy_elementwise(const __grid_constant__ convoy::KernelArguments in) {
-  convoy::RunKernelThread(in, blockIdx.y, (uint64_t{blockIdx.x} * blockDim.x) + threadIdx.x,
-                          uint64_t{gridDim.x} * blockDim.x);
-}
+#define CONVOY_ENTRY_POINT(name, Kernel)                                                       \
+  static_assert(sizeof(convoy::Kernel) <= 4096, "CUDA's limit for the arguments");             \
+  extern "C" __global__ void name(const __grid_constant__ convoy::Kernel kernel) {             \
+    kernel.Run({blockIdx.y, (blockIdx.x * blockDim.x) + threadIdx.x, gridDim.x * blockDim.x}); \
+  }
+
+CONVOY_ENTRY_POINT(convoy_flag, FlagKernel)
+CONVOY_ENTRY_POINT(convoy_sum, SumKernel)
+CONVOY_ENTRY_POINT(convoy_conclude, ConcludeKernel)
+CONVOY_ENTRY_POINT(convoy_update, UpdateKernel)
+CONVOY_ENTRY_POINT(convoy_undo, UndoKernel)
+CONVOY_ENTRY_POINT(convoy_move, MoveKernel)

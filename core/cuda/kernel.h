@@ -1,87 +1,129 @@
-// convoy's only GPU kernel, which processes a list of tensors element by element. It also compiles
-// for the host, so that it can be tested without a GPU.
+// convoy's GPU kernels, each of which works through a list of tensors in one launch. They also
+// compile for the host, so that they can be tested without a GPU. For that reason the threads of a
+// kernel never cooperate.
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 
-#include "core/internal/float16.h"
+#include "core/internal/flat_move.h"
+#include "core/internal/gradient_verdict.h"
+#include "core/internal/kernel_code.h"
 #include "core/internal/update_step.h"
 
 namespace convoy {
 
-inline constexpr const char* kKernelName = "convoy_elementwise";
-
-struct KernelArguments {
-  enum class Task : uint8_t { kNarrow, kWiden, kFlagNonFinite, kAddUp, kAddUpSquares, kUpdate };
-
-  struct Piece {
-    void* data = nullptr;
-    uint64_t elements = 0;
-    uint64_t elements_before = 0;  // The number of elements in all earlier pieces of the list.
-  };
-
-  Task task = Task::kFlagNonFinite;
-  bool is_bfloat = false;  // Whether 16-bit elements are bfloat16 rather than float16.
-  uint8_t element_bytes = 4;
-  float scale = 1;
-  void* other = nullptr;  // Points to the 16-bit elements, the flag or the sums, as the task needs.
-  UpdateStep update;
-  // Each row of the grid processes one piece. The size keeps this struct below CUDA's limit of 4
-  // KiB for a kernel's arguments.
-  std::array<Piece, 128> pieces;
+// Identifies a thread within a grid. Unless a kernel says otherwise, each row does one piece.
+struct KernelThread {
+  unsigned row = 0;
+  uint32_t index = 0;  // Its index within the row.
+  uint32_t count = 0;  // The number of threads in a row.
 };
-static_assert(sizeof(KernelArguments) < 4096);
 
-CONVOY_KERNEL_CODE inline bool IsFiniteAt(const KernelArguments& in, const void* data, uint64_t i) {
-  const auto has_room = [](uint64_t bits, uint64_t exponent) {
-    return (bits & exponent) != exponent;
-  };
-  if (in.element_bytes == 2) {
-    return has_room(static_cast<const uint16_t*>(data)[i], in.is_bfloat ? 0x7f80 : 0x7c00);
+// Sets `*flag` to 1 if a piece holds a NaN or an infinity.
+struct FlagKernel {
+  static constexpr const char* kName = "convoy_flag";
+
+  CONVOY_KERNEL_CODE void Run(KernelThread thread) const {
+    const MeasuredPiece piece = pieces[thread.row];
+    VisitFloat(piece.type, [&]<typename T>(T) {
+      for (uint64_t i = thread.index; i < piece.elements; i += thread.count) {
+        if (!std::isfinite(Load(static_cast<const T*>(piece.data)[i]))) *flag = 1;
+      }
+    });
   }
-  if (in.element_bytes == 4) return has_room(static_cast<const uint32_t*>(data)[i], 0x7f80'0000);
-  return has_room(static_cast<const uint64_t*>(data)[i], 0x7ff0'0000'0000'0000);
-}
 
-CONVOY_KERNEL_CODE inline double ValueAt(const KernelArguments& in, const void* data, uint64_t i) {
-  if (in.element_bytes == 8) return static_cast<const double*>(data)[i];
-  if (in.element_bytes == 4) return static_cast<const float*>(data)[i];
-  const uint16_t bits = static_cast<const uint16_t*>(data)[i];
-  return in.is_bfloat ? ToFloat(BFloat16{bits}) : ToFloat(Float16{bits});
-}
+  uint8_t* flag = nullptr;
+  uint32_t count = 0;
+  std::array<MeasuredPiece, 160> pieces;
+};
 
-// Does the work of one GPU thread, which is number `thread` of the `threads` in the grid row `row`.
-CONVOY_KERNEL_CODE inline void RunKernelThread(const KernelArguments& in, unsigned row,
-                                               uint64_t thread, uint64_t threads) {
-  if (in.task == KernelArguments::Task::kUpdate) return RunUpdateStep(in.update, thread, threads);
-  const KernelArguments::Piece piece = in.pieces[row];
-  if (const bool squares = in.task == KernelArguments::Task::kAddUpSquares;
-      squares || in.task == KernelArguments::Task::kAddUp) {
-    if (thread >= piece.elements) return;
-    double sum = 0;
-    for (uint64_t i = thread; i < piece.elements; i += threads) {
-      const double value = ValueAt(in, piece.data, i);
-      sum += squares ? value * value : value;
+// Has one row, in which each thread adds its share of every piece to its own sum. That keeps the
+// order of the additions fixed, which atomic additions would not.
+struct SumKernel {
+  static constexpr const char* kName = "convoy_sum";
+
+  CONVOY_KERNEL_CODE void Run(KernelThread thread) const {
+    double total = 0;
+    for (uint32_t p = 0; p < count; ++p) {
+      const MeasuredPiece piece = pieces[p];
+      double sum = 0;
+      VisitFloat(piece.type, [&]<typename T>(T) {
+        const T* const values = static_cast<const T*>(piece.data);
+        for (uint64_t i = thread.index; i < piece.elements; i += thread.count) {
+          sum += flags != nullptr ? SquareOf(values[i]) : Load(values[i]);
+        }
+      });
+      if (flags != nullptr && !std::isfinite(sum)) flags[piece.index] = 1;
+      total += sum;
     }
-    static_cast<double*>(in.other)[thread] += sum;
-    return;
+    if (count > 0) sums[thread.index] += total;
   }
-  auto* const floats = static_cast<float*>(piece.data);
-  auto* const narrow = static_cast<uint16_t*>(in.other);
-  for (uint64_t i = thread; i < piece.elements; i += threads) {
-    if (in.task == KernelArguments::Task::kNarrow) {
-      const float value = in.scale == 0 ? 0 : floats[i] * in.scale;
-      narrow[piece.elements_before + i] =
-          in.is_bfloat ? ToBFloat16(value).bits : ToFloat16(value).bits;
-    } else if (in.task == KernelArguments::Task::kWiden) {
-      const uint16_t bits = narrow[piece.elements_before + i];
-      floats[i] = in.is_bfloat ? ToFloat(BFloat16{bits}) : ToFloat(Float16{bits});
-    } else if (!IsFiniteAt(in, piece.data, i)) {
-      *static_cast<uint8_t*>(in.other) = 1;
-      return;
+
+  double* sums = nullptr;
+  // If this is set, the squares are summed, and a piece that is not finite sets its flag to 1.
+  double* flags = nullptr;
+  uint32_t count = 0;
+  std::array<MeasuredPiece, 160> pieces;
+};
+
+// Has a single thread.
+struct ConcludeKernel {
+  static constexpr const char* kName = "convoy_conclude";
+
+  CONVOY_KERNEL_CODE void Run(KernelThread /*thread*/) const {
+    if (conclusion.verdict != nullptr) Conclude(conclusion);
+  }
+
+  Conclusion conclusion;
+};
+
+struct UpdateKernel : UpdateStep {
+  static constexpr const char* kName = "convoy_update";
+
+  CONVOY_KERNEL_CODE void Run(KernelThread thread) const {
+    const Piece& piece = pieces[thread.row];
+    RunUpdateStep(settings, piece, {thread.index, piece.elements, thread.count});
+  }
+};
+
+struct UndoKernel {
+  static constexpr const char* kName = "convoy_undo";
+
+  CONVOY_KERNEL_CODE void Run(KernelThread thread) const {
+    const UndonePiece piece = pieces[thread.row];
+    if (piece.bytes == 0 || !verdict->skips) return;
+    for (uint64_t i = thread.index; i < piece.bytes; i += thread.count) {
+      static_cast<uint8_t*>(piece.to)[i] = static_cast<const uint8_t*>(piece.from)[i];
     }
   }
+
+  const GradientVerdict* verdict = nullptr;
+  uint32_t count = 0;
+  std::array<UndonePiece, 160> pieces;
+};
+
+struct MoveKernel {
+  static constexpr const char* kName = "convoy_move";
+
+  CONVOY_KERNEL_CODE void Run(KernelThread thread) const {
+    MovePiece(move, pieces[thread.row], thread.index, thread.count);
+  }
+
+  FlatMove move;
+  uint32_t count = 0;
+  std::array<FlatPiece, 96> pieces;
+};
+
+// Calls `visit` with each kernel, in a state in which one thread of it does nothing.
+void ForEachKernel(const auto& visit) {
+  visit(FlagKernel());
+  visit(SumKernel());
+  visit(ConcludeKernel());
+  visit(UpdateKernel());
+  visit(UndoKernel());
+  visit(MoveKernel());
 }
 
 }  // namespace convoy

@@ -12,6 +12,12 @@
 
 namespace convoy {
 
+struct Conclusion;
+struct FlatMove;
+struct FlatPiece;
+struct GradientVerdict;
+struct MeasuredPiece;
+struct UndonePiece;
 struct UpdateStep;
 
 using GpuStream = CUstream_st*;
@@ -52,22 +58,28 @@ class Gpu {
   virtual absl::Status Copy(std::span<const std::byte> from, std::byte* to, GpuStream stream) = 0;
   virtual absl::Status Zero(std::span<std::byte> bytes, GpuStream stream) = 0;
 
-  // Multiplies the 32-bit `floats` by `scale`, and writes them to `narrow` as the 16-bit `dtype`. A
-  // scale of 0 writes zeros, even for NaNs. Widen converts back, without scaling.
-  virtual absl::Status Narrow(GpuPieces floats, float scale, DType dtype, std::byte* narrow,
-                              GpuStream stream) = 0;
-  virtual absl::Status Widen(std::byte* narrow, DType dtype, GpuPieces floats,
-                             GpuStream stream) = 0;
+  // Each of the following methods launches one kernel for up to 64 pieces, or more.
+  //
+  // Moves `pieces` into a flat buffer, or out of it.
+  virtual absl::Status Move(const FlatMove& move, std::span<const FlatPiece> pieces,
+                            GpuStream stream) = 0;
   // Sets the pinned byte `flag` to 1 if `pieces` hold a NaN or an infinity, and otherwise leaves it
   // unchanged.
   virtual absl::Status FlagNonFinite(GpuPieces pieces, DType dtype, std::byte* flag,
                                      GpuStream stream) = 0;
 
-  // Adds element i of `floats`, or its square, to `sums[i % sums.size()]`, in a deterministic
-  // order. The number of sums must be below 256, or a multiple of 256.
-  virtual absl::Status AddUp(std::span<std::byte> floats, DType dtype, bool squares,
-                             std::span<double> sums, GpuStream stream) = 0;
+  // Adds element i of `floats` to `sums[i % sums.size()]`, in a deterministic order. The number of
+  // sums must be below 256, or a multiple of 256.
+  virtual absl::Status AddUp(std::span<std::byte> floats, DType dtype, std::span<double> sums,
+                             GpuStream stream) = 0;
+  // Adds the squares of all pieces to `sums` in the same way. It also sets the flag of each piece
+  // that is not finite to 1.
+  virtual absl::Status AddUpSquares(std::span<const MeasuredPiece> pieces, std::span<double> sums,
+                                    double* flags, GpuStream stream) = 0;
+  virtual absl::Status Conclude(const Conclusion& conclusion, GpuStream stream) = 0;
   virtual absl::Status Update(const UpdateStep& step, GpuStream stream) = 0;
+  virtual absl::Status UndoIfSkipped(std::span<const UndonePiece> pieces,
+                                     const GradientVerdict* verdict, GpuStream stream) = 0;
 };
 
 // Returns the number of GPUs that this process sees, which is at least one, or an error that says

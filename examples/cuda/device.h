@@ -14,7 +14,7 @@
 
 namespace spirals {
 
-// The methods throw on errors. Only Read waits for a GPU.
+// The methods throw on errors. On a GPU they only queue work.
 class Device {
  public:
   virtual ~Device() = default;
@@ -22,7 +22,6 @@ class Device {
   // Returns a zeroed buffer that lives as long as the device.
   virtual std::span<float> Allocate(size_t count) = 0;
   virtual void Write(std::span<const float> values, float* to) = 0;
-  virtual float Read(const float* from) = 0;
   virtual void Run(const Kernel& kernel, size_t count) = 0;
 
   // Describes a buffer to convoy: where it lies, and which stream uses it.
@@ -34,19 +33,10 @@ class Device {
   virtual std::optional<convoy::OnGpu> place() const = 0;
 };
 
-// A scalar that an op can return to hooks. It stays on the device unless a hook reads it.
-struct DeviceScalar {
-  double ReadScalar() const { return device->Read(value); }
-
-  Device* device;
-  const float* value;
-};
-
 class HostDevice final : public Device {
  public:
   std::span<float> Allocate(size_t count) override { return buffers_.emplace_back(count); }
   void Write(std::span<const float> values, float* to) override { std::ranges::copy(values, to); }
-  float Read(const float* from) override { return *from; }
   void Run(const Kernel& kernel, size_t count) override { RunOnHost(kernel, count); }
 
  private:

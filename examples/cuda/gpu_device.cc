@@ -36,14 +36,6 @@ class GpuDevice final : public Device {
   }
 
   // If a rank is lost meanwhile, convoy aborts NCCL, which ends the wait.
-  float Read(const float* from) override {
-    float value = 0;
-    Check(cudaStreamSynchronize(stream_));
-    Check(cudaMemcpyAsync(&value, from, sizeof(value), cudaMemcpyDeviceToHost, stream_));
-    Check(cudaStreamSynchronize(stream_));
-    return value;
-  }
-
   void Run(const Kernel& kernel, size_t count) override {
     if (count > 0) Check(Launch(kernel, count, stream_));
   }

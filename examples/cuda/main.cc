@@ -9,6 +9,7 @@
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/sampler.h"
 #include "convoy/optimizer/sharded_optimizer.h"
+#include "convoy/session_manager/gpu_scalar.h"
 #include "examples/common/latest_scores.h"
 #include "examples/common/report.h"
 #include "examples/common/step_timer.h"
@@ -57,7 +58,7 @@ absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
   auto sgd =
       convoy::ShardedOptimizer::Create(scaffold, ListParameters(*device, network), updates).value();
 
-  // On a GPU, this queues the step without waiting for its result, unless a guard checks it.
+  // On a GPU, this only queues the step. The guard reads its loss one step later.
   const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
     network.Score(sampler.Batch(step));
     network.Backward([&, next = size_t{0}](size_t /*layer*/) mutable {
@@ -65,15 +66,15 @@ absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
       sgd.SetReady(step, next++);
     });
     sgd.Update(step);
-    return network.loss();
+    return convoy::GpuScalar(job, network.loss());
   });
 
   const auto score_batch = [&](convoy::EvaluationBatch& batch) {
     std::vector<int64_t> points(batch.indices().begin(), batch.indices().end());
     for (int64_t& point : points) point += kTrainingPoints;
     network.Score(points);
-    batch.Log("loss", network.loss().ReadScalar());
-    batch.Log("accuracy", network.accuracy().ReadScalar());
+    batch.Log("loss", convoy::GpuScalar(job, network.loss()));
+    batch.Log("accuracy", convoy::GpuScalar(job, network.accuracy()));
   };
   const convoy::Evaluation test{.size = kTestPoints, .batch = flags.batch, .function = score_batch};
   const auto score = std::make_shared<example::LatestScores>();

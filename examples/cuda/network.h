@@ -22,8 +22,8 @@ class Network {
   // Runs the forward pass on the points with these numbers. loss() and accuracy() then hold the
   // batch's means until the next call.
   void Score(std::span<const int64_t> points);
-  DeviceScalar loss() const { return {&device_, means_.data()}; }
-  DeviceScalar accuracy() const { return {&device_, &means_[1]}; }
+  convoy::TensorView loss() const { return device_.View(means_.data(), {}); }
+  convoy::TensorView accuracy() const { return device_.View(&means_[1], {}); }
 
   // Computes the gradients of the last Score's loss, last layer first. Calls `launched` as soon as
   // a layer's kernel is queued.

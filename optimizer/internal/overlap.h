@@ -17,13 +17,17 @@ struct NamedBytes {
   std::span<std::byte> bytes;
 };
 
+// Whether `earlier`, which does not start after `later`, overlaps it.
+inline bool RunsInto(std::span<std::byte> earlier, std::span<std::byte> later) {
+  return std::ranges::less()(later.data(), earlier.data() + earlier.size());
+}
+
 // Returns the names of two ranges that overlap, or nullopt if none do.
 inline std::optional<std::pair<std::string, std::string>> FindOverlap(std::vector<NamedBytes> all) {
   std::erase_if(all, [](const NamedBytes& one) { return one.bytes.empty(); });
   std::ranges::stable_sort(all, {}, [](const NamedBytes& one) { return one.bytes.data(); });
-  const auto first = std::ranges::adjacent_find(all, [](const auto& a, const auto& b) {
-    return std::ranges::less()(b.bytes.data(), a.bytes.data() + a.bytes.size());
-  });
+  const auto first = std::ranges::adjacent_find(
+      all, [](const auto& a, const auto& b) { return RunsInto(a.bytes, b.bytes); });
   if (first == all.end()) return std::nullopt;
   return std::pair(first->name, std::next(first)->name);
 }

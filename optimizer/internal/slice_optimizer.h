@@ -10,7 +10,7 @@
 
 #include "collectives/internal/memory.h"
 #include "convoy/optimizer/sharded_optimizer.h"
-#include "optimizer/internal/gradient_clip.h"
+#include "optimizer/internal/fused_update.h"
 
 namespace convoy {
 
@@ -22,21 +22,22 @@ class SliceOptimizer final : public State {
   struct Parameter {
     std::string name;
     TensorSpec spec;  // The dtype and shape of the whole parameter. The dtype must be a float.
+    // The moments of the rule are allocated in advance, all in one flat buffer. Any others are
+    // allocated when they are needed, but by then a tensor library may have taken the GPU's memory.
+    std::optional<UpdateRule> rule;
   };
 
-  // `kind` selects SGD or Adam, and every later rule must be of the same kind. `place` is the GPU
-  // that holds the parameters, or nullopt for the host. `job` must outlive this object.
-  SliceOptimizer(Job& job, std::vector<Parameter> parameters, const UpdateRule& kind,
-                 std::optional<OnGpu> place);
+  // `kind` selects SGD or Adam, and every later rule must be of the same kind. `job` must outlive
+  // the result.
+  static absl::StatusOr<std::shared_ptr<SliceOptimizer>> Create(
+      Job& job, const std::vector<Parameter>& parameters, const UpdateRule& kind,
+      std::shared_ptr<Kernels> kernels, std::shared_ptr<const GradientCheck> check);
 
-  // Allocates the moments that `rule` needs for parameter `index`. Update would allocate them too,
-  // but by then a tensor library may have taken all of the GPU's memory.
-  absl::Status Reserve(size_t index, const UpdateRule& rule);
-
-  // Updates parameter `index`, given this rank's slices of its weights and gradient. It runs no
-  // collective, but every rank must call it, even if its slices are empty. `clip` may be null.
-  absl::Status Update(size_t index, const UpdateRule& rule, const Memory& weights,
-                      const Memory& gradient, const GradientClip* clip);
+  // These are FusedUpdate's, except that Add fills in the target's number and moments. They run no
+  // collective, but every rank must make the same calls, even for slices that are empty.
+  absl::Status Begin(bool unscales = true) { return update_.Begin(unscales); }
+  absl::Status Add(const UpdateRule& rule, FusedUpdate::Target target);
+  absl::Status End() { return update_.End(); }
 
   absl::Status Save(StateWriter& writer) const override;
   absl::Status Restore(StateReader& reader) override;
@@ -46,23 +47,32 @@ class SliceOptimizer final : public State {
     std::shared_ptr<std::byte> memory;
     bool has_values = false;
   };
-
   struct Entry {
-    Parameter parameter;
+    DType moment_type() const { return MomentTypeOf(spec.dtype); }
+    size_t moment_bytes() const { return slice.count * DTypeBits(moment_type()) / 8; }
+    Shard shard() const { return {spec.shape, static_cast<int64_t>(slice.first)}; }
+
+    std::string name;
+    TensorSpec spec;
     RankSlice slice;
-    int64_t steps = 0;
-    // These are UpdateStep's mean, square and largest_square, in that order.
+    int64_t steps = 0;  // How many updates have used the moments.
     std::array<Moment, 3> moments;
   };
 
+  SliceOptimizer(Job& job, size_t parameters, bool is_adam, std::shared_ptr<Kernels> kernels,
+                 std::shared_ptr<const GradientCheck> check);
+
   absl::Status Allocate(const Entry& entry, Moment& moment) const;
+  void TakeBack(size_t index);
+  absl::Status RestoreMoment(StateReader& reader, Entry& entry, size_t moment) const;
   TensorView ViewOf(const Entry& entry, const Moment& moment) const;
   std::string NameOf(const Entry& entry, size_t moment) const;
 
   Job& job_;
   const bool is_adam_;
-  std::optional<OnGpu> place_;  // On a GPU, this has the stream that the last update used.
+  const std::shared_ptr<Kernels> kernels_;
   std::vector<Entry> entries_;
+  mutable FusedUpdate update_;  // It is mutable because Save settles it.
 };
 
 }  // namespace convoy

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "convoy/session_manager/scaffold.h"
+#include "session_manager/internal/before_save.h"
 #include "state/internal/state_list.h"
 
 namespace convoy {
@@ -23,6 +24,7 @@ struct ScaffoldContents {
   std::vector<std::shared_ptr<StepListener>> listeners;  // In the order in which they were added.
   // Each open session holds a strong reference to this. The scaffold is frozen until it expires.
   std::weak_ptr<void> freeze;
+  const std::shared_ptr<BeforeSave> before_save = std::make_shared<BeforeSave>();
 };
 
 }  // namespace convoy

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "convoy/session_manager/session.h"
+#include "session_manager/internal/before_save.h"
 
 namespace convoy {
 
@@ -23,6 +24,7 @@ struct SessionContents {
   const Graph graph;
   const std::vector<std::shared_ptr<StepListener>> listeners;
   const std::string target;
+  const std::shared_ptr<BeforeSave> before_save;  // The scaffold's.
 
   // The SessionManager sets the remaining fields. After that, each step advances `global_step`.
   std::atomic<int64_t> global_step = 0;

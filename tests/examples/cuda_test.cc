@@ -27,7 +27,7 @@ TEST(CudaExampleTest, GradientsMatchFiniteDifferences) {
       parameter = original + shift;
       network.Score(points);
       parameter = original;
-      return network.loss().ReadScalar();
+      return *reinterpret_cast<const float*>(network.loss().data());
     };
     const double slope = (loss_at(kStep) - loss_at(-kStep)) / (2 * kStep);
     ASSERT_NEAR(network.gradients()[i], slope, 2e-4) << "parameter " << i;

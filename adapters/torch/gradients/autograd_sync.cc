@@ -73,16 +73,6 @@ bool MayBeInUseElsewhere(const at::Tensor& gradient, const at::Tensor& incoming)
   return gradient.storage().use_count() > tensors;
 }
 
-// Whether the gradient's elements lie in memory in the same order as the parameter's, and therefore
-// in the same order on every rank.
-bool HasLayoutOf(const at::Tensor& gradient, const at::Tensor& parameter) {
-  if (!parameter.is_non_overlapping_and_dense()) return gradient.is_contiguous();
-  for (int64_t d = 0; d < parameter.dim(); ++d) {
-    if (parameter.size(d) > 1 && gradient.stride(d) != parameter.stride(d)) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 AutogradSync::AutogradSync(std::string name, const NamedTensors& parameters,
@@ -173,7 +163,7 @@ void AutogradSync::BackwardLocally(const at::Tensor& loss) {
   family_->claims.NotePass(reached, place());
 }
 
-absl::StatusOr<bool> AutogradSync::Settle() {
+absl::StatusOr<GradientCheck::Known> AutogradSync::Settle() {
   if (step_ == nullptr) return absl::FailedPreconditionError("Call Update inside a training op.");
   CONVOY_RETURN_IF_ERROR(FollowFrozenParameters());
   if (family_->claims.has_old_left_overs(place())) drop_();
@@ -182,7 +172,7 @@ absl::StatusOr<bool> AutogradSync::Settle() {
     ScaleHeldGradients(micro_batches_.Advance(*step_, /*has_pass=*/false));
     CONVOY_RETURN_IF_ERROR(AverageWhatIsDue(/*after_backward=*/false));
   }
-  return finite_;
+  return GradientCheck::KnownOf(sync_->was_checked(), finite_);
 }
 
 absl::Status AutogradSync::NoteUpdate() {
@@ -197,7 +187,7 @@ void AutogradSync::DropGradients() {
   }
   micro_batches_.Forget();
   zero_watch_.End();
-  averaged_ = false;
+  averaged_ = has_made_pass_ = false;
 }
 
 bool AutogradSync::IsLeftOver(const at::Tensor& parameter) const {
@@ -335,6 +325,7 @@ void AutogradSync::ScaleHeldGradients(double factor) {
 void AutogradSync::OnGradient(size_t index, const at::Tensor& incoming) {
   if (family_->in_hook) return;
   averaged_ = replicated_ = false;
+  has_made_pass_ = true;
   if (incoming.defined()) {
     // Copy a gradient whose memory is shared, even if it is averaged only later, because two
     // gradients may be views of one tensor.
@@ -383,7 +374,7 @@ absl::Status AutogradSync::AverageWhatIsDue(bool after_backward) {
 }
 
 void AutogradSync::BeginPass() {
-  sync_->Begin(step_->communicator(), weight(), step_->checks_gradients());
+  sync_->Begin(step_->communicator(), weight(), /*check=*/false);
   in_pass_ = true;
   producers_.clear();
   seen_order_.clear();
@@ -405,8 +396,9 @@ void AutogradSync::SetReady(size_t index) {
                      "' has a sparse gradient. Turn its layer's sparse option off.")));
   } else if (sliced_ != nullptr) {
     gradient = gradient.contiguous();  // Slices are in row-major order, as shards are.
-  } else if (!HasLayoutOf(gradient, trained.parameter)) {
-    gradient = at::empty_like(trained.parameter).copy_(gradient);
+  } else {
+    // Every rank must have the elements in the same order.
+    gradient = InLayoutOf(gradient, trained.parameter, trained.parameter.scalar_type());
   }
   trained.gradient = gradient;
   const Memory memory = MemoryOf(gradient);

@@ -20,6 +20,7 @@
 #include "collectives/internal/bucket_sync.h"
 #include "convoy/session_manager/step.h"
 #include "convoy/torch/tensors.h"
+#include "optimizer/internal/gradient_check.h"
 
 namespace convoy {
 
@@ -61,8 +62,12 @@ class AutogradSync {
   // Runs a backward pass whose gradients accumulate on this rank, without being averaged.
   void BackwardLocally(const at::Tensor& loss);
 
-  // Makes sure that the gradients are averaged, and returns whether they are finite.
-  absl::StatusOr<bool> Settle();
+  // Makes sure that the gradients are averaged, and returns what that has shown about them.
+  absl::StatusOr<GradientCheck::Known> Settle();
+  // Whether a backward pass on this rank has reached the model since its gradients were dropped.
+  bool has_made_pass() const { return has_made_pass_; }
+  // Whether the model has no siblings.
+  bool is_alone() const { return family_->members.size() == 1; }
 
   // This rank's weight when the gradients that it holds are averaged over the ranks.
   double weight() const { return micro_batches_.weight(*step_); }
@@ -120,7 +125,6 @@ class AutogradSync {
     std::vector<std::pair<at::Tensor, at::Tensor>> set_aside;
   };
 
-  bool is_alone() const { return family_->members.size() == 1; }
   size_t place() const;  // This model's index among the family's members.
   void RemoveHooks();
   absl::Status ArrangeBuckets();
@@ -160,6 +164,7 @@ class AutogradSync {
   bool in_pass_ = false;
   bool averaged_ = false;  // Whether no gradient has changed since the last averaging.
   bool replicated_ = false;
+  bool has_made_pass_ = false;
   bool finite_ = true;
 };
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "adapters/torch/gradients/gradient_norms.h"
-#include "optimizer/internal/gradient_clip.h"
+#include "optimizer/internal/gradient_check.h"
 #include "session_manager/internal/metric_source.h"
 
 namespace convoy {

@@ -11,8 +11,8 @@
 
 namespace convoy {
 
-// The gradient hook that ClipGradientNorm returns. The sharded updater recognizes it by its type,
-// and then clips the slices itself.
+// The gradient hook that ClipGradientNorm returns. If it is the only hook of a fused update, it is
+// never called, and the update clips as it reads the gradients.
 struct NormClipper {
   void operator()(Step& step, const NamedTensors& gradients) const;
 

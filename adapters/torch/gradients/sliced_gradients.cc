@@ -80,7 +80,7 @@ void SlicedGradients::Drop() {
   sums_factor_ = 1;
 }
 
-absl::StatusOr<bool> SlicedGradients::UncoverAndCheck(Step& step) {
+absl::StatusOr<bool> SlicedGradients::MoveIntoParameters() {
   for (size_t i = 0; i < entries_.size(); ++i) {
     Uncover(i);
     if (!parameters_[i].second.grad().defined()) continue;
@@ -89,29 +89,10 @@ absl::StatusOr<bool> SlicedGradients::UncoverAndCheck(Step& step) {
                      "' was replaced after backward(), which a "
                      "sharded optimizer cannot follow. Change it in a gradient hook."));
   }
-  if (!unchecked_) return true;
-  const auto is_bad = [&](const Entry& entry) {
-    return entry.gradient.defined() && (entry.gradient.is_cpu() || step.checks_gradients()) &&
-           !IsFinite(OwnSliceOf(entry.gradient, job_));
-  };
-  uint8_t any_bad = std::ranges::any_of(entries_, is_bad) ? 1 : 0;
-  const ReduceOptions any{.op = ReduceOp::kMax, .label = "the gradients' check"};
-  CONVOY_RETURN_IF_ERROR(step.communicator().AllReduce(any_bad, any).Wait());
-  return any_bad == 0;
-}
-
-absl::Status SlicedGradients::MakeWhole() const {
-  std::vector<Memory> memory;
-  for (const Entry& entry : entries_) {
-    if (entry.gradient.defined()) memory.push_back(MemoryOf(entry.gradient));
-  }
-  return job_.communicator().services().GatherSlices(memory, "gradients");
-}
-
-void SlicedGradients::MoveIntoParameters() {
   for (size_t i = 0; i < entries_.size(); ++i) {
     parameters_[i].second.mutable_grad() = std::exchange(entries_[i].gradient, {});
   }
+  return unchecked_;
 }
 
 void SlicedGradients::Save(StateWriter& writer,

@@ -39,12 +39,9 @@ class SlicedGradients {
   void Add(size_t index, at::Tensor gradient, bool finite);
   void Drop();
 
-  // For an update, every rank calls the next three methods in order. UncoverAndCheck returns
-  // whether the values that no pass has checked are finite: sums of several passes, and restored
-  // gradients. MakeWhole is optional, and gathers the other ranks' slices.
-  absl::StatusOr<bool> UncoverAndCheck(Step& step);
-  absl::Status MakeWhole() const;
-  void MoveIntoParameters();
+  // Puts the sums into the parameters' grad(), for an update. Returns whether they hold values that
+  // no pass has found finite, as sums of several passes and restored gradients do.
+  absl::StatusOr<bool> MoveIntoParameters();
 
   // Saves the sums, and the gradients that this rank has accumulated locally since the last
   // averaging. Skips the parameters for which `leaves_out` returns true.

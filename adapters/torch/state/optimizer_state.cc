@@ -1,11 +1,10 @@
 #include "adapters/torch/state/optimizer_state.h"
 
-#include <sstream>
-#include <type_traits>
 #include <unordered_map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/state/state_key.h"
 #include "core/internal/macros.h"
 
 namespace convoy {
@@ -15,17 +14,6 @@ namespace {
 // What convoy saves then goes under "stock/" for a libtorch optimizer, and "own/" for any other.
 constexpr const char* kStockPrefix = "stock/";
 constexpr const char* kOwnPrefix = "own/";
-
-// Returns a parameter's key in Optimizer::state(). The key is its address, which libtorch 1.13
-// stores as text.
-template <typename Map>
-auto KeyIn(const Map& /*state*/, const at::Tensor& parameter) {
-  if constexpr (std::is_pointer_v<typename Map::key_type>) {
-    return parameter.unsafeGetTensorImpl();
-  } else {
-    return (std::ostringstream() << parameter.unsafeGetTensorImpl()).str();
-  }
-}
 
 // The base class's get_lr throws, and nothing else tells whether it was overridden.
 bool HasLearningRates(const torch::optim::Optimizer& optimizer) {

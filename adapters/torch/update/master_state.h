@@ -35,9 +35,10 @@ class MasterState final : public State, public StepListener {
   void DropGradients() const;
   // Copies into the masters any weights that the program has written to. Call it before an update.
   void FollowChangedWeights();
-  // Rounds the masters into the parameters. Call it after an update. If the masters are sliced, the
-  // sharded update has already written the weights, and this only records their versions.
+  // Call one of these after an update. The first rounds whole masters into the parameters, and the
+  // second says that the update has done that.
   void RoundIntoParameters();
+  void NoteRounded();
 
   // Copies the weights into the masters of a fresh run. A warm start or an init_fn sets only the
   // weights, and the first update would otherwise undo that.

@@ -77,10 +77,14 @@ void MasterState::FollowChangedWeights() {
 
 void MasterState::RoundIntoParameters() {
   const c10::NoGradGuard no_grad;
-  for (auto& [name, parameter, master, version] : pairs_) {
-    if (sliced_for_ == nullptr && parameter.requires_grad()) parameter.copy_(master);
-    version = parameter._version();
+  for (const Pair& pair : pairs_) {
+    if (pair.parameter.requires_grad()) pair.parameter.copy_(pair.master);
   }
+  NoteRounded();
+}
+
+void MasterState::NoteRounded() {
+  for (Pair& pair : pairs_) pair.version = pair.parameter._version();
 }
 
 void MasterState::SessionBegins(int64_t global_step) {

@@ -59,6 +59,8 @@ class MonitoredSession final : public SessionInterface {
   absl::StatusOr<Values> DoRun(const detail::Request& request) override;
   absl::StatusOr<Values> RunWithHooks(const detail::Request& request);
   absl::Status FinishStep();
+  absl::Status FinishLateWork();
+  absl::Status FinishLateWorkForGood();
   absl::Status CallAll(absl::Status (Hook::*method)(HookContext&), const char* method_name);
   absl::Status DeliverLog();
   absl::Status Deliver(Summaries& logged);

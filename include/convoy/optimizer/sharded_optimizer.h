@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "convoy/collectives/gradient_sync.h"
+#include "convoy/optimizer/loss_scale.h"
 #include "convoy/session_manager/scaffold.h"
 
 namespace convoy {
@@ -52,6 +53,8 @@ struct ShardedOptimizerOptions {
   std::optional<double> max_gradient_norm;
   // How the gradients are bucketed and sent.
   GradientSyncOptions sync;
+  // If set, the loss is scaled dynamically. See ShardedOptimizer::loss_scale.
+  std::optional<LossScaleOptions> loss_scale;
 };
 
 // Averages gradients and updates weights, with the optimizer's state sharded over the ranks. Each
@@ -60,8 +63,8 @@ struct ShardedOptimizerOptions {
 // Checkpoints hold whole tensors, so a run can resume on any number of ranks.
 //
 // Every rank makes the same calls, inside a training op. The methods throw their errors, and the
-// session catches them. On a GPU they only queue work, unless a guard has asked to check the
-// gradients. Copies of this object are cheap, and share one optimizer.
+// session catches them. On a GPU they only queue work. The moments of 16-bit weights have 32 bits.
+// Copies of this object are cheap, and share one optimizer.
 class ShardedOptimizer {
  public:
   // One tensor of weights, and its gradient. The two views must have the same shape, floating-point
@@ -86,9 +89,13 @@ class ShardedOptimizer {
   void SetReady(Step& step, size_t index);
 
   // Averages the gradients and updates the weights. Call it once every gradient is complete. If
-  // they are not finite, all ranks leave the weights unchanged and call
-  // Step::MarkGradientsNotFinite.
+  // they are not finite, all ranks leave the weights unchanged, and Step::gradients_finite says so.
   void Update(Step& step);
+
+  // The factor by which the backward pass must multiply the loss, and so every gradient. It is one
+  // 32-bit float on the weights' device, which Update changes in place. Without
+  // ShardedOptimizerOptions::loss_scale it stays 1.
+  TensorView loss_scale() const;
 
   // Sets the learning rate of the following updates. LearningRateHook can call it.
   void SetLearningRate(double rate);

@@ -30,6 +30,8 @@ struct LoggedMetrics {
     Value value;
     std::optional<double> weight;
     Source source;
+    // Whether the entry counts as not logged if its value turns out not to be finite.
+    bool needs_finite_value = false;
   };
 
   absl::InlinedVector<Entry, 8> entries;

@@ -11,6 +11,7 @@
 
 namespace convoy {
 
+struct BeforeSave;
 class Checkpointer;
 class Scaffold;
 
@@ -74,6 +75,7 @@ class Saver {
 
  private:
   const std::unique_ptr<Checkpointer> checkpointer_;
+  const std::shared_ptr<const BeforeSave> before_save_;
 };
 
 }  // namespace convoy

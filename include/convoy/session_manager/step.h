@@ -7,7 +7,9 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "convoy/core/tensor.h"
 #include "convoy/session_manager/job.h"
 #include "convoy/session_manager/metrics.h"
 #include "convoy/session_manager/op.h"
@@ -16,6 +18,14 @@ namespace convoy {
 
 namespace detail {
 
+// What an optimizer has found out about a step's gradients. See Step::BadGradient.
+struct GradientFinding {
+  bool is_bad = false;
+  bool overflowed = false;  // Whether the loss scaler has skipped the update, which is not bad.
+  std::string name;
+  bool is_own = false;
+};
+
 // The part of a Step that the session and the guards write. Step's methods explain the fields.
 struct StepRecord {
   int64_t ops_begun = 0;
@@ -23,6 +33,10 @@ struct StepRecord {
   bool checks_gradients = false;
   AnyOp loss_op;
   Value loss;
+  // Findings that are still on the GPU. Each function waits for one, and may throw.
+  mutable std::vector<std::function<GradientFinding()>> late_findings;
+  // If this is set, it returns the memory of a value that is a tensor library's scalar on the GPU.
+  std::optional<ConstTensorView> (*view_on_gpu)(const Value&) = nullptr;
 };
 
 }  // namespace detail
@@ -77,8 +91,8 @@ class Step : public MetricLog {
   // have been told to stop.
   void WaitForInput(const std::function<bool()>& is_ready) const;
 
-  // Whether a guard needs to know in this step if the averaged gradients are finite. On a GPU the
-  // check makes the host wait, so it is made only then. The answer is the same on every rank.
+  // Whether a guard needs to know if this step's averaged gradients are finite. Pass it to
+  // GradientSync::Begin, whose check makes the host wait for a GPU. It is the same on every rank.
   bool checks_gradients() const { return record_.checks_gradients; }
 
   // The first gradient of a step that held a NaN or an infinity.
@@ -88,12 +102,16 @@ class Step : public MetricLog {
     // Whether the gradient is known to have been non-finite on this rank, before averaging.
     bool is_own = false;
   };
-  // True unless MarkGradientsNotFinite has been called in this step.
-  bool gradients_finite() const { return !bad_gradient_; }
-  // The gradient that MarkGradientsNotFinite reported, if any.
-  const std::optional<BadGradient>& bad_gradient() const { return bad_gradient_; }
+  // True unless an optimizer, or a call of MarkGradientsNotFinite, has found this step's gradients
+  // not finite. On a GPU, this and bad_gradient wait until the step's updates have been made.
+  bool gradients_finite() const { return !bad_gradient(); }
+  // The gradient that was found not finite, if any.
+  const std::optional<BadGradient>& bad_gradient() const;
+  // Whether an update was left out, because of a bad gradient or to lower the loss scale.
+  bool skipped_update() const { return !gradients_finite() || overflowed_; }
+
   // Tells the guards that the averaged gradients hold a NaN or an infinity. Only the first call in
-  // a step counts. DataParallel and ShardedOptimizer call it for you; a program with its own
+  // a step counts. DataParallel and ShardedOptimizer do that for you; a program with its own
   // GradientSync calls it on every rank. The arguments are the fields of BadGradient.
   void MarkGradientsNotFinite(std::string name = "", bool is_own = false) {
     if (!bad_gradient_) bad_gradient_ = BadGradient{std::move(name), is_own};
@@ -107,13 +125,18 @@ class Step : public MetricLog {
 
   // For the library.
   detail::StepRecord& record() { return record_; }
+  const detail::StepRecord& record() const { return record_; }
+  void Note(const detail::GradientFinding& finding) const;
+  bool is_known_bad() const { return bad_gradient_.has_value(); }  // It never waits.
 
  private:
   Job* job_;
   int64_t number_;
   double samples_ = 1;
   Weighings weighings_;
-  std::optional<BadGradient> bad_gradient_;
+  // These two are mutable because reading them takes in the late findings.
+  mutable std::optional<BadGradient> bad_gradient_;
+  mutable bool overflowed_ = false;
   detail::StepRecord record_;
 };
 

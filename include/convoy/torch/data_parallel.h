@@ -10,6 +10,7 @@
 
 #include "convoy/collectives/gradient_sync.h"
 #include "convoy/monitored/trigger.h"
+#include "convoy/optimizer/loss_scale.h"
 #include "convoy/session_manager/scaffold.h"
 #include "convoy/torch/device.h"
 #include "convoy/torch/gradient_hooks.h"
@@ -89,6 +90,17 @@ struct DataParallelOptions {
   // The 32-bit master weights, if the optimizer was given those in place of the model's parameters.
   // They are saved as MODEL_masters.
   MasterWeights masters;
+
+  // If set, the loss is scaled dynamically, as float16 needs. Pass each loss through
+  // DataParallel::Scale. Gradient hooks see the gradients without the scale. The scaffold may then
+  // have no other DataParallel.
+  std::optional<LossScaleOptions> loss_scale;
+
+  // With shard_optimizer, whether Update returns while the new weights are still on their way from
+  // the other ranks. Each libtorch op then waits for the weights that it uses. Set it only if the
+  // weights are used on the thread that runs the steps alone, and only through libtorch's ops or
+  // ViewOf: a kernel of your own that takes a weight's `data_ptr()` would not wait.
+  bool overlap_gather = false;
 };
 
 // Keeps a libtorch model identical on all ranks while each trains on its share of the batch. It
@@ -104,8 +116,12 @@ struct DataParallelOptions {
 // model. Gradients that one model's loss leaves in another model, as a generator's loss does in its
 // critic, do not enter that model's next update.
 //
-// The parameters must all be on the CPU, or all on the GPU that ChooseTorchDevice returned. The
-// host never waits for the GPU, except to check the gradients in steps where a guard asks for that.
+// libtorch's SGD, Adam and AdamW are computed by a few fused kernels in place of their step(). The
+// results match within rounding, and the moments of 16-bit weights have 32 bits.
+//
+// The parameters must all be on the CPU, or all on the GPU that ChooseTorchDevice returned. With
+// those three optimizers, a step does not wait for the GPU. Any other optimizer, a weight average,
+// or a gradient hook other than a lone ClipGradientNorm waits for the check of the gradients.
 //
 // An evaluation runs in evaluation mode and without gradients. Afterwards the mode, the buffers and
 // the random generators are restored. Autocast's cache is cleared whenever the weights change.
@@ -145,8 +161,12 @@ class DataParallel {
   // samples.
   void Accumulate(const at::Tensor& loss);
 
+  // Returns `loss` times the loss scale, for `backward()` or Accumulate. Return and log the loss
+  // itself. Without DataParallelOptions::loss_scale, this returns `loss` as it is.
+  at::Tensor Scale(const at::Tensor& loss);
+
   // Steps the optimizer, and clears the gradients. If they are not finite, all ranks skip the
-  // optimizer, restore the shared buffers, and call Step::MarkGradientsNotFinite. Every rank calls
+  // optimizer, restore the shared buffers, and have Step::gradients_finite say so. Every rank calls
   // it, inside a training op. It throws its errors, and the session catches them.
   void Update(Step& step);
 

@@ -8,6 +8,7 @@ set_target_properties(stand_in_cudart PROPERTIES
 set_target_properties(stand_in_nccl PROPERTIES OUTPUT_NAME nccl SOVERSION 2)
 foreach(part machine cudart nccl)
   convoy_configure_target(stand_in_${part})
+  target_compile_options(stand_in_${part} PRIVATE -O2)  # It does the arithmetic of whole buckets.
 endforeach()
 target_include_directories(stand_in_machine SYSTEM PUBLIC
   ${NCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -11,7 +13,6 @@
 
 namespace {
 
-using convoy::KernelArguments;
 using stand_in::Access;
 using stand_in::CurrentDevice;
 using stand_in::Machine;
@@ -51,37 +52,99 @@ cudaError_t Allocate(void** memory, size_t size, Memory kind) {
   });
 }
 
-std::vector<Access> AccessesOf(const convoy::UpdateStep& step) {
+struct LaunchCounts {
+  std::mutex mutex;
+  std::map<int, std::map<std::string, int>> by_device;
+};
+LaunchCounts& TheLaunchCounts() {
+  static LaunchCounts& counts = *new LaunchCounts;  // NOLINT(*-non-const-global-variables)
+  return counts;
+}
+
+void CountLaunch(const std::string& name) {
+  const std::scoped_lock lock(TheLaunchCounts().mutex);
+  ++TheLaunchCounts().by_device[CurrentDevice()][name];
+}
+
+size_t SizeOf(convoy::FloatType type) {
   size_t bytes = 0;
-  VisitElement(step.element, [&](auto element) { bytes = step.elements * sizeof(element); });
-  std::vector<Access> accesses = {{step.gradient, bytes, false}};
-  for (void* written : {step.weights, step.mean, step.square, step.largest_square}) {
-    if (written != nullptr) accesses.push_back({written, bytes, true});
+  VisitFloat(type, [&](auto element) { bytes = sizeof(element); });
+  return bytes;
+}
+
+// Each overload of AccessesOf lists the memory that a kernel with rows of `threads` threads uses.
+using Accesses = std::vector<Access>;
+
+Accesses ReadsOf(const auto& kernel) {
+  Accesses accesses;
+  for (const convoy::MeasuredPiece& piece : std::span(kernel.pieces).first(kernel.count)) {
+    accesses.push_back({piece.data, piece.elements * SizeOf(piece.type), false});
   }
-  if (step.squared_norm != nullptr) accesses.push_back({step.squared_norm, sizeof(double), false});
   return accesses;
 }
 
-std::vector<Access> AccessesOf(const KernelArguments& in, unsigned rows, uint64_t threads) {
-  using enum KernelArguments::Task;
-  if (in.task == kUpdate) return AccessesOf(in.update);
-  std::vector<Access> accesses;
-  for (const auto& piece : std::span(in.pieces).first(rows)) {
-    if (piece.elements == 0) continue;
-    accesses.push_back({piece.data, piece.elements * in.element_bytes, in.task == kWiden});
-    if (in.task == kFlagNonFinite) {
-      accesses.push_back({in.other, 1, true});
-    } else if (in.task == kAddUp || in.task == kAddUpSquares) {
-      accesses.push_back({in.other, threads * sizeof(double), true});
-    } else {
-      accesses.push_back({static_cast<uint16_t*>(in.other) + piece.elements_before,
-                          piece.elements * 2, in.task == kNarrow});
+Accesses AccessesOf(const convoy::FlagKernel& kernel, size_t /*threads*/) {
+  Accesses accesses = ReadsOf(kernel);
+  accesses.push_back({kernel.flag, 1, true});
+  return accesses;
+}
+
+Accesses AccessesOf(const convoy::SumKernel& kernel, size_t threads) {
+  Accesses accesses = ReadsOf(kernel);
+  accesses.push_back({kernel.sums, threads * sizeof(double), true});
+  for (const auto& piece : std::span(kernel.pieces).first(kernel.count)) {
+    if (kernel.flags != nullptr)
+      accesses.push_back({kernel.flags + piece.index, sizeof(double), true});
+  }
+  return accesses;
+}
+
+Accesses AccessesOf(const convoy::ConcludeKernel& kernel, size_t /*threads*/) {
+  const convoy::Conclusion& in = kernel.conclusion;
+  return {{in.verdict, sizeof(*in.verdict), true},
+          {in.measured, (1 + in.gradients) * sizeof(double), false}};
+}
+
+Accesses AccessesOf(const convoy::UpdateKernel& kernel, size_t /*threads*/) {
+  const size_t element = SizeOf(kernel.settings.type);
+  Accesses accesses = {{kernel.settings.verdict, sizeof(convoy::GradientVerdict), false}};
+  for (const auto& piece : std::span(kernel.pieces).first(kernel.count)) {
+    accesses.push_back({piece.gradient, piece.elements * element, false});
+    accesses.push_back({piece.weights, piece.elements * element, true});
+    for (void* wide : {piece.master, piece.moments[0], piece.moments[1], piece.moments[2]}) {
+      accesses.push_back({wide, piece.elements * std::max(element, sizeof(float)), true});
     }
   }
   return accesses;
 }
 
+Accesses AccessesOf(const convoy::UndoKernel& kernel, size_t /*threads*/) {
+  Accesses accesses = {{kernel.verdict, sizeof(*kernel.verdict), false}};
+  for (const auto& [from, to, bytes] : std::span(kernel.pieces).first(kernel.count)) {
+    accesses.push_back({from, bytes, false});
+    accesses.push_back({to, bytes, true});
+  }
+  return accesses;
+}
+
+Accesses AccessesOf(const convoy::MoveKernel& kernel, size_t /*threads*/) {
+  const convoy::FlatMove& move = kernel.move;
+  const bool packs = move.direction == convoy::FlatMove::Direction::kPack;
+  const size_t in_flat = move.copied_bytes > 0 ? move.copied_bytes : 2;
+  const size_t in_tensor = move.has_wide_tensors ? 4 : in_flat;
+  Accesses accesses = {{move.flat, in_flat * move.segment * move.ranks * move.summands, packs}};
+  for (const auto& piece : std::span(kernel.pieces).first(kernel.count)) {
+    accesses.push_back({piece.data, piece.elements * in_tensor, !packs});
+  }
+  return accesses;
+}
+
 }  // namespace
+
+std::map<std::string, int> stand_in::TakeLaunchCounts(int device) {
+  const std::scoped_lock lock(TheLaunchCounts().mutex);
+  return std::exchange(TheLaunchCounts().by_device[device], {});
+}
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name, *-owning-memory)
 cudaError_t cudaGetLastError() { return std::exchange(LastError(), cudaSuccess); }
@@ -192,6 +255,7 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaMemsetAsync(void* memory, int value, size_t size, cudaStream_t stream) {
   return OnDevice([&] {
+    CountLaunch("memset");
     stand_in::Launch(stream, "a memset", {{memory, size, true}},
                      [=] { std::memset(memory, value, size); });
   });
@@ -202,6 +266,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t size, cudaMemcpyK
                             cudaStream_t stream) {
   return OnDevice([&] {
     if (size == 0) return;
+    CountLaunch("copy");
     if (Machine::Get().KindOf(from) == Memory::kPageable) {
       std::string staged(static_cast<const char*>(from), size);
       stand_in::Launch(stream, "a copy to the GPU", {{to, size, true}},
@@ -241,22 +306,27 @@ cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, co
 
 cudaError_t cudaLibraryUnload(cudaLibrary_t /*library*/) { return cudaSuccess; }
 
-// Runs convoy's kernel, thread by thread.
-cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** arguments,
+// Runs one of convoy's kernels, thread by thread.
+cudaError_t cudaLaunchKernel(const void* name, dim3 grid, dim3 block, void** arguments,
                              size_t /*shared_bytes*/, cudaStream_t stream) {
   return OnDevice([&] {
-    if (std::string_view(static_cast<const char*>(kernel)) != convoy::kKernelName) {
-      return cudaErrorInvalidDeviceFunction;
-    }
     if (grid.x * grid.y * block.x == 0 || block.x > 1024) return cudaErrorInvalidConfiguration;
-    const auto in = *static_cast<const KernelArguments*>(arguments[0]);
-    const uint64_t threads = uint64_t{grid.x} * block.x;
-    stand_in::Launch(stream, "convoy's kernel", AccessesOf(in, grid.y, threads), [=] {
-      for (unsigned row = 0; row < grid.y; ++row) {
-        for (uint64_t i = 0; i < threads; ++i) convoy::RunKernelThread(in, row, i, threads);
-      }
+    cudaError_t result = cudaErrorInvalidDeviceFunction;
+    convoy::ForEachKernel([&]<typename Kernel>(const Kernel& /*idle*/) {
+      if (std::string_view(static_cast<const char*>(name)) != Kernel::kName) return;
+      const auto& kernel = *static_cast<const Kernel*>(arguments[0]);
+      const uint32_t threads = grid.x * block.x;
+      Accesses accesses = AccessesOf(kernel, threads);
+      std::erase_if(accesses, [](const Access& access) { return access.data == nullptr; });
+      CountLaunch(Kernel::kName);
+      stand_in::Launch(stream, Kernel::kName, std::move(accesses), [=] {
+        for (unsigned row = 0; row < grid.y; ++row) {
+          for (uint32_t i = 0; i < threads; ++i) kernel.Run({row, i, threads});
+        }
+      });
+      result = cudaSuccess;
     });
-    return cudaSuccess;
+    return result;
   });
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name, *-owning-memory)

@@ -123,8 +123,8 @@ std::filesystem::path Exchange::PathOf(int rank, int sequence) const {
 }
 
 std::string Exchange::Describe() const {
-  constexpr std::array kNames = {"all-reduce", "reduce", "reduce-scatter", "all-gather",
-                                 "broadcast"};
+  constexpr std::array kNames = {"all-reduce", "reduce",    "reduce-scatter",
+                                 "all-gather", "broadcast", "all-to-all"};
   std::string text;
   for (const Call& call : calls_) {
     text += std::string(kNames.at(static_cast<size_t>(call.kind))) + "(count " +
@@ -137,12 +137,14 @@ std::string Exchange::Describe() const {
 
 size_t Exchange::SendBytes(const Call& call, int rank) const {
   if (call.kind == Kind::kBroadcast && rank != call.root) return 0;
-  return call.count * SizeOf(call.type) * (call.kind == Kind::kReduceScatter ? size_ : 1);
+  return call.count * SizeOf(call.type) *
+         (call.kind == Kind::kReduceScatter || call.kind == Kind::kAllToAll ? size_ : 1);
 }
 
 size_t Exchange::ReceiveBytes(const Call& call) const {
   if (call.kind == Kind::kReduce && rank_ != call.root) return 0;
-  return call.count * SizeOf(call.type) * (call.kind == Kind::kAllGather ? size_ : 1);
+  return call.count * SizeOf(call.type) *
+         (call.kind == Kind::kAllGather || call.kind == Kind::kAllToAll ? size_ : 1);
 }
 
 std::vector<Access> Exchange::Accesses() const {
@@ -153,7 +155,7 @@ std::vector<Access> Exchange::Accesses() const {
     const size_t own = call.count * SizeOf(call.type) * rank_;
     const bool in_place = send + (call.kind == Kind::kReduceScatter ? own : 0) ==
                           receive + (call.kind == Kind::kAllGather ? own : 0);
-    if (!in_place && send < receive + ReceiveBytes(call) &&
+    if ((!in_place || call.kind == Kind::kAllToAll) && send < receive + ReceiveBytes(call) &&
         receive < send + SendBytes(call, rank_)) {
       Violation("overlap: the buffers of a call overlap, and not in place: " + Describe());
     }
@@ -211,9 +213,11 @@ void Exchange::Receive() const {
     const size_t part = call.count * SizeOf(call.type);
     if (call.kind == Kind::kBroadcast) {
       std::memcpy(call.receive, inputs[call.root], part);
-    } else if (call.kind == Kind::kAllGather) {
+    } else if (call.kind == Kind::kAllGather || call.kind == Kind::kAllToAll) {
+      const size_t from = call.kind == Kind::kAllToAll ? rank_ * part : 0;
       for (int rank = 0; rank < size_; ++rank) {
-        std::memcpy(static_cast<char*>(call.receive) + (rank * part), inputs[rank], part);
+        const int place = call.swaps_parts && rank < 2 ? 1 - rank : rank;
+        std::memcpy(static_cast<char*>(call.receive) + (place * part), inputs[rank] + from, part);
       }
     } else if (ReceiveBytes(call) > 0) {
       const size_t first = call.kind == Kind::kReduceScatter ? rank_ * call.count : 0;

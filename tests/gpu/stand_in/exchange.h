@@ -14,7 +14,14 @@
 namespace stand_in {
 
 struct Call {
-  enum class Kind : uint8_t { kAllReduce, kReduce, kReduceScatter, kAllGather, kBroadcast };
+  enum class Kind : uint8_t {
+    kAllReduce,
+    kReduce,
+    kReduceScatter,
+    kAllGather,
+    kBroadcast,
+    kAllToAll
+  };
 
   Kind kind = Kind::kAllReduce;
   const void* send = nullptr;
@@ -24,6 +31,8 @@ struct Call {
   ncclRedOp_t op = ncclSum;
   int root = 0;
   std::optional<double> factor;  // Of a sum that multiplies first.
+  bool swaps_parts =
+      false;  // Whether an all-gather has the fault of Settings::swaps_large_gathers.
 };
 
 size_t SizeOf(ncclDataType_t type);

@@ -7,6 +7,7 @@
 #include <deque>
 #include <map>
 #include <set>
+#include <span>
 #include <thread>
 #include <utility>
 
@@ -20,6 +21,8 @@ struct ncclComm {  // NOLINT(readability-identifier-naming): NCCL's name.
   int device = 0;
   bool blocking = true;
   bool abort_hangs = false;
+  bool swaps_large_gathers = false;
+  std::span<const std::byte> registered;
 
   std::atomic<bool> in_use = false;
   std::atomic<bool> ended = false;
@@ -53,7 +56,7 @@ Registry& TheRegistry() {
   return registry;
 }
 
-void Count(int stand_in::NcclCounts::* field) {
+void Count(int stand_in::NcclCounts::*field) {
   const std::scoped_lock lock(TheRegistry().mutex);
   ++(TheRegistry().counts.*field);
 }
@@ -63,6 +66,7 @@ struct Group {
   ncclComm* communicator = nullptr;
   cudaStream_t stream = nullptr;
   std::vector<Call> calls;
+  int transfers = 0;  // The sends and receives so far.
 };
 
 Group& ThisThreadsGroup() {
@@ -163,6 +167,33 @@ ncclResult_t Issue(Call call, ncclComm* comm, cudaStream_t stream) {
   return result != ncclSuccess ? result : ended;
 }
 
+// The stand-in can do sends and receives only as an all-to-all: a send and then a receive for each
+// rank in turn, of parts that lie side by side. The first send stands for all of them.
+ncclResult_t Transfer(const void* send, void* receive, size_t bytes, int peer, ncclComm* comm,
+                      cudaStream_t stream) {
+  Group& group = ThisThreadsGroup();
+  const int turn = group.transfers++;
+  if (group.depth == 0 || turn != (2 * peer) + (receive != nullptr ? 1 : 0)) {
+    Violation("sends and receives are not in the order of an all-to-all");
+    return ncclInvalidUsage;
+  }
+  if (turn == 0) return Issue({Call::Kind::kAllToAll, send, nullptr, bytes}, comm, stream);
+  if (group.calls.empty()) return ncclInvalidUsage;
+  Call& call = group.calls.back();
+  if (turn == 1) call.receive = receive;
+  const void* first = receive != nullptr ? call.receive : call.send;
+  const void* part = receive != nullptr ? receive : send;
+  if (bytes != call.count || part != static_cast<const char*>(first) + (peer * bytes)) {
+    Violation("the parts of an all-to-all are not side by side");
+  }
+  return ncclSuccess;
+}
+
+bool IsRegistered(const ncclComm& comm, const void* memory) {
+  const auto start = reinterpret_cast<uintptr_t>(comm.registered.data());
+  return reinterpret_cast<uintptr_t>(memory) - start < comm.registered.size();
+}
+
 }  // namespace
 
 void stand_in::CutNetwork(int device, int error) {
@@ -222,6 +253,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
   comm.size = size;
   comm.blocking = config->blocking != 0;
   comm.abort_hangs = stand_in::ThisThread().abort_hangs;
+  comm.swaps_large_gathers = stand_in::ThisThread().swaps_large_gathers;
   if (std::filesystem::exists(comm.folder / ("start" + std::to_string(rank)))) {
     Violation("an id is used for a second communicator");
   }
@@ -297,13 +329,20 @@ ncclResult_t ncclGroupEnd() {
   const Group group = std::exchange(ThisThreadsGroup(), {});
   if (group.calls.empty()) return ncclSuccess;
   ncclComm& comm = *group.communicator;
+  if (group.transfers != 0 && group.transfers != 2 * comm.size) {
+    Violation("an all-to-all leaves out some ranks");
+  }
   return UseIfReady(&comm, [&] {
     const stand_in::Exchange exchange(comm.folder, comm.rank, comm.size, comm.sequence++,
                                       group.calls);
     {
       const std::scoped_lock lock(TheRegistry().mutex);
       ++TheRegistry().counts.groups;
+      TheRegistry().counts.calls += static_cast<int>(group.calls.size());
       TheRegistry().counts.bytes_sent += exchange.BytesSent();
+      if (IsRegistered(comm, group.calls.front().send)) {
+        TheRegistry().counts.registered_bytes_sent += exchange.BytesSent();
+      }
     }
     return Begin(comm, [&comm, stream = group.stream, exchange] {
       Enqueue(comm, stream, exchange);
@@ -329,11 +368,41 @@ ncclResult_t ncclReduceScatter(const void* send, void* receive, size_t count, nc
 
 ncclResult_t ncclAllGather(const void* send, void* receive, size_t count, ncclDataType_t type,
                            ncclComm_t comm, cudaStream_t stream) {
-  return Issue({Call::Kind::kAllGather, send, receive, count, type}, comm, stream);
+  Call call{Call::Kind::kAllGather, send, receive, count, type};
+  call.swaps_parts = comm->swaps_large_gathers && count >= 64 << 10;
+  return Issue(call, comm, stream);
 }
 
 ncclResult_t ncclBroadcast(const void* send, void* receive, size_t count, ncclDataType_t type,
                            int root, ncclComm_t comm, cudaStream_t stream) {
   return Issue({Call::Kind::kBroadcast, send, receive, count, type, ncclSum, root}, comm, stream);
+}
+ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  return Transfer(send, nullptr, count * stand_in::SizeOf(type), peer, comm, stream);
+}
+
+ncclResult_t ncclRecv(void* receive, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return Transfer(nullptr, receive, count * stand_in::SizeOf(type), peer, comm, stream);
+}
+
+ncclResult_t ncclMemAlloc(void** memory, size_t size) {
+  *memory = Machine::Get().Allocate(size, Machine::Memory::kDevice);
+  return *memory != nullptr ? ncclSuccess : ncclUnhandledCudaError;
+}
+
+ncclResult_t ncclMemFree(void* memory) {
+  if (Machine::Get().sticky_error() != cudaSuccess) return ncclUnhandledCudaError;
+  Machine::Get().Free(memory);
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommRegister(ncclComm* const comm, void* memory, size_t size, void** handle) {
+  return UseIfReady(comm, [&] {
+    comm->registered = {static_cast<const std::byte*>(memory), size};
+    *handle = memory;
+    return ncclSuccess;
+  });
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name, concurrency-mt-unsafe)

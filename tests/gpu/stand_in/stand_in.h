@@ -17,6 +17,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -29,7 +30,8 @@ struct Settings {
   int driver = 0;        // STAND_IN_DRIVER: its CUDA version, or 0 for none.
   int nccl_version = 0;  // STAND_IN_NCCL_VERSION
   bool abort_hangs = false;
-  bool start_fails = false;  // The other ranks then wait for this one for good.
+  bool swaps_large_gathers = false;  // All-gathers of 64 KiB or more swap their first two parts.
+  bool start_fails = false;          // The other ranks then wait for this one for good.
 };
 Settings& ThisThread();
 
@@ -75,10 +77,16 @@ struct NcclCounts {
   int destroyed = 0;
   int aborted = 0;
   int groups = 0;
+  int calls = 0;  // The sends and receives of one all-to-all count as one call.
+  size_t registered_bytes_sent = 0;
   size_t bytes_sent = 0;
 };
 // For the whole process, since the last call.
 NcclCounts TakeNcclCounts();
 bool HasAborted();
+
+// Returns how many of each of convoy's kernels, and of "memset" and "copy", have been queued on the
+// device since the last call.
+std::map<std::string, int> TakeLaunchCounts(int device);
 
 }  // namespace stand_in

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <type_traits>
+#include <typeinfo>
 #include <utility>
 #include <variant>
 
@@ -24,8 +25,14 @@ class Value {
     } else {
       value.large_ = std::make_shared<T>(std::move(typed));
     }
+    value.type_ = &typeid(T);
     value.to_scalar_ = [](const Value& self) { return ToScalar(self.As<T>()); };
     return value;
+  }
+
+  template <typename T>
+  bool Holds() const {
+    return type_ != nullptr && *type_ == typeid(T);
   }
 
   template <typename T>
@@ -58,8 +65,8 @@ class Value {
   // Whether std::any can hold a T without allocating.
   template <typename T>
   static constexpr bool kIsSmall =
-      sizeof(T) <= sizeof(void*) && std::is_nothrow_move_constructible_v<T> &&
-      std::is_copy_constructible_v<T>;
+      sizeof(T) <= sizeof(void*) &&
+      std::is_nothrow_move_constructible_v<T>&& std::is_copy_constructible_v<T>;
 
   template <typename T>
   static std::optional<double> ToScalar([[maybe_unused]] const T& typed) {
@@ -77,6 +84,7 @@ class Value {
 
   std::any small_;
   std::shared_ptr<void> large_;
+  const std::type_info* type_ = nullptr;
   std::optional<double> (*to_scalar_)(const Value&) = nullptr;
 };
 
