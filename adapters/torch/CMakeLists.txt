@@ -3,6 +3,8 @@ convoy_add_library(torch
     data_parallel.cc
     replica.cc
     tensors.cc
+    gate/dispatch_keys.cc
+    gate/tensor_gate.cc
     gradients/autograd_sync.cc
     gradients/gradient_claims.cc
     gradients/gradient_hooks.cc

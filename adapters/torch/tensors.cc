@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/cuda.h"
+#include "adapters/torch/gate/tensor_gate.h"
 #include "adapters/torch/tensor_spec.h"
 #include "core/internal/finite.h"
 
@@ -82,6 +83,7 @@ absl::StatusOr<TensorSpec> SpecOf(const at::Tensor& tensor) {
 }
 
 Memory MemoryOf(const at::Tensor& tensor) {
+  PassGates(tensor);
   return {CheckedDTypeOf(tensor).value(),
           {static_cast<std::byte*>(tensor.data_ptr()), tensor.nbytes()},
           PlaceOf(tensor.device())};
@@ -110,6 +112,7 @@ bool IsFinite(const at::Tensor& tensor) {
 TensorView ViewOf(const at::Tensor& tensor) {
   TensorSpec spec = SpecOf(tensor).value();
   if (!tensor.is_contiguous()) ThrowInvalid("The tensor is not contiguous. Call contiguous().");
+  PassGates(tensor);
   return {tensor.data_ptr(), std::move(spec), PlaceOf(tensor.device())};
 }
 

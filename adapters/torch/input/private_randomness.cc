@@ -6,11 +6,9 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/stack.h>
 #include <ATen/ops/empty_like.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
-#include <torch/library.h>
 
 #include <algorithm>
 #include <memory>
@@ -19,15 +17,11 @@
 #include <string>
 #include <utility>
 
+#include "adapters/torch/gate/dispatch_keys.h"
 #include "core/internal/random_scope.h"
 
 namespace convoy {
 namespace {
-
-// libtorch reserves this key for an outside library, and has no kernels under it. CustomRNGKeyId
-// would not do: it counts as a backend, so it would make ops prefer their composite kernels.
-constexpr c10::DispatchKey kRandomnessKey = c10::DispatchKey::DeferredInit;
-constexpr c10::DispatchKeySet kKeysAfterRandomness(c10::DispatchKeySet::FULL_AFTER, kRandomnessKey);
 
 // The calling thread's innermost PrivateRandomness, or null. It is null on autograd's threads,
 // although they inherit the dispatch key.
@@ -60,7 +54,7 @@ void CallWithPrivateGenerator(const c10::OperatorHandle& op, c10::DispatchKeySet
     const c10::Device device = DeviceOfCall(torch::jit::last(*stack, count));
     if (!device.is_meta()) given = innermost_randomness->generator(device);
   }
-  op.redispatchBoxed(keys & kKeysAfterRandomness, stack);
+  RedispatchAfter(kRandomnessKey, op, keys, stack);
 }
 
 // Dropout on a GPU is a fused kernel that takes no generator. This computes the same result from
@@ -69,7 +63,7 @@ void DropOutWithPrivateGenerator(const c10::OperatorHandle& op, c10::DispatchKey
                                  torch::jit::Stack* stack) {
   const c10::ArrayRef<c10::IValue> arguments = torch::jit::last(*stack, 3);
   if (!arguments[2].isNone() && !arguments[2].toBool()) {
-    op.redispatchBoxed(keys & kKeysAfterRandomness, stack);
+    RedispatchAfter(kRandomnessKey, op, keys, stack);
     return;
   }
   const at::Tensor input = arguments[0].toTensor();
@@ -79,21 +73,12 @@ void DropOutWithPrivateGenerator(const c10::OperatorHandle& op, c10::DispatchKey
   torch::jit::push(*stack, input.mul(mask).mul(kept == 0 ? 0 : 1 / kept), mask);
 }
 
-// The registrations are never undone, since threads may still dispatch while the process exits.
-void RegisterRandomnessKernels() {
-  using torch::CppFunction;
-  using torch::Library;
-  static auto* const kAll = new Library(Library::IMPL, "_", kRandomnessKey, __FILE__, __LINE__);
-  static auto* const kAten = new Library(Library::IMPL, "aten", kRandomnessKey, __FILE__, __LINE__);
-  kAll->fallback(CppFunction::makeFallthrough());
-  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    const auto op = dispatcher.findSchema(name);
-    if (!op || !name.name.starts_with("aten::") || !GeneratorArgumentOf(op->schema())) continue;
-    kAten->impl(c10::toString(name).c_str(),
-                CppFunction::makeFromBoxedFunction<&CallWithPrivateGenerator>());
+std::optional<torch::CppFunction> RandomnessKernelFor(const c10::FunctionSchema& schema) {
+  if (GeneratorArgumentOf(schema)) {
+    return torch::CppFunction::makeFromBoxedFunction<&CallWithPrivateGenerator>();
   }
-  kAten->impl("native_dropout", CppFunction::makeFromBoxedFunction<&DropOutWithPrivateGenerator>());
+  if (schema.name() != "aten::native_dropout" || !schema.overload_name().empty()) return {};
+  return torch::CppFunction::makeFromBoxedFunction<&DropOutWithPrivateGenerator>();
 }
 
 at::Generator NewGenerator(c10::Device device, uint64_t seed) {
@@ -107,11 +92,10 @@ at::Generator NewGenerator(c10::Device device, uint64_t seed) {
 
 }  // namespace
 
-// Registers the kernels before main, since libtorch's dispatch tables must not change while another
-// thread runs ops. CMakeLists.txt names this symbol to the linker, so that it is linked even into a
-// program that uses only AddPipeline.
+// CMakeLists.txt names this symbol to the linker, so that it is linked even into a program that
+// uses only AddPipeline.
 extern "C" const bool kConvoyHasPrivateRandomness = [] {
-  RegisterRandomnessKernels();
+  RegisterKernels(kRandomnessKey, RandomnessKernelFor);
   SetRandomScope([](uint64_t seed) -> std::shared_ptr<void> {
     return std::make_shared<PrivateRandomness>(seed);
   });

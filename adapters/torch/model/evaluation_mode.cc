@@ -1,22 +1,17 @@
 #include "adapters/torch/model/evaluation_mode.h"
 
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <ATen/core/stack.h>
 #include <c10/core/GradMode.h>
-#include <torch/library.h>
 
 #include <algorithm>
 #include <string>
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "adapters/torch/gate/dispatch_keys.h"
 
 namespace convoy {
 namespace {
-
-// libtorch has no kernels under this key, and dispatches on it before autograd, which decomposes
-// dropout and batch norm into other ops.
-constexpr c10::DispatchKey kEvaluationKey = c10::DispatchKey::TESTING_ONLY_GenericMode;
 
 void CallAsInEvaluation(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                         torch::jit::Stack* stack) {
@@ -34,26 +29,21 @@ void CallAsInEvaluation(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
     if (!IsModeArgument(arguments[i])) continue;
     value(i) = value(i).isDouble() ? c10::IValue(0.0) : c10::IValue(false);
   }
-  constexpr c10::DispatchKeySet kLater(c10::DispatchKeySet::FULL_AFTER, kEvaluationKey);
-  op.redispatchBoxed(keys & kLater, stack);
+  RedispatchAfter(kEvaluationKey, op, keys, stack);
 }
 
-// The registrations are never undone, since threads may still dispatch while the process exits.
-void RegisterEvaluationKernels() {
-  using torch::CppFunction;
-  using torch::Library;
-  static auto* const kAll = new Library(Library::IMPL, "_", kEvaluationKey, __FILE__, __LINE__);
-  static auto* const kAten = new Library(Library::IMPL, "aten", kEvaluationKey, __FILE__, __LINE__);
-  kAll->fallback(CppFunction::makeFallthrough());
-  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
-    if (!name.name.starts_with("aten::") || absl::StrContains(name.name, "backward")) continue;
-    const auto op = dispatcher.findSchema(name);
-    if (!op || std::ranges::none_of(op->schema().arguments(), IsModeArgument)) continue;
-    kAten->impl(c10::toString(name).c_str(),
-                CppFunction::makeFromBoxedFunction<&CallAsInEvaluation>());
+std::optional<torch::CppFunction> EvaluationKernelFor(const c10::FunctionSchema& schema) {
+  if (absl::StrContains(schema.name(), "backward") ||
+      std::ranges::none_of(schema.arguments(), IsModeArgument)) {
+    return std::nullopt;
   }
+  return torch::CppFunction::makeFromBoxedFunction<&CallAsInEvaluation>();
 }
+
+[[maybe_unused]] const bool kHasEvaluationKernels = [] {
+  RegisterKernels(kEvaluationKey, EvaluationKernelFor);
+  return true;
+}();
 
 }  // namespace
 
@@ -62,10 +52,7 @@ bool IsModeArgument(const c10::Argument& argument) {
   return name == "train" || name == "training" || name == "use_input_stats" || name == "dropout_p";
 }
 
-EvaluationMode::EvaluationMode(std::shared_ptr<const ModelView> model) : model_(std::move(model)) {
-  static std::once_flag registered;
-  if (model_->ignores_mode) std::call_once(registered, RegisterEvaluationKernels);
-}
+EvaluationMode::EvaluationMode(std::shared_ptr<const ModelView> model) : model_(std::move(model)) {}
 
 void EvaluationMode::EvaluationBegins() {
   buffers_before_.Take(model_->tensors.buffers);
