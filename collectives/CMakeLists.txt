@@ -19,6 +19,7 @@ convoy_add_library(collectives
     gpu/nccl_monitor.cc
     gpu/nccl_plan.cc
     gpu/nccl_transport.cc
+    gpu/stall_watch.cc
   PROTOS agreement.proto
   PUBLIC convoy::control
   PRIVATE absl::cleanup MPI::MPI_CXX)

@@ -10,6 +10,7 @@ convoy_add_library(core
     file_system.cc
     files.cc
     finite.cc
+    gpu_sensors.cc
     posix.cc
     printable.cc
     random_scope.cc

@@ -12,6 +12,13 @@ namespace {
 // NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables): each thread's own.
 thread_local const ActivityScope* current_scope = nullptr;
 
+std::optional<Phase> PhaseOf(Activity kind, absl::string_view name) {
+  if (kind == Activity::kInputWait) return Phase::kInput;
+  if (kind == Activity::kSave) return Phase::kSaving;
+  if (kind != Activity::kCollectiveWait) return std::nullopt;
+  return name == kWaitForOwnGpu ? Phase::kGpuCompute : Phase::kCommunication;
+}
+
 }  // namespace
 
 void ActivityTracker::AdoptThread() {
@@ -43,6 +50,34 @@ ActivityTracker::Snapshot ActivityTracker::Observe() {
   return snapshot;
 }
 
+void ActivityTracker::set_clock(std::shared_ptr<const Clock> clock) {
+  clock_ = std::move(clock);
+  const absl::Time now = clock_->Now();
+  const SpinLockHolder lock(lock_);
+  counted_until_ = now;
+}
+
+std::array<absl::Duration, kPhases> ActivityTracker::TimeInPhases() {
+  const absl::Time now = clock_->Now();
+  const SpinLockHolder lock(lock_);
+  CountTimeUntil(now);
+  return time_in_phases_;
+}
+
+void ActivityTracker::SetGpuPhase(std::optional<Phase> phase) {
+  const absl::Time now = clock_->Now();
+  const SpinLockHolder lock(lock_);
+  CountTimeUntil(now);
+  gpu_phase_ = phase;
+}
+
+void ActivityTracker::CountTimeUntil(absl::Time now) {
+  // The clock is read outside the lock, so another thread may have counted further already.
+  if (now <= counted_until_) return;
+  time_in_phases_.at(static_cast<size_t>(gpu_phase_.value_or(host_phase_))) +=
+      now - std::exchange(counted_until_, now);
+}
+
 void ActivityTracker::StartTrace() {
   const MutexLock lock(trace_mutex_);
   spans_.clear();
@@ -64,16 +99,21 @@ ActivityScope::ActivityScope(ActivityTracker* tracker, Activity kind, absl::stri
       kind_(kind),
       name_(name),
       detail_(detail),
+      phase_(PhaseOf(kind, name)),
       outer_on_thread_(std::exchange(current_scope, this)) {
   if (tracker_ == nullptr) return;
   traced_ = tracker_->tracing_.load(std::memory_order_relaxed);
   if (traced_) begin_ = std::chrono::steady_clock::now();
-  if (is_wait()) wait_begin_ = tracker_->clock_->Now();
+  const absl::Time now = phase_ ? tracker_->clock_->Now() : absl::Time();
 
   const SpinLockHolder lock(tracker_->lock_);
   on_training_thread_ = tracker_->training_thread_ == std::this_thread::get_id();
   if (on_training_thread_) {
     outer_in_tracker_ = std::exchange(tracker_->innermost_, this);
+    if (phase_) {
+      tracker_->CountTimeUntil(now);
+      outer_phase_ = std::exchange(tracker_->host_phase_, *phase_);
+    }
   } else if (kind_ == Activity::kCollectiveWait) {
     ++tracker_->others_in_collectives_;
   }
@@ -83,11 +123,16 @@ ActivityScope::ActivityScope(ActivityTracker* tracker, Activity kind, absl::stri
 ActivityScope::~ActivityScope() {
   current_scope = outer_on_thread_;
   if (tracker_ == nullptr) return;
-  if (traced_ || is_wait()) Account();
+  if (traced_) AddToTrace();
+  const absl::Time now = phase_ ? tracker_->clock_->Now() : absl::Time();
 
   const SpinLockHolder lock(tracker_->lock_);
   if (on_training_thread_) {
     tracker_->innermost_ = outer_in_tracker_;
+    if (phase_) {
+      tracker_->CountTimeUntil(now);
+      tracker_->host_phase_ = outer_phase_;
+    }
   } else if (kind_ == Activity::kCollectiveWait) {
     --tracker_->others_in_collectives_;
   }
@@ -108,12 +153,7 @@ void ActivityScope::CountProgress() const {
   }
 }
 
-void ActivityScope::Account() const {
-  if (on_training_thread_ && is_wait()) {
-    (kind_ == Activity::kInputWait ? tracker_->input_wait_ns_ : tracker_->collective_wait_ns_) +=
-        absl::ToInt64Nanoseconds(tracker_->clock_->Now() - wait_begin_);
-  }
-  if (!traced_) return;
+void ActivityScope::AddToTrace() const {
   const ActivityTracker::Time end = std::chrono::steady_clock::now();
   const MutexLock lock(tracker_->trace_mutex_);
   if (!tracker_->tracing_ || tracker_->spans_.size() == ActivityTracker::kMostSpans) return;

@@ -15,6 +15,8 @@ convoy_add_library(hooks
     monitored_training_session.cc
     nan_check_at_saves.cc
     nan_guard.cc
+    performance_meter.cc
+    performance_text.cc
     periodic_hook.cc
     profiler.cc
     progress.cc

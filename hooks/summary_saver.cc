@@ -7,15 +7,17 @@
 #include "convoy/hooks/stock_hooks.h"
 #include "core/internal/macros.h"
 #include "hooks/session_sinks.h"
+#include "monitored/internal/hook_metrics.h"
 #include "monitored/internal/metric_sums.h"
 
 namespace convoy {
 namespace {
 
 // Adds the summaries' names to `own`. Fails if `others` has one of them.
-absl::Status Claim(const Summaries& summaries, std::set<std::string>& own,
-                   const std::set<std::string>& others) {
+absl::Status Claim(const HookContext& context, const Summaries& summaries,
+                   std::set<std::string>& own, const std::set<std::string>& others) {
   for (const Summary& summary : summaries) {
+    if (HookMetrics::Of(context).is_offered(summary.name)) continue;
     if (others.contains(summary.name)) {
       return absl::InvalidArgumentError(
           absl::StrCat("Both an op and a hook log '", summary.name,
@@ -60,12 +62,12 @@ class SummarySaver final : public Hook {
     metrics.merge(fetched);
     Summaries summaries;
     for (const auto& [name, value] : metrics) summaries.push_back({name, value});
-    CONVOY_RETURN_IF_ERROR(Claim(summaries, names_of_ops_, names_of_hooks_));
+    CONVOY_RETURN_IF_ERROR(Claim(run, summaries, names_of_ops_, names_of_hooks_));
     return sinks_->Write(run, std::move(summaries));
   }
 
   absl::Status AfterLog(AfterLogContext& log) override {
-    CONVOY_RETURN_IF_ERROR(Claim(log.summaries(), names_of_hooks_, names_of_ops_));
+    CONVOY_RETURN_IF_ERROR(Claim(log, log.summaries(), names_of_hooks_, names_of_ops_));
     return sinks_->Write(log, log.summaries());
   }
 

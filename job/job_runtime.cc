@@ -12,6 +12,7 @@
 #include "control/internal/status_lock.h"
 #include "core/internal/environment.h"
 #include "core/internal/failure.h"
+#include "core/internal/gpu.h"
 #include "core/internal/macros.h"
 #include "core/internal/stderr_logger.h"
 
@@ -234,6 +235,20 @@ void JobRuntime::set_compute_threads(int threads) {
         threads, placement().own_cores));
   }
   ChooseBackgroundProgress();
+}
+
+GpuReading JobRuntime::ReadGpuSensors() {
+  if (!gpu_) return {};
+  if (!sensors_) {
+    const absl::StatusOr<std::string> bus_id = GpuBusId(gpu_->device());
+    auto opened = bus_id.ok() ? GpuSensors::Open(*bus_id) : bus_id.status();
+    if (!opened.ok() && placement().rank == 0) {
+      log().Info(absl::StrCat("The GPU's use, memory and temperature are not shown, since ",
+                              opened.status().message(), "."));
+    }
+    sensors_ = std::move(opened).value_or(nullptr);
+  }
+  return *sensors_ ? (*sensors_)->latest() : GpuReading();
 }
 
 void JobRuntime::Connect() {

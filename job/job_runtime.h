@@ -37,6 +37,7 @@ class JobRuntime final : public JobServices {
   void MarkPreempted() override { preempted_ = true; }
   std::set<std::filesystem::path>& abandoned_runs() override { return abandoned_runs_; }
   TrainingTimes& training_times() override { return training_times_; }
+  GpuReading ReadGpuSensors() override;
   void AwaitAtFinish(std::weak_ptr<std::function<absl::Status()>> wait) override;
   Background background() const override;
 
@@ -71,6 +72,7 @@ class JobRuntime final : public JobServices {
   std::atomic<bool> threads_stopped_ = false;
   bool has_chosen_device_ = false;
   std::shared_ptr<Gpu> gpu_;
+  std::optional<std::unique_ptr<GpuSensors>> sensors_;  // It holds null if they failed to open.
   std::optional<Communicators> communicators_;
   std::shared_ptr<Cancellation> background_interrupt_;
   TrainingTimes training_times_{};

@@ -29,6 +29,7 @@ int64_t HookContext::global_step() const { return session().global_step(); }
 
 void HookContext::Log(std::string name, Summary::Value value) {
   ThrowIfFailed(HookMetrics::Of(*this).Claim(name));
+  HookMetrics::Withdraw(*this, name);
   Summaries& logged = IsChiefOnly(*this) ? board().logged_alone : board().logged;
   logged.push_back({.name = std::move(name), .value = std::move(value)});
 }

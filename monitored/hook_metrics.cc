@@ -26,6 +26,28 @@ std::set<std::string> HookMetrics::names() const {
   return names;
 }
 
+void HookMetrics::Offer(const HookContext& context, std::string name, double value) {
+  HookMetrics& metrics = Of(context);
+  const Step* step = context.session().last_step();
+  if (step != nullptr && MetricSums::HasLogged(*step, name)) {
+    metrics.offered_.erase(name);
+    metrics.withdrawn_.insert(name);
+  }
+  if (metrics.owners_.contains(name) || metrics.withdrawn_.contains(name)) return;
+  metrics.offered_.insert(name);
+  const bool is_alone = context.job().communicator().services().refuses();
+  Summaries& logged = is_alone ? context.board().logged_alone : context.board().logged;
+  logged.push_back({.name = std::move(name), .value = value});
+}
+
+void HookMetrics::Withdraw(const HookContext& context, const std::string& name) {
+  if (Of(context).offered_.erase(name) == 0) return;
+  Of(context).withdrawn_.insert(name);
+  for (Summaries* logged : {&context.board().logged, &context.board().logged_alone}) {
+    std::erase_if(*logged, [&](const Summary& summary) { return summary.name == name; });
+  }
+}
+
 void HookMetrics::ExpectNames(const HookContext& context) {
   if (context.job().communicator().services().refuses()) return;
   HookMetrics& metrics = Of(context);

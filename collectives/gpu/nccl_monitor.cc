@@ -99,11 +99,14 @@ void NcclMonitor::Poll(const std::stop_token& stop) {
     if (!status.ok() && !stopped_.cancelled() && !finishing_) Fail(status);
   }
   supervision_.activity->set_gpu_state(GpuState::kIdle);
+  supervision_.activity->SetGpuPhase(std::nullopt);
 }
 
 absl::Status NcclMonitor::Check() {
   CONVOY_RETURN_IF_ERROR(nccl_->IsReady().status());
   CONVOY_RETURN_IF_ERROR(Retire());
+  CONVOY_ASSIGN_OR_RETURN(const std::optional<Phase> phase, stalls_.Sample());
+  supervision_.activity->SetGpuPhase(phase);
   const std::shared_ptr<const Launched> oldest = Oldest();
   if (!oldest) {
     supervision_.activity->set_gpu_state(GpuState::kIdle);

@@ -12,6 +12,7 @@
 
 #include "absl/time/time.h"
 #include "collectives/gpu/nccl.h"
+#include "collectives/gpu/stall_watch.h"
 #include "collectives/internal/gpu_transport.h"
 #include "core/internal/activity.h"
 #include "core/internal/cancellation.h"
@@ -38,6 +39,8 @@ class NcclMonitor {
   ~NcclMonitor();
 
   NcclCommunicator& nccl() { return *nccl_; }
+  // The monitor samples this, and tells the rank's ActivityTracker what its GPU spends time on.
+  StallWatch& stalls() { return stalls_; }
 
   void Watch(Launched collective);
   uint64_t launched() const;
@@ -76,6 +79,7 @@ class NcclMonitor {
   GpuStream stream_;
   const std::unique_ptr<NcclCommunicator> nccl_;
   const GpuSupervision supervision_;
+  StallWatch stalls_{gpu_};
   Cancellation stopped_;
   Cancellation ended_;
   std::atomic<bool> finishing_ = false;

@@ -55,6 +55,7 @@ absl::Status NcclTransport::MarkInputs(Collective& collective) {
     }
     CONVOY_ASSIGN_OR_RETURN(collective.gpu.inputs_ready.emplace_back(),
                             gpu_->Record(caller.stream));
+    monitor_->stalls().NoteWork(collective.gpu.inputs_ready.back());
   }
   return absl::OkStatus();
 }
@@ -128,7 +129,7 @@ absl::Status NcclTransport::HandBack(Collective& collective) {
     CONVOY_ASSIGN_OR_RETURN(done, gpu_->Record(stream()));
   }
   for (const OnGpu& caller : collective.gpu.callers) {
-    CONVOY_RETURN_IF_ERROR(done->Precede(caller.stream));
+    CONVOY_RETURN_IF_ERROR(monitor_->stalls().MakeWait(caller.stream, done));
   }
   return absl::OkStatus();
 }

@@ -174,6 +174,10 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
       return true;
     }
 
+    absl::Status RecordAgain(GpuStream stream) override {
+      return gpu_->Call("record an event", gpu_->cuda_.cudaEventRecord, handle_, stream);
+    }
+
    private:
     const std::shared_ptr<CudaGpu> gpu_;
     cudaEvent_t handle_;

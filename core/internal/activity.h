@@ -1,13 +1,15 @@
-// Tracks what a rank is doing, for the watchdog, for finding stragglers, and for traces.
+// Tracks what a rank is doing, for the watchdog, for reports of where its time goes, and for
+// traces.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/string_view.h"
@@ -17,6 +19,14 @@
 namespace convoy {
 
 enum class Activity : uint8_t { kOp, kHook, kInputWait, kCollectiveWait, kSave, kRestore };
+
+// The name of a kCollectiveWait in which the host waits for its own GPU. Such a wait only keeps the
+// host from running further ahead, so it does not count as communication.
+inline constexpr absl::string_view kWaitForOwnGpu = "the GPU";
+
+// What a rank spends its time on. At any moment it is in exactly one phase.
+enum class Phase : uint8_t { kInput, kHostCompute, kGpuCompute, kCommunication, kSaving };
+inline constexpr size_t kPhases = 5;
 
 class ActivityScope;
 
@@ -60,14 +70,15 @@ class ActivityTracker {
   // runs on a timer cannot hide a hang.
   Snapshot Observe();
 
-  // collective_wait and input_wait return the total time of the training thread's finished waits,
-  // as measured by `clock`. The training thread must call set_clock before any other thread enters
-  // a scope.
-  void set_clock(std::shared_ptr<const Clock> clock) { clock_ = std::move(clock); }
-  std::chrono::nanoseconds collective_wait() const {
-    return std::chrono::nanoseconds(collective_wait_ns_);
-  }
-  std::chrono::nanoseconds input_wait() const { return std::chrono::nanoseconds(input_wait_ns_); }
+  // Sets the clock that times the phases. The training thread must call it before any other thread
+  // uses the tracker.
+  void set_clock(std::shared_ptr<const Clock> clock);
+  // Returns the time that the rank has spent in each phase so far, indexed by Phase. The phase is
+  // that of the training thread's innermost wait or save, and otherwise kHostCompute.
+  std::array<absl::Duration, kPhases> TimeInPhases();
+  // While the GPU has work, it sets the pace, and what the host does meanwhile costs no time. So
+  // `phase` overrides the training thread's, until this is called with std::nullopt.
+  void SetGpuPhase(std::optional<Phase> phase);
 
   // A trace has a span for each scope, on any thread, that began and ended between StartTrace and
   // StopTrace. The spans are in the order in which they ended.
@@ -77,11 +88,12 @@ class ActivityTracker {
  private:
   friend class ActivityScope;
 
+  // Adds the time since the last call to the current phase.
+  void CountTimeUntil(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+
   std::atomic<uint64_t> progress_ = 0;
   std::atomic<GpuState> gpu_state_ = GpuState::kIdle;
   std::shared_ptr<const Clock> clock_ = MakeSystemClock();
-  std::atomic<int64_t> collective_wait_ns_ = 0;
-  std::atomic<int64_t> input_wait_ns_ = 0;
 
   SpinLock lock_;  // While it is held, the training thread's scopes cannot be destroyed.
   std::thread::id training_thread_ ABSL_GUARDED_BY(lock_) = std::this_thread::get_id();
@@ -89,6 +101,10 @@ class ActivityTracker {
   uint64_t training_progress_ ABSL_GUARDED_BY(lock_) = 0;
   bool others_progressed_ ABSL_GUARDED_BY(lock_) = false;
   int others_in_collectives_ ABSL_GUARDED_BY(lock_) = 0;
+  Phase host_phase_ ABSL_GUARDED_BY(lock_) = Phase::kHostCompute;
+  std::optional<Phase> gpu_phase_ ABSL_GUARDED_BY(lock_);
+  absl::Time counted_until_ ABSL_GUARDED_BY(lock_) = clock_->Now();
+  std::array<absl::Duration, kPhases> time_in_phases_ ABSL_GUARDED_BY(lock_);
 
   std::atomic<bool> tracing_ = false;
   Mutex trace_mutex_;
@@ -125,18 +141,19 @@ class ActivityScope {
   std::string FullName() const;
   std::string Describe() const;
   void CountProgress() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(tracker_->lock_);
-  void Account() const;
+  void AddToTrace() const;
 
   ActivityTracker* const tracker_;
   const Activity kind_;
   const absl::string_view name_;
   const absl::string_view detail_;
+  const std::optional<Phase> phase_;  // Ops and hooks have none, and so never read the clock.
+  Phase outer_phase_ = Phase::kHostCompute;
   const ActivityScope* const outer_on_thread_;
   const ActivityScope* outer_in_tracker_ = nullptr;
   bool on_training_thread_ = false;
   bool traced_ = false;
   ActivityTracker::Time begin_;
-  absl::Time wait_begin_;
 };
 
 }  // namespace convoy

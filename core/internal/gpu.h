@@ -24,6 +24,8 @@ class GpuEvent {
   // Makes all work that is queued on `stream` from now on wait for this event.
   virtual absl::Status Precede(GpuStream stream) = 0;
   virtual absl::StatusOr<bool> HasPassed() = 0;
+  // Makes this event mark the present end of `stream` instead. No other thread may be using it.
+  virtual absl::Status RecordAgain(GpuStream stream) = 0;
 };
 
 // Pieces of GPU memory with one dtype, which are treated as a single concatenated array.

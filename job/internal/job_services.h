@@ -15,6 +15,7 @@
 #include "convoy/session_manager/job.h"
 #include "core/internal/failure.h"
 #include "core/internal/file_system.h"
+#include "core/internal/gpu_sensors.h"
 
 namespace convoy {
 
@@ -75,6 +76,10 @@ class JobServices : public std::enable_shared_from_this<JobServices> {
 
   // The time spent in steps. A session's Vote updates it, and a checkpoint stores the chief's.
   virtual TrainingTimes& training_times() = 0;
+
+  // Returns the latest reading of this rank's GPU, which is empty without a GPU or without NVML.
+  // The first call starts the sensors, which takes a while. Later calls never wait for the driver.
+  virtual GpuReading ReadGpuSensors() = 0;
 
   // Makes Job::Finish call `wait`, unless its owner has destroyed it by then. An error from `wait`
   // fails the job.

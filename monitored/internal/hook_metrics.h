@@ -25,6 +25,14 @@ class HookMetrics {
   absl::Status Claim(const std::string& name);
   std::set<std::string> names() const;
 
+  // Logs a number that convoy reports unasked, without claiming its name. If an op or a hook logs
+  // that name too, the program's values stand, and convoy's are dropped from then on.
+  static void Offer(const HookContext& context, std::string name, double value);
+  // Returns whether the values under `name` come from Offer.
+  bool is_offered(const std::string& name) const { return offered_.contains(name); }
+  // Drops what has been offered under `name` and not yet delivered, and all later offers.
+  static void Withdraw(const HookContext& context, const std::string& name);
+
   // A stock hook that logs periodically calls ExpectNames in AfterCreateSession, and NamesHaveCome
   // once it has first been due. ExpectNames ignores a hook that runs on the chief alone.
   static void ExpectNames(const HookContext& context);
@@ -37,6 +45,8 @@ class HookMetrics {
   const std::vector<std::string>& hook_names_;
   size_t caller_ = 0;
   std::map<std::string, size_t> owners_;
+  std::set<std::string> offered_;
+  std::set<std::string> withdrawn_;
   std::set<size_t> expected_;
   bool has_evaluated_ = false;
 };

@@ -1,7 +1,7 @@
 add_subdirectory(stand_in)
 
 convoy_add_test(gpu_stand_in_test
-  SOURCES device_choice_test.cc failures_test.cc planted_test.cc
+  SOURCES device_choice_test.cc failures_test.cc performance_test.cc planted_test.cc
   LIBRARIES convoy::testing stand_in)
 
 if(CONVOY_SANITIZE STREQUAL "thread")

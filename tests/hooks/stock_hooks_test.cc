@@ -201,7 +201,8 @@ TEST_F(StockHooksTest, TheSummarySaverFetchesInTheFirstStepAndWhenDue) {
 
 TEST_F(StockHooksTest, FinalOpsRunWithTheirFeedsWhenTheInputEnds) {
   const auto offset = scaffold_.AddPlaceholder<int>("offset");
-  const auto sum = scaffold_.AddOp("sum", [](int value) { return value + 2; }, offset);
+  const auto sum = scaffold_.AddOp(
+      "sum", [](int value) { return value + 2; }, offset);
   Add(FinalOpsHook({.fetches = {sum}, .feeds = {{offset, 40}}},
                    [&](const Values& values) { Record(absl::StrCat("final ", values[sum])); }));
   failing_attempts_[3] = EndOfInput();
@@ -372,9 +373,9 @@ TEST_F(StockHooksTest, ProgressWritesAPlainLineEveryFewSecondsWithoutATerminal) 
   Add(ProgressHook(100));
   Loop(12, Taking(absl::Milliseconds(500)));
   EXPECT_THAT(log_->lines(),
-              ElementsAre("step 1/100 (1%)  loss 1.0000  2.0 steps/s  0:50 left",
-                          "step 11/100 (11%)  loss 11.0000  2.0 steps/s  0:45 left",
-                          "step 12/100 (12%)  loss 12.0000  2.0 steps/s  0:44 left"));
+              ElementsAre("step 1/100 (1%)  loss 1.0000  2.0 steps/s  0:50 left  compute 100%",
+                          "step 11/100 (11%)  loss 11.0000  2.0 steps/s  0:45 left  compute 100%",
+                          "step 12/100 (12%)  loss 12.0000  2.0 steps/s  0:44 left  compute 100%"));
 }
 
 TEST_F(StockHooksTest, ProgressSaysThatAResumedRunHasNoStepLeft) {

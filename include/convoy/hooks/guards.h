@@ -53,9 +53,9 @@ std::shared_ptr<Hook> NanGuardHook(OnNonFinite action = OnNonFinite::kFail,
 // differ from the majority.
 std::shared_ptr<Hook> ReplicaCheckHook(Every every = {.steps = 1000});
 
-// Returns a hook that warns of a slow rank, and says whether its input or its computation is slow.
-// A rank is slow if the others have waited for it more than the fraction `tolerated` of the time,
-// in two periods in a row.
+// Returns a hook that warns of a slow rank, and says whether its input, its computation, its GPU or
+// its saving is slow, and whether its GPU is throttled. A rank is slow if the others have waited
+// for it more than the fraction `tolerated` of the time, in two periods in a row.
 std::shared_ptr<Hook> StragglerHook(Every every = {.time = absl::Seconds(5)},
                                     double tolerated = 0.2);
 

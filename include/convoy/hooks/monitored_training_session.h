@@ -60,8 +60,8 @@ struct TrainingOptions {
   // If set, the steps with the best values of a metric are also saved, and kept.
   std::optional<KeepBest> keep_best;
 
-  // How often the loss, the metrics that ops log and the steps per second are written to the sinks.
-  // What hooks log is written in whichever step they log it.
+  // How often the loss, the metrics that ops log, the speed and the state of the GPUs are written
+  // to the sinks. What hooks log is written in whichever step they log it.
   Every summary_every = {.steps = 100};
   // Where metrics are written. Defaults to a TensorBoardSink and a JsonLinesSink in the run
   // directory. An empty list writes none.

@@ -51,7 +51,10 @@ std::shared_ptr<Hook> CheckpointSaverHook(std::shared_ptr<Saver> saver, Every ev
                                           CheckpointListeners listeners = {});
 
 // Returns a hook that measures the training speed, from the end of a session's first step on, and
-// logs it as "steps_per_second". With `print`, the chief also prints it.
+// logs it as "steps_per_second". With `print`, the chief also prints it. Under names that begin
+// with "convoy/", it also logs the samples a second over all ranks, a step's time for input,
+// compute, communication and saving, and each GPU's use, memory, temperature and throttling. Those
+// need a collective, so it leaves them out if it runs on the chief alone.
 std::shared_ptr<Hook> StepCounterHook(Every every = {.steps = 100}, bool print = true);
 
 // Returns a hook that prints the chief's values of scalar `ops`, which it fetches only in the steps
@@ -95,7 +98,11 @@ struct EarlyStopping {
 std::shared_ptr<Hook> EarlyStoppingHook(const EarlyStopping& options);
 
 // Returns a hook that shows the step, the chief's loss, the speed and, given `last_step`, the time
-// left. On a terminal it updates one line in place; otherwise it logs a line every few seconds.
+// left. On a terminal it updates one line in place; otherwise it logs a line every few seconds. On
+// a GPU the loss is that of the step before, which the host need not wait for.
+//
+// Unless the hook runs on the chief alone, the line also has the samples a second over all ranks,
+// the shares of input, compute, communication and saving in the time, and the state of the GPUs.
 std::shared_ptr<Hook> ProgressHook(std::optional<int64_t> last_step = std::nullopt);
 
 }  // namespace convoy

@@ -68,8 +68,9 @@ class Step : public MetricLog {
   // training back to leave them out. Samplers and pipelines skip them automatically.
   int64_t batches_to_skip() const { return record_.batches_to_skip; }
 
-  // Returns a guard object. While it lives, profiler traces and straggler warnings count this
-  // rank's time as waiting for input. Waits on a Queue are counted automatically.
+  // Returns a guard object. While it lives, the progress line, the sinks, profiler traces and
+  // straggler warnings count this rank's time as waiting for input. Waits on a Queue are counted
+  // automatically.
   [[nodiscard]] std::shared_ptr<const void> ReadingInput() const;
   // Blocks until `is_ready` returns true, for example until other threads have filled a buffer. It
   // polls every millisecond, and the wait counts as input time and toward the hang timeout. It
@@ -107,6 +108,7 @@ class Step : public MetricLog {
 
   // For the library.
   detail::StepRecord& record() { return record_; }
+  const detail::StepRecord& record() const { return record_; }
 
  private:
   Job* job_;
