@@ -22,6 +22,7 @@ convoy_add_library(collectives
     gpu/nccl_transport.cc
     gpu/nccl_trial.cc
     gpu/readback.cc
+    gpu/stall_watch.cc
   PROTOS agreement.proto
   PUBLIC convoy::control
   PRIVATE absl::cleanup MPI::MPI_CXX)

@@ -9,6 +9,7 @@
 #include "hooks/audit.h"
 #include "hooks/keep_best.h"
 #include "hooks/nan_check_at_saves.h"
+#include "hooks/progress.h"
 #include "session_manager/internal/run_plan.h"
 #include "session_manager/internal/scaffold_contents.h"
 
@@ -78,7 +79,11 @@ absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
   for (const auto& hook : options.chief_only_hooks) hooks.push_back(ChiefOnly(hook));
   AddGuards(scaffold.job(), options, hooks);
   if (options.last_step) hooks.push_back(StopAtStepHook(*options.last_step));
-  if (options.show_progress) hooks.push_back(ProgressHook(options.last_step));
+  if (options.show_progress) {
+    hooks.push_back(ProgressHook(options.last_step));
+  } else if (scaffold.job().size() > 1) {
+    hooks.push_back(SilentProgressHook());
+  }
   AddSummaries(options, hooks);
   AddCheckpoints(scaffold, options, session);
   if (audited) hooks.push_back(AuditHook(session.manager.saver));

@@ -7,6 +7,16 @@
 #include "core/internal/finite.h"
 
 namespace convoy {
+namespace {
+
+// Returns a value whose Scalar() gives what that of `value` gives now, however late it is called.
+detail::Value KeepValue(const Step& step, const detail::Value& value) {
+  if (detail::Value late = AsGpuScalarIfPossible(step, value); late.Holds<GpuScalar>()) return late;
+  const std::optional<double> number = value.Scalar();
+  return number ? detail::Value::Of(*number) : detail::Value();
+}
+
+}  // namespace
 
 GpuScalar::GpuScalar(Job& job, const ConstTensorView& value) {
   const DType dtype = value.spec().dtype;
@@ -25,15 +35,10 @@ GpuScalar::GpuScalar(Job& job, const ConstTensorView& value) {
   };
 }
 
-detail::Value KeepValue(const Step& step, const detail::Value& value) {
-  if (value.Holds<GpuScalar>()) return value;
-  if (const auto view_of = step.record().view_on_gpu) {
-    if (const std::optional<ConstTensorView> view = view_of(value)) {
-      return detail::Value::Of(GpuScalar(step.job(), *view));
-    }
-  }
-  const std::optional<double> number = value.Scalar();
-  return number ? detail::Value::Of(*number) : detail::Value();
+detail::Value AsGpuScalarIfPossible(const Step& step, const detail::Value& value) {
+  const auto view_of = step.record().view_on_gpu;
+  const std::optional<ConstTensorView> view = view_of != nullptr ? view_of(value) : std::nullopt;
+  return view ? detail::Value::Of(GpuScalar(step.job(), *view)) : value;
 }
 
 Step KeepLoss(const Step& step) {

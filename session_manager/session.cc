@@ -11,6 +11,7 @@
 #include "core/internal/exceptions.h"
 #include "core/internal/macros.h"
 #include "job/internal/job_services.h"
+#include "session_manager/internal/kept_values.h"
 #include "session_manager/internal/metric_source.h"
 #include "session_manager/internal/run_plan.h"
 #include "session_manager/internal/scaffold_contents.h"
@@ -79,6 +80,7 @@ absl::StatusOr<Values> Session::RunStep(const RunPlan& plan, const detail::Reque
     for (const auto& listener : contents_->listeners) listener->StepBegins(step);
     CONVOY_ASSIGN_OR_RETURN(Values computed, Evaluate(plan, request, &step));
     for (const auto& listener : contents_->listeners) listener->OpsEnd(step);
+    if (job_.gpu()) step.record().loss = AsGpuScalarIfPossible(step, step.record().loss);
     return computed;
   });
   // A rank learns only through a collective that another has run out of input, so every step needs

@@ -63,7 +63,7 @@ absl::StatusOr<const std::byte*> Readback::AwaitBytes() const {
       return absl::FailedPreconditionError(
           "A value on the GPU is read after the job has ended or recovered. Read it earlier.");
     }
-    const ActivityScope scope(Activity::kCollectiveWait, "the GPU");
+    const ActivityScope scope(Activity::kCollectiveWait, kWaitForOwnGpu);
     CONVOY_RETURN_IF_ERROR(transport->AwaitOwnMark(in_flight_->mark));
     in_flight_->has_arrived = true;
   }

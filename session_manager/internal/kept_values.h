@@ -6,11 +6,12 @@
 
 namespace convoy {
 
-// Returns a value whose Scalar() gives what that of `value` gives now, however late it is called. A
-// value that convoy cannot copy from the GPU by itself is read at once, which waits. It may throw.
-detail::Value KeepValue(const Step& step, const detail::Value& value);
+// If `value` is a tensor library's scalar on the GPU, this starts to copy it and returns the
+// GpuScalar. It returns any other value as it is. It may throw.
+detail::Value AsGpuScalarIfPossible(const Step& step, const detail::Value& value);
 
-// These return a copy of a completed step that has kept its loss, or its loss and its metrics.
+// These return a copy of a completed step that has kept its loss, or its loss and its metrics. A
+// value that cannot become a GpuScalar is read at once, which may wait. They may throw.
 Step KeepLoss(const Step& step);
 Step KeepLossAndMetrics(const Step& step);
 

@@ -199,9 +199,32 @@ TEST(GpuConformance, GradientsAreAveragedAndCheckedInEveryWireDType) {
   });
 }
 
+// In 16 bits, 2048 + 1 + 1 would be 2048, and a third of the smallest float16 would be 0.
+TEST(GpuConformance, SixteenBitFloatsAreSummedAsOnTheHost) {
+  on_all_ranks([](Job& job, const Stream& stream) {
+    for (const DType dtype : {kF16, kBF16}) {
+      for (const ReduceOp op : {kSum, kMean}) {
+        std::vector<uint16_t> expected;
+        Floats values = Ramp(1031, job.rank());
+        values.push_back(job.is_chief() ? 2048 : 1);
+        values.push_back(0x1p-24F);
+        for (const float value : values) {
+          expected.push_back(dtype == kF16 ? ToFloat16(value).bits : ToBFloat16(value).bits);
+        }
+        const GpuVector numbers(stream, expected, dtype);
+        const TensorView on_host(expected.data(), {dtype, {std::ssize(expected)}});
+        ASSERT_OK(job.communicator().AllReduce(numbers.view(), {.op = op}).Wait());
+        ASSERT_OK(job.communicator().AllReduce(on_host, {.op = op}).Wait());
+        EXPECT_TRUE(numbers.Read() == expected) << DTypeName(dtype) << static_cast<int>(op);
+        EXPECT_NE(expected.back(), 0);
+      }
+    }
+  });
+}
+
 TEST(GpuConformance, LargeNarrowedGradientsGoInChunks) {
   on_all_ranks([](Job& job, const Stream& stream) {
-    constexpr int64_t kSize = (8 << 20) + 1003;
+    constexpr int64_t kSize = (16 << 20) + 1003;
     // Only the chief has weight, so the mean is exact.
     const Floats expected = Ramp(kSize, 0);
     const GpuVector gradient(stream, job.is_chief() ? expected : Floats(kSize, NAN));
@@ -261,8 +284,10 @@ TEST(GpuConformance, AShardedOptimizerClipsStepsAndResumesAsOnTheHost) {
     };
     for (const ShardedOptimizerOptions& options :
          {ShardedOptimizerOptions{.rule = SgdRule{.learning_rate = 1, .momentum = 0.9},
-                                  .max_gradient_norm = 100},
-          ShardedOptimizerOptions{.rule = AdamRule{.learning_rate = 0.1, .amsgrad = true}}}) {
+         .max_gradient_norm = 100},
+          ShardedOptimizerOptions{.rule = AdamRule{.learning_rate = 0.1, .amsgrad = true},
+          .sync = {.bucket_bytes = 64},
+          .loss_scale = LossScaleOptions{.initial = 4, .growth_interval = 2}}}) {
       const Floats on_host = train(options, /*on_gpu=*/false);
       EXPECT_NE(on_host, Ramp(kCuts.back(), 0));
       EXPECT_THAT(train(options, /*on_gpu=*/true), Pointwise(FloatNear(1e-3F), on_host));

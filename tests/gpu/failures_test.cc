@@ -203,7 +203,10 @@ TEST_F(GpuSessionTest, StepsAndASaveDoNotWaitForTheGpu) {
                        return absl::OkStatus();
                      }),
               AllEndWith(IsOk()));
-  EXPECT_GE(stand_in::TakeNcclCounts().bytes_sent, kSize * sizeof(float)) << "Restored over NCCL.";
+  const size_t with_restore = stand_in::TakeNcclCounts().bytes_sent;
+  OnGpus(2, [](Job& /*job*/, const Stream& /*stream*/) { return absl::OkStatus(); });
+  EXPECT_GE(with_restore - stand_in::TakeNcclCounts().bytes_sent, kSize * sizeof(float))
+      << "Restored over NCCL.";
 }
 
 TEST_F(GpuSessionTest, AnErrorOfTheNetworkLeadsToANewCommunicatorAndTheSameWeights) {
@@ -238,7 +241,8 @@ TEST_F(GpuSessionTest, ASaveIsDroppedThoughOnlyOneRankKnowsOfTheAbort) {
     scaffold.AddVariable("values", values.view());
     Saver saver(scaffold, {.run_dir = folder_ / "run"});
     if (job.rank() == 1) {
-      stand_in::Launch(stream.get(), "a slow kernel", {}, [] {}, stand_in::HasAborted);
+      stand_in::Launch(
+          stream.get(), "a slow kernel", {}, [] {}, stand_in::HasAborted);
     }
     ThrowIfFailed(job.communicator().AllReduce(values.view()).Wait());
     ThrowIfFailed(saver.Save(1));
@@ -379,13 +383,15 @@ TEST_F(GpuSessionTest, MisuseIsAnErrorThatNcclNeverSees) {
          return job.communicator().AllReduce({v.data(), v.view().spec(), OnGpu{.device = 3}});
        },
        "its memory is on GPU 3, and this rank's is GPU "}};
+  OnGpus(2, [](Job& /*job*/, const Stream& /*stream*/) { return absl::OkStatus(); });
+  const int groups_of_trial = stand_in::TakeNcclCounts().groups;
   for (const auto& [call, text] : cases) {
     const auto results = OnGpus(2, [&call](Job& job, const Stream& stream) {
       const GpuVector values(stream, Floats(8));
       return call(job, values).Wait();
     });
     for (const RankResult& result : results) EXPECT_THAT(result.status.message(), HasSubstr(text));
-    EXPECT_EQ(stand_in::TakeNcclCounts().groups, 2) << "Only each rank's trial at the start.";
+    EXPECT_EQ(stand_in::TakeNcclCounts().groups, groups_of_trial);
   }
 }
 

@@ -89,7 +89,7 @@ class ConvoyDriver final : public Driver {
     for (auto [model, optimizer, options] : loop_->learners) {
       options.model_name = absl::StrCat("model", replicas_.size());
       options.optimizer_name = absl::StrCat("optimizer", replicas_.size());
-      options.shard_optimizer = shard;
+      options.shard_optimizer = options.overlap_gather = shard;
       replicas_.push_back(DataParallel::Create(scaffold_, *model, *optimizer, options).value());
     }
     loop_->Register(scaffold_);
