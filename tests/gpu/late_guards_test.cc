@@ -96,10 +96,10 @@ class LateGuardsTest : public StandInFixture {
   // The gradients are small whole numbers, so that no sum depends on its order.
   static absl::Status TrainRank(Job& job, const Scenario& scenario,
                                 const std::filesystem::path& run_dir, Outcome& outcome) {
-    constexpr size_t kSize = 50;
+    constexpr size_t kEach = 50;
     const Stream stream;
     // The weights and the gradients of two tensors each, and the loss.
-    std::vector<float> host((4 * kSize) + 1, 1);
+    std::vector<float> host((4 * kEach) + 1, 1);
     const GpuVector gpu(stream, host);
     const auto view = [&](size_t first, size_t count) {
       return job.gpu() ? gpu.view(first, count) : TensorView(std::span(host).subspan(first, count));
@@ -108,8 +108,8 @@ class LateGuardsTest : public StandInFixture {
     auto optimizer =
         ShardedOptimizer::Create(
             scaffold,
-            {{"a", view(0, kSize), view(2 * kSize, kSize)},
-             {"b", view(kSize, kSize), view(3 * kSize, kSize)}},
+            {{"a", view(0, kEach), view(2 * kEach, kEach)},
+             {"b", view(kEach, kEach), view(3 * kEach, kEach)}},
             {.rule = scenario.rule, .max_gradient_norm = 1000, .loss_scale = scenario.loss_scale})
             .value();
     int64_t batch = 0;
@@ -119,17 +119,17 @@ class LateGuardsTest : public StandInFixture {
       if (scenario.ends_with_input && batch > kSteps && !job.is_chief())
         ThrowIfFailed(EndOfInput());
       const double scale = GpuScalar(job, optimizer.loss_scale()).ReadScalar();
-      const std::span made = std::span(host).subspan(2 * kSize);
+      const std::span made = std::span(host).subspan(2 * kEach);
       for (size_t i = 0; i < made.size(); ++i) {
         made[i] = static_cast<float>(scale * static_cast<double>(((i + batch) % 7) + job.rank()));
       }
       made.back() =
           !job.is_chief() && scenario.losses.contains(batch) ? scenario.losses.at(batch) : 1;
-      if (!job.is_chief() && scenario.bad_gradients.contains(batch)) made[kSize + 40] = NAN;
-      Check(cudaMemcpyAsync(gpu.data() + (2 * kSize), made.data(), made.size_bytes(),
+      if (!job.is_chief() && scenario.bad_gradients.contains(batch)) made[kEach + 40] = NAN;
+      Check(cudaMemcpyAsync(gpu.data() + (2 * kEach), made.data(), made.size_bytes(),
                             cudaMemcpyDefault, stream.get()));
       optimizer.Update(step);
-      return GpuScalar(job, view(4 * kSize, 1));
+      return GpuScalar(job, view(4 * kEach, 1));
     });
 
     TrainingOptions options{.run_dir = run_dir,
@@ -149,7 +149,7 @@ class LateGuardsTest : public StandInFixture {
     absl::Status closed = session.Close();
     if (closed.ok() && job.is_chief()) {
       outcome.weights = job.gpu() ? gpu.Read() : host;
-      outcome.weights.resize(2 * kSize);
+      outcome.weights.resize(2 * kEach);
     }
     return closed;
   }
