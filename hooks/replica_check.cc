@@ -15,6 +15,7 @@
 #include "core/internal/macros.h"
 #include "hooks/replica_check.pb.h"
 #include "session_manager/internal/scaffold_contents.h"
+#include "state/internal/library_streams.h"
 #include "state/internal/state_list.h"
 
 namespace convoy {
@@ -24,6 +25,7 @@ namespace {
 class Checksums final : public StateWriter {
  public:
   static absl::StatusOr<std::string> Of(const Scaffold& scaffold) {
+    CONVOY_RETURN_IF_ERROR(AwaitLibraryStreams(scaffold.job().communicator()));
     Checksums checksums(scaffold.job().communicator());
     for (const auto& [name, state] : scaffold.contents().saved.states) {
       checksums.state_ = name;

@@ -50,6 +50,11 @@ void Job::set_startup_timeout(absl::Duration timeout) {
 }
 std::filesystem::path Job::run_dir() const { return runtime_->vitals().settings().run_dir; }
 Communicator& Job::communicator() { return runtime_->communicator(); }
+absl::Status Job::AwaitLentTensors(const std::optional<OnGpu>& place) {
+  std::shared_ptr<Loan>& loan = runtime_->loan();
+  if (loan && loan->is_over()) loan.reset();
+  return loan ? loan->Await(place) : absl::OkStatus();
+}
 Logger& Job::log() const { return runtime_->log(); }
 Clock& Job::clock() const { return runtime_->clock(); }
 int Job::Finish(const absl::Status& outcome) { return runtime_->Finish(outcome); }

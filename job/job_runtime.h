@@ -37,6 +37,7 @@ class JobRuntime final : public JobServices {
   void MarkPreempted() override { preempted_ = true; }
   std::set<std::filesystem::path>& abandoned_runs() override { return abandoned_runs_; }
   TrainingTimes& training_times() override { return training_times_; }
+  std::shared_ptr<Loan>& loan() override { return loan_; }
   void AwaitAtFinish(std::weak_ptr<std::function<absl::Status()>> wait) override;
   Background background() const override;
 
@@ -74,6 +75,7 @@ class JobRuntime final : public JobServices {
   std::optional<Communicators> communicators_;
   std::shared_ptr<Cancellation> background_interrupt_;
   TrainingTimes training_times_{};
+  std::shared_ptr<Loan> loan_;
   std::vector<std::weak_ptr<std::function<absl::Status()>>> awaited_at_finish_;
   std::set<std::filesystem::path> abandoned_runs_;
   bool preempted_ = false;

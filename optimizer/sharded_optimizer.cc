@@ -158,7 +158,10 @@ absl::StatusOr<ShardedOptimizer> ShardedOptimizer::Create(Scaffold& scaffold,
   auto slices = std::make_shared<SliceOptimizer>(
       scaffold.job(),
       Collect<SliceOptimizer::Parameter>(
-          parameters, [](auto& p) { return SliceOptimizer::Parameter{p.name, p.weights.spec()}; }),
+          parameters,
+          [](auto& p) {
+            return SliceOptimizer::Parameter{p.name, p.weights.spec()};
+          }),
       options.rule, place);
   for (size_t i = 0; i < parameters.size(); ++i) {
     CONVOY_RETURN_IF_ERROR(slices->Reserve(i, options.rule));
@@ -172,7 +175,7 @@ absl::StatusOr<ShardedOptimizer> ShardedOptimizer::Create(Scaffold& scaffold,
   for (const Parameter& parameter : parameters) {
     if (parameter.weights.bytes().empty()) continue;
     scaffold.AddVariable(absl::StrCat(options.model_name, "/", parameter.name), parameter.weights,
-                         {.must_be_finite = true});
+                         {.must_be_finite = true, .lend = options.lend_weights});
   }
   scaffold.AddState(options.optimizer_name, slices);
   scaffold.contents().AddSyncSettings(options.model_name, options.sync, /*sharded=*/true);

@@ -80,6 +80,7 @@ absl::Status SliceOptimizer::Update(size_t index, const UpdateRule& rule, const 
         entry.parameter.spec.ToString(), ". Convert the model before its optimizer is sharded."));
   }
   place_ = weights.gpu;
+  CONVOY_RETURN_IF_ERROR(job_.AwaitLentTensors(place_));
   std::shared_ptr<GpuTransport> transport;
   if (place_) {
     CONVOY_ASSIGN_OR_RETURN(transport, TransportFor(job_.communicator(), *place_));
@@ -120,7 +121,7 @@ absl::Status SliceOptimizer::Save(StateWriter& writer) const {
     const Shard shard{entry.parameter.spec.shape, static_cast<int64_t>(entry.slice.first)};
     for (size_t i = 0; i < entry.moments.size(); ++i) {
       if (!entry.moments[i].has_values) continue;
-      writer.WriteShard(NameOf(entry, i), ViewOf(entry, entry.moments[i]), shard);
+      writer.WriteShard(NameOf(entry, i), ViewOf(entry, entry.moments[i]), shard, {.lend = true});
     }
   }
   return absl::OkStatus();

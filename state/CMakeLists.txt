@@ -6,6 +6,7 @@ convoy_add_library(state
     differing_copies.cc
     float_conversion.cc
     initial_state.cc
+    library_streams.cc
     loaded_state.cc
     other_run.cc
     resume.cc
@@ -13,5 +14,9 @@ convoy_add_library(state
     run_access.cc
     snapshot.cc
     warm_start.cc
+    loan/gpu_loan.cc
+    loan/host_loan.cc
+    loan/snapshot_loan.cc
+    loan/write_trap.cc
   PROTOS messages.proto
   PUBLIC convoy::job)

@@ -36,12 +36,17 @@ BackgroundSave::BackgroundSave(Job& job, RunAccess& run, Snapshot snapshot, Mani
       manifest_(std::move(manifest)),
       retention_(retention),
       location_{job.rank(), job.host(), manifest_.step, "saving a checkpoint"},
+      has_gpu_(job.gpu().has_value()),
       log_(job.log()),
       vitals_(job.services().vitals()),
       step_time_(vitals_.step_time()),
       background_(job.services().background()),
-      job_failure_(job.services().failure()),
-      thread_([this] { Run(); }) {}
+      job_failure_(job.services().failure()) {
+  snapshot_.BeginLoan(job);
+  thread_ = std::thread([this] { Run(); });
+  SnapshotLoan* const loan = snapshot_.loan();
+  if (loan != nullptr && !loan->host().is_safe()) loan->host().Await();
+}
 
 BackgroundSave::~BackgroundSave() { Wait().IgnoreError(); }
 
@@ -64,6 +69,7 @@ void BackgroundSave::Run() {
   const ActivityScope scope(*vitals_.activity(), Activity::kSave, "writing a checkpoint");
   Agreement ranks(communicator_);
   absl::Status status = CatchExceptions([&] { return Save(ranks); });
+  EndLoan();
   // Tell the other ranks about an exception. They already know about any other error.
   if (!status.ok()) status = ranks.Agree("giving up a save", Describe(status));
   if (status.ok()) vitals_.MarkSaved(step_time_);
@@ -79,13 +85,38 @@ void BackgroundSave::Run() {
   outcome_.Cancel(status);
 }
 
+void BackgroundSave::EndLoan() const {
+  if (SnapshotLoan* const loan = snapshot_.loan()) loan->End();
+}
+
 // Waits for the snapshot's copies from the GPU. An error here must fail the job, so it gets a code
 // that is not tolerated as a storage failure.
-absl::Status BackgroundSave::AwaitCopies() const {
+absl::Status BackgroundSave::AwaitCopies() {
   absl::Status status = snapshot_.AwaitCopies(*background_.interrupt);
   if (status.ok()) return status;
   return {IsStorageFailure(status) ? absl::StatusCode::kUnknown : status.code(),
           absl::StrCat("The GPU has not finished the step: ", status.message())};
+}
+
+absl::Status BackgroundSave::CopyLentOnesThatDiffer(Agreement& ranks) {
+  CONVOY_ASSIGN_OR_RETURN(const bool differ, copies_.FindMoreLargeOnes(ranks, snapshot_));
+  if (!differ) return absl::OkStatus();
+  return ranks.Agree("copying tensors that differ",
+                     Describe(snapshot_.CopyOnEveryRank(copies_.large_ones())));
+}
+
+absl::Status BackgroundSave::CheckNotTorn(Agreement& ranks) {
+  CONVOY_ASSIGN_OR_RETURN(const bool differ, DifferingCopies::WatchedOnesDiffer(ranks, snapshot_));
+  CONVOY_ASSIGN_OR_RETURN(
+      const auto torn,
+      ranks.ExchangeNumbers("checking the copies", absl::OkStatus(), snapshot_.IsTorn() ? 1 : 0));
+  if (!differ && std::ranges::count(torn, 1) == 0) return absl::OkStatus();
+  was_torn_ = true;
+  vitals_.AskToSave();
+  return Describe(absl::FailedPreconditionError(absl::StrCat(
+      "Weights or optimizer state on the GPU ", differ ? "differ between the ranks, or " : "",
+      "were written through a raw pointer while they were being copied. From now on, saves copy "
+      "them before training goes on, so save again")));
 }
 
 absl::Status BackgroundSave::Save(Agreement& ranks) {
@@ -93,6 +124,9 @@ absl::Status BackgroundSave::Save(Agreement& ranks) {
   all_ranks_came_ = true;
   vitals_.set_saving(true);
   CONVOY_RETURN_IF_ERROR(snapshot_.CheckAcrossRanks(ranks));
+  CONVOY_RETURN_IF_ERROR(CopyLentOnesThatDiffer(ranks));
+  EndLoan();
+  if (has_gpu_) CONVOY_RETURN_IF_ERROR(CheckNotTorn(ranks));
 
   CONVOY_ASSIGN_OR_RETURN(auto parts, copies_.PartsToWrite(ranks, snapshot_));
   absl::StatusOr<DataFile> data = DataFile::Plan(location_.rank, std::move(parts));

@@ -31,9 +31,9 @@ bool IsStorageFailure(const absl::Status& outcome);
 
 class BackgroundSave {
  public:
-  // Starts the thread. Every rank must construct one. `manifest` must be complete except for its
-  // files and tensors. Only the thread may use `run`, `copies` and the snapshot's buffer until Wait
-  // has returned.
+  // Begins the snapshot's loan, and starts the thread. Every rank must construct one. `manifest`
+  // must be complete except for its files and tensors. Only the thread may use `run`, `copies` and
+  // the snapshot's buffer until Wait has returned.
   BackgroundSave(Job& job, RunAccess& run, Snapshot snapshot, Manifest manifest,
                  const RetentionPolicy& retention, DifferingCopies& copies);
   BackgroundSave(const BackgroundSave&) = delete;
@@ -47,9 +47,16 @@ class BackgroundSave {
   // limited time for the other ranks.
   absl::Status Wait();
 
+  // Whether the save has failed only because the program wrote to a watched tensor unannounced. A
+  // save that borrows no watched tensors can then succeed. It is the same on all ranks.
+  bool was_torn() const { return was_torn_; }
+
  private:
   void Run();
-  absl::Status AwaitCopies() const;
+  void EndLoan() const;
+  absl::Status AwaitCopies();
+  absl::Status CopyLentOnesThatDiffer(Agreement& ranks);
+  absl::Status CheckNotTorn(Agreement& ranks);
   absl::Status Save(Agreement& ranks);
   absl::Status WriteFile(int rank, const std::function<absl::Status(const DataFile::Sink&)>& fill);
   absl::Status WriteThroughChief(DataFile& data, const std::vector<int64_t>& sizes);
@@ -59,11 +66,12 @@ class BackgroundSave {
   absl::Status Describe(const absl::Status& status) const;
 
   RunAccess& run_;
-  const Snapshot snapshot_;
+  Snapshot snapshot_;
   DifferingCopies& copies_;
   Manifest manifest_;
   const RetentionPolicy retention_;
   const Location location_;
+  const bool has_gpu_;
   Logger& log_;
   Vitals& vitals_;
   // The total time spent in the steps that this checkpoint holds.
@@ -74,6 +82,7 @@ class BackgroundSave {
 
   PageBuffer inbox_;  // Receives a chunk of another rank's file.
   std::atomic<bool> all_ranks_came_ = false;
+  std::atomic<bool> was_torn_ = false;
   Cancellation outcome_;
   std::thread thread_;
 };

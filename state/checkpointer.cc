@@ -115,9 +115,14 @@ class RunCheckpointer final : public Checkpointer {
   absl::Status Wait() override {
     if (!save_) return absl::OkStatus();
     absl::Status outcome = save_->Wait();
+    if (save_->was_torn()) {
+      borrows_watched_ = false;
+    } else {
+      failures_in_a_row_ = outcome.ok() ? 0 : failures_in_a_row_ + 1;
+    }
     save_.reset();
+    if (auto& loan = job_.services().loan(); loan && loan->is_over()) loan.reset();
     if (outcome.ok()) durable_step_ = pending_step_;
-    failures_in_a_row_ = outcome.ok() ? 0 : failures_in_a_row_ + 1;
     return outcome;
   }
 
@@ -206,11 +211,13 @@ class RunCheckpointer final : public Checkpointer {
   }
 
   absl::Status Capture(int64_t step, std::optional<Snapshot>& snapshot) {
-    CONVOY_ASSIGN_OR_RETURN(snapshot, Snapshot::Capture(job_, list_, buffer_,
-                                                        {.writers = run_.shared ? job_.size() : 1,
-                                                         .step = step,
-                                                         .pinned = &pinned_,
-                                                         .on_every_rank = copies_.large_ones()}));
+    const Snapshot::Options options{.writers = run_.shared ? job_.size() : 1,
+                                    .step = step,
+                                    .pinned = &pinned_,
+                                    .on_every_rank = copies_.large_ones(),
+                                    .loan_stream = &loan_stream_,
+                                    .borrows_watched = borrows_watched_};
+    CONVOY_ASSIGN_OR_RETURN(snapshot, Snapshot::Capture(job_, list_, buffer_, options));
     return absl::OkStatus();
   }
 
@@ -228,12 +235,14 @@ class RunCheckpointer final : public Checkpointer {
     return status;
   }
 
-  // Logs a storage failure of the pending save as a warning and returns OK, if
-  // SaverOptions::tolerated_failures allows it. Returns any other outcome unchanged.
+  // Logs the pending save's failure as a warning and returns OK, if its copy was torn, or if it is
+  // a storage failure that SaverOptions::tolerated_failures allows. Returns any other outcome
+  // unchanged.
   absl::Status Tolerate(absl::Status outcome) {
-    if (!IsStorageFailure(outcome) || failures_in_a_row_ >= options_.tolerated_failures) {
-      return outcome;
-    }
+    if (outcome.ok()) return outcome;
+    const bool is_allowed =
+        IsStorageFailure(outcome) && failures_in_a_row_ < options_.tolerated_failures;
+    if (!is_allowed && !save_->was_torn()) return outcome;
     if (job_.is_chief() && !std::exchange(warned_, true)) {
       job_.log().Warning(absl::StrCat(outcome.message(), " Training goes on."));
     }
@@ -259,6 +268,8 @@ class RunCheckpointer final : public Checkpointer {
   std::shared_ptr<void> initial_state_;
   PageBuffer buffer_;
   PinnedBuffer pinned_;
+  std::shared_ptr<CUstream_st> loan_stream_;
+  bool borrows_watched_ = true;
   std::optional<int64_t> durable_step_;
   int failures_in_a_row_ = 0;
   DifferingCopies copies_{job_.log()};

@@ -82,6 +82,16 @@ absl::StatusOr<bool> DifferingCopies::FindMoreLargeOnes(Agreement& ranks,
   return !differences.empty();
 }
 
+absl::StatusOr<bool> DifferingCopies::WatchedOnesDiffer(Agreement& ranks,
+                                                        const Snapshot& snapshot) {
+  ChecksumsByName checksums;
+  for (const Snapshot::Entry& entry : snapshot.entries()) {
+    if (entry.is_watched && !entry.sums.empty()) checksums[entry.name] = Crc32c(entry.sums);
+  }
+  CONVOY_ASSIGN_OR_RETURN(const auto differences, CompareWithChief(ranks, checksums));
+  return !differences.empty();
+}
+
 absl::StatusOr<std::vector<TensorPart>> DifferingCopies::PartsToWrite(Agreement& ranks,
                                                                       const Snapshot& snapshot) {
   const int rank = ranks.communicator().rank();

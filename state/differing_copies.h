@@ -27,9 +27,13 @@ class DifferingCopies {
   const std::set<std::string>& large_ones() const { return large_ones_; }
 
   // Compares the large tensors in host memory, and adds those that differ to large_ones(). Returns
-  // whether it has added any, in which case the snapshot must be taken again, so call it before the
-  // state changes. Tensors on a GPU cannot be compared yet.
+  // whether it has added any, which every rank must then copy, so call it before they change. Lent
+  // tensors count as equal until the snapshot's copies are complete.
   absl::StatusOr<bool> FindMoreLargeOnes(Agreement& ranks, const Snapshot& snapshot);
+
+  // Returns whether a large watched tensor on the GPU differs between the ranks. It may then have
+  // been written while they summed it. Call it once the snapshot's copies are complete.
+  static absl::StatusOr<bool> WatchedOnesDiffer(Agreement& ranks, const Snapshot& snapshot);
 
   // Returns the tensors and shards that this rank must write. Call it once the snapshot's copies
   // are complete. It fails if a tensor differs between the ranks and not every rank has copied it.

@@ -8,6 +8,9 @@
 #include "convoy/session_manager/job.h"
 #include "core/internal/exceptions.h"
 #include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "job/internal/job_services.h"
+#include "state/internal/library_streams.h"
 #include "state/problem_list.h"
 
 namespace convoy {
@@ -142,6 +145,8 @@ LoadedState LoadedState::Of(const Snapshot& snapshot, std::string origin) {
 
 absl::Status RestoreStates(Job& job, const StateList& list, const LoadedState& loaded,
                            const StateFilter& takes) {
+  if (const auto& loan = job.services().loan()) CONVOY_RETURN_IF_ERROR(loan->Settle());
+  CONVOY_RETURN_IF_ERROR(AwaitLibraryStreams(job.communicator()));
   Reader reader(loaded, job.communicator());
   for (const auto& [name, state] : list.states) {
     if (takes && !takes(name)) continue;
@@ -150,6 +155,8 @@ absl::Status RestoreStates(Job& job, const StateList& list, const LoadedState& l
     return Locate(status, {job.rank(), job.host(), loaded.step,
                            absl::StrCat("restoring the state '", name, "'")});
   }
+  // A State may have queued ops on the current stream, and the next step may use another.
+  CONVOY_RETURN_IF_ERROR(AwaitLibraryStreams(job.communicator()));
   for (const std::string& name : list.dropped) reader.Excuse(name);
   const std::string misfits = reader.Misfits();
   if (misfits.empty()) return absl::OkStatus();

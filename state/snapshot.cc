@@ -12,11 +12,12 @@
 #include "collectives/internal/gpu_copies.h"
 #include "collectives/internal/gpu_transport.h"
 #include "convoy/session_manager/job.h"
-#include "core/internal/crc32c.h"
 #include "core/internal/exceptions.h"
 #include "core/internal/failure.h"
 #include "core/internal/finite.h"
 #include "core/internal/macros.h"
+#include "job/internal/job_services.h"
+#include "state/internal/library_streams.h"
 #include "state/messages.pb.h"
 
 namespace convoy {
@@ -24,8 +25,6 @@ namespace {
 
 // The chief saves all replicated tensors below this size, so that a small model is one file.
 constexpr size_t kSmallestShare = 64 << 10;
-// A GPU reduces a tensor to this many partial sums, or to a multiple of that for a large tensor.
-constexpr size_t kFewestSums = 256;
 constexpr size_t kAlignment = 16;
 
 // Returns an encoded wire::ReplicatedTensors.
@@ -93,12 +92,14 @@ absl::StatusOr<uint64_t> ShardBegin(const TensorSpec& part, const Shard& shard) 
                                                  whole.ToString()));
 }
 
-class Snapshot::Writer final : public StateWriter {
+class Snapshot::Writer final : public Borrower {
  public:
-  Writer(Snapshot& snapshot, const Communicator& ranks, const Options& options)
+  Writer(Snapshot& snapshot, const Communicator& ranks, const Options& options,
+         StreamBracket& streams)
       : snapshot_(snapshot),
         ranks_(ranks),
         options_(options),
+        streams_(streams),
         share_sizes_(options.writers.value_or(0)) {}
 
   absl::Status Visit(const std::string& name, const State& state) {
@@ -107,11 +108,33 @@ class Snapshot::Writer final : public StateWriter {
     return misuse_.ok() ? returned : misuse_;
   }
 
-  size_t used() const { return used_; }
-  const std::vector<GpuStream>& streams() const { return streams_; }
-
   void Write(absl::string_view name, const ConstTensorView& tensor,
              const WriteOptions& options) override {
+    Note(name, Add(name, Replicated(name, tensor, options), tensor));
+  }
+
+  void WriteShard(absl::string_view name, const ConstTensorView& part, const Shard& shard,
+                  const WriteOptions& options) override {
+    Note(name, Add(name, Sharded(part, shard, options), part));
+  }
+
+  void WritePerRank(absl::string_view name, const ConstTensorView& tensor) override {
+    Note(name, Add(name, Entry{.kind = TensorKind::kPerRank, .spec = tensor.spec()}, tensor));
+  }
+
+  void WriteWatched(absl::string_view name, const ConstTensorView& tensor,
+                    const std::optional<Shard>& shard, const WriteOptions& options,
+                    Watch watch) override {
+    absl::StatusOr<Entry> entry =
+        shard ? Sharded(tensor, *shard, options) : Replicated(name, tensor, options);
+    if (entry.ok()) entry->is_watched = entry->options.lend = CanWatch(tensor);
+    if (entry.ok() && entry->is_watched) snapshot_.watches_.push_back(std::move(watch));
+    Note(name, Add(name, std::move(entry), tensor));
+  }
+
+ private:
+  Entry Replicated(absl::string_view name, const ConstTensorView& tensor,
+                   const WriteOptions& options) {
     Entry entry{.spec = tensor.spec(), .options = options};
     entry.is_on_every_rank = !MayShareOut(name, tensor, options);
     if (!entry.is_on_every_rank) {
@@ -122,26 +145,25 @@ class Snapshot::Writer final : public StateWriter {
     } else if (!share_sizes_.empty()) {
       share_sizes_.front() += tensor.spec().bytes();
     }
-    Note(name, Add(name, std::move(entry), tensor));
+    return entry;
   }
 
-  void WriteShard(absl::string_view name, const ConstTensorView& part, const Shard& shard,
-                  const WriteOptions& options) override {
-    const absl::StatusOr<uint64_t> begin = ShardBegin(part.spec(), shard);
-    Note(name, !begin.ok() ? begin.status()
-                           : Add(name,
-                                 {.kind = TensorKind::kSharded,
-                                  .spec = {part.spec().dtype, shard.global_shape},
-                                  .begin = *begin,
-                                  .options = options},
-                                 part));
+  static absl::StatusOr<Entry> Sharded(const ConstTensorView& part, const Shard& shard,
+                                       const WriteOptions& options) {
+    CONVOY_ASSIGN_OR_RETURN(const uint64_t begin, ShardBegin(part.spec(), shard));
+    return Entry{.kind = TensorKind::kSharded,
+                 .spec = {part.spec().dtype, shard.global_shape},
+                 .begin = begin,
+                 .options = options};
   }
 
-  void WritePerRank(absl::string_view name, const ConstTensorView& tensor) override {
-    Note(name, Add(name, {.kind = TensorKind::kPerRank, .spec = tensor.spec()}, tensor));
+  // Returns whether the save could stop or detect a write that the tensor's library does not see.
+  bool CanWatch(const ConstTensorView& tensor) const {
+    if (options_.loan_stream == nullptr || !options_.borrows_watched) return false;
+    if (tensor.gpu()) return IsFloat(tensor.spec().dtype);
+    return tensor.spec().bytes() >= HostLoan::kSmallestWatched && WriteTrap::IsAvailable();
   }
 
- private:
   // Returns whether it is enough for one rank to copy the tensor, while the others only compute a
   // checksum or partial sums to compare.
   bool MayShareOut(absl::string_view name, const ConstTensorView& tensor,
@@ -152,7 +174,9 @@ class Snapshot::Writer final : public StateWriter {
            !options_.on_every_rank.contains(JoinNames(state_, name));
   }
 
-  absl::Status Add(absl::string_view name, Entry entry, const ConstTensorView& tensor) {
+  absl::Status Add(absl::string_view name, absl::StatusOr<Entry> described,
+                   const ConstTensorView& tensor) {
+    CONVOY_ASSIGN_OR_RETURN(Entry entry, std::move(described));
     entry.name = JoinNames(state_, name);
     if (absl::StrContains(entry.name, '\0')) {
       return absl::InvalidArgumentError("a name may not hold a NUL byte");
@@ -161,48 +185,68 @@ class Snapshot::Writer final : public StateWriter {
       return absl::InvalidArgumentError(tensor.spec().ToString() + " is no valid shape");
     }
     entry.size = tensor.spec().bytes();
-    if (!entry.is_on_every_rank) CONVOY_RETURN_IF_ERROR(Summarize(tensor, entry));
-    if (entry.is_on_every_rank || entry.writer == ranks_.rank()) {
-      entry.offset = used_;
-      const bool is_async = tensor.gpu() && options_.pinned != nullptr;
-      CONVOY_RETURN_IF_ERROR(is_async ? StartCopy(tensor, entry) : Copy(tensor, entry));
-    }
+    entry.options.lend &= options_.loan_stream != nullptr;
+    CONVOY_RETURN_IF_ERROR(tensor.gpu() ? AddFromGpu(tensor, entry) : AddFromHost(tensor, entry));
     snapshot_.entries_.push_back(std::move(entry));
     return absl::OkStatus();
   }
 
-  absl::Status Copy(const ConstTensorView& tensor, const Entry& entry) {
-    CONVOY_RETURN_IF_ERROR(snapshot_.buffer_->Reserve(used_ + entry.size));
-    used_ += (entry.size + kAlignment - 1) / kAlignment * kAlignment;
-    return CopyToHost(ranks_, tensor, snapshot_.bytes(entry).data());
+  bool IsCopiedHere(const Entry& entry) const {
+    return entry.is_on_every_rank || entry.writer == ranks_.rank();
   }
 
-  // Queues the copy on the tensor's own stream, so that it runs after the last update and before
-  // the next.
-  absl::Status StartCopy(const ConstTensorView& tensor, Entry& entry) {
-    GpuStream stream = tensor.gpu()->stream;
-    CONVOY_ASSIGN_OR_RETURN(const auto transport, TransportFor(ranks_, *tensor.gpu()));
-    CONVOY_ASSIGN_OR_RETURN(entry.pinned, options_.pinned->Take(transport->gpu(), entry.size));
-    if (std::ranges::count(streams_, stream) == 0) streams_.push_back(stream);
-    return transport->gpu().Copy(tensor.bytes(), entry.pinned, stream);
-  }
-
-  absl::Status Summarize(const ConstTensorView& tensor, Entry& entry) {
-    if (!tensor.gpu()) {
-      entry.checksum = Crc32c(tensor.bytes());
-      return absl::OkStatus();
+  absl::Status AddFromHost(const ConstTensorView& tensor, Entry& entry) {
+    if (IsCopiedHere(entry)) CONVOY_RETURN_IF_ERROR(snapshot_.MakeRoom(entry));
+    if (!entry.is_on_every_rank) {
+      entry.checksum = entry.options.lend ? 0 : PiecewiseChecksum(tensor.bytes());
     }
-    GpuStream stream = tensor.gpu()->stream;
+    if (entry.options.lend) {
+      snapshot_.lent_on_host_.push_back({snapshot_.entries_.size(), tensor.bytes()});
+    } else if (IsCopiedHere(entry)) {
+      std::ranges::copy(tensor.bytes(), snapshot_.bytes(entry).data());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddFromGpu(const ConstTensorView& tensor, Entry& entry) {
     CONVOY_ASSIGN_OR_RETURN(const auto transport, TransportFor(ranks_, *tensor.gpu()));
-    const size_t count = kFewestSums * std::clamp<size_t>(entry.size >> 20U, 1, kFewestSums);
-    CONVOY_ASSIGN_OR_RETURN(std::byte* const pinned,
-                            options_.pinned->Take(transport->gpu(), count * sizeof(double)));
-    const std::span sums(reinterpret_cast<double*>(pinned), count);
-    std::ranges::fill(sums, 0);
-    entry.sums = std::as_bytes(sums);
-    if (std::ranges::count(streams_, stream) == 0) streams_.push_back(stream);
-    return transport->gpu().AddUp({const_cast<std::byte*>(tensor.data()), entry.size},
-                                  tensor.spec().dtype, /*squares=*/false, sums, stream);
+    Gpu& gpu = transport->gpu();
+    GpuStream stream = tensor.gpu()->stream;
+    CONVOY_RETURN_IF_ERROR(streams_.Admit(stream));
+    if (options_.pinned == nullptr) {
+      CONVOY_RETURN_IF_ERROR(snapshot_.MakeRoom(entry));
+      return CopyToHost(ranks_, tensor, snapshot_.bytes(entry).data());
+    }
+
+    std::span<double> sums;
+    if (!entry.is_on_every_rank) {
+      CONVOY_ASSIGN_OR_RETURN(sums, TakeSums(*options_.pinned, gpu, tensor.spec()));
+      entry.sums = std::as_bytes(sums);
+    }
+    if (IsCopiedHere(entry)) {
+      CONVOY_ASSIGN_OR_RETURN(entry.pinned, options_.pinned->Take(gpu, entry.size));
+    }
+    if (entry.options.lend) {
+      return Borrow(gpu, {.view = tensor, .copy = entry.pinned, .sums_to_compare = sums},
+                    entry.is_watched);
+    }
+    // On the tensor's own stream, this work runs after the last write and before the next.
+    CONVOY_RETURN_IF_ERROR(QueueSums(gpu, tensor, sums, stream));
+    return IsCopiedHere(entry) ? gpu.Copy(tensor.bytes(), entry.pinned, stream) : absl::OkStatus();
+  }
+
+  absl::Status Borrow(Gpu& gpu, GpuLoan::Tensor tensor, bool is_watched) {
+    if (!*options_.loan_stream) {
+      CONVOY_ASSIGN_OR_RETURN(*options_.loan_stream, gpu.MakeStream());
+    }
+    snapshot_.loan_stream_ = *options_.loan_stream;
+    if (is_watched && tensor.copy != nullptr) {
+      for (std::span<double>* sums : {&tensor.sums_before, &tensor.sums_of_copy}) {
+        CONVOY_ASSIGN_OR_RETURN(*sums, TakeSums(*options_.pinned, gpu, tensor.view.spec()));
+      }
+    }
+    snapshot_.lent_on_gpu_.push_back(std::move(tensor));
+    return absl::OkStatus();
   }
 
   void Note(absl::string_view name, const absl::Status& status) {
@@ -213,18 +257,21 @@ class Snapshot::Writer final : public StateWriter {
   Snapshot& snapshot_;
   const Communicator& ranks_;
   const Options& options_;
-  std::vector<GpuStream> streams_;
+  StreamBracket& streams_;
   std::vector<size_t> share_sizes_;
   std::string state_;
-  size_t used_ = 0;
   absl::Status misuse_;
 };
 
 absl::StatusOr<Snapshot> Snapshot::Capture(Job& job, const StateList& list, PageBuffer& buffer,
                                            const Options& options) {
   Snapshot snapshot(buffer);
+  if (const auto& earlier = job.services().loan()) CONVOY_RETURN_IF_ERROR(earlier->Settle());
   if (options.pinned != nullptr) options.pinned->Rewind();
-  Writer writer(snapshot, job.communicator(), options);
+  const std::shared_ptr<GpuTransport> transport = job.communicator().services().gpu();
+  StreamBracket streams;
+  CONVOY_RETURN_IF_ERROR(streams.Open(transport ? &transport->gpu() : nullptr));
+  Writer writer(snapshot, job.communicator(), options, streams);
   for (const auto& [name, state] : list.states) {
     if (options.takes && !options.takes(name)) continue;
     const absl::Status status = writer.Visit(name, *state);
@@ -232,14 +279,79 @@ absl::StatusOr<Snapshot> Snapshot::Capture(Job& job, const StateList& list, Page
     return Locate(status, {job.rank(), job.host(), options.step,
                            absl::StrCat("saving the state '", name, "'")});
   }
-  buffer.ReleaseFrom(writer.used());
-  if (const std::shared_ptr<GpuTransport> transport = job.communicator().services().gpu()) {
-    CONVOY_ASSIGN_OR_RETURN(const auto mark, transport->MarkStreams(writer.streams()));
-    snapshot.await_gpu_ = [transport, mark](const Cancellation& interrupt) {
-      return transport->AwaitMark(mark, interrupt);
-    };
-  }
+  buffer.ReleaseFrom(snapshot.used_);
+  CONVOY_RETURN_IF_ERROR(streams.Close());
+  if (transport) CONVOY_RETURN_IF_ERROR(snapshot.MarkGpu(job, streams.admitted()));
   return snapshot;
+}
+
+absl::Status Snapshot::MakeRoom(Entry& entry) {
+  CONVOY_RETURN_IF_ERROR(buffer_->Reserve(used_ + entry.size));
+  entry.offset = used_;
+  used_ += (entry.size + kAlignment - 1) / kAlignment * kAlignment;
+  return absl::OkStatus();
+}
+
+absl::Status Snapshot::MarkGpu(Job& job, std::span<const GpuStream> streams) {
+  const std::shared_ptr<GpuTransport> transport = job.communicator().services().gpu();
+  CONVOY_ASSIGN_OR_RETURN(const auto mark, transport->MarkStreams(streams));
+  gpu_waits_.emplace_back([transport, mark](const Cancellation& interrupt) {
+    return transport->AwaitMark(mark, interrupt);
+  });
+  return absl::OkStatus();
+}
+
+void Snapshot::BeginLoan(Job& job) {
+  if (lent_on_host_.empty() && lent_on_gpu_.empty()) return;
+  std::unique_ptr<GpuLoan> on_gpu;
+  if (!lent_on_gpu_.empty()) {
+    on_gpu = std::make_unique<GpuLoan>(std::move(lent_on_gpu_), loan_stream_);
+    // AwaitCopies reports an error, at a point where all ranks learn of it.
+    loan_status_ = on_gpu->Begin(job.communicator().services().gpu()->gpu());
+    GpuStream stream = on_gpu->stream();
+    loan_status_.Update(MarkGpu(job, {&stream, 1}));
+  }
+  std::vector<HostLoan::Tensor> on_host;
+  for (const LentOnHost& lent : lent_on_host_) {
+    const Entry& entry = entries_[lent.entry];
+    on_host.push_back({.bytes = lent.bytes,
+                       .copy = entry.offset ? bytes(entry).data() : nullptr,
+                       .has_checksum = entry.checksum.has_value(),
+                       .is_watched = entry.is_watched});
+  }
+  const auto loan = std::make_shared<SnapshotLoan>(
+      job.communicator(), HostLoan::Begin(std::move(on_host), job.services().failure()),
+      std::move(on_gpu));
+  loan_ = {loan.get(), [loan](SnapshotLoan* /*same*/) { loan->End(); }};
+  job.services().loan() = loan;
+  for (const Watch& watch : watches_) loan->Keep(watch(loan));
+  watches_.clear();
+}
+
+absl::Status Snapshot::AwaitCopies(const Cancellation& interrupt) {
+  if (loan_) {
+    loan_->host().Help();
+    for (size_t i = 0; i < lent_on_host_.size(); ++i) {
+      std::optional<uint32_t>& checksum = entries_[lent_on_host_[i].entry].checksum;
+      if (checksum) checksum = loan_->host().checksum(i);
+    }
+  }
+  for (const auto& wait : gpu_waits_) CONVOY_RETURN_IF_ERROR(wait(interrupt));
+  return loan_status_;
+}
+
+absl::Status Snapshot::CopyOnEveryRank(const std::set<std::string>& names) {
+  for (size_t i = 0; i < lent_on_host_.size(); ++i) {
+    Entry& entry = entries_[lent_on_host_[i].entry];
+    if (!names.contains(entry.name)) continue;
+    entry.is_on_every_rank = true;
+    if (entry.offset) continue;
+    CONVOY_RETURN_IF_ERROR(MakeRoom(entry));
+    if (loan_->host().CopyAfterAll(i, bytes(entry).data())) continue;
+    return absl::AbortedError(absl::StrCat(
+        "'", entry.name, "' differs between the ranks, and the job failed before all had a copy"));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Snapshot::CheckAcrossRanks(Agreement& ranks) const {

@@ -20,6 +20,7 @@ convoy_add_library(torch
     script/script_module.cc
     state/generator_state.cc
     state/group_options.cc
+    state/lending.cc
     state/model_state.cc
     state/modules.cc
     state/optimizer_kind.cc
@@ -27,6 +28,7 @@ convoy_add_library(torch
     state/program_values.cc
     state/schedulers.cc
     state/state.cc
+    state/torch_streams.cc
     update/master_weights.cc
     update/optimizer_backup.cc
     update/optimizer_groups.cc

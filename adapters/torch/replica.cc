@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/cuda.h"
 #include "adapters/torch/gradients/saved_gradients.h"
 #include "adapters/torch/tensor_spec.h"
 #include "collectives/internal/collective_services.h"
@@ -41,7 +42,7 @@ DataParallel::Replica::Replica(const Scaffold& scaffold, ModelView model,
     : job_(scaffold.job()),
       name_(options.model_name),
       model_(std::make_shared<ModelView>(std::move(model))),
-      model_state_(std::make_shared<ModelState>(job_, model_)),
+      model_state_(std::make_shared<ModelState>(job_, model_, /*lend=*/true)),
       distinct_parameters_(WithoutRepeats(model_->tensors.parameters)),
       optimizer_(optimizer),
       groups_(optimizer),
@@ -123,6 +124,10 @@ absl::Status DataParallel::Replica::Update(Step& step) {
   CONVOY_ASSIGN_OR_RETURN(finite, updater_->Prepare(step, finite, HasDueGradientHooks()));
   if (finite) {
     RunGradientHooks(step);
+    if (!distinct_parameters_.empty()) {
+      CONVOY_RETURN_IF_ERROR(
+          job_.AwaitLentTensors(PlaceOf(distinct_parameters_[0].second.device())));
+    }
     CONVOY_RETURN_IF_ERROR(updater_->Apply(step));
   } else {
     SkipUpdate(step);

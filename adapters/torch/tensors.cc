@@ -12,11 +12,20 @@
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/cuda.h"
 #include "adapters/torch/gate/tensor_gate.h"
+#include "adapters/torch/state/lending.h"
+#include "adapters/torch/state/torch_streams.h"
 #include "adapters/torch/tensor_spec.h"
 #include "core/internal/finite.h"
+#include "state/internal/library_streams.h"
 
 namespace convoy {
 namespace {
+
+// This is here because every program that saves a tensor calls ViewOf, and so links this file.
+[[maybe_unused]] const bool kListsStreams = [] {
+  SetLibraryStreams(&TorchStreams);
+  return true;
+}();
 
 struct DTypePair {
   at::ScalarType theirs;
@@ -125,8 +134,7 @@ at::Tensor TensorOf(const ConstTensorView& view) {
 
 void WriteTensor(StateWriter& writer, absl::string_view name, const at::Tensor& tensor,
                  const WriteOptions& options) {
-  const c10::NoGradGuard no_grad;
-  writer.Write(name, ViewOf(tensor.contiguous()), options);
+  WriteOrLend(writer, name, tensor, std::nullopt, options);
 }
 
 bool ReadTensorInto(StateReader& reader, absl::string_view name, const at::Tensor& out) {

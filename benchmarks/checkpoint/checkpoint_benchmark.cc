@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cstdio>
 #include <cstring>
@@ -21,6 +22,7 @@
 #include "convoy/session_manager/saver.h"
 #include "convoy/session_manager/scaffold.h"
 #include "core/internal/macros.h"
+#include "state/internal/borrower.h"
 
 namespace convoy {
 namespace {
@@ -62,18 +64,75 @@ void RemoveAndSettle(const std::filesystem::path& path) {
   sync();
 }
 
+// Lends its tensors as the libtorch adapter does, which is the costlier way: the program promises
+// nothing, so the save protects their pages.
+class Weights final : public State {
+ public:
+  explicit Weights(std::span<float> all) {
+    for (size_t size = 0; !all.empty(); all = all.subspan(size)) {
+      size = std::min(all.size(), kTensorBytes / sizeof(float));
+      tensors_.push_back(all.first(size));
+    }
+  }
+
+  absl::Status Save(StateWriter& writer) const override {
+    for (size_t i = 0; i < tensors_.size(); ++i) {
+      dynamic_cast<Borrower&>(writer).WriteWatched(
+          absl::StrCat(i), tensors_[i], std::nullopt, {.must_be_finite = true},
+          [](const std::weak_ptr<Loan>& /*loan*/) { return nullptr; });
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Restore(StateReader& reader) override {
+    for (size_t i = 0; i < tensors_.size(); ++i) reader.Read(absl::StrCat(i), tensors_[i]);
+    return absl::OkStatus();
+  }
+
+ private:
+  std::vector<std::span<float>> tensors_;
+};
+
+// Stands for a forward and a backward pass, which between them read the state three times. That is
+// about the shortest that a real step can be.
+void ReadLikeAStep(std::span<const float> state) {
+  uint32_t bits = 0;
+  for (int pass = 0; pass < 3; ++pass) {
+    for (const float& value : state) bits += std::bit_cast<uint32_t>(value);
+    asm volatile("" : "+r"(bits) : : "memory");  // Keeps the compiler from dropping a pass.
+  }
+}
+
+// Stands for an update, as far as a save can slow one down: it writes to every page.
+void WriteLikeAnUpdate(std::span<float> state) {
+  for (size_t i = 0; i < state.size(); i += 1024) {
+    volatile float& value = state[i];
+    value = +value;
+  }
+}
+
+// Returns the time that the calling thread takes for a step, including a save before it if `saver`
+// is given. `wait_ms` gets the part that it spends in Save and in the wait before the update.
+absl::StatusOr<double> TimeStep(Job& job, std::span<float> state, Saver* saver, int64_t step,
+                                double& wait_ms) {
+  const Stopwatch all;
+  if (saver != nullptr) CONVOY_RETURN_IF_ERROR(saver->Save(step));
+  wait_ms = all.milliseconds();
+  ReadLikeAStep(state);
+  const Stopwatch waiting;
+  CONVOY_RETURN_IF_ERROR(job.AwaitLentTensors());
+  wait_ms += waiting.milliseconds();
+  WriteLikeAnUpdate(state);
+  return all.milliseconds();
+}
+
 absl::Status Measure(Job& job, const std::filesystem::path& directory, size_t mebibytes, int rounds,
                      Samples& samples) {
   std::vector<float> state(mebibytes * kMebibyte / sizeof(float));
   std::iota(state.begin(), state.end(), 0.0F);
   std::vector<float> copy = state;
   Scaffold scaffold(job);
-  for (std::span rest(state); !rest.empty();) {
-    const size_t size = std::min(rest.size(), kTensorBytes / sizeof(float));
-    scaffold.AddVariable(absl::StrCat("model/", rest.size()), rest.first(size),
-                         {.must_be_finite = true});
-    rest = rest.subspan(size);
-  }
+  scaffold.AddState("model", std::make_shared<Weights>(state));
   const double memory_before = PeakMebibytes();
 
   Saver saver(scaffold, {.run_dir = directory});
@@ -90,9 +149,14 @@ absl::Status Measure(Job& job, const std::filesystem::path& directory, size_t me
     samples[which + "write_ms"].push_back(writing.milliseconds());
     RemoveAndSettle(directory / "plain");
 
+    double wait_ms = 0;
+    CONVOY_ASSIGN_OR_RETURN(const double plain_ms, TimeStep(job, state, nullptr, round, wait_ms));
     const Stopwatch saving;
-    CONVOY_RETURN_IF_ERROR(saver.Save(round));
-    samples[which + "stall_ms"].push_back(saving.milliseconds());
+    CONVOY_ASSIGN_OR_RETURN(const double saving_ms, TimeStep(job, state, &saver, round, wait_ms));
+    samples[which + "step_ms"].push_back(plain_ms);
+    samples[which + "wait_ms"].push_back(wait_ms);
+    // The step itself may be slower too, since it shares the memory's bandwidth with the copy.
+    samples[which + "stall_ms"].push_back(std::max(wait_ms, saving_ms - plain_ms));
     CONVOY_RETURN_IF_ERROR(saver.Wait());
     samples[which + "durable_ms"].push_back(saving.milliseconds());
 

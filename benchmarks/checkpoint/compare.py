@@ -8,6 +8,8 @@ from benchmarks.results import Report, Row, figure, table
 PROGRAM = "convoy-bench-checkpoint"
 COLUMNS = {
     "stall_ms": "Stall, ms",
+    "wait_ms": "Of that in convoy, ms",
+    "step_ms": "Step, ms",
     "first_stall_ms": "First stall, ms",
     "durable_ms": "Durable, ms",
     "restore_ms": "Restore, ms",
@@ -36,7 +38,7 @@ def measure(options: harness.Options) -> Report:
         name = f"Checkpoint of {compared} MiB: {what}"
         report.rows.append(Row(name, "ms", ours[key], theirs, at_most=target))
 
-    add("stall over a plain copy", "stall_ms", ours["copy_ms"], 1.3)
+    add("stall over a plain copy", "stall_ms", ours["copy_ms"], 0.3)
     add("time until durable, over a plain write and sync", "durable_ms", ours["write_ms"], 1.3)
     try:
         peer = save(compared, harness.torch_python(), "-m", "benchmarks.checkpoint.async_save")

@@ -53,7 +53,8 @@ absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
   // gradients are sent while the next layer's are computed.
   const convoy::ShardedOptimizerOptions updates{
       .rule = convoy::SgdRule{.learning_rate = flags.lr, .momentum = 0.9},
-      .sync = {.bucket_bytes = 1, .wire_dtype = flags.wire_dtype}};
+      .sync = {.bucket_bytes = 1, .wire_dtype = flags.wire_dtype},
+      .lend_weights = true};  // Only the optimizer writes them.
   auto sgd =
       convoy::ShardedOptimizer::Create(scaffold, ListParameters(*device, network), updates).value();
 

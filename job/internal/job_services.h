@@ -15,6 +15,7 @@
 #include "convoy/session_manager/job.h"
 #include "core/internal/failure.h"
 #include "core/internal/file_system.h"
+#include "job/internal/loan.h"
 
 namespace convoy {
 
@@ -75,6 +76,9 @@ class JobServices : public std::enable_shared_from_this<JobServices> {
 
   // The time spent in steps. A session's Vote updates it, and a checkpoint stores the chief's.
   virtual TrainingTimes& training_times() = 0;
+
+  // The tensors that are lent to a save, or null. A job has one loan at a time.
+  virtual std::shared_ptr<Loan>& loan() = 0;
 
   // Makes Job::Finish call `wait`, unless its owner has destroyed it by then. An error from `wait`
   // fails the job.

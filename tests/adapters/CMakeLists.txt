@@ -1,5 +1,5 @@
 convoy_add_test(modules_test
-  SOURCES changed_program_test.cc dataset_pipeline_test.cc modules_test.cc
+  SOURCES changed_program_test.cc dataset_pipeline_test.cc lending_test.cc modules_test.cc
           private_randomness_test.cc replica_test.cc tensor_gate_test.cc weight_snapshot_test.cc
   LIBRARIES convoy::torch convoy_test_ranks)
 

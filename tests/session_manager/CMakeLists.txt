@@ -2,8 +2,8 @@ convoy_add_test(session_test SOURCES session_test.cc job_test.cc LIBRARIES convo
 
 convoy_add_test_program(saver_program SOURCES saver_program.cc LIBRARIES convoy::session_manager)
 convoy_add_test(saver_test
-  SOURCES saver_process_test.cc saver_restore_test.cc saver_start_test.cc saver_test.cc
-          variable_test.cc
+  SOURCES loan_test.cc saver_process_test.cc saver_restore_test.cc saver_start_test.cc
+          saver_test.cc variable_test.cc
   LIBRARIES convoy_test_ranks)
 target_compile_definitions(saver_test PRIVATE CONVOY_SAVER_PROGRAM="$<TARGET_FILE:saver_program>")
 add_dependencies(saver_test saver_program)

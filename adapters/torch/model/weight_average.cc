@@ -141,7 +141,7 @@ void WeightAverage::EvaluationBegins() {
 void WeightAverage::EvaluationEnds() { std::exchange(trained_, {}).PutBack(); }
 
 absl::Status WeightAverage::Save(StateWriter& writer) const {
-  for (const auto& [name, average] : saved_) WriteTensor(writer, name, average);
+  for (const auto& [name, average] : saved_) WriteTensor(writer, name, average, {.lend = true});
   return absl::OkStatus();
 }
 

@@ -38,8 +38,9 @@ void SetFlags(const ModelView& model, const std::function<double(const std::stri
 
 }  // namespace
 
-ModelState::ModelState(Job& job, std::shared_ptr<const ModelView> model)
+ModelState::ModelState(Job& job, std::shared_ptr<const ModelView> model, bool lend)
     : model_(std::move(model)),
+      lend_(lend),
       values_(std::make_shared<ProgramValues>(
           job, [view = model_] { return ValuesOfModel(*view); },
           [view = model_](const ProgramValues::Values& values) {
@@ -58,7 +59,8 @@ absl::Status ModelState::Save(StateWriter& writer) const {
   CONVOY_RETURN_IF_ERROR(model_->CheckTensorsStay());
   // A frozen parameter may hold an infinity on purpose, as an attention mask does.
   for (const auto& [name, parameter] : model_->tensors.parameters) {
-    WriteTensor(writer, name, parameter, {.must_be_finite = parameter.requires_grad()});
+    WriteTensor(writer, name, parameter,
+                {.must_be_finite = parameter.requires_grad(), .lend = lend_});
   }
   // Buffers may differ between ranks, since a forward pass updates them from the rank's own data.
   for (const auto& [name, buffer] : model_->tensors.buffers) {

@@ -13,7 +13,8 @@ namespace convoy {
 // require a gradient, each module's mode, and the size of a buffer.
 class ModelState final : public State, public StepListener {
  public:
-  ModelState(Job& job, std::shared_ptr<const ModelView> model);
+  // `lend` says whether a save may copy the parameters while the next step computes.
+  ModelState(Job& job, std::shared_ptr<const ModelView> model, bool lend = false);
 
   // Adds `state` to the scaffold under `name`, along with the listeners and ProgramValues that
   // `model` needs. `state` is either `model` itself or an object that forwards Save and Restore to
@@ -30,6 +31,7 @@ class ModelState final : public State, public StepListener {
   void ResizeBuffers(const StateReader& reader) const;
 
   const std::shared_ptr<const ModelView> model_;
+  const bool lend_;
   const std::shared_ptr<ProgramValues> values_;
 };
 

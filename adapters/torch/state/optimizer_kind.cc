@@ -27,7 +27,7 @@ void Fields(optim::SGDOptions& o, auto& field) {
 void Fields(optim::SGDParamState& s, auto& field) { field("momentum_buffer", s.momentum_buffer()); }
 
 template <typename T>
-  requires std::same_as<T, optim::AdamOptions> || std::same_as<T, optim::AdamWOptions>
+requires std::same_as<T, optim::AdamOptions> || std::same_as<T, optim::AdamWOptions>
 void Fields(T& o, auto& field) {
   field("beta1", std::get<0>(o.betas()));
   field("beta2", std::get<1>(o.betas()));
@@ -37,7 +37,7 @@ void Fields(T& o, auto& field) {
 }
 
 template <typename T>
-  requires std::same_as<T, optim::AdamParamState> || std::same_as<T, optim::AdamWParamState>
+requires std::same_as<T, optim::AdamParamState> || std::same_as<T, optim::AdamWParamState>
 void Fields(T& s, auto& field) {
   field("step", s.step());
   field("exp_avg", s.exp_avg());
@@ -100,7 +100,7 @@ struct FieldWriter {
     if constexpr (std::is_arithmetic_v<T>) {
       writer.Write(prefix + name, value);
     } else if constexpr (std::same_as<T, at::Tensor>) {
-      if (value.defined()) WriteTensor(writer, prefix + name, value);
+      if (value.defined()) WriteTensor(writer, prefix + name, value, {.lend = true});
     } else if constexpr (std::ranges::range<T>) {
       for (size_t i = 0; i < value.size(); ++i) (*this)(absl::StrCat(name, "/", i), value[i]);
     } else if (value.has_value()) {
@@ -140,7 +140,7 @@ struct FieldReader {
 void FitToOptions(const auto& /*state*/, const auto& /*options*/) {}
 
 template <typename State, typename Options>
-  requires std::same_as<State, optim::AdamParamState> || std::same_as<State, optim::AdamWParamState>
+requires std::same_as<State, optim::AdamParamState> || std::same_as<State, optim::AdamWParamState>
 void FitToOptions(State& state, const Options& options) {
   if (options.amsgrad() && !state.max_exp_avg_sq().defined()) {
     state.max_exp_avg_sq(at::zeros_like(state.exp_avg_sq()));

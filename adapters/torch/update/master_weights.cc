@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "adapters/torch/state/lending.h"
 #include "adapters/torch/tensor_spec.h"
 #include "adapters/torch/update/master_state.h"
 
@@ -92,12 +93,11 @@ absl::Status MasterState::Save(StateWriter& writer) const {
   for (const Pair& pair : pairs_) {
     const bool is_behind = pair.version != pair.parameter._version();
     const at::Tensor master = is_behind ? Reconciled(pair) : pair.master;
-    const WriteOptions options{.must_be_finite = pair.parameter.requires_grad()};
+    const WriteOptions options{.must_be_finite = pair.parameter.requires_grad(), .lend = true};
     if (sliced_for_ == nullptr) {
       WriteTensor(writer, pair.name, master, options);
     } else {
-      writer.WriteShard(pair.name, ViewOf(master), OwnShardOf(pair.parameter, *sliced_for_),
-                        options);
+      WriteOrLend(writer, pair.name, master, OwnShardOf(pair.parameter, *sliced_for_), options);
     }
   }
   return absl::OkStatus();

@@ -52,6 +52,9 @@ struct ShardedOptimizerOptions {
   std::optional<double> max_gradient_norm;
   // How the gradients are bucketed and sent.
   GradientSyncOptions sync;
+  // Whether a save copies the weights during the next step, as it does the moments. Set it if only
+  // Update writes them, or if the program calls Job::AwaitLentTensors before it does.
+  bool lend_weights = false;
 };
 
 // Averages gradients and updates weights, with the optimizer's state sharded over the ranks. Each

@@ -116,6 +116,12 @@ class Job {
   // The job's collectives. Use them only on the thread that runs the session. The reference stays
   // valid across recoveries.
   Communicator& communicator();
+  // Call it before writing or freeing tensors that were saved with WriteOptions::lend, on the
+  // thread that runs the session. Without `place`, it helps to copy those in host memory, and
+  // returns when the save no longer needs them. With `place`, it makes that stream wait for the
+  // copies of those on the GPU, and the host goes on. It costs next to nothing if no copy is
+  // pending. Saver::Wait and a restore end every loan too.
+  absl::Status AwaitLentTensors(const std::optional<OnGpu>& place = std::nullopt);
   // This rank's logger.
   Logger& log() const;
   // The clock from JobOptions::clock, or else the system's.

@@ -43,8 +43,9 @@ class Saver {
   absl::StatusOr<std::optional<int64_t>> Restore();
 
   // Saves a checkpoint asynchronously. Every rank calls it, with the same step. It waits for the
-  // previous save, copies the state in memory, and returns. A background thread writes and commits
-  // the copy, even if the job then fails. It does nothing if `step` is latest_step().
+  // previous save, copies the state that is not lent (see WriteOptions::lend), and returns. A
+  // background thread copies the rest, and writes and commits the copy, even if the job then fails.
+  // It does nothing if `step` is latest_step().
   // SaverOptions::keep_best compares checkpoints by the chief's `metric`.
   //
   // In a loop without a monitored session, a preemption takes effect at the next Save. That call

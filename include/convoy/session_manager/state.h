@@ -22,21 +22,26 @@ struct Shard {
   int64_t offset = 0;
 };
 
-// The checks that a save makes on one tensor.
+// How a save checks and copies one tensor.
 struct WriteOptions {
   // Whether a NaN or an infinity in the tensor fails the save. Set it for a model's parameters.
   bool must_be_finite = false;
   // Whether the ranks' copies are allowed to differ, as batch-norm statistics may. Neither a save
   // nor ReplicaCheckHook then reports a difference.
   bool may_differ = false;
+  // Whether the save may copy the tensor later, while the next step computes. The program may go on
+  // reading it, but must call Job::AwaitLentTensors before it next writes or frees it. With
+  // libtorch, pass this to WriteTensor, which needs no such call. Give the same on every rank.
+  bool lend = false;
 };
 
 // Receives a State's tensors during State::Save. Names are relative to the State's own: "weight" in
 // the State "model" is saved as "model/weight", and "" as "model". Misuse, such as writing a name
 // twice, fails the save.
 //
-// Each call has copied the tensor by the time it returns, so a lock that Save holds is enough to
-// keep other threads out. For a GPU tensor, the copy has been queued on the tensor's stream.
+// Unless WriteOptions::lend is set, each call has copied the tensor by the time it returns, so a
+// lock that Save holds is enough to keep other threads out. For a GPU tensor, the copy has been
+// queued on the tensor's stream.
 //
 // Do not derive from this class: it may gain methods.
 class StateWriter {

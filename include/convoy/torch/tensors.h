@@ -23,7 +23,8 @@ TensorView ViewOf(const at::Tensor& tensor);
 // Returns a new CPU tensor with a copy of the host memory in `view`, such as a batch's indices.
 at::Tensor TensorOf(const ConstTensorView& view);
 
-// Calls StateWriter::Write for a tensor of any memory layout.
+// Calls StateWriter::Write for a tensor of any memory layout. With WriteOptions::lend, convoy keeps
+// the tensor alive and watches it, so the program may write to it at any time.
 void WriteTensor(StateWriter& writer, absl::string_view name, const at::Tensor& tensor,
                  const WriteOptions& options = {});
 // Calls StateReader::Read for a tensor of any memory layout, and returns whether `out` was filled.

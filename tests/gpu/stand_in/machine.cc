@@ -97,6 +97,8 @@ Hold::~Hold() { Machine::Get().AddHold(-1); }
 
 void SetStickyError(cudaError_t error) { Machine::Get().set_sticky_error(error); }
 
+size_t BytesSentToHost(cudaStream_t stream) { return Machine::Get().BytesSentToHost(stream); }
+
 void Launch(cudaStream_t stream, std::string name, std::vector<Access> accesses,
             std::function<void()> body, std::function<bool()> ready) {
   if (const int device = Machine::Get().DeviceOf(stream); device != CurrentDevice()) {
@@ -200,6 +202,11 @@ int Machine::DeviceOf(cudaStream_t stream) {
   return Resolve(stream).device;
 }
 
+size_t Machine::BytesSentToHost(cudaStream_t stream) {
+  const std::scoped_lock lock(mutex_);
+  return Resolve(stream).bytes_sent_to_host;
+}
+
 bool Machine::CheckAddresses(const Operation& operation) const {
   return std::ranges::all_of(operation.accesses, [&](const Access& access) {
     const auto found = Find(access.data);
@@ -250,6 +257,11 @@ void Machine::Enqueue(cudaStream_t handle, Operation operation) {
   std::erase_if(operation.accesses, [](const Access& access) { return access.size == 0; });
   if (!CheckAddresses(operation)) return;
   CheckOrder(operation);
+  for (const Access& access : operation.accesses) {
+    if (access.writes && Find(access.data)->second.device < 0) {
+      stream.bytes_sent_to_host += access.size;
+    }
+  }
 
   random_ = static_cast<uint32_t>(std::minstd_rand(random_)());
   operation.due = steady_clock::now() + microseconds(random_ % 500);

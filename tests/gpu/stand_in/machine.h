@@ -36,6 +36,7 @@ struct CUstream_st {
   bool destroyed = false;
   stand_in::History history;
   uint64_t done = 0;
+  size_t bytes_sent_to_host = 0;
   std::deque<std::shared_ptr<stand_in::Operation>> queue;
 };
 
@@ -64,6 +65,7 @@ class Machine {
 
   Memory KindOf(const void* memory);
   int DeviceOf(cudaStream_t stream);
+  size_t BytesSentToHost(cudaStream_t stream);
 
   void Enqueue(cudaStream_t stream, Operation operation);
   History HistoryOf(cudaStream_t stream);

@@ -70,6 +70,9 @@ void SetStickyError(cudaError_t error);
 // ncclResult_t, unless it is 0.
 void CutNetwork(int device, int error);
 
+// The bytes of pinned host memory that the copies and kernels queued on `stream` so far write.
+size_t BytesSentToHost(cudaStream_t stream);
+
 struct NcclCounts {
   int started = 0;
   int destroyed = 0;
