@@ -12,7 +12,7 @@ namespace convoy {
 namespace {
 
 std::vector<double> KnownValues(std::span<const GpuReading> gpus,
-                                std::optional<double> GpuReading::*sensor) {
+                                std::optional<double> GpuReading::* sensor) {
   std::vector<double> values;
   for (const GpuReading& gpu : gpus) {
     if (gpu.*sensor) values.push_back(*(gpu.*sensor));

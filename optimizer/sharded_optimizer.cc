@@ -187,7 +187,7 @@ absl::StatusOr<ShardedOptimizer> ShardedOptimizer::Create(Scaffold& scaffold,
   for (const Parameter& parameter : parameters) {
     if (parameter.weights.bytes().empty()) continue;
     scaffold.AddVariable(absl::StrCat(options.model_name, "/", parameter.name), parameter.weights,
-                         {.must_be_finite = true});
+                         {.must_be_finite = true, .lend = options.lend_weights});
   }
   scaffold.AddState(options.optimizer_name, slices);
   GradientCheck::AddTo(scaffold, options.model_name, check);

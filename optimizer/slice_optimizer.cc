@@ -52,6 +52,11 @@ absl::StatusOr<std::shared_ptr<SliceOptimizer>> SliceOptimizer::Create(
   return slices;
 }
 
+absl::Status SliceOptimizer::Begin(bool unscales) {
+  CONVOY_RETURN_IF_ERROR(job_.AwaitLentTensors(kernels_->place()));
+  return update_.Begin(unscales);
+}
+
 absl::Status SliceOptimizer::Add(const UpdateRule& rule, FusedUpdate::Target target) {
   Entry& entry = entries_.at(target.index);
   const DType dtype = target.master != nullptr ? DType::kF32 : target.weights.dtype;
@@ -86,7 +91,8 @@ absl::Status SliceOptimizer::Save(StateWriter& writer) const {
     if (is_adam_ && entry.steps > 0) writer.Write(StepsName(entry.name), entry.steps);
     for (size_t i = 0; i < entry.moments.size(); ++i) {
       if (!entry.moments[i].has_values) continue;
-      writer.WriteShard(NameOf(entry, i), ViewOf(entry, entry.moments[i]), entry.shard());
+      writer.WriteShard(NameOf(entry, i), ViewOf(entry, entry.moments[i]), entry.shard(),
+                        {.lend = true});
     }
   }
   return absl::OkStatus();

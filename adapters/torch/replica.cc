@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/cuda.h"
 #include "adapters/torch/gradients/saved_gradients.h"
 #include "adapters/torch/tensor_spec.h"
 #include "adapters/torch/update/stock_rules.h"
@@ -50,7 +51,7 @@ DataParallel::Replica::Replica(const Scaffold& scaffold, ModelView model,
     : job_(scaffold.job()),
       name_(options.model_name),
       model_(std::make_shared<ModelView>(std::move(model))),
-      model_state_(std::make_shared<ModelState>(job_, model_)),
+      model_state_(std::make_shared<ModelState>(job_, model_, /*lend=*/true)),
       distinct_parameters_(WithoutRepeats(model_->tensors.parameters)),
       optimizer_(optimizer),
       groups_(optimizer),
@@ -158,6 +159,7 @@ absl::Status DataParallel::Replica::Update(Step& step) {
   }
   const bool shows = HasDueGradientHooks() || !updater_->obeys_verdict();
   if (shows) CONVOY_RETURN_IF_ERROR(ShowGradients(step, verdict.unscale));
+  CONVOY_RETURN_IF_ERROR(job_.AwaitLentTensors(PlaceOf(check_->device())));
   CONVOY_RETURN_IF_ERROR(updater_->Apply(/*unscales=*/!shows));
   if (!waits && updater_->obeys_verdict()) {
     CONVOY_RETURN_IF_ERROR(check_->PutBackIfSkipped(buffers_before_));

@@ -8,7 +8,7 @@ namespace {
 using Call = NcclCall::Kind;
 
 template <typename Field>
-bool AllEqual(std::span<const Header> headers, Field Header::*field) {
+bool AllEqual(std::span<const Header> headers, Field Header::* field) {
   return std::ranges::count(headers, headers.front().*field, field) == std::ssize(headers);
 }
 

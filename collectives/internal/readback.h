@@ -27,8 +27,8 @@ class Readback {
   // Waits until the GPU has made the copy, and for nothing that was queued after it. The job's
   // failure interrupts the wait.
   template <typename T>
-  requires(sizeof(T) <= kMostBytes) absl::StatusOr<T> Await()
-  const {
+    requires(sizeof(T) <= kMostBytes)
+  absl::StatusOr<T> Await() const {
     const absl::StatusOr<const std::byte*> bytes = AwaitBytes();
     if (!bytes.ok()) return bytes.status();
     T value;

@@ -16,6 +16,7 @@
 #include "core/internal/failure.h"
 #include "core/internal/file_system.h"
 #include "core/internal/gpu_sensors.h"
+#include "job/internal/loan.h"
 
 namespace convoy {
 
@@ -80,6 +81,9 @@ class JobServices : public std::enable_shared_from_this<JobServices> {
   // Returns the latest reading of this rank's GPU, which is empty without a GPU or without NVML.
   // The first call starts the sensors, which takes a while. Later calls never wait for the driver.
   virtual GpuReading ReadGpuSensors() = 0;
+
+  // The tensors that are lent to a save, or null. A job has one loan at a time.
+  virtual std::shared_ptr<Loan>& loan() = 0;
 
   // Makes Job::Finish call `wait`, unless its owner has destroyed it by then. An error from `wait`
   // fails the job.

@@ -33,9 +33,10 @@ class SliceOptimizer final : public State {
       Job& job, const std::vector<Parameter>& parameters, const UpdateRule& kind,
       std::shared_ptr<Kernels> kernels, std::shared_ptr<const GradientCheck> check);
 
-  // These are FusedUpdate's, except that Add fills in the target's number and moments. They run no
-  // collective, but every rank must make the same calls, even for slices that are empty.
-  absl::Status Begin(bool unscales = true) { return update_.Begin(unscales); }
+  // These are FusedUpdate's, except that Begin waits for a save that has borrowed tensors, and
+  // that Add fills in the target's number and moments. They run no collective, but every rank must
+  // make the same calls, even for slices that are empty.
+  absl::Status Begin(bool unscales = true);
   absl::Status Add(const UpdateRule& rule, FusedUpdate::Target target);
   absl::Status End() { return update_.End(); }
 

@@ -60,10 +60,7 @@ TEST_F(TensorGateTest, AGateForWritesLetsReadsThroughAndStopsEveryKindOfWrite) {
   const std::map<std::string, std::function<void()>> writes = {
       {"in place", [&] { gated_.clamp_(0, 1); }},
       {"an alias", [&] { gated_.data()[1].zero_(); }},
-      {"out",
-       [&] {
-         torch::add_out(gated_, torch::ones({2, 2}), torch::ones({2, 2}));
-       }},
+      {"out", [&] { torch::add_out(gated_, torch::ones({2, 2}), torch::ones({2, 2})); }},
       {"a list", [&] { at::_foreach_mul_({gated_}, 3); }},
       {"a view for convoy", [&] { ViewOf(gated_); }},
       {"max_norm",

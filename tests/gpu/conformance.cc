@@ -284,10 +284,11 @@ TEST(GpuConformance, AShardedOptimizerClipsStepsAndResumesAsOnTheHost) {
     };
     for (const ShardedOptimizerOptions& options :
          {ShardedOptimizerOptions{.rule = SgdRule{.learning_rate = 1, .momentum = 0.9},
-         .max_gradient_norm = 100},
-          ShardedOptimizerOptions{.rule = AdamRule{.learning_rate = 0.1, .amsgrad = true},
-          .sync = {.bucket_bytes = 64},
-          .loss_scale = LossScaleOptions{.initial = 4, .growth_interval = 2}}}) {
+                                  .max_gradient_norm = 100},
+          ShardedOptimizerOptions{
+              .rule = AdamRule{.learning_rate = 0.1, .amsgrad = true},
+              .sync = {.bucket_bytes = 64},
+              .loss_scale = LossScaleOptions{.initial = 4, .growth_interval = 2}}}) {
       const Floats on_host = train(options, /*on_gpu=*/false);
       EXPECT_NE(on_host, Ramp(kCuts.back(), 0));
       EXPECT_THAT(train(options, /*on_gpu=*/true), Pointwise(FloatNear(1e-3F), on_host));

@@ -241,8 +241,7 @@ TEST_F(GpuSessionTest, ASaveIsDroppedThoughOnlyOneRankKnowsOfTheAbort) {
     scaffold.AddVariable("values", values.view());
     Saver saver(scaffold, {.run_dir = folder_ / "run"});
     if (job.rank() == 1) {
-      stand_in::Launch(
-          stream.get(), "a slow kernel", {}, [] {}, stand_in::HasAborted);
+      stand_in::Launch(stream.get(), "a slow kernel", {}, [] {}, stand_in::HasAborted);
     }
     ThrowIfFailed(job.communicator().AllReduce(values.view()).Wait());
     ThrowIfFailed(saver.Save(1));

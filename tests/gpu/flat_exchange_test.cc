@@ -60,8 +60,7 @@ TEST_F(FlatExchangeTest, AForwardPassUsesTheFirstWeightsWhileTheRestTravel) {
     const GpuVector first(stream, own);
     const GpuVector second(slow, own);
     if (!job.is_chief()) {
-      stand_in::Launch(
-          slow.get(), "a slow update", {}, [] {}, [&] { return +first_was_used; });
+      stand_in::Launch(slow.get(), "a slow update", {}, [] {}, [&] { return +first_was_used; });
     }
     WeightGather gather({.bucket_bytes = 1});
     gather.Start(job.communicator(),

@@ -155,8 +155,7 @@ TEST_F(GpuPerformanceTest, ACollectiveIsCommunicationOnlyOnceTheStreamHasNothing
     const Stream stream;
     const GpuVector<float> bucket(stream, {1, 2});
     const auto launch_until = [&](std::atomic<bool>& flag) {
-      stand_in::Launch(
-          stream.get(), "backward", {}, [] {}, [&flag] { return flag.load(); });
+      stand_in::Launch(stream.get(), "backward", {}, [] {}, [&flag] { return flag.load(); });
     };
     if (!job.is_chief()) launch_until(peer_has_come);
     Work sum = job.communicator().AllReduce(bucket.view());

@@ -201,8 +201,7 @@ TEST_F(StockHooksTest, TheSummarySaverFetchesInTheFirstStepAndWhenDue) {
 
 TEST_F(StockHooksTest, FinalOpsRunWithTheirFeedsWhenTheInputEnds) {
   const auto offset = scaffold_.AddPlaceholder<int>("offset");
-  const auto sum = scaffold_.AddOp(
-      "sum", [](int value) { return value + 2; }, offset);
+  const auto sum = scaffold_.AddOp("sum", [](int value) { return value + 2; }, offset);
   Add(FinalOpsHook({.fetches = {sum}, .feeds = {{offset, 40}}},
                    [&](const Values& values) { Record(absl::StrCat("final ", values[sum])); }));
   failing_attempts_[3] = EndOfInput();

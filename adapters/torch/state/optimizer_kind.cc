@@ -100,7 +100,7 @@ struct FieldWriter {
     if constexpr (std::is_arithmetic_v<T>) {
       writer.Write(prefix + name, value);
     } else if constexpr (std::same_as<T, at::Tensor>) {
-      if (value.defined()) WriteTensor(writer, prefix + name, value);
+      if (value.defined()) WriteTensor(writer, prefix + name, value, {.lend = true});
     } else if constexpr (std::ranges::range<T>) {
       for (size_t i = 0; i < value.size(); ++i) (*this)(absl::StrCat(name, "/", i), value[i]);
     } else if (value.has_value()) {

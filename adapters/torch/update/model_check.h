@@ -20,6 +20,7 @@ class ModelCheck {
                                                             const DataParallelOptions& options,
                                                             std::optional<double> max_norm);
 
+  c10::Device device() const { return device_; }
   const std::shared_ptr<Kernels>& kernels() const { return kernels_; }
   const std::shared_ptr<GradientCheck>& check() const { return check_; }
 

@@ -55,6 +55,9 @@ struct ShardedOptimizerOptions {
   GradientSyncOptions sync;
   // If set, the loss is scaled dynamically. See ShardedOptimizer::loss_scale.
   std::optional<LossScaleOptions> loss_scale;
+  // Whether a save copies the weights during the next step, as it does the moments. Set it if only
+  // Update writes them, or if the program calls Job::AwaitLentTensors before it does.
+  bool lend_weights = false;
 };
 
 // Averages gradients and updates weights, with the optimizer's state sharded over the ranks. Each

@@ -56,7 +56,7 @@ Registry& TheRegistry() {
   return registry;
 }
 
-void Count(int stand_in::NcclCounts::*field) {
+void Count(int stand_in::NcclCounts::* field) {
   const std::scoped_lock lock(TheRegistry().mutex);
   ++(TheRegistry().counts.*field);
 }

@@ -65,8 +65,8 @@ class Value {
   // Whether std::any can hold a T without allocating.
   template <typename T>
   static constexpr bool kIsSmall =
-      sizeof(T) <= sizeof(void*) &&
-      std::is_nothrow_move_constructible_v<T>&& std::is_copy_constructible_v<T>;
+      sizeof(T) <= sizeof(void*) && std::is_nothrow_move_constructible_v<T> &&
+      std::is_copy_constructible_v<T>;
 
   template <typename T>
   static std::optional<double> ToScalar([[maybe_unused]] const T& typed) {
