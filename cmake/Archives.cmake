@@ -17,8 +17,8 @@ if(EXISTS /etc/debian_version AND absl_DIR MATCHES "^(/usr)?/lib/")
   # dpkg-shlibdeps adds what the programs load. These are for mpirun and find_package(convoy).
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   set(CPACK_DEBIAN_PACKAGE_DEPENDS
-    libabsl-dev libisal-dev libleveldb-dev libopenmpi-dev libprotobuf-dev libsnappy-dev
-    libspdlog-dev libssl-dev nlohmann-json3-dev openmpi-bin pkg-config zlib1g-dev)
+    libabsl-dev libhwloc-dev libisal-dev libleveldb-dev libopenmpi-dev libprotobuf-dev
+    libsnappy-dev libspdlog-dev libssl-dev nlohmann-json3-dev openmpi-bin pkg-config zlib1g-dev)
   if(CONVOY_WITH_TORCH)
     # Left to itself, apt gives libtorch a BLAS that is 20 times slower.
     list(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS libopenblas0-openmp libtorch-dev)

@@ -42,6 +42,20 @@ elseif(PkgConfig_FOUND)
   endif()
 endif()
 
+# Not through pkg-config, where hwloc asks for libxml2's headers, which conda does not install.
+find_path(HWLOC_INCLUDE_DIR hwloc.h)
+find_library(HWLOC_LIBRARY hwloc)
+if(NOT HWLOC_INCLUDE_DIR OR NOT HWLOC_LIBRARY)
+  if(NOT CONVOY_IS_INSTALLED)
+    message(FATAL_ERROR "hwloc was not found. Install libhwloc-dev, or conda-forge's libhwloc.")
+  endif()
+  list(APPEND convoy_missing hwloc)
+elseif(NOT TARGET convoy::hwloc)
+  add_library(convoy::hwloc UNKNOWN IMPORTED)
+  set_target_properties(convoy::hwloc PROPERTIES
+    IMPORTED_LOCATION "${HWLOC_LIBRARY}" INTERFACE_INCLUDE_DIRECTORIES "${HWLOC_INCLUDE_DIR}")
+endif()
+
 # Before Torch, which would otherwise define Protobuf's targets its own way. Debian ships no config.
 find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)

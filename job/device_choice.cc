@@ -85,6 +85,7 @@ DeviceOffer ProbeDevices(DeviceChoice choice, absl::string_view obstacle, const 
     // start with its first GPU.
     offer.set_device(at.launched_local_rank.value_or(at.local_rank) % *count);
     CONVOY_ASSIGN_OR_RETURN(const std::string bus_id, GpuBusId(offer.device()));
+    offer.set_bus_id(bus_id);
     offer.set_identity(
         absl::StrCat(bus_id, " of ", FromEnvironment("NCCL_HOSTID").value_or(at.host)));
     return absl::OkStatus();

@@ -9,6 +9,7 @@
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
 #include "job/device_choice.h"
+#include "job/gpu_affinity.h"
 #include "job/job_runtime.h"
 
 namespace convoy {
@@ -24,6 +25,8 @@ absl::Status JobRuntime::ChooseDevice(DeviceChoice choice, absl::string_view obs
   CONVOY_ASSIGN_OR_RETURN(const DeviceDecision decision, DecideOnDevice(offers));
 
   if (decision.on_gpus) {
+    // This comes first, so that CUDA's and NCCL's threads and memory are next to the GPU too.
+    if (is_process_) BindNearGpu(offers, placement().rank, compute_threads_, log());
     absl::StatusOr<std::shared_ptr<Gpu>> gpu = OpenGpu(own.device());
     gpu_ = gpu.value_or(nullptr);
     if (const absl::Status status = gpu.ok() ? ConnectGpu() : gpu.status(); !status.ok()) {

@@ -14,6 +14,7 @@
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
 #include "core/internal/stderr_logger.h"
+#include "core/internal/this_host.h"
 
 namespace convoy {
 namespace {
@@ -139,6 +140,7 @@ JobRuntime::JobRuntime(std::unique_ptr<World> world, std::unique_ptr<FailureProt
     : world_(std::move(world)),
       options_(WithDefaults(std::move(options), placement().rank)),
       file_system_(std::move(file_system)),
+      is_process_(protocol != nullptr),
       protocol_(protocol ? std::move(protocol)
                          : ReportToChief(*world_, {.vitals = std::make_shared<Vitals>(JobSettings{
                                                        .run_dir = options_.default_run_dir}),
@@ -232,6 +234,11 @@ void JobRuntime::set_compute_threads(int threads) {
         "%d compute threads share the %d core(s) that this rank may use. Use fewer threads, or, if "
         "mpirun has bound the rank, pass it --bind-to none.",
         threads, placement().own_cores));
+  } else if (gpu_ && threads > AllowedCores()) {
+    log().Warning(absl::StrFormat(
+        "%d compute threads share the %d core(s) next to this rank's GPU. Set the number of "
+        "threads before the device is chosen.",
+        threads, AllowedCores()));
   }
   ChooseBackgroundProgress();
 }

@@ -66,6 +66,7 @@ class JobRuntime final : public JobServices {
   const std::unique_ptr<World> world_;
   const JobOptions options_;
   const std::shared_ptr<FileSystem> file_system_;
+  const bool is_process_;  // False if the rank is a thread, and shares its process with others.
   const std::unique_ptr<FailureProtocol> protocol_;
   std::atomic<int> compute_threads_;
   std::atomic<bool> threads_stopped_ = false;

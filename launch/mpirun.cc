@@ -30,14 +30,14 @@ bool Mentions(const Words& flags, absl::string_view part) {
       flags, [&](const std::string& flag) { return absl::StrContains(flag, part); });
 }
 
-// Returns the names of the environment variables that choose how ranks communicate. By itself,
-// mpirun would pass them only to the ranks on this host.
+// Returns the names of the environment variables that choose how ranks communicate and where they
+// run. By itself, mpirun would pass them only to the ranks on this host.
 Words SettingsForAllHosts() {
   Words names;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string name(*entry, std::strcspn(*entry, "="));
     if ((name.starts_with("NCCL_") && name != "NCCL_HOSTID") || name == "CONVOY_NCCL_LIBRARY" ||
-        name == "CONVOY_TRANSPORT") {
+        name == "CONVOY_TRANSPORT" || name == "CONVOY_BIND") {
       names.push_back(name);
     }
   }

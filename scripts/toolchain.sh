@@ -7,7 +7,7 @@ readonly DEBIAN_PACKAGES=(
   # Left to itself, apt gives libtorch a BLAS that is 20 times slower.
   libtorch-dev libopenblas0-openmp
   libabsl-dev libprotobuf-dev protobuf-compiler
-  libcli11-dev libisal-dev libleveldb-dev libsnappy-dev libspdlog-dev libssl-dev
+  libcli11-dev libhwloc-dev libisal-dev libleveldb-dev libsnappy-dev libspdlog-dev libssl-dev
   nlohmann-json3-dev zlib1g-dev
   libgmock-dev libgtest-dev
   dpkg-dev file # For the Debian package.

@@ -1,5 +1,7 @@
 // Which device a job gets, and what it is told when it cannot have one.
+#include "core/internal/this_host.h"
 #include "tests/gpu/stand_in_fixture.h"
+#include "tests/support/topology.h"
 
 namespace convoy::test {
 namespace {
@@ -37,6 +39,19 @@ class DeviceChoiceTest : public StandInFixture {
     EXPECT_THAT(results.back().log, IsEmpty());
   }
 };
+
+TEST_F(DeviceChoiceTest, RanksThatAreThreadsAreNotBoundToCores) {
+  const int cores = AllowedCores();
+  if (cores < 2) GTEST_SKIP() << "This needs two cores.";
+  const FakeHost host({.is_this_host = true});
+  const auto body = [&](Job& job) {
+    job.set_compute_threads(1);
+    ThrowIfFailed(job.ChooseDevice());
+    EXPECT_EQ(AllowedCores(), cores);
+    return absl::OkStatus();
+  };
+  EXPECT_THAT(RunRanks(2, body), AllEndWith(IsOk()));
+}
 
 TEST_F(DeviceChoiceTest, EachRankGetsTheGpuOfItsLocalRankAndAllEndCleanly) {
   const auto body = [](Job& job) {

@@ -10,6 +10,7 @@
 #include "nlohmann/json.hpp"
 #include "tests/support/process.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/topology.h"
 #include "tests/support/wait.h"
 
 namespace convoy::test {
@@ -110,6 +111,20 @@ TEST(StandInMpiTest, TheDoctorTriesNccl) {
   EXPECT_THAT(old.out, HasSubstr("NCCL 2.10.0 is too old (install 2.27.3 or later)"));
 }
 
+TEST(StandInProcessTest, ChoosingTheDeviceBindsTheRankNextToItsGpu) {
+  if (RunProcess({"taskset", "-c", "0,1", "env", "-i", "nproc"}).out != "2\n") {
+    GTEST_SKIP() << "This needs the cores 0 and 1.";
+  }
+  const TempDirectory folder;
+  const FakeHost host({.is_this_host = true});
+  const ProcessResult result =
+      RunProcess({"taskset", "-c", "0,1", "env", "STAND_IN_DIR=" + folder.path().string(),
+                  "STAND_IN_FIRST_GPU=1", "OMP_NUM_THREADS=1", CONVOY_STAND_IN_EXAMPLE, "--steps",
+                  "2", "--run-dir", folder / "run"});
+  EXPECT_EQ(result.exit_code, 0) << result;
+  EXPECT_THAT(result.err, HasSubstr("Rank 0 has the GPU 0000:01:00.0, and runs on the cores 1"));
+}
+
 class GpuTrainingMpiTest : public GpuMpiTest {
  protected:
   Command Example(const std::string& run, const Command& flags) const {
@@ -166,8 +181,9 @@ TEST_P(GpuTrainingMpiTest, TheExampleLearnsWhatItLearnsOnTheHost) {
 }
 
 TEST_P(GpuTrainingMpiTest, TheExampleResumesExactlyAfterAKill) {
-  ExpectExactResumeAfterAKill(
-      [&](const std::string& run) { return Example(run, {"--device", "cuda"}); });
+  ExpectExactResumeAfterAKill([&](const std::string& run) {
+    return Example(run, {"--device", "cuda"});
+  });
 }
 
 #ifdef CONVOY_LM

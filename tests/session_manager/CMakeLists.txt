@@ -1,4 +1,6 @@
-convoy_add_test(session_test SOURCES session_test.cc job_test.cc LIBRARIES convoy_test_ranks)
+convoy_add_test(session_test
+  SOURCES session_test.cc gpu_affinity_test.cc job_test.cc
+  LIBRARIES convoy_test_ranks)
 
 convoy_add_test_program(saver_program SOURCES saver_program.cc LIBRARIES convoy::session_manager)
 convoy_add_test(saver_test

@@ -79,7 +79,9 @@ class Job {
 
   // Chooses between the CPU and GPUs. Every rank calls it once, with the same choice, before it
   // uses a GPU. Each rank gets the GPU of its local rank as the calling thread's current device,
-  // and the GPUs are connected with NCCL. The chief logs what was chosen, and why.
+  // and the GPUs are connected with NCCL. The chief logs what was chosen, and why. A rank that is a
+  // process is also bound to the cores and the memory next to its GPU, within the cores that it was
+  // started on, unless the variable CONVOY_BIND is "none".
   //
   // Fails on all ranks if only some have a GPU, or if two would share one. If the program's tensor
   // library cannot use a GPU, pass the reason as `obstacle`.
