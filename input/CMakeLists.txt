@@ -3,6 +3,7 @@ convoy_add_library(input
     batch_taker.cc
     file_patterns.cc
     fingerprint.cc
+    gpu_uploader.cc
     index_source.cc
     permutation.cc
     pipeline.cc

@@ -10,10 +10,12 @@ convoy_add_library(torch
     gradients/sliced_gradients.cc
     input/dataset_probe.cc
     input/private_randomness.cc
+    input/tensor_uploader.cc
     model/evaluation_mode.cc
     model/model_view.cc
     model/weight_average.cc
     model/weight_snapshot.cc
+    precision/autocast.cc
     script/script_attributes.cc
     script/script_module.cc
     state/generator_state.cc

@@ -7,6 +7,7 @@
 #include <torch/nn/modules/normalization.h>
 #include <torch/optim/adamw.h>
 #include <torch/utils.h>
+#include <torch/version.h>
 
 #include <algorithm>
 #include <cmath>
@@ -17,6 +18,22 @@
 #include "examples/lm/gpt_options.h"
 
 namespace lm {
+
+// Lets each position attend to itself and to those before it. libtorch 2 has a fused kernel for
+// this, which never holds all the scores in memory.
+inline torch::Tensor CausalAttention(const torch::Tensor& queries, const torch::Tensor& keys,
+                                     const torch::Tensor& values) {
+#if TORCH_VERSION_MAJOR >= 2
+  return torch::scaled_dot_product_attention(queries, keys, values, /*attn_mask=*/{},
+                                             /*dropout_p=*/0, /*is_causal=*/true);
+#else
+  const int64_t length = queries.size(2);
+  const torch::Tensor hide_future =
+      torch::full({length, length}, -INFINITY, queries.options()).triu(1);
+  const torch::Tensor scores = (queries / std::sqrt(queries.size(3))).matmul(keys.transpose(2, 3));
+  return (scores + hide_future).softmax(3).matmul(values);
+#endif
+}
 
 // A transformer block: causal self-attention, then a two-layer perceptron. Each reads the
 // normalized residual stream, and adds its output to the stream.
@@ -39,18 +56,12 @@ class Block : public torch::nn::Module {
   }
 
  private:
-  // Attention is written out, since libtorch's fused version has no deterministic backward pass on
-  // a GPU.
   torch::Tensor Attend(const torch::Tensor& packed) const {
     const int64_t length = packed.size(1);
     // The queries, keys and values, each as batch x head x position x feature.
     const std::vector<torch::Tensor> qkv =
         packed.view({packed.size(0), length, 3, heads_, -1}).permute({2, 0, 3, 1, 4}).unbind();
-    const torch::Tensor hide_future =
-        torch::full({length, length}, -INFINITY, packed.options()).triu(1);
-    const torch::Tensor scores =
-        (qkv[0] / std::sqrt(qkv[0].size(3))).matmul(qkv[1].transpose(2, 3));
-    return (scores + hide_future).softmax(3).matmul(qkv[2]).transpose(1, 2).flatten(2);
+    return CausalAttention(qkv[0], qkv[1], qkv[2]).transpose(1, 2).flatten(2);
   }
 
   torch::Tensor Drop(const torch::Tensor& x) const {
@@ -70,7 +81,7 @@ class Block : public torch::nn::Module {
 class Gpt : public torch::nn::Module {
  public:
   explicit Gpt(const GptOptions& options) : options_(options) {
-    bytes_ = register_module("bytes", torch::nn::Embedding(256, options.width));
+    bytes_ = register_module("bytes", torch::nn::Embedding(options.vocabulary, options.width));
     positions_ = register_parameter("positions", torch::empty({options.context, options.width}));
     for (int64_t i = 0; i < options.layers; ++i)
       blocks_->push_back(std::make_shared<Block>(options));
@@ -88,7 +99,7 @@ class Gpt : public torch::nn::Module {
   }
 
   // Takes batch x length bytes as int64, and returns the logits of each next byte, as batch x
-  // length x 256.
+  // length x vocabulary.
   torch::Tensor forward(const torch::Tensor& bytes) {
     torch::Tensor x = bytes_(bytes) + positions_.slice(0, 0, bytes.size(1));
     x = blocks_->forward(torch::dropout(x, options_.dropout, is_training()));

@@ -12,6 +12,7 @@ struct GptOptions {
   int64_t layers = 2;
   int64_t heads = 4;
   double dropout = 0.1;
+  int64_t vocabulary = 256;  // How many values a token can have. Here a token is a byte.
 };
 
 }  // namespace lm

@@ -12,11 +12,12 @@
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/fingerprint.h"
 #include "convoy/input/sampler.h"
+#include "convoy/torch/autocast.h"
 #include "convoy/torch/data_parallel.h"
 #include "examples/common/latest_scores.h"
 #include "examples/common/report.h"
 #include "examples/common/step_timer.h"
-#include "examples/lm/autocast.h"
+#include "examples/lm/determinism.h"
 #include "examples/lm/flags.h"
 #include "examples/lm/gpt.h"
 #include "examples/lm/own_sources.h"
@@ -66,8 +67,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   if (flags.threads) job.set_compute_threads(*flags.threads);
 
   const torch::Device device = convoy::ChooseTorchDevice(job, flags.device).value();
-  // An exact resume on a GPU needs this, or the embedding would add up its gradients in any order.
-  if (device.is_cuda()) at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/true);
+  if (device.is_cuda()) RequireDeterministicKernels();
   torch::manual_seed(flags.seed);
   Gpt model(flags.model);
   model.to(device);  // Gpt::Loss moves each batch to the model's device.
@@ -87,7 +87,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   convoy::AddDataFingerprint(scaffold, "text", whole_text.fingerprint());
 
   const auto loss_of = [&](const torch::Tensor& windows) {
-    const Bf16Autocast autocast(device, flags.bf16);
+    const convoy::Autocast autocast(device, torch::kBFloat16, flags.bf16);
     return model.Loss(windows);
   };
   const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
@@ -163,6 +163,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
 }  // namespace lm
 
 int main(int argc, char** argv) {
+  lm::FixCublasWorkspace();
   return convoy::Main([&](convoy::Job& job) {
     const lm::Flags flags = lm::ParseFlags(argc, argv, job.run_dir()).value();
     if (flags.answer.empty()) return lm::Train(job, flags);

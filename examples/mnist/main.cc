@@ -28,10 +28,6 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
 
   const torch::Device device = convoy::ChooseTorchDevice(job, flags.device).value();
   at::globalContext().setDeterministicCuDNN(true);  // An exact resume on a GPU needs this.
-  const auto to_device = [device](const Batch& batch) {
-    return Batch(batch.first.to(device, /*non_blocking=*/true),
-                 batch.second.to(device, /*non_blocking=*/true));
-  };
 
   torch::manual_seed(flags.seed);
   torch::nn::Sequential model = MakeModel(flags.model);
@@ -45,10 +41,10 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
                                             .sync = {.wire_dtype = flags.wire_dtype},
                                             .shard_optimizer = flags.shard};
   auto replica = convoy::DataParallel::Create(scaffold, *model, sgd, updates).value();
-  const Input input = AddInput(scaffold, flags);
+  const Input input = AddInput(scaffold, flags, device);
 
   const auto train_on = [&](convoy::Step& step, const Batch& batch) {
-    const auto [images, labels] = to_device(batch);
+    const auto& [images, labels] = batch;
     torch::Tensor loss = torch::cross_entropy_loss(model->forward(images), labels);
     loss.backward();       // Averages the gradients over the ranks as it goes.
     replica.Update(step);  // Steps the optimizer.
@@ -59,7 +55,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   // The ranks split the test set. During an evaluation, the replica keeps the model in evaluation
   // mode.
   const auto score_batch = [&](convoy::EvaluationBatch& batch) {
-    const auto [images, labels] = to_device(input.test_batch(batch.indices()));
+    const auto [images, labels] = input.test_batch(batch.indices());
     const torch::Tensor scores = model->forward(images);
     batch.Log("loss", torch::cross_entropy_loss(scores, labels));
     batch.Log("accuracy", scores.argmax(1).eq(labels).to(torch::kDouble).mean());

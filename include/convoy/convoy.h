@@ -25,6 +25,7 @@
 #include "convoy/input/pipeline.h"
 #include "convoy/input/records.h"
 #include "convoy/input/sampler.h"
+#include "convoy/input/to_gpu.h"
 #include "convoy/monitored/coordinated_session.h"
 #include "convoy/monitored/coordinator.h"
 #include "convoy/monitored/hook.h"

@@ -4,10 +4,12 @@
 
 // IWYU pragma: begin_exports
 #include "convoy/convoy.h"
+#include "convoy/torch/autocast.h"
 #include "convoy/torch/data_parallel.h"
 #include "convoy/torch/dataset_pipeline.h"
 #include "convoy/torch/modules.h"
 #include "convoy/torch/private_randomness.h"
 #include "convoy/torch/state.h"
+#include "convoy/torch/to_device.h"
 #include "convoy/torch/weight_snapshot.h"
 // IWYU pragma: end_exports

@@ -1,6 +1,6 @@
 convoy_add_test(modules_test
-  SOURCES changed_program_test.cc dataset_pipeline_test.cc modules_test.cc
-          private_randomness_test.cc replica_test.cc weight_snapshot_test.cc
+  SOURCES autocast_test.cc changed_program_test.cc dataset_pipeline_test.cc modules_test.cc
+          private_randomness_test.cc replica_test.cc to_device_test.cc weight_snapshot_test.cc
   LIBRARIES convoy::torch convoy_test_ranks)
 
 # libtorch has one random generator for a process, so the ranks of the other tests are processes.

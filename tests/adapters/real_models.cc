@@ -1,4 +1,5 @@
 // Part of torch_equivalence, so run under mpirun.
+#include <ATen/autocast_mode.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/nn/modules/batchnorm.h>
 #include <torch/nn/utils/clip_grad.h>
@@ -7,7 +8,7 @@
 #include <torch/optim/schedulers/step_lr.h>
 
 #include "convoy/checkpoint/tensor_source.h"
-#include "examples/lm/autocast.h"
+#include "convoy/torch/autocast.h"
 #include "tests/adapters/workload.h"
 
 namespace convoy::test::workloads {
@@ -230,14 +231,14 @@ TEST(RealModelTest, AnOptimizerThatBypassesTheMastersIsRefused) {
               FailsWith(absl::StatusCode::kInvalidArgument, "'weight', which has a master"));
 }
 
-struct Autocast final : Workload {
-  Autocast() {
+struct MixedPrecision final : Workload {
+  MixedPrecision() {
     model_ = Mlp(torch::kFloat);
     UseSgd(model_->parameters());
   }
 
   Tensor Loss(const Tensor& x) override {
-    const lm::Bf16Autocast autocast(torch::kCPU);
+    const Autocast autocast(torch::kCPU);
     const Tensor outputs = model_->forward(x.to(torch::kFloat));
     EXPECT_TRUE(outputs.dtype() == torch::kBFloat16);
     return ErrorOf(outputs, x);
@@ -257,9 +258,15 @@ struct Autocast final : Workload {
   }
 
   double Tolerance(const Tensor& /*trained*/) const override { return 0.05; }
+
+ private:
+  // Keeps the cache alive between the scopes, so that only DataParallel clears it.
+  Autocast outer_{torch::kCPU, torch::kBFloat16, /*enabled=*/false};
 };
 
-TEST(RealModelTest, AutocastWithItsWeightCache) { ExpectEquivalenceAndExactResume(Make<Autocast>); }
+TEST(RealModelTest, AutocastWithItsWeightCache) {
+  ExpectEquivalenceAndExactResume(Make<MixedPrecision>);
+}
 
 // Steps along the gradient over a running mean of its size.
 class Normalizer final : public optim::Optimizer, public State {

@@ -62,6 +62,7 @@ struct StopAfterGoodSteps : convoy::Hook {};
 }  // namespace hooks_page
 
 namespace input_page {
+extern CUstream_st* stream;
 struct MyDataset : torch::data::Dataset<MyDataset> {
   ExampleType get(size_t index) override;
   c10::optional<size_t> size() const override;

@@ -1,8 +1,8 @@
 add_subdirectory(stand_in)
 
 convoy_add_test(gpu_stand_in_test
-  SOURCES device_choice_test.cc failures_test.cc planted_test.cc
-  LIBRARIES convoy::testing stand_in)
+  SOURCES device_choice_test.cc failures_test.cc planted_test.cc to_gpu_test.cc
+  LIBRARIES convoy::input convoy::testing stand_in)
 
 if(CONVOY_SANITIZE STREQUAL "thread")
   return()  # The rest starts processes, or repeats for minutes what the tests above cover.

@@ -15,6 +15,7 @@
 #include <variant>
 #include <vector>
 
+#include "convoy/input/detail/in_transit.h"
 #include "convoy/input/records.h"
 #include "convoy/session_manager/scaffold.h"
 
@@ -136,6 +137,26 @@ class Batches {
   virtual PipelineStatistics statistics() const = 0;
 };
 
+// Yields the batches of a pipeline whose map returns an InTransit<Batch>.
+template <typename Batch>
+class ReceivedBatches final : public Batches {
+ public:
+  explicit ReceivedBatches(std::shared_ptr<Batches> sent) : sent_(std::move(sent)) {}
+
+  absl::StatusOr<Value> Take(Step& step) override {
+    absl::StatusOr<InTransit<Batch>> next = sent_->TakeAs<InTransit<Batch>>(step);
+    if (!next.ok()) return next.status();
+    if (next->receive) {
+      if (absl::Status received = next->receive(); !received.ok()) return received;
+    }
+    return Value::Of<Batch>(std::move(next->batch));
+  }
+  PipelineStatistics statistics() const override { return sent_->statistics(); }
+
+ private:
+  std::shared_ptr<Batches> sent_;
+};
+
 }  // namespace detail
 
 // A handle to the pipeline that AddPipeline has added. It is cheap to copy. Use it only on the
@@ -175,23 +196,28 @@ class Pipeline {
 // `StatusOr<Batch>`. Each thread calls its own copy. The samples are valid only during the call,
 // and there may be none if the batch has fewer samples than there are ranks. `map` runs outside any
 // step, so it cannot use collectives. Its error or exception fails the step that needs the batch.
+// To get the batches on a GPU, wrap `map` in ToDevice, or without libtorch in ToGpu.
 //
 // Each sample has a seed for random augmentation. In a program that links convoy::torch, `map` may
 // also call torch::rand and the like, which then draw from a generator derived from those seeds.
 template <typename Source, typename Map>
-  requires std::invocable<Map&, std::span<const typename Source::Sample>>
+requires std::invocable<Map&, std::span<const typename Source::Sample>>
 auto AddPipeline(Scaffold& scaffold, const Source& source, const PipelineOptions& options,
                  Map map) {  // NOLINT(*-value-param): it is moved.
   using Samples = std::span<const typename Source::Sample>;
-  using Batch = typename detail::ValueOf<std::decay_t<std::invoke_result_t<Map&, Samples>>>::type;
+  using Made = typename detail::ValueOf<std::decay_t<std::invoke_result_t<Map&, Samples>>>::type;
+  using Batch = typename detail::Delivered<Made>::type;
   using Result = absl::StatusOr<Pipeline<Batch>>;
 
-  const auto batches = detail::Batches::Create(
+  auto batches = detail::Batches::Create(
       scaffold, source, options,
       [map = std::move(map)](const detail::Batches::Samples& samples) mutable {
-        return detail::Compute<Batch>([&] { return map(std::get<Samples>(samples)); });
+        return detail::Compute<Made>([&] { return map(std::get<Samples>(samples)); });
       });
   if (!batches.ok()) return Result(batches.status());
+  if constexpr (!std::is_same_v<Made, Batch>) {
+    *batches = std::make_shared<detail::ReceivedBatches<Batch>>(*batches);
+  }
   return Result(detail::Batches::AsPipeline<Batch>(scaffold, options.name, *batches));
 }
 
