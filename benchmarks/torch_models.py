@@ -2,13 +2,23 @@
 
 import gzip
 import math
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 from torch import nn
 
-# The defaults of convoy-lm.
-CONTEXT, WIDTH, LAYERS, HEADS, DROPOUT = 64, 128, 2, 4, 0.1
+
+@dataclass(frozen=True)
+class GptOptions:
+    """The defaults are those of convoy-lm."""
+
+    context: int = 64
+    width: int = 128
+    layers: int = 2
+    heads: int = 4
+    dropout: float = 0.1
+    vocabulary: int = 256
 
 
 def read_bytes(path: Path, offset: int = 0) -> torch.Tensor:
@@ -41,38 +51,54 @@ def mnist_model(name: str) -> nn.Module:
 class Block(nn.Module):
     """That of examples/lm/gpt.h, operation for operation."""
 
-    def __init__(self) -> None:
+    def __init__(self, options: GptOptions) -> None:
         super().__init__()
-        self.attention_in = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH))
-        self.attention_out = nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Dropout(DROPOUT))
-        self.mlp = nn.Sequential(
-            *(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU()),
-            *(nn.Linear(4 * WIDTH, WIDTH), nn.Dropout(DROPOUT)),
-        )
+        width = options.width
+        self.heads = options.heads
+        self.attention_norm = nn.LayerNorm(width)
+        self.attention_in = nn.Linear(width, 3 * width)
+        self.attention_out = nn.Linear(width, width)
+        self.mlp_norm = nn.LayerNorm(width)
+        self.mlp_in = nn.Linear(width, 4 * width)
+        self.mlp_out = nn.Linear(4 * width, width)
+        self.drop = nn.Dropout(options.dropout)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        packed = self.attention_in(x).view(len(x), CONTEXT, 3, HEADS, -1)
-        queries, keys, values = packed.permute(2, 0, 3, 1, 4).unbind()
-        hide_future = torch.full((CONTEXT, CONTEXT), -math.inf).triu(1)
-        scores = queries / math.sqrt(WIDTH // HEADS) @ keys.transpose(2, 3)
-        attended = ((scores + hide_future).softmax(3) @ values).transpose(1, 2).flatten(2)
-        x = x + self.attention_out(attended)
-        return x + self.mlp(x)
+        packed = self.attention_in(self.attention_norm(x)).view(*x.shape[:2], 3, self.heads, -1)
+        qkv = packed.permute(2, 0, 3, 1, 4).unbind()
+        attended = nn.functional.scaled_dot_product_attention(*qkv, is_causal=True)
+        x = x + self.drop(self.attention_out(attended.transpose(1, 2).flatten(2)))
+        return x + self.drop(self.mlp_out(nn.functional.gelu(self.mlp_in(self.mlp_norm(x)))))
 
 
 class Gpt(nn.Module):
-    """From windows of bytes to the scores of each next byte, one row for each."""
+    """From windows of tokens to the scores of each next token, one row for each.
 
-    def __init__(self) -> None:
+    From the same seed, it starts with the same weights as the model of examples/lm/gpt.h.
+    """
+
+    def __init__(self, options: GptOptions) -> None:
         super().__init__()
-        self.embedding = nn.Embedding(256, WIDTH)
-        self.positions = nn.Parameter(torch.empty(CONTEXT, WIDTH))
-        blocks = (Block() for _ in range(LAYERS))
-        self.layers = nn.Sequential(nn.Dropout(DROPOUT), *blocks, nn.LayerNorm(WIDTH))
-        for parameter in self.parameters():
+        self.embedding = nn.Embedding(options.vocabulary, options.width)
+        self.positions = nn.Parameter(torch.empty(options.context, options.width))
+        blocks = (Block(options) for _ in range(options.layers))
+        drop, norm = nn.Dropout(options.dropout), nn.LayerNorm(options.width)
+        self.layers = nn.Sequential(drop, *blocks, norm)
+        for name, parameter in self.named_parameters():
+            shrink = math.sqrt(2 * options.layers) if name.endswith("_out.weight") else 1
             if parameter.dim() > 1:
-                nn.init.normal_(parameter, std=0.02)
+                nn.init.normal_(parameter, std=0.02 / shrink)
+            elif name.endswith(".bias"):
+                nn.init.zeros_(parameter)
 
     def forward(self, windows: torch.Tensor) -> torch.Tensor:
         x = self.layers(self.embedding(windows) + self.positions)
         return nn.functional.linear(x, self.embedding.weight).flatten(0, 1)
+
+
+def adamw_groups(model: Gpt) -> list[dict[str, object]]:
+    """Weight decay applies to the matrices alone."""
+    return [
+        {"params": [p for p in model.parameters() if p.dim() > 1], "weight_decay": 0.1},
+        {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0},
+    ]

@@ -1,6 +1,7 @@
-"""All-reduces and a step on GPUs, beside bare ncclAllReduce calls."""
+"""All-reduces and a step on GPUs, beside bare ncclAllReduce calls, and the training of GPT-2."""
 
 from benchmarks import harness
+from benchmarks.gpu import gpt2
 from benchmarks.results import Report, Row, scaled
 
 PROGRAM = "convoy-bench-nccl"
@@ -15,11 +16,12 @@ def count_gpus() -> int:
 
 
 def needs(options: harness.Options) -> list[str]:
-    return [f"program {PROGRAM}"] if count_gpus() > 1 else []
-
-
-def measure(options: harness.Options) -> Report:
     gpus = count_gpus()
+    wanted = {PROGRAM: gpus > 1, gpt2.PROGRAM: gpus > 0 or options.quick}
+    return [f"program {name}" for name, is_wanted in wanted.items() if is_wanted]
+
+
+def measure_collectives(options: harness.Options, gpus: int) -> Report:
     if gpus < 2:
         raise harness.Skipped(f"it takes two GPUs, and this machine has {gpus or 'none'}.")
     flags = ["--json", *["--tiny"] * options.quick]
@@ -32,3 +34,15 @@ def measure(options: harness.Options) -> Report:
         sides = scaled(record["convoy"], 1e3), scaled(record["bare"], 1e3)
         rows.append(Row(name, "ms", *sides, at_most=1.03))
     return Report(rows)
+
+
+def measure(options: harness.Options) -> Report:
+    gpus, whole = count_gpus(), Report()
+    for name, part in (("collectives", measure_collectives), ("GPT-2", gpt2.measure)):
+        try:
+            report = part(options, gpus)
+        except harness.Skipped as reason:
+            report = Report(notes=[f"Skipped gpu's {name}: {reason}"])
+        whole.rows += report.rows
+        whole.notes += report.notes
+    return whole

@@ -35,13 +35,11 @@ def mnist_task(name: str, data: Path) -> tuple[nn.Module, Any, int, Gather]:
 
 
 def lm_task(data: Path) -> tuple[nn.Module, Any, int, Gather]:
-    context = torch_models.CONTEXT
+    options = torch_models.GptOptions()
+    context = options.context
     windows = torch_models.read_bytes(data / "text").unfold(0, context + 1, context)
-    model = torch_models.Gpt()
-    groups = [
-        {"params": [p for p in model.parameters() if p.dim() > 1], "weight_decay": 0.1},
-        {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0},
-    ]
+    model = torch_models.Gpt(options)
+    groups = torch_models.adamw_groups(model)
     adamw = torch.optim.AdamW(groups, lr=0.001, betas=(0.9, 0.99), **FASTEST)
 
     def gather(indices: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from benchmarks import harness, publish
+from benchmarks.gpu import gpt2
 from benchmarks.results import Report, Row, figure, markdown, median_interval
 from benchmarks.scale import compare as scale
 from benchmarks.scale import model
@@ -75,6 +76,17 @@ class ScaleTest(unittest.TestCase):
         self.assertAlmostEqual(model.bucket_seconds(network, 2, 1.25e9), 1 + 60e-6)
         self.assertAlmostEqual(model.bucket_seconds(network, 101, 0), 1e-3 + 60e-6)
         self.assertAlmostEqual(model.header_seconds(network, 10, 0), 700e-6)
+
+
+class Gpt2Test(unittest.TestCase):
+    def test_contestants_must_learn_and_must_learn_the_same(self) -> None:
+        ours = {"device": "cuda", "parameters": 9, "first_loss": 10.0, "last_loss": 4.0}
+        gpt2.check_same_training({"convoy": [ours], "ddp": [ours | {"last_loss": 4.01}]})
+        for key, value in {"device": "cpu", "first_loss": 10.1, "last_loss": 4.1}.items():
+            with self.assertRaisesRegex(harness.Failed, "DDP ends with"):
+                gpt2.check_same_training({"convoy": [ours], "ddp": [ours, ours | {key: value}]})
+        with self.assertRaisesRegex(harness.Failed, "learn too little"):
+            gpt2.check_same_training({"convoy": [ours | {"last_loss": 9.9}]})
 
 
 class HarnessTest(unittest.TestCase):
