@@ -35,6 +35,8 @@ void AddOwnFlags(CLI::App& app, Flags& flags) {
   app.add_option("--clip", flags.clip, "The largest norm of the gradients; 0 for no limit")
       ->check(Number(0, 1e30));
   app.add_flag("--bf16", flags.bf16, "Train with matrix products in bfloat16");
+  app.add_flag("--fp16", flags.fp16, "Train with matrix products in float16, and a loss scaler")
+      ->excludes("--bf16");
   add_count("--sample-bytes", flags.sample_bytes, "Of the sample at the end", 0, 100'000);
 }
 

@@ -22,6 +22,7 @@ struct Flags : example::CommonFlags {
   int64_t accumulate = 1;
   double clip = 1;
   bool bf16 = false;
+  bool fp16 = false;
   int64_t sample_bytes = 256;
 };
 

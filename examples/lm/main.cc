@@ -12,11 +12,12 @@
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/fingerprint.h"
 #include "convoy/input/sampler.h"
+#include "convoy/torch/autocast.h"
 #include "convoy/torch/data_parallel.h"
 #include "examples/common/latest_scores.h"
 #include "examples/common/report.h"
 #include "examples/common/step_timer.h"
-#include "examples/lm/autocast.h"
+#include "examples/lm/determinism.h"
 #include "examples/lm/flags.h"
 #include "examples/lm/gpt.h"
 #include "examples/lm/own_sources.h"
@@ -66,8 +67,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   if (flags.threads) job.set_compute_threads(*flags.threads);
 
   const torch::Device device = convoy::ChooseTorchDevice(job, flags.device).value();
-  // An exact resume on a GPU needs this, or the embedding would add up its gradients in any order.
-  if (device.is_cuda()) at::globalContext().setDeterministicAlgorithms(true, /*warn_only=*/true);
+  if (device.is_cuda()) RequireDeterministicKernels();
   torch::manual_seed(flags.seed);
   Gpt model(flags.model);
   model.to(device);  // Gpt::Loss moves each batch to the model's device.
@@ -78,7 +78,9 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   SaveHeads(scaffold, flags, saved_heads);
   convoy::DataParallelOptions updates{.restore_learning_rate = true,  // The schedule then sets it.
                                       .sync = {.wire_dtype = flags.wire_dtype},
-                                      .shard_optimizer = flags.shard};
+                                      .shard_optimizer = flags.shard,
+                                      .overlap_gather = true};
+  if (flags.fp16) updates.loss_scale.emplace();
   if (flags.clip > 0) updates.gradient_hooks = {convoy::ClipGradientNorm(flags.clip)};
   auto replica = convoy::DataParallel::Create(scaffold, model, adamw, updates).value();
   const convoy::SamplerOptions order{
@@ -87,7 +89,8 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   convoy::AddDataFingerprint(scaffold, "text", whole_text.fingerprint());
 
   const auto loss_of = [&](const torch::Tensor& windows) {
-    const Bf16Autocast autocast(device, flags.bf16);
+    const convoy::Autocast autocast(device, flags.fp16 ? torch::kHalf : torch::kBFloat16,
+                                    flags.fp16 || flags.bf16);
     return model.Loss(windows);
   };
   const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
@@ -100,10 +103,11 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
           share.slice(0, share.size(0) * i / parts, share.size(0) * (i + 1) / parts);
       const torch::Tensor loss =
           loss_of(part) * (static_cast<double>(part.size(0)) / step.samples());
+      const torch::Tensor scaled = replica.Scale(loss);  // Only --fp16 changes it.
       if (i + 1 < parts) {
-        replica.Accumulate(loss);  // Adds to this rank's gradients, without communication.
+        replica.Accumulate(scaled);  // Adds to this rank's gradients, without communication.
       } else {
-        loss.backward();  // Averages the sum of all parts over the ranks.
+        scaled.backward();  // Averages the sum of all parts over the ranks.
       }
       mean_loss += loss.detach();
     }
@@ -163,6 +167,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
 }  // namespace lm
 
 int main(int argc, char** argv) {
+  lm::FixCublasWorkspace();
   return convoy::Main([&](convoy::Job& job) {
     const lm::Flags flags = lm::ParseFlags(argc, argv, job.run_dir()).value();
     if (flags.answer.empty()) return lm::Train(job, flags);

@@ -14,6 +14,7 @@
 #include "convoy/testing/temp_directory.h"
 #include "convoy/torch/data_parallel.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/stored_runs.h"
 
 namespace convoy::test {
 namespace {
@@ -183,20 +184,27 @@ TEST_F(LossScaleTest, KeepsAGradientThatFloat16WouldLoseWithEveryKindOfUpdate) {
   }
 }
 
-TEST_F(LossScaleTest, TheScaleAndItsCountSurviveAResume) {
-  const TempDirectory run;
-  std::vector<float> scales;
-  for (const int64_t last_step : {3, 7}) {
+TEST_F(LossScaleTest, TheScaleAndItsCountComeBackFromThisRunAndFromAStoredOne) {
+  // Returns the scales of the steps that it makes, in units of 2^15.
+  const auto train_to = [](const std::filesystem::path& run_dir, int64_t last_step) {
+    std::vector<float> scales;
     const at::Tensor weight = at::zeros({3}).requires_grad_();
     torch::optim::SGD sgd({weight}, 1);
     const auto backward = [&](Step& step, DataParallel& replica) {
       scales.push_back(replica.Scale(at::ones({})).item<float>() / 0x1p15F);
       replica.Scale(TinyLoss(weight, step, /*spike=*/2)).backward();
     };
-    ASSERT_OK(TrainFused({weight}, sgd, {.loss_scale = LossScaleOptions{.growth_interval = 3}},
-                         {.run_dir = run.path(), .last_step = last_step}, backward));
+    EXPECT_OK(TrainFused({weight}, sgd, {.loss_scale = LossScaleOptions{.growth_interval = 3}},
+                         {.run_dir = run_dir, .last_step = last_step, .sinks = Sinks()}, backward));
+    return scales;
+  };
+  const TempDirectory folder;
+  EXPECT_THAT(train_to(folder / "own", 3), ::testing::ElementsAre(2, 2, 1));
+  CopyStoredRun("loss-scale-run-v1", folder / "stored",
+                [&](const std::filesystem::path& sample) { train_to(sample, 3); });
+  for (const char* run : {"own", "stored"}) {
+    EXPECT_THAT(train_to(folder / run, 7), ::testing::ElementsAre(1, 1, 2, 2));
   }
-  EXPECT_THAT(scales, ::testing::ElementsAre(2, 2, 1, 1, 1, 2, 2));
 }
 
 TEST_F(LossScaleTest, SlipsAreRefusedWithTheRemedy) {

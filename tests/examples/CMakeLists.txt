@@ -26,7 +26,8 @@ add_dependencies(lm_test convoy-lm convoy)
 target_compile_definitions(lm_test PRIVATE
   CONVOY_COMMAND="$<TARGET_FILE:convoy>"
   CONVOY_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures"
-  CONVOY_LM="$<TARGET_FILE:convoy-lm>")
+  CONVOY_LM="$<TARGET_FILE:convoy-lm>"
+  CONVOY_TORCH_HAS_CPU_FP16=$<VERSION_GREATER_EQUAL:${Torch_VERSION},2.2>)
 
 convoy_add_test(starter_test SOURCES starter_test.cc)
 add_dependencies(starter_test starter plain convoy)

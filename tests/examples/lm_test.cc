@@ -136,6 +136,18 @@ TEST_F(MpiLmTest, Bf16IsCloseToFullPrecisionAndAShortRunGoesOnExactly) {
   EXPECT_NEAR(loss, full, 0.05);
 }
 
+TEST_F(MpiLmTest, Fp16ScalesItsLossAndGoesOnExactly) {
+  if (!CONVOY_TORCH_HAS_CPU_FP16) GTEST_SKIP() << "This libtorch has no float16 autocast on a CPU.";
+  LossOf(On(2, "--fp16 --steps 25"));
+  const double loss = LossOf(On(2, "--fp16 --steps 40"));
+  LossOf(On(2, "--fp16 --steps 40", "straight"));
+  ExpectSameBits("run", "straight");
+  EXPECT_GT(Metric("loss_scale").at(40), 1);
+  const double full = LossOf(On(2, "--steps 40", "full"));
+  EXPECT_NE(loss, full);
+  EXPECT_NEAR(loss, full, 0.05);
+}
+
 TEST_F(MpiLmTest, TheRateWarmsUpAndDecaysAndARunKeepsItsPeakOnOtherRanks) {
   LossOf(On(1, "--decay-steps 60 --steps 20 --lr 0.01"));
   EXPECT_EQ(ReportOf(On(2, "--decay-steps 60 --steps 60"))["resumed_from"], 20);

@@ -75,9 +75,9 @@ class [[nodiscard]] Work {
 // as the ranks are spread over hosts in the same way. 16-bit floats are summed as 32-bit floats.
 //
 // The tensors of one call must all be in host memory, or all on the GPU that Job::ChooseDevice
-// chose. GPU tensors go through NCCL, whose own rules apply to rounding, 16-bit sums and NaNs, and
-// which cannot reduce 16-bit integers. A list of GPU tensors must have the same sizes on every
-// rank.
+// chose. GPU tensors go through NCCL, whose own rules apply to rounding, to NaNs, and to the 16-bit
+// sums of ReduceScatter. It cannot reduce 16-bit integers. A list of GPU tensors must have the same
+// sizes on every rank.
 class Communicator {
  public:
   // Not copyable, because a copy would stay failed after a recovery.

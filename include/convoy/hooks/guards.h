@@ -11,7 +11,7 @@
 namespace convoy {
 
 // What NanGuardHook does about a bad step, which is one with a NaN, an infinity or a loss spike.
-// All ranks act in that same step.
+// All ranks act together.
 enum class OnNonFinite : uint8_t {
   // Fails the run, without saving the bad step.
   kFail,
@@ -43,8 +43,8 @@ struct GuardOptions {
 
 // Returns a hook that takes `action` when a step's loss or averaged gradients hold a NaN or an
 // infinity, or the loss spikes. Its message names the first bad rank and tensor. The step's state
-// is never saved, unless its update was skipped. The hook reads the loss and has the gradients
-// checked in every step, which makes the host wait for its GPU.
+// is never saved, unless its update was skipped. On a GPU it checks each step after the next one
+// has been queued, unless the action is kStop, or the step is saved, evaluated or the last.
 std::shared_ptr<Hook> NanGuardHook(OnNonFinite action = OnNonFinite::kFail,
                                    GuardOptions options = {});
 

@@ -78,8 +78,7 @@ struct TrainingOptions {
   // Whether the chief shows the step, the loss, the speed and the time left. See ProgressHook.
   bool show_progress = true;
   // What to do when the loss or the gradients hold a NaN or an infinity. See NanGuardHook.
-  // std::nullopt turns the guard off, so that no ordinary step waits for a GPU. The loss is then
-  // checked only at each save and at the end.
+  // std::nullopt turns the guard off. The loss is then checked only at each save and at the end.
   std::optional<OnNonFinite> on_non_finite = OnNonFinite::kFail;
   // The NaN guard's limit on skips and rollbacks, and its detection of loss spikes.
   GuardOptions guard;
