@@ -70,7 +70,12 @@ MonitoredSession::MonitoredSession(std::shared_ptr<Session> session, Hooks hooks
     unique_names_.push_back(absl::StrCat(name, "#", std::ranges::count(names_, name)));
   }
   session_->job().services().vitals().BeginMonitoredSession();
-  board_->before_save = std::make_shared<BeforeSave::Check>([this] { return FinishLateWork(); });
+  board_->before_save = std::make_shared<BeforeSave::Check>([this] {
+    // The program may ignore what its own Save returns, while the other ranks wait in theirs.
+    absl::Status checked = FinishLateWork();
+    if (!checked.ok() && !IsEndOfInput(checked)) session_->job().services().ReportFailure(checked);
+    return checked;
+  });
   session_->contents().before_save->check = board_->before_save;
 }
 

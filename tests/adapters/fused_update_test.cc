@@ -143,7 +143,8 @@ TEST(FusedUpdateTest, SixteenBitWeightsGet32BitMomentsEvenFromACheckpointWith16)
     }
     std::vector<float> momentum(40);
     const auto saved = OpenTensorSource(run.path()).value();
-    ASSERT_OK(saved->Read("optimizer/state/0/momentum_buffer", momentum));
+    ASSERT_OK(saved->Read("optimizer/state/0/momentum_buffer",
+                          std::as_writable_bytes(std::span(momentum))));
     EXPECT_THAT(momentum, ::testing::Each(1026)) << "In bfloat16, 1024 + 1 is 1024.";
   }
 }

@@ -18,8 +18,9 @@ using std::chrono::steady_clock;
 
 constexpr size_t kArenaBytes = size_t{16} << 30;  // Addresses are never used twice.
 constexpr size_t kPage = 4096;
-constexpr size_t kRemembered = 128;  // Operations that have run, for the check of order.
-constexpr int kGarbage = 0xff;       // A NaN in every float.
+constexpr size_t kRemembered = 128;       // Operations that have run, for the check of order.
+constexpr int kGarbage = 0xff;            // A NaN in every float.
+constexpr size_t kMostGarbage = 1 << 20;  // Filling all of a large buffer would take too long.
 
 int FromEnvironment(const char* name, int otherwise) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): set before any thread.
@@ -134,7 +135,7 @@ void* Machine::Allocate(size_t size, Memory kind) {
   if (pages > kArenaBytes - device.used) return nullptr;
   std::byte* memory = device.arena + std::exchange(device.used, device.used + pages);
   mprotect(memory, pages, PROT_READ | PROT_WRITE);
-  std::memset(memory, kGarbage, size);
+  std::memset(memory, kGarbage, std::min(size, kMostGarbage));
   if (kind == Memory::kDevice) mprotect(memory, pages, PROT_NONE);
   allocations_[memory] = {.size = size, .device = number};
   return memory;
@@ -317,6 +318,29 @@ void Machine::AddHold(int count) {
   holds_ += count;
 }
 
+void Machine::PageRange::Protect(int protection) const {
+  const uintptr_t start = first / kPage * kPage;
+  mprotect(reinterpret_cast<void*>(start), end - start, protection);  // NOLINT(*-no-int-to-ptr)
+}
+
+std::map<const std::byte*, Machine::PageRange> Machine::DevicePagesOf(
+    const Operation& operation) const {
+  std::map<const std::byte*, PageRange> used;
+  if (const auto device = devices_.find(operation.stream->device);
+      operation.accesses.empty() && device != devices_.end()) {
+    const auto first = reinterpret_cast<uintptr_t>(device->second.arena);
+    used[device->second.arena] = {first, first + device->second.used};
+  }
+  for (const Access& access : operation.accesses) {
+    const auto [start, allocation] = Find(access.data).value();
+    if (allocation.device < 0) continue;
+    const auto first = reinterpret_cast<uintptr_t>(access.data);
+    PageRange& pages = used[start];
+    pages = {std::min(pages.first, first), std::max(pages.end, first + access.size)};
+  }
+  return used;
+}
+
 bool Machine::RunHead(CUstream_st& stream) {
   Operation& operation = *stream.queue.front();
   if (sticky_error_ == cudaSuccess) {
@@ -324,10 +348,10 @@ bool Machine::RunHead(CUstream_st& stream) {
         (operation.ready && !operation.ready())) {
       return false;
     }
-    const Device& device = devices_[stream.device];
-    mprotect(device.arena, device.used, PROT_READ | PROT_WRITE);
+    const std::map<const std::byte*, PageRange> used = DevicePagesOf(operation);
+    for (const auto& [allocation, pages] : used) pages.Protect(PROT_READ | PROT_WRITE);
     operation.body();
-    mprotect(device.arena, device.used, PROT_NONE);
+    for (const auto& [allocation, pages] : used) pages.Protect(PROT_NONE);
   }
   operation.body = nullptr;
   operation.ready = nullptr;

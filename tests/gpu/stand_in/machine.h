@@ -86,6 +86,12 @@ class Machine {
     bool freed = false;
   };
 
+  struct PageRange {
+    void Protect(int protection) const;
+
+    uintptr_t first = UINTPTR_MAX;
+    uintptr_t end = 0;
+  };
   struct Device {
     std::byte* arena = nullptr;
     size_t used = 0;
@@ -100,6 +106,8 @@ class Machine {
   bool CheckAddresses(const Operation& operation) const;
   void CheckOrder(const Operation& operation);
   bool IsComplete(const History& history) const;
+  // Returns the part of each allocation on a device that the operation has declared it uses.
+  std::map<const std::byte*, PageRange> DevicePagesOf(const Operation& operation) const;
   bool RunHead(CUstream_st& stream);
 
   [[noreturn]] void Run();

@@ -41,7 +41,8 @@ struct Access {
   bool writes = false;
 };
 
-// Queues a kernel. `body` may touch the memory of the stream's device, and runs once `ready` holds.
+// Queues a kernel. `body` may touch the device memory that `accesses` lists, and runs once `ready`
+// holds.
 void Launch(cudaStream_t stream, std::string name, std::vector<Access> accesses,
             std::function<void()> body, std::function<bool()> ready = nullptr);
 
