@@ -41,8 +41,8 @@ struct Access {
   bool writes = false;
 };
 
-// Queues a kernel. `body` may touch the device memory that `accesses` lists, and runs once `ready`
-// holds.
+// Queues a kernel. `body` runs once `ready` holds. It may touch the device memory that `accesses`
+// lists, or any of the device's if that is empty.
 void Launch(cudaStream_t stream, std::string name, std::vector<Access> accesses,
             std::function<void()> body, std::function<bool()> ready = nullptr);
 
