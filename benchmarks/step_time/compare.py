@@ -9,7 +9,7 @@ from benchmarks.step_time import contestants
 from benchmarks.step_time.contestants import LABELS, Times, without_python
 
 STEPS = {"mlp": 600, "cnn": 80, "wide": 30, "lm": 30}  # About a second each.
-OVER_LIMIT = {"mlp": 1.15, "cnn": 1.04, "wide": 1.0, "lm": 1.03}
+OVER_LIMIT = {"mlp": 1.15, "cnn": 1.04, "wide": 0.9, "lm": 1.03}
 OVER_PEERS = {"mlp": 2.8, "cnn": 1.4, "wide": 1.5}
 
 

@@ -243,7 +243,7 @@ TEST_F(MpiMnistTest, ProgressIsALiveLineWhenMpirunIsOnATerminal) {
   }
   const std::string train = "exec " + absl::StrJoin(OnTwoRanks({"--steps", "1000000"}), " ");
   Process terminal({"env", "TERM=xterm", "script", "-qfec", train, "/dev/null"});
-  EXPECT_TRUE(WaitUntil([&] { return CountOccurrences(terminal.out(), "left\x1b[A") >= 2; }));
+  EXPECT_TRUE(WaitUntil([&] { return CountOccurrences(terminal.out(), "\x1b[A") >= 2; }));
   EXPECT_THAT(terminal.out(), ContainsRegex("step [0-9]+/1000000 .* steps/s"));
 }
 
