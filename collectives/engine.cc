@@ -149,11 +149,11 @@ absl::Status CollectiveEngine::GatherSlices(std::span<const Memory> tensors,
   return absl::OkStatus();
 }
 
-Work CollectiveEngine::SumForUpdate(const Memory& tensor, absl::string_view label) {
+Work CollectiveEngine::SumForUpdate(const Memory& tensor, absl::string_view label, bool follows) {
   auto collective = NewCollective(Kind::kAllReduce, label);
   collective->AddTensor(tensor);
   collective->SetReduction(tensor.dtype, {});
-  return StartAsFollower(std::move(collective));
+  return follows ? StartAsFollower(std::move(collective)) : Start(std::move(collective));
 }
 
 Work CollectiveEngine::GatherForUpdate(std::span<const Memory> tensors, absl::string_view label) {

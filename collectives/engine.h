@@ -67,7 +67,7 @@ class CollectiveEngine final : public CollectiveServices,
   Work BitwiseOr(std::span<std::byte> bits, absl::string_view label) override;
   Work BroadcastFromChief(std::span<const Memory> tensors, absl::string_view label) override;
   absl::Status GatherSlices(std::span<const Memory> tensors, absl::string_view label) override;
-  Work SumForUpdate(const Memory& tensor, absl::string_view label) override;
+  Work SumForUpdate(const Memory& tensor, absl::string_view label, bool follows) override;
   Work GatherForUpdate(std::span<const Memory> tensors, absl::string_view label) override;
   uint64_t started() const override { return started_; }
   uint64_t header_rounds() const override { return header_rounds_; }

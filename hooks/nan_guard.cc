@@ -113,7 +113,7 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
   absl::Status AfterRun(AfterRunContext& run) override {
     const Step* step = run.step();
     if (step == nullptr) return absl::OkStatus();
-    if (!LateWork::IsWanted(run) || step->is_known_bad() || action_ == OnNonFinite::kStop) {
+    if (!LateWork::IsWanted(run) || action_ == OnNonFinite::kStop) {
       return Check(run, *step);
     }
     LateWork::Of(run).Add(run, name(), [this, kept = KeepLoss(*step)](HookContext& later) {

@@ -122,7 +122,10 @@ absl::Status GradientCheck::Measure(Step& step, std::span<const Gradient> gradie
   if (!options_.is_sharded || step.job().size() == 1) return absl::OkStatus();
   const Memory sums{DType::kF64, std::as_writable_bytes(measured_.first(1 + names_->size())),
                     kernels_->place()};
-  return step.communicator().services().SumForUpdate(sums, "the gradient norm").Wait();
+  return step.communicator()
+      .services()
+      .SumForUpdate(sums, "the gradient norm", options_.follows_sync)
+      .Wait();
 }
 
 void GradientCheck::Log(Step& step) const {

@@ -175,6 +175,7 @@ absl::StatusOr<ShardedOptimizer> ShardedOptimizer::Create(Scaffold& scaffold,
   GradientCheck::Options checks{
       .names = Collect<std::string>(parameters, [](auto& p) { return p.name; }),
       .is_sharded = true,
+      .follows_sync = true,
       .max_norm = options.max_gradient_norm,
       .loss_scale = options.loss_scale};
   CONVOY_ASSIGN_OR_RETURN(const auto check, GradientCheck::Create(kernels, job, std::move(checks)));

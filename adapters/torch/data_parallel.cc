@@ -126,6 +126,7 @@ DataParallel::DataParallel(std::shared_ptr<Replica> replica) : replica_(std::mov
 void DataParallel::Accumulate(const at::Tensor& loss) { replica_->sync().BackwardLocally(loss); }
 
 at::Tensor DataParallel::Scale(const at::Tensor& loss) { return replica_->check().Scale(loss); }
+void DataParallel::AwaitUpdate() { ThrowIfFailed(replica_->AwaitUpdate()); }
 void DataParallel::SetLearningRate(double rate) { replica_->SetLearningRate(rate); }
 
 std::shared_ptr<Hook> DataParallel::GradientNormsHook(Every every) {

@@ -155,15 +155,17 @@ absl::Status DataParallel::Replica::Update(Step& step) {
   // Put the buffers back in a bad step, or a NaN would stay in the batch-norm statistics forever.
   if (verdict.skips) {
     buffers_before_.PutBack();
-    return FinishUpdate(/*updated=*/false);
+  } else if (!waits && updater_->obeys_verdict()) {
+    CONVOY_RETURN_IF_ERROR(check_->PutBackIfSkipped(buffers_before_));
   }
+  // The buffers travel first, since the wait for them would include an overlapped gather.
+  if (share_buffers_) CONVOY_RETURN_IF_ERROR(ShareBuffers());
+  if (verdict.skips) return FinishUpdate(/*updated=*/false);
+
   const bool shows = HasDueGradientHooks() || !updater_->obeys_verdict();
   if (shows) CONVOY_RETURN_IF_ERROR(ShowGradients(step, verdict.unscale));
   CONVOY_RETURN_IF_ERROR(job_.AwaitLentTensors(PlaceOf(check_->device())));
   CONVOY_RETURN_IF_ERROR(updater_->Apply(/*unscales=*/!shows));
-  if (!waits && updater_->obeys_verdict()) {
-    CONVOY_RETURN_IF_ERROR(check_->PutBackIfSkipped(buffers_before_));
-  }
   return FinishUpdate(/*updated=*/true);
 }
 
@@ -247,6 +249,7 @@ at::Tensor DataParallel::Replica::Update(Step& step, const std::function<at::Ten
     if (step.gradients_finite()) step.MarkGradientsNotFinite();
   }
   masters_->RoundIntoParameters();
+  if (share_buffers_) ThrowIfFailed(ShareBuffers());
   ThrowIfFailed(FinishUpdate(/*updated=*/is_good));
   return first_loss;
 }
@@ -354,7 +357,7 @@ absl::Status DataParallel::Replica::FinishUpdate(bool updated) {
   } else if (updated && average_) {
     average_->Update();
   }
-  return share_buffers_ ? ShareBuffers() : absl::OkStatus();
+  return absl::OkStatus();
 }
 
 absl::Status DataParallel::Replica::ShareBuffers() const {

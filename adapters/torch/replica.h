@@ -49,6 +49,7 @@ class DataParallel::Replica final : public State, public StepListener {
 
   absl::Status Update(Step& step);
   at::Tensor Update(Step& step, const std::function<at::Tensor()>& closure);
+  absl::Status AwaitUpdate() { return updater_->Settle(); }
   void SetLearningRate(double rate);
   std::shared_ptr<GradientNormLog> AddNormLog(Every every);
 

@@ -32,10 +32,11 @@ class CollectiveServices {
   // slices of the other ranks.
   virtual absl::Status GatherSlices(std::span<const Memory> tensors, absl::string_view label) = 0;
 
-  // These two are for an optimizer's update, which every rank makes right after a gradient sync.
-  // They are an all-reduce, and GatherSlices for at least one tensor and a single dtype. On a GPU
-  // they need no round of headers, since the ranks have just agreed on the gradients.
-  virtual Work SumForUpdate(const Memory& tensor, absl::string_view label) = 0;
+  // These two are for an optimizer's update. They are an all-reduce, and GatherSlices for at least
+  // one tensor and a single dtype. On a GPU the gather has no round of headers, and neither has the
+  // sum if it `follows`. So the ranks must have met in a collective since any of them could last
+  // run out of input.
+  virtual Work SumForUpdate(const Memory& tensor, absl::string_view label, bool follows) = 0;
   virtual Work GatherForUpdate(std::span<const Memory> tensors, absl::string_view label) = 0;
 
   // Returns how many collectives this rank has started, and how many have exchanged headers.

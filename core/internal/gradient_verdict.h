@@ -40,7 +40,7 @@ CONVOY_KERNEL_CODE double SquareOf(T stored) {
   const double value = Load(stored);
   if constexpr (sizeof(T) == sizeof(double)) {
     constexpr double kLargest = 1e280;
-    if (std::fabs(value) > 1e140 && value - value == 0) return kLargest;
+    if (std::fabs(value) > 1e140 && std::isfinite(value)) return kLargest;
   }
   return value * value;
 }

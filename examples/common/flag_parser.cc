@@ -103,8 +103,7 @@ FlagParser::FlagParser(const ProgramHelp& help, CommonFlags& flags)
             {{"f32", std::nullopt}, {"bf16", convoy::DType::kBF16}, {"f16", convoy::DType::kF16}},
             "What gradients travel as");
   app_.add_flag_callback(
-      "--no-shard", [&flags] { flags.shard = false; },
-      "Step libtorch's whole optimizer on every rank");
+      "--no-shard", [&flags] { flags.shard = false; }, "Have every rank update all the weights");
   app_.add_flag("--json", flags.json, "Print the result as JSON");
 }
 

@@ -29,6 +29,9 @@ class GradientCheck final : public State {
     // The names of the parameters, beginning with the one that is nearest to the loss.
     std::vector<std::string> names;
     bool is_sharded = false;  // Whether each rank has only a slice of each gradient.
+    // Whether Run always comes right after the averaging. If the program's own code runs in
+    // between, a rank may run out of input there, and so sharded gradients need a round of headers.
+    bool follows_sync = false;
     std::optional<double> max_norm;
     std::optional<LossScaleOptions> loss_scale;
   };

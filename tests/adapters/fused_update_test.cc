@@ -56,6 +56,7 @@ State& StateOfWeight(torch::optim::Optimizer& optimizer, const at::Tensor& weigh
 
 TEST(FusedUpdateTest, ClipGuardAndAdamWDispatchNoOpForAnyOf148Tensors) {
   Tensors weights;
+  weights.reserve(148);
   for (int i = 0; i < 148; ++i) weights.push_back(RampOf(5 + i));
   torch::optim::AdamW adamw(weights);
   Job job = MakeSoloJob();

@@ -51,6 +51,19 @@ TEST_F(FlatExchangeTest, RanksThatPartWithinAPassGetAnErrorAndNoHang) {
                                             "different points of a backward pass")));
 }
 
+TEST_F(FlatExchangeTest, TheInputMayEndBetweenTheAveragingAndAShardedCheck) {
+  const auto results = OnGpus(2, [](Job& job, const Stream& stream) {
+    const auto kernels = Kernels::Create(job, stream.place()).value();
+    const auto check =
+        GradientCheck::Create(kernels, job, {.names = {"w"}, .is_sharded = true}).value();
+    if (!job.is_chief()) return job.communicator().services().Withdraw();
+    Step step(job, 1);
+    EXPECT_TRUE(IsEndOfInput(check->Run(step, {}, GradientCheck::Known::kNothing)));
+    return absl::OkStatus();
+  });
+  EXPECT_THAT(results, AllEndWith(IsOk()));
+}
+
 // Rank 1 sends its part of the second group only after rank 0 has used the first.
 TEST_F(FlatExchangeTest, AForwardPassUsesTheFirstWeightsWhileTheRestTravel) {
   std::atomic<bool> first_was_used = false;

@@ -22,6 +22,7 @@ struct Scenario {
   std::map<int64_t, float> losses;  // Rank 1's loss in some batches. It is otherwise 1.
   bool ends_with_input = false;
   bool saves_by_hand = false;
+  bool chief_reads_check = false;
 };
 
 struct Outcome {
@@ -129,6 +130,9 @@ class LateGuardsTest : public StandInFixture {
       Check(cudaMemcpyAsync(gpu.data() + (2 * kEach), made.data(), made.size_bytes(),
                             cudaMemcpyDefault, stream.get()));
       optimizer.Update(step);
+      if (scenario.chief_reads_check && job.is_chief()) {
+        EXPECT_EQ(step.gradients_finite(), !scenario.bad_gradients.contains(batch));
+      }
       return GpuScalar(job, view(4 * kEach, 1));
     });
 
@@ -186,6 +190,12 @@ TEST_F(LateGuardsTest, SkippedUpdatesAreNotCounted) {
     EXPECT_EQ(outcome.warnings.size(), 4);
     EXPECT_FALSE(outcome.metrics.contains({6, "gradient_norm"}));
   }
+}
+
+TEST_F(LateGuardsTest, ARankThatReadsTheCheckEarlyStaysInStepWithTheOthers) {
+  const Scenario scenario{
+      .action = OnNonFinite::kSkip, .bad_gradients = {3}, .chief_reads_check = true};
+  EXPECT_EQ(ExpectAsOnHost(scenario).status, "OK");
 }
 
 TEST_F(LateGuardsTest, AStopLeavesTheWeightsOfTheStepBefore) {

@@ -138,6 +138,7 @@ class StepCountsTest : public StandInFixture {
       const Gpt2Tensors gradients(stream, dtype);
       const GpuVector loss(stream, std::vector<float>{1});
       std::vector<ShardedOptimizer::Parameter> parameters;
+      parameters.reserve(148);
       for (size_t i = 0; i < 148; ++i) {
         parameters.push_back(
             {std::to_string(i), weights[i], gradients[i], weights[i].spec().shape.size() > 1});

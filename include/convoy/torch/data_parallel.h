@@ -97,9 +97,9 @@ struct DataParallelOptions {
   std::optional<LossScaleOptions> loss_scale;
 
   // With shard_optimizer, whether Update returns while the new weights are still on their way from
-  // the other ranks. Each libtorch op then waits for the weights that it uses. Set it only if the
-  // weights are used on the thread that runs the steps alone, and only through libtorch's ops or
-  // ViewOf: a kernel of your own that takes a weight's `data_ptr()` would not wait.
+  // the other ranks. Each libtorch op on the thread that runs the steps then waits for the weights
+  // that it uses. Call DataParallel::AwaitUpdate before anything else reads them: another thread,
+  // torch::save, or a kernel of your own that takes their `data_ptr()`.
   bool overlap_gather = false;
 };
 
@@ -175,6 +175,12 @@ class DataParallel {
   // first such mean is returned. If any gradient is not finite, the whole update is undone and
   // Step::MarkGradientsNotFinite is called.
   at::Tensor Update(Step& step, const std::function<at::Tensor()>& closure);
+
+  // Finishes what the last Update has left for later, so that the weights and `optimizer.state()`
+  // may be read by any means, such as torch::save. That is needed with
+  // DataParallelOptions::overlap_gather, and for the state's step counts on a GPU. Any one rank may
+  // call it. Saves and the end of a session do so by themselves. It throws its errors.
+  void AwaitUpdate();
 
   // Sets the learning rate of the optimizer's first parameter group. The other groups' rates keep
   // the ratio to it that they had when Create was called.
