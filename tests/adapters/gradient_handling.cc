@@ -2,9 +2,13 @@
 // of parameters, which must have the same effect with a whole optimizer and a sharded one.
 #include <torch/optim/adamw.h>
 
+#include <algorithm>
+#include <filesystem>
 #include <functional>
 
+#include "convoy/testing/temp_directory.h"
 #include "tests/adapters/workload.h"
+#include "tests/support/wait.h"
 
 namespace convoy::test::workloads {
 namespace {
@@ -175,6 +179,31 @@ TEST(ShardingTest, ARecoveryEndsWithTheBitsOfAStraightRun) {
     }
     EXPECT_OK(job->communicator().Barrier().Wait());
   }
+}
+
+// The other ranks update their slices only after the chief's Update has returned.
+TEST(OverlapGatherTest, UpdateReturnsEarlyAndTheWeightsAreWholeWhenTheyAreRead) {
+  const TempDirectory own;
+  const std::filesystem::path folder = job->communicator().BroadcastString(own.path()).value();
+  const Tensor weights = torch::zeros({64}).requires_grad_();
+  optim::SGD sgd(std::vector{weights}, 1);
+  Scaffold scaffold(*job);
+  const DataParallelOptions options{.shard_optimizer = true, .overlap_gather = true};
+  auto replica = DataParallel::Create(scaffold, {{{"w", weights}}}, sgd, options).value();
+  const auto train = scaffold.AddTrainOp("train", [&](Step& step) {
+    const std::filesystem::path returned = folder / std::to_string(step.number());
+    weights.sum().backward();
+    EXPECT_TRUE(job->is_chief() || WaitUntil([&] { return std::filesystem::exists(returned); }));
+    replica.Update(step);
+    if (job->is_chief()) std::filesystem::create_directory(returned);
+    if (step.number() == 1) {
+      EXPECT_EQ(weights.max().item<float>(), -1);
+    } else {
+      replica.AwaitUpdate();
+      EXPECT_EQ(std::count(weights.data_ptr<float>(), weights.data_ptr<float>() + 64, -2), 64);
+    }
+  });
+  EXPECT_OK(convoy::Train(scaffold, train, {.last_step = 2, .show_progress = false}));
 }
 
 }  // namespace
