@@ -58,16 +58,17 @@ if(CONVOY_WITH_TORCH)
   add_subdirectory(adapters/torch)
 endif()
 add_subdirectory(testing)
+add_subdirectory(program EXCLUDE_FROM_ALL)
 
 # The launcher has one thread, and its tests need mpirun, which ThreadSanitizer cannot follow.
 if(NOT CONVOY_SANITIZE STREQUAL "thread")
   add_subdirectory(launch)
   add_subdirectory(cli)
+  add_subdirectory(train)
 endif()
 
 if(CONVOY_SANITIZE AND CONVOY_WITH_TORCH AND NOT CONVOY_BUILD_EXAMPLES)
   # For ./dev train alone.
-  add_subdirectory(examples/common EXCLUDE_FROM_ALL)
   add_subdirectory(examples/mnist EXCLUDE_FROM_ALL)
 endif()
 
@@ -85,7 +86,6 @@ if(CONVOY_BUILD_EXAMPLES AND CONVOY_WITH_TORCH)
 endif()
 
 if(CONVOY_BUILD_EXAMPLES)
-  add_subdirectory(examples/common)
   add_subdirectory(examples/cuda)
   add_subdirectory(examples/hooks)
 endif()

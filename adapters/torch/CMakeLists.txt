@@ -1,6 +1,7 @@
 convoy_add_library(torch
   SOURCES
     data_parallel.cc
+    memory.cc
     replica.cc
     tensors.cc
     gate/dispatch_keys.cc

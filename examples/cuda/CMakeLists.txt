@@ -4,7 +4,7 @@ add_library(spirals_program OBJECT flags.cc main.cc)
 convoy_configure_target(spirals_network)
 convoy_configure_target(spirals_program)
 target_link_libraries(spirals_network PUBLIC convoy::core)
-target_link_libraries(spirals_program PUBLIC example_common spirals_network)
+target_link_libraries(spirals_program PUBLIC convoy_program spirals_network)
 
 if(CONVOY_HAS_CUDA)
   target_sources(spirals_program PRIVATE gpu_device.cc)

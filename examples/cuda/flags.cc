@@ -1,13 +1,14 @@
 #include "examples/cuda/flags.h"
 
-#include "examples/common/flag_parser.h"
+#include "program/internal/flag_parser.h"
 
 namespace spirals {
 
-absl::StatusOr<example::CommonFlags> ParseFlags(int argc, char** argv,
-                                                const std::filesystem::path& launchers_run_dir) {
-  example::CommonFlags flags{.run_dir = launchers_run_dir, .steps = 600, .batch = 96, .lr = 0.05};
-  example::FlagParser parser(
+absl::StatusOr<convoy::program::CommonFlags> ParseFlags(
+    int argc, char** argv, const std::filesystem::path& launchers_run_dir) {
+  convoy::program::CommonFlags flags{
+      .run_dir = launchers_run_dir, .steps = 600, .batch = 96, .lr = 0.05};
+  convoy::program::FlagParser parser(
       {.name = "convoy-cuda",
        .description = "Tells three spirals apart, with raw buffers and kernels of its own.",
        .default_run_dir = "runs/cuda",

@@ -4,14 +4,14 @@
 #include <filesystem>
 
 #include "absl/status/statusor.h"
-#include "examples/common/flags.h"
+#include "program/internal/flags.h"
 
 namespace spirals {
 
 inline constexpr int64_t kTrainingPoints = 6000;
 inline constexpr int64_t kTestPoints = 900;
 
-absl::StatusOr<example::CommonFlags> ParseFlags(int argc, char** argv,
-                                                const std::filesystem::path& launchers_run_dir);
+absl::StatusOr<convoy::program::CommonFlags> ParseFlags(
+    int argc, char** argv, const std::filesystem::path& launchers_run_dir);
 
 }  // namespace spirals

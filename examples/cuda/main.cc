@@ -10,11 +10,11 @@
 #include "convoy/input/sampler.h"
 #include "convoy/optimizer/sharded_optimizer.h"
 #include "convoy/session_manager/gpu_scalar.h"
-#include "examples/common/latest_scores.h"
-#include "examples/common/report.h"
-#include "examples/common/step_timer.h"
 #include "examples/cuda/flags.h"
 #include "examples/cuda/network.h"
+#include "program/internal/latest_scores.h"
+#include "program/internal/report.h"
+#include "program/internal/step_timer.h"
 
 namespace spirals {
 namespace {
@@ -39,7 +39,7 @@ std::vector<convoy::ShardedOptimizer::Parameter> ListParameters(const Device& de
   return parameters;
 }
 
-absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
+absl::Status Train(convoy::Job& job, const convoy::program::CommonFlags& flags) {
   if (flags.hang_timeout) job.set_hang_timeout(absl::Seconds(*flags.hang_timeout));
   convoy::ThrowIfFailed(job.ChooseDevice(flags.device));
   const std::unique_ptr<Device> device =
@@ -78,7 +78,7 @@ absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
     batch.Log("accuracy", convoy::GpuScalar(job, network.accuracy()));
   };
   const convoy::Evaluation test{.size = kTestPoints, .batch = flags.batch, .function = score_batch};
-  const auto score = std::make_shared<example::LatestScores>();
+  const auto score = std::make_shared<convoy::program::LatestScores>();
 
   const convoy::TrainingOptions options{
       .run_dir = flags.run_dir,
@@ -87,19 +87,19 @@ absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
       .hooks = {convoy::EvaluationHook(test, {.steps = flags.eval_every}), score}};
   auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
   const int64_t resumed_from = session.global_step();
-  example::StepTimer timer;
+  convoy::program::StepTimer timer;
   while (!session.ShouldStop()) {
     session.Run(train).IgnoreError();  // After an error the session stops, and Close returns it.
     timer.Tick();
   }
   convoy::ThrowIfFailed(session.Close());
 
-  const example::Report report{.step = session.global_step(),
-                               .resumed_from = resumed_from,
-                               .ranks = job.size(),
-                               .loss = score->loss,
-                               .accuracy = score->accuracy,
-                               .ms_per_step = timer.milliseconds_per_step()};
+  const convoy::program::Report report{.step = session.global_step(),
+                                       .resumed_from = resumed_from,
+                                       .ranks = job.size(),
+                                       .loss = score->loss,
+                                       .accuracy = score->accuracy,
+                                       .ms_per_step = timer.milliseconds_per_step()};
   if (!std::isfinite(report.loss))
     return absl::InternalError("The loss is not finite. Lower --lr.");
   if (job.is_chief() && flags.json) {
@@ -116,7 +116,8 @@ absl::Status Train(convoy::Job& job, const example::CommonFlags& flags) {
 
 int main(int argc, char** argv) {
   return convoy::Main([&](convoy::Job& job) {
-    const example::CommonFlags flags = spirals::ParseFlags(argc, argv, job.run_dir()).value();
+    const convoy::program::CommonFlags flags =
+        spirals::ParseFlags(argc, argv, job.run_dir()).value();
     if (flags.answer.empty()) return spirals::Train(job, flags);
     if (job.is_chief()) std::cout << flags.answer;
     return absl::OkStatus();

@@ -22,4 +22,4 @@ target_link_libraries(lm_text PUBLIC convoy::input PRIVATE absl::cleanup)
 
 convoy_add_program(convoy-lm
   SOURCES flags.cc main.cc schedule.cc
-  LIBRARIES convoy::torch lm_text example_common)
+  LIBRARIES convoy::torch lm_text convoy_program)

@@ -5,13 +5,13 @@
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
-#include "examples/common/flag_parser.h"
+#include "program/internal/flag_parser.h"
 
 namespace lm {
 namespace {
 
-using example::Number;
-using example::WholeNumber;
+using convoy::program::Number;
+using convoy::program::WholeNumber;
 
 constexpr const char* kDefaultRunDir = "runs/lm";
 
@@ -62,7 +62,7 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
                .steps = kDefaultSteps,
                .batch = 32,
                .lr = 0.001}};
-  example::FlagParser parser(
+  convoy::program::FlagParser parser(
       {.name = "convoy-lm",
        .description = "Trains a byte-level GPT on any text, alone or under mpirun.",
        .data = "A text file, or a folder of them. Without it, convoy's own sources",

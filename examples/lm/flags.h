@@ -6,15 +6,15 @@
 #include <optional>
 
 #include "absl/status/statusor.h"
-#include "examples/common/flags.h"
 #include "examples/lm/gpt_options.h"
+#include "program/internal/flags.h"
 
 namespace lm {
 
 inline constexpr int64_t kDefaultSteps = 500;
 
 // If `data` is empty, the program trains on convoy's own sources.
-struct Flags : example::CommonFlags {
+struct Flags : convoy::program::CommonFlags {
   GptOptions model;
   int64_t warmup_steps = 20;
   bool warmup_is_given = false;

@@ -14,9 +14,7 @@
 #include "convoy/input/sampler.h"
 #include "convoy/torch/autocast.h"
 #include "convoy/torch/data_parallel.h"
-#include "examples/common/latest_scores.h"
-#include "examples/common/report.h"
-#include "examples/common/step_timer.h"
+#include "convoy/torch/memory.h"
 #include "examples/lm/determinism.h"
 #include "examples/lm/flags.h"
 #include "examples/lm/gpt.h"
@@ -24,6 +22,10 @@
 #include "examples/lm/printable.h"
 #include "examples/lm/schedule.h"
 #include "examples/lm/windows.h"
+#include "program/internal/latest_scores.h"
+#include "program/internal/peak_memory.h"
+#include "program/internal/report.h"
+#include "program/internal/step_timer.h"
 
 namespace lm {
 namespace {
@@ -123,7 +125,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
       .size = text.held_out.size(),
       .batch = std::clamp<int64_t>(flags.batch / job.size() / flags.accumulate, 1, 64),
       .function = score_batch};
-  const auto score = std::make_shared<example::LatestScores>();
+  const auto score = std::make_shared<convoy::program::LatestScores>();
 
   const int64_t last_step = flags.LastStep(sampler.steps_per_epoch());
   const convoy::TrainingOptions options{
@@ -135,9 +137,9 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
                                          [&](double rate) { replica.SetLearningRate(rate); }),
                 convoy::EvaluationHook(held_out, {.steps = flags.eval_every}), score}};
   auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
-  example::Report report{.resumed_from = session.global_step(), .ranks = job.size()};
+  convoy::program::Report report{.resumed_from = session.global_step(), .ranks = job.size()};
 
-  example::StepTimer timer;
+  convoy::program::StepTimer timer;
   while (!session.ShouldStop()) {
     session.Run(train).IgnoreError();
     timer.Tick();
@@ -146,6 +148,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
 
   report.step = session.global_step();
   report.ms_per_step = timer.milliseconds_per_step();
+  report.peak_bytes = convoy::program::PeakBytes(job, convoy::PeakGpuBytes(device)).value();
   report.loss = score->loss;
   if (!std::isfinite(report.loss)) {
     return absl::InternalError("The held-out loss is not finite. Lower --lr.");

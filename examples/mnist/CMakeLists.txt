@@ -5,4 +5,4 @@ target_link_libraries(mnist_data PUBLIC convoy::input PRIVATE ZLIB::ZLIB)
 
 convoy_add_program(convoy-mnist
   SOURCES flags.cc main.cc
-  LIBRARIES convoy::torch mnist_data example_common)
+  LIBRARIES convoy::torch mnist_data convoy_program)

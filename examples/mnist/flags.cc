@@ -1,7 +1,7 @@
 #include "examples/mnist/flags.h"
 
-#include "examples/common/flag_parser.h"
 #include "examples/mnist/idx.h"
+#include "program/internal/flag_parser.h"
 
 namespace mnist {
 
@@ -12,7 +12,7 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
                .epochs = 3,
                .batch = 128,
                .lr = 0.05}};
-  example::FlagParser parser(
+  convoy::program::FlagParser parser(
       {.name = "convoy-mnist",
        .description = "Trains a Fashion-MNIST classifier, alone or under mpirun.",
        .data = "A folder of IDX files, plain or gzipped, or of TFRecord files",
@@ -27,7 +27,7 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
       parser.app()
           .add_option("--write-records", records_folder,
                       "Only write the IDX files to this folder as TFRecords")
-          ->check(example::NonEmptyPath());
+          ->check(convoy::program::NonEmptyPath());
   std::string compression = "none";
   parser.app()
       .add_option("--compression", compression, "Of the files that --write-records writes")

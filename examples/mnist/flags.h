@@ -6,11 +6,11 @@
 
 #include "absl/status/statusor.h"
 #include "convoy/input/records.h"
-#include "examples/common/flags.h"
+#include "program/internal/flags.h"
 
 namespace mnist {
 
-struct Flags : example::CommonFlags {
+struct Flags : convoy::program::CommonFlags {
   std::string model = "cnn";
   // If it is set, the program writes TFRecord files to this folder and does not train.
   std::filesystem::path write_records;

@@ -10,13 +10,15 @@
 #include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/torch/data_parallel.h"
-#include "examples/common/latest_scores.h"
-#include "examples/common/report.h"
-#include "examples/common/step_timer.h"
+#include "convoy/torch/memory.h"
 #include "examples/mnist/flags.h"
 #include "examples/mnist/input.h"
 #include "examples/mnist/models.h"
 #include "examples/mnist/records.h"
+#include "program/internal/latest_scores.h"
+#include "program/internal/peak_memory.h"
+#include "program/internal/report.h"
+#include "program/internal/step_timer.h"
 
 namespace mnist {
 namespace {
@@ -61,7 +63,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
     batch.Log("accuracy", scores.argmax(1).eq(labels).to(torch::kDouble).mean());
   };
   const convoy::Evaluation test{.size = input.test_size, .function = score_batch};
-  const auto score = std::make_shared<example::LatestScores>();
+  const auto score = std::make_shared<convoy::program::LatestScores>();
 
   // The session restores the newest checkpoint, if there is one, saves new ones, and writes the
   // loss and the scores for TensorBoard. Its last evaluation comes when it is closed.
@@ -73,23 +75,25 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
   const int64_t resumed_from = session.global_step();
 
-  example::StepTimer timer;
+  convoy::program::StepTimer timer;
   while (!session.ShouldStop()) {
     session.Run(train).IgnoreError();  // After an error the session stops, and Close returns it.
     timer.Tick();
   }
   convoy::ThrowIfFailed(session.Close());
 
+  const int64_t peak_bytes = convoy::program::PeakBytes(job, convoy::PeakGpuBytes(device)).value();
   const double loss = score->loss;
   const double accuracy = score->accuracy;
   if (!std::isfinite(loss)) return absl::InternalError("The test loss is not finite. Lower --lr.");
   if (job.is_chief() && flags.json) {
-    const example::Report report{.step = session.global_step(),
-                                 .resumed_from = resumed_from,
-                                 .ranks = job.size(),
-                                 .loss = loss,
-                                 .accuracy = accuracy,
-                                 .ms_per_step = timer.milliseconds_per_step()};
+    const convoy::program::Report report{.step = session.global_step(),
+                                         .resumed_from = resumed_from,
+                                         .ranks = job.size(),
+                                         .loss = loss,
+                                         .accuracy = accuracy,
+                                         .ms_per_step = timer.milliseconds_per_step(),
+                                         .peak_bytes = peak_bytes};
     std::cout << report.ToJsonLine();
   } else if (job.is_chief()) {
     absl::PrintF("Test accuracy %.2f%%, loss %.4f, at step %d. Checkpoints are in %s.\n",

@@ -2,7 +2,8 @@
 # - A folder uses only those that come before it in the root's CMakeLists.txt.
 # - Of another folder it includes only public headers, and those in that folder's internal/.
 # - A header in internal/ includes no private header, and a public header only public ones.
-# - The examples keep to the public headers, and libtorch stays in its adapter.
+# - The examples keep to the public headers and to program/, which itself uses only public ones.
+# - libtorch stays in its adapter and in train/.
 # It also checks that every header opens with a comment, and that a friend is declared in the same
 # header as the class that grants it access, or else is listed here.
 cmake_minimum_required(VERSION 3.25)
@@ -62,7 +63,10 @@ foreach(top IN LISTS folders ITEMS include)
         string(APPEND problems "${file}: ${header} belongs to a later folder.\n")
       elseif(reach STREQUAL "private" AND NOT (place EQUAL own_place AND own_reach STREQUAL "private"))
         string(APPEND problems "${file}: ${header} is private to ${folder}/.\n")
-      elseif(reach STREQUAL "internal" AND (own_reach STREQUAL "public" OR top STREQUAL "examples"))
+      elseif(header MATCHES "^(torch|ATen|c10)/" AND NOT own_folder MATCHES "^(adapters|train|examples)$")
+        string(APPEND problems "${file}: ${header} is libtorch's, which this folder does without.\n")
+      elseif(reach STREQUAL "internal" AND (own_reach STREQUAL "public"
+             OR (top MATCHES "^(examples|program)$" AND NOT folder STREQUAL "program")))
         string(APPEND problems "${file}: ${header} is internal, and users have no such header.\n")
       endif()
     endforeach()

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <cstdint>
 
-namespace example {
+namespace convoy::program {
 
 // Call Tick after each step. If there are more than 20 steps, the first 20 are left out as warm-up.
 class StepTimer {
@@ -30,4 +30,4 @@ class StepTimer {
   int64_t steps_ = 0;
 };
 
-}  // namespace example
+}  // namespace convoy::program

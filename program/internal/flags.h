@@ -1,4 +1,4 @@
-// The flags that convoy-mnist, convoy-lm and convoy-cuda have in common.
+// The flags that convoy-train and the example programs have in common.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 #include "convoy/session_manager/job.h"
 
-namespace example {
+namespace convoy::program {
 
 // A program sets its own defaults here before it parses.
 struct CommonFlags {
@@ -28,8 +28,8 @@ struct CommonFlags {
   int64_t save_every = 200;
   int64_t eval_every = 0;
   std::optional<double> hang_timeout;  // In seconds.
-  convoy::DeviceChoice device = convoy::DeviceChoice::kAuto;
-  std::optional<convoy::DType> wire_dtype;
+  DeviceChoice device = DeviceChoice::kAuto;
+  std::optional<DType> wire_dtype;
   bool shard = true;
   bool json = false;
 
@@ -37,4 +37,4 @@ struct CommonFlags {
   std::string answer;
 };
 
-}  // namespace example
+}  // namespace convoy::program

@@ -1,39 +1,16 @@
-#include "examples/common/flag_parser.h"
-
-#include <algorithm>
-#include <utility>
-#include <vector>
+#include "program/internal/flag_parser.h"
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "convoy/core/version.h"
 
-namespace example {
+namespace convoy::program {
 namespace {
 
 std::string CheckSeconds(const std::string& text) {
   double value = 0;
   if (absl::SimpleAtod(text, &value) && value > 0 && value <= 1e9) return "";
   return absl::StrCat("'", text, "' is no number of seconds above 0 and up to 1e9");
-}
-
-CLI::Option* AddPath(CLI::App& app, const std::string& name, std::filesystem::path& path,
-                     const std::string& help) {
-  const auto set = [&path](const std::string& text) { path = text; };
-  return app.add_option_function<std::string>(name, set, help)
-      ->default_str(path.string())
-      ->check(NonEmptyPath());
-}
-
-template <typename Value>
-void AddChoice(CLI::App& app, const std::string& name, Value& value,
-               const std::vector<std::pair<std::string, Value>>& choices, const std::string& help) {
-  const auto set = [&value, choices](const std::string& text) {
-    value = std::ranges::find(choices, text, &std::pair<std::string, Value>::first)->second;
-  };
-  app.add_option_function<std::string>(name, set, help)
-      ->default_str(choices.front().first)
-      ->check(CLI::IsMember(choices));
 }
 
 }  // namespace
@@ -66,9 +43,17 @@ CLI::Validator NonEmptyPath() {
   return {check, ""};
 }
 
+CLI::Option* AddPath(CLI::App& app, const std::string& name, std::filesystem::path& path,
+                     const std::string& help) {
+  const auto set = [&path](const std::string& text) { path = text; };
+  return app.add_option_function<std::string>(name, set, help)
+      ->default_str(path.string())
+      ->check(NonEmptyPath());
+}
+
 FlagParser::FlagParser(const ProgramHelp& help, CommonFlags& flags)
     : flags_(flags), app_(help.description, help.name) {
-  app_.set_version_flag("--version", absl::StrCat(help.name, " ", convoy::Version()));
+  app_.set_version_flag("--version", absl::StrCat(help.name, " ", Version()));
   app_.option_defaults()->always_capture_default()->take_last();
   AddPath(app_, "--data", flags.data, help.data);
   AddPath(app_, "--run-dir", flags.run_dir,
@@ -83,8 +68,7 @@ FlagParser::FlagParser(const ProgramHelp& help, CommonFlags& flags)
       ->excludes(steps);
   app_.add_option("--batch", flags.batch, "The global batch, split across the ranks")
       ->transform(WholeNumber(1));
-  app_.add_option("--seed", flags.seed, "For the weights and the order of the samples")
-      ->transform(WholeNumber(0, INT64_MAX));
+  app_.add_option("--seed", flags.seed, help.seed)->transform(WholeNumber(0, INT64_MAX));
   app_.add_option("--lr", flags.lr, help.lr)->check(Number(0, 1e30));
   app_.add_option("--threads", flags.threads, "Compute threads per rank")
       ->default_str("cores/ranks")
@@ -96,11 +80,11 @@ FlagParser::FlagParser(const ProgramHelp& help, CommonFlags& flags)
   app_.add_option("--hang-timeout", flags.hang_timeout, "Seconds without progress that are a hang")
       ->default_str("600")
       ->check(CheckSeconds);
-  using enum convoy::DeviceChoice;
+  using enum DeviceChoice;
   AddChoice(app_, "--device", flags.device, {{"auto", kAuto}, {"cpu", kCpu}, {"cuda", kCuda}},
             "Where to compute; cuda gives each rank a GPU of its own");
   AddChoice(app_, "--wire", flags.wire_dtype,
-            {{"f32", std::nullopt}, {"bf16", convoy::DType::kBF16}, {"f16", convoy::DType::kF16}},
+            {{"f32", std::nullopt}, {"bf16", DType::kBF16}, {"f16", DType::kF16}},
             "What gradients travel as");
   app_.add_flag_callback(
       "--no-shard", [&flags] { flags.shard = false; },
@@ -124,4 +108,4 @@ absl::Status FlagParser::Parse(int argc, char** argv) {
   return absl::OkStatus();
 }
 
-}  // namespace example
+}  // namespace convoy::program

@@ -1,11 +1,11 @@
-// The result that an example program prints at the end of a run.
+// The result that a training program prints at the end of a run.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
 
-namespace example {
+namespace convoy::program {
 
 struct Report {
   // Returns what --json prints: one object, on one line. Every number must be finite.
@@ -17,6 +17,7 @@ struct Report {
   double loss = 0;
   std::optional<double> accuracy;
   double ms_per_step = 0;
+  std::optional<int64_t> peak_bytes;
 };
 
-}  // namespace example
+}  // namespace convoy::program

@@ -1,0 +1,141 @@
+#include "train/training.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <iostream>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "convoy/hooks/evaluation.h"
+#include "convoy/hooks/monitored_training_session.h"
+#include "convoy/session_manager/warm_start.h"
+#include "core/internal/macros.h"
+#include "program/internal/latest_scores.h"
+#include "program/internal/peak_memory.h"
+#include "program/internal/report.h"
+#include "program/internal/step_timer.h"
+#include "train/data.h"
+#include "train/learner.h"
+#include "train/schedule.h"
+
+namespace convoy::train {
+namespace {
+
+absl::Status WarmStartModel(Scaffold& scaffold, const Flags& flags) {
+  CONVOY_ASSIGN_OR_RETURN(const auto source, OpenTensorSource(flags.warm_start));
+  const bool is_run = source->contents().format == "convoy checkpoint";
+  const WarmStartOptions options{
+      .into = "model/", .source_prefix = is_run ? "model/" : "", .skip = flags.warm_start_skip};
+  return WarmStart(scaffold, *source, options).status();
+}
+
+// Without held-out data it scores one batch of evenly spaced training rows, so that every run has a
+// loss to report, and a finished one the same loss again.
+Evaluation MakeEvaluation(Learner& learner, const Data& data, const Flags& flags, int ranks) {
+  // No larger than training's micro-batches, which are known to fit in memory.
+  const int64_t batch = std::clamp<int64_t>(flags.batch / ranks / flags.accumulate, 1, 1 << 16);
+  if (data.held_out) {
+    const auto score = [&](EvaluationBatch& part) {
+      learner.Evaluate(*data.held_out, part.indices(), part);
+    };
+    return {.size = data.held_out->rows(), .batch = batch, .function = score};
+  }
+  const auto score = [&](EvaluationBatch& part) {
+    std::vector<int64_t> rows(part.indices().begin(), part.indices().end());
+    for (int64_t& row : rows) row *= data.training->rows() / flags.batch;
+    learner.Evaluate(*data.training, rows, part);
+  };
+  return {.size = flags.batch, .batch = batch, .function = score, .name = "sample"};
+}
+
+// A misspelt name would otherwise be noticed only at the first evaluation.
+absl::Status CheckBestMetric(Learner& learner, const Data& data, const Flags& flags) {
+  if (flags.best_metric == "loss") return absl::OkStatus();
+  CONVOY_RETURN_IF_ERROR(data.held_out->CheckValues(0));
+  MetricLog log;
+  learner.Evaluate(*data.held_out, std::array<int64_t, 1>{0}, log);
+  std::vector<std::string> names;
+  for (const auto& entry : log.logged().entries) names.push_back(entry.name);
+  if (std::ranges::count(names, flags.best_metric) > 0) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrFormat("--best-metric '%s' is no output of the model. Choose from: %s.",
+                      flags.best_metric, absl::StrJoin(names, ", ")));
+}
+
+TrainingOptions OptionsOf(const Flags& flags, int64_t last_step) {
+  TrainingOptions options{.run_dir = flags.run_dir,
+                          .last_step = last_step,
+                          .save_every = {.steps = flags.save_every},
+                          .checkpoints = {.keep_last = flags.keep_last},
+                          .summary_every = {.steps = flags.log_every}};
+  if (flags.keep_best > 0) {
+    options.keep_best = {.metric = "eval/" + flags.best_metric,
+                         .higher_is_better = flags.higher_is_better,
+                         .count = flags.keep_best};
+  }
+  return options;
+}
+
+void Print(const program::Report& report, const Flags& flags) {
+  if (flags.json) {
+    std::cout << report.ToJsonLine();
+    return;
+  }
+  std::cout << absl::StrFormat(
+      "Loss %.4f on %s, at step %d. Checkpoints are in %s.\n", report.loss,
+      flags.eval_data.empty() ? "a sample of the training data" : flags.eval_data.string(),
+      report.step, flags.run_dir.string());
+}
+
+}  // namespace
+
+absl::Status RunTraining(Job& job, const Flags& flags) {
+  if (flags.hang_timeout) job.set_hang_timeout(absl::Seconds(*flags.hang_timeout));
+  if (flags.threads) job.set_compute_threads(*flags.threads);
+
+  Scaffold scaffold(job);
+  CONVOY_ASSIGN_OR_RETURN(const std::unique_ptr<Learner> learner, AddLearner(scaffold, flags));
+  CONVOY_ASSIGN_OR_RETURN(Data data, AddData(scaffold, flags, learner->inputs()));
+  CONVOY_RETURN_IF_ERROR(CheckBestMetric(*learner, data, flags));
+  const AnyOp train = learner->AddTrainOp(scaffold, *data.training,
+                                          [&](Step& step) { return data.sampler.Batch(step); });
+  if (!flags.warm_start.empty()) {
+    scaffold.startup().init_fn = [&](Scaffold& fresh, Session&) {
+      return WarmStartModel(fresh, flags);
+    };
+  }
+
+  const int64_t last_step = flags.LastStep(data.sampler.steps_per_epoch());
+  const Evaluation evaluation = MakeEvaluation(*learner, data, flags, job.size());
+  const auto scores = std::make_shared<program::LatestScores>(evaluation.name);
+  TrainingOptions options = OptionsOf(flags, last_step);
+  options.hooks = {LearningRateHook(AddSchedule(scaffold, flags.schedule, last_step),
+                                    [&](double rate) { learner->SetLearningRate(rate); }),
+                   EvaluationHook(evaluation, {.steps = flags.eval_every}), scores};
+  CONVOY_ASSIGN_OR_RETURN(auto session, MonitoredTrainingSession(scaffold, options));
+  program::Report report{.resumed_from = session.global_step(), .ranks = job.size()};
+
+  program::StepTimer timer;
+  while (!session.ShouldStop()) {
+    session.Run(train).IgnoreError();  // After an error the session stops, and Close returns it.
+    timer.Tick();
+  }
+  CONVOY_RETURN_IF_ERROR(session.Close());
+
+  if (!std::isfinite(scores->loss)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "The last evaluation's loss is not finite. Check that %s has no NaN and some labels that "
+        "count, or else lower --lr.",
+        (data.held_out ? flags.eval_data : flags.data).string()));
+  }
+  report.step = session.global_step();
+  report.loss = scores->loss;
+  if (std::isfinite(scores->accuracy)) report.accuracy = scores->accuracy;
+  report.ms_per_step = timer.milliseconds_per_step();
+  CONVOY_ASSIGN_OR_RETURN(report.peak_bytes, program::PeakBytes(job, learner->PeakGpuBytes()));
+  if (job.is_chief()) Print(report, flags);
+  return absl::OkStatus();
+}
+
+}  // namespace convoy::train
