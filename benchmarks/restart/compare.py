@@ -8,7 +8,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from benchmarks import harness
@@ -36,7 +36,9 @@ def leaves(pid: int) -> list[int]:
     return [leaf for child in children for leaf in leaves(child)] or [pid]
 
 
-def time_kills(command: list[str], checkpoints: Path, kills: int) -> list[float]:
+def time_kills(
+    command: list[str], checkpoints: Path, kills: int, variables: Mapping[str, str] | None = None
+) -> list[float]:
     def last_step() -> int:
         steps = (int(path.stem.removeprefix("step-")) for path in checkpoints.glob("step-*"))
         return max(steps, default=0)
@@ -57,7 +59,7 @@ def time_kills(command: list[str], checkpoints: Path, kills: int) -> list[float]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     with subprocess.Popen(
         command,
-        env=environment,
+        env={**environment, **(variables or {})},
         cwd=harness.ROOT,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -81,12 +83,15 @@ def time_convoy(data: Path, kills: int) -> list[float]:
         return time_kills(command, run_dir / "checkpoints", kills)
 
 
-def time_torchrun(python: Path, data: Path, kills: int) -> list[float]:
+def torchrun(python: Path, kills: int) -> list[str]:
     flags = f"--standalone --local-addr 127.0.0.1 --nproc-per-node {RANKS} --max-restarts {kills}"
-    launcher = [str(python), "-m", "torch.distributed.run", *flags.split()]
+    return [str(python), "-m", "torch.distributed.run", *flags.split()]
+
+
+def time_torchrun(python: Path, data: Path, kills: int) -> list[float]:
     with harness.scratch() as run_dir:
         script = ["-m", "benchmarks.restart.ddp_mnist", str(data), str(run_dir), "1"]
-        return time_kills([*launcher, *script], run_dir, kills)
+        return time_kills([*torchrun(python, kills), *script], run_dir, kills)
 
 
 def measure(options: harness.Options) -> Report:

@@ -59,6 +59,10 @@ class ReferenceTest(unittest.TestCase):
                 own = flags(help_of(convoy, command)) - {"--mca"}  # Its example of mpirun's.
                 self.assertEqual(own, listed_flags(section(command)))
 
+    def test_it_has_the_flags_of_convoy_train(self) -> None:
+        own = flags(help_of(self.program("convoy-train")))
+        self.assertEqual(own, listed_flags(section("`convoy-train`")))
+
     def test_it_has_the_flags_of_the_examples(self) -> None:
         shared = section("Example programs")
         without_cuda = re.sub(r".*Not in `convoy-cuda`.*", "", shared)
