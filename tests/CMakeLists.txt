@@ -51,7 +51,7 @@ endif()
 if(CONVOY_SANITIZE STREQUAL "thread")
   set(folders collectives session_manager monitored input hooks core)  # Those that start threads.
 else()
-  set(folders install adapters examples launch docs collectives checkpoint session_manager optimizer
+  set(folders install adapters train examples launch docs collectives checkpoint session_manager optimizer
     monitored input hooks core structure dev benchmarks)
 endif()
 if(CONVOY_SANITIZE)
@@ -61,7 +61,7 @@ if(NOT CONVOY_INSTALL)
   list(REMOVE_ITEM folders install)
 endif()
 if(NOT CONVOY_WITH_TORCH)
-  list(REMOVE_ITEM folders adapters)
+  list(REMOVE_ITEM folders adapters train)
 endif()
 if(NOT CONVOY_BUILD_EXAMPLES)
   list(REMOVE_ITEM folders examples)

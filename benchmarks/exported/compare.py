@@ -105,7 +105,9 @@ def check_losses(records: Records) -> None:
     for (model, mode), record in records.items():
         own, eager = record["loss"], records[model, "eager"]["loss"]
         if not math.isclose(own, eager, rel_tol=1e-3):
-            raise harness.Failed(f"{model} ends at the loss {own} ({mode}), and at {eager} (eager).")
+            raise harness.Failed(
+                f"{model} ends at the loss {own} ({mode}), and at {eager} (eager)."
+            )
 
 
 def measure(options: harness.Options) -> Report:

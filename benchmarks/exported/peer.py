@@ -46,7 +46,9 @@ class Training:
         """On the rows that convoy-train scores at its end."""
         stride = settings.ROWS // settings.BATCH
         with torch.no_grad():
-            return self.model(**{key: rows[::stride] for key, rows in self.data.items()}).loss.item()
+            return self.model(
+                **{key: rows[::stride] for key, rows in self.data.items()}
+            ).loss.item()
 
 
 def time_steps(name: str, mode: str, steps: int) -> None:

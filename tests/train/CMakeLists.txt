@@ -1,0 +1,7 @@
+convoy_add_test(train_test
+  SOURCES parts_test.cc program_test.cc
+  LIBRARIES train_parts convoy::testing nlohmann_json::nlohmann_json)
+add_dependencies(train_test convoy convoy-train)
+target_compile_definitions(train_test PRIVATE
+  CONVOY_COMMAND="$<TARGET_FILE:convoy>"
+  CONVOY_TRAIN="$<TARGET_FILE:convoy-train>")

@@ -1,0 +1,200 @@
+// The parts of convoy-train that need no model: its data, its flags and its schedule.
+#include <map>
+
+#include "absl/strings/str_split.h"
+#include "convoy/hooks/monitored_training_session.h"
+#include "convoy/testing/ranks.h"
+#include "tests/support/status_matchers.h"
+#include "tests/train/sample_files.h"
+#include "train/flags.h"
+#include "train/sample_file.h"
+#include "train/schedule.h"
+
+namespace convoy::test {
+namespace {
+
+using ::testing::DoubleNear;
+using ::testing::ElementsAre;
+using train::SampleFile;
+using Decay = WarmupAndDecay::Decay;
+
+auto IsRefused(const char* why) { return FailsWith(absl::StatusCode::kInvalidArgument, why); }
+
+class SampleFileTest : public ::testing::Test {
+ protected:
+  absl::StatusOr<SampleFile> Open(const std::vector<StoredTensor>& tensors,
+                                  const std::string& name = "data") {
+    WriteSamples(here_ / name, tensors);
+    return SampleFile::Open(here_ / name, inputs_);
+  }
+
+  TempDirectory here_;
+  const std::vector<train::ModelInput> inputs_ = {{"ids", {DType::kI64, {2}}, 50'000, -100},
+                                                  {"weight", {DType::kF32, {}}}};
+  const StoredTensor ids_{"ids", {3, 2}, std::vector<int64_t>{1, 2, 3, -100, 5, 6}};
+  const StoredTensor weight_{"weight", {3}, std::vector<float>{0.5, 1.5, 2.5}};
+};
+
+TEST_F(SampleFileTest, GathersRowsWidensIntegersAndNamesWhatItIgnores) {
+  // The first tensor leaves the others unaligned.
+  const SampleFile file = Open({{"note", {1}, std::vector<uint8_t>{7}},
+                                weight_,
+                                {"ids", {3, 2}, std::vector<uint16_t>{1, 2, 3, 4, 5, 40'000}}})
+                              .value();
+  EXPECT_EQ(file.rows(), 3);
+  EXPECT_THAT(file.unused(), ElementsAre("note"));
+  std::vector<int64_t> ids(4);
+  std::vector<float> weights(2);
+  ASSERT_OK(file.Gather(std::vector<int64_t>{2, 0}, std::vector<TensorView>{ids, weights}));
+  EXPECT_THAT(ids, ElementsAre(5, 40'000, 1, 2));
+  EXPECT_THAT(weights, ElementsAre(2.5, 0.5));
+}
+
+TEST_F(SampleFileTest, AFileThatDoesNotFitTheModelIsRefusedWithTheTensorsName) {
+  EXPECT_THAT(Open({ids_}), IsRefused("has no tensor 'weight'"));
+  EXPECT_THAT(Open({ids_, {"weight", {3}, std::vector<double>(3)}}),
+              IsRefused("is F64[3], but the model takes F32[samples]. Save it with that dtype"));
+  EXPECT_THAT(Open({weight_, {"ids", {3, 2}, std::vector<float>(6)}}), IsRefused("that dtype"));
+  EXPECT_THAT(Open({weight_, {"ids", {6}, std::vector<int64_t>(6)}}),
+              IsRefused("is I64[6], but the model takes I64[samples, 2]. Save it with that shape"));
+  EXPECT_THAT(Open({ids_, {"weight", {}, std::vector<float>(1)}}), IsRefused("that shape"));
+  EXPECT_THAT(Open({ids_, {"weight", {2}, std::vector<float>(2)}}),
+              IsRefused("has 2 rows, but 'ids' has 3"));
+  EXPECT_THAT(Open({weight_, {"ids", {0, 2}, std::vector<int64_t>()}}), IsRefused("has no rows"));
+  EXPECT_THAT(SampleFile::Open(here_.path(), inputs_), IsRefused("not a regular file"));
+  WriteFile(here_ / "empty", "");
+  EXPECT_THAT(SampleFile::Open(here_ / "empty", inputs_),
+              FailsWith(absl::StatusCode::kDataLoss, "not a valid safetensors file"));
+}
+
+TEST_F(SampleFileTest, AValueOutsideTheModelsTableIsFoundInItsRow) {
+  const SampleFile file =
+      Open({weight_, {"ids", {3, 2}, std::vector<int32_t>{-100, 49'999, 0, 50'000, -1, 0}}})
+          .value();
+  EXPECT_OK(file.CheckValues(0));
+  EXPECT_THAT(file.CheckValues(1), IsRefused("50000 in row 1, but the model takes 0 to 49999"));
+  EXPECT_THAT(file.CheckValues(2), IsRefused("-1 in row 2"));
+}
+
+TEST_F(SampleFileTest, TheFingerprintFollowsTheInputsAlone) {
+  const auto of = [&](const std::vector<StoredTensor>& tensors) {
+    return Open(tensors).value().fingerprint().value();
+  };
+  EXPECT_EQ(of({ids_, weight_}), of({weight_, {"note", {1}, std::vector<float>{7}}, ids_}));
+  EXPECT_NE(of({ids_, weight_}), of({ids_, {"weight", {3}, std::vector<float>{0.5, 1.5, 3}}}));
+}
+
+TEST_F(SampleFileTest, AFileThatIsCutShortDuringTheRunGivesAnErrorAndNoCrash) {
+  const SampleFile file = Open({ids_, weight_}).value();
+  std::filesystem::resize_file(here_ / "data", 0);
+  std::vector<int64_t> ids(2);
+  std::vector<float> weights(1);
+  EXPECT_THAT(file.Gather(std::vector<int64_t>{0}, std::vector<TensorView>{ids, weights}),
+              FailsWith(absl::StatusCode::kFailedPrecondition, "was changed"));
+}
+
+absl::StatusOr<train::Flags> ParseTrainFlags(const std::string& line,
+                                             const std::optional<std::string>& config = {}) {
+  const TempDirectory here;
+  std::vector<std::string> words = absl::StrSplit("convoy-train " + line, ' ', absl::SkipEmpty());
+  if (config) {
+    WriteFile(here / "flags.toml", *config);
+    words.insert(words.end(), {"--config", (here / "flags.toml").string()});
+  }
+  std::vector<char*> argv;
+  argv.reserve(words.size());
+  for (std::string& word : words) argv.push_back(word.data());
+  return train::ParseFlags(static_cast<int>(argv.size()), argv.data(), "");
+}
+
+TEST(TrainFlagsTest, TheCommandLineWinsOverAConfigFile) {
+  const auto flags = ParseTrainFlags("--lr 0.5",
+                                     "\xEF\xBB\xBFmodel = \"a b/net.pt2\"\r\n"
+                                     "data = \"d\"\r\n"
+                                     "# A comment.\r\n"
+                                     "lr = 0.25\r\n"
+                                     "warmup_steps = 7\r\n"
+                                     "schedule = \"cosine\"\r\n"
+                                     "no-decay = [\"a.*\", \"b\"]\r\n"
+                                     "no-shuffle = true\r\n"
+                                     "no-shard = false\r\n");
+  ASSERT_OK(flags);
+  EXPECT_EQ(flags->model, "a b/net.pt2");
+  EXPECT_EQ(flags->run_dir, "runs/net");
+  EXPECT_EQ(flags->schedule.peak, 0.5);
+  EXPECT_EQ(flags->schedule.warmup_steps, 7);
+  EXPECT_EQ(flags->schedule.decay, Decay::kCosine);
+  EXPECT_EQ(flags->schedule.decay_steps, std::nullopt);
+  EXPECT_THAT(flags->optimizer.no_decay, ElementsAre("a.*", "b"));
+  EXPECT_FALSE(flags->shuffle);
+  EXPECT_TRUE(flags->shard);
+}
+
+TEST(TrainFlagsTest, AListFlagLeavesTheModelsPathAlone) {
+  const auto flags = ParseTrainFlags("--data d --no-decay a --no-decay b m --optimizer sgd");
+  ASSERT_OK(flags);
+  EXPECT_EQ(flags->model, "m");
+  EXPECT_THAT(flags->optimizer.no_decay, ElementsAre("a", "b"));
+  EXPECT_EQ(flags->optimizer.weight_decay, 0);
+}
+
+TEST(TrainFlagsTest, WhatWouldBeIgnoredOrMisreadIsRefused) {
+  EXPECT_THAT(ParseTrainFlags("m"), IsRefused("--data is missing"));
+  EXPECT_THAT(ParseTrainFlags("m --data d --momentum 0.5"), IsRefused("without --optimizer sgd"));
+  EXPECT_THAT(ParseTrainFlags("m --data d --keep-best 1"), IsRefused("without --eval-data"));
+  EXPECT_THAT(ParseTrainFlags("m --data d", "learning_rate = 1"), IsRefused("'learning_rate'"));
+  EXPECT_THAT(ParseTrainFlags("m --data d", "[run]\nlr = 1"), IsRefused("the section 'run'"));
+  EXPECT_THAT(ParseTrainFlags("m --data d", "steps = 1,000"), IsRefused("several values"));
+  EXPECT_THAT(ParseTrainFlags("m --data d", "lr = fast"), IsRefused("'fast' is no number"));
+}
+
+class TrainScheduleTest : public ::testing::Test {
+ protected:
+  // Starts or resumes the run, and adds the rates of its steps to `rates_`.
+  absl::Status RunTo(int64_t last_step, const train::ScheduleFlags& flags = {}) {
+    const auto body = [&](Job& job) {
+      Scaffold scaffold(job);
+      const Schedule schedule = train::AddSchedule(scaffold, flags, last_step);
+      const auto train = scaffold.AddTrainOp(
+          "train", [&](Step& step) { rates_[step.number()] = schedule(step.number()); });
+      return Train(scaffold, train, {.run_dir = here_.path(), .last_step = last_step});
+    };
+    return RunRanks(1, body).front().status;
+  }
+
+  void ExpectRates(const std::map<int64_t, double>& expected) const {
+    for (const auto& [step, rate] : expected) {
+      EXPECT_THAT(rates_.at(step), DoubleNear(rate, 1e-12)) << "step " << step;
+    }
+  }
+
+  TempDirectory here_;
+  std::map<int64_t, double> rates_;
+};
+
+TEST_F(TrainScheduleTest, AnExtendedRunStaysAtItsFloorWithOrWithoutItsFlags) {
+  const train::ScheduleFlags flags{.peak = 2, .decay = Decay::kCosine, .warmup_steps = 4};
+  ASSERT_OK(RunTo(24, flags));
+  ASSERT_OK(RunTo(30, flags));
+  ASSERT_OK(RunTo(40));
+  ASSERT_OK(RunTo(41, {.peak = 4}));
+  ExpectRates({{1, 0.5}, {4, 2}, {14, 1.1}, {24, 0.2}, {25, 0.2}, {40, 0.2}, {41, 0.4}});
+}
+
+TEST_F(TrainScheduleTest, ATrialThatEndsInItsWarmUpGoesOnAsTheWholeRunWould) {
+  ASSERT_OK(RunTo(2, {.peak = 1, .decay = Decay::kLinear, .warmup_steps = 4, .decay_to = 0}));
+  ASSERT_OK(RunTo(14));
+  ExpectRates({{2, 0.5}, {3, 0.75}, {5, 0.9}, {9, 0.5}, {14, 0}});
+}
+
+TEST_F(TrainScheduleTest, ADecayThatIsAddedLaterBeginsAtThePeak) {
+  ASSERT_OK(RunTo(10, {.peak = 1}));
+  EXPECT_THAT(RunTo(20, {.decay_steps = 20}), IsRefused("no effect on a constant rate"));
+  EXPECT_THAT(RunTo(20, {.decay = Decay::kLinear, .decay_steps = 5}), IsRefused("from step 10"));
+  ASSERT_OK(RunTo(15, {.decay = Decay::kLinear, .decay_steps = 20, .decay_to = 0}));
+  ASSERT_OK(RunTo(20));
+  ExpectRates({{10, 1}, {11, 0.9}, {16, 0.4}, {20, 0}});
+}
+
+}  // namespace
+}  // namespace convoy::test

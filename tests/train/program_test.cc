@@ -1,0 +1,229 @@
+// convoy-train as its users run it, on the model and the data of python/tests/small_model.py.
+#include <csignal>
+#include <fstream>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "convoy/checkpoint/tensor_source.h"
+#include "gmock/gmock.h"
+#include "nlohmann/json.hpp"
+#include "tests/support/process.h"
+#include "tests/support/wait.h"
+#include "tests/train/sample_files.h"
+
+namespace convoy::test {
+namespace {
+
+namespace fs = std::filesystem;
+using nlohmann::json;
+using ::testing::HasSubstr;
+
+#ifndef CONVOY_SMALL_MODEL
+
+TEST(TrainProgramTest, WithAnOldLibtorchItSaysWhatItNeeds) {
+  const ProcessResult result = RunProcess({"env", "ASAN_OPTIONS=detect_leaks=0", CONVOY_TRAIN,
+                                           "model.pt2", "--data", "train.safetensors"});
+  EXPECT_EQ(result.exit_code, 2) << result;
+  EXPECT_THAT(result.err, HasSubstr("needs libtorch 2.10 or later"));
+}
+
+#else
+
+json LastJsonOf(const Command& command) {
+  const ProcessResult result = RunProcess(command);
+  EXPECT_EQ(result.exit_code, 0) << result;
+  return json::parse(result.out.substr(result.out.rfind('\n', result.out.size() - 2) + 1));
+}
+
+// Follows the last child of each process, which leads from a launcher to one of its ranks.
+pid_t LastDescendantOf(pid_t pid) {
+  std::ifstream children(absl::StrCat("/proc/", pid, "/task/", pid, "/children"));
+  pid_t last = 0;
+  for (pid_t child = 0; children >> child;) last = child;
+  return last == 0 ? pid : LastDescendantOf(last);
+}
+
+class MpiTrainProgramTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (!fs::exists(small_ / "model.pt2")) GTEST_SKIP() << "The small model was not exported.";
+  }
+
+  Command Program(const std::string& flags) const {
+    Command command = {CONVOY_TRAIN, small_ / "model.pt2", "--data", small_ / "train.safetensors"};
+    const std::string all = "--json --threads 1 --batch 7 " + flags;
+    for (const auto word : absl::StrSplit(all, ' ', absl::SkipEmpty())) command.emplace_back(word);
+    return command;
+  }
+
+  Command On(int ranks, const std::string& flags, const std::string& run = "run") const {
+    const Command command = Program(flags) + Command{"--run-dir", here_ / run};
+    return ranks == 1 ? command : UnderMpirun(ranks, command);
+  }
+
+  std::string HeldOut() const { return " --eval-data " + (small_ / "eval.safetensors").string(); }
+
+  void ExpectRefused(int ranks, const std::string& flags, const std::string& why) const {
+    const ProcessResult result = RunProcess(On(ranks, flags, "refused"));
+    EXPECT_EQ(result.exit_code, 2) << result;
+    EXPECT_EQ(CountOccurrences(result.err, why), 1) << result;
+    EXPECT_FALSE(fs::exists(here_ / "refused/checkpoints/step-1"));
+  }
+
+  // By step.
+  std::map<int64_t, double> Metric(const std::string& name, const std::string& run = "run") const {
+    std::map<int64_t, double> values;
+    const std::string lines = ReadFile(here_ / run / "metrics.jsonl");
+    for (const auto line : absl::StrSplit(lines, '\n', absl::SkipEmpty())) {
+      const json step = json::parse(line);
+      if (step.contains(name)) values[step["step"]] = step[name];
+    }
+    return values;
+  }
+
+  static std::vector<float> Floats(const fs::path& path, const std::string& name) {
+    const auto source = OpenTensorSource(path).value();
+    std::vector<float> values(source->contents().tensors.at(name).elements());
+    EXPECT_TRUE(source->Read(name, std::as_writable_bytes(std::span(values))).ok());
+    return values;
+  }
+
+  const fs::path small_ = CONVOY_SMALL_MODEL;
+  TempDirectory here_;
+};
+
+TEST_F(MpiTrainProgramTest, ItLearnsKeepsTheBestStepAndReportsAFinishedRunAgain) {
+  const std::string flags =
+      "--steps 60 --lr 0.05 --eval-every 10 --save-every 0 --keep-last 1 "
+      "--keep-best 1 --higher-is-better" +
+      HeldOut();
+  const json report = LastJsonOf(On(2, flags));
+  EXPECT_EQ(report["step"], 60);
+  EXPECT_EQ(report["ranks"], 2);
+  EXPECT_GT(report["peak_bytes"], 10 << 20);
+  const std::map<int64_t, double> losses = Metric("eval/loss");
+  EXPECT_LT(losses.at(60), losses.at(10) - 0.5);
+  EXPECT_NEAR(report["loss"], losses.at(60), 1e-4);
+  EXPECT_EQ(Metric("eval/spread").size(), 6U);
+  // With --higher-is-better, the "best" loss is the first.
+  EXPECT_TRUE(fs::exists(here_ / "run/checkpoints/step-10"));
+  EXPECT_FALSE(fs::exists(here_ / "run/checkpoints/step-20"));
+
+  const json again = LastJsonOf(On(1, flags));
+  EXPECT_EQ(again["resumed_from"], 60);
+  EXPECT_NEAR(again["loss"], report["loss"], 1e-4);  // In other batches, with uneven tokens.
+}
+
+TEST_F(MpiTrainProgramTest, AStepOfSgdFollowsEagerPyTorchAndDecaysOnlyItsGroup) {
+  LastJsonOf(On(1, "--steps 0", "start"));
+  const auto expect_decays = [&](const std::string& run, const std::string& flags,
+                                 const std::map<std::string, float>& decays) {
+    const std::string sgd =
+        "--steps 1 --batch 5 --no-shuffle --optimizer sgd --lr 0.5 --weight-decay 0.25 --clip 0 ";
+    LastJsonOf(On(1, sgd + flags, run));
+    for (const auto& [name, decay] : decays) {
+      std::vector<float> expected = Floats(here_ / "start", "model/" + name);
+      const std::vector<float> gradient = Floats(small_ / "expected.safetensors", "5/" + name);
+      for (size_t i = 0; i < expected.size(); ++i) {
+        expected[i] -= 0.5F * (gradient[i] + (decay * expected[i]));
+      }
+      EXPECT_THAT(Floats(here_ / run, "model/" + name),
+                  ::testing::Pointwise(::testing::FloatNear(1e-5F), expected))
+          << run << ": " << name;
+    }
+  };
+  expect_decays("matrices", "", {{"embedding.weight", 0.25F}, {"norm.weight", 0.0F}});
+  // The embedding is tied to the head's weight.
+  expect_decays("others", "--decay-all --no-decay head.w*",
+                {{"embedding.weight", 0.0F}, {"norm.weight", 0.25F}});
+}
+
+TEST_F(MpiTrainProgramTest, RanksAndMicroBatchesWithUnevenTokensChangeOnlyTheRounding) {
+  // All rows have the same tokens, so that batch norm is the same in any part of a batch. They
+  // begin with the token that turns dropout off, and have from 0 to 6 labels.
+  std::vector<int64_t> ids;
+  std::vector<int64_t> labels;
+  for (int64_t row = 0; row < 14; ++row) {
+    for (int64_t i = 0; i < 6; ++i) {
+      ids.push_back(i);
+      labels.push_back(i < row % 7 ? (row + i) % 16 : -100);
+    }
+  }
+  WriteSamples(here_ / "uneven", {{"ids", {14, 6}, ids}, {"labels", {14, 6}, labels}});
+  const std::string flags = "--steps 8 --optimizer sgd --lr 0.1 --clip 1000 --log-every 1 --data " +
+                            (here_ / "uneven").string();
+  LastJsonOf(On(1, flags, "whole"));
+  LastJsonOf(On(2, flags + " --accumulate 4", "parts"));
+  for (const char* name : {"loss", "gradient_norm"}) {
+    const std::map<int64_t, double> whole = Metric(name, "whole");
+    const std::map<int64_t, double> parts = Metric(name, "parts");
+    ASSERT_EQ(whole.size(), 8U);
+    for (const auto& [step, value] : whole)
+      EXPECT_NEAR(parts.at(step), value, 1e-4) << name << step;
+  }
+
+  // One rank has no row.
+  EXPECT_NEAR(LastJsonOf(On(2, flags + " --batch 1 --seed 3", "idle") +
+                         Command{"--eval-data", here_ / "uneven"})["loss"],
+              LastJsonOf(On(1, flags + " --batch 1 --seed 3", "busy") +
+                         Command{"--eval-data", here_ / "uneven"})["loss"],
+              1e-4);
+}
+
+TEST_F(MpiTrainProgramTest, AfterAKillItEndsWithTheBitsOfAnUndisturbedRun) {
+  const std::string flags = "--accumulate 2 --schedule cosine --warmup-steps 5 --decay-steps 400 ";
+  const Command launcher = {CONVOY_COMMAND, "run", "-n", "2", "--run-dir", here_ / "run", "--"};
+  const auto status = [&] {
+    return LastJsonOf({CONVOY_COMMAND, "status", here_ / "run", "--json"});
+  };
+  {
+    // The run has no end, so that the kill cannot come too late. A signal stops it.
+    Process job(launcher + Program(flags + "--steps 1000000000 --save-every 15 --keep-last 0"));
+    ASSERT_TRUE(WaitUntil([&] { return fs::exists(here_ / "run/checkpoints/step-15"); }));
+    kill(LastDescendantOf(job.pid()), SIGKILL);
+    ASSERT_TRUE(WaitUntil([&] { return job.err().find("Resuming from") != std::string::npos; }));
+    kill(job.pid(), SIGTERM);
+    const ProcessResult stopped = job.Wait();
+    ASSERT_EQ(stopped.exit_code, 75) << stopped;
+  }
+  EXPECT_EQ(status()["attempts"], 2);
+  const int64_t saved = status()["checkpoint_step"];
+  const std::string rest = absl::StrCat(flags, "--steps ", saved + 20);
+  EXPECT_EQ(LastJsonOf(On(2, rest))["resumed_from"], saved);
+  LastJsonOf(On(2, rest, "straight"));
+  const ProcessResult diff =
+      RunProcess({CONVOY_COMMAND, "diff", here_ / "run", here_ / "straight"});
+  EXPECT_EQ(diff.exit_code, 0) << diff;
+}
+
+TEST_F(MpiTrainProgramTest, ItPassesTheAudit) {
+  const ProcessResult result =
+      RunProcess(Command{CONVOY_COMMAND, "audit", "-n", "2", "--"} +
+                 Program("--steps 24 --schedule linear --eval-every 5 --keep-best 2" + HeldOut()));
+  EXPECT_EQ(result.exit_code, 0) << result;
+}
+
+TEST_F(MpiTrainProgramTest, AWarmStartTakesTheWeightsOfAnotherRun) {
+  LastJsonOf(On(1, "--steps 10", "first"));
+  LastJsonOf(On(2, "--steps 0 --warm-start-skip norm. --warm-start " + (here_ / "first").string()));
+  EXPECT_EQ(Floats(here_ / "run", "model/head.bias"), Floats(here_ / "first", "model/head.bias"));
+  EXPECT_THAT(Floats(here_ / "run", "model/norm.weight"), ::testing::Each(1.0F));
+}
+
+TEST_F(MpiTrainProgramTest, BadInputIsRefusedOnceAndBeforeTheFirstStep) {
+  std::vector<int64_t> ids(120);
+  ids.back() = 16;
+  WriteSamples(here_ / "bad",
+               {{"ids", {20, 6}, ids}, {"labels", {20, 6}, std::vector<int64_t>(120)}});
+  ExpectRefused(2, "--no-shuffle --save-every 1 --data " + (here_ / "bad").string(),
+                "has the value 16 in row 19");
+  ExpectRefused(1, "--batch 65", "has 64 rows, which do not fill a batch of 65");
+  ExpectRefused(1, "--no-decay bias", "matches no parameter");
+  ExpectRefused(1, "--keep-best 1 --best-metric f1" + HeldOut(), "Choose from: loss, spread");
+}
+
+#endif
+
+}  // namespace
+}  // namespace convoy::test
