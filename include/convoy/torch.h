@@ -7,6 +7,7 @@
 #include "convoy/torch/autocast.h"
 #include "convoy/torch/data_parallel.h"
 #include "convoy/torch/dataset_pipeline.h"
+#include "convoy/torch/exported_model.h"
 #include "convoy/torch/modules.h"
 #include "convoy/torch/private_randomness.h"
 #include "convoy/torch/state.h"

@@ -34,6 +34,7 @@ class ReduceLROnPlateauScheduler;
 
 namespace convoy {
 
+class ExportedModel;
 struct ModelView;
 
 // A model that is not a libtorch module, given as its tensors.
@@ -150,6 +151,11 @@ class DataParallel {
   // MODEL_attributes, and turns off TorchScript's graph optimizer on this thread so that a resume
   // is exact.
   static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, torch::jit::Module& model,
+                                             torch::optim::Optimizer& optimizer,
+                                             const DataParallelOptions& options = {});
+  // Sets up the training of a model that Python's `convoy.export` has compiled. Checkpoints also
+  // get its Hugging Face config and the names of its tied weights, for `convoy export`.
+  static absl::StatusOr<DataParallel> Create(Scaffold& scaffold, const ExportedModel& model,
                                              torch::optim::Optimizer& optimizer,
                                              const DataParallelOptions& options = {});
 
