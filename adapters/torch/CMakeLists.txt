@@ -3,6 +3,10 @@ convoy_add_library(torch
     data_parallel.cc
     replica.cc
     tensors.cc
+    exported/exported_model.cc
+    exported/exported_state.cc
+    exported/input_check.cc
+    exported/ready_gradients.cc
     gate/dispatch_keys.cc
     gate/tensor_gate.cc
     gradients/autograd_sync.cc
@@ -41,7 +45,7 @@ convoy_add_library(torch
     update/stepping_updater.cc
     update/stock_rules.cc
   PUBLIC convoy::convoy ${TORCH_LIBRARIES}
-  PRIVATE absl::cleanup)
+  PRIVATE absl::cleanup nlohmann_json::nlohmann_json ZLIB::ZLIB)
 # Nothing calls the code that gives a pipeline's map its own random numbers, so ask for it by name.
 target_link_options(convoy_torch INTERFACE LINKER:--undefined=kConvoyHasPrivateRandomness)
 
@@ -49,4 +53,11 @@ if(TARGET torch_cuda)
   target_sources(convoy_torch PRIVATE cuda.cc)
 else()
   target_sources(convoy_torch PRIVATE no_cuda.cc)
+endif()
+
+if(Torch_VERSION VERSION_GREATER_EQUAL 2.10)
+  target_sources(convoy_torch PRIVATE
+    exported/package.cc exported/package_archive.cc exported/package_target.cc)
+else()
+  target_sources(convoy_torch PRIVATE exported/no_package.cc)
 endif()

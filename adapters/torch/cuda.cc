@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <c10/core/AutogradState.h>
 #include <c10/core/Event.h>
+#include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAStream.h>
 
@@ -23,6 +24,14 @@ absl::StatusOr<c10::Device> ChooseTorchDevice(Job& job, DeviceChoice choice) {
 std::optional<OnGpu> PlaceOf(c10::Device device) {
   if (!device.is_cuda()) return std::nullopt;
   return OnGpu{device.index(), c10::cuda::getCurrentCUDAStream(device.index()).stream()};
+}
+
+std::string ComputeCapabilityOf(c10::Device device) {
+  if (!device.is_cuda()) return "";
+  cudaDeviceProp gpu{};
+  const int index = device.has_index() ? device.index() : c10::cuda::current_device();
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&gpu, index));
+  return std::to_string(gpu.major) + "." + std::to_string(gpu.minor);
 }
 
 void JoinStreams(std::span<const OnGpu> others) {

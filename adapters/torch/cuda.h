@@ -6,6 +6,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 
 #include "convoy/core/tensor.h"
 
@@ -14,6 +15,9 @@ namespace convoy {
 // Returns the GPU of `device` and the calling thread's current stream on it, or nullopt for the
 // CPU.
 std::optional<OnGpu> PlaceOf(c10::Device device);
+
+// Returns the compute capability of a GPU, such as "9.0", or "" for the CPU.
+std::string ComputeCapabilityOf(c10::Device device);
 
 // For each stream in `others`, makes the current stream of the same device wait for the work that
 // has been queued on that stream so far.

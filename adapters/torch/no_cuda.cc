@@ -11,6 +11,8 @@ absl::StatusOr<c10::Device> ChooseTorchDevice(Job& job, DeviceChoice choice) {
 }
 
 std::optional<OnGpu> PlaceOf(c10::Device /*device*/) { return std::nullopt; }
+std::string ComputeCapabilityOf(c10::Device /*device*/) { return ""; }
+
 void JoinStreams(std::span<const OnGpu> /*others*/) {}
 bool AllowBackwardThreads(bool allow) { return allow; }
 

@@ -235,4 +235,8 @@ void PassGates(const at::Tensor& tensor) {
   if (ClosedGates::Get().StopAny(/*writes=*/true)) PassGatesBefore(tensor, /*writes=*/true);
 }
 
+void PassGatesForReading(const at::Tensor& tensor) {
+  if (ClosedGates::Get().StopAny(/*writes=*/false)) PassGatesBefore(tensor, /*writes=*/false);
+}
+
 }  // namespace convoy

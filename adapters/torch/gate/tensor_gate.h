@@ -57,5 +57,7 @@ class TensorGate {
 // Passes the gates that stop a write to `tensor`, which are those of both kinds. Call it before
 // handing out a pointer to the tensor's memory.
 void PassGates(const at::Tensor& tensor);
+// Passes only those that stop a read. Call it before code that reads the memory without an op.
+void PassGatesForReading(const at::Tensor& tensor);
 
 }  // namespace convoy

@@ -1,0 +1,71 @@
+"""Compiles a traced graph with AOTInductor, and says what the machine code needs."""
+
+import copy
+import platform
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .errors import ExportError, first_line
+from .tracing import Trace
+
+# The names in /proc/cpuinfo of the extensions that a compiler may use in arithmetic code.
+_INSTRUCTION_SETS = re.compile(
+    r"s?sse\d.*|avx.*|amx.*|fma4?|f16c|bmi\d|abm|adx|movbe|popcnt|gfni|asimd.*|sve.*|bf16|i8mm|fphp"
+)
+
+
+def target_of(device: torch.device) -> dict[str, Any]:
+    """Describes the machines that can run what this one compiles for `device`."""
+    listed = re.search(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.M)
+    flags = listed[1].split() if listed else []
+    target = {
+        "torch": ".".join(torch.__version__.split(".")[:2]),
+        "device": device.type,
+        "machine": platform.machine(),
+        "instructions": sorted(filter(_INSTRUCTION_SETS.fullmatch, flags)),
+    }
+    if device.type == "cuda":
+        target["capability"] = "{}.{}".format(*torch.cuda.get_device_capability(device))
+    return target
+
+
+def _compile(trace: Trace, arguments: Sequence[torch.Tensor], options: dict[str, Any]) -> list[str]:
+    options = {"aot_inductor.package": True, "aot_inductor.embed_kernel_binary": True, **options}
+    try:
+        with torch.no_grad():
+            return torch._inductor.aot_compile(
+                copy.deepcopy(trace.graph), tuple(arguments), options=options
+            )
+    except Exception as error:
+        raise ExportError(
+            f"PyTorch's Inductor could not compile the model. {first_line(error)}\n"
+            "It needs a C++ compiler, which the variable CXX names, and Triton for a GPU."
+        ) from error
+
+
+def _adds_atomically(files: Sequence[str]) -> bool:
+    sources = (Path(file).read_text() for file in files if file.endswith(".cpp"))
+    return any(re.search(r"\batomic_add(_vec)?\s*[(<]", source) for source in sources)
+
+
+def compile_graph(trace: Trace, arguments: Sequence[torch.Tensor]) -> list[str]:
+    """Returns the files of the compiled graph, whose results are the same in every run."""
+    if not arguments[0].is_cpu:
+        was_deterministic = torch.are_deterministic_algorithms_enabled()
+        only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+        torch.use_deterministic_algorithms(True, warn_only=True)
+        try:
+            return _compile(trace, arguments, {})
+        finally:
+            torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
+
+    # A rank's number of threads is known only when it runs.
+    files = _compile(trace, arguments, {"cpp.dynamic_threads": True})
+    if _adds_atomically(files):
+        # Threads would add in any order. Matrix products and convolutions still use all threads.
+        files = _compile(trace, arguments, {"cpp.dynamic_threads": False, "cpp.threads": 1})
+    return files
