@@ -59,6 +59,7 @@ def _difference(function: ModelFunction, trace: Trace, compiled: Compiled, rows:
         tensor.dtype in (torch.bfloat16, torch.float16) for tensor in arguments
     )
     largest_gradient = max(map(_size, eager.gradients.values()), default=0)
+    again = functools.cache(lambda: function(arguments))
     exact = functools.cache(lambda: _in_float64(function, arguments))
     for place, (name, got, wanted) in enumerate(zip(names, actual, eager.flat(), strict=True)):
         if name.startswith("gradient"):
@@ -72,7 +73,8 @@ def _difference(function: ModelFunction, trace: Trace, compiled: Compiled, rows:
         if got.shape == wanted.shape and _distance(got, wanted) <= allowed:
             continue
         # Some models magnify rounding. Then eager PyTorch is as far from the exact result.
-        if (precise := exact()) and got.shape == wanted.shape:
+        is_repeatable = _distance(again().flat()[place], wanted) <= allowed
+        if is_repeatable and got.shape == wanted.shape and (precise := exact()):
             truth = precise.flat()[place]
             if _distance(got, truth) <= allowed + 4 * _distance(wanted, truth):
                 continue
