@@ -46,10 +46,6 @@ pid_t LastDescendantOf(pid_t pid) {
 
 class MpiTrainProgramTest : public ::testing::Test {
  protected:
-  void SetUp() override {
-    if (!fs::exists(small_ / "model.pt2")) GTEST_SKIP() << "The small model was not exported.";
-  }
-
   Command Program(const std::string& flags) const {
     Command command = {CONVOY_TRAIN, small_ / "model.pt2", "--data", small_ / "train.safetensors"};
     const std::string all = "--json --threads 1 --batch 7 " + flags;
