@@ -24,9 +24,9 @@ class FlagFile final : public CLI::ConfigTOML {
       throw CLI::ConfigError("The file of --config is not UTF-8 text. Save it as that");
     }
     std::istringstream lines{std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"))};
-    std::vector<CLI::ConfigItem> items = ConfigTOML::from_config(lines);
-    for (CLI::ConfigItem& item : items) Match(item);
-    return items;
+    std::vector<CLI::ConfigItem> entries = CLI::ConfigTOML::from_config(lines);
+    for (CLI::ConfigItem& item : entries) Match(item);
+    return entries;
   }
 
  private:

@@ -116,9 +116,10 @@ absl::Status RunTraining(Job& job, const Flags& flags) {
   CONVOY_ASSIGN_OR_RETURN(auto session, MonitoredTrainingSession(scaffold, options));
   program::Report report{.resumed_from = session.global_step(), .ranks = job.size()};
 
+  const RunArgs one_step{.fetches = {train}};
   program::StepTimer timer;
   while (!session.ShouldStop()) {
-    session.Run(train).IgnoreError();  // After an error the session stops, and Close returns it.
+    session.Run(one_step).IgnoreError();  // An error stops the session, and Close returns it.
     timer.Tick();
   }
   CONVOY_RETURN_IF_ERROR(session.Close());
