@@ -1,5 +1,6 @@
 """Checks a compiled graph against eager PyTorch, and finds the sizes of batch that it can take."""
 
+import bisect
 import dataclasses
 import functools
 import warnings
@@ -9,7 +10,7 @@ import torch
 
 from .errors import ExportError, first_line, place_of
 from .function import ModelFunction, Results
-from .tracing import Trace
+from .tracing import Assumption, Trace
 
 Compiled = Callable[[list[torch.Tensor]], Sequence[torch.Tensor]]
 
@@ -101,23 +102,33 @@ def _draws_other_randomness(function: ModelFunction, arguments: list[torch.Tenso
     return losses[0] == losses[1] != losses[2]
 
 
-def _first_break(trace: Trace, limit: int) -> int | None:
-    """The fewest rows above the traced ones for which an assumption fails, up to `limit`."""
-    candidates = range(trace.rows + 1, limit + 1)
-    return next((rows for rows in candidates if trace.broken_assumption(rows) is not None), None)
+def _first_failure(assumption: Assumption, sizes: range) -> int | None:
+    return next((rows for rows in sizes if not assumption.holds(rows)), None)
+
+
+def _last_success(assumption: Assumption, sizes: range) -> int:
+    """Takes the assumption to hold up to some size, and no further."""
+    return sizes[bisect.bisect(sizes, False, key=lambda rows: not assumption.holds(rows)) - 1]
 
 
 def check(function: ModelFunction, trace: Trace, compiled: Compiled) -> dict[str, int]:
     """Raises an ExportError if the graph is wrong. Returns its "min_rows", and any "max_rows"."""
-    mode = "training" if function.training else "evaluation"
-    # Where the trace has assumed something about the rows, try a batch for which that is false.
-    # Most assumptions only chose between kernels, but one may be an `if` in the model.
+    # Most assumptions only chose between kernels, but one may be an `if` in the model. So try
+    # batches for which each is false. If those are all too large to try, it becomes a limit.
     affordable = max(2 * trace.rows, 32)
-    below = (rows for rows in range(2, trace.rows) if trace.broken_assumption(rows) is not None)
-    sizes = (trace.rows, trace.rows + 1, next(below, None), _first_break(trace, affordable))
+    sizes: list[int | None] = [trace.rows, trace.rows + 1]
+    limits: dict[str, int] = {}
+    for assumption in trace.assumptions():
+        above = _first_failure(assumption, range(trace.rows, affordable + 1))
+        sizes += [_first_failure(assumption, range(2, trace.rows)), above]
+        if above is None and not assumption.holds(_MOST_ROWS):
+            most = _last_success(assumption, range(affordable, _MOST_ROWS))
+            limits["max_rows"] = min(most, limits.get("max_rows", most))
+
     for rows in dict.fromkeys(size for size in sizes if size):
         if difference := _difference(function, trace, compiled, rows):
-            place = trace.broken_assumption(rows)
+            mode = "training" if function.training else "evaluation"
+            place = trace.place_that_excludes(rows)
             remedy = (
                 f"The model depends on the number of rows here:{place}\nTreat all batches alike."
                 if place
@@ -125,17 +136,4 @@ def check(function: ModelFunction, trace: Trace, compiled: Compiled) -> dict[str
                 "anything but its inputs, parameters and buffers."
             )
             raise ExportError(f"In {mode} mode, for {rows} rows, {difference}.\n{remedy}")
-
-    limits = {"min_rows": 2 if _difference(function, trace, compiled, 1) else 1}
-    # An assumption that fails only for batches too large to try becomes a limit.
-    holds = affordable
-    if trace.broken_assumption(holds) is None and trace.broken_assumption(_MOST_ROWS) is not None:
-        fails = _MOST_ROWS
-        while fails - holds > 1:
-            middle = (holds + fails) // 2
-            if trace.broken_assumption(middle) is None:
-                holds = middle
-            else:
-                fails = middle
-        limits["max_rows"] = holds
-    return limits
+    return {"min_rows": 2 if _difference(function, trace, compiled, 1) else 1, **limits}

@@ -3,6 +3,7 @@
 import copy
 import platform
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,9 @@ def target_of(device: torch.device) -> dict[str, Any]:
 def _compile(trace: Trace, arguments: Sequence[torch.Tensor], options: dict[str, Any]) -> list[str]:
     options = {"aot_inductor.package": True, "aot_inductor.embed_kernel_binary": True, **options}
     try:
-        with torch.no_grad():
+        with torch.no_grad(), warnings.catch_warnings():
+            # PyTorch 2.10 warns of its own use of this.
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
             return torch._inductor.aot_compile(
                 copy.deepcopy(trace.graph), tuple(arguments), options=options
             )

@@ -32,6 +32,18 @@ class _Shapes(symbolic_shapes.ShapeEnv):
 
 
 @dataclasses.dataclass
+class Assumption:
+    """Something about the number of rows that was true of the example, and shaped the graph."""
+
+    condition: Any
+    # The line of the model that has caused it, or "".
+    place: str
+
+    def holds(self, rows: int) -> bool:
+        return bool(self.condition.subs(*self.condition.free_symbols, rows))
+
+
+@dataclasses.dataclass
 class Trace:
     """A traced graph. Its arguments are those of ModelFunction.arguments."""
 
@@ -43,12 +55,19 @@ class Trace:
     symbol: Any
     shapes: _Shapes
 
-    def broken_assumption(self, rows: int) -> str | None:
-        """Returns the place of an assumption that does not hold for `rows` rows, if any."""
-        for guard in self.shapes.guards:
-            if guard.expr.free_symbols == {self.symbol} and not guard.expr.subs(self.symbol, rows):
-                return self.shapes.places.get(guard.expr, "")
-        return None
+    def assumptions(self) -> list[Assumption]:
+        """Those of the trace and, once the graph has been compiled, those of the compiler."""
+        conditions = (guard.expr for guard in self.shapes.guards)
+        return [
+            Assumption(condition, self.shapes.places.get(condition, ""))
+            for condition in conditions
+            if condition.free_symbols == {self.symbol}
+        ]
+
+    def place_that_excludes(self, rows: int) -> str:
+        """The last line of the model whose assumption does not hold for `rows` rows, or ""."""
+        places = [each.place for each in self.assumptions() if each.place and not each.holds(rows)]
+        return places[-1] if places else ""
 
 
 def _embedding_gradient(
@@ -115,7 +134,7 @@ def trace(function: ModelFunction) -> Trace:
     result = Trace(graph, traced[0], rows, symbol, shapes)
     if shapes.replace(symbol).is_number:
         raise ExportError(
-            f"The model works only for batches of {rows} rows:{result.broken_assumption(rows + 1)}"
+            f"The model works only for batches of {rows} rows:{result.place_that_excludes(rows + 1)}"
             "\nThe ranks' shares of a batch vary, so use `x.shape[0]` or -1 for that size, and "
             "not a number or `len(x)`."
         )

@@ -43,6 +43,20 @@ SIZES = {
 }
 
 
+class Unusual(torch.nn.Module):
+    """The gradient of an index is an atomic sum, and Inductor leaves the solver to libtorch."""
+
+    def __init__(self):
+        super().__init__()
+        self.table = torch.nn.Parameter(torch.randn(VOCABULARY, 32))
+        self.layer = torch.nn.TransformerEncoderLayer(32, 2, 32, dropout=0, batch_first=True)
+
+    def forward(self, ids):
+        hidden = self.layer(self.table[ids])
+        solved = torch.linalg.solve_triangular(torch.eye(32) + 0.1, hidden.mT, upper=True)
+        return solved.square().mean()
+
+
 def whole_batch(model, batch):
     return model(**batch).loss
 
@@ -145,4 +159,12 @@ class RealModelsTest(unittest.TestCase):
         self.run_program(
             "convoy audit -n 2 -- convoy-train model.pt2 --data train.safetensors --steps 20 "
             "--threads 2"
+        )
+
+    def test_ops_that_add_atomically_or_call_back_into_libtorch(self):
+        model, data = Unusual(), {"ids": text()["input_ids"]}
+        self.compare(model, data, lambda model, batch: model(**batch))
+        self.run_program(
+            "convoy audit -n 1 -- convoy-train model.pt2 --data train.safetensors --steps 20 "
+            "--batch 256 --threads 2"
         )
