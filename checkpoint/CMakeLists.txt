@@ -1,8 +1,11 @@
 convoy_add_library(checkpoint
   SOURCES
+    best_checkpoint.cc
     checkpoint_reader.cc
     checkpoint_source.cc
     data_file.cc
+    folder_update.cc
+    hugging_face.cc
     manifest.cc
     page_buffer.cc
     retention.cc
@@ -12,6 +15,7 @@ convoy_add_library(checkpoint
     import/checksummed_reader.cc
     import/leveldb_table.cc
     import/safetensors_source.cc
+    import/sharded_source.cc
     import/tensorflow_index.cc
     import/tensorflow_prefix.cc
     import/tensorflow_source.cc

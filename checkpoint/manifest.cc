@@ -63,6 +63,7 @@ proto::Manifest ToProto(const Manifest& manifest) {
   out.set_run_start_micros(absl::ToUnixMicros(manifest.run_start));
   if (manifest.metric) out.set_metric(*manifest.metric);
   out.set_metric_name(manifest.metric_name);
+  if (manifest.higher_is_better) out.set_higher_is_better(*manifest.higher_is_better);
   if (manifest.training_times.back() > 0) {
     for (const int64_t nanos : manifest.training_times) out.add_training_nanos(nanos);
   }
@@ -100,6 +101,7 @@ absl::StatusOr<Manifest> FromProto(const proto::Manifest& in, absl::string_view 
     std::ranges::copy(in.training_nanos(), manifest.training_times.begin());
   }
   if (in.has_metric()) manifest.metric = in.metric();
+  if (in.has_higher_is_better()) manifest.higher_is_better = in.higher_is_better();
   for (const auto& setting : in.settings()) manifest.settings[setting.name()] = setting.value();
   for (const auto& rank : in.ranks()) manifest.ranks.push_back({rank.host(), rank.threads()});
   for (const auto& file : in.files()) {

@@ -1,4 +1,4 @@
-// The check of its arguments that every implementation of TensorSource::Read makes.
+// The checks that the implementations of TensorSource share.
 #pragma once
 
 #include <algorithm>
@@ -6,10 +6,23 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "convoy/checkpoint/tensor_source.h"
 
 namespace convoy {
+
+// Fails if `start`, the first bytes of the file `path`, are what Git leaves in place of a large
+// file.
+inline absl::Status CheckIsNoLfsPointer(const std::filesystem::path& path,
+                                        absl::string_view start) {
+  if (!absl::StartsWith(start, "version ") || !absl::StrContains(start, "git-lfs")) {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("Cannot read ", path.string(),
+                   ": it is a Git LFS pointer. Fetch the real file with `git lfs pull`."));
+}
 
 // Returns OK if `contents` has a tensor `name` of exactly `bytes` bytes.
 inline absl::Status CheckReadable(const TensorSource::Contents& contents, const std::string& name,

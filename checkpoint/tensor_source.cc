@@ -7,9 +7,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "checkpoint/import/safetensors_source.h"
+#include "checkpoint/import/sharded_source.h"
 #include "checkpoint/import/tensorflow_source.h"
 #include "checkpoint/internal/checkpoint_source.h"
+#include "checkpoint/internal/hugging_face.h"
 #include "checkpoint/internal/tensorflow_prefix.h"
+#include "checkpoint/source_checks.h"
 #include "core/internal/files.h"
 #include "core/internal/macros.h"
 
@@ -25,7 +28,8 @@ absl::Status NotASource(const Path& path, absl::string_view what) {
 }
 
 constexpr const char* kUnknownKind =
-    "it is no run directory, convoy checkpoint, safetensors file or TensorFlow checkpoint";
+    "it is no run directory, convoy checkpoint, safetensors file, Hugging Face folder or "
+    "TensorFlow checkpoint";
 
 SourceOr OpenStep(const Path& run_dir, const Checkpoints& checkpoints, int64_t step) {
   if (checkpoints.contains(step))
@@ -55,9 +59,7 @@ SourceOr OpenNewestGood(const Path& run_dir, const Checkpoints& checkpoints,
 SourceOr OpenFile(const Path& path) {
   CONVOY_ASSIGN_OR_RETURN(const auto file, MakePosixFileSystem()->OpenForReading(path));
   CONVOY_ASSIGN_OR_RETURN(const std::string start, ReadUpTo(*file, 64));
-  if (absl::StartsWith(start, "version ") && absl::StrContains(start, "git-lfs")) {
-    return NotASource(path, "it is a Git LFS pointer. Fetch the real file with `git lfs pull`.");
-  }
+  CONVOY_RETURN_IF_ERROR(CheckIsNoLfsPointer(path, start));
   if (absl::StartsWith(start, "PK\3\4") && start.substr(4, 4) != std::string(4, '\0')) {
     return NotASource(path,
                       "it is a zip archive, as torch.save and Keras write. Convert it in Python, "
@@ -68,6 +70,7 @@ SourceOr OpenFile(const Path& path) {
   const bool has_header = brace != std::string::npos && start[brace] == '{' &&
                           start.substr(4, 4) == std::string(4, '\0');
   if (has_header || path.extension() == ".safetensors") return OpenSafetensors(path);
+  if (absl::EndsWith(path.string(), ".safetensors.index.json")) return OpenShards(path);
   return NotASource(path, kUnknownKind);
 }
 
@@ -78,6 +81,21 @@ absl::Status ExplainDirectory(const Path& directory) {
   }
   CONVOY_ASSIGN_OR_RETURN(const auto names, files->List(directory));
   for (const std::string& name : names) {
+    if (!absl::EndsWith(name, ".safetensors.index.json")) continue;
+    return NotASource(directory, absl::StrCat("it is a directory. Name one index in it, such as ",
+                                              (directory / name).string()));
+  }
+  for (const std::string& name : names) {
+    if (hugging_face::IsWeightFileName(name)) {
+      return NotASource(
+          directory, absl::StrCat("it has the shard ", name, ", but lacks ",
+                                  hugging_face::kIndexName, ". Fetch or copy the whole folder."));
+    }
+    if (absl::StartsWith(name, "pytorch_model") && absl::EndsWith(name, ".bin")) {
+      return NotASource(directory,
+                        "its weights are from torch.save. Convert them in Python, with "
+                        "from_pretrained and save_pretrained.");
+    }
     if (absl::EndsWith(name, ".safetensors")) {
       return NotASource(directory, absl::StrCat("it is a directory. Name one file in it, such as ",
                                                 (directory / name).string()));
@@ -100,8 +118,11 @@ SourceOr OpenSingle(const Path& path) {
   }
   CONVOY_ASSIGN_OR_RETURN(const std::optional<Path> prefix, FindTensorFlowPrefix(path));
   if (prefix) return OpenTensorFlowCheckpoint(*prefix);
-  if (is_directory) return ExplainDirectory(path);
-  return OpenFile(path);
+  if (!is_directory) return OpenFile(path);
+  for (const char* name : {hugging_face::kWeightsName, hugging_face::kIndexName}) {
+    if (exists(symlink_status(path / name, error))) return OpenFile(path / name);
+  }
+  return ExplainDirectory(path);
 }
 
 }  // namespace

@@ -5,12 +5,15 @@ convoy_add_program(convoy
     diff.cc
     elements.cc
     export.cc
+    export_file.cc
+    export_folder.cc
+    held_signals.cc
     inspect.cc
     main.cc
+    model_description.cc
     printable_stream.cc
     records.cc
     sources.cc
-    staged_file.cc
     status.cc
     verify.cc
   LIBRARIES convoy::input convoy::launch absl::cleanup CLI11::CLI11 nlohmann_json::nlohmann_json)

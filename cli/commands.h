@@ -29,8 +29,10 @@ absl::StatusOr<int> Verify(const VerifyOptions& options);
 struct ExportOptions {
   std::string source;
   std::optional<int64_t> step;
-  std::string output;
+  bool best = false;
+  std::string output;  // It names a folder if it ends with a slash.
   std::vector<std::string> only;
+  std::optional<uint64_t> shard_bytes;
 };
 absl::StatusOr<int> Export(const ExportOptions& options);
 

@@ -1,22 +1,20 @@
 #include <algorithm>
-#include <functional>
+#include <filesystem>
 #include <iostream>
-#include <map>
-#include <span>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "checkpoint/internal/best_checkpoint.h"
 #include "checkpoint/internal/checkpoint_source.h"
-#include "checkpoint/internal/manifest.h"
-#include "checkpoint/internal/safetensors.h"
-#include "checkpoint/internal/tensorflow_prefix.h"
+#include "checkpoint/internal/hugging_face.h"
 #include "cli/commands.h"
+#include "cli/export_file.h"
+#include "cli/export_folder.h"
+#include "cli/model_description.h"
 #include "cli/sources.h"
-#include "cli/staged_file.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
 #include "core/internal/printable.h"
@@ -25,8 +23,32 @@
 namespace convoy {
 namespace {
 
-using Path = std::filesystem::path;
 using Contents = TensorSource::Contents;
+
+constexpr uint64_t kDefaultShardBytes = 5'000'000'000;
+constexpr const char* kDefaultModel = "model/";
+
+bool IsToFolder(const ExportOptions& options) { return options.output.ends_with('/'); }
+
+absl::StatusOr<std::optional<int64_t>> ChooseStep(const ExportOptions& options) {
+  if (!options.best) return options.step;
+  const auto checkpoints = RunCheckpoints(options.source);
+  if (checkpoints.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--best needs a run directory with checkpoints, and ", options.source, " is none"));
+  }
+  std::vector<absl::Status> passed_over;
+  const auto best = FindBestCheckpoint(*MakePosixFileSystem(), checkpoints, passed_over);
+  for (const absl::Status& damage : passed_over) {
+    std::cerr << "convoy: --best passes over a checkpoint: " << damage.message() << '\n';
+  }
+  CONVOY_RETURN_IF_ERROR(Prefix(
+      absl::StrCat("Cannot find the best checkpoint of ", options.source, ": "), best.status()));
+  std::cout << "The best checkpoint is step " << best->step << ", with "
+            << (best->metric_name.empty() ? "the metric" : Printable(best->metric_name)) << ' '
+            << best->metric << '\n';
+  return best->step;
+}
 
 bool HasTensorUnder(const Contents& contents, const std::string& prefix) {
   const auto first = contents.tensors.lower_bound(prefix);
@@ -40,107 +62,92 @@ absl::StatusOr<std::string> CompletePrefix(const Contents& contents, const std::
   for (const std::string& prefix : {only + "/", only + ".", only}) {
     if (HasTensorUnder(contents, prefix)) return prefix;
   }
-  return absl::NotFoundError(absl::StrCat(contents.path.string(), " has no tensor under '", only,
-                                          "'. `convoy inspect` lists the names."));
+  return absl::NotFoundError(
+      absl::StrCat(contents.path.string(), " has no tensor under '", only,
+                   "'. Give --only a prefix of the names that `convoy inspect` lists."));
 }
 
-// Returns the output path with links resolved. It refuses any path that the export must not
-// replace.
-absl::StatusOr<Path> ResolveOutput(const Path& output, const Contents& source) {
-  const auto refuse = [&](absl::string_view reason) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("Cannot export to '", output.string(), "': ", reason, ". Name another file."));
-  };
-  if (!output.has_filename()) return refuse("it is no file name");
-  std::error_code error;
-  Path path = weakly_canonical(absolute(output), error);
-  if (error) return refuse(error.message());
-  if (!is_directory(path.parent_path(), error)) return refuse("its directory does not exist");
-  for (const Path& name : {path, absolute(output)}) {
-    if (IsCheckpointFileName(name.filename().string()) &&
-        IsCheckpoint(*MakePosixFileSystem(), name.parent_path())) {
-      return refuse("it belongs to a convoy checkpoint");
-    }
+absl::StatusOr<std::vector<std::string>> ChoosePrefixes(const Contents& contents,
+                                                        const ExportOptions& options) {
+  std::vector<std::string> prefixes = options.only;
+  if (prefixes.empty()) {
+    // A folder holds a model, and not the optimizer and the other state of a checkpoint.
+    const bool takes_model =
+        IsToFolder(options) && IsCheckpoint(*MakePosixFileSystem(), contents.path);
+    prefixes.emplace_back(takes_model ? kDefaultModel : "");
   }
-  if (!exists(path, error)) return path;
-  if (!is_regular_file(path, error)) return refuse("it is not a regular file");
-  if (equivalent(path, source.path, error)) return refuse("it is the source");
-  for (const Path& name : {path, output}) {
-    if (const auto prefix = FindTensorFlowPrefix(name); !prefix.ok() || prefix->has_value()) {
-      return refuse("it belongs to a TensorFlow checkpoint");
-    }
+  for (std::string& prefix : prefixes) {
+    CONVOY_ASSIGN_OR_RETURN(prefix, CompletePrefix(contents, prefix));
   }
-  return path;
+  return prefixes;
 }
 
-// Pairs of a tensor's name in the output file and its name in the source.
-using Renames = std::vector<std::pair<std::string, std::string>>;
-
-// Selects and renames the tensors. Wider dtypes come first, which keeps every tensor aligned.
-Renames NamesInFileOrder(const Contents& contents, const std::vector<std::string>& prefixes) {
-  std::map<std::string, std::string> chosen;
+ExportedNames NamesUnder(const Contents& contents, const std::vector<std::string>& prefixes) {
+  ExportedNames names;
   for (const std::string& prefix : prefixes) {
     for (const auto& [name, spec] : contents.tensors) {
       // A name that equals the prefix is kept whole.
       if (name.starts_with(prefix))
-        chosen[name == prefix ? name : name.substr(prefix.size())] = name;
+        names[name == prefix ? name : name.substr(prefix.size())] = name;
     }
   }
-  Renames names(chosen.begin(), chosen.end());
-  std::ranges::stable_sort(names, std::greater(), [&](const auto& name) {
-    return DTypeBits(contents.tensors.at(name.second).dtype);
-  });
   return names;
 }
 
-absl::Status Write(TensorSource& source, const Renames& names, const Path& path) {
-  std::vector<SafetensorsEntry> entries;
-  size_t largest = 0;
-  for (const auto& [in_file, in_source] : names) {
-    entries.push_back({in_file, source.contents().tensors.at(in_source)});
-    largest = std::max(largest, entries.back().spec.bytes());
+// Removes from `names` those that from_pretrained does not expect, and writes the rest.
+absl::Status ExportModel(TensorSource& source, const std::vector<std::string>& prefixes,
+                         const ExportOptions& options, ExportedNames& names) {
+  // A save in the middle of gradient accumulation has a parameter's gradient as PARAMETER/grad.
+  if (IsCheckpoint(*MakePosixFileSystem(), source.contents().path)) {
+    for (const auto& [name, in_source] : names) names.erase(name + "/grad");
   }
-  CONVOY_ASSIGN_OR_RETURN(const std::string header, EncodeSafetensorsHeader(entries));
-  std::vector<std::byte> buffer(largest);
-
-  CONVOY_ASSIGN_OR_RETURN(const auto file, StagedFile::Create(path));
-  CONVOY_RETURN_IF_ERROR(file->Append(std::as_bytes(std::span(header))));
-  for (size_t i = 0; i < names.size(); ++i) {
-    const auto bytes = std::span(buffer).first(entries[i].spec.bytes());
-    CONVOY_RETURN_IF_ERROR(source.Read(names[i].second, bytes));
-    CONVOY_RETURN_IF_ERROR(file->Append(bytes));
+  CONVOY_ASSIGN_OR_RETURN(const ModelDescription model, DescribeModel(source, prefixes));
+  for (const std::vector<std::string>& group : model.tied) {
+    // Without a config the model is not one of transformers, and its loader may need every name.
+    if (!model.config || group.empty() || !names.contains(group.front())) continue;
+    for (size_t i = 1; i < group.size(); ++i) names.erase(group[i]);
   }
-  return file->Commit();
+  const auto folder = std::filesystem::path(options.output).parent_path();
+  CONVOY_RETURN_IF_ERROR(ExportFolder(source, names, model.config,
+                                      options.shard_bytes.value_or(kDefaultShardBytes), folder));
+  if (std::error_code error; !exists(folder / hugging_face::kConfigName, error)) {
+    std::cerr << "convoy: the source has no Hugging Face config for these tensors. from_pretrained "
+                 "needs one as "
+              << (folder / hugging_face::kConfigName).string() << '\n';
+  }
+  return absl::OkStatus();
 }
 
 // Prints a note if the export leaves out a weight average. The run's evaluations scored that
 // average, and not the weights under the model's own name.
-void NoteAverageThatIsLeftOut(const Contents& contents, const std::vector<std::string>& prefixes) {
+void NoteAverageThatIsLeftOut(const Contents& contents, const std::vector<std::string>& prefixes,
+                              const ExportOptions& options) {
   for (const std::string& prefix : prefixes) {
     const std::string average = absl::StrCat(absl::StripSuffix(prefix, "/"), "_average/");
     if (!HasTensorUnder(contents, average) || std::ranges::count(prefixes, average) > 0) continue;
     std::cerr << "convoy: these are the raw weights. For their average, which the run's "
                  "evaluations have scored, add --only "
-              << Printable(average) << '\n';
+              << (options.only.empty() ? prefix + " --only " : "") << Printable(average) << '\n';
   }
 }
 
 }  // namespace
 
 absl::StatusOr<int> Export(const ExportOptions& options) {
-  CONVOY_ASSIGN_OR_RETURN(const auto source, OpenSource(options.source, options.step));
-  const Contents& contents = source->contents();
-  CONVOY_ASSIGN_OR_RETURN(const Path path, ResolveOutput(options.output, contents));
-  std::vector<std::string> prefixes = options.only;
-  if (prefixes.empty()) prefixes.emplace_back();
-  for (std::string& prefix : prefixes) {
-    CONVOY_ASSIGN_OR_RETURN(prefix, CompletePrefix(contents, prefix));
+  if (options.shard_bytes && !IsToFolder(options)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--shard-size needs a folder to export into. End '", options.output, "' with a /."));
   }
-  const Renames names = NamesInFileOrder(contents, prefixes);
+  CONVOY_ASSIGN_OR_RETURN(const std::optional<int64_t> step, ChooseStep(options));
+  CONVOY_ASSIGN_OR_RETURN(const auto source, OpenSource(options.source, step));
+  const Contents& contents = source->contents();
+  CONVOY_ASSIGN_OR_RETURN(const auto prefixes, ChoosePrefixes(contents, options));
+  ExportedNames names = NamesUnder(contents, prefixes);
   CONVOY_RETURN_IF_ERROR(Prefix(absl::StrCat("Nothing was exported to ", options.output, ": "),
-                                Write(*source, names, path)));
+                                IsToFolder(options) ? ExportModel(*source, prefixes, options, names)
+                                                    : ExportFile(*source, names, options.output)));
   for (const std::string& prefix : prefixes) NoteSkipped(*source, prefix);
-  NoteAverageThatIsLeftOut(contents, prefixes);
+  NoteAverageThatIsLeftOut(contents, prefixes, options);
   std::cout << "Exported " << Counted(names.size(), "tensor") << " of " << contents.path.string()
             << " to " << options.output << '\n';
   return 0;

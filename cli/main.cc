@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "cli/commands.h"
@@ -25,7 +26,8 @@ namespace {
 
 constexpr int kWrongUsage = 2;
 constexpr const char* kSourceHelp =
-    "A run directory, one checkpoint, a safetensors file, or a TensorFlow checkpoint";
+    "A run directory, one checkpoint, a safetensors file, a Hugging Face folder, or a TensorFlow "
+    "checkpoint";
 
 using Action = std::function<absl::StatusOr<int>()>;
 
@@ -81,6 +83,27 @@ void AddTime(CLI::App& arguments, const std::string& name, Target& target, const
     target = time;
   };
   arguments.add_option_function<std::string>(name, parse, description)->type_name("SECONDS");
+}
+
+// The units are those of transformers' max_shard_size: a GB has 10^9 bytes, and a GiB 2^30.
+void AddSize(CLI::App& arguments, const std::string& name, std::optional<uint64_t>& target,
+             const char* description) {
+  const auto parse = [=, &target](const std::string& text) {
+    const std::map<std::string, double> units = {{"", 1},         {"b", 1},       {"kb", 1e3},
+                                                 {"mb", 1e6},     {"gb", 1e9},    {"kib", 0x1p10},
+                                                 {"mib", 0x1p20}, {"gib", 0x1p30}};
+    const size_t digits = std::min(text.find_first_not_of("0123456789. "), text.size());
+    const auto unit = units.find(absl::AsciiStrToLower(text.substr(digits)));
+    double number = 0;
+    const bool parses = unit != units.end() && absl::SimpleAtod(text.substr(0, digits), &number);
+    const double bytes = parses ? number * unit->second : 0;
+    if (bytes < 1 || bytes >= 0x1p63) {
+      throw CLI::ValidationError(
+          name, absl::StrCat("'", text, "' is not a size such as 500MB, 2.5GB or 4GiB"));
+    }
+    target = static_cast<uint64_t>(bytes);
+  };
+  arguments.add_option_function<std::string>(name, parse, description)->type_name("SIZE");
 }
 
 std::string CheckNotEmpty(const std::string& text) { return text.empty() ? "it is empty" : ""; }
@@ -195,10 +218,17 @@ void AddVerify(CLI::App& app, Action& chosen) {
 
 void AddExport(CLI::App& app, Action& chosen) {
   auto [arguments, options] =
-      AddCommand(app, chosen, "export", Export, "Write the tensors to one safetensors file");
+      AddCommand(app, chosen, "export", Export,
+                 "Write the tensors to one safetensors file, or to a Hugging Face folder");
   arguments.add_option("SOURCE", options.source, kSourceHelp)->required();
-  arguments.add_option("OUT", options.output, "The safetensors file to write")->required();
+  arguments
+      .add_option("OUT", options.output, "The safetensors file, or a folder with / at its end")
+      ->required();
   AddStep(arguments, options.step);
+  arguments.add_flag("--best", options.best, "The run's checkpoint with the best metric")
+      ->excludes("--step");
+  AddSize(arguments, "--shard-size", options.shard_bytes,
+          "The most bytes of tensors in each file of a folder. Default: 5GB");
   arguments
       .add_option("--only", options.only,
                   "Only the tensors under PREFIX, with PREFIX removed. If repeated, the last "

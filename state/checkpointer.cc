@@ -175,6 +175,7 @@ class RunCheckpointer final : public Checkpointer {
                       .transport = job_.communicator().transport(),
                       .settings = RoundingSettings(job_, list_),
                       .ranks = settings};
+    if (metric) manifest.higher_is_better = options_.higher_is_better;
     save_.emplace(job_, run_, *std::move(snapshot), std::move(manifest), Retention(), copies_);
     pending_step_ = step;
     warned_ = error_was_polled_ = false;

@@ -23,7 +23,11 @@ namespace {
 struct Match {
   const TensorToFill* tensor;
   std::string source_name;
+  // The tensors that are tied to this one, and that the source lacks. They get the same values.
+  std::vector<const TensorToFill*> twins;
 };
+
+using TiedGroups = std::vector<std::vector<std::string>>;
 
 bool CopyFits(const TensorSpec& from, const TensorSpec& to) {
   return from.shape == to.shape &&
@@ -41,11 +45,28 @@ std::optional<std::string> NameInSource(const std::string& full_name,
   return theirs ? std::optional(options.source_prefix + *theirs) : std::nullopt;
 }
 
+// Adds `tensor` to the twins of a match that it is tied to, and returns whether there is one.
+bool AddToTwin(const TensorToFill& tensor, const TiedGroups& tied, std::vector<Match>& matches) {
+  for (const std::vector<std::string>& group : tied) {
+    if (std::ranges::count(group, tensor.name) == 0) continue;
+    for (Match& match : matches) {
+      if (std::ranges::count(group, match.tensor->name) == 0) continue;
+      if (match.tensor->spec != tensor.spec || match.tensor->bytes.size() != tensor.bytes.size())
+        continue;
+      match.twins.push_back(&tensor);
+      return true;
+    }
+  }
+  return false;
+}
+
 absl::StatusOr<std::vector<Match>> MatchNames(std::span<const TensorToFill> tensors,
+                                              const TiedGroups& tied,
                                               const TensorSource::Contents& source,
                                               const WarmStartOptions& options,
                                               WarmStartReport& report) {
   std::vector<Match> matches;
+  std::vector<Match> absent;
   std::vector<std::string> missing;
   std::vector<std::string> different;
   std::set<std::string> used;
@@ -54,9 +75,7 @@ absl::StatusOr<std::vector<Match>> MatchNames(std::span<const TensorToFill> tens
     if (!name) continue;
     const auto found = source.tensors.find(*name);
     if (found == source.tensors.end()) {
-      report.missing.push_back(tensor.name);
-      if (options.allow_missing || IsOptional(tensor.name)) continue;
-      missing.push_back(absl::StrCat("'", *name, "', for '", tensor.name, "'"));
+      absent.push_back({.tensor = &tensor, .source_name = *std::move(name)});
       continue;
     }
     if (tensor.bytes.size() != tensor.spec.bytes()) {
@@ -67,7 +86,17 @@ absl::StatusOr<std::vector<Match>> MatchNames(std::span<const TensorToFill> tens
     }
     report.loaded.push_back(tensor.name);
     used.insert(*name);
-    matches.push_back({&tensor, *std::move(name)});
+    matches.push_back({.tensor = &tensor, .source_name = *std::move(name)});
+  }
+  for (const Match& wanted : absent) {
+    const std::string& name = wanted.tensor->name;
+    if (AddToTwin(*wanted.tensor, tied, matches)) {
+      report.loaded.push_back(name);
+      continue;
+    }
+    report.missing.push_back(name);
+    if (options.allow_missing || IsOptional(name)) continue;
+    missing.push_back(absl::StrCat("'", wanted.source_name, "', for '", name, "'"));
   }
   for (const auto& [name, spec] : source.tensors) {
     if (!used.contains(name)) report.unused.push_back(name);
@@ -105,11 +134,17 @@ absl::Status Fill(const Match& match, TensorSource& source, const WarmStartOptio
 }  // namespace
 
 absl::StatusOr<WarmStartReport> FillTensors(std::span<const TensorToFill> tensors,
-                                            TensorSource& source, const WarmStartOptions& options) {
+                                            const TiedGroups& tied, TensorSource& source,
+                                            const WarmStartOptions& options) {
   WarmStartReport report;
   CONVOY_ASSIGN_OR_RETURN(const auto matches,
-                          MatchNames(tensors, source.contents(), options, report));
-  for (const Match& match : matches) CONVOY_RETURN_IF_ERROR(Fill(match, source, options));
+                          MatchNames(tensors, tied, source.contents(), options, report));
+  for (const Match& match : matches) {
+    CONVOY_RETURN_IF_ERROR(Fill(match, source, options));
+    for (const TensorToFill* twin : match.twins) {
+      std::ranges::copy(match.tensor->bytes, twin->bytes.begin());
+    }
+  }
   return report;
 }
 
@@ -123,7 +158,7 @@ absl::StatusOr<WarmStartReport> FillStates(Job& job, const StateList& list, Tens
     if (absl::StartsWith(entry.name, kGivenValuesPrefix)) continue;
     tensors.push_back({entry.name, entry.spec, snapshot.bytes(entry)});
   }
-  CONVOY_ASSIGN_OR_RETURN(WarmStartReport report, FillTensors(tensors, source, options));
+  CONVOY_ASSIGN_OR_RETURN(WarmStartReport report, FillTensors(tensors, list.tied, source, options));
   CONVOY_RETURN_IF_ERROR(RestoreStates(job, list, LoadedState::Of(snapshot, "The state")));
   return report;
 }

@@ -15,6 +15,7 @@ convoy_add_library(torch
     input/tensor_uploader.cc
     model/evaluation_mode.cc
     model/model_view.cc
+    model/tied_names.cc
     model/weight_average.cc
     model/weight_snapshot.cc
     precision/autocast.cc

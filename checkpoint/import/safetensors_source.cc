@@ -5,6 +5,7 @@
 #include "checkpoint/import/checksummed_reader.h"
 #include "checkpoint/internal/safetensors.h"
 #include "checkpoint/source_checks.h"
+#include "core/internal/files.h"
 #include "core/internal/macros.h"
 
 namespace convoy {
@@ -44,6 +45,8 @@ class SafetensorsSource final : public TensorSource {
 
 absl::StatusOr<std::unique_ptr<TensorSource>> OpenSafetensors(const std::filesystem::path& path) {
   CONVOY_ASSIGN_OR_RETURN(auto file, MakePosixFileSystem()->OpenForReading(path));
+  CONVOY_ASSIGN_OR_RETURN(const std::string start, ReadUpTo(*file, 64));
+  CONVOY_RETURN_IF_ERROR(CheckIsNoLfsPointer(path, start));
   CONVOY_ASSIGN_OR_RETURN(const auto header, ReadSafetensorsHeader(*file, path.string()));
   return std::make_unique<SafetensorsSource>(path, std::move(file), header);
 }

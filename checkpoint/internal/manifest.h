@@ -62,6 +62,7 @@ struct Manifest {
   absl::Time run_start = absl::UnixEpoch();
   std::optional<double> metric;
   std::string metric_name;
+  std::optional<bool> higher_is_better;
   TrainingTimes training_times{};
   std::string transport;
   std::map<std::string, std::string> settings;

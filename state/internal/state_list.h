@@ -22,6 +22,9 @@ struct StateList {
   // The names of states that the program does not have but a checkpoint may, such as the state of
   // an option that has been turned off.
   std::vector<std::string> dropped;
+  // The groups of full names under which a state writes one and the same tensor, such as tied
+  // weights. A warm start needs only one name of a group in its source.
+  std::vector<std::vector<std::string>> tied;
   // The program's settings that can change how results are rounded, as text by name. A checkpoint
   // records them, and a resume warns about those that have changed.
   std::map<std::string, std::string> settings;

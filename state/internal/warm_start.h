@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "convoy/checkpoint/tensor_source.h"
 #include "convoy/session_manager/job.h"
@@ -22,8 +23,11 @@ struct TensorToFill {
 };
 
 // Checks all names and shapes before it reads any data. If the source turns out to be damaged, or
-// `options.convert` fails, the tensors may be left partly filled.
+// `options.convert` fails, the tensors may be left partly filled. Each group in `tied` names
+// tensors that stand for the same memory. One that the source lacks gets the values of another in
+// its group.
 absl::StatusOr<WarmStartReport> FillTensors(std::span<const TensorToFill> tensors,
+                                            const std::vector<std::vector<std::string>>& tied,
                                             TensorSource& source, const WarmStartOptions& options);
 
 // Fills the replicated tensors of the states, by calling their Save and Restore. It involves no

@@ -1,10 +1,12 @@
 #include "convoy/torch/modules.h"
 
+#include <torch/csrc/jit/api/module.h>
 #include <torch/nn/module.h>
 
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/testing/ranks.h"
 #include "convoy/testing/temp_directory.h"
+#include "convoy/torch/data_parallel.h"
 #include "tests/support/status_matchers.h"
 
 namespace convoy::test {
@@ -48,6 +50,47 @@ TEST(ModulesTest, SavedWeightsLoadIntoAnotherModule) {
   EXPECT_TRUE(expanded.Equals(Teacher(0)));
   EXPECT_THAT(SaveWeights(loaded, folder.path()),
               FailsWith(absl::StatusCode::kFailedPrecondition, "no regular file"));
+}
+
+TEST(ModulesTest, EveryKindOfModelSavesAndLoadsItsWeights) {
+  const TempDirectory folder;
+  ASSERT_OK(SaveWeights(Teacher(7), folder / "module"));
+  Teacher scripted(0);
+  torch::jit::Module script("Teacher");
+  script.register_parameter("weight", scripted.weight, /*is_buffer=*/false);
+  script.register_buffer("flags", scripted.flags);
+  script.register_buffer("count", scripted.count);
+  ASSERT_OK(LoadWeights(script, folder / "module"));
+  EXPECT_TRUE(scripted.Equals(Teacher(7)));
+
+  ASSERT_OK(SaveWeights(script, folder / "script"));
+  Teacher listed(0);
+  const ModelTensors tensors{.parameters = {{"weight", listed.weight}, {"absent", at::Tensor()}},
+                             .buffers = {{"flags", listed.flags}, {"count", listed.count}}};
+  ASSERT_OK(LoadWeights(tensors, folder / "script"));
+  EXPECT_TRUE(listed.Equals(Teacher(7)));
+
+  ASSERT_OK(SaveWeights(tensors, folder / "model.safetensors"));
+  Teacher loaded(0);
+  ASSERT_OK(LoadWeights(loaded, folder.path()));
+  EXPECT_TRUE(loaded.Equals(Teacher(7)));
+}
+
+TEST(ModulesTest, OneStoredNameFillsTiedWeightsButNoOtherView) {
+  const TempDirectory folder;
+  const at::Tensor stored = at::arange(4, at::kFloat).view({2, 2});
+  ASSERT_OK(SaveWeights(ModelTensors{.parameters = {{"words", stored}}}, folder / "w"));
+  const at::Tensor weight = at::zeros({2, 2});
+  const auto load_with_head = [&](const at::Tensor& head) {
+    return LoadWeights(ModelTensors{.parameters = {{"head", head}, {"words", weight}}},
+                       folder / "w");
+  };
+  for (const at::Tensor& other : {weight.clone(), weight.t()}) {
+    EXPECT_THAT(load_with_head(other), FailsWith(absl::StatusCode::kFailedPrecondition, "'head'"));
+  }
+  EXPECT_THAT(load_with_head(weight.detach()).value().loaded,
+              ::testing::UnorderedElementsAre("head", "words"));
+  EXPECT_TRUE(weight.equal(stored));
 }
 
 TEST(ModulesTest, AnAddedModuleResumesAndLoadsFromItsRun) {

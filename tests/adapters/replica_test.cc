@@ -92,6 +92,18 @@ TEST(ReplicaTest, AWarmStartOfEitherNameOfTiedWeightsFillsBoth) {
   }
 }
 
+TEST(ReplicaTest, AWarmStartNeedsOnlyOneNameOfTiedWeightsInItsSource) {
+  const TempDirectory folder;
+  for (const char* stored : {"w", "tied"}) {
+    ASSERT_OK(SaveWeights(ModelTensors{.parameters = {{stored, at::full({1}, 9.0)}}},
+                          folder / "model.safetensors"));
+    TiedLearner learner;
+    learner.scaffold.startup().init_fn = WarmStartFrom(folder.path(), {.into = "model/"});
+    ASSERT_OK(learner.Learn({.last_step = 1}));
+    EXPECT_EQ(learner.weight.item<float>(), 8);
+  }
+}
+
 TEST(ReplicaTest, AnAverageLeavesARun) {
   const TempDirectory run;
   ASSERT_OK(TiedLearner({.average_decay = 0.5}).Learn({.run_dir = run.path(), .last_step = 2}));

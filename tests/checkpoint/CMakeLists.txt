@@ -1,5 +1,5 @@
 convoy_add_test(formats_test
-  SOURCES safetensors_test.cc tensor_source_test.cc
+  SOURCES folder_update_test.cc hugging_face_test.cc safetensors_test.cc tensor_source_test.cc
   LIBRARIES convoy::checkpoint nlohmann_json::nlohmann_json)
 target_compile_definitions(formats_test PRIVATE
   CONVOY_CMAKE="${CMAKE_COMMAND}" CONVOY_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")

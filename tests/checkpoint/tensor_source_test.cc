@@ -182,7 +182,7 @@ TEST_F(TensorSourceTest, SaysWhatAPathIsIfItIsNoSource) {
   fs::copy(Fixture("safetensors/dtypes.safetensors"), prefix_,
            fs::copy_options::overwrite_existing);
   EXPECT_EQ(Opened(prefix_), prefix_);
-  fs::rename(prefix_, directory_ / "model.safetensors");
+  fs::rename(prefix_, directory_ / "weights.safetensors");
   EXPECT_THAT(OpenTensorSource(directory_.path()), FailsWith(kInvalidArgument, "Name one file"));
   fs::create_directory(directory_ / "checkpoints");
   EXPECT_THAT(OpenTensorSource(directory_.path()), FailsWith(kNotFound, "has no checkpoint"));

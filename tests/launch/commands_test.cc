@@ -2,6 +2,7 @@
 #include <csignal>
 #include <filesystem>
 #include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -53,6 +54,10 @@ Tensor MakeTensor(const std::string& name, const std::vector<T>& values,
           {reinterpret_cast<const char*>(values.data()), size}};
 }
 
+Tensor MakeText(const std::string& name, const std::string& text) {
+  return MakeTensor(name, std::vector<uint8_t>(text.begin(), text.end()));
+}
+
 void FlipLastByte(const fs::path& path) {
   std::string bytes = ReadFile(path);
   bytes.back() = static_cast<char>(~bytes.back());
@@ -72,10 +77,13 @@ class CommandsTest : public ::testing::Test {
     return inputs_ / name;
   }
 
-  // Each tensor of the checkpoint holds its step.
-  fs::path Save(int64_t step) {
+  // Each tensor of the checkpoint holds its step, other than the `extra` ones.
+  fs::path Save(int64_t step, Manifest manifest = {}, const std::vector<Tensor>& extra = {}) {
     const ConstTensorView view(step);
     std::vector<TensorPart> parts;
+    for (const auto& [name, spec, bytes] : extra) {
+      parts.push_back({.name = name, .spec = spec, .bytes = std::as_bytes(std::span(bytes))});
+    }
     for (const char* name : {"model/w", "model_ema/w", "optimizer/w"}) {
       parts.push_back({.name = name, .spec = view.spec(), .bytes = view.bytes()});
     }
@@ -84,20 +92,22 @@ class CommandsTest : public ::testing::Test {
     fs::create_directories(directory);
     const auto file = MakePosixFileSystem()->Create(directory / DataFileName(0)).value();
     EXPECT_OK(data.Write([&](auto chunk) { return file->Append(chunk); }));
-    Manifest manifest{.step = step, .ranks = std::vector<RankSetting>(1)};
+    manifest.step = step;
+    manifest.ranks.resize(1);
     EXPECT_OK(MergeRecords(std::vector{data.Record().value()}, manifest));
     WriteFile(directory / kManifestName, EncodeManifest(manifest).value());
     return directory;
   }
 
-  std::vector<std::string> Outputs() {
-    return MakePosixFileSystem()->List(outputs_.path()).value();
+  std::vector<std::string> Outputs(const std::string& folder = "") {
+    return MakePosixFileSystem()->List(outputs_ / folder).value();
   }
 
   TempDirectory inputs_;
   TempDirectory outputs_;
   const fs::path run_ = inputs_ / "my run";
   const fs::path out_ = outputs_ / "out.safetensors";
+  const fs::path folder_ = outputs_ / "trained/";
 };
 
 TEST_F(CommandsTest, HasHelpAndAVersion) {
@@ -190,6 +200,7 @@ TEST_F(CommandsTest, AnExportIsIdenticalToItsSourceAndAligned) {
     for (const SafetensorsEntry& entry : header.entries) {
       EXPECT_EQ(entry.offset * 8 % DTypeBits(entry.spec.dtype), 0) << entry.name;
     }
+    EXPECT_THAT(header.metadata, ElementsAre(::testing::Pair("format", "pt")));
   }
   EXPECT_THAT(Outputs(), ElementsAre("out.safetensors"));
 }
@@ -244,8 +255,8 @@ TEST_F(CommandsTest, AKilledExportAndAnInterruptedOneLeaveNoFile) {
   WriteFile(inputs_ / "huge", EncodeSafetensorsHeader(entries).value());
   fs::resize_file(inputs_ / "huge", entries.back().offset + kTensorBytes);
 
-  const auto export_until = [&](int signal) {
-    Process process({CONVOY_PROGRAM, "export", inputs_ / "huge", out_});
+  const auto export_until = [&](int signal, const fs::path& output) {
+    Process process({CONVOY_PROGRAM, "export", inputs_ / "huge", output});
     // Its file may have no name, and then shows only among its descriptors.
     const Command list = {"ls", "-l", absl::StrCat("/proc/", process.pid(), "/fd")};
     ASSERT_TRUE(WaitUntil([&] {
@@ -254,8 +265,10 @@ TEST_F(CommandsTest, AKilledExportAndAnInterruptedOneLeaveNoFile) {
     kill(process.pid(), signal);
     EXPECT_EQ(process.Wait().exit_code, 128 + signal);
   };
-  export_until(SIGKILL);
-  export_until(SIGTERM);
+  export_until(SIGKILL, out_);
+  export_until(SIGTERM, out_);
+  export_until(SIGKILL, outputs_ / "");
+  export_until(SIGTERM, folder_);
   EXPECT_THAT(Outputs(), IsEmpty());
 }
 
@@ -278,6 +291,116 @@ TEST_F(CommandsTest, ExportNeverOverwritesItsSource) {
            {tensorflow, tensorflow / "model.data-00001-of-00003"}}) {
     EXPECT_THAT(Convoy({"export", source, output}), Complains(2, "Name another file")) << output;
   }
+}
+
+TEST_F(CommandsTest, AFolderGetsTheModelItsConfigAndOneNameOfTiedWeights) {
+  const auto weight = [](const char* name, float value) {
+    return MakeTensor(name, std::vector{value});
+  };
+  std::vector<Tensor> extra = {weight("model/head", 1), weight("model/words", 1),
+                               weight("model_average/head", 2), weight("model_average/words", 2),
+                               MakeText("optional/model_tied", R"([["words", "head"]])")};
+  Save(1, {}, extra);
+  EXPECT_THAT(Convoy({"export", run_, folder_}), Complains(0, "no Hugging Face config"));
+  EXPECT_THAT(Convoy({"inspect", folder_}), Prints(0, "3 tensors"));
+
+  extra.push_back(weight("model/head/grad", 3));
+  extra.push_back(MakeText("optional/model_config", R"({"model_type": "gpt2"})"));
+  Save(2, {}, extra);
+  EXPECT_THAT(Convoy({"export", run_, folder_}),
+              Complains(0, "add --only model/ --only model_average/"));
+  EXPECT_THAT(Outputs("trained"), ElementsAre("config.json", "model.safetensors"));
+  EXPECT_EQ(ReadFile(folder_ / "config.json"), R"({"model_type": "gpt2"})");
+  EXPECT_THAT(Convoy({"inspect", folder_}), Prints(0, "bytes\n  w      I64[]\n  words  F32[1]\n"));
+
+  EXPECT_THAT(Convoy({"export", run_, folder_, "--only", "model_average"}), Prints(0, "1 tensor "));
+  EXPECT_THAT(Convoy({"diff", folder_, WriteSafetensors("average", {weight("words", 2)})}),
+              Prints(0, "identical"));
+  EXPECT_THAT(Convoy({"export", run_, out_, "--only", "model"}), Prints(0, "4 tensors"));
+}
+
+TEST_F(CommandsTest, ShardsReplaceAFoldersWeightsAndNothingElse) {
+  const fs::path source =
+      WriteSafetensors("source", {MakeTensor<float>("a", {1}), MakeTensor<float>("b", {2}),
+                                  MakeTensor<float>("c", {3, 4, 5}), MakeTensor<float>("d", {6})});
+  const auto export_in = [&](const char* size) {
+    EXPECT_THAT(Convoy({"export", source, folder_, "--shard-size", size}), Prints(0, "4 tensors"));
+    EXPECT_THAT(Convoy({"diff", source, folder_}), Prints(0, "identical"));
+    return Outputs("trained");
+  };
+  fs::create_directory(folder_);
+  WriteFile(folder_ / "config.json", "mine");
+  WriteFile(folder_ / "model-notes.safetensors", "mine");
+  EXPECT_THAT(export_in("0.024kB"),
+              ElementsAre("config.json", "model-notes.safetensors", "model.safetensors"));
+  EXPECT_THAT(export_in("8"),
+              ElementsAre("config.json", "model-00001-of-00003.safetensors",
+                          "model-00002-of-00003.safetensors", "model-00003-of-00003.safetensors",
+                          "model-notes.safetensors", "model.safetensors.index.json"));
+  EXPECT_THAT(ReadFile(folder_ / "model.safetensors.index.json"), HasSubstr("\"total_size\": 24"));
+  EXPECT_THAT(Convoy({"export", folder_, outputs_ / "copy/"}), Prints(0, "4 tensors"));
+  EXPECT_EQ(ReadFile(outputs_ / "copy/config.json"), "mine");
+
+  EXPECT_THAT(Convoy({"export", folder_, folder_}), Complains(2, "it holds the source"));
+  EXPECT_THAT(Convoy({"export", folder_, folder_ / "model-00002-of-00003.safetensors"}),
+              Complains(2, "a shard of the source"));
+  EXPECT_THAT(export_in("1GiB"),
+              ElementsAre("config.json", "model-notes.safetensors", "model.safetensors"));
+  EXPECT_THAT(Convoy({"export", folder_, folder_}), Complains(2, "it holds the source"));
+}
+
+TEST_F(CommandsTest, AFailedExportToAFolderChangesNothing) {
+  const fs::path large = WriteSafetensors(
+      "large", {MakeTensor<float>("a", {1}), MakeTensor("b", std::vector<float>(100'000))});
+  const auto export_to_full_disk = [&] {
+    EXPECT_THAT(RunProcess({"sh", "-c", R"(ulimit -f 64 && exec "$0" "$@")", CONVOY_PROGRAM,
+                            "export", large, folder_, "--shard-size", "1kB"}),
+                Complains(1, "File too large"));
+  };
+  export_to_full_disk();
+  EXPECT_THAT(Outputs(), IsEmpty());
+  fs::create_directory(folder_);
+  WriteFile(folder_ / "model.safetensors", "old");
+  export_to_full_disk();
+  EXPECT_THAT(Outputs("trained"), ElementsAre("model.safetensors"));
+  EXPECT_EQ(ReadFile(folder_ / "model.safetensors"), "old");
+
+  EXPECT_THAT(Convoy({"export", large, Save(1) / ""}), Complains(2, "a convoy checkpoint"));
+  EXPECT_THAT(Convoy({"export", large, large / ""}), Complains(2, "is no folder"));
+  EXPECT_THAT(Convoy({"export", large, outputs_ / "a/b/"}), Complains(2, "does not exist"));
+  EXPECT_THAT(Convoy({"export", large, out_, "--shard-size", "1MB"}), Complains(2, "a folder"));
+  for (const char* size : {"0", "-1", "GB", "5 gigs", "1,5GB", "99999999999GB"}) {
+    EXPECT_THAT(Convoy({"export", large, folder_, "--shard-size", size}), Complains(2, "a size"));
+  }
+}
+
+TEST_F(CommandsTest, ExportFindsTheBestCheckpoint) {
+  const auto best = [&] { return Convoy({"export", run_, out_, "--best"}); };
+  const auto save = [&](int64_t step, double metric, const char* name, std::optional<bool> higher) {
+    return Save(step, {.metric = metric, .metric_name = name, .higher_is_better = higher});
+  };
+  EXPECT_THAT(best(), Complains(2, "needs a run directory"));
+  Save(9);
+  EXPECT_THAT(best(), Complains(2, "keep_best"));
+  save(1, 0.5, "loss", std::nullopt);
+  save(2, 0.25, "loss", std::nullopt);
+  EXPECT_THAT(best(), Complains(2, "Choose a step:\n  step 1: 0.5\n  step 2: 0.25"));
+  save(3, 0.25, "loss", false);
+  save(4, std::numeric_limits<double>::quiet_NaN(), "loss", false);
+  EXPECT_THAT(best(), Prints(0, "step 2, with loss 0.25"));
+  EXPECT_THAT(Convoy({"diff", run_, out_, "--step", "2"}), Prints(0, "identical"));
+
+  const fs::path highest = save(5, 0.2, "accuracy", true);
+  save(6, 0.1, "accuracy", true);
+  EXPECT_THAT(best(), Prints(0, "step 5, with accuracy 0.2"));
+  FlipLastByte(highest / DataFileName(0));
+  EXPECT_THAT(best(), Complains(2, highest.string()));
+  FlipLastByte(highest / kManifestName);
+  EXPECT_THAT(best(), ::testing::AllOf(Prints(0, "step 6,"), Complains(0, highest.string())));
+  EXPECT_THAT(Convoy({"export", run_, out_, "--best", "--step", "1"}), Complains(2, "excludes"));
+
+  EXPECT_THAT(Convoy({"export", Fixture("run-v1"), out_, "--best"}), Prints(0, "is step 1,"));
+  EXPECT_THAT(Convoy({"export", Fixture("best-run-v1"), out_, "--best"}), Prints(0, "is step 2,"));
 }
 
 TEST_F(CommandsTest, DiffSaysWhichTensorsDifferAndByHowMuch) {

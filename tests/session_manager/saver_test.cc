@@ -8,12 +8,14 @@
 #include <set>
 #include <stdexcept>
 
+#include "checkpoint/internal/best_checkpoint.h"
 #include "checkpoint/internal/checkpoint_source.h"
 #include "convoy/testing/fakes.h"
 #include "core/internal/cancellation.h"
 #include "job/internal/job_services.h"
 #include "session_manager/internal/scaffold_contents.h"
 #include "state/background_save.h"
+#include "tests/support/stored_runs.h"
 #include "tests/support/wait.h"
 
 namespace convoy::test {
@@ -329,6 +331,30 @@ TEST_P(SaverTest, KeepsTheLastThePeriodicAndTheBest) {
     for (int step = 1; step <= 6; ++step) EXPECT_OK(rank.saver.Save(step, std::abs(step - 2)));
   });
   EXPECT_THAT(Folders(), ElementsAre("step-2", "step-4", "step-6"));
+}
+
+TEST_P(SaverTest, ACheckpointSaysWhichWayItsMetricIsBetter) {
+  layer_size_ = 4;
+  const auto write = [&](const Path& run_dir) {
+    options_ = {.run_dir = run_dir, .keep_best = 1, .higher_is_better = true, .metric_name = "hit"};
+    Run(2, [](Rank& rank) {
+      for (int step = 1; step <= 3; ++step) {
+        rank.model.GoTo(step);
+        EXPECT_OK(rank.saver.Save(step, 1 - std::abs(step - 2)));
+      }
+      EXPECT_OK(rank.saver.Wait());
+    });
+  };
+  write(temp_ / "new");
+  CopyStoredRun("best-run-v1", temp_ / "stored", write);
+  const auto files = MakePosixFileSystem();
+  for (const char* run : {"new", "stored"}) {
+    options_.run_dir = temp_ / run;
+    std::vector<absl::Status> damage;
+    const auto checkpoints = ListCheckpoints(*files, options_.run_dir).value();
+    EXPECT_EQ(FindBestCheckpoint(*files, checkpoints, damage).value().step, 2) << run;
+    ExpectResumeFrom(2, 3);
+  }
 }
 
 }  // namespace

@@ -11,8 +11,7 @@
 namespace convoy {
 
 ModelView ModelView::Of(torch::nn::Module& module) {
-  ModelView view = Of(ModelTensors{.parameters = module.named_parameters().pairs(),
-                                   .buffers = module.named_buffers().pairs()});
+  ModelView view = Of(ModelTensorsOf(module));
   view.ignores_mode = false;
   view.list_tensors = [&module] { return TensorsOf(module); };
   const auto add_mode = [&](const std::string& name, auto part) {

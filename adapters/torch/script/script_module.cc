@@ -1,5 +1,5 @@
-// The overloads of DataParallel::Create and AddModule for a TorchScript module, which is not a
-// torch::nn::Module.
+// The overloads of DataParallel::Create, AddModule, SaveWeights and LoadWeights for a TorchScript
+// module, which is not a torch::nn::Module.
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
@@ -39,11 +39,7 @@ bool IsFixedInTrainingMode(torch::jit::Block* block) {
   return false;
 }
 
-ModelView ViewOfScript(const torch::jit::Module& model) {
-  // The executor would optimize the graph after its first few calls. A resumed run repeats those
-  // unoptimized calls at a later step, and so would not be bit-identical.
-  torch::jit::setGraphExecutorOptimize(false);
-
+ModelTensors TensorsOfScript(const torch::jit::Module& model) {
   ModelTensors tensors;
   for (const auto& named : model.named_parameters()) {
     tensors.parameters.emplace_back(named.name, named.value);
@@ -51,7 +47,15 @@ ModelView ViewOfScript(const torch::jit::Module& model) {
   for (const auto& named : model.named_buffers()) {
     tensors.buffers.emplace_back(named.name, named.value);
   }
-  ModelView view = ModelView::Of(std::move(tensors));
+  return tensors;
+}
+
+ModelView ViewOfScript(const torch::jit::Module& model) {
+  // The executor would optimize the graph after its first few calls. A resumed run repeats those
+  // unoptimized calls at a later step, and so would not be bit-identical.
+  torch::jit::setGraphExecutorOptimize(false);
+
+  ModelView view = ModelView::Of(TensorsOfScript(model));
   view.ignores_mode = false;
   for (const auto& named : model.named_modules()) {
     torch::jit::Module part = named.value;
@@ -92,6 +96,17 @@ void AddModule(Scaffold& scaffold, const std::string& name, const torch::jit::Mo
   const auto state = std::make_shared<ModelState>(scaffold.job(), view);
   ModelState::AddTo(scaffold, name, state, state);
   AddAttributes(scaffold, name, *attributes);
+}
+
+absl::Status SaveWeights(const torch::jit::Module& module, const std::filesystem::path& path,
+                         const SaveWeightsOptions& options) {
+  return SaveWeights(TensorsOfScript(module), path, options);
+}
+
+absl::StatusOr<WarmStartReport> LoadWeights(torch::jit::Module& module,
+                                            const std::filesystem::path& path,
+                                            const WarmStartOptions& options) {
+  return LoadWeights(TensorsOfScript(module), path, options);
 }
 
 }  // namespace convoy

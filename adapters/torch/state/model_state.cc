@@ -5,8 +5,11 @@
 #include <utility>
 
 #include "adapters/torch/model/evaluation_mode.h"
+#include "adapters/torch/model/module_tensors.h"
+#include "adapters/torch/model/tied_names.h"
 #include "adapters/torch/tensor_spec.h"
 #include "core/internal/macros.h"
+#include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
 namespace {
@@ -52,6 +55,10 @@ void ModelState::AddTo(Scaffold& scaffold, const std::string& name,
   scaffold.AddStepListener(model);
   ProgramValues::AddTo(scaffold, name, model->values_);
   scaffold.AddState(name, std::move(state));
+  for (std::vector<std::string>& group : TiedNames(TensorsOf(model->model_->tensors))) {
+    for (std::string& member : group) member = JoinNames(name, member);
+    scaffold.contents().saved.tied.push_back(std::move(group));
+  }
   scaffold.AddStepListener(std::make_shared<EvaluationMode>(model->model_));
 }
 

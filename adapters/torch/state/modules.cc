@@ -11,9 +11,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/model/module_tensors.h"
+#include "adapters/torch/model/tied_names.h"
 #include "adapters/torch/model/weight_average.h"
 #include "adapters/torch/state/model_state.h"
 #include "adapters/torch/tensor_spec.h"
+#include "checkpoint/internal/hugging_face.h"
 #include "checkpoint/internal/safetensors.h"
 #include "core/internal/exceptions.h"
 #include "core/internal/failure.h"
@@ -41,7 +43,7 @@ absl::Status WriteModule(NamedTensors tensors, const std::filesystem::path& path
     pieces.emplace_back(view.bytes());
   }
   CONVOY_ASSIGN_OR_RETURN(const std::string header,
-                          EncodeSafetensorsHeader(entries, {{"format", "pt"}}));
+                          EncodeSafetensorsHeader(entries, hugging_face::FileMetadata()));
   pieces.front() = std::as_bytes(std::span(header));
   return ReplaceFile(*MakePosixFileSystem(), path, pieces);
 }
@@ -58,7 +60,8 @@ absl::StatusOr<WarmStartReport> ReadModule(const NamedTensors& tensors,
         ViewOf(copies.emplace_back(at::empty(tensor.sizes(), tensor.scalar_type())));
     wanted.push_back({name, copy.spec(), copy.bytes()});
   }
-  CONVOY_ASSIGN_OR_RETURN(WarmStartReport report, FillTensors(wanted, *source, options));
+  CONVOY_ASSIGN_OR_RETURN(WarmStartReport report,
+                          FillTensors(wanted, TiedNames(tensors), *source, options));
   const std::set<std::string> loaded(report.loaded.begin(), report.loaded.end());
   const c10::NoGradGuard no_grad;
   std::vector<size_t> to_copy;
@@ -88,8 +91,13 @@ void AddModule(Scaffold& scaffold, const std::string& name, const torch::nn::Mod
 
 absl::Status SaveWeights(const torch::nn::Module& module, const std::filesystem::path& path,
                          const SaveWeightsOptions& options) {
+  return SaveWeights(ModelTensorsOf(module), path, options);
+}
+
+absl::Status SaveWeights(const ModelTensors& model, const std::filesystem::path& path,
+                         const SaveWeightsOptions& options) {
   const auto save = [&] {
-    NamedTensors tensors = TensorsOf(module);
+    NamedTensors tensors = TensorsOf(model);
     for (auto& [name, tensor] : tensors) {
       if (options.averaged) tensor = AverageOrSelf(tensor);
     }
@@ -102,7 +110,13 @@ absl::Status SaveWeights(const torch::nn::Module& module, const std::filesystem:
 absl::StatusOr<WarmStartReport> LoadWeights(torch::nn::Module& module,
                                             const std::filesystem::path& path,
                                             const WarmStartOptions& options) {
-  auto report = CatchExceptions([&] { return ReadModule(TensorsOf(module), path, options); });
+  return LoadWeights(ModelTensorsOf(module), path, options);
+}
+
+absl::StatusOr<WarmStartReport> LoadWeights(const ModelTensors& model,
+                                            const std::filesystem::path& path,
+                                            const WarmStartOptions& options) {
+  auto report = CatchExceptions([&] { return ReadModule(TensorsOf(model), path, options); });
   if (report.ok()) return report;
   return Prefix(absl::StrCat("Cannot load weights from ", path.string(), ": "), report.status());
 }

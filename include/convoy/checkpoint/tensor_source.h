@@ -16,8 +16,8 @@
 
 namespace convoy {
 
-// The named tensors of a convoy checkpoint, a safetensors file or a TensorFlow checkpoint. Get one
-// from OpenTensorSource. A tensor that is stored in pieces appears whole. Not thread-safe.
+// The named tensors of a convoy checkpoint, of safetensors files or of a TensorFlow checkpoint. Get
+// one from OpenTensorSource. A tensor that is stored in pieces appears whole. Not thread-safe.
 class TensorSource {
  public:
   // A description of what the source holds.
@@ -26,6 +26,8 @@ class TensorSource {
     std::string format;
     // The checkpoint or file that was opened. For a run directory, it is the chosen checkpoint.
     std::filesystem::path path;
+    // If `path` is an index of safetensors files, these are the files that it lists.
+    std::vector<std::filesystem::path> shards;
     // The global step at which the tensors were saved, if the source records it.
     std::optional<int64_t> step;
     // The type and shape of each tensor, by name.
@@ -48,9 +50,9 @@ class TensorSource {
   virtual absl::Status Verify() = 0;
 };
 
-// Opens a run directory, a single checkpoint, a safetensors file, or a TensorFlow checkpoint's
-// prefix or directory. It changes nothing on disk. Returns DataLoss if the data is damaged, and
-// InvalidArgument if `path` is none of these.
+// Opens a run directory, a single checkpoint, a safetensors file, a Hugging Face folder or its
+// index of shards, or a TensorFlow checkpoint's prefix or directory. It changes nothing on disk.
+// Returns DataLoss if the data is damaged, and InvalidArgument if `path` is none of these.
 //
 // In a run directory it opens the checkpoint of `step`, or else the newest undamaged one. Finding
 // that one takes reading all of it. The error of each newer checkpoint is added to `passed_over`.

@@ -18,8 +18,8 @@ class Session;
 //
 // It goes through each State's Save and Restore, so it fills only tensors that already exist.
 // Per-rank tensors are left unchanged, and those under "optional/" may be missing from the source.
-// It fails, and changes nothing, if no name matches, or if a tensor to fill is missing, damaged,
-// sharded or not convertible.
+// So may all but one name of a libtorch model's tied weights. It fails, and changes nothing, if no
+// name matches, or if a tensor to fill is missing, damaged, sharded or not convertible.
 absl::StatusOr<WarmStartReport> WarmStart(Scaffold& scaffold, TensorSource& source,
                                           const WarmStartOptions& options = {});
 

@@ -18,6 +18,8 @@ class Module;
 
 namespace convoy {
 
+struct ModelTensors;
+
 // Saves a module that belongs to no DataParallel in every checkpoint, such as a target network or a
 // teacher. Evaluations treat it as they treat a DataParallel's model. Ranks start from the chief's
 // weights. Every rank calls it. The module must outlive the scaffold's sessions.
@@ -34,14 +36,28 @@ struct SaveWeightsOptions {
 };
 
 // Writes the module's weights to a safetensors file, atomically. It needs no job and involves no
-// other rank, so one rank is enough.
+// other rank, so one rank is enough. Tied weights are written under each of their names.
 absl::Status SaveWeights(const torch::nn::Module& module, const std::filesystem::path& path,
+                         const SaveWeightsOptions& options = {});
+// Writes the parameters and buffers of a TorchScript module, as the first overload does.
+absl::Status SaveWeights(const torch::jit::Module& module, const std::filesystem::path& path,
+                         const SaveWeightsOptions& options = {});
+// Writes a model that is given as named tensors, as the first overload does.
+absl::Status SaveWeights(const ModelTensors& model, const std::filesystem::path& path,
                          const SaveWeightsOptions& options = {});
 
 // Fills the module from anything that OpenTensorSource can open, by the rules of WarmStart. After
 // an error the module is unchanged. For a convoy run, pass `{.source_prefix = "model/"}`. It needs
 // no job, and involves no other rank.
 absl::StatusOr<WarmStartReport> LoadWeights(torch::nn::Module& module,
+                                            const std::filesystem::path& path,
+                                            const WarmStartOptions& options = {});
+// Fills the parameters and buffers of a TorchScript module, as the first overload does.
+absl::StatusOr<WarmStartReport> LoadWeights(torch::jit::Module& module,
+                                            const std::filesystem::path& path,
+                                            const WarmStartOptions& options = {});
+// Fills the tensors that `model` names, in place, as the first overload does.
+absl::StatusOr<WarmStartReport> LoadWeights(const ModelTensors& model,
                                             const std::filesystem::path& path,
                                             const WarmStartOptions& options = {});
 

@@ -1,0 +1,111 @@
+#include "checkpoint/internal/folder_update.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "absl/strings/str_cat.h"
+#include "core/internal/macros.h"
+
+namespace convoy {
+namespace {
+
+constexpr const char* kNewFilePrefix = ".convoy-new-";
+constexpr const char* kOldFilePrefix = ".convoy-old-";
+constexpr const char* kUpdateLockName = ".convoy-update.lock";
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<FolderUpdate>> FolderUpdate::Begin(FileSystem& files, Path folder) {
+  const absl::Status listed = files.List(folder).status();
+  const bool is_missing = absl::IsNotFound(listed);
+  CONVOY_RETURN_IF_ERROR(is_missing ? files.MakeDirectory(folder) : listed);
+  return std::unique_ptr<FolderUpdate>(new FolderUpdate(files, std::move(folder), is_missing));
+}
+
+FolderUpdate::~FolderUpdate() {
+  added_.clear();
+  if (created_) files_.Remove(folder_).IgnoreError();
+}
+
+absl::StatusOr<PendingFile*> FolderUpdate::Add(const std::string& name) {
+  CONVOY_ASSIGN_OR_RETURN(auto file, files_.CreatePending(folder_ / (kNewFilePrefix + name)));
+  return added_.emplace_back(name, std::move(file)).second.get();
+}
+
+absl::Status FolderUpdate::Commit(const NameFilter& is_entry, const NameFilter& is_part) {
+  // Any other error means that the file system has no locks, which must not prevent an update.
+  const auto lock = files_.TryLock(folder_ / kUpdateLockName, "");
+  if (absl::IsAlreadyExists(lock.status())) {
+    return absl::AbortedError(absl::StrCat("Another process is replacing the files of ",
+                                           folder_.string(), ". Wait for it to end."));
+  }
+  CONVOY_ASSIGN_OR_RETURN(const auto old_names, Replaced([&](const std::string& name) {
+                            return is_entry(name) || is_part(name);
+                          }));
+  absl::Status status = Swap(old_names, is_entry);
+  if (const absl::Status undone = status.ok() ? status : MoveBack(); !undone.ok()) {
+    return {status.code(), absl::StrCat(status.message(),
+                                        ". Nor could the old files be put back: ", undone.message(),
+                                        ". Their names now begin with ", kOldFilePrefix)};
+  }
+  RemoveHiddenFiles();
+  return status;
+}
+
+absl::StatusOr<std::vector<std::string>> FolderUpdate::Replaced(const NameFilter& is_part) const {
+  CONVOY_ASSIGN_OR_RETURN(std::vector<std::string> names, files_.List(folder_));
+  std::erase_if(names, [&](const std::string& name) {
+    const auto has_name = [&](const auto& added) { return added.first == name; };
+    return !is_part(name) && std::ranges::none_of(added_, has_name);
+  });
+  for (const std::string& name : names) {
+    if (std::error_code error; !is_directory(symlink_status(folder_ / name, error))) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat((folder_ / name).string(), " is a folder. Move it away."));
+  }
+  return names;
+}
+
+absl::Status FolderUpdate::Swap(const std::vector<std::string>& old_names,
+                                const NameFilter& is_entry) {
+  // The syncs keep a power cut from changing the order of the steps. Their errors are ignored,
+  // because some file systems cannot sync a directory.
+  const auto sync = [&] { files_.SyncDirectory(folder_).IgnoreError(); };
+  for (const auto& [name, file] : added_) CONVOY_RETURN_IF_ERROR(file->Publish());
+  for (const bool entries : {true, false}) {
+    for (const std::string& name : old_names) {
+      if (is_entry(name) == entries) CONVOY_RETURN_IF_ERROR(Move(name, kOldFilePrefix + name));
+    }
+    sync();
+  }
+  for (const auto& [name, file] : added_) {
+    if (file == added_.back().second) sync();
+    CONVOY_RETURN_IF_ERROR(Move(kNewFilePrefix + name, name));
+  }
+  sync();
+  if (created_) files_.SyncDirectory(folder_ / "..").IgnoreError();
+  return absl::OkStatus();
+}
+
+absl::Status FolderUpdate::Move(const std::string& from, const std::string& to) {
+  CONVOY_RETURN_IF_ERROR(files_.Rename(folder_ / from, folder_ / to));
+  moves_.emplace_back(from, to);
+  return absl::OkStatus();
+}
+
+absl::Status FolderUpdate::MoveBack() {
+  for (; !moves_.empty(); moves_.pop_back()) {
+    const auto& [from, to] = moves_.back();
+    CONVOY_RETURN_IF_ERROR(files_.Rename(folder_ / to, folder_ / from));
+  }
+  return absl::OkStatus();
+}
+
+void FolderUpdate::RemoveHiddenFiles() {
+  for (const std::string& name : files_.List(folder_).value_or(std::vector<std::string>())) {
+    if (!name.starts_with(kNewFilePrefix) && !name.starts_with(kOldFilePrefix)) continue;
+    files_.Remove(folder_ / name).IgnoreError();
+  }
+}
+
+}  // namespace convoy
