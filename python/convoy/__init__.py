@@ -2,5 +2,6 @@
 
 from .errors import ExportError
 from .exporter import export
+from .runs import load, metrics
 
-__all__ = ["ExportError", "export"]
+__all__ = ["ExportError", "export", "load", "metrics"]

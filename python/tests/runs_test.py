@@ -10,8 +10,10 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+
+from convoy import load, metrics
 from convoy.crc32c import checksums_of_blocks
-from convoy.runs import DamagedCheckpointError, load, metrics
+from convoy.runs import DamagedCheckpointError
 
 FIXTURES = Path(__file__).parents[2] / "tests/fixtures"
 
@@ -121,7 +123,7 @@ class LoadTest(RunTest):
         with self.assertRaisesRegex(ValueError, r"Choose a `step`.*\{1: 1.0, 4: 9.0\}"):
             load(run, best=True)
 
-    def test_damage_gives_the_checkpoint_before_unless_one_was_chosen(self) -> None:
+    def test_damage_gives_the_checkpoint_before_unless_one_was_chosen(self):
         run = self.copy_of("best-run-v1")
         flip_last_byte(run / "checkpoints/step-3/rank-1.safetensors")
         with self.assertWarnsRegex(UserWarning, "step-3/rank-1.safetensors is damaged"):
@@ -129,7 +131,7 @@ class LoadTest(RunTest):
         (run / "checkpoints/step-2/rank-0.safetensors").write_bytes(b"")
         for choice in ({"step": 2}, {"best": True}):
             with self.assertRaisesRegex(DamagedCheckpointError, "it has 0 bytes"):
-                load(run, **choice)  # type: ignore[arg-type]
+                load(run, **choice)
         (run / "checkpoints/step-2/rank-0.safetensors").unlink()
         flip_last_byte(run / "checkpoints/step-1/manifest.pb")
         with self.assertRaisesRegex(DamagedCheckpointError, r"(?s)Every.*missing.*manifest\.pb"):

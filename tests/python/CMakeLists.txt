@@ -18,5 +18,6 @@ set_tests_properties(PythonTest.ExportsTheSmallModel PROPERTIES FIXTURES_SETUP s
 
 if(NOT CONVOY_SANITIZE)
   add_python_test(PythonTest.Exporter -m unittest export_test)
+  add_python_test(PythonTest.ReadsStoredRuns -m unittest runs_test)
   add_python_test(PythonTest.InstallsWithoutANetwork -m unittest install_test)
 endif()
