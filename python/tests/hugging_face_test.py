@@ -13,6 +13,7 @@ from typing import Any
 
 import safetensors.torch
 import torch
+
 from convoy.state import config_of, state_of
 
 
