@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <iterator>
 #include <memory>
+#include <set>
 #include <sstream>
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "core/internal/printable.h"
@@ -25,7 +27,18 @@ class FlagFile final : public CLI::ConfigTOML {
     }
     std::istringstream lines{std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"))};
     std::vector<CLI::ConfigItem> entries = CLI::ConfigTOML::from_config(lines);
-    for (CLI::ConfigItem& item : entries) Match(item);
+    std::set<std::string> seen;
+    for (CLI::ConfigItem& item : entries) {
+      Match(item);
+      if (seen.insert(item.name).second) continue;
+      throw CLI::ConfigError(
+          absl::StrCat("The file of --config has '", item.name, "' twice. Remove one"));
+    }
+    // So that --steps on the command line also wins over `epochs` in the file.
+    std::erase_if(entries, [&](const CLI::ConfigItem& item) {
+      return std::ranges::any_of(app_.get_option("--" + item.name)->get_excludes(),
+                                 [](const CLI::Option* rival) { return rival->count() > 0; });
+    });
     return entries;
   }
 
@@ -43,6 +56,9 @@ class FlagFile final : public CLI::ConfigTOML {
     if (flag == nullptr || !flag->get_configurable()) {
       throw CLI::ConfigError(absl::StrCat("The file of --config has '", Printable(key),
                                           "', which is no flag. Write lines such as lr = 0.001"));
+    }
+    if (!absl::StartsWith(flag->get_type_name(), "TEXT")) {
+      for (std::string& number : item.inputs) std::erase(number, '_');  // TOML allows 10_000.
     }
     // CLI11 would keep only the last, and so read "1,000" as 0.
     if (item.inputs.size() > 1 &&

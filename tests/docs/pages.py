@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-LANGUAGES = ("cpp", "cmake", "console", "json", "python", "sh", "text")
+LANGUAGES = ("cpp", "cmake", "console", "json", "python", "sh", "text", "toml")
 LOOKS_LIKE_CPP = re.compile(r"^\s*#include\b|;\s*(//.*)?$|\bconvoy::[A-Z]")
 OTHER_CODE = re.compile(r"```|~~~|<pre\b|<code\b|^[> ]*( {4}|\t)")
 

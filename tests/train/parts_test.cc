@@ -108,21 +108,23 @@ absl::StatusOr<train::Flags> ParseTrainFlags(const std::string& line,
 }
 
 TEST(TrainFlagsTest, TheCommandLineWinsOverAConfigFile) {
-  const auto flags = ParseTrainFlags("--lr 0.5",
-                                     "\xEF\xBB\xBFmodel = \"a b/net.pt2\"\r\n"
+  const auto flags = ParseTrainFlags("--lr 0.5 --steps 9",
+                                     "\xEF\xBB\xBFmodel = \"a b/my_net.pt2\"\r\n"
                                      "data = \"d\"\r\n"
                                      "# A comment.\r\n"
                                      "lr = 0.25\r\n"
-                                     "warmup_steps = 7\r\n"
+                                     "epochs = 2\r\n"
+                                     "warmup_steps = 7_000\r\n"
                                      "schedule = \"cosine\"\r\n"
                                      "no-decay = [\"a.*\", \"b\"]\r\n"
                                      "no-shuffle = true\r\n"
                                      "no-shard = false\r\n");
   ASSERT_OK(flags);
-  EXPECT_EQ(flags->model, "a b/net.pt2");
-  EXPECT_EQ(flags->run_dir, "runs/net");
+  EXPECT_EQ(flags->model, "a b/my_net.pt2");
+  EXPECT_EQ(flags->run_dir, "runs/my_net");
   EXPECT_EQ(flags->schedule.peak, 0.5);
-  EXPECT_EQ(flags->schedule.warmup_steps, 7);
+  EXPECT_EQ(flags->schedule.warmup_steps, 7000);
+  EXPECT_EQ(flags->steps, 9);
   EXPECT_EQ(flags->schedule.decay, Decay::kCosine);
   EXPECT_EQ(flags->schedule.decay_steps, std::nullopt);
   EXPECT_THAT(flags->optimizer.no_decay, ElementsAre("a.*", "b"));
@@ -145,6 +147,7 @@ TEST(TrainFlagsTest, WhatWouldBeIgnoredOrMisreadIsRefused) {
   EXPECT_THAT(ParseTrainFlags("m --data d", "learning_rate = 1"), IsRefused("'learning_rate'"));
   EXPECT_THAT(ParseTrainFlags("m --data d", "[run]\nlr = 1"), IsRefused("the section 'run'"));
   EXPECT_THAT(ParseTrainFlags("m --data d", "steps = 1,000"), IsRefused("several values"));
+  EXPECT_THAT(ParseTrainFlags("m --data d", "lr = 1\nclip = 1\nlr = 2"), IsRefused("'lr'"));
   EXPECT_THAT(ParseTrainFlags("m --data d", "lr = fast"), IsRefused("'fast' is no number"));
 }
 
