@@ -21,10 +21,14 @@ class FlagFile final : public CLI::ConfigTOML {
   explicit FlagFile(const CLI::App& app) : app_(app) {}
 
   std::vector<CLI::ConfigItem> from_config(std::istream& file) const override {
-    const std::string text(std::istreambuf_iterator<char>(file), {});
+    std::string text(std::istreambuf_iterator<char>(file), {});
     if (text.find('\0') != std::string::npos) {
       throw CLI::ConfigError("The file of --config is not UTF-8 text. Save it as that");
     }
+    if (absl::StrContains(text, "\u00A0")) {  // CLI11 would make it part of a value.
+      throw CLI::ConfigError("The file of --config has a no-break space. Use a plain one");
+    }
+    std::ranges::replace(text, '\r', '\n');
     std::istringstream lines{std::string(absl::StripPrefix(text, "\xEF\xBB\xBF"))};
     std::vector<CLI::ConfigItem> entries = CLI::ConfigTOML::from_config(lines);
     std::set<std::string> seen;
@@ -46,9 +50,9 @@ class FlagFile final : public CLI::ConfigTOML {
   // Gives the item the name of its flag, or throws.
   void Match(CLI::ConfigItem& item) const {
     if (!item.parents.empty()) {
-      throw CLI::ConfigError(absl::StrCat("The file of --config has the section '",
+      throw CLI::ConfigError(absl::StrCat("The file of --config has the section or dotted key '",
                                           Printable(item.parents.front()),
-                                          "'. Put every key at the top, as in lr = 0.001"));
+                                          "'. Write only lines such as lr = 0.001"));
     }
     const std::string key = item.name;
     std::ranges::replace(item.name, '_', '-');

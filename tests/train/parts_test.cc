@@ -145,9 +145,11 @@ TEST(TrainFlagsTest, WhatWouldBeIgnoredOrMisreadIsRefused) {
   EXPECT_THAT(ParseTrainFlags("m --data d --momentum 0.5"), IsRefused("without --optimizer sgd"));
   EXPECT_THAT(ParseTrainFlags("m --data d --keep-best 1"), IsRefused("without --eval-data"));
   EXPECT_THAT(ParseTrainFlags("m --data d", "learning_rate = 1"), IsRefused("'learning_rate'"));
-  EXPECT_THAT(ParseTrainFlags("m --data d", "[run]\nlr = 1"), IsRefused("the section 'run'"));
+  EXPECT_THAT(ParseTrainFlags("m --data d", "[run]\nlr = 1"),
+              IsRefused("section or dotted key 'run'"));
   EXPECT_THAT(ParseTrainFlags("m --data d", "steps = 1,000"), IsRefused("several values"));
   EXPECT_THAT(ParseTrainFlags("m --data d", "lr = 1\nclip = 1\nlr = 2"), IsRefused("'lr'"));
+  EXPECT_THAT(ParseTrainFlags("m --data d", "run-dir =\u00A0'a'"), IsRefused("no-break space"));
   EXPECT_THAT(ParseTrainFlags("m --data d", "lr = fast"), IsRefused("'fast' is no number"));
 }
 
