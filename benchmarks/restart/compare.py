@@ -29,11 +29,16 @@ def wait_until(condition: Callable[[], bool]) -> None:
         time.sleep(0.005)
 
 
+def is_tracker(pid: int) -> bool:
+    """Python's multiprocessing starts such a helper below each rank of torch.compile."""
+    return b"resource_tracker" in Path(f"/proc/{pid}/cmdline").read_bytes()
+
+
 def leaves(pid: int) -> list[int]:
-    """The ranks: the descendants that have no children."""
+    """The ranks: the descendants that have no children, trackers aside."""
     lists = Path(f"/proc/{pid}/task").glob("*/children")
     children = [int(child) for path in lists for child in path.read_text().split()]
-    return [leaf for child in children for leaf in leaves(child)] or [pid]
+    return [leaf for child in children if not is_tracker(child) for leaf in leaves(child)] or [pid]
 
 
 def time_kills(
