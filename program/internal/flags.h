@@ -1,0 +1,40 @@
+// The flags that convoy-train and the example programs have in common.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "convoy/session_manager/job.h"
+
+namespace convoy::program {
+
+// A program sets its own defaults here before it parses.
+struct CommonFlags {
+  int64_t LastStep(int64_t steps_per_epoch) const {
+    return steps.value_or(epochs * steps_per_epoch);
+  }
+
+  std::filesystem::path data;
+  std::filesystem::path run_dir;
+  std::optional<int64_t> steps;  // If it is not set, `epochs` decides when training ends.
+  int64_t epochs = 0;
+  int64_t batch = 0;
+  uint64_t seed = 1;
+  double lr = 0;
+  bool lr_is_given = false;
+  std::optional<int> threads;
+  int64_t save_every = 200;
+  int64_t eval_every = 0;
+  std::optional<double> hang_timeout;  // In seconds.
+  DeviceChoice device = DeviceChoice::kAuto;
+  std::optional<DType> wire_dtype;
+  bool shard = true;
+  bool json = false;
+
+  // The output of --help or --version. If it is not empty, the program prints it and exits.
+  std::string answer;
+};
+
+}  // namespace convoy::program
