@@ -133,8 +133,9 @@ def trace(function: ModelFunction) -> Trace:
 
     result = Trace(graph, traced[0], rows, symbol, shapes)
     if shapes.replace(symbol).is_number:
+        place = result.place_that_excludes(rows + 1)
         raise ExportError(
-            f"The model works only for batches of {rows} rows:{result.place_that_excludes(rows + 1)}"
+            f"The model works only for batches of {rows} rows:{place}"
             "\nThe ranks' shares of a batch vary, so use `x.shape[0]` or -1 for that size, and "
             "not a number or `len(x)`."
         )
