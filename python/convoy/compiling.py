@@ -34,6 +34,17 @@ def target_of(device: torch.device) -> dict[str, Any]:
     return target
 
 
+def _with_reshapes(traced: torch.fx.GraphModule) -> torch.fx.GraphModule:
+    """Inductor decomposes some ops into others whose results have other strides, so a view that
+    was possible in the trace may not be. A reshape is the same view wherever there can be one."""
+    copied = copy.deepcopy(traced)
+    for node in copied.graph.nodes:
+        if node.target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
+            node.target = torch.ops.aten.reshape.default
+    copied.recompile()
+    return copied
+
+
 def _compile(trace: Trace, arguments: Sequence[torch.Tensor], options: dict[str, Any]) -> list[str]:
     options = {"aot_inductor.package": True, "aot_inductor.embed_kernel_binary": True, **options}
     try:
@@ -41,7 +52,7 @@ def _compile(trace: Trace, arguments: Sequence[torch.Tensor], options: dict[str,
             # PyTorch 2.10 warns of its own use of this.
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
             return torch._inductor.aot_compile(
-                copy.deepcopy(trace.graph), tuple(arguments), options=options
+                _with_reshapes(trace.graph), tuple(arguments), options=options
             )
     except Exception as error:
         raise ExportError(
