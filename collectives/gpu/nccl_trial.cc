@@ -9,6 +9,7 @@
 #include "collectives/internal/collective_services.h"
 #include "collectives/internal/gpu_copies.h"
 #include "collectives/internal/gpu_transport.h"
+#include "core/internal/environment.h"
 #include "core/internal/macros.h"
 
 namespace convoy {
@@ -98,9 +99,12 @@ class Trial {
 }  // namespace
 
 absl::Status TryNccl(Communicator& ranks) {
+  constexpr int64_t kFewestBytes = 64;
+  const int64_t asked = IntFromEnvironment("CONVOY_NCCL_TRIAL_BYTES")
+                            .value_or(static_cast<int>(GradientSyncOptions().bucket_bytes));
   // A single rank sends nothing, so the size does not matter.
-  constexpr size_t kFewBytes = 64;
-  return Trial(ranks, ranks.size() == 1 ? kFewBytes : GradientSyncOptions().bucket_bytes).Run();
+  const int64_t most = ranks.size() == 1 ? kFewestBytes : int64_t{GpuTransport::kScratchBytes};
+  return Trial(ranks, std::clamp(asked, kFewestBytes, most)).Run();
 }
 
 }  // namespace convoy

@@ -14,6 +14,7 @@ namespace {
 using FlatExchangeTest = StandInFixture;
 
 TEST_F(FlatExchangeTest, TheTrialFindsAGatherThatSwapsSlices) {
+  unsetenv("CONVOY_NCCL_TRIAL_BYTES");  // Only at its default size does the trial meet the fault.
   const auto results = RunRanks(2, [](Job& job) {
     stand_in::ThisThread().swaps_large_gathers = true;
     return job.ChooseDevice(DeviceChoice::kCuda);
@@ -21,6 +22,7 @@ TEST_F(FlatExchangeTest, TheTrialFindsAGatherThatSwapsSlices) {
   EXPECT_THAT(results, AllEndWith(FailsWith(absl::StatusCode::kInternal,
                                             "in an all-gather: the slice of rank 0 holds 2 instead "
                                             "of 1. If CUDA_VISIBLE_DEVICES")));
+  setenv("CONVOY_NCCL_TRIAL_BYTES", "4096", 1);
 }
 
 TEST_F(FlatExchangeTest, TheFirstHeaderCoversTheLaterBuckets) {

@@ -45,6 +45,9 @@ using stand_in::Violation;
 
 constexpr int kPolls = 3;
 
+// A trial at a bucket's size would take most of a test's time, above all under a sanitizer.
+[[gnu::constructor]] void ShrinkTheTrial() { setenv("CONVOY_NCCL_TRIAL_BYTES", "4096", 0); }
+
 struct Registry {
   std::mutex mutex;
   std::deque<ncclComm> communicators;  // Never freed, so that a late use can be told.
