@@ -1,10 +1,11 @@
 """Checks a compiled graph against eager PyTorch, and finds the sizes of batch that it can take."""
 
 import bisect
+import contextlib
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
@@ -111,6 +112,18 @@ def _last_success(assumption: Assumption, sizes: range) -> int:
     return sizes[bisect.bisect(sizes, False, key=lambda rows: not assumption.holds(rows)) - 1]
 
 
+@contextlib.contextmanager
+def _on_several_threads() -> Iterator[None]:
+    """Some faults of compiled code show only when it runs on more than one thread."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(max(2, threads))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_on_several_threads()
 def check(function: ModelFunction, trace: Trace, compiled: Compiled) -> dict[str, int]:
     """Raises an ExportError if the graph is wrong. Returns its "min_rows", and any "max_rows"."""
     # Most assumptions only chose between kernels, but one may be an `if` in the model. So try

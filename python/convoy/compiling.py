@@ -77,8 +77,10 @@ def compile_graph(trace: Trace, arguments: Sequence[torch.Tensor]) -> list[str]:
         finally:
             torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
 
-    # A rank's number of threads is known only when it runs.
-    files = _compile(trace, arguments, {"cpp.dynamic_threads": True})
+    # A rank's number of threads is known only when it runs. If Inductor plans for one, it lets
+    # every thread run the code that only one should, which then divides a mean twice, for example.
+    threads = max(2, torch.get_num_threads())
+    files = _compile(trace, arguments, {"cpp.dynamic_threads": True, "cpp.threads": threads})
     if _adds_atomically(files):
         # Threads would add in any order. Matrix products and convolutions still use all threads.
         files = _compile(trace, arguments, {"cpp.dynamic_threads": False, "cpp.threads": 1})

@@ -103,6 +103,7 @@ def write_refused_variants(folder):
 def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "model.pt2").unlink(missing_ok=True)
+    torch.set_num_threads(1)  # The code must suit several threads even so, which export checks.
     torch.manual_seed(0)
     model, data = SmallModel(), make_data(64)
     save_file(data, folder / "train.safetensors")
