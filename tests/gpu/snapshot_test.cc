@@ -206,17 +206,21 @@ TEST_F(GpuSnapshotTest, ARecoveryWaitsForTheCopiesOfASaveThatWasDropped) {
   EXPECT_THAT(results, AllEndWith(IsOk()));
 }
 
+std::vector<GpuStream>& StreamsOfThisThread() {
+  static thread_local std::vector<GpuStream> streams;
+  return streams;
+}
+
 // The view names the library's current stream, as ViewOf's does, while the ops run on another.
 TEST_F(GpuSnapshotTest, CopiesAreOrderedWithAllStreamsOfATensorLibrary) {
-  static thread_local std::vector<GpuStream> streams;
-  SetLibraryStreams([](int /*device*/) { return streams; });
+  SetLibraryStreams([](int /*device*/) { return StreamsOfThisThread(); });
   for (const bool lend : {false, true}) {
     options_.run_dir = folder_ / (lend ? "lent" : "copied");
     const auto results = OnGpus(1, [&](Job& job, const Stream& current) {
       const Stream side;
       const GpuVector values(current, Numbers(kCount, 0));
       Check(cudaStreamSynchronize(current.get()));
-      streams = {current.get(), side.get()};
+      StreamsOfThisThread() = {current.get(), side.get()};
       Scaffold scaffold(job);
       scaffold.AddVariable("values", values.view(), {.lend = lend});
       Saver saver(scaffold, options_);
@@ -229,7 +233,7 @@ TEST_F(GpuSnapshotTest, CopiesAreOrderedWithAllStreamsOfATensorLibrary) {
       }
       EXPECT_OK(saver.Restore());
       EXPECT_THAT(values.Read(), Each(1));
-      streams.clear();
+      StreamsOfThisThread().clear();
       return absl::OkStatus();
     });
     EXPECT_THAT(results, AllEndWith(IsOk()));
