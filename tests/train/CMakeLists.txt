@@ -3,7 +3,7 @@ if(Torch_VERSION VERSION_GREATER_EQUAL 2.10)
 endif()
 convoy_add_test(train_test
   SOURCES parts_test.cc program_test.cc
-  LIBRARIES train_parts convoy::testing nlohmann_json::nlohmann_json
+  LIBRARIES convoy_train_parts convoy::testing nlohmann_json::nlohmann_json
   ${with_model})
 add_dependencies(train_test convoy convoy-train)
 target_compile_definitions(train_test PRIVATE
