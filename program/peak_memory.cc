@@ -20,7 +20,7 @@ int64_t PeakResidentBytes() {
 
 absl::StatusOr<int64_t> PeakBytes(Job& job, std::optional<int64_t> on_gpu) {
   int64_t peak = on_gpu ? *on_gpu : PeakResidentBytes();
-  const absl::Status reduced =
+  absl::Status reduced =
       job.communicator().AllReduce(peak, {.op = ReduceOp::kMax, .label = "peak memory"}).Wait();
   if (!reduced.ok()) return reduced;
   return peak;

@@ -42,7 +42,9 @@ class FolderUpdateTest : public ::testing::Test {
   absl::Status UpdateWithFailingRenames(int first, int last) {
     int renames = 0;
     HookedFileSystem files([&](const std::string& operation, const std::filesystem::path&) {
-      const bool fails = operation == "rename" && ++renames >= first && renames <= last;
+      if (operation != "rename") return absl::OkStatus();
+      ++renames;
+      const bool fails = renames >= first && renames <= last;
       return fails ? absl::InternalError("no rename") : absl::OkStatus();
     });
     return Update(files);

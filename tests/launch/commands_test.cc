@@ -81,6 +81,7 @@ class CommandsTest : public ::testing::Test {
   fs::path Save(int64_t step, Manifest manifest = {}, const std::vector<Tensor>& extra = {}) {
     const ConstTensorView view(step);
     std::vector<TensorPart> parts;
+    parts.reserve(extra.size());
     for (const auto& [name, spec, bytes] : extra) {
       parts.push_back({.name = name, .spec = spec, .bytes = std::as_bytes(std::span(bytes))});
     }

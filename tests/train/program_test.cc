@@ -17,7 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
-using ::testing::HasSubstr;
 
 #ifndef CONVOY_SMALL_MODEL
 
@@ -25,7 +24,7 @@ TEST(TrainProgramTest, WithAnOldLibtorchItSaysWhatItNeeds) {
   const ProcessResult result = RunProcess({"env", "ASAN_OPTIONS=detect_leaks=0", CONVOY_TRAIN,
                                            "model.pt2", "--data", "train.safetensors"});
   EXPECT_EQ(result.exit_code, 2) << result;
-  EXPECT_THAT(result.err, HasSubstr("needs libtorch 2.10 or later"));
+  EXPECT_THAT(result.err, ::testing::HasSubstr("needs libtorch 2.10 or later"));
 }
 
 #else
