@@ -2,6 +2,7 @@
 
 #include "core/internal/macros.h"
 #include "hooks/bad_state.h"
+#include "hooks/closing_metrics.h"
 #include "hooks/evaluate.h"
 #include "monitored/internal/hook_metrics.h"
 
@@ -22,6 +23,7 @@ class Evaluator final : public Hook {
   absl::Status AfterCreateSession(HookContext& context) override {
     evaluated_step_.reset();
     if (trigger_.is_periodic()) HookMetrics::ExpectNames(context);
+    if (at_end_) AnnounceClosingMetrics(context, evaluation_.name);
     return absl::OkStatus();
   }
 

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/internal/macros.h"
+#include "hooks/closing_metrics.h"
 #include "monitored/internal/hook_metrics.h"
 #include "monitored/internal/metric_sums.h"
 
@@ -14,7 +15,7 @@ namespace convoy {
 absl::Status MetricWatcher::AddState(Scaffold& scaffold, const std::string& prefix,
                                      SavedNumbers::Fields fields) {
   if (metric_.empty()) return absl::InvalidArgumentError("It needs the name of a metric.");
-  name_is_checked_ = false;
+  name_is_checked_ = name_is_awaited_ = false;
   refusal_ = absl::OkStatus();
   scaffold.AddState(absl::StrCat(prefix, sign_ < 0 ? "highest/" : "lowest/", metric_),
                     std::make_shared<SavedNumbers>(shared_from_this(), std::move(fields)));
@@ -33,15 +34,10 @@ absl::Status MetricWatcher::AfterRun(AfterRunContext& run) {
 }
 
 absl::Status MetricWatcher::AfterLog(AfterLogContext& log) {
+  if (log.state().closing) return AfterClosingLog(log);
+  // Ignore values logged at a session's beginning, which would make the decision depend on where
+  // the run was interrupted.
   if (log.session().last_step() == nullptr) return absl::OkStatus();
-  // Ignore values logged at a session's beginning or end, which would make the decision depend on
-  // where the run was interrupted. But the evaluation at the end may be the first, and so the first
-  // chance to check the metric's name.
-  if (log.state().closing) {
-    const bool checks = !name_is_checked_ && !has_value() && log.job().is_chief() &&
-                        HookMetrics::Of(log).knows_all_names();
-    return checks ? CheckIsKnown(log) : absl::OkStatus();
-  }
   std::optional<double> value = log.Scalar(metric_);
   if (!value) return absl::OkStatus();
   if (!log.state().step_is_open) {
@@ -54,6 +50,22 @@ absl::Status MetricWatcher::AfterLog(AfterLogContext& log) {
   CONVOY_RETURN_IF_ERROR(ranks.AllReduce(*value, {.label = "a metric all must log"}).Wait());
   from_hooks_ = true;
   return Pass(log, *value);
+}
+
+absl::Status MetricWatcher::AfterClosingLog(AfterLogContext& log) {
+  if (!log.job().is_chief()) return absl::OkStatus();
+  if (const std::optional<double> value = log.Scalar(metric_)) {
+    return from_ops_ ? absl::OkStatus() : SeeAtClose(log, *value);
+  }
+  // The evaluation at the end may be the first, and so the first chance to check the metric's name.
+  const bool checks = (!name_is_checked_ || name_is_awaited_) && !has_value() &&
+                      log.session().last_step() != nullptr &&
+                      HookMetrics::Of(log).knows_all_names() && !AwaitsClosingValue(log);
+  return checks ? CheckIsKnown(log) : absl::OkStatus();
+}
+
+bool MetricWatcher::AwaitsClosingValue(const HookContext& context) const {
+  return takes_closing_value() && MayComeAtClose(context, metric_);
 }
 
 absl::Status MetricWatcher::Pass(HookContext& context, double value) {
@@ -84,7 +96,8 @@ absl::Status MetricWatcher::SaveStep(HookContext& context) {
   name_is_checked_ = true;
   if (has_value()) return absl::OkStatus();
   const absl::Status known = CheckIsKnown(context);
-  uint8_t any_rank_knows = known.ok() ? 1 : 0;
+  name_is_awaited_ = !known.ok() && AwaitsClosingValue(context);
+  uint8_t any_rank_knows = known.ok() || name_is_awaited_ ? 1 : 0;
   const ReduceOptions any{.op = ReduceOp::kMax, .label = "a watched metric"};
   CONVOY_RETURN_IF_ERROR(context.job().communicator().AllReduce(any_rank_knows, any).Wait());
   if (any_rank_knows != 0) return absl::OkStatus();
@@ -98,6 +111,7 @@ absl::Status MetricWatcher::CheckIsKnown(const HookContext& context) const {
                           MetricSums::NamesIn(*context.session().last_step()));
   names.merge(HookMetrics::Of(context).names());
   if (an_op_logs_it_ || names.contains(metric_)) return absl::OkStatus();
+  std::erase_if(names, IsAnnouncement);
   return absl::InvalidArgumentError(absl::StrCat(
       "It watches '", metric_, "', which no evaluation, hook or op has logged. There are '",
       absl::StrJoin(names, "', '"),
@@ -107,8 +121,8 @@ absl::Status MetricWatcher::CheckIsKnown(const HookContext& context) const {
 
 absl::Status MetricWatcher::End(HookContext& context) {
   CONVOY_RETURN_IF_ERROR(refusal_);
-  const bool was_seen = from_ops_ || from_hooks_;
-  if (!was_seen && context.job().is_chief() && context.session().last_step() != nullptr) {
+  const bool has_effect = from_ops_ || from_hooks_ || AwaitsClosingValue(context);
+  if (!has_effect && context.job().is_chief() && context.session().last_step() != nullptr) {
     context.job().log().Warning(absl::StrCat(name(), " has seen no value of '", metric_,
                                              "' in these steps, so it had no effect."));
   }

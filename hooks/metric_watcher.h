@@ -28,6 +28,13 @@ class MetricWatcher : public Hook, public std::enable_shared_from_this<MetricWat
   // Receives each value of the metric. It is called on all ranks with the same value, before the
   // step's checkpoint is taken.
   virtual void See(HookContext& context, double value) = 0;
+  // Whether the hook has a use for a value that is logged as the session closes.
+  virtual bool takes_closing_value() const { return false; }
+  // Receives that value, on the chief alone and after the last checkpoint. It must not change the
+  // saved state, or a run that is extended would differ from one that never ended.
+  virtual absl::Status SeeAtClose(HookContext& /*context*/, double /*value*/) {
+    return absl::OkStatus();
+  }
   // Whether the saved state shows that See has been called, in this session or an earlier one.
   virtual bool has_seen() const = 0;
 
@@ -42,6 +49,8 @@ class MetricWatcher : public Hook, public std::enable_shared_from_this<MetricWat
   }
 
  private:
+  absl::Status AfterClosingLog(AfterLogContext& log);
+  bool AwaitsClosingValue(const HookContext& context) const;
   absl::Status Pass(HookContext& context, double value);
   void NoteLateValue(HookContext& context);
   bool has_value() const { return from_ops_ || from_hooks_ || has_seen(); }
@@ -58,6 +67,8 @@ class MetricWatcher : public Hook, public std::enable_shared_from_this<MetricWat
   // Whether an op on this rank has logged the metric, even in a step that was not read.
   bool an_op_logs_it_ = false;
   bool name_is_checked_ = false;
+  // Whether that check has let the name pass only because the closing evaluation may log it.
+  bool name_is_awaited_ = false;
   absl::Status refusal_;
 };
 

@@ -3,6 +3,8 @@
 #include <set>
 #include <vector>
 
+#include "checkpoint/internal/manifest.h"
+#include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/periodic_hook.h"
 #include "convoy/testing/hook_tester.h"
 #include "tests/support/status_matchers.h"
@@ -142,6 +144,52 @@ TEST(KeepBestTest, AValueLoggedAfterTheCheckpointIsRefusedOnceTheRunIsSaved) {
   });
   EXPECT_THAT(tester.RunTo(8).status, FailsWith(kInvalidArgument, "step 3 was over, too late"));
   EXPECT_THAT(StepsKept(tester), ElementsAre(4));
+}
+
+// The evaluation "eval" runs every 15 steps, and "test" only at the end. Step 20 scores best.
+class KeepBestAtTheEndTest : public ::testing::Test {
+ protected:
+  void SetUpProgram(Program& program) const {
+    const auto step = std::make_shared<int64_t>();
+    program.loss = [step](Step& now) { return *step = now.number(); };
+    const auto score = [step](EvaluationBatch& batch) {
+      batch.Log("loss", std::abs(static_cast<double>(*step) - 20));
+    };
+    program.options.hooks = {EvaluationHook({.size = 2, .function = score}, {.steps = 15}),
+                             EvaluationHook({.size = 2, .function = score, .name = "test"}, {})};
+    program.options.save_every = {.steps = 10};
+    program.options.checkpoints.keep_last = 1;
+    program.options.keep_best = KeepBest{.metric = metric_};
+  }
+
+  std::optional<double> MetricOf(const std::string& checkpoint) const {
+    const auto folder = tester_.run_dir() / "checkpoints" / checkpoint;
+    return ReadManifest(*MakePosixFileSystem(), folder).value().metric;
+  }
+
+  std::string metric_ = "eval/loss";
+  HookTester tester_{2, [this](Program& program) { SetUpProgram(program); }};
+};
+
+TEST_F(KeepBestAtTheEndTest, TheClosingValueCountsThoughItsStepWasAlreadySaved) {
+  ASSERT_OK(tester_.RunTo(20).status);
+  EXPECT_EQ(MetricOf("step-15"), 5);
+  EXPECT_EQ(MetricOf("step-20"), 0);
+  ASSERT_OK(tester_.RunTo(40).status);
+  EXPECT_THAT(StepsKept(tester_), ElementsAre(20, 40));
+}
+
+TEST_F(KeepBestAtTheEndTest, AnEvaluationThatRunsOnlyThenCanBeWatched) {
+  metric_ = "test/loss";
+  const RunResult result = tester_.RunTo(23);
+  ASSERT_OK(result.status);
+  EXPECT_THAT(result.log, ::testing::Not(Contains(HasSubstr("has seen no value"))));
+  EXPECT_EQ(MetricOf("step-23"), 3);
+}
+
+TEST_F(KeepBestAtTheEndTest, ANameThatItDoesNotLogIsRefused) {
+  metric_ = "test/lost";
+  EXPECT_THAT(tester_.RunTo(23).status, FailsWith(kInvalidArgument, "It watches 'test/lost'"));
 }
 
 class KeepBestChangesTest : public ::testing::Test {
