@@ -60,7 +60,9 @@ absl::Status SliceOptimizer::Begin(bool unscales) {
 absl::Status SliceOptimizer::Add(const UpdateRule& rule, FusedUpdate::Target target) {
   Entry& entry = entries_.at(target.index);
   const DType dtype = target.master != nullptr ? DType::kF32 : target.weights.dtype;
-  if (dtype != entry.spec.dtype || target.weights.elements() != entry.slice.count ||
+  // The master of an empty slice has no address, so only the other ranks can check the type.
+  const bool has_type = entry.slice.count == 0 || dtype == entry.spec.dtype;
+  if (!has_type || target.weights.elements() != entry.slice.count ||
       target.weights.gpu.has_value() != kernels_->place().has_value()) {
     return absl::FailedPreconditionError(absl::StrCat(
         "Parameter '", entry.name, "' has moved, or is no longer ", entry.spec.ToString(),

@@ -13,6 +13,7 @@
 #include "convoy/testing/ranks.h"
 #include "convoy/testing/temp_directory.h"
 #include "convoy/torch/data_parallel.h"
+#include "tests/support/ranks.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/stored_runs.h"
 
@@ -105,6 +106,32 @@ TEST(FusedUpdateTest, TheOptimizersStateIsWhatItsOwnStepLeavesAndCountsNoSkip) {
   EXPECT_TRUE(weight.allclose(plain, 1e-5, 1e-6));
   EXPECT_TRUE(ours.exp_avg().allclose(theirs.exp_avg(), 1e-5, 1e-6));
   EXPECT_TRUE(ours.max_exp_avg_sq().allclose(theirs.max_exp_avg_sq(), 1e-5, 1e-6));
+}
+
+TEST(FusedUpdateTest, A16BitWeightIsShardedOverMoreRanksThanItHasElements) {
+  const auto train = [](Job& job, const std::filesystem::path& run_dir, int64_t last_step) {
+    at::Tensor weight = RampOf(1, at::kBFloat16);
+    MasterWeights masters;
+    torch::optim::AdamW adamw(masters.For({weight}), 0.1);
+    Scaffold scaffold(job);
+    auto replica = DataParallel::Create(scaffold, {Numbered({weight})}, adamw,
+                                        {.shard_optimizer = true, .masters = masters})
+                       .value();
+    const auto learn = scaffold.AddTrainOp("train", [&](Step& step) {
+      weight.square().sum().backward();
+      replica.Update(step);
+    });
+    EXPECT_OK(Train(scaffold, learn, {.run_dir = run_dir, .last_step = last_step}));
+    return weight.item<float>();
+  };
+  const TempDirectory folder;
+  Job solo = MakeSoloJob();
+  const float alone = train(solo, folder / "alone", 4);
+  EXPECT_GT(alone, -0.7);
+  ExpectOnRanks(2, [&](Job& job) {
+    train(job, folder / "shared", 2);
+    EXPECT_EQ(train(job, folder / "shared", 4), alone);
+  });
 }
 
 TEST(FusedUpdateTest, TheBitsDoNotDependOnTheThreads) {
