@@ -110,10 +110,12 @@ absl::Status ExportModel(TensorSource& source, const std::vector<std::string>& p
   const auto folder = std::filesystem::path(options.output).parent_path();
   CONVOY_RETURN_IF_ERROR(ExportFolder(source, names, model.config,
                                       options.shard_bytes.value_or(kDefaultShardBytes), folder));
-  if (std::error_code error; !exists(folder / hugging_face::kConfigName, error)) {
+  if (!model.config) {
+    const auto config = folder / hugging_face::kConfigName;
+    std::error_code error;
     std::cerr << "convoy: the source has no Hugging Face config for these tensors. from_pretrained "
-                 "needs one as "
-              << (folder / hugging_face::kConfigName).string() << '\n';
+              << (exists(config, error) ? "will use the one that was already in " : "needs one as ")
+              << config.string() << '\n';
   }
   return absl::OkStatus();
 }

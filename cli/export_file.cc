@@ -80,8 +80,7 @@ absl::Status AppendTensors(TensorSource& source, const ExportedNames& names,
   return signals.Check();
 }
 
-absl::Status ExportFile(TensorSource& source, const ExportedNames& names, const Path& output) {
-  CONVOY_ASSIGN_OR_RETURN(const Path path, ResolveOutputFile(output, source.contents()));
+absl::Status ReplaceFile(TensorSource& source, const ExportedNames& names, const Path& path) {
   const auto files = MakePosixFileSystem();
   const HeldSignals signals;
   CONVOY_ASSIGN_OR_RETURN(const auto file, files->CreatePending(path));
@@ -90,6 +89,11 @@ absl::Status ExportFile(TensorSource& source, const ExportedNames& names, const 
   // Ignore errors: the file is already in place, and some file systems cannot sync a directory.
   files->SyncDirectory(path.parent_path()).IgnoreError();
   return absl::OkStatus();
+}
+
+absl::Status ExportFile(TensorSource& source, const ExportedNames& names, const Path& output) {
+  CONVOY_ASSIGN_OR_RETURN(const Path path, ResolveOutputFile(output, source.contents()));
+  return ReplaceFile(source, names, path);
 }
 
 }  // namespace convoy

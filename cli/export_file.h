@@ -18,8 +18,12 @@ using ExportedNames = std::map<std::string, std::string>;
 absl::Status AppendTensors(TensorSource& source, const ExportedNames& names,
                            const HeldSignals& signals, PendingFile& file);
 
-// Writes the file `output`, which appears whole or not at all. It refuses to replace the source, or
-// a file of a checkpoint.
+// Writes the file `path`, which appears whole or not at all. A link of that name is not followed.
+absl::Status ReplaceFile(TensorSource& source, const ExportedNames& names,
+                         const std::filesystem::path& path);
+
+// Does the same for a path that the user has given. It follows links, and refuses to replace the
+// source, or a file of a checkpoint.
 absl::Status ExportFile(TensorSource& source, const ExportedNames& names,
                         const std::filesystem::path& output);
 

@@ -1,5 +1,6 @@
 #include "cli/export_folder.h"
 
+#include <algorithm>
 #include <span>
 #include <system_error>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "checkpoint/internal/checkpoint_source.h"
 #include "checkpoint/internal/folder_update.h"
 #include "checkpoint/internal/hugging_face.h"
+#include "core/internal/files.h"
 #include "core/internal/macros.h"
 
 namespace convoy {
@@ -37,6 +39,45 @@ absl::Status CheckOutputFolder(const Path& folder, const TensorSource::Contents&
     }
   }
   return absl::OkStatus();
+}
+
+// A config.json that the export does not replace belongs to the weights that lie beside it. It can
+// describe the new ones too only if they have the same names and shapes.
+absl::Status CheckConfigCanStay(const Path& folder, const TensorSource::Contents& source,
+                                const ExportedNames& names) {
+  std::error_code error;
+  if (!exists(folder / hugging_face::kConfigName, error)) return absl::OkStatus();
+  const bool is_single = exists(folder / hugging_face::kWeightsName, error);
+  const auto old = OpenTensorSource(
+      folder / (is_single ? hugging_face::kWeightsName : hugging_face::kIndexName));
+  if (!old.ok()) return absl::OkStatus();
+  const auto is_alike = [&](const auto& name, const auto& tensor) {
+    return name.first == tensor.first &&
+           source.tensors.at(name.second).shape == tensor.second.shape;
+  };
+  if (std::ranges::equal(names, (*old)->contents().tensors, is_alike)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "its config.json belongs to weights with other names or shapes, and the source has no config "
+      "to replace it. Name another folder, or remove config.json. If it does describe the new "
+      "weights, remove the old ones instead.");
+}
+
+// Whether model.safetensors is the only file to change, and no other export is under way or has
+// left files behind.
+bool ChangesOneFile(FileSystem& files, const Path& folder,
+                    const std::optional<std::string>& config) {
+  const auto names = files.List(folder);
+  const auto is_other = [](const std::string& name) {
+    return name.starts_with(".convoy-") ||
+           (hugging_face::IsWeightFileName(name) && name != hugging_face::kWeightsName);
+  };
+  if (!names.ok() || std::ranges::any_of(*names, is_other)) return false;
+  if (std::error_code error; !is_regular_file(folder / hugging_face::kWeightsName, error)) {
+    return false;
+  }
+  if (!config) return true;
+  const auto old = files.OpenForReading(folder / hugging_face::kConfigName);
+  return old.ok() && ReadUpTo(**old, config->size() + 1).value_or("") == *config;
 }
 
 std::vector<ExportedNames> DivideIntoShards(const TensorSource::Contents& source,
@@ -86,11 +127,16 @@ absl::Status ExportFolder(TensorSource& source, const ExportedNames& names,
                           const std::optional<std::string>& config, uint64_t shard_bytes,
                           const Path& folder) {
   CONVOY_RETURN_IF_ERROR(CheckOutputFolder(folder, source.contents()));
+  if (!config) CONVOY_RETURN_IF_ERROR(CheckConfigCanStay(folder, source.contents(), names));
   const auto files = MakePosixFileSystem();
+  const auto shards = DivideIntoShards(source.contents(), names, shard_bytes);
+  // One rename can replace one file, so then the folder opens whenever the export is killed.
+  if (shards.size() == 1 && ChangesOneFile(*files, folder, config)) {
+    return ReplaceFile(source, names, folder / hugging_face::kWeightsName);
+  }
   const HeldSignals signals;
   CONVOY_ASSIGN_OR_RETURN(const auto update, FolderUpdate::Begin(*files, folder));
   if (config) CONVOY_RETURN_IF_ERROR(AddText(*update, hugging_face::kConfigName, *config));
-  const auto shards = DivideIntoShards(source.contents(), names, shard_bytes);
   CONVOY_RETURN_IF_ERROR(AddWeights(*update, source, shards, signals));
   const auto is_entry = [](const std::string& name) {
     return name == hugging_face::kWeightsName || name == hugging_face::kIndexName;

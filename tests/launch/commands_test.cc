@@ -1,4 +1,7 @@
 // convoy inspect, verify, export and diff, run as a user runs them.
+#include <sys/inotify.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <filesystem>
 #include <limits>
@@ -347,6 +350,36 @@ TEST_F(CommandsTest, ShardsReplaceAFoldersWeightsAndNothingElse) {
   EXPECT_THAT(export_in("1GiB"),
               ElementsAre("config.json", "model-notes.safetensors", "model.safetensors"));
   EXPECT_THAT(Convoy({"export", folder_, folder_}), Complains(2, "it holds the source"));
+}
+
+TEST_F(CommandsTest, AFoldersConfigStaysOnlyBesideWeightsOfTheSameShapes) {
+  const auto export_of = [&](const std::vector<float>& values) {
+    return Convoy({"export", WriteSafetensors("source", {MakeTensor("a", values)}), folder_});
+  };
+  EXPECT_THAT(export_of({1}), Complains(0, "needs one as"));
+  WriteFile(folder_ / "config.json", "mine");
+  EXPECT_THAT(export_of({2}), Complains(0, "will use the one that was already in"));
+  const std::string weights = ReadFile(folder_ / "model.safetensors");
+  EXPECT_THAT(export_of({3, 4}), Complains(2, "config.json belongs to weights with other names"));
+  EXPECT_EQ(ReadFile(folder_ / "model.safetensors"), weights);
+  EXPECT_EQ(ReadFile(folder_ / "config.json"), "mine");
+}
+
+TEST_F(CommandsTest, AFolderIsNeverWithoutWeightsWhileALaterStepReplacesThem) {
+  const Tensor config = MakeText("optional/model_config", "{}");
+  Save(1, {}, {MakeTensor<float>("model/a", {1}), config});
+  ASSERT_THAT(Convoy({"export", run_, folder_}), Prints(0, "Exported"));
+  const std::string first = ReadFile(folder_ / "model.safetensors");
+  Save(2, {}, {MakeTensor<float>("model/a", {2}), config});
+
+  // A file that is moved away gives an event, and one that a rename replaces does not.
+  const int watcher = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+  ASSERT_GE(inotify_add_watch(watcher, (folder_ / "model.safetensors").c_str(), IN_MOVE_SELF), 0);
+  EXPECT_THAT(Convoy({"export", run_, folder_}), Prints(0, "Exported"));
+  inotify_event event{};
+  EXPECT_FALSE(read(watcher, &event, sizeof(event)) > 0 && (event.mask & IN_MOVE_SELF) != 0);
+  close(watcher);
+  EXPECT_NE(ReadFile(folder_ / "model.safetensors"), first);
 }
 
 TEST_F(CommandsTest, AFailedExportToAFolderChangesNothing) {
