@@ -1,14 +1,17 @@
 """Compiles a traced graph with AOTInductor, and says what the machine code needs."""
 
+import contextlib
 import copy
 import platform
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
+from torch._inductor.codegen.cpp import CppKernel
 
 from .errors import ExportError, first_line
 from .tracing import Trace
@@ -45,10 +48,25 @@ def _with_reshapes(traced: torch.fx.GraphModule) -> torch.fx.GraphModule:
     return copied
 
 
+@contextlib.contextmanager
+def _sums_of_any_length(trace: Trace) -> Iterator[None]:
+    """Inductor adds up more than 4096 floats in a cascade, and fewer in a plain loop. Either can
+    sum any number, but it records its choice as a limit on the rows. Other code may come to rely on
+    such a limit, so it must not be recorded, and cannot just be ignored afterwards."""
+    choose = CppKernel.need_use_acc_helper
+
+    def choose_freely(*arguments: Any) -> bool:
+        with trace.shapes.suppress_guards():
+            return choose(*arguments)
+
+    with mock.patch.object(CppKernel, "need_use_acc_helper", choose_freely):
+        yield
+
+
 def _compile(trace: Trace, arguments: Sequence[torch.Tensor], options: dict[str, Any]) -> list[str]:
     options = {"aot_inductor.package": True, "aot_inductor.embed_kernel_binary": True, **options}
     try:
-        with torch.no_grad(), warnings.catch_warnings():
+        with torch.no_grad(), _sums_of_any_length(trace), warnings.catch_warnings():
             # PyTorch 2.10 warns of its own use of this.
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
             return torch._inductor.aot_compile(

@@ -4,6 +4,7 @@ import os
 import random
 import sys
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,14 @@ def export(
     state = state_of(model)
     device = _device_of(state)
     example = _checked_example(example_inputs, device)
+    if parts := _parts_in_evaluation_mode(model):
+        warnings.warn(
+            "These parts of the model have trainable parameters, but are in evaluation mode, as "
+            f"from_pretrained leaves them: {', '.join(map(repr, parts))}. They will train without "
+            "dropout, and with fixed statistics in batch norm. Unless you mean that, call "
+            "model.train() before the export.",
+            stacklevel=2,
+        )
     functions = {
         name: ModelFunction(model, loss_fn, state, example, autocast, training=name == "train")
         for name in ("train", "evaluate")
@@ -103,6 +112,19 @@ def _checked_example(inputs: object, device: torch.device) -> dict[str, torch.Te
         rows = ", ".join(f"'{name}' has {len(tensor)}" for name, tensor in inputs.items())
         raise ExportError(f"All inputs must have the same number of rows, but {rows}.")
     return {name: tensor.detach().to(device) for name, tensor in inputs.items()}
+
+
+def _parts_in_evaluation_mode(model: torch.nn.Module) -> list[str]:
+    """Names the outermost parts that will be trained in evaluation mode."""
+    if not model.training:  # Then the export puts all of it into training mode.
+        return []
+    parts: list[str] = []
+    for name, module in model.named_modules():
+        is_trained = any(parameter.requires_grad for parameter in module.parameters())
+        is_listed = any(name.startswith(f"{part}.") for part in parts)
+        if is_trained and not module.training and not is_listed:
+            parts.append(name)
+    return parts
 
 
 def _foreign_random_state() -> object:

@@ -121,9 +121,9 @@ class ModelFunction:
         for place in trained:
             given[place].requires_grad_()
         by_name = {
-            f"model.{name}": value
+            f"model.{path}": value
             for tensor, value in zip(self.state, given, strict=True)
-            for name in tensor.names
+            for path in tensor.paths
         }
         inputs = dict(zip(self.example, batch, strict=True))
 
@@ -142,7 +142,7 @@ class ModelFunction:
         results = torch.func.functional_call(
             _Caller(self.model), by_name, (compute,), tie_weights=False
         )
-        after = [by_name[f"model.{tensor.names[0]}"] for tensor in self.state]
+        after = [by_name[f"model.{tensor.paths[0]}"] for tensor in self.state]
         results.buffers = {place: after[place].detach() for place in self.changed_buffers}
         return results, given, after
 

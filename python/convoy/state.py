@@ -18,14 +18,19 @@ class StateTensor:
     A constant is a buffer that the state_dict leaves out, and so do checkpoints.
     """
 
+    # Its keys in the state_dict, and the attributes that lead to it. They differ in a wrapper.
     names: list[str]
+    paths: list[str]
     role: Role
     value: torch.Tensor
 
 
 def state_of(model: torch.nn.Module) -> list[StateTensor]:
     """Lists each of the model's tensors once."""
-    saved = model.state_dict().keys()
+    saved = model.state_dict(keep_vars=True)
+    keys: dict[int, list[str]] = {}
+    for key, value in saved.items():
+        keys.setdefault(id(value), []).append(key)
     by_identity: dict[int, StateTensor] = {}
     by_memory: dict[int, str] = {}
 
@@ -39,18 +44,19 @@ def state_of(model: torch.nn.Module) -> list[StateTensor]:
                     f"'{name}' and '{other}' are two tensors in the same memory. To tie them, "
                     "assign the parameter itself, and not its data."
                 )
-            by_identity[id(tensor)] = StateTensor([], role, tensor.detach().contiguous())
-        by_identity[id(tensor)].names.append(name)
+            by_identity[id(tensor)] = StateTensor([], [], role, tensor.detach().contiguous())
+        by_identity[id(tensor)].paths.append(name)
 
-    for name, parameter in model.named_parameters(remove_duplicate=False):
+    # A wrapper may override named_parameters, to leave itself out of the names.
+    for name, parameter in torch.nn.Module.named_parameters(model, remove_duplicate=False):
         add(name, parameter, "parameter" if parameter.requires_grad else "frozen")
     for name, buffer in model.named_buffers(remove_duplicate=False):
-        add(name, buffer, "buffer" if name in saved else "constant")
+        add(name, buffer, "buffer" if id(buffer) in keys or name in saved else "constant")
 
     # transformers lists the names of a tied weight that it does not store. They go last.
     unstored = getattr(model, "_tied_weights_keys", None) or ()
-    for tensor in by_identity.values():
-        tensor.names.sort(key=lambda name: name in unstored)
+    for identity, tensor in by_identity.items():
+        tensor.names = sorted(keys.get(identity, tensor.paths), key=lambda name: name in unstored)
     return list(by_identity.values())
 
 

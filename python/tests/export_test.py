@@ -3,16 +3,19 @@
 import random
 import tempfile
 import unittest
+import warnings
 from pathlib import Path
+from unittest import mock
 
 import torch
 from small_model import SmallModel, make_data
 from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn.functional import cross_entropy, dropout
 from torch.utils.checkpoint import checkpoint
 
 import convoy
-from convoy import checking, indices, tracing
+from convoy import checking, exporter, indices, tracing
 from convoy.function import ModelFunction
 from convoy.state import state_of
 
@@ -90,6 +93,51 @@ class RefusalTest(unittest.TestCase):
         model = nn.Embedding(2, 3, max_norm=0.01)
         message = self.refusal(lambda model, x, y: model(y.clamp(0)).sum(), model)
         self.assertIn("changes the parameter 'weight'", message)
+
+
+class AcceptanceTest(unittest.TestCase):
+    def warnings_of(self, model, loss_fn=classify):
+        """Exports `model`, which must get as far as the compiler."""
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            warnings.catch_warnings(record=True, action="always") as caught,
+            mock.patch.object(exporter, "_compile", side_effect=InterruptedError),
+            self.assertRaises(InterruptedError),
+        ):
+            convoy.export(model, EXAMPLE, Path(folder, "model.pt2"), loss_fn=loss_fn)
+        return [str(warning.message) for warning in caught]
+
+    def test_trainable_parts_in_evaluation_mode_are_named(self):
+        frozen = nn.Linear(3, 3).requires_grad_(False).eval()
+        model = nn.Sequential(frozen, nn.Sequential(nn.Linear(3, 3)).eval(), nn.Linear(3, 2))
+        (message,) = self.warnings_of(model)
+        self.assertRegex(message, r"leaves them: '1'\. .*model\.train\(\)")
+        self.assertEqual(self.warnings_of(model.train()), [])
+        self.assertEqual(self.warnings_of(model.eval()), [])
+
+    def test_a_random_mask_selects_some_targets_in_the_check(self):
+        for chosen in (
+            lambda y: torch.rand(y.shape) < 0.15,
+            lambda y: torch.rand_like(y, dtype=torch.bfloat16) > 0.5,
+            lambda y: torch.empty(y.shape).uniform_(-1, 1) < -0.7,
+            lambda y: torch.bernoulli(torch.full(y.shape, 0.5)) == 0,
+        ):
+
+            def loss_fn(model, x, y, chosen=chosen):
+                return classify(model, x, y.where(chosen(y), -100))
+
+            self.assertEqual(self.warnings_of(nn.Linear(3, 2), loss_fn), [])
+            function = function_of(loss_fn)
+            check(function)
+            self.assertTrue(0 < function(function.arguments(40)).scalars["tokens"] < 20)
+
+    def test_wrapped_tensors_have_the_names_of_the_state_dict(self):
+        inner = nn.Sequential(checkpoint_wrapper(nn.BatchNorm1d(3).eval()), nn.Linear(3, 2))
+        for model in (inner, checkpoint_wrapper(inner)):
+            function = function_of(model=model)
+            saved = [tensor.names[0] for tensor in function.state if tensor.role != "constant"]
+            self.assertCountEqual(saved, model.state_dict())
+            self.assertEqual(len(function(function.arguments(4)).gradients), 4)
 
 
 class CheckTest(unittest.TestCase):

@@ -161,6 +161,18 @@ class RealModelsTest(unittest.TestCase):
             "--threads 2"
         )
 
+    def test_gpt2_with_a_random_mask_takes_far_more_rows_than_its_example(self):
+        def masked(model, ids):
+            return model(input_ids=ids, labels=ids.where(torch.rand(ids.shape) < 0.15, -100))
+
+        self.export(gpt2(), {"ids": text()["input_ids"]}, loss_fn=masked)
+        self.run_program(
+            "convoy-train model.pt2 --data train.safetensors --run-dir run --steps 20 --batch 400 "
+            "--lr 0.01 --log-every 1"
+        )
+        losses = [row["loss"] for row in convoy.metrics(self.folder / "run") if "loss" in row]
+        self.assertLess(losses[-1], losses[0] - 1)
+
     def test_ops_that_add_atomically_or_call_back_into_libtorch(self):
         model, data = Unusual(), {"ids": text()["input_ids"]}
         self.compare(model, data, lambda model, batch: model(**batch))

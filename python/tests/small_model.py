@@ -8,6 +8,7 @@ writes these files:
     train.safetensors      64 rows of `ids` and `labels`, a third of the labels being -100
     eval.safetensors       13 other rows
     expected.safetensors   what eager PyTorch computes for the first 1 and 5 rows of train
+    picky.pt2              the export, described as if it took only from 2 to 32 rows
     other_*.pt2            descriptions alone, of files that this machine must refuse
 """
 
@@ -82,6 +83,21 @@ def expected_results(model, data):
     return expected
 
 
+def write_picky_variant(folder):
+    with zipfile.ZipFile(folder / "model.pt2") as archive:
+        entries = {name: archive.read(name) for name in archive.namelist()}
+    own = json.loads(entries["model/extra/convoy/model.json"])
+    for graph in own["graphs"].values():
+        graph.update(min_rows=2, max_rows=32)
+    text = entries["model/extra/convoy/model.json"] = json.dumps(own).encode()
+    checksums = json.loads(entries["model/extra/convoy/checksums.json"])
+    checksums["extra/convoy/model.json"] = zlib.crc32(text)
+    entries["model/extra/convoy/checksums.json"] = json.dumps(checksums)
+    with zipfile.ZipFile(folder / "picky.pt2", "w") as archive:
+        for name, contents in entries.items():
+            archive.writestr(name, contents)
+
+
 def write_refused_variants(folder):
     with zipfile.ZipFile(folder / "model.pt2") as archive:
         own = json.loads(archive.read("model/extra/convoy/model.json"))
@@ -110,6 +126,7 @@ def main(folder):
     save_file(make_data(13), folder / "eval.safetensors")
     save_file(expected_results(model, data), folder / "expected.safetensors")
     convoy.export(model, {name: rows[6:10] for name, rows in data.items()}, folder / "model.pt2")
+    write_picky_variant(folder)
     write_refused_variants(folder)
 
 
