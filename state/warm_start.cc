@@ -23,7 +23,7 @@ namespace {
 struct Match {
   const TensorToFill* tensor;
   std::string source_name;
-  // The tensors that are tied to this one, and that the source lacks. They get the same values.
+  // The tensors that are tied to this one, and are missing or skipped. They get the same values.
   std::vector<const TensorToFill*> twins;
 };
 
@@ -67,12 +67,16 @@ absl::StatusOr<std::vector<Match>> MatchNames(std::span<const TensorToFill> tens
                                               WarmStartReport& report) {
   std::vector<Match> matches;
   std::vector<Match> absent;
+  std::vector<const TensorToFill*> skipped;
   std::vector<std::string> missing;
   std::vector<std::string> different;
   std::set<std::string> used;
   for (const TensorToFill& tensor : tensors) {
     std::optional<std::string> name = NameInSource(tensor.name, options);
-    if (!name) continue;
+    if (!name) {
+      skipped.push_back(&tensor);
+      continue;
+    }
     const auto found = source.tensors.find(*name);
     if (found == source.tensors.end()) {
       absent.push_back({.tensor = &tensor, .source_name = *std::move(name)});
@@ -88,6 +92,8 @@ absl::StatusOr<std::vector<Match>> MatchNames(std::span<const TensorToFill> tens
     used.insert(*name);
     matches.push_back({.tensor = &tensor, .source_name = *std::move(name)});
   }
+  // The old values under a skipped name must not overwrite a tensor that another name has filled.
+  for (const TensorToFill* tensor : skipped) AddToTwin(*tensor, tied, matches);
   for (const Match& wanted : absent) {
     const std::string& name = wanted.tensor->name;
     if (AddToTwin(*wanted.tensor, tied, matches)) {
@@ -104,13 +110,15 @@ absl::StatusOr<std::vector<Match>> MatchNames(std::span<const TensorToFill> tens
   if (matches.empty()) {
     return absl::FailedPreconditionError(
         absl::StrCat("no name matches: ", report.ToString(),
-                     "\nMap the names with `into`, `source_prefix` or `source_name`."));
+                     "\nGive weights of this model, under the names that it has. A C++ program can "
+                     "also map the names, with `into`, `source_prefix` or `source_name`."));
   }
   if (missing.empty() && different.empty()) return matches;
   return absl::FailedPreconditionError(absl::StrCat(
       "it does not fit this program:\n", ProblemList("different", different),
       ProblemList("missing", missing), missing.empty() ? "" : ProblemList("unused", report.unused),
-      "Leave these out with `skip`, or adapt them with `source_name` or `convert`."));
+      "Leave these out with convoy-train's --warm-start-skip. In a C++ program, leave them out "
+      "with `skip`, or adapt them with `source_name` or `convert`."));
 }
 
 absl::Status Fill(const Match& match, TensorSource& source, const WarmStartOptions& options) {

@@ -5,7 +5,8 @@ add_library(convoy_train_parts STATIC
   flags.cc
   mapped_file.cc
   sample_file.cc
-  schedule.cc)
+  schedule.cc
+  warm_start.cc)
 convoy_configure_target(convoy_train_parts)
 target_link_libraries(convoy_train_parts PUBLIC convoy_program)
 

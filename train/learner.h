@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -23,6 +24,8 @@ class Learner {
   virtual ~Learner() = default;
 
   virtual std::vector<ModelInput> inputs() const = 0;
+  // The names of the model's state_dict.
+  virtual std::vector<std::string> tensor_names() const = 0;
 
   // Returns the training op, whose value is the loss. It makes one update from the rows of `file`
   // that `rows` gives this rank. The learner and the file must outlive the scaffold's sessions.

@@ -24,6 +24,22 @@ absl::StatusOr<c10::Device> ChooseDeviceFor(Job& job, const Flags& flags) {
   return ChooseTorchDevice(job, type == c10::kCUDA ? DeviceChoice::kCuda : DeviceChoice::kCpu);
 }
 
+absl::Status CheckBatchSize(const ExportedModel& model, const Flags& flags, int ranks) {
+  if (model.min_rows() > 1 && flags.batch < model.min_rows() * ranks) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("The model takes at least %d rows on each rank. Raise --batch to %d.",
+                        model.min_rows(), model.min_rows() * ranks));
+  }
+  const int64_t share = (flags.batch + ranks - 1) / ranks;
+  const int64_t most = model.max_rows().value_or(share);
+  const int64_t parts = (share + most - 1) / most;
+  if (parts <= flags.accumulate) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrFormat(
+      "A rank gets %d rows of a batch, but the model was compiled for at most %d at once. Give "
+      "--accumulate %d, or export it with an example of %d rows.",
+      share, most, parts, share));
+}
+
 // Returns the parameters that --no-decay names. Any one name of a tied parameter will do.
 absl::StatusOr<std::unordered_set<const void*>> FindExempt(const NamedTensors& parameters,
                                                            const OptimizerFlags& flags) {
@@ -110,6 +126,13 @@ class TorchLearner final : public Learner {
     return inputs;
   }
 
+  std::vector<std::string> tensor_names() const override {
+    std::vector<std::string> names;
+    for (const auto& [name, parameter] : model_.tensors().parameters) names.push_back(name);
+    for (const auto& [name, buffer] : model_.tensors().buffers) names.push_back(name);
+    return names;
+  }
+
   AnyOp AddTrainOp(Scaffold& scaffold, const SampleFile& file,
                    std::function<std::span<const int64_t>(Step&)> rows) override {
     return scaffold.AddTrainOp("loss", [this, &file, rows = std::move(rows)](Step& step) {
@@ -189,11 +212,7 @@ absl::StatusOr<std::unique_ptr<Learner>> AddLearner(Scaffold& scaffold, const Fl
   }
   at::manual_seed(flags.seed);
   CONVOY_ASSIGN_OR_RETURN(ExportedModel model, ExportedModel::Load(flags.model, device));
-  if (model.min_rows() > 1 && flags.batch < model.min_rows() * job.size()) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("The model takes at least %d rows on each rank. Raise --batch to %d.",
-                        model.min_rows(), model.min_rows() * job.size()));
-  }
+  CONVOY_RETURN_IF_ERROR(CheckBatchSize(model, flags, job.size()));
   MasterWeights masters;
   CONVOY_ASSIGN_OR_RETURN(auto optimizer, MakeOptimizer(model, flags.optimizer, masters));
   auto learner =

@@ -9,7 +9,6 @@
 #include "absl/strings/str_join.h"
 #include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/monitored_training_session.h"
-#include "convoy/session_manager/warm_start.h"
 #include "core/internal/macros.h"
 #include "program/internal/latest_scores.h"
 #include "program/internal/peak_memory.h"
@@ -18,17 +17,10 @@
 #include "train/data.h"
 #include "train/learner.h"
 #include "train/schedule.h"
+#include "train/warm_start.h"
 
 namespace convoy::train {
 namespace {
-
-absl::Status WarmStartModel(Scaffold& scaffold, const Flags& flags) {
-  CONVOY_ASSIGN_OR_RETURN(const auto source, OpenTensorSource(flags.warm_start));
-  const bool is_run = source->contents().format == "convoy checkpoint";
-  const WarmStartOptions options{
-      .into = "model/", .source_prefix = is_run ? "model/" : "", .skip = flags.warm_start_skip};
-  return WarmStart(scaffold, *source, options).status();
-}
 
 // Without held-out data it scores one batch of evenly spaced training rows, so that every run has a
 // loss to report, and a finished one the same loss again.
@@ -100,11 +92,7 @@ absl::Status RunTraining(Job& job, const Flags& flags) {
   CONVOY_RETURN_IF_ERROR(CheckBestMetric(*learner, data, flags));
   const AnyOp train = learner->AddTrainOp(scaffold, *data.training,
                                           [&](Step& step) { return data.sampler.Batch(step); });
-  if (!flags.warm_start.empty()) {
-    scaffold.startup().init_fn = [&](Scaffold& fresh, Session&) {
-      return WarmStartModel(fresh, flags);
-    };
-  }
+  CONVOY_RETURN_IF_ERROR(AddWarmStart(scaffold, flags, learner->tensor_names()));
 
   const int64_t last_step = flags.LastStep(data.sampler.steps_per_epoch());
   const Evaluation evaluation = MakeEvaluation(*learner, data, flags, job.size());

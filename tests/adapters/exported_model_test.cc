@@ -141,6 +141,29 @@ TEST_F(ExportedModelTest, ComputesWhatEagerPyTorchDoesForOtherSizesThanTheExampl
   }
 }
 
+TEST_F(ExportedModelTest, ItTakesFarMoreRowsThanTheExample) {
+  std::vector<at::Tensor> batch = Rows(0, 5);
+  for (at::Tensor& input : batch) input = input.repeat({200, 1});  // Its sums have 6,000 terms.
+  const Tensors expected = ReadAll(InFixture("expected.safetensors"));
+  const ExportedModel model = LoadSmall();
+  EXPECT_EQ(model.max_rows(), std::nullopt);
+  EXPECT_THAT(model.Evaluate(batch).loss, IsCloseTo(expected.at("5/evaluation")));
+  model.Forward(batch).loss.backward();
+  for (const std::string name : {"embedding.weight", "norm.weight", "head.bias"}) {
+    EXPECT_THAT(StateDict(model).at(name).grad(), IsCloseTo(expected.at("5/" + name))) << name;
+  }
+}
+
+TEST_F(ExportedModelTest, AModelThatNeedsTwoRowsEvaluatesOneButDoesNotTrainOnIt) {
+  const ExportedModel picky = ExportedModel::Load(InFixture("picky.pt2")).value();
+  const ExportedModel::Outputs expected = LoadSmall().Evaluate(Rows(0, 1));
+  const ExportedModel::Outputs outputs = picky.Evaluate(Rows(0, 1));
+  EXPECT_THAT(outputs.loss, IsCloseTo(expected.loss));
+  EXPECT_EQ(outputs.samples, expected.samples);
+  EXPECT_THAT([&] { picky.Forward(Rows(0, 1)); }, ThrowsWith("needs at least 2"));
+  EXPECT_THAT([&] { picky.Forward(Rows(0, 33)); }, ThrowsWith("at most 32. Export it with"));
+}
+
 TEST_F(ExportedModelTest, GradientsFollowAFactorOnTheLossAndAreHandedOutOnce) {
   const ExportedModel model = LoadSmall();
   const at::Tensor loss = model.Forward(Rows(0, 5)).loss;

@@ -1,4 +1,4 @@
-// The parts of convoy-train that need no model: its data, its flags and its schedule.
+// The parts of convoy-train that need no model: its data, flags, schedule and warm start.
 #include <map>
 
 #include "absl/strings/str_split.h"
@@ -9,6 +9,7 @@
 #include "train/flags.h"
 #include "train/sample_file.h"
 #include "train/schedule.h"
+#include "train/warm_start.h"
 
 namespace convoy::test {
 namespace {
@@ -199,6 +200,47 @@ TEST_F(TrainScheduleTest, ADecayThatIsAddedLaterBeginsAtThePeak) {
   ASSERT_OK(RunTo(15, {.decay = Decay::kLinear, .decay_steps = 20, .decay_to = 0}));
   ASSERT_OK(RunTo(20));
   ExpectRates({{10, 1}, {11, 0.9}, {16, 0.4}, {20, 0}});
+}
+
+// Returns the values that the model's tensors `names` begin with. They are 0 unless the source,
+// which has the names `stored` with the values 1, 2 and so on, fills them.
+absl::StatusOr<std::vector<float>> WarmStarted(const std::vector<std::string>& names,
+                                               const std::vector<std::string>& stored,
+                                               const std::vector<std::string>& skip = {}) {
+  const TempDirectory here;
+  train::Flags flags;
+  flags.warm_start = here / "source";
+  flags.warm_start_skip = skip;
+  std::vector<StoredTensor> tensors;
+  tensors.reserve(stored.size());
+  for (const std::string& name : stored) {
+    tensors.push_back({name, {}, std::vector{static_cast<float>(tensors.size() + 1)}});
+  }
+  WriteSamples(flags.warm_start, tensors);
+
+  std::vector<float> values(names.size());
+  Job job = MakeSoloJob();
+  Scaffold scaffold(job);
+  for (size_t i = 0; i < names.size(); ++i) scaffold.AddVariable("model/" + names[i], values[i]);
+  absl::Status status = train::AddWarmStart(scaffold, flags, names);
+  if (status.ok())
+    status = Train(scaffold, scaffold.AddTrainOp("none", [](Step&) {}), {.last_step = 0});
+  if (!status.ok()) return status;
+  return values;
+}
+
+TEST(WarmStartFlagsTest, TheSourceMayLackAPrefixOrHaveOneMore) {
+  EXPECT_THAT(WarmStarted({"body.w", "body.h.w", "head.b"}, {"w", "h.w"}, {"head."}),
+              IsOkAndHolds(ElementsAre(1, 2, 0)));
+  EXPECT_THAT(WarmStarted({"w", "h.w"}, {"head.w", "body.w", "body.h.w"}),
+              IsOkAndHolds(ElementsAre(2, 3)));
+}
+
+TEST(WarmStartFlagsTest, ItGuessesNoPrefixAndItsErrorsNameTheFlag) {
+  constexpr auto kDoesNotFit = absl::StatusCode::kFailedPrecondition;
+  EXPECT_THAT(WarmStarted({"w"}, {"a.w", "b.w"}), FailsWith(kDoesNotFit, "no name matches"));
+  EXPECT_THAT(WarmStarted({"w", "b"}, {"w"}), FailsWith(kDoesNotFit, "--warm-start-skip"));
+  EXPECT_THAT(WarmStarted({"w"}, {"w"}, {"hed."}), IsRefused("'hed.' matches no tensor"));
 }
 
 }  // namespace

@@ -47,7 +47,7 @@ pid_t LastDescendantOf(pid_t pid) {
 class MpiTrainProgramTest : public ::testing::Test {
  protected:
   Command Program(const std::string& flags) const {
-    Command command = {CONVOY_TRAIN, small_ / "model.pt2", "--data", small_ / "train.safetensors"};
+    Command command = {CONVOY_TRAIN, small_ / model_, "--data", small_ / "train.safetensors"};
     const std::string all = "--json --threads 1 --batch 7 " + flags;
     for (const auto word : absl::StrSplit(all, ' ', absl::SkipEmpty())) command.emplace_back(word);
     return command;
@@ -86,6 +86,7 @@ class MpiTrainProgramTest : public ::testing::Test {
   }
 
   const fs::path small_ = CONVOY_SMALL_MODEL;
+  std::string model_ = "model.pt2";
   TempDirectory here_;
 };
 
@@ -109,6 +110,30 @@ TEST_F(MpiTrainProgramTest, ItLearnsKeepsTheBestStepAndReportsAFinishedRunAgain)
   const json again = LastJsonOf(On(1, flags));
   EXPECT_EQ(again["resumed_from"], 60);
   EXPECT_NEAR(again["loss"], report["loss"], 1e-4);  // In other batches, with uneven tokens.
+}
+
+TEST_F(MpiTrainProgramTest, TheClosingEvaluationCanBeTheBestAndLeavesAnExtendedRunExact) {
+  const std::string flags = "--lr 0.05 --eval-every 15 --keep-best 1" + HeldOut();
+  LastJsonOf(On(1, flags + " --steps 20"));
+  const ProcessResult best =
+      RunProcess({CONVOY_COMMAND, "export", here_ / "run", here_ / "best", "--best"});
+  EXPECT_THAT(best.out, HasSubstr("The best checkpoint is step 20")) << best;
+
+  LastJsonOf(On(1, flags + " --steps 25"));
+  LastJsonOf(On(1, flags + " --steps 25", "straight"));
+  const ProcessResult diff =
+      RunProcess({CONVOY_COMMAND, "diff", here_ / "run", here_ / "straight"});
+  EXPECT_EQ(diff.exit_code, 0) << diff;
+}
+
+TEST_F(MpiTrainProgramTest, AModelWithLimitsOnItsRowsTrainsOrIsRefusedAtOnce) {
+  // The ranks get 4 and 3 rows, and evaluate one at a time.
+  model_ = "picky.pt2";
+  const std::string flags = "--steps 2 --accumulate 2 --keep-best 1 --best-metric spread";
+  const json picky = LastJsonOf(On(2, flags + HeldOut()));
+  ExpectRefused(1, "--batch 33", "at most 32 at once. Give --accumulate 2");
+  model_ = "model.pt2";
+  EXPECT_NEAR(LastJsonOf(On(1, flags + HeldOut()))["loss"], picky["loss"], 1e-4);
 }
 
 TEST_F(MpiTrainProgramTest, AStepOfSgdFollowsEagerPyTorchAndDecaysOnlyItsGroup) {
@@ -202,7 +227,11 @@ TEST_F(MpiTrainProgramTest, ItPassesTheAudit) {
 
 TEST_F(MpiTrainProgramTest, AWarmStartTakesTheWeightsOfAnotherRun) {
   LastJsonOf(On(1, "--steps 10", "first"));
-  LastJsonOf(On(2, "--steps 0 --warm-start-skip norm. --warm-start " + (here_ / "first").string()));
+  LastJsonOf(On(2, "--steps 0 --warm-start-skip norm. --warm-start-skip head.weight --warm-start " +
+                       (here_ / "first").string()));
+  // The head's weight is skipped, but is the same tensor as this one.
+  EXPECT_EQ(Floats(here_ / "run", "model/embedding.weight"),
+            Floats(here_ / "first", "model/embedding.weight"));
   EXPECT_EQ(Floats(here_ / "run", "model/head.bias"), Floats(here_ / "first", "model/head.bias"));
   EXPECT_THAT(Floats(here_ / "run", "model/norm.weight"), ::testing::Each(1.0F));
 }

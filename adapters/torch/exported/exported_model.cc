@@ -1,10 +1,12 @@
 #include "convoy/torch/exported_model.h"
 
 #include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/ops/cat.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -26,7 +28,7 @@ struct ExportedModel::Parts {
 
   Parts(Package loaded, c10::Device place);
 
-  // Runs `graph`, and gives the buffers their new values.
+  // Runs `graph` on a batch that has been checked, and gives the buffers their new values.
   Results Run(const Package::Graph& graph, const std::vector<at::Tensor>& batch) const;
   std::vector<at::Tensor> Call(const Package::Graph& graph,
                                const std::vector<at::Tensor>& batch) const;
@@ -108,7 +110,6 @@ std::vector<at::Tensor> ExportedModel::Parts::Call(const Package::Graph& graph,
 
 ExportedModel::Parts::Results ExportedModel::Parts::Run(
     const Package::Graph& graph, const std::vector<at::Tensor>& batch) const {
-  ThrowIfFailed(CheckBatch(package.inputs, batch));
   const c10::NoGradGuard no_grad;
   Results results{.gradients = std::vector<at::Tensor>(graph.gradients.size())};
   Outputs& outputs = results.outputs;
@@ -150,6 +151,13 @@ const ModelTensors& ExportedModel::tensors() const { return parts_->tensors; }
 const std::string& ExportedModel::config() const { return parts_->package.config; }
 int64_t ExportedModel::min_rows() const { return parts_->package.train.min_rows; }
 
+std::optional<int64_t> ExportedModel::max_rows() const {
+  const std::optional<int64_t> train = parts_->package.train.max_rows;
+  const std::optional<int64_t> evaluate = parts_->package.evaluate.max_rows;
+  if (train && evaluate) return std::min(train, evaluate);
+  return train ? train : evaluate;
+}
+
 const std::vector<ExportedModel::Input>& ExportedModel::inputs() const {
   return parts_->package.inputs;
 }
@@ -167,6 +175,7 @@ absl::Status ExportedModel::CheckInputs(const std::vector<at::Tensor>& batch) co
 }
 
 ExportedModel::Outputs ExportedModel::Forward(const std::vector<at::Tensor>& batch) const {
+  ThrowIfFailed(CheckInputs(batch));
   auto [outputs, gradients] = parts_->Run(parts_->package.train, batch);
   outputs.loss = WithReadyGradients(outputs.loss, parts_->used_parameters, std::move(gradients));
   return std::move(outputs);
@@ -181,7 +190,16 @@ ExportedModel::Outputs ExportedModel::Forward(Step& step,
 }
 
 ExportedModel::Outputs ExportedModel::Evaluate(const std::vector<at::Tensor>& batch) const {
-  return parts_->Run(parts_->package.evaluate, batch).outputs;
+  const Package::Graph& graph = parts_->package.evaluate;
+  ThrowIfFailed(CheckInputs(batch));
+  if (graph.min_rows == 1 || batch.front().size(0) != 1) return parts_->Run(graph, batch).outputs;
+
+  std::vector<at::Tensor> twice;
+  twice.reserve(batch.size());
+  for (const at::Tensor& row : batch) twice.push_back(at::cat({row, row}));
+  Outputs outputs = parts_->Run(graph, twice).outputs;
+  outputs.samples /= 2;
+  return outputs;
 }
 
 }  // namespace convoy

@@ -65,6 +65,9 @@ class ExportedModel {
   // The fewest rows that Forward takes, apart from none. It is 1 unless the model needs more, as
   // batch norm over a vector does.
   int64_t min_rows() const;
+  // The most rows that both Forward and Evaluate take, if the compiled code has a limit. It has one
+  // if the model treats larger batches than its example in another way.
+  std::optional<int64_t> max_rows() const;
 
   // Fails unless `batch` has the dtypes, shapes and values that inputs() describes, with the same
   // number of rows in each tensor. The tensors may be a whole data set. Values on a GPU are not
@@ -81,8 +84,9 @@ class ExportedModel {
   // Does the same outside a step.
   Outputs Forward(const std::vector<at::Tensor>& batch) const;
 
-  // Runs the model in evaluation mode, which computes no gradients and changes nothing. It throws
-  // its errors.
+  // Runs the model in evaluation mode, which computes no gradients and changes nothing. If the
+  // model cannot take a single row, this runs it on two copies, which count as one. It throws its
+  // errors.
   Outputs Evaluate(const std::vector<at::Tensor>& batch) const;
 
   // The text of the model's `config.json` if it came from Hugging Face's transformers, or else "".
