@@ -23,6 +23,9 @@ convoy_add_library(collectives
     gpu/nccl_trial.cc
     gpu/readback.cc
     gpu/stall_watch.cc
+    parts/on_gpu.cc
+    parts/on_host.cc
+    parts/part_tree.cc
   PROTOS agreement.proto
   PUBLIC convoy::control
   PRIVATE absl::cleanup MPI::MPI_CXX)

@@ -78,6 +78,8 @@ void Collective::Reset(Kind kind, absl::string_view label) {
   role = Role::kAlone;
   whole.Clear();
   part = {};
+  part_plan = nullptr;
+  blocks.clear();
   on_host = check_finite = false;
   finite = true;
   gpu = {};

@@ -19,6 +19,7 @@
 namespace convoy {
 
 class GpuEvent;
+struct PartPlan;
 
 // The description of a collective that must be identical on every rank.
 struct Signature {
@@ -98,6 +99,9 @@ struct Collective {
   Role role = Role::kAlone;
   Segments whole;
   std::span<std::byte> part;
+  // These two are set only by FinishPartTree. The first block is the same as `whole`.
+  const PartPlan* part_plan = nullptr;
+  std::vector<Segments> blocks;
   bool on_host = false;
   GpuPart gpu;
   std::string misuse;  // If not empty, this says why the call is invalid.

@@ -65,6 +65,7 @@ Task CollectiveEngine::Run(Collective& collective) {
 Task CollectiveEngine::MoveData(Collective& collective) {
   const Signature& signature = collective.header.signature;
   if (signature.on_gpu) return gpu_->Launch(collective, all_.headers());
+  if (collective.part_plan != nullptr) return all_.FinishPartTree(collective);
   if (signature.kind == Kind::kBroadcast) return all_.Broadcast(collective.whole, signature.root);
   if (signature.kind == Kind::kBitwiseOr) return all_.BitwiseOr(collective.whole);
   if (signature.kind == Kind::kAllReduce) {
@@ -91,11 +92,7 @@ Task CollectiveEngine::MoveData(Collective& collective) {
 
 const Parts& CollectiveEngine::CutIntoParts(const Collective& collective) {
   if (collective.header.signature.sliced) {
-    parts_.Clear();
-    for (int owner = 0; owner < size(); ++owner) {
-      parts_.BeginPart();
-      parts_.AppendSlices(collective, owner, size());
-    }
+    parts_.CutIntoSlices(collective.whole, collective.header.signature.dtype, size());
   } else {
     parts_.bytes = collective.whole;
     parts_.sizes.resize(size());

@@ -16,6 +16,10 @@ namespace convoy {
 // Data is split into messages at multiples of a cache line, so no element straddles two messages.
 inline constexpr size_t kCacheLine = 64;
 
+inline size_t RoundUpToLine(size_t bytes) {
+  return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine;
+}
+
 // Describes one round, which is one exchange of messages. Every rank must post the same Round.
 struct Round {
   enum class Pattern : uint8_t {

@@ -21,8 +21,6 @@ constexpr size_t kTileBytes = 8 << 10;
 // Up to this many ranks, sending every header to all costs no more than combining them.
 constexpr int kFewRanks = 8;
 
-size_t RoundUpToLine(size_t bytes) { return (bytes + kCacheLine - 1) / kCacheLine * kCacheLine; }
-
 // Returns a divisor for the weights that makes them small enough not to cause an overflow, and that
 // divides each of them without rounding.
 double UnitOf(std::span<const double> weights) {
@@ -48,12 +46,20 @@ void Parts::Clear() {
   sizes.clear();
 }
 
-void Parts::AppendSlices(const Collective& collective, int owner, int ranks) {
-  collective.whole.ForEach(0, collective.whole.size(), [&](std::span<std::byte> tensor, size_t) {
-    const Memory slice = Memory{collective.header.signature.dtype, tensor}.SliceOf(owner, ranks);
+void Parts::AppendSlices(const Segments& tensors, DType dtype, int owner, int ranks) {
+  tensors.ForEach(0, tensors.size(), [&](std::span<std::byte> tensor, size_t) {
+    const Memory slice = Memory{dtype, tensor}.SliceOf(owner, ranks);
     bytes.Append(slice.bytes);
     sizes.back() += slice.bytes.size();
   });
+}
+
+void Parts::CutIntoSlices(const Segments& tensors, DType dtype, int ranks) {
+  Clear();
+  for (int owner = 0; owner < ranks; ++owner) {
+    BeginPart();
+    AppendSlices(tensors, dtype, owner, ranks);
+  }
 }
 
 Group::Group(std::unique_ptr<Fabric> fabric)

@@ -19,7 +19,9 @@ struct Parts {
   void Clear();
   void BeginPart() { sizes.push_back(0); }
   // Appends to the last part the RankSlice of each tensor that belongs to rank `owner` of `ranks`.
-  void AppendSlices(const Collective& collective, int owner, int ranks);
+  void AppendSlices(const Segments& tensors, DType dtype, int owner, int ranks);
+  // Makes each rank's part its RankSlice of every tensor.
+  void CutIntoSlices(const Segments& tensors, DType dtype, int ranks);
 
   Segments bytes;  // All the parts, concatenated in rank order.
   std::vector<size_t> sizes;
@@ -57,6 +59,7 @@ class Group : public TaskOwner {
   Task AllGather(const Parts& parts);
   Task Broadcast(const Segments& data, int root);
   Task BitwiseOr(const Segments& data);
+  Task FinishPartTree(const Collective& collective);  // It is in parts/on_host.cc.
 
  private:
   // A range of bytes within a collective's data.
@@ -93,6 +96,12 @@ class Group : public TaskOwner {
   std::vector<double> weights_;
   std::vector<Range> ranges_;  // Each rank's range in the current round.
   std::vector<Contribution> contributions_;
+
+  // FinishPartTree keeps these for their memory: this rank's blocks, room for a chunk of every
+  // rank's, and where each block's present value is.
+  std::vector<Parts> blocks_;
+  std::vector<std::byte> block_room_;
+  std::vector<const std::byte*> block_values_;
 };
 
 }  // namespace convoy

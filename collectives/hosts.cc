@@ -65,9 +65,10 @@ void Hosts::CutEvenly(const Collective& collective) {
 // A rank's slices travel on the rail whose number is its local rank modulo the number of rails.
 // That is the rank's own rail, if it has one.
 void Hosts::CutIntoSlices(const Collective& collective) {
+  const DType dtype = collective.header.signature.dtype;
   const auto add = [&](Parts& parts, size_t host, int rail) {
     for (size_t i = rail; rail < rails_ && i < ranks_[host].size(); i += rails_) {
-      parts.AppendSlices(collective, ranks_[host][i], job_size_);
+      parts.AppendSlices(collective.whole, dtype, ranks_[host][i], job_size_);
     }
   };
   for (Parts* parts : {&by_rail_, &by_host_, &hosts_own_by_rail_, &hosts_own_by_rank_}) {
@@ -84,7 +85,7 @@ void Hosts::CutIntoSlices(const Collective& collective) {
     hosts_own_by_rail_.BeginPart();
     add(hosts_own_by_rail_, own_host_, local);
     hosts_own_by_rank_.BeginPart();
-    hosts_own_by_rank_.AppendSlices(collective, ranks_[own_host_][local], job_size_);
+    hosts_own_by_rank_.AppendSlices(collective.whole, dtype, ranks_[own_host_][local], job_size_);
   }
 }
 

@@ -97,6 +97,10 @@ CONVOY_VECTOR_CODE void ReduceFloats(DType dtype, ReduceOp op, Contributions con
   if (dtype == DType::kBF16) ReduceAs<BFloat16>(op, contributions, out);
 }
 
+CONVOY_VECTOR_CODE void BlendFloats(FloatType type, const BlendPiece& piece) {
+  BlendElements(type, piece, {.end = piece.elements});
+}
+
 void ReduceIntegers(DType dtype, ReduceOp op, Contributions contributions,
                     std::span<std::byte> out) {
   if (dtype == DType::kU8) ReduceAs<uint8_t>(op, contributions, out);
@@ -110,6 +114,8 @@ void ReduceIntegers(DType dtype, ReduceOp op, Contributions contributions,
 }
 
 }  // namespace
+
+void BlendOnHost(DType dtype, const BlendPiece& piece) { BlendFloats(FloatTypeOf(dtype), piece); }
 
 bool IsReducible(DType dtype) { return dtype <= DType::kF64; }
 

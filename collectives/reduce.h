@@ -5,6 +5,7 @@
 #include <span>
 
 #include "convoy/collectives/communicator.h"
+#include "core/internal/blend.h"
 
 namespace convoy {
 
@@ -19,5 +20,7 @@ bool IsReducible(DType dtype);
 // one of them. With no contribution the result is zero.
 void Reduce(DType dtype, ReduceOp op, std::span<const Contribution> contributions,
             std::span<std::byte> out);
+
+void BlendOnHost(DType dtype, const BlendPiece& piece);
 
 }  // namespace convoy

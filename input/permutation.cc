@@ -4,7 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "input/mix.h"
+#include "core/internal/mix.h"
 
 namespace convoy {
 

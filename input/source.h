@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "convoy/input/pipeline.h"
+#include "core/internal/mix.h"
 #include "input/file_patterns.h"
-#include "input/mix.h"
 #include "input/tfrecord/record_file.h"
 
 namespace convoy {

@@ -67,12 +67,16 @@ absl::StatusOr<std::shared_ptr<GradientCheck>> GradientCheck::Create(
     CONVOY_RETURN_IF_ERROR(CheckLossScale(*options.loss_scale));
     initial.loss_scale = static_cast<float>(options.loss_scale->initial);
   }
-  const size_t doubles = 1 + options.names.size() + kernels->scratch_size();
+  const size_t digits = options.is_exact ? ExactSum::kDigits : 0;
+  const size_t doubles =
+      digits + 1 + options.names.size() + (options.is_exact ? 0 : kernels->scratch_size());
   std::shared_ptr<GradientCheck> check(new GradientCheck(kernels, std::move(options)));
   CONVOY_ASSIGN_OR_RETURN(check->memory_,
                           kernels->Allocate(sizeof(initial) + (doubles * sizeof(double))));
   check->verdict_ = reinterpret_cast<GradientVerdict*>(check->memory_.get());
-  check->measured_ = {reinterpret_cast<double*>(check->verdict_ + 1), doubles};
+  if (digits > 0) check->exact_ = reinterpret_cast<ExactSum*>(check->verdict_ + 1);
+  check->measured_ =
+      std::span(reinterpret_cast<double*>(check->verdict_ + 1), doubles).subspan(digits);
   CONVOY_RETURN_IF_ERROR(
       CopyFromHost(job.communicator(), reinterpret_cast<const std::byte*>(&initial),
                    {check->verdict_, {DType::kU8, {sizeof(initial)}}, kernels->place()}));
@@ -91,6 +95,7 @@ absl::Status GradientCheck::Run(Step& step, std::span<const Gradient> gradients,
   CONVOY_RETURN_IF_ERROR(kernels_->Conclude(
       {.verdict = verdict_,
        .measured = measures ? measured_.data() : nullptr,
+       .exact = exact_,
        .gradients = static_cast<uint32_t>(names_->size()),
        .is_known_bad = known == Known::kNotFinite,
        .max_norm = options_.max_norm.value_or(0),
@@ -117,11 +122,13 @@ absl::Status GradientCheck::Measure(Step& step, std::span<const Gradient> gradie
     pieces_.push_back({memory.bytes.data(), memory.elements(), static_cast<uint32_t>(index),
                        FloatTypeOf(memory.dtype)});
   }
-  CONVOY_RETURN_IF_ERROR(kernels_->Measure(pieces_, measured_));
+  CONVOY_RETURN_IF_ERROR(exact_ != nullptr ? kernels_->MeasureExactly(pieces_, measured_, exact_)
+                                           : kernels_->Measure(pieces_, measured_));
   // Whole gradients are the same on all ranks, and so is what the kernels make of them.
   if (!options_.is_sharded || step.job().size() == 1) return absl::OkStatus();
-  const Memory sums{DType::kF64, std::as_writable_bytes(measured_.first(1 + names_->size())),
-                    kernels_->place()};
+  const std::span all(reinterpret_cast<double*>(verdict_ + 1),
+                      measured_.data() + 1 + names_->size());
+  const Memory sums{DType::kF64, std::as_writable_bytes(all), kernels_->place()};
   return step.communicator()
       .services()
       .SumForUpdate(sums, "the gradient norm", options_.follows_sync)

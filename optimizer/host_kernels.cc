@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/internal/exact_squares.h"
 #include "core/internal/vector_code.h"
 
 namespace convoy {
@@ -38,6 +39,14 @@ CONVOY_VECTOR_CODE double AddSquares(const MeasuredPiece& piece, uint64_t first,
   return std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
+CONVOY_VECTOR_CODE bool AddSquaresOfBlock(const MeasuredPiece& piece, uint64_t first, uint64_t end,
+                                          ExactSum& total) {
+  ExactSum own;
+  const bool finite = AddSquaresExactly(piece, {first, end, kSliceGranule}, own);
+  AddAtomically(own, total);
+  return finite;
+}
+
 void OnNewThreads(size_t count, absl::FunctionRef<void(size_t)> task) {
   std::vector<std::jthread> threads;
   for (size_t i = 1; i < count; ++i) threads.emplace_back(task, i);
@@ -65,11 +74,17 @@ class HostKernels final : public Kernels {
     ForEachBlock(pieces, [&](Block& block) {
       block.sum = AddSquares(pieces[block.piece], block.first, block.end);
     });
-    std::ranges::fill(out, 0);
-    for (const Block& block : blocks_) {
-      out.front() += block.sum;
-      if (!std::isfinite(block.sum)) out[1 + pieces[block.piece].index] = 1;
-    }
+    Report(pieces, out);
+    return absl::OkStatus();
+  }
+
+  absl::Status MeasureExactly(std::span<const MeasuredPiece> pieces, std::span<double> out,
+                              ExactSum* sum) override {
+    *sum = {};
+    ForEachBlock(pieces, [&](Block& block) {
+      block.sum = AddSquaresOfBlock(pieces[block.piece], block.first, block.end, *sum) ? 0 : NAN;
+    });
+    Report(pieces, out);
     return absl::OkStatus();
   }
 
@@ -100,6 +115,14 @@ class HostKernels final : public Kernels {
     uint64_t end = 0;
     double sum = 0;
   };
+
+  void Report(std::span<const MeasuredPiece> pieces, std::span<double> out) const {
+    std::ranges::fill(out, 0);
+    for (const Block& block : blocks_) {
+      out.front() += block.sum;
+      if (!std::isfinite(block.sum)) out[1 + pieces[block.piece].index] = 1;
+    }
+  }
 
   // Cuts the pieces into `blocks_`, and gives each thread a run of them.
   void ForEachBlock(const auto& pieces, const auto& visit) {

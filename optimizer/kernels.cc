@@ -31,6 +31,13 @@ class GpuKernels final : public Kernels {
     return gpu_.AddUp(std::as_writable_bytes(few), DType::kF64, out.first(1), stream());
   }
 
+  absl::Status MeasureExactly(std::span<const MeasuredPiece> pieces, std::span<double> out,
+                              ExactSum* sum) override {
+    CONVOY_RETURN_IF_ERROR(Zero(std::as_writable_bytes(out)));
+    CONVOY_RETURN_IF_ERROR(Zero(std::as_writable_bytes(std::span(sum, 1))));
+    return gpu_.AddUpSquares(pieces, sum, out.data() + 1, stream());
+  }
+
   absl::Status Conclude(const Conclusion& conclusion) override {
     return gpu_.Conclude(conclusion, stream());
   }

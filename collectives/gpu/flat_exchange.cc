@@ -29,13 +29,13 @@ bool FlatExchange::Handles(const Collective& collective) {
   return signature.sliced || AddsNarrowFloats(signature) || collective.whole.pieces() > 1;
 }
 
-std::vector<FlatExchange::Chunk> FlatExchange::CutIntoChunks(const Collective& collective,
+std::vector<FlatExchange::Chunk> FlatExchange::CutIntoChunks(const Segments& tensors,
                                                              size_t element_bytes, int segments,
                                                              size_t longest_segment) {
   // Whole slices keep the segments aligned for NCCL's vector loads, and so must the chunks.
   longest_segment -= longest_segment % RankSlice::Stride(1, 1);
   std::vector<Chunk> chunks(1);
-  for (const std::span<std::byte> tensor : collective.whole.Pieces()) {
+  for (const std::span<std::byte> tensor : tensors.Pieces()) {
     const size_t elements = tensor.size() / element_bytes;
     const size_t slice = RankSlice::Stride(elements, segments);
     for (size_t first = 0; first < slice;) {
@@ -55,7 +55,9 @@ Task FlatExchange::Run(const Collective& collective, std::span<const Header> hea
   const Signature& signature = collective.header.signature;
   const bool has_weight = RankWeight::Of(signature, headers, rank_).own > 0;
   if (collective.whole.size() == 0 || (ranks_ == 1 && has_weight && !signature.narrows)) co_return;
-  if (AddsNarrowFloats(signature)) {
+  if (collective.part_plan != nullptr) {
+    co_await FinishPartTree(collective);
+  } else if (AddsNarrowFloats(signature)) {
     co_await ReduceInFloats(collective, headers);
   } else if (Reduces(signature)) {
     co_await ReduceWithNccl(collective, headers);
@@ -72,7 +74,7 @@ Task FlatExchange::ReduceWithNccl(const Collective& collective, std::span<const 
   const int segments = signature.sliced ? ranks_ : 1;
   const int own = signature.sliced ? rank_ : 0;
   const std::vector<Chunk> chunks =
-      CutIntoChunks(collective, element, segments, kBufferBytes / element / segments);
+      CutIntoChunks(collective.whole, element, segments, kBufferBytes / element / segments);
   for (const Chunk& chunk : chunks) {
     const size_t segment_bytes = size_t{chunk.segment} * element;
     FlatMove move{.flat = buffer_,
@@ -105,8 +107,9 @@ Task FlatExchange::ReduceInFloats(const Collective& collective, std::span<const 
   const RankWeight weight = RankWeight::Of(signature, headers, rank_);
   const DType wire = signature.narrows ? signature.wire_dtype : signature.dtype;
   std::byte* const received = buffer_ + (kBufferBytes / 2);
-  const std::vector<Chunk> chunks = CutIntoChunks(collective, BytesOf(signature.dtype), ranks_,
-                                                  kBufferBytes / 2 / BytesOf(wire) / ranks_);
+  const std::vector<Chunk> chunks =
+      CutIntoChunks(collective.whole, BytesOf(signature.dtype), ranks_,
+                    kBufferBytes / 2 / BytesOf(wire) / ranks_);
   for (const Chunk& chunk : chunks) {
     const size_t segment_bytes = size_t{chunk.segment} * BytesOf(wire);
     const FlatMove all{.flat = buffer_,
@@ -147,7 +150,7 @@ Task FlatExchange::ReduceInFloats(const Collective& collective, std::span<const 
 Task FlatExchange::Gather(const Collective& collective) {
   const uint8_t element = BytesOf(collective.header.signature.dtype);
   const std::vector<Chunk> chunks =
-      CutIntoChunks(collective, element, ranks_, kBufferBytes / element / ranks_);
+      CutIntoChunks(collective.whole, element, ranks_, kBufferBytes / element / ranks_);
   for (const Chunk& chunk : chunks) {
     const size_t segment_bytes = size_t{chunk.segment} * element;
     std::byte* const own = buffer_ + (rank_ * segment_bytes);
@@ -167,7 +170,7 @@ Task FlatExchange::Gather(const Collective& collective) {
 
 Task FlatExchange::Broadcast(const Collective& collective) {
   const int root = collective.header.signature.root;
-  const std::vector<Chunk> chunks = CutIntoChunks(collective, 1, 1, kBufferBytes);
+  const std::vector<Chunk> chunks = CutIntoChunks(collective.whole, 1, 1, kBufferBytes);
   for (const Chunk& chunk : chunks) {
     const FlatMove move{.flat = buffer_, .segment = chunk.segment, .copied_bytes = 1};
     if (rank_ == root) Pack(move, chunk.pieces);

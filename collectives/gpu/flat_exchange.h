@@ -52,11 +52,12 @@ class FlatExchange : public TaskOwner {
     uint32_t segment = 0;  // The number of elements for each rank.
   };
 
-  static std::vector<Chunk> CutIntoChunks(const Collective& collective, size_t element_bytes,
+  static std::vector<Chunk> CutIntoChunks(const Segments& tensors, size_t element_bytes,
                                           int segments, size_t longest_segment);
 
   Task ReduceWithNccl(const Collective& collective, std::span<const Header> headers);
   Task ReduceInFloats(const Collective& collective, std::span<const Header> headers);
+  Task FinishPartTree(const Collective& collective);  // It is in parts/on_gpu.cc.
   Task Gather(const Collective& collective);
   Task Broadcast(const Collective& collective);
 

@@ -16,7 +16,7 @@ namespace convoy {
 struct RankSlice {
   // Returns the distance between the starts of two slices.
   static size_t Stride(size_t elements, int ranks) {
-    constexpr size_t kGranule = 16;  // Slices begin at multiples of 16, a cache line of floats.
+    constexpr size_t kGranule = 16;  // A cache line of floats. It must equal kSliceGranule.
     return (elements + (kGranule * ranks) - 1) / (kGranule * ranks) * kGranule;
   }
 

@@ -140,6 +140,24 @@ class CudaGpu final : public Gpu, public std::enable_shared_from_this<CudaGpu> {
     return LaunchSums({.sums = sums.data(), .flags = flags}, pieces, sums.size(), stream);
   }
 
+  absl::Status AddUpSquares(std::span<const MeasuredPiece> pieces, ExactSum* sum, double* flags,
+                            GpuStream stream) override {
+    constexpr uint64_t kMostBlocks = 256;  // Each thread ends with atomic additions to one sum.
+    ExactSumKernel kernel{.sum = sum, .flags = flags};
+    return InBatches(kernel, pieces, [&](std::span<const MeasuredPiece> batch) {
+      const uint64_t longest = std::ranges::max(batch, {}, &MeasuredPiece::elements).elements;
+      const uint64_t blocks =
+          std::min(kMostBlocks, (longest / kSliceGranule / kThreadsInBlock) + 1);
+      return Launch(kernel, dim3(static_cast<unsigned>(blocks)), kThreadsInBlock, stream);
+    });
+  }
+
+  absl::Status Blend(FloatType type, std::span<const BlendPiece> pieces,
+                     GpuStream stream) override {
+    return LaunchRows(BlendKernel{.type = type}, pieces, std::mem_fn(&BlendPiece::elements),
+                      stream);
+  }
+
   absl::Status Conclude(const Conclusion& conclusion, GpuStream stream) override {
     return Launch(ConcludeKernel{conclusion}, dim3(1), 1, stream);
   }

@@ -10,7 +10,9 @@
 
 CONVOY_ENTRY_POINT(convoy_flag, FlagKernel)
 CONVOY_ENTRY_POINT(convoy_sum, SumKernel)
+CONVOY_ENTRY_POINT(convoy_exact_sum, ExactSumKernel)
 CONVOY_ENTRY_POINT(convoy_conclude, ConcludeKernel)
 CONVOY_ENTRY_POINT(convoy_update, UpdateKernel)
 CONVOY_ENTRY_POINT(convoy_undo, UndoKernel)
 CONVOY_ENTRY_POINT(convoy_move, MoveKernel)
+CONVOY_ENTRY_POINT(convoy_blend, BlendKernel)

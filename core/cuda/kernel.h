@@ -1,12 +1,14 @@
 // convoy's GPU kernels, each of which works through a list of tensors in one launch. They also
 // compile for the host, so that they can be tested without a GPU. For that reason the threads of a
-// kernel never cooperate.
+// kernel never wait for each other.
 #pragma once
 
 #include <array>
 #include <cmath>
 #include <cstdint>
 
+#include "core/internal/blend.h"
+#include "core/internal/exact_squares.h"
 #include "core/internal/flat_move.h"
 #include "core/internal/gradient_verdict.h"
 #include "core/internal/kernel_code.h"
@@ -68,6 +70,27 @@ struct SumKernel {
   std::array<MeasuredPiece, 160> pieces;
 };
 
+// Does what SumKernel does with squares, but for a sum that does not depend on the slices.
+struct ExactSumKernel {
+  static constexpr const char* kName = "convoy_exact_sum";
+
+  CONVOY_KERNEL_CODE void Run(KernelThread thread) const {
+    ExactSum own;
+    for (uint32_t p = 0; p < count; ++p) {
+      const MeasuredPiece piece = pieces[p];
+      const StridedRange starts{thread.index * kSliceGranule, piece.elements,
+                                thread.count * kSliceGranule};
+      if (!AddSquaresExactly(piece, starts, own)) flags[piece.index] = 1;
+    }
+    if (count > 0) AddAtomically(own, *sum);
+  }
+
+  ExactSum* sum = nullptr;
+  double* flags = nullptr;
+  uint32_t count = 0;
+  std::array<MeasuredPiece, 160> pieces;
+};
+
 // Has a single thread.
 struct ConcludeKernel {
   static constexpr const char* kName = "convoy_conclude";
@@ -116,14 +139,29 @@ struct MoveKernel {
   std::array<FlatPiece, 96> pieces;
 };
 
+struct BlendKernel {
+  static constexpr const char* kName = "convoy_blend";
+
+  CONVOY_KERNEL_CODE void Run(KernelThread thread) const {
+    const BlendPiece piece = pieces[thread.row];
+    BlendElements(type, piece, {thread.index, piece.elements, thread.count});
+  }
+
+  FloatType type = FloatType::kF32;
+  uint32_t count = 0;
+  std::array<BlendPiece, 80> pieces;
+};
+
 // Calls `visit` with each kernel, in a state in which one thread of it does nothing.
 void ForEachKernel(const auto& visit) {
   visit(FlagKernel());
   visit(SumKernel());
+  visit(ExactSumKernel());
   visit(ConcludeKernel());
   visit(UpdateKernel());
   visit(UndoKernel());
   visit(MoveKernel());
+  visit(BlendKernel());
 }
 
 }  // namespace convoy

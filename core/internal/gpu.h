@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -12,7 +13,10 @@
 
 namespace convoy {
 
+enum class FloatType : uint8_t;
+struct BlendPiece;
 struct Conclusion;
+struct ExactSum;
 struct FlatMove;
 struct FlatPiece;
 struct GradientVerdict;
@@ -78,6 +82,12 @@ class Gpu {
   // that is not finite to 1.
   virtual absl::Status AddUpSquares(std::span<const MeasuredPiece> pieces, std::span<double> sums,
                                     double* flags, GpuStream stream) = 0;
+  // Does the same for a sum that does not depend on how the tensors are cut into pieces.
+  virtual absl::Status AddUpSquares(std::span<const MeasuredPiece> pieces, ExactSum* sum,
+                                    double* flags, GpuStream stream) = 0;
+  // No piece may depend on the result of another.
+  virtual absl::Status Blend(FloatType type, std::span<const BlendPiece> pieces,
+                             GpuStream stream) = 0;
   virtual absl::Status Conclude(const Conclusion& conclusion, GpuStream stream) = 0;
   virtual absl::Status Update(const UpdateStep& step, GpuStream stream) = 0;
   virtual absl::Status UndoIfSkipped(std::span<const UndonePiece> pieces,

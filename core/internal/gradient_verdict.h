@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "core/internal/exact_sum.h"
 #include "core/internal/kernel_code.h"
 
 namespace convoy {
@@ -50,6 +51,7 @@ struct Conclusion {
   // The sum of all squares, followed by a flag for each gradient, which is above 0 if the gradient
   // is not finite. It is null if the gradients have not been measured.
   const double* measured = nullptr;
+  const ExactSum* exact = nullptr;  // If set, this holds the sum of all squares instead.
   uint32_t gradients = 0;
   bool is_known_bad = false;
   double max_norm = 0;          // 0 turns clipping off.
@@ -62,7 +64,8 @@ inline constexpr float kLargestLossScale = 0x1p32F;
 // Replaces the previous verdict with this step's.
 CONVOY_KERNEL_CODE inline void Conclude(const Conclusion& in) {
   GradientVerdict& out = *in.verdict;
-  const double squares = in.measured == nullptr ? 0 : in.measured[0];
+  double squares = 0;
+  if (in.measured != nullptr) squares = in.exact != nullptr ? in.exact->Total() : in.measured[0];
   out.skipped_before = out.skips;
   out.skips = in.is_known_bad || !std::isfinite(squares);
   out.unscale = 1.0 / out.loss_scale;

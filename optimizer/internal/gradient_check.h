@@ -32,6 +32,8 @@ class GradientCheck final : public State {
     // Whether Run always comes right after the averaging. If the program's own code runs in
     // between, a rank may run out of input there, and so sharded gradients need a round of headers.
     bool follows_sync = false;
+    // Whether the norm must not depend on the slices. The gradients must then be row-major.
+    bool is_exact = false;
     std::optional<double> max_norm;
     std::optional<LossScaleOptions> loss_scale;
   };
@@ -85,8 +87,9 @@ class GradientCheck final : public State {
   // This is shared with the steps that have yet to learn their verdict.
   const std::shared_ptr<const std::vector<std::string>> names_;
 
-  std::shared_ptr<std::byte> memory_;  // Holds the verdict, followed by `measured_`.
+  std::shared_ptr<std::byte> memory_;  // Holds the verdict, any exact sum, and `measured_`.
   GradientVerdict* verdict_ = nullptr;
+  ExactSum* exact_ = nullptr;
   std::span<double> measured_;
   std::vector<MeasuredPiece> pieces_;
   Readback copy_;

@@ -42,6 +42,10 @@ class Kernels {
   // Fills the first elements of `out` as Conclusion::measured describes. Its last scratch_size()
   // elements are the scratch memory.
   virtual absl::Status Measure(std::span<const MeasuredPiece> pieces, std::span<double> out) = 0;
+  // Does the same, but puts the sum of the squares into `sum`, where it does not depend on how the
+  // tensors are sliced. It needs no scratch memory.
+  virtual absl::Status MeasureExactly(std::span<const MeasuredPiece> pieces, std::span<double> out,
+                                      ExactSum* sum) = 0;
   virtual absl::Status Conclude(const Conclusion& conclusion) = 0;
   virtual absl::Status Update(const UpdateStep& step) = 0;
   virtual absl::Status UndoIfSkipped(std::span<const UndonePiece> pieces,

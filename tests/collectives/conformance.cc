@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <deque>
 #include <functional>
 #include <iostream>
 #include <limits>
@@ -16,6 +17,7 @@
 #include "collectives/internal/collective_services.h"
 #include "core/internal/crc32c.h"
 #include "core/internal/float16.h"
+#include "tests/collectives/part_tree_check.h"
 #include "tests/support/ranks.h"
 #include "tests/support/status_matchers.h"
 
@@ -288,6 +290,28 @@ TEST(Conformance, FlagsOfAnyLengthAreCombined) {
       ASSERT_OK(job.communicator().services().BitwiseOr(flags, "flags").Wait());
       EXPECT_TRUE(flags == expected);
     }
+  });
+}
+
+template <typename T>
+void CheckPartTree(Job& job, DType dtype, int parts, size_t elements) {
+  std::deque<std::vector<T>> arrays;
+  const auto place = [&](const std::vector<T>& values) {
+    return Memory{dtype, std::as_writable_bytes(std::span(arrays.emplace_back(values)))};
+  };
+  PartTreeCheck<T>(parts, elements).Run(job, dtype, place, [&](const Memory&) {
+    return arrays.front();
+  });
+}
+
+TEST(Conformance, TheMeanOfPartsIsThatOfTheirTree) {
+  on_all_ranks([](Job& job) {
+    for (int parts = job.size(); parts < job.size() + 12; ++parts) {
+      CheckPartTree<float>(job, kF32, parts, 151);
+    }
+    CheckPartTree<Float16>(job, kF16, job.size() + 4, 151);
+    CheckPartTree<BFloat16>(job, kBF16, job.size() + 4, 151);
+    CheckPartTree<double>(job, kF64, job.size() + 3, Large(job) / 2);
   });
 }
 

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <deque>
 #include <functional>
 #include <numeric>
 
@@ -16,6 +17,8 @@
 #include "convoy/session_manager/session.h"
 #include "convoy/testing/temp_directory.h"
 #include "core/internal/float16.h"
+#include "optimizer/internal/gradient_check.h"
+#include "tests/collectives/part_tree_check.h"
 #include "tests/gpu/gpu_memory.h"
 #include "tests/support/ranks.h"
 #include "tests/support/status_matchers.h"
@@ -344,6 +347,47 @@ TEST(GpuConformance, ACheckpointHoldsTheStateBeforeTheNextUpdate) {
     EXPECT_TRUE(weights.Read() == Ramp(50'000, 2));
     EXPECT_EQ(local.Read(), Ramp(14, 2 + job.rank()));
     ASSERT_OK(job.communicator().Barrier().Wait());
+  });
+}
+
+template <typename T>
+void CheckPartTree(Job& job, const Stream& stream, DType dtype, int parts) {
+  std::deque<GpuVector<T>> arrays;
+  const auto place = [&](const std::vector<T>& values) {
+    return Memory::Of(arrays.emplace_back(stream, values, dtype).view());
+  };
+  PartTreeCheck<T>(parts, 151).Run(job, dtype, place, [&](const Memory&) {
+    return arrays.front().Read();
+  });
+}
+
+TEST(GpuConformance, TheMeanOfPartsIsThatOfTheirTree) {
+  on_all_ranks([](Job& job, const Stream& stream) {
+    for (const int more : {0, 1, 4, 9}) {
+      CheckPartTree<float>(job, stream, kF32, job.size() + more);
+    }
+    CheckPartTree<BFloat16>(job, stream, kBF16, job.size() + 5);
+  });
+}
+
+TEST(GpuConformance, AnExactNormOfSlicesHasTheBitsOfTheWholes) {
+  on_all_ranks([](Job& job, const Stream& stream) {
+    Floats values(5003);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = std::sin(static_cast<float>(i));
+    const GpuVector gradient(stream, values);
+    const auto norm_of = [&](const Memory& memory, bool is_sharded) {
+      const auto check =
+          GradientCheck::Create(Kernels::Create(job, stream.place()).value(), job,
+                                {.names = {"w"}, .is_sharded = is_sharded, .is_exact = true})
+              .value();
+      Step step(job, 1);
+      ThrowIfFailed(check->Run(step, {{{0, memory}}}, GradientCheck::Known::kNothing));
+      return check->copy().Await<GradientVerdict>().value().norm;
+    };
+    const Memory whole = Memory::Of(gradient.view());
+    const double norm = norm_of(whole, false);
+    EXPECT_NEAR(norm, std::sqrt(5003 / 2.0), 0.01);
+    EXPECT_EQ(norm_of(whole.SliceOf(job.rank(), job.size()), true), norm);
   });
 }
 

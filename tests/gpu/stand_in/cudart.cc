@@ -99,9 +99,30 @@ Accesses AccessesOf(const convoy::SumKernel& kernel, size_t threads) {
   return accesses;
 }
 
+Accesses AccessesOf(const convoy::ExactSumKernel& kernel, size_t /*threads*/) {
+  Accesses accesses = ReadsOf(kernel);
+  accesses.push_back({kernel.sum, sizeof(*kernel.sum), true});
+  for (const auto& piece : std::span(kernel.pieces).first(kernel.count)) {
+    accesses.push_back({kernel.flags + piece.index, sizeof(double), true});
+  }
+  return accesses;
+}
+
+Accesses AccessesOf(const convoy::BlendKernel& kernel, size_t /*threads*/) {
+  Accesses accesses;
+  for (const convoy::BlendPiece& piece : std::span(kernel.pieces).first(kernel.count)) {
+    const size_t bytes = piece.elements * SizeOf(kernel.type);
+    accesses.insert(
+        accesses.end(),
+        {{piece.left, bytes, false}, {piece.right, bytes, false}, {piece.out, bytes, true}});
+  }
+  return accesses;
+}
+
 Accesses AccessesOf(const convoy::ConcludeKernel& kernel, size_t /*threads*/) {
   const convoy::Conclusion& in = kernel.conclusion;
   return {{in.verdict, sizeof(*in.verdict), true},
+          {in.exact, sizeof(*in.exact), false},
           {in.measured, (1 + in.gradients) * sizeof(double), false}};
 }
 

@@ -1,0 +1,58 @@
+// FinishPartTree for gradients in host memory.
+#include <algorithm>
+#include <cstring>
+
+#include "collectives/group.h"
+#include "collectives/internal/part_tree.h"
+
+namespace convoy {
+
+// Works chunk by chunk. A chunk takes one round for each block of the rank that has the most.
+Task Group::FinishPartTree(const Collective& collective) {
+  const PartPlan& plan = *collective.part_plan;
+  const DType dtype = collective.header.signature.dtype;
+  const size_t own_blocks = collective.blocks.size();
+  blocks_.resize(own_blocks);
+  for (size_t b = 0; b < own_blocks; ++b)
+    blocks_[b].CutIntoSlices(collective.blocks[b], dtype, size());
+
+  const size_t longest = std::ranges::max(blocks_.front().sizes);
+  for (size_t done = 0; done < longest; done += fabric_->longest_message()) {
+    const size_t message_bytes =
+        std::min(fabric_->longest_message(), RoundUpToLine(longest - done));
+    CutParts(blocks_.front(), done, message_bytes);
+    const Range own = ranges_[rank()];
+    block_values_.resize(plan.first_block.back());
+    block_room_.resize(std::max(block_room_.size(), block_values_.size() * message_bytes));
+    const auto room_of = [&](int block) { return block_room_.data() + (block * message_bytes); };
+
+    for (int b = 0; b < plan.most_blocks; ++b) {
+      if (b < plan.CountBlocks(rank())) {
+        co_await Scatter(blocks_[b].bytes, message_bytes);
+        const int block = plan.first_block[rank()] + b;
+        blocks_[b].bytes.CopyTo(room_of(block), own.offset, own.length);
+        block_values_[block] = room_of(block);
+      } else {
+        co_await Exchange({Round::Pattern::kAllToAll, message_bytes});
+      }
+      for (int r = 0; r < size(); ++r) {
+        if (r == rank() || b >= plan.CountBlocks(r)) continue;
+        const int block = plan.first_block[r] + b;
+        block_values_[block] = fabric_->inbox(r);
+        if (b + 1 == plan.most_blocks) continue;  // No later round overwrites the inbox.
+        std::memcpy(room_of(block), fabric_->inbox(r), own.length);
+        block_values_[block] = room_of(block);
+      }
+    }
+
+    const size_t elements = own.length * 8 / DTypeBits(dtype);
+    for (const PartPlan::Merge& merge : plan.merges) {
+      BlendOnHost(dtype, merge.Piece(room_of(merge.left), block_values_[merge.left],
+                                     block_values_[merge.right], elements));
+      block_values_[merge.left] = room_of(merge.left);
+    }
+    blocks_.front().bytes.CopyFrom(room_of(0), own.offset, own.length);
+  }
+}
+
+}  // namespace convoy
