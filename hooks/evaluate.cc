@@ -11,6 +11,7 @@
 #include "core/internal/macros.h"
 #include "job/internal/job_services.h"
 #include "monitored/internal/metric_sums.h"
+#include "session_manager/internal/parts.h"
 #include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
@@ -20,7 +21,9 @@ constexpr int64_t kLargestBatch = 1 << 24;
 
 // Evaluates this rank's batches. They are assigned round-robin, so the batches are the same for any
 // number of ranks.
-absl::Status SumOwnBatches(Job& job, const Evaluation& evaluation, MetricSums& sums) {
+absl::Status SumOwnBatches(const Scaffold& scaffold, const Evaluation& evaluation,
+                           MetricSums& sums) {
+  Job& job = scaffold.job();
   const NoCollectives alone(job.communicator(),
                             "the ranks evaluate different numbers of batches, so a batch cannot "
                             "use collectives. Log the value, and it is reduced at the end.");
@@ -32,6 +35,10 @@ absl::Status SumOwnBatches(Job& job, const Evaluation& evaluation, MetricSums& s
     indices.resize(std::min(evaluation.batch, evaluation.size - first));
     std::iota(indices.begin(), indices.end(), first);
     absl::Status status = CatchExceptions([&] {
+      for (const auto& listener : scaffold.contents().listeners) {
+        if (scaffold.parts() == 0) break;
+        listener->RandomStreamBegins(KeyOfEvaluationBatch(evaluation.name, first));
+      }
       EvaluationBatch batch(indices);
       evaluation.function(batch);
       return sums.Add(batch, static_cast<double>(indices.size()));
@@ -58,7 +65,7 @@ absl::StatusOr<Metrics> EvaluateOnThisRank(const Scaffold& scaffold, const Evalu
     if (status.ok()) ++begun;
   }
   MetricSums sums;
-  if (status.ok()) status = SumOwnBatches(scaffold.job(), evaluation, sums);
+  if (status.ok()) status = SumOwnBatches(scaffold, evaluation, sums);
   while (begun > 0) status.Update(CatchExceptions([&] { listeners[--begun]->EvaluationEnds(); }));
   CONVOY_RETURN_IF_ERROR(status);
   return sums.Reduce(scaffold.job().communicator());

@@ -14,6 +14,7 @@
 #include "hooks/loss_history.h"
 #include "hooks/rollback_journal.h"
 #include "monitored/internal/late_work.h"
+#include "monitored/internal/metric_sums.h"
 #include "session_manager/internal/kept_values.h"
 #include "state/internal/checkpointer.h"
 
@@ -136,7 +137,12 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
     CONVOY_ASSIGN_OR_RETURN(const auto reports, Gather(run.job().communicator(), own));
     CONVOY_ASSIGN_OR_RETURN(std::string cause, FindNonFinite(step, reports));
     if (!cause.empty()) return Act(run, step, cause);
-    if (watches_spikes()) cause = FindSpike(step, reports);
+    if (watches_spikes()) {
+      MetricSums sums;
+      sums.AddLoss(step, "loss");
+      CONVOY_ASSIGN_OR_RETURN(const Metrics mean, sums.Reduce(run.job().communicator()));
+      if (!mean.empty()) cause = FindSpike(step, mean.begin()->second, reports);
+    }
     // A step's loss is computed before its update, so the previous step's batch is just as likely
     // to have caused a spike.
     if (!cause.empty()) return Act(run, step, cause, /*suspect_steps=*/2);
@@ -146,15 +152,7 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
 
   // Describes the spike in the mean loss. If there is none, it adds the loss to the history and
   // returns an empty string.
-  std::string FindSpike(const Step& step, const std::vector<Report>& reports) {
-    double sum = 0;
-    double samples = 0;
-    for (const Report& report : reports) {
-      sum += report.loss * report.samples;
-      samples += report.samples;
-    }
-    if (samples == 0) return "";
-    const double loss = sum / samples;
+  std::string FindSpike(const Step& step, double loss, const std::vector<Report>& reports) {
     if (history_.steps < options_.spike_window ||
         loss <= history_.mean + (options_.spike_deviations * history_.deviation())) {
       history_.Add(loss, options_.spike_window);

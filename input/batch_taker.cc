@@ -35,6 +35,10 @@ void BatchTaker::Current::Set(const std::shared_ptr<Prefetcher>& prefetcher) {
 BatchTaker::BatchTaker(Scaffold& scaffold, std::shared_ptr<const Source> source,
                        PipelineOptions options, const Map& map)
     : job_(scaffold.job()),
+      has_parts_(scaffold.parts() > 0),
+      shares_(options.sharding == Sharding::kBySample
+                  ? OwnShares::Of(scaffold.parts(), job_.rank(), job_.size())
+                  : OwnShares()),
       source_(std::move(source)),
       options_(std::move(options)),
       taken_{.setting = Setting()},
@@ -113,14 +117,12 @@ absl::Status BatchTaker::AfterCreateSession(HookContext& context) {
                                   .epochs = options_.epochs},
                         .batch = options_.global_batch,
                         .keep_short_batch = options_.keep_short_batch,
+                        .shares = shares_,
                         .lanes = options_.threads,
                         .prefetch = options_.prefetch};
   if (has_own_stream()) {
     plan.start.seed = Mix(plan.start.seed, job_.rank());
     plan.batch = Share::Of(options_.global_batch, job_.rank(), job_.size()).size;
-  } else {
-    plan.rank = job_.rank();
-    plan.ranks = job_.size();
   }
   prefetcher_ = std::make_shared<Prefetcher>(std::move(plan));
   current_->Set(prefetcher_);
@@ -129,6 +131,8 @@ absl::Status BatchTaker::AfterCreateSession(HookContext& context) {
 }
 
 void BatchTaker::StepEnds(bool completed) noexcept {
+  turns_.EndStep();
+  in_loop_.clear();
   const int64_t takes = std::exchange(takes_in_this_step_, 0);
   if (takes == 0) return;
   if (completed) {
@@ -140,6 +144,24 @@ void BatchTaker::StepEnds(bool completed) noexcept {
 }
 
 absl::StatusOr<detail::Value> BatchTaker::Take(Step& step) {
+  const auto hand_over = [&](Item& item, int share) {
+    step.OfferSamples(static_cast<double>(shares_.At(share, item.size).size));
+    return std::move(item.batches[share]);
+  };
+  if (!has_parts_) {
+    CONVOY_ASSIGN_OR_RETURN(Item item, TakeForStep(step));
+    return hand_over(item, 0);
+  }
+  CONVOY_ASSIGN_OR_RETURN(const PartTurns::Turn turn, turns_.Next(step, name()));
+  if (turn.begins_loop) in_loop_.clear();
+  if (turn.batch == in_loop_.size()) {
+    CONVOY_ASSIGN_OR_RETURN(Item item, TakeForStep(step));
+    in_loop_.push_back(std::move(item));
+  }
+  return hand_over(in_loop_[turn.batch], step.record().parts.current.value() - shares_.own.first);
+}
+
+absl::StatusOr<Item> BatchTaker::TakeForStep(const Step& step) {
   if (!prefetcher_) {
     return absl::FailedPreconditionError(
         "Its threads do not run. They need a new MonitoredTrainingSession, RecoverableSession or "
@@ -152,8 +174,7 @@ absl::StatusOr<detail::Value> BatchTaker::Take(Step& step) {
   }
   CONVOY_ASSIGN_OR_RETURN(Item item, NextBatch());
   if (item.error) return item.error->ToStatus();
-  step.OfferSamples(static_cast<double>(item.share.size));
-  return std::move(item.batch);
+  return item;
 }
 
 absl::StatusOr<Item> BatchTaker::NextBatch() {

@@ -10,6 +10,7 @@
 #include "input/position.h"
 #include "input/prefetcher.h"
 #include "monitored/internal/scaffold_hook.h"
+#include "session_manager/internal/parts.h"
 
 namespace convoy {
 
@@ -47,6 +48,7 @@ class BatchTaker final : public detail::Batches, public State, public ScaffoldHo
   Position::Setting Setting() const;
   absl::Status CheckRanksAgree();
 
+  absl::StatusOr<Item> TakeForStep(const Step& step);
   absl::StatusOr<Item> NextBatch();
   absl::StatusOr<Item> NextItem();
   absl::StatusOr<Item> NextOfStream();
@@ -56,6 +58,8 @@ class BatchTaker final : public detail::Batches, public State, public ScaffoldHo
   void EndPass();
 
   Job& job_;
+  const bool has_parts_;
+  const OwnShares shares_;
   const std::shared_ptr<const Source> source_;
   const PipelineOptions options_;
   const std::shared_ptr<Current> current_ = std::make_shared<Current>();
@@ -69,6 +73,8 @@ class BatchTaker final : public detail::Batches, public State, public ScaffoldHo
   Position taken_;    // The position after the last batch that was taken.
   Position trained_;  // The position after the last completed step. Checkpoints save this one.
   int64_t takes_in_this_step_ = 0;
+  PartTurns turns_;
+  std::vector<Item> in_loop_;  // The batches that the parts of the current loop share.
   int damage_warnings_ = 0;
   int64_t last_unused_ = 0;
 };

@@ -1,5 +1,6 @@
 #include "convoy/input/pipeline.h"
 
+#include <algorithm>
 #include <climits>
 
 #include "absl/strings/str_cat.h"
@@ -20,10 +21,17 @@ absl::Status CheckRange(absl::string_view name, int64_t value, int64_t least,
                    most == INT64_MAX ? " or more" : absl::StrCat(" to ", most), "."));
 }
 
-absl::Status CheckOptions(const PipelineOptions& options, const Job& job) {
+absl::Status CheckOptions(const PipelineOptions& options, const Scaffold& scaffold) {
+  if (scaffold.parts() > 0 && options.sharding != Sharding::kBySample) {
+    return absl::InvalidArgumentError(
+        "The run is computed in parts, but with a stream for each rank its batches would depend on "
+        "the number of ranks. Use Sharding::kBySample.");
+  }
   // With a stream per rank, every rank needs at least one sample of each batch. Otherwise its
   // stream would never advance or run out.
-  const int64_t least_batch = options.sharding == Sharding::kBySample ? 1 : job.size();
+  const int64_t least_batch = options.sharding == Sharding::kBySample
+                                  ? std::max(1, scaffold.parts())
+                                  : scaffold.job().size();
   CONVOY_RETURN_IF_ERROR(CheckRange("global_batch", options.global_batch, least_batch, 1 << 24));
   CONVOY_RETURN_IF_ERROR(CheckRange("epochs", options.epochs.value_or(0), 0));
   CONVOY_RETURN_IF_ERROR(CheckRange("threads", options.threads, 1, 256));
@@ -64,7 +72,7 @@ SourceOrError MakeSource(const RecordFiles& records, const PipelineOptions& opti
 absl::StatusOr<std::shared_ptr<detail::Batches>> detail::Batches::Create(
     Scaffold& scaffold, const Origin& origin, const PipelineOptions& options, const Map& map) {
   const auto make_source = [&](const auto& kind) -> SourceOrError {
-    CONVOY_RETURN_IF_ERROR(CheckOptions(options, scaffold.job()));
+    CONVOY_RETURN_IF_ERROR(CheckOptions(options, scaffold));
     return MakeSource(kind, options, scaffold.job());
   };
   const SourceOrError source = std::visit(make_source, origin);

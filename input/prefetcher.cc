@@ -59,9 +59,7 @@ absl::Status Prefetcher::Read() {
   const int64_t size = drawn->size();
   Item end{.kind = Item::Kind::kEndOfEpoch};
   if (size == plan_.batch || (size > 0 && plan_.keep_short_batch)) {
-    CONVOY_RETURN_IF_ERROR(Deal({.size = size,
-                                 .share = Share::Of(size, plan_.rank, plan_.ranks),
-                                 .drawn = *std::move(drawn)}));
+    CONVOY_RETURN_IF_ERROR(Deal({.size = size, .drawn = *std::move(drawn)}));
     if (size == plan_.batch) return absl::OkStatus();
   } else {
     end.size = size;
@@ -82,25 +80,30 @@ absl::Status Prefetcher::EndLanes() {
   return EndOfInput();
 }
 
-absl::Status Prefetcher::Map(size_t lane, const detail::Batches::Map& map) {
-  CONVOY_ASSIGN_OR_RETURN(Item item, lanes_[lane].drawn->Dequeue());
-  if (item.kind == Item::Kind::kBatch) {
-    const auto map_share = [&](const auto& samples) {
-      const auto share = std::span(samples).subspan(item.share.first, item.share.size);
+absl::Status Prefetcher::MapShares(Item& item, const detail::Batches::Map& map) const {
+  for (int i = 0; i < plan_.shares.own.size(); ++i) {
+    const auto map_share = [&, own = plan_.shares.At(i, item.size)](const auto& samples) {
+      const auto share = std::span(samples).subspan(own.first, own.size);
       uint64_t seed = 0;
       for (const auto& sample : share) seed = Mix(seed, sample.seed);
       const std::shared_ptr<void> scope = EnterRandomScope(seed);
       return map(share);
     };
-    auto batch = CatchExceptions([&] { return std::visit(map_share, item.drawn.samples); });
-    if (batch.ok()) {
-      item.batch = *std::move(batch);
-    } else if (IsEndOfInput(batch.status())) {
+    CONVOY_ASSIGN_OR_RETURN(item.batches.emplace_back(), std::visit(map_share, item.drawn.samples));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Prefetcher::Map(size_t lane, const detail::Batches::Map& map) {
+  CONVOY_ASSIGN_OR_RETURN(Item item, lanes_[lane].drawn->Dequeue());
+  if (item.kind == Item::Kind::kBatch) {
+    const absl::Status mapped = CatchExceptions([&] { return MapShares(item, map); });
+    if (IsEndOfInput(mapped)) {
       // Passing EndOfInput on would end the run as if it had trained on all the data.
       item.error = Failure::From(absl::OutOfRangeError(
           "The map came to an end of input. Only the source may end a pipeline, so catch that."));
-    } else {
-      item.error = Failure::From(batch.status());
+    } else if (!mapped.ok()) {
+      item.error = Failure::From(mapped);
     }
   }
   item.drawn.samples = std::vector<Record>();

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "convoy/monitored/queue_runner.h"
 #include "core/internal/failure.h"
 #include "input/share.h"
@@ -22,10 +23,9 @@ struct Item {
   Kind kind = Kind::kBatch;
   // The number of samples in the stream's batch. For kEndOfEpoch, the number left over.
   int64_t size = 0;
-  Share share;
   Drawn drawn;  // Its samples are released once they have been mapped.
-  detail::Value batch;
-  std::optional<Failure> error;  // From reading the batch, or from mapping it.
+  absl::InlinedVector<detail::Value, 1> batches;  // One for each of this rank's shares.
+  std::optional<Failure> error;                   // From reading the batch, or from mapping it.
 };
 
 // One session's queues of batches. One thread reads the batches and distributes them to the lanes
@@ -38,8 +38,7 @@ class Prefetcher {
     StreamStart start;
     int64_t batch = 0;  // How many samples to draw from the stream for each batch.
     bool keep_short_batch = false;
-    int rank = 0;  // This rank's number among the `ranks` that share the stream.
-    int ranks = 1;
+    OwnShares shares;  // What this rank maps of each batch.
     int lanes = 1;
     int prefetch = 1;
   };
@@ -72,6 +71,7 @@ class Prefetcher {
 
   void Cancel();
   absl::StatusOr<Drawn> Draw();
+  absl::Status MapShares(Item& item, const detail::Batches::Map& map) const;
   absl::Status Deal(Item item);
   absl::Status EndLanes();
 

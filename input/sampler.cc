@@ -1,5 +1,6 @@
 #include "convoy/input/sampler.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -7,30 +8,47 @@
 #include "input/permutation.h"
 #include "input/resume_warnings.h"
 #include "input/share.h"
+#include "session_manager/internal/parts.h"
 
 namespace convoy {
 
 class Sampler::Position final : public State, public StepListener {
  public:
-  Position(const Job& job, SamplerOptions options)
-      : job_(job), options_(std::move(options)), seed_(options_.seed) {}
+  Position(const Scaffold& scaffold, SamplerOptions options)
+      : job_(scaffold.job()),
+        has_parts_(scaffold.parts() > 0),
+        shares_(OwnShares::Of(scaffold.parts(), job_.rank(), job_.size())),
+        options_(std::move(options)),
+        seed_(options_.seed) {}
 
   const SamplerOptions& options() const { return options_; }
   int64_t epoch() const { return next_.epoch; }
 
   std::span<const int64_t> Batch(Step& step) {
     if (std::exchange(last_op_, step.ops_begun()) != step.ops_begun()) taken_by_op_ = 0;
+    size_t batch = taken_by_op_;
+    int own_share = 0;
+    if (has_parts_) {
+      const PartTurns::Turn turn = turns_.Next(step, options_.name).value();
+      if (turn.begins_loop) taken_before_loop_ = taken_by_op_;
+      batch = taken_before_loop_ + turn.batch;
+      own_share = step.record().parts.current.value() - shares_.own.first;
+    }
+    taken_by_op_ = std::max(taken_by_op_, batch + 1);
+
     if (drawn_ == 0) {
       after_drawn_ = next_;
       const int64_t to_skip = step.batches_to_skip() * batches_per_step_;
       for (int64_t i = 0; i < to_skip; ++i) after_drawn_ = After(after_drawn_);
     }
-    if (taken_by_op_ == drawn_) {
+    if (batch == drawn_) {
       if (drawn_ == batches_.size()) batches_.emplace_back();
       Draw(after_drawn_, batches_[drawn_++]);
       after_drawn_ = After(after_drawn_);
     }
-    const std::vector<int64_t>& indices = batches_[taken_by_op_++];
+    const Share share = shares_.At(own_share, options_.global_batch);
+    const int64_t start = share.first - shares_.At(0, options_.global_batch).first;
+    const std::span indices = std::span(batches_[batch]).subspan(start, share.size);
     step.OfferSamples(static_cast<double>(indices.size()));
     return indices;
   }
@@ -41,6 +59,7 @@ class Sampler::Position final : public State, public StepListener {
       batches_per_step_ = static_cast<int64_t>(drawn_);
     }
     drawn_ = taken_by_op_ = 0;
+    turns_.EndStep();
   }
 
   absl::Status Save(StateWriter& writer) const override {
@@ -85,9 +104,10 @@ class Sampler::Position final : public State, public StepListener {
   };
 
   void Draw(Place place, std::vector<int64_t>& indices) const {
-    const Share share = Share::Of(options_.global_batch, job_.rank(), job_.size());
-    int64_t position = place.offset + share.first;
-    indices.resize(share.size);
+    const int64_t first = shares_.At(0, options_.global_batch).first;
+    const Share last = shares_.At(shares_.own.size() - 1, options_.global_batch);
+    int64_t position = place.offset + first;
+    indices.resize(last.first + last.size - first);
 
     const Permutation order(options_.size, seed_, place.epoch);
     for (int64_t& index : indices) {
@@ -110,6 +130,8 @@ class Sampler::Position final : public State, public StepListener {
   }
 
   const Job& job_;
+  const bool has_parts_;
+  const OwnShares shares_;
   const SamplerOptions options_;
   uint64_t seed_;
   Place next_;
@@ -123,6 +145,8 @@ class Sampler::Position final : public State, public StepListener {
   Place after_drawn_;
   int64_t last_op_ = 0;
   size_t taken_by_op_ = 0;
+  PartTurns turns_;
+  size_t taken_before_loop_ = 0;
 };
 
 absl::StatusOr<Sampler> Sampler::Create(Scaffold& scaffold, SamplerOptions options) {
@@ -131,7 +155,12 @@ absl::StatusOr<Sampler> Sampler::Create(Scaffold& scaffold, SamplerOptions optio
         "A global batch of %d does not fit a data set of %d samples. Use one from 1 to that size.",
         options.global_batch, options.size));
   }
-  auto position = std::make_shared<Position>(scaffold.job(), std::move(options));
+  if (options.global_batch < scaffold.parts()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "A global batch of %d cannot be cut into %d parts. Use a larger batch, or fewer parts.",
+        options.global_batch, scaffold.parts()));
+  }
+  auto position = std::make_shared<Position>(scaffold, std::move(options));
   scaffold.AddState(position->options().name, position);
   scaffold.AddStepListener(position);
   return Sampler(std::move(position));

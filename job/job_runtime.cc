@@ -228,7 +228,14 @@ int JobRuntime::Finish(const absl::Status& outcome) {
   return *exit_code_;
 }
 
+void JobRuntime::SuggestComputeThreads(int threads) {
+  if (has_chosen_threads_ || IntFromEnvironment("OMP_NUM_THREADS")) return;
+  compute_threads_ = std::max(1, threads);
+  ChooseBackgroundProgress();
+}
+
 void JobRuntime::set_compute_threads(int threads) {
+  has_chosen_threads_ = true;
   compute_threads_ = std::max(1, threads);
   if (threads > placement().own_cores) {
     log().Warning(absl::StrFormat(

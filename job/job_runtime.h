@@ -37,6 +37,7 @@ class JobRuntime final : public JobServices {
   void MarkPreempted() override { preempted_ = true; }
   std::set<std::filesystem::path>& abandoned_runs() override { return abandoned_runs_; }
   TrainingTimes& training_times() override { return training_times_; }
+  void SuggestComputeThreads(int threads) override;
   GpuReading ReadGpuSensors() override;
   std::shared_ptr<Loan>& loan() override { return loan_; }
   void AwaitAtFinish(std::weak_ptr<std::function<absl::Status()>> wait) override;
@@ -72,6 +73,7 @@ class JobRuntime final : public JobServices {
   const std::unique_ptr<FailureProtocol> protocol_;
   std::atomic<int> compute_threads_;
   std::atomic<bool> threads_stopped_ = false;
+  bool has_chosen_threads_ = false;
   bool has_chosen_device_ = false;
   std::shared_ptr<Gpu> gpu_;
   std::optional<std::unique_ptr<GpuSensors>> sensors_;  // It holds null if they failed to open.

@@ -11,17 +11,32 @@
 #include "monitored/metric_sums.pb.h"
 
 namespace convoy {
+namespace {
 
-void MetricSums::Sum::Add(const Sum& other) {
-  const bool stays_constant = weight == 0 || constant == other.constant;
-  constant = stays_constant ? other.constant : std::numeric_limits<double>::quiet_NaN();
-  weight += other.weight;
-  weighted_values += other.weighted_values;
+void WriteDigits(const ExactSum& sum, wire::MetricSums::Digits& out) {
+  for (uint32_t place = 0; place < ExactSum::kDigits; ++place) {
+    if (sum.digits[place] == 0) continue;
+    out.add_places(place);
+    out.add_digits(sum.digits[place]);
+  }
+}
+
+void AddDigits(const wire::MetricSums::Digits& in, ExactSum& sum) {
+  for (int i = 0; i < in.places_size(); ++i) sum.digits.at(in.places(i)) += in.digits(i);
+}
+
+}  // namespace
+
+void MetricSums::Sum::NoteValue(double value) {
+  constant = constant.value_or(value) == value ? value : std::numeric_limits<double>::quiet_NaN();
 }
 
 void MetricSums::Add(const std::string& name, double value, double weight) {
   if (weight == 0) return;
-  sums_[name].Add({.weight = weight, .weighted_values = weight * value, .constant = value});
+  Sum& sum = sums_[name];
+  sum.weight.Add(weight);
+  sum.weighted_values.Add(weight * value);
+  sum.NoteValue(value);
 }
 
 std::string MetricSums::Describe(const detail::LoggedMetrics::Source& source) {
@@ -82,15 +97,21 @@ absl::Status MetricSums::Add(const MetricLog& log, double samples) {
   return absl::OkStatus();
 }
 
+void MetricSums::AddLoss(const Step& step, const std::string& name) {
+  const std::vector<detail::PartRecord::Loss>& parts = step.record().parts.losses;
+  for (const auto& part : parts) Add(name, part.value.Scalar().value_or(0), part.samples);
+  if (!parts.empty()) return;
+  if (const std::optional<double> loss = step.loss()) Add(name, *loss, step.samples());
+}
+
 absl::Status MetricSums::Add(const Step& step) {
   if (const std::string name = step.loss_op().name(); Wants(name)) {
-    const std::optional<double> loss = step.loss();
-    if (loss && HasLogged(step, name)) {
+    if (HasLogged(step, name) && step.loss()) {
       return absl::InvalidArgumentError(absl::StrCat(
           "The value of op '", name, "' is logged under its name, and the step logs '", name,
           "' too, so the two would be averaged. Remove that Log, or give it another name."));
     }
-    if (loss) Add(name, *loss, step.samples());
+    AddLoss(step, name);
   }
   return Add(step, step.samples());
 }
@@ -100,9 +121,9 @@ absl::StatusOr<Metrics> MetricSums::Reduce(Communicator& communicator) const {
   for (const auto& [name, sum] : sums_) {
     wire::MetricSums::Sum& out = *own.add_sums();
     out.set_name(name);
-    out.set_weight(sum.weight);
-    out.set_weighted_values(sum.weighted_values);
-    out.set_constant(sum.constant);
+    WriteDigits(sum.weight, *out.mutable_weight());
+    WriteDigits(sum.weighted_values, *out.mutable_weighted_values());
+    out.set_constant(sum.constant.value());
   }
   CONVOY_ASSIGN_OR_RETURN(const auto encoded,
                           communicator.AllGatherStrings(own.SerializeAsString()));
@@ -111,8 +132,10 @@ absl::StatusOr<Metrics> MetricSums::Reduce(Communicator& communicator) const {
   MetricSums totals;
   for (const wire::MetricSums& message : messages) {
     for (const auto& sum : message.sums()) {
-      totals.sums_[std::string(sum.name())].Add(
-          {sum.weight(), sum.weighted_values(), sum.constant()});
+      Sum& total = totals.sums_[std::string(sum.name())];
+      AddDigits(sum.weight(), total.weight);
+      AddDigits(sum.weighted_values(), total.weighted_values);
+      total.NoteValue(sum.constant());
     }
   }
   return totals.Means();
@@ -121,7 +144,9 @@ absl::StatusOr<Metrics> MetricSums::Reduce(Communicator& communicator) const {
 Metrics MetricSums::Means() const {
   Metrics means;
   for (const auto& [name, sum] : sums_) {
-    means[name] = std::isnan(sum.constant) ? sum.weighted_values / sum.weight : sum.constant;
+    const double constant = sum.constant.value();
+    means[name] =
+        std::isnan(constant) ? sum.weighted_values.Total() / sum.weight.Total() : constant;
   }
   return means;
 }

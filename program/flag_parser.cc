@@ -3,6 +3,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "convoy/core/version.h"
+#include "convoy/session_manager/scaffold.h"
 
 namespace convoy::program {
 namespace {
@@ -68,6 +69,10 @@ FlagParser::FlagParser(const ProgramHelp& help, CommonFlags& flags)
       ->excludes(steps);
   app_.add_option("--batch", flags.batch, "The global batch, split across the ranks")
       ->transform(WholeNumber(1));
+  app_.add_option("--parts", flags.parts,
+                  "Micro-batches in the global batch; the bits are then the same on any ranks")
+      ->default_str("")
+      ->transform(WholeNumber(1, ScaffoldOptions::kMostParts));
   app_.add_option("--seed", flags.seed, help.seed)->transform(WholeNumber(0, INT64_MAX));
   app_.add_option("--lr", flags.lr, help.lr)->check(Number(0, 1e30));
   app_.add_option("--threads", flags.threads, "Compute threads per rank")

@@ -2,6 +2,7 @@ convoy_add_library(session_manager
   SOURCES
     kept_values.cc
     op.cc
+    parts.cc
     run_plan.cc
     saver.cc
     scaffold.cc

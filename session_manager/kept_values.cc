@@ -7,16 +7,12 @@
 #include "core/internal/finite.h"
 
 namespace convoy {
-namespace {
 
-// Returns a value whose Scalar() gives what that of `value` gives now, however late it is called.
 detail::Value KeepValue(const Step& step, const detail::Value& value) {
   if (detail::Value late = AsGpuScalarIfPossible(step, value); late.Holds<GpuScalar>()) return late;
   const std::optional<double> number = value.Scalar();
   return number ? detail::Value::Of(*number) : detail::Value();
 }
-
-}  // namespace
 
 GpuScalar::GpuScalar(Job& job, const ConstTensorView& value) {
   const DType dtype = value.spec().dtype;

@@ -5,13 +5,17 @@
 #include "absl/strings/str_cat.h"
 #include "convoy/collectives/gradient_sync.h"
 #include "job/internal/job_services.h"
+#include "session_manager/internal/parts.h"
 #include "session_manager/internal/run_plan.h"
 #include "session_manager/internal/scaffold_contents.h"
 #include "session_manager/variable.h"
 
 namespace convoy {
 
-Scaffold::Scaffold(Job& job) : job_(job), contents_(std::make_unique<ScaffoldContents>()) {}
+Scaffold::Scaffold(Job& job, const ScaffoldOptions& options)
+    : job_(job), parts_(options.parts), contents_(std::make_unique<ScaffoldContents>()) {
+  SetUpParts(*this);
+}
 
 Scaffold::~Scaffold() = default;
 
@@ -21,6 +25,7 @@ void ScaffoldContents::AddSyncSettings(const std::string& model, const GradientS
     saved.settings[absl::StrCat(name, " of '", model, "'")] = std::move(value);
   };
   set("wire_dtype", options.wire_dtype ? std::string(DTypeName(*options.wire_dtype)) : "unset");
+  if (saved.ignores_ranks) return;
   set("bucket_bytes", absl::StrCat(options.bucket_bytes));
   set("optimizer", sharded ? "sharded" : "whole");
 }

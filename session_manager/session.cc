@@ -13,6 +13,7 @@
 #include "job/internal/job_services.h"
 #include "session_manager/internal/kept_values.h"
 #include "session_manager/internal/metric_source.h"
+#include "session_manager/internal/parts.h"
 #include "session_manager/internal/run_plan.h"
 #include "session_manager/internal/scaffold_contents.h"
 #include "session_manager/internal/session_contents.h"
@@ -153,6 +154,7 @@ absl::StatusOr<Values> Session::Evaluate(const RunPlan& plan, const detail::Requ
     if (step != nullptr && node.trains && !step->loss_op()) {
       step->record().loss_op = contents_->graph[index];
       step->record().loss = computed[index];
+      TakeLossFromParts(*step);
     }
   }
 

@@ -4,7 +4,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "collectives/internal/gpu_transport.h"
+#include "convoy/core/version.h"
 #include "core/internal/environment.h"
+#include "core/internal/this_host.h"
 #include "state/messages.pb.h"
 
 namespace convoy {
@@ -33,11 +35,36 @@ std::vector<size_t> FirstRanksOfHosts(const std::vector<RankSetting>& ranks) {
   return placement;
 }
 
+std::vector<std::string> ChangedRanks(const Manifest& saved, const std::vector<RankSetting>& ranks,
+                                      Job& job) {
+  if (saved.ranks.size() != ranks.size()) {
+    return {absl::StrCat("the number of ranks was ", saved.ranks.size(), " and is ", ranks.size())};
+  }
+  std::vector<std::string> changes;
+  if (FirstRanksOfHosts(saved.ranks) != FirstRanksOfHosts(ranks)) {
+    changes.emplace_back("the ranks are spread over the hosts in another way");
+  }
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    if (saved.ranks[rank].threads == ranks[rank].threads) continue;
+    changes.push_back(absl::StrCat("the number of threads of rank ", rank, " was ",
+                                   saved.ranks[rank].threads, " and is ", ranks[rank].threads));
+    break;
+  }
+  if (const std::string transport = job.communicator().transport(); saved.transport != transport) {
+    changes.push_back(absl::StrCat("the transport was ", saved.transport, " and is ", transport));
+  }
+  return changes;
+}
+
 }  // namespace
 
 std::map<std::string, std::string> RoundingSettings(const Job& job, const StateList& list) {
   std::map<std::string, std::string> settings = list.settings;
-  if (!job.gpu()) return settings;
+  settings["version of convoy"] = Version();
+  static const auto* const kProcessor = new std::string(ProcessorName());
+  if (!job.gpu()) settings["processor"] = *kProcessor;
+  if (list.ignores_ranks) settings["number of threads"] = absl::StrCat(job.compute_threads());
+  if (!job.gpu() || list.ignores_ranks) return settings;
   if (const auto version = NcclVersion(); version.ok()) {
     settings["version of NCCL"] = NcclVersionName(*version);
   }
@@ -63,22 +90,8 @@ absl::StatusOr<std::vector<RankSetting>> ExchangeRankSettings(const Job& job, Ag
 std::vector<std::string> ChangedSettings(const Manifest& saved,
                                          const std::vector<RankSetting>& ranks, Job& job,
                                          const StateList& list) {
-  if (saved.ranks.size() != ranks.size()) {
-    return {absl::StrCat("the number of ranks was ", saved.ranks.size(), " and is ", ranks.size())};
-  }
   std::vector<std::string> changes;
-  if (FirstRanksOfHosts(saved.ranks) != FirstRanksOfHosts(ranks)) {
-    changes.emplace_back("the ranks are spread over the hosts in another way");
-  }
-  for (size_t rank = 0; rank < ranks.size(); ++rank) {
-    if (saved.ranks[rank].threads == ranks[rank].threads) continue;
-    changes.push_back(absl::StrCat("the number of threads of rank ", rank, " was ",
-                                   saved.ranks[rank].threads, " and is ", ranks[rank].threads));
-    break;
-  }
-  if (const std::string transport = job.communicator().transport(); saved.transport != transport) {
-    changes.push_back(absl::StrCat("the transport was ", saved.transport, " and is ", transport));
-  }
+  if (!list.ignores_ranks) changes = ChangedRanks(saved, ranks, job);
   for (const auto& [name, value] : RoundingSettings(job, list)) {
     const auto was = saved.settings.find(name);
     if (was == saved.settings.end() || was->second == value) continue;

@@ -13,8 +13,9 @@
 
 namespace convoy {
 
-// Returns the settings as text, by name. They are the program's own settings and, in a job on GPUs,
-// NCCL's version and the environment variables that affect the order of its additions.
+// Returns the settings as text, by name. They are the program's own settings, the build and the
+// processor and, where NCCL adds gradients, its version and the environment variables that affect
+// the order of its additions.
 std::map<std::string, std::string> RoundingSettings(const Job& job, const StateList& list);
 
 // Every rank calls it, and gets each rank's host and number of compute threads. `doing` and `own`

@@ -31,7 +31,8 @@ void AddInputFlags(CLI::App& app, Flags& flags) {
       "--no-shuffle", [&flags] { flags.shuffle = false; }, "Take the rows in the file's order");
   app.add_option("--accumulate", flags.accumulate,
                  "Micro-batches into which a rank splits its share of a batch")
-      ->transform(WholeNumber(1, 1'000'000));
+      ->transform(WholeNumber(1, 1'000'000))
+      ->excludes("--parts");
   AddPath(app, "--warm-start", flags.warm_start,
           "Weights to start a new run from: a run, a safetensors file or a Hugging Face folder");
   AddList(app, "--warm-start-skip", flags.warm_start_skip,

@@ -25,19 +25,22 @@ absl::StatusOr<c10::Device> ChooseDeviceFor(Job& job, const Flags& flags) {
 }
 
 absl::Status CheckBatchSize(const ExportedModel& model, const Flags& flags, int ranks) {
-  if (model.min_rows() > 1 && flags.batch < model.min_rows() * ranks) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("The model takes at least %d rows on each rank. Raise --batch to %d.",
-                        model.min_rows(), model.min_rows() * ranks));
+  const int shares = flags.parts > 0 ? flags.parts : ranks;
+  if (model.min_rows() > 1 && flags.batch < model.min_rows() * shares) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "The model takes at least %d rows %s. Raise --batch to %d.", model.min_rows(),
+        flags.parts > 0 ? "in each part" : "on each rank", model.min_rows() * shares));
   }
-  const int64_t share = (flags.batch + ranks - 1) / ranks;
+  const int64_t share = (flags.batch + shares - 1) / shares;
   const int64_t most = model.max_rows().value_or(share);
-  const int64_t parts = (share + most - 1) / most;
-  if (parts <= flags.accumulate) return absl::OkStatus();
+  if (share <= most * flags.accumulate) return absl::OkStatus();
+  const std::string remedy = flags.parts > 0
+                                 ? absl::StrFormat("--parts %d", (flags.batch + most - 1) / most)
+                                 : absl::StrFormat("--accumulate %d", (share + most - 1) / most);
   return absl::InvalidArgumentError(absl::StrFormat(
-      "A rank gets %d rows of a batch, but the model was compiled for at most %d at once. Give "
-      "--accumulate %d, or export it with an example of %d rows.",
-      share, most, parts, share));
+      "A %s gets %d rows of a batch, but the model was compiled for at most %d at once. Give %s, "
+      "or export it with an example of %d rows.",
+      flags.parts > 0 ? "part" : "rank", share, most, remedy, share));
 }
 
 // Returns the parameters that --no-decay names. Any one name of a tied parameter will do.
@@ -136,7 +139,12 @@ class TorchLearner final : public Learner {
   AnyOp AddTrainOp(Scaffold& scaffold, const SampleFile& file,
                    std::function<std::span<const int64_t>(Step&)> rows) override {
     return scaffold.AddTrainOp("loss", [this, &file, rows = std::move(rows)](Step& step) {
-      return Learn(step, file, rows(step));
+      if (flags_.parts == 0) return Learn(step, file, rows(step));
+      for (Part& part : replica_->Parts(step)) {
+        part.Backward(Forward(step, file, rows(step)).loss);
+      }
+      replica_->Update(step);
+      return at::Tensor();  // The loop has reported the loss.
     });
   }
 
@@ -163,8 +171,17 @@ class TorchLearner final : public Learner {
     return batch;
   }
 
-  // Forward tells the step how many samples or tokens each micro-batch has, and DataParallel weighs
-  // the gradients by those counts.
+  ExportedModel::Outputs Forward(Step& step, const SampleFile& file,
+                                 std::span<const int64_t> rows) const {
+    const std::vector<at::Tensor> batch = [&] {
+      const auto reading = step.ReadingInput();
+      return Gather(file, rows);
+    }();
+    return model_.Forward(step, batch);
+  }
+
+  // This serves a run without --parts. Forward tells the step how many samples or tokens each
+  // micro-batch has, and DataParallel weighs the gradients by those counts.
   at::Tensor Learn(Step& step, const SampleFile& file, std::span<const int64_t> share) {
     const int64_t size = std::ssize(share);
     const int64_t parts = std::clamp<int64_t>(size / model_.min_rows(), 1, flags_.accumulate);
@@ -172,11 +189,8 @@ class TorchLearner final : public Learner {
     double samples = 0;
     for (int64_t i = 0; i < parts; ++i) {
       const int64_t begin = size * i / parts;
-      const std::vector<at::Tensor> batch = [&] {
-        const auto reading = step.ReadingInput();
-        return Gather(file, share.subspan(begin, (size * (i + 1) / parts) - begin));
-      }();
-      const ExportedModel::Outputs outputs = model_.Forward(step, batch);
+      const ExportedModel::Outputs outputs =
+          Forward(step, file, share.subspan(begin, (size * (i + 1) / parts) - begin));
       const at::Tensor loss = parts == 1 ? outputs.loss : outputs.loss.div(parts);
       if (i + 1 < parts) {
         replica_->Accumulate(loss);

@@ -26,7 +26,8 @@ namespace {
 // loss to report, and a finished one the same loss again.
 Evaluation MakeEvaluation(Learner& learner, const Data& data, const Flags& flags, int ranks) {
   // No larger than training's micro-batches, which are known to fit in memory.
-  const int64_t batch = std::clamp<int64_t>(flags.batch / ranks / flags.accumulate, 1, 1 << 16);
+  const int64_t micro_batches = flags.parts > 0 ? flags.parts : ranks * flags.accumulate;
+  const int64_t batch = std::clamp<int64_t>(flags.batch / micro_batches, 1, 1 << 16);
   if (data.held_out) {
     const auto score = [&](EvaluationBatch& part) {
       learner.Evaluate(*data.held_out, part.indices(), part);
@@ -86,7 +87,7 @@ absl::Status RunTraining(Job& job, const Flags& flags) {
   if (flags.hang_timeout) job.set_hang_timeout(absl::Seconds(*flags.hang_timeout));
   if (flags.threads) job.set_compute_threads(*flags.threads);
 
-  Scaffold scaffold(job);
+  Scaffold scaffold(job, {.parts = flags.parts});
   CONVOY_ASSIGN_OR_RETURN(const std::unique_ptr<Learner> learner, AddLearner(scaffold, flags));
   CONVOY_ASSIGN_OR_RETURN(Data data, AddData(scaffold, flags, learner->inputs()));
   CONVOY_RETURN_IF_ERROR(CheckBestMetric(*learner, data, flags));

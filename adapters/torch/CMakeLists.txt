@@ -23,6 +23,8 @@ convoy_add_library(torch
     model/tied_names.cc
     model/weight_average.cc
     model/weight_snapshot.cc
+    parts/part_gradients.cc
+    parts/part_loop.cc
     precision/autocast.cc
     script/script_attributes.cc
     script/script_module.cc

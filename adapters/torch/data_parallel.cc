@@ -2,11 +2,13 @@
 
 #include <ATen/Parallel.h>
 #include <malloc.h>
+#include <torch/version.h>
 
-#include <algorithm>
+#include <map>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/cuda.h"
 #include "adapters/torch/replica.h"
 #include "adapters/torch/state/generator_state.h"
 #include "adapters/torch/state/optimizer_state.h"
@@ -14,6 +16,8 @@
 #include "core/internal/environment.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
+#include "core/internal/random_scope.h"
+#include "core/internal/this_host.h"
 #include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
@@ -33,15 +37,27 @@ void KeepFreedMemory() {
   // NOLINTEND(concurrency-mt-unsafe)
 }
 
-// Does the setup that all replicas of a scaffold share. Only the first call has an effect.
-void SetUpProcess(Scaffold& scaffold) {
-  if (std::ranges::count(scaffold.contents().saved.states, kGeneratorStateName, &NamedState::name) >
-      0) {
-    return;
-  }
-  const auto generator = std::make_shared<GeneratorState>(scaffold.job());
-  scaffold.AddState(kGeneratorStateName, generator);
-  scaffold.AddStepListener(generator);
+// Records what decides how libtorch's ops round, and returns a hash of it.
+uint64_t RecordKernels(Scaffold& scaffold, c10::Device device) {
+  const at::Context& context = at::globalContext();
+  const bool is_deterministic = context.deterministicAlgorithms() || context.deterministicCuDNN();
+  std::map<std::string, std::string>& settings = scaffold.contents().saved.settings;
+  settings["version of libtorch"] = TORCH_VERSION;
+  settings["device"] =
+      device.is_cpu() ? "the CPU" : "a GPU of capability " + ComputeCapabilityOf(device);
+  if (device.is_cpu()) return SeedFromText(ProcessorName());
+  settings["choice of kernels"] = is_deterministic ? "deterministic" : "free";
+  return SeedFromText(settings["device"]);
+}
+
+// Does the setup that all replicas of a scaffold share, for the first of them.
+void SetUpProcess(Scaffold& scaffold, c10::Device device, PartedModels& parted) {
+  parted.generators = std::make_shared<GeneratorState>(scaffold.job(), scaffold.parts() > 0);
+  parted.machine = RecordKernels(scaffold, device);
+  scaffold.AddState(kGeneratorStateName, parted.generators);
+  scaffold.AddStepListener(parted.generators);
+  if (scaffold.parts() > 0)
+    scaffold.AddVariable("optional/parts_seed", parted.generators->run_seed());
   at::set_num_threads(scaffold.job().compute_threads());
   KeepFreedMemory();
 }
@@ -85,6 +101,11 @@ absl::StatusOr<DataParallel> DataParallel::Assemble(Scaffold& scaffold, ModelVie
     return absl::InvalidArgumentError(
         "An optimizer with an optimizer_state cannot be sharded. Turn shard_optimizer off.");
   }
+  if (scaffold.parts() > 0 && !options.share_buffers && !model.tensors.buffers.empty()) {
+    return absl::InvalidArgumentError(
+        "In a run that is computed in parts, a rank cannot keep buffers of its own. Leave "
+        "share_buffers on.");
+  }
   auto replica = std::make_shared<Replica>(scaffold, std::move(model), optimizer, options);
   CONVOY_RETURN_IF_ERROR(replica->ChooseUpdater(options));
   const std::shared_ptr<MasterState>& masters = replica->masters();
@@ -105,7 +126,8 @@ absl::StatusOr<DataParallel> DataParallel::Assemble(Scaffold& scaffold, ModelVie
   GradientCheck::AddTo(scaffold, options.model_name, replica->check().check());
   WeightAverage::AddTo(scaffold, options.model_name, replica->average());
   scaffold.contents().AddSyncSettings(options.model_name, options.sync, options.shard_optimizer);
-  SetUpProcess(scaffold);
+  if (!replica->parted().generators)
+    SetUpProcess(scaffold, replica->check().device(), replica->parted());
   return DataParallel(std::move(replica));
 }
 
@@ -122,6 +144,12 @@ absl::StatusOr<DataParallel> DataParallel::Create(Scaffold& scaffold, ModelTenso
 }
 
 DataParallel::DataParallel(std::shared_ptr<Replica> replica) : replica_(std::move(replica)) {}
+
+PartLoop DataParallel::Parts(Step& step) { return replica_->Parts(step, nullptr); }
+
+PartLoop DataParallel::Parts(Step& step, Sampler& sampler) {
+  return replica_->Parts(step, &sampler);
+}
 
 void DataParallel::Accumulate(const at::Tensor& loss) { replica_->sync().BackwardLocally(loss); }
 

@@ -1,5 +1,6 @@
 #include "adapters/torch/replica.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/autocast_mode.h>
 
 #include <algorithm>
@@ -61,9 +62,25 @@ DataParallel::Replica::Replica(const Scaffold& scaffold, ModelView model,
       sync_(name_, distinct_parameters_, options.sync,
             ReplicasOf(scaffold).empty() ? nullptr : &ReplicasOf(scaffold).front()->sync_,
             [this] { DropGradients(); }),
+      parted_{.name = name_,
+              .parameters = distinct_parameters_,
+              .buffers = model_->tensors.buffers,
+              .sync = sync_,
+              .wire_dtype = options.sync.wire_dtype,
+              .is_sharded = options.shard_optimizer,
+              .scale = [this](const at::Tensor& loss) { return check_->Scale(loss); },
+              .drop_gradients = [this] { DropGradients(); },
+              .share_buffers = [this] { return ShareBuffers(); }},
+      parted_models_(
+          ReplicasOf(scaffold).empty()
+              ? std::make_shared<PartedModels>(PartedModels{
+                    .parts = scaffold.parts(), .listeners = &scaffold.contents().listeners})
+              : ReplicasOf(scaffold).front()->parted_models_),
       models_with_norm_logs_(ReplicasOf(scaffold).empty()
                                  ? std::make_shared<std::vector<std::string>>()
                                  : ReplicasOf(scaffold).front()->models_with_norm_logs_) {
+  parted_models_->models.push_back(&parted_);
+  if (scaffold.parts() > 0) sync_.LeaveToParts();
   if (options.average_decay > 0) {
     average_ = std::make_shared<WeightAverage>(model_->tensors.parameters, options.average_decay);
   }
@@ -130,8 +147,8 @@ absl::Status DataParallel::Replica::ChooseUpdater(const DataParallelOptions& opt
     max_norm = gradient_hooks_.front().target<NormClipper>()->max_norm;
     gradient_hooks_.clear();
   }
-  CONVOY_ASSIGN_OR_RETURN(check_,
-                          ModelCheck::Create(job_, distinct_parameters_, options, max_norm));
+  CONVOY_ASSIGN_OR_RETURN(check_, ModelCheck::Create(job_, distinct_parameters_, options, max_norm,
+                                                     parted().parts > 0));
   const UpdatedModel model{job_,  distinct_parameters_, *masters_,      optimizer_,
                            sync_, check_->kernels(),    check_->check()};
   if (options.shard_optimizer) {
@@ -144,6 +161,7 @@ absl::Status DataParallel::Replica::ChooseUpdater(const DataParallelOptions& opt
 
 absl::Status DataParallel::Replica::Update(Step& step) {
   CONVOY_RETURN_IF_ERROR(groups_.CheckUnchanged());
+  CONVOY_RETURN_IF_ERROR(parted_.CheckCanUpdate(step));
   CONVOY_ASSIGN_OR_RETURN(const GradientCheck::Known known, CollectGradients());
   masters_->FollowChangedWeights();
   const bool waits = NeedsVerdictOnHost(step);
@@ -205,6 +223,11 @@ at::Tensor DataParallel::Replica::Update(Step& step, const std::function<at::Ten
     ThrowIfFailed(absl::InvalidArgumentError(absl::StrCat(
         updater_->steps_whole_tensors() ? "An update with a loss_scale" : "A sharded optimizer",
         " takes no closure. Call backward(), and then Update(step).")));
+  }
+  if (parted().parts > 0) {
+    ThrowIfFailed(absl::InvalidArgumentError(
+        "A run that is computed in parts takes no closure. Use an optimizer that needs none, or "
+        "leave ScaffoldOptions::parts unset."));
   }
   ThrowIfFailed(groups_.CheckUnchanged());
   ThrowIfFailed(updater_->Settle());
@@ -271,6 +294,7 @@ std::shared_ptr<GradientNormLog> DataParallel::Replica::AddNormLog(Every every) 
 // Install the autograd hooks now, to notice a Hook that calls backward() before the first step.
 void DataParallel::Replica::SessionBegins(int64_t /*global_step*/) {
   ThrowIfFailed(sync_.FollowFrozenParameters());
+  if (parted().parts > 0) at::set_num_threads(job_.compute_threads());  // A restore may change it.
 }
 
 // After a failure this fails too, but that has been reported, and a restore follows.
@@ -287,6 +311,7 @@ void DataParallel::Replica::StepBegins(Step& step) {
 }
 
 void DataParallel::Replica::OpsEnd(Step& step) {
+  ThrowIfFailed(parted_.EndStep(step));
   sync_.EndOps();
   if (std::exchange(average_is_due_, false)) average_->Update();
   // The non-finite values may have passed through this model on their way to another one.
@@ -343,6 +368,7 @@ void DataParallel::Replica::DropGradients() {
   updater_->DropGradients();
   masters_->DropGradients();
   check_->ForgetGradients();
+  parted_.origin = PartedModel::Origin::kNone;
 }
 
 absl::Status DataParallel::Replica::FinishUpdate(bool updated) {

@@ -1,5 +1,5 @@
 // The implementation behind the DataParallel handle. Start here to follow an update: Replica owns
-// the parts in gradients/, update/, model/ and state/, and calls them in order.
+// what is in gradients/, parts/, update/, model/ and state/, and calls them in order.
 #pragma once
 
 #include <torch/optim/optimizer.h>
@@ -13,6 +13,7 @@
 #include "adapters/torch/gradients/bypass_watch.h"
 #include "adapters/torch/gradients/gradient_norms.h"
 #include "adapters/torch/model/weight_average.h"
+#include "adapters/torch/parts/parted_models.h"
 #include "adapters/torch/state/model_state.h"
 #include "adapters/torch/tensor_copies.h"
 #include "adapters/torch/update/master_state.h"
@@ -31,6 +32,10 @@ class DataParallel::Replica final : public State, public StepListener {
   Replica(const Scaffold& scaffold, ModelView model, torch::optim::Optimizer& optimizer,
           const DataParallelOptions& options);
 
+  Replica(const Replica&) = delete;
+  Replica& operator=(const Replica&) = delete;
+  ~Replica() override { std::erase(parted_models_->models, &parted_); }
+
   // Creates the check and the Updater. Call it once, right after the constructor.
   absl::Status ChooseUpdater(const DataParallelOptions& options);
   std::shared_ptr<State> moments() const { return updater_->moments(); }
@@ -46,6 +51,11 @@ class DataParallel::Replica final : public State, public StepListener {
   const std::shared_ptr<MasterState>& masters() const { return masters_; }
   // Returns null if the model has no weight average.
   const std::shared_ptr<WeightAverage>& average() const { return average_; }
+
+  PartedModels& parted() { return *parted_models_; }
+  PartLoop Parts(Step& step, Sampler* sampler) {
+    return MakePartLoop(*parted_models_, parted_, step, sampler);
+  }
 
   absl::Status Update(Step& step);
   at::Tensor Update(Step& step, const std::function<at::Tensor()>& closure);
@@ -95,6 +105,8 @@ class DataParallel::Replica final : public State, public StepListener {
   std::unique_ptr<ModelCheck> check_;
   std::unique_ptr<Updater> updater_;
   AutogradSync sync_;
+  PartedModel parted_;
+  const std::shared_ptr<PartedModels> parted_models_;  // All replicas of a scaffold share it.
   BypassWatch bypass_watch_;
   OptimizerBackup backup_;
   std::shared_ptr<WeightAverage> average_;

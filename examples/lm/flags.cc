@@ -30,8 +30,9 @@ void AddOwnFlags(CLI::App& app, Flags& flags) {
   add_count("--decay-steps", flags.decay_steps, "The step at which it has fallen to a tenth", 1,
             1'000'000'000'000)
       ->default_str(absl::StrFormat("max(steps, %d)", kDefaultSteps));
-  add_count("--accumulate", flags.accumulate, "Parts into which a rank splits its share of a batch",
-            1, 1'000'000);
+  add_count("--accumulate", flags.accumulate, "Micro-batches in a rank's share of a batch", 1,
+            1'000'000)
+      ->excludes("--parts");
   app.add_option("--clip", flags.clip, "The largest norm of the gradients; 0 for no limit")
       ->check(Number(0, 1e30));
   app.add_flag("--bf16", flags.bf16, "Train with matrix products in bfloat16");

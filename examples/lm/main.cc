@@ -62,6 +62,28 @@ std::string Sample(Gpt& model, const Windows& held_out, const Flags& flags) {
   return Printable(model.Continue(prompt, flags.sample_bytes, /*temperature=*/0.8));
 }
 
+// For --accumulate: computes the gradients of this rank's share of a batch in up to `most`
+// micro-batches, and returns the mean loss. With --parts, convoy does this bookkeeping.
+torch::Tensor Accumulate(convoy::DataParallel& replica, const torch::Tensor& share, int64_t most,
+                         const auto& loss_of) {
+  const int64_t rows = share.size(0);
+  const int64_t count = std::min(most, rows);
+  torch::Tensor mean_loss = torch::zeros({});
+  for (int64_t i = 0; i < count; ++i) {
+    const torch::Tensor windows = share.slice(0, rows * i / count, rows * (i + 1) / count);
+    const torch::Tensor loss =
+        loss_of(windows) * (static_cast<double>(windows.size(0)) / static_cast<double>(rows));
+    const torch::Tensor scaled = replica.Scale(loss);  // Only --fp16 changes it.
+    if (i + 1 < count) {
+      replica.Accumulate(scaled);  // Adds to this rank's gradients, without communication.
+    } else {
+      scaled.backward();  // Averages the sum over the ranks.
+    }
+    mean_loss = i == 0 ? loss.detach() : mean_loss + loss.detach();
+  }
+  return mean_loss;
+}
+
 absl::Status Train(convoy::Job& job, const Flags& flags) {
   if (flags.hang_timeout) job.set_hang_timeout(absl::Seconds(*flags.hang_timeout));
   const Text whole_text = OpenText(flags);
@@ -76,7 +98,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   torch::optim::AdamW adamw = MakeAdamW(model, flags.lr);
 
   int64_t saved_heads = flags.model.heads;
-  convoy::Scaffold scaffold(job);
+  convoy::Scaffold scaffold(job, {.parts = flags.parts});
   SaveHeads(scaffold, flags, saved_heads);
   convoy::DataParallelOptions updates{.restore_learning_rate = true,  // The schedule then sets it.
                                       .sync = {.wire_dtype = flags.wire_dtype},
@@ -96,34 +118,28 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
     return model.Loss(windows);
   };
   const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
-    const torch::Tensor share = Gather(text.training, sampler.Batch(step));
-    // An empty share has no parts.
-    const int64_t parts = std::min(flags.accumulate, share.size(0));
-    torch::Tensor mean_loss = torch::zeros({}, device);
-    for (int64_t i = 0; i < parts; ++i) {
-      const torch::Tensor part =
-          share.slice(0, share.size(0) * i / parts, share.size(0) * (i + 1) / parts);
-      const torch::Tensor loss =
-          loss_of(part) * (static_cast<double>(part.size(0)) / step.samples());
-      const torch::Tensor scaled = replica.Scale(loss);  // Only --fp16 changes it.
-      if (i + 1 < parts) {
-        replica.Accumulate(scaled);  // Adds to this rank's gradients, without communication.
-      } else {
-        scaled.backward();  // Averages the sum of all parts over the ranks.
+    torch::Tensor loss;  // A loop over the parts reports their mean loss by itself.
+    if (flags.accumulate > 1) {
+      const torch::Tensor share = Gather(text.training, sampler.Batch(step));
+      loss = Accumulate(replica, share, flags.accumulate, loss_of);
+    } else {
+      // Without --parts, this rank's share of the batch is its one part, and may be empty.
+      for (convoy::Part& part : replica.Parts(step, sampler)) {
+        if (part.samples() > 0) part.Backward(loss_of(Gather(text.training, part.indices())));
       }
-      mean_loss += loss.detach();
     }
     replica.Update(step);
-    return mean_loss;
+    return loss;
   });
 
   const auto score_batch = [&](convoy::EvaluationBatch& batch) {
     batch.Log("loss", model.Loss(Gather(text.held_out, batch.indices())));
   };
   // Evaluate in batches no larger than training's micro-batches, which are known to fit in memory.
+  const int64_t micro_batches = flags.parts > 0 ? flags.parts : job.size() * flags.accumulate;
   const convoy::Evaluation held_out{
       .size = text.held_out.size(),
-      .batch = std::clamp<int64_t>(flags.batch / job.size() / flags.accumulate, 1, 64),
+      .batch = std::clamp<int64_t>(flags.batch / micro_batches, 1, 64),
       .function = score_batch};
   const auto score = std::make_shared<convoy::program::LatestScores>();
 

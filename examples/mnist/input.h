@@ -17,7 +17,7 @@ namespace mnist {
 
 // Batches for training and for testing, both on the device.
 struct Input {
-  convoy::Op<Batch> batch;  // This rank's share of the step's batch.
+  std::function<Batch(convoy::Step&)> next_batch;  // The current part's share of the step's batch.
   int64_t steps_per_epoch = 0;
   int64_t test_size = 0;
   std::function<Batch(std::span<const int64_t>)> test_batch;
@@ -38,7 +38,7 @@ inline Input AddIdxInput(convoy::Scaffold& scaffold, const Flags& flags, torch::
   const auto gather = [=](convoy::Step& step) mutable {
     return MoveTo(device, train->Gather(sampler.Batch(step)));
   };
-  return {.batch = scaffold.AddOp("input", gather),
+  return {.next_batch = gather,
           .steps_per_epoch = sampler.steps_per_epoch(),
           .test_size = test->size(),
           .test_batch = [=](std::span<const int64_t> indices) {
@@ -72,12 +72,13 @@ inline Input AddRecordInput(convoy::Scaffold& scaffold, const Flags& flags,
     convoy::ThrowIfFailed(absl::InvalidArgumentError(
         absl::StrCat(paths.test.front(), " has no records to test on. Get the file again.")));
   }
-  return {.batch = pipeline.batch(),
+  return {.next_batch = [=](convoy::Step& step) { return pipeline.Next(step).value(); },
           .steps_per_epoch = size / flags.batch,
           .test_size = test->size(),
-          .test_batch = [=](std::span<const int64_t> indices) {
-            return MoveTo(device, decode(test->Read(indices).value()));
-          }};
+          .test_batch =
+              [=](std::span<const int64_t> indices) {
+                return MoveTo(device, decode(test->Read(indices).value()));
+              }};
 }
 
 // Chooses the input by the files in the data folder, and throws on errors. IDX files take

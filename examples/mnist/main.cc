@@ -38,21 +38,21 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
 
   // The scaffold says what to run and what to save. The replica adds the model, the optimizer and
   // the random numbers to it; the input adds its position.
-  convoy::Scaffold scaffold(job);
+  convoy::Scaffold scaffold(job, {.parts = flags.parts});
   const convoy::DataParallelOptions updates{.restore_learning_rate = !flags.lr_is_given,
                                             .sync = {.wire_dtype = flags.wire_dtype},
                                             .shard_optimizer = flags.shard};
   auto replica = convoy::DataParallel::Create(scaffold, *model, sgd, updates).value();
   const Input input = AddInput(scaffold, flags, device);
 
-  const auto train_on = [&](convoy::Step& step, const Batch& batch) {
-    const auto& [images, labels] = batch;
-    torch::Tensor loss = torch::cross_entropy_loss(model->forward(images), labels);
-    loss.backward();       // Averages the gradients over the ranks as it goes.
-    replica.Update(step);  // Steps the optimizer.
-    return loss;
-  };
-  const auto train = scaffold.AddTrainOp("loss", train_on, input.batch);
+  const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
+    // Without --parts, this rank's share of the batch is its one part.
+    for (convoy::Part& part : replica.Parts(step)) {
+      const auto [images, labels] = input.next_batch(step);
+      part.Backward(torch::cross_entropy_loss(model->forward(images), labels));
+    }
+    replica.Update(step);  // Steps the optimizer, with the mean gradient over all ranks.
+  });
 
   // The ranks split the test set. During an evaluation, the replica keeps the model in evaluation
   // mode.

@@ -10,6 +10,7 @@
 #include "convoy/torch/exported_model.h"
 #include "convoy/torch/memory.h"
 #include "convoy/torch/modules.h"
+#include "convoy/torch/parts.h"
 #include "convoy/torch/private_randomness.h"
 #include "convoy/torch/state.h"
 #include "convoy/torch/to_device.h"

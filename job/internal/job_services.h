@@ -75,6 +75,9 @@ class JobServices : public std::enable_shared_from_this<JobServices> {
   // that has any cannot succeed.
   virtual std::set<std::filesystem::path>& abandoned_runs() = 0;
 
+  // Sets Job::compute_threads(), unless the program or OMP_NUM_THREADS has chosen a number.
+  virtual void SuggestComputeThreads(int threads) = 0;
+
   // The time spent in steps. A session's Vote updates it, and a checkpoint stores the chief's.
   virtual TrainingTimes& training_times() = 0;
 

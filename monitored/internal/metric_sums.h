@@ -10,10 +10,12 @@
 
 #include "convoy/collectives/communicator.h"
 #include "convoy/session_manager/step.h"
+#include "core/internal/exact_sum.h"
 
 namespace convoy {
 
-// Accumulates this rank's metrics by name. Only Reduce involves other ranks. Not thread-safe.
+// Accumulates this rank's metrics by name. The means do not depend on the order of the values, or
+// on which rank has which. Only Reduce involves other ranks. Not thread-safe.
 class MetricSums {
  public:
   MetricSums() = default;
@@ -25,6 +27,8 @@ class MetricSums {
   // Adds the entries of `log`. `samples` is the weight of those that were logged without one. Fails
   // if two sources have logged the same name.
   absl::Status Add(const MetricLog& log, double samples);
+  // Adds the step's loss as `name`, part by part if it has parts.
+  void AddLoss(const Step& step, const std::string& name);
   // Adds the step's loss, and the metrics that its ops have logged.
   absl::Status Add(const Step& step);
 
@@ -39,13 +43,13 @@ class MetricSums {
 
  private:
   struct Sum {
-    void Add(const Sum& other);
+    void NoteValue(double value);
 
-    double weight = 0;
-    double weighted_values = 0;
+    ExactSum weight;
+    ExactSum weighted_values;
     // The value that all added values have, or NaN once two differ. With it, the mean of equal
     // values has no rounding error.
-    double constant = 0;
+    std::optional<double> constant;
   };
 
   // Returns the metric name for each entry of `log`. MetricSource explains when it gets a suffix.

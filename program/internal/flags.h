@@ -21,6 +21,7 @@ struct CommonFlags {
   std::optional<int64_t> steps;  // If it is not set, `epochs` decides when training ends.
   int64_t epochs = 0;
   int64_t batch = 0;
+  int parts = 0;  // See ScaffoldOptions::parts.
   uint64_t seed = 1;
   double lr = 0;
   bool lr_is_given = false;

@@ -10,6 +10,9 @@ namespace convoy {
 // GpuScalar. It returns any other value as it is. It may throw.
 detail::Value AsGpuScalarIfPossible(const Step& step, const detail::Value& value);
 
+// Returns a value whose Scalar() gives what that of `value` gives now, however late it is called.
+detail::Value KeepValue(const Step& step, const detail::Value& value);
+
 // These return a copy of a completed step that has kept its loss, or its loss and its metrics. A
 // value that cannot become a GpuScalar is read at once, which may wait. They may throw.
 Step KeepLoss(const Step& step);

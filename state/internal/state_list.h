@@ -28,6 +28,8 @@ struct StateList {
   // The program's settings that can change how results are rounded, as text by name. A checkpoint
   // records them, and a resume warns about those that have changed.
   std::map<std::string, std::string> settings;
+  // Whether the results depend neither on the ranks nor on how they are connected.
+  bool ignores_ranks = false;
 };
 
 // Returns the full name, in a checkpoint, of the tensor that the state `state` calls `name`.

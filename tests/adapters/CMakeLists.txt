@@ -1,13 +1,15 @@
 convoy_add_test(modules_test
   SOURCES autocast_test.cc changed_program_test.cc dataset_pipeline_test.cc exported_model_test.cc
-          fused_update_test.cc lending_test.cc modules_test.cc private_randomness_test.cc
-          replica_test.cc tensor_gate_test.cc to_device_test.cc weight_snapshot_test.cc
+          fused_update_test.cc lending_test.cc modules_test.cc part_loop_test.cc
+          private_randomness_test.cc replica_test.cc tensor_gate_test.cc to_device_test.cc
+          weight_snapshot_test.cc
   LIBRARIES convoy::torch convoy_test_ranks convoy_test_stored_runs
   WITH_MODEL ExportedModelTest.*)
 
 # libtorch has one random generator for a process, so the ranks of the other tests are processes.
 convoy_add_test_program(torch_loops
-  SOURCES loops/accumulation.cc loops/main.cc loops/several_learners.cc loops/state.cc
+  SOURCES loops/accumulation.cc loops/main.cc loops/parts.cc loops/several_learners.cc
+          loops/state.cc
   LIBRARIES convoy::torch)
 convoy_add_test(torch_test SOURCES loops_test.cc)
 add_dependencies(torch_test torch_loops convoy)

@@ -98,6 +98,10 @@ namespace migrating_page {
 extern torch::Tensor x, y;
 }  // namespace migrating_page
 
+namespace parts_page {
+extern torch::Tensor x, y;
+}  // namespace parts_page
+
 namespace python_page {
 extern torch::Tensor tokens;
 }  // namespace python_page

@@ -109,6 +109,14 @@ TEST_F(MpiLmTest, RanksAndAccumulationChangeOnlyTheRounding) {
   EXPECT_NEAR(LossOf(On(2, single, "idle")), LossOf(On(1, single, "busy")), 1e-4);
 }
 
+TEST_F(MpiLmTest, WithPartsTheRanksChangeNoBit) {
+  ReportOf(On(3, "--parts 5 --steps 6"));
+  const double loss = LossOf(On(1, "--parts 5 --steps 12 --no-shard"));
+  EXPECT_EQ(LossOf(On(2, "--parts 5 --steps 12", "straight")), loss);
+  ExpectSameBits("run", "straight");
+  ExpectRefused(2, "--parts 1", "Run it on at most 1 rank");
+}
+
 TEST_F(MpiLmTest, AKilledRunEndsWithTheSameBitsAndTheSameSample) {
   const std::string flags = "--accumulate 2 --decay-steps 400 ";
   {

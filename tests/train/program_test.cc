@@ -217,6 +217,16 @@ TEST_F(MpiTrainProgramTest, AfterAKillItEndsWithTheBitsOfAnUndisturbedRun) {
   EXPECT_EQ(diff.exit_code, 0) << diff;
 }
 
+TEST_F(MpiTrainProgramTest, WithPartsTheRanksChangeNoBit) {
+  const std::string flags = "--parts 3 --eval-every 2 --keep-best 1" + HeldOut();
+  LastJsonOf(On(2, flags + " --steps 4"));
+  const json changed = LastJsonOf(On(1, flags + " --steps 8 --no-shard"));
+  EXPECT_EQ(LastJsonOf(On(3, flags + " --steps 8", "straight"))["loss"], changed["loss"]);
+  const ProcessResult diff =
+      RunProcess({CONVOY_COMMAND, "diff", here_ / "run", here_ / "straight"});
+  EXPECT_EQ(diff.exit_code, 0) << diff;
+}
+
 TEST_F(MpiTrainProgramTest, ItPassesTheAudit) {
   const ProcessResult result =
       RunProcess(Command{CONVOY_COMMAND, "audit", "-n", "2", "--"} +

@@ -145,7 +145,7 @@ void AutogradSync::SetGradientsAside() {
 }
 
 void AutogradSync::BackwardLocally(const at::Tensor& loss) {
-  if (family_->in_hook) return loss.backward();
+  if (family_->in_hook || family_->has_parts) return loss.backward();
   if (step_ != nullptr) PrepareForPass();
   // Mark every model as changed, even one that this rank's pass misses: another rank's may reach
   // it.
@@ -166,6 +166,7 @@ void AutogradSync::BackwardLocally(const at::Tensor& loss) {
 absl::StatusOr<GradientCheck::Known> AutogradSync::Settle() {
   if (step_ == nullptr) return absl::FailedPreconditionError("Call Update inside a training op.");
   CONVOY_RETURN_IF_ERROR(FollowFrozenParameters());
+  if (family_->has_parts) return GradientCheck::Known::kNothing;
   if (family_->claims.has_old_left_overs(place())) drop_();
   if (!averaged_) {
     due_ = is_prepared_ = true;
@@ -173,6 +174,17 @@ absl::StatusOr<GradientCheck::Known> AutogradSync::Settle() {
     CONVOY_RETURN_IF_ERROR(AverageWhatIsDue(/*after_backward=*/false));
   }
   return GradientCheck::KnownOf(sync_->was_checked(), finite_);
+}
+
+void AutogradSync::AdoptMeans(std::vector<at::Tensor> means) {
+  for (size_t i = 0; i < means.size(); ++i) {
+    if (sliced_ != nullptr) {
+      sliced_->Add(i, std::move(means[i]), /*finite=*/true);
+    } else {
+      parameters_[i].second.mutable_grad() = std::move(means[i]);
+    }
+  }
+  replicated_ = true;
 }
 
 absl::Status AutogradSync::NoteUpdate() {
@@ -287,6 +299,14 @@ at::Tensor AutogradSync::BeforeGradient(size_t index, const at::Tensor& incoming
     SetGradientsAside();
     return incoming;
   }
+  if (family_->has_parts && step_ != nullptr) {
+    if (step_->record().parts.current) return incoming;
+    ThrowIfFailed(absl::FailedPreconditionError(
+        absl::StrCat("The run is computed in parts, but a backward pass outside the loop over them "
+                     "has reached '",
+                     trained_[index].name,
+                     "'. Add that loss to each part's, in the loop of DataParallel::Parts.")));
+  }
   if (step_ != nullptr) PrepareForPass();
   const Trained& trained = trained_[index];
   const double factor =
@@ -336,7 +356,7 @@ void AutogradSync::OnGradient(size_t index, const at::Tensor& incoming) {
     }
     if (sliced_ != nullptr) sliced_->NoteOwnGradient(trained_[index].index);
   }
-  if (step_ == nullptr || family_->local) return;
+  if (step_ == nullptr || family_->local || family_->has_parts) return;
   due_ = true;
   if (!std::exchange(family_->in_backward, true)) {
     if (is_alone()) BeginPass();

@@ -43,6 +43,11 @@ class AutogradSync {
   // Makes each backward pass average only this rank's slices, and move its gradients to `sliced`.
   // Call it before the first step.
   void AverageSlicesInto(SlicedGradients& sliced) { sliced_ = &sliced; }
+  // Leaves the averaging to the loop over the parts, and refuses a step's backward pass outside it.
+  // Call it before the first step. That loop hands over its result with AdoptMeans, where a
+  // parameter that no part has used has an undefined tensor.
+  void LeaveToParts() { family_->has_parts = true; }
+  void AdoptMeans(std::vector<at::Tensor> means);
   const std::shared_ptr<GradientOrder>& order() const { return order_; }
 
   // If the set of parameters that require a gradient has changed, moves the autograd hooks to the
@@ -116,6 +121,7 @@ class AutogradSync {
     std::vector<AutogradSync*> members;  // In the same order on every rank.
     std::vector<std::byte> due;          // For each member, 1 if the backward pass has reached it.
     GradientClaims claims;
+    bool has_parts = false;
     bool in_backward = false;
     bool local = false;
     // The AllowBackwardThreads setting to restore when the step ends.

@@ -42,12 +42,14 @@ ModelCheck::ModelCheck(const NamedTensors& parameters, bool watches_own)
 absl::StatusOr<std::unique_ptr<ModelCheck>> ModelCheck::Create(Job& job,
                                                                const NamedTensors& parameters,
                                                                const DataParallelOptions& options,
-                                                               std::optional<double> max_norm) {
+                                                               std::optional<double> max_norm,
+                                                               bool has_parts) {
   if (options.loss_scale) CONVOY_RETURN_IF_ERROR(CheckCanScale(parameters, options.masters));
   std::unique_ptr<ModelCheck> model(new ModelCheck(parameters, options.check_own_gradients));
   CONVOY_ASSIGN_OR_RETURN(model->kernels_,
                           Kernels::Create(job, PlaceOf(model->device_), OnLibtorchsThreads));
   GradientCheck::Options checks{.is_sharded = options.shard_optimizer,
+                                .is_exact = has_parts,
                                 .max_norm = max_norm,
                                 .loss_scale = options.loss_scale};
   for (const auto& named : std::views::reverse(parameters)) checks.names.push_back(named.first);

@@ -18,7 +18,8 @@ class ModelCheck {
   static absl::StatusOr<std::unique_ptr<ModelCheck>> Create(Job& job,
                                                             const NamedTensors& parameters,
                                                             const DataParallelOptions& options,
-                                                            std::optional<double> max_norm);
+                                                            std::optional<double> max_norm,
+                                                            bool has_parts);
 
   c10::Device device() const { return device_; }
   const std::shared_ptr<Kernels>& kernels() const { return kernels_; }

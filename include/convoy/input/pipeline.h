@@ -171,6 +171,9 @@ class Pipeline {
   // Returns this rank's share of the next batch. Call it in place of using batch() in a step with
   // several micro-batches, equally often on every rank. Let the op return or throw its error, which
   // may be EndOfInput.
+  //
+  // With ScaffoldOptions::parts, call it in the loop over the parts, for the current part's share.
+  // The map is then called once for each part.
   absl::StatusOr<Batch> Next(Step& step) const { return batches_->TakeAs<Batch>(step); }
 
   // The current epoch, and the counts of unused samples and damaged records.

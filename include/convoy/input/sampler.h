@@ -42,6 +42,9 @@ class Sampler {
   //
   // Each call within one op returns the next batch, as micro-batches need, so every rank must call
   // it equally often. Another op of the same step gets the same batches again.
+  //
+  // With ScaffoldOptions::parts, call it in the loop over the parts. It then returns the current
+  // part's share, and throws anywhere else.
   std::span<const int64_t> Batch(Step& step);
 
   // The number of batches in an epoch. If each step calls Batch several times, divide by that

@@ -41,6 +41,19 @@ struct Startup {
   Op<std::vector<std::string>> ready_op;
 };
 
+// Options of a Scaffold. They must be the same on every rank.
+struct ScaffoldOptions {
+  static constexpr int kMostParts = 1 << 16;
+
+  // The number of parts, or micro-batches, into which every global batch is cut. The ranks divide
+  // the parts among them, and compute them in the loop of DataParallel::Parts. The run's bits then
+  // depend on this number, and not on the number of ranks, which must not be larger. Each rank
+  // computes with one thread, unless the program, OMP_NUM_THREADS or the resumed run has a number.
+  //
+  // With 0, each rank's share of a batch is one part.
+  int parts = 0;
+};
+
 namespace detail {
 
 // How a variable of the scaffold is read and written.
@@ -63,7 +76,7 @@ struct VariableMemory {
 // outlive its sessions.
 class Scaffold {
  public:
-  explicit Scaffold(Job& job);
+  explicit Scaffold(Job& job, const ScaffoldOptions& options = {});
   Scaffold(const Scaffold&) = delete;
   Scaffold& operator=(const Scaffold&) = delete;
   ~Scaffold();
@@ -129,6 +142,8 @@ class Scaffold {
   // The initialization ops and function. Set them before creating a session.
   Startup& startup() { return startup_; }
   Job& job() const { return job_; }
+  // ScaffoldOptions::parts.
+  int parts() const { return parts_; }
 
   // For the library.
   ScaffoldContents& contents() const { return *contents_; }
@@ -168,6 +183,7 @@ class Scaffold {
   void Refuse(const std::string& what, const std::string& why);
 
   Job& job_;
+  const int parts_;
   const std::unique_ptr<ScaffoldContents> contents_;
   Startup startup_;
 };

@@ -26,6 +26,20 @@ struct GradientFinding {
   bool is_own = false;
 };
 
+// Where a step is in its loops over the parts. See session_manager/internal/parts.h.
+struct PartRecord {
+  struct Loss {
+    int part = 0;
+    Value value;
+    double samples = 0;
+  };
+
+  int64_t loops = 0;           // How many loops have begun.
+  std::optional<int> current;  // The number of the part that is being computed.
+  double samples = 0;          // Those of this rank's finished parts in the latest loop.
+  std::vector<Loss> losses;
+};
+
 // The part of a Step that the session and the guards write. Step's methods explain the fields.
 struct StepRecord {
   int64_t ops_begun = 0;
@@ -33,6 +47,7 @@ struct StepRecord {
   bool checks_gradients = false;
   AnyOp loss_op;
   Value loss;
+  PartRecord parts;
   // Findings that are still on the GPU. Each function waits for one, and may throw.
   mutable std::vector<std::function<GradientFinding()>> late_findings;
   // If this is set, it returns the memory of a value that is a tensor library's scalar on the GPU.
@@ -118,8 +133,9 @@ class Step : public MetricLog {
     if (!bad_gradient_) bad_gradient_ = BadGradient{std::move(name), is_own};
   }
 
-  // This rank's value of the step's first training op, or std::nullopt if that is not a scalar.
-  // Valid once the step has completed.
+  // This rank's value of the step's first training op, or std::nullopt if that is not a scalar. If
+  // the op has a loop over parts, it is the mean loss of this rank's. Valid once the step has
+  // completed.
   std::optional<double> loss() const { return record_.loss.Scalar(); }
   // The training op whose value loss() returns.
   const AnyOp& loss_op() const { return record_.loss_op; }
@@ -129,6 +145,11 @@ class Step : public MetricLog {
   const detail::StepRecord& record() const { return record_; }
   void Note(const detail::GradientFinding& finding) const;
   bool is_known_bad() const { return bad_gradient_.has_value(); }  // It never waits.
+  // Gives the metrics so far the present weight, and goes on as a new step with `samples` would.
+  void RestartWeighing(double samples) {
+    WeighValuesSoFar(std::exchange(samples_, samples));
+    weighings_ = {};
+  }
 
  private:
   Job* job_;
@@ -168,6 +189,11 @@ class StepListener {
   // Called last in every step, when the Step may no longer be used. `completed` is false if the
   // step failed or reached the end of the input, in which case it does not count.
   virtual void StepEnds(bool /*completed*/) noexcept {}
+
+  // In a run that is computed in parts, this is called before each part, after each loop over the
+  // parts, and before each batch of an evaluation. Seed a generator from `key`, and its numbers do
+  // not depend on the number of ranks. It may throw.
+  virtual void RandomStreamBegins(uint64_t /*key*/) {}
 
   // Called before an evaluation. It may throw.
   virtual void EvaluationBegins() {}

@@ -15,6 +15,7 @@
 #include "convoy/torch/device.h"
 #include "convoy/torch/gradient_hooks.h"
 #include "convoy/torch/master_weights.h"
+#include "convoy/torch/parts.h"
 #include "convoy/torch/state.h"
 #include "convoy/torch/tensors.h"
 
@@ -35,6 +36,7 @@ class ReduceLROnPlateauScheduler;
 namespace convoy {
 
 class ExportedModel;
+class Sampler;
 struct ModelView;
 
 // A model that is not a libtorch module, given as its tensors.
@@ -159,8 +161,15 @@ class DataParallel {
                                              torch::optim::Optimizer& optimizer,
                                              const DataParallelOptions& options = {});
 
-  // Gradient accumulation: like `loss.backward()`, but only adds to this rank's gradients. The next
-  // `backward()` or Update averages the sum, so only the last micro-batch causes traffic.
+  // Returns the loop over this rank's parts of the step's batch, which convoy/torch/parts.h shows.
+  // Call Update after it, in the same step. With ScaffoldOptions::parts, every backward pass of a
+  // step must be in such a loop.
+  PartLoop Parts(Step& step);
+  // Does the same, and takes each part's samples from `sampler`, for Part::indices.
+  PartLoop Parts(Step& step, Sampler& sampler);
+
+  // Gradient accumulation by hand: like `loss.backward()`, but only adds to this rank's gradients.
+  // The next `backward()` or Update averages the sum, so only the last micro-batch causes traffic.
   //
   // Divide each loss by the number of micro-batches, as in plain libtorch. If they differ in size,
   // also call Step::set_samples before each. The update is then that of the mean over all their

@@ -4,6 +4,8 @@
 //   straight  Under mpirun, without a break, and with hooks that must make no difference.
 //   killed    Under mpirun: takes each loop past a checkpoint, and then a rank kills itself.
 //   resumed   Under mpirun: goes on from those checkpoints.
+//
+// torch_loops parts FOLDER LAST_STEP trains the programs of parts.h instead.
 #include <csignal>
 #include <deque>
 #include <filesystem>
@@ -16,6 +18,7 @@
 #include "convoy/hooks/periodic_hook.h"
 #include "convoy/input/sampler.h"
 #include "tests/adapters/loops/loop.h"
+#include "tests/adapters/loops/parts.h"
 
 namespace convoy::test::loops {
 namespace {
@@ -203,6 +206,9 @@ void RunOnRanks(Job& job, const Loops& loops, const std::string& mode,
 }
 
 int RunLoops(const std::vector<std::string>& arguments) {
+  if (arguments.at(1) == "parts") {
+    return Main([&](Job& job) { TrainInParts(job, arguments.at(2), std::stoi(arguments.at(3))); });
+  }
   Loops loops = LoopsThatAccumulate();
   loops.merge(LoopsWithSeveralLearners());
   loops.merge(LoopsWithState());
