@@ -5,6 +5,7 @@
 // IWYU pragma: begin_exports
 #include "convoy/convoy.h"
 #include "convoy/torch/autocast.h"
+#include "convoy/torch/block.h"
 #include "convoy/torch/data_parallel.h"
 #include "convoy/torch/dataset_pipeline.h"
 #include "convoy/torch/exported_model.h"
