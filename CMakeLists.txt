@@ -75,6 +75,7 @@ endif()
 if(CONVOY_BUILD_EXAMPLES AND CONVOY_WITH_TORCH)
   add_subdirectory(examples/mnist)
   add_subdirectory(examples/lm)
+  add_subdirectory(examples/llama)
   # A project of its own, which knows nothing of this one's settings.
   add_subdirectory(examples/starter)
   convoy_configure_target(starter)

@@ -6,6 +6,7 @@ add_subdirectory(overlap)
 add_subdirectory(scale)
 
 if(TARGET convoy-mnist)
+  add_subdirectory(blocks)
   add_subdirectory(input)
   add_subdirectory(step_time)
 endif()

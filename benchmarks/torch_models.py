@@ -48,7 +48,7 @@ def mnist_model(name: str) -> nn.Module:
     )
 
 
-class Block(nn.Module):
+class Layer(nn.Module):
     """That of examples/lm/gpt.h, operation for operation."""
 
     def __init__(self, options: GptOptions) -> None:
@@ -81,7 +81,7 @@ class Gpt(nn.Module):
         super().__init__()
         self.embedding = nn.Embedding(options.vocabulary, options.width)
         self.positions = nn.Parameter(torch.empty(options.context, options.width))
-        blocks = (Block(options) for _ in range(options.layers))
+        blocks = (Layer(options) for _ in range(options.layers))
         drop, norm = nn.Dropout(options.dropout), nn.LayerNorm(options.width)
         self.layers = nn.Sequential(drop, *blocks, norm)
         for name, parameter in self.named_parameters():

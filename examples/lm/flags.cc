@@ -1,7 +1,5 @@
 #include "examples/lm/flags.h"
 
-#include <unistd.h>
-
 #include <filesystem>
 
 #include "absl/strings/str_format.h"
@@ -22,7 +20,7 @@ void AddOwnFlags(CLI::App& app, Flags& flags) {
   };
   add_count("--context", flags.model.context, "Bytes in a window; a batch counts windows", 1, 8192);
   add_count("--width", flags.model.width, "Features for each byte", 1, 8192);
-  add_count("--layers", flags.model.layers, "Transformer blocks", 1, 128);
+  add_count("--layers", flags.model.layers, "Transformer layers", 1, 128);
   add_count("--heads", flags.model.heads, "Attention heads, which share the width", 1, 256);
   app.add_option("--dropout", flags.model.dropout, "The share of features that is dropped")
       ->check(Number(0, 0.99));
@@ -41,20 +39,6 @@ void AddOwnFlags(CLI::App& app, Flags& flags) {
   add_count("--sample-bytes", flags.sample_bytes, "Of the sample at the end", 0, 100'000);
 }
 
-// Refuses a model that cannot fit in memory, so that the process is not killed minutes later. The
-// estimate leaves out the activations.
-absl::Status CheckMemory(const GptOptions& model) {
-  const int64_t parameters =
-      model.width * ((12 * model.width * model.layers) + model.context + 256);
-  // Four floats for each parameter: the weight, its gradient and AdamW's two moments.
-  const int64_t needed = parameters * 16;
-  const int64_t available = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  if (needed <= available) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "This model takes over %d GiB of memory, and the host has %d. Lower --width or --layers.",
-      needed >> 30, available >> 30));
-}
-
 }  // namespace
 
 absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
@@ -71,6 +55,7 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
        .lr = "The peak rate of AdamW. Without it, a resumed run keeps its own"},
       flags);
   AddOwnFlags(parser.app(), flags);
+  convoy::program::AddBlockFlags(parser.app(), flags, flags.blocks);
 
   if (absl::Status parsed = parser.Parse(argc, argv); !parsed.ok()) return parsed;
   flags.warmup_is_given = parser.app().count("--warmup-steps") > 0;
@@ -86,7 +71,10 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
         absl::StrFormat("--decay-steps %d is not past --warmup-steps %d. Change either.",
                         *flags.decay_steps, flags.warmup_steps));
   }
-  if (absl::Status fits = CheckMemory(flags.model); !fits.ok()) return fits;
+  if (flags.blocks.gather_16 && !(flags.blocks.shard && (flags.bf16 || flags.fp16))) {
+    return absl::InvalidArgumentError(
+        "--gather-16 needs --shard model or hybrid, and --bf16 or --fp16. Give those too.");
+  }
   return flags;
 }
 

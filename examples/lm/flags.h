@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "examples/lm/gpt_options.h"
+#include "program/internal/block_flags.h"
 #include "program/internal/flags.h"
 
 namespace lm {
@@ -16,6 +17,7 @@ inline constexpr int64_t kDefaultSteps = 500;
 // If `data` is empty, the program trains on convoy's own sources.
 struct Flags : convoy::program::CommonFlags {
   GptOptions model;
+  convoy::program::BlockFlags blocks;
   int64_t warmup_steps = 20;
   bool warmup_is_given = false;
   std::optional<int64_t> decay_steps;

@@ -11,8 +11,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "examples/lm/gpt_options.h"
@@ -35,11 +37,11 @@ inline torch::Tensor CausalAttention(const torch::Tensor& queries, const torch::
 #endif
 }
 
-// A transformer block: causal self-attention, then a two-layer perceptron. Each reads the
+// A transformer layer: causal self-attention, then a two-layer perceptron. Each reads the
 // normalized residual stream, and adds its output to the stream.
-class Block : public torch::nn::Module {
+class Layer : public torch::nn::Module {
  public:
-  explicit Block(const GptOptions& options) : heads_(options.heads), dropout_(options.dropout) {
+  explicit Layer(const GptOptions& options) : heads_(options.heads), dropout_(options.dropout) {
     const int64_t width = options.width;
     const torch::nn::LayerNormOptions norm({width});
     attention_norm_ = register_module("attention_norm", torch::nn::LayerNorm(norm));
@@ -80,21 +82,28 @@ class Block : public torch::nn::Module {
 
 class Gpt : public torch::nn::Module {
  public:
-  explicit Gpt(const GptOptions& options) : options_(options) {
+  // Returns the module that is called in a layer's place, such as a convoy::Block.
+  using Wrap = std::function<torch::nn::AnyModule(std::shared_ptr<Layer>)>;
+
+  // Each layer is wrapped before the next is made, so a sharded model is never whole.
+  explicit Gpt(const GptOptions& options, const Wrap& wrap = nullptr) : options_(options) {
     bytes_ = register_module("bytes", torch::nn::Embedding(options.vocabulary, options.width));
     positions_ = register_parameter("positions", torch::empty({options.context, options.width}));
-    for (int64_t i = 0; i < options.layers; ++i)
-      blocks_->push_back(std::make_shared<Block>(options));
+    for (int64_t i = 0; i < options.layers; ++i) {
+      auto layer = std::make_shared<Layer>(options);
+      blocks_->push_back(wrap ? wrap(std::move(layer)) : torch::nn::AnyModule(std::move(layer)));
+    }
     register_module("blocks", blocks_);
     norm_ =
         register_module("norm", torch::nn::LayerNorm(torch::nn::LayerNormOptions({options.width})));
 
     // As in GPT-2, the layers that add to the residual stream start smaller in a deeper model.
+    const torch::NoGradGuard no_grad;
     for (const auto& named : named_parameters()) {
       const double shrink =
           named.key().ends_with("_out.weight") ? std::sqrt(2 * options.layers) : 1;
-      if (named.value().dim() > 1) named.value().detach().normal_(0, 0.02 / shrink);
-      if (named.key().ends_with(".bias")) named.value().detach().zero_();
+      if (named.value().dim() > 1) named.value().normal_(0, 0.02 / shrink);
+      if (named.key().ends_with(".bias")) named.value().zero_();
     }
   }
 

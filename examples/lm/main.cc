@@ -1,4 +1,4 @@
-// convoy-lm: trains a small GPT, with gradient accumulation, clipping, mixed precision and a
+// convoy-lm: trains a GPT, with gradient accumulation, clipping, mixed precision, sharding and a
 // learning-rate schedule. examples/mnist explains the parts that the two programs have in common.
 // Every rank runs all of this file.
 #include <algorithm>
@@ -13,11 +13,13 @@
 #include "convoy/input/fingerprint.h"
 #include "convoy/input/sampler.h"
 #include "convoy/torch/autocast.h"
+#include "convoy/torch/block.h"
 #include "convoy/torch/data_parallel.h"
 #include "convoy/torch/memory.h"
 #include "examples/lm/determinism.h"
 #include "examples/lm/flags.h"
 #include "examples/lm/gpt.h"
+#include "examples/lm/memory.h"
 #include "examples/lm/own_sources.h"
 #include "examples/lm/printable.h"
 #include "examples/lm/schedule.h"
@@ -38,6 +40,22 @@ Text OpenText(const Flags& flags) {
 torch::Tensor Gather(const Windows& windows, std::span<const int64_t> indices) {
   const std::vector<uint8_t> bytes = windows.Gather(indices);
   return convoy::TensorOf(bytes).view({std::ssize(indices), windows.window_bytes()});
+}
+
+torch::Dtype HalfPrecision(const Flags& flags) {
+  return flags.fp16 ? torch::kHalf : torch::kBFloat16;
+}
+
+// Puts each layer into a block, which is all that --shard model and --recompute need.
+Gpt::Wrap InBlocks(convoy::Job& job, const Flags& flags) {
+  if (!flags.blocks.shard && !flags.blocks.recompute) return nullptr;
+  convoy::BlockOptions options{.shard = flags.blocks.shard,
+                               .recompute = flags.blocks.recompute,
+                               .replicate_on_hosts = flags.blocks.replicate_on_hosts};
+  if (flags.blocks.gather_16) options.dtype = HalfPrecision(flags);
+  return [&job, options](std::shared_ptr<Layer> layer) {
+    return torch::nn::AnyModule(convoy::Block(job, std::move(layer), options));
+  };
 }
 
 // Saves the number of attention heads, and refuses to resume with another. No tensor's shape
@@ -92,8 +110,9 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
 
   const torch::Device device = convoy::ChooseTorchDevice(job, flags.device).value();
   if (device.is_cuda()) RequireDeterministicKernels();
+  convoy::ThrowIfFailed(CheckMemory(job, flags));
   torch::manual_seed(flags.seed);
-  Gpt model(flags.model);
+  Gpt model(flags.model, InBlocks(job, flags));
   model.to(device);  // Gpt::Loss moves each batch to the model's device.
   torch::optim::AdamW adamw = MakeAdamW(model, flags.lr);
 
@@ -113,8 +132,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   convoy::AddDataFingerprint(scaffold, "text", whole_text.fingerprint());
 
   const auto loss_of = [&](const torch::Tensor& windows) {
-    const convoy::Autocast autocast(device, flags.fp16 ? torch::kHalf : torch::kBFloat16,
-                                    flags.fp16 || flags.bf16);
+    const convoy::Autocast autocast(device, HalfPrecision(flags), flags.fp16 || flags.bf16);
     return model.Loss(windows);
   };
   const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
@@ -169,9 +187,11 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   if (!std::isfinite(report.loss)) {
     return absl::InternalError("The held-out loss is not finite. Lower --lr.");
   }
+  // A sharded model takes all ranks to run. They have one seed, and so draw the same sample.
+  if (!job.is_chief() && !flags.blocks.shard) return absl::OkStatus();
+  const std::string sample = Sample(model, text.held_out, flags);
   if (!job.is_chief()) return absl::OkStatus();
-  if (flags.sample_bytes > 0)
-    std::cout << "Sample:\n" << Sample(model, text.held_out, flags) << "\n\n";
+  if (flags.sample_bytes > 0) std::cout << "Sample:\n" << sample << "\n\n";
   if (flags.json) {
     std::cout << report.ToJsonLine();
   } else {

@@ -69,6 +69,7 @@ class ReferenceTest(unittest.TestCase):
         for name, listed in {
             "convoy-mnist": shared + section("convoy-mnist"),
             "convoy-lm": shared + section("convoy-lm"),
+            "convoy-llama": shared + section("convoy-llama"),
             "convoy-cuda": without_cuda,
             "convoy-hooks-tour": section("convoy-hooks-tour"),
         }.items():

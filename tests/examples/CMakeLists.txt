@@ -20,7 +20,7 @@ target_compile_definitions(mnist_test PRIVATE
   CONVOY_SCORE_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/score_in_pytorch.py")
 
 convoy_add_test(lm_test
-  SOURCES lm_test.cc lm_text_test.cc
+  SOURCES llama_test.cc lm_test.cc lm_text_test.cc
   LIBRARIES lm_text nlohmann_json::nlohmann_json)
 add_dependencies(lm_test convoy-lm convoy)
 target_compile_definitions(lm_test PRIVATE
@@ -28,6 +28,12 @@ target_compile_definitions(lm_test PRIVATE
   CONVOY_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures"
   CONVOY_LM="$<TARGET_FILE:convoy-lm>"
   CONVOY_TORCH_HAS_CPU_FP16=$<VERSION_GREATER_EQUAL:${Torch_VERSION},2.2>)
+set(llama "")
+if(TARGET convoy-llama)
+  add_dependencies(lm_test convoy-llama)
+  set(llama $<TARGET_FILE:convoy-llama>)
+endif()
+target_compile_definitions(lm_test PRIVATE CONVOY_LLAMA="${llama}")
 
 convoy_add_test(starter_test SOURCES starter_test.cc)
 add_dependencies(starter_test starter plain convoy)

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <csignal>
 #include <filesystem>
@@ -56,6 +57,23 @@ class MpiLmTest : public ::testing::Test {
     EXPECT_EQ(result.exit_code, 2) << result;
     EXPECT_EQ(result.out, "");
     EXPECT_EQ(CountOccurrences(result.err, why), 1) << result;
+  }
+
+  // Kills a run on two ranks, resumes it, and compares it with one that was not disturbed.
+  void ExpectExactResume(const std::string& flags) const {
+    {
+      Process first(On(2, flags + "--steps 1000000 --save-every 15 --eval-every 10"));
+      ASSERT_TRUE(WaitUntil([&] { return fs::exists(here_ / "run/checkpoints/step-15"); }));
+      kill(first.Children().back(), SIGKILL);
+      EXPECT_NE(first.Wait().exit_code, 0);
+    }
+    const int64_t saved = ReportOf({CONVOY_COMMAND, "inspect", here_ / "run", "--json"})["step"];
+    const std::string rest = flags + "--steps " + std::to_string(saved + 20);
+    const std::string resumed = RunProcess(On(2, rest)).out;
+    const std::string straight = RunProcess(On(2, rest, "straight")).out;
+    EXPECT_THAT(resumed, HasSubstr("\"resumed_from\": " + std::to_string(saved) + ","));
+    EXPECT_EQ(resumed.substr(0, resumed.rfind('{')), straight.substr(0, straight.rfind('{')));
+    ExpectSameBits("run", "straight");
   }
 
   // By step.
@@ -117,21 +135,87 @@ TEST_F(MpiLmTest, WithPartsTheRanksChangeNoBit) {
   ExpectRefused(2, "--parts 1", "Run it on at most 1 rank");
 }
 
+TEST_F(MpiLmTest, WithPartsNeitherShardingNorRecomputationChangesABit) {
+  const std::string flags = "--parts 4 --sample-bytes 20 ";
+  const auto sample_of = [&](int ranks, const std::string& own, const std::string& run) {
+    const ProcessResult result = RunProcess(On(ranks, flags + own, run));
+    EXPECT_EQ(result.exit_code, 0) << result;
+    return result.out.substr(0, result.out.rfind('{'));
+  };
+  const std::string sample = sample_of(1, "--steps 10 --shard none", "whole");
+  EXPECT_EQ(sample_of(3, "--steps 10 --shard model", "sharded"), sample);
+  ExpectSameBits("sharded", "whole");
+
+  sample_of(4, "--steps 2 --shard model --recompute", "run");
+  sample_of(2, "--steps 4 --shard optimizer --recompute", "run");
+  sample_of(3, "--steps 6 --shard hybrid", "run");
+  sample_of(2, "--steps 8 --shard none", "run");
+  EXPECT_EQ(sample_of(1, "--steps 10 --shard model", "run"), sample);
+  ExpectSameBits("run", "whole");
+}
+
 TEST_F(MpiLmTest, AKilledRunEndsWithTheSameBitsAndTheSameSample) {
-  const std::string flags = "--accumulate 2 --decay-steps 400 ";
+  ExpectExactResume("--accumulate 2 --decay-steps 400 ");
+}
+
+TEST_F(MpiLmTest, AKilledRunOfAShardedModelDoesSoToo) {
+  ExpectExactResume("--shard model --recompute --accumulate 2 --decay-steps 400 ");
+}
+
+// The cap is RLIMIT_DATA, which counts all of a process's private, writable memory.
+TEST_F(MpiLmTest, AShardedModelTrainsUnderACapAtWhichAShardedOptimizerCannotStart) {
+  const std::string flags = "--batch 4 --context 4 --sample-bytes 1 --device cpu ";
+  WriteFile(here_ / "text", text_.substr(0, 50));
+  // What a rank needs without a model depends on the libraries, so a tiny run measures it.
+  int64_t base = 0;
   {
-    Process first(On(2, flags + "--steps 1000000 --save-every 15 --eval-every 10"));
-    ASSERT_TRUE(WaitUntil([&] { return fs::exists(here_ / "run/checkpoints/step-15"); }));
-    kill(first.Children().back(), SIGKILL);
-    EXPECT_NE(first.Wait().exit_code, 0);
+    Process tiny(On(4, flags + "--width 256 --layers 1 --steps 1000000 --save-every 2", "tiny"));
+    ASSERT_TRUE(WaitUntil([&] { return fs::exists(here_ / "tiny/checkpoints/step-2"); }));
+    for (const pid_t rank : tiny.Children()) {
+      const std::string status = ReadFile("/proc/" + std::to_string(rank) + "/status");
+      base = std::max<int64_t>(base, 1024 * std::stoll(status.substr(status.find("VmData:") + 7)));
+    }
   }
-  const int64_t saved = ReportOf({CONVOY_COMMAND, "inspect", here_ / "run", "--json"})["step"];
-  const std::string rest = flags + "--steps " + std::to_string(saved + 20);
-  const std::string resumed = RunProcess(On(2, rest)).out;
-  const std::string straight = RunProcess(On(2, rest, "straight")).out;
-  EXPECT_THAT(resumed, HasSubstr("\"resumed_from\": " + std::to_string(saved) + ","));
-  EXPECT_EQ(resumed.substr(0, resumed.rfind('{')), straight.substr(0, straight.rfind('{')));
-  ExpectSameBits("run", "straight");
+  const auto capped = [](int64_t bytes) {
+    return Command{"prlimit", "--core=0", "--data=" + std::to_string(bytes)};
+  };
+  // A sharded optimizer needs 2.5 times the weights: all of them, all their gradients, and a
+  // quarter of the two moments. A sharded model needs a quarter of all four, and a copy to save.
+  constexpr int64_t kWeights = int64_t{4} * 24 * 12 * 256 * 256;
+  const auto run = [&](const std::string& own) {
+    const Command rank = On(1, flags + "--width 256 --layers 24 " + own);
+    return RunProcess(UnderMpirun(4, capped(base + (2 * kWeights)) + rank));
+  };
+  const ProcessResult refused = run("--shard optimizer --steps 1");
+  EXPECT_NE(refused.exit_code, 0);
+  EXPECT_THAT(refused.err, ::testing::ContainsRegex("allocate|bad_alloc")) << refused;
+  ASSERT_FALSE(fs::exists(here_ / "run/checkpoints/step-1"));
+
+  const ProcessResult first = run("--shard model --steps 2");
+  ASSERT_EQ(first.exit_code, 0) << first;
+  const ProcessResult second = run("--shard model --steps 3");
+  ASSERT_EQ(second.exit_code, 0) << second;
+  EXPECT_THAT(second.out, HasSubstr(R"({"step": 3, "resumed_from": 2, "ranks": 4,)"));
+
+  const fs::path file = here_ / "model.safetensors";
+  const ProcessResult exported =
+      RunProcess(capped(kWeights / 2) +
+                 Command{CONVOY_COMMAND, "export", here_ / "run", file, "--only", "model/"});
+  ASSERT_EQ(exported.exit_code, 0) << exported;
+  EXPECT_GT(fs::file_size(file), kWeights);
+}
+
+TEST_F(MpiLmTest, AShardedModelTrainsInMixedPrecision) {
+  for (const std::string precision : {"bf16", "fp16"}) {
+    if (precision == "fp16" && !CONVOY_TORCH_HAS_CPU_FP16) continue;
+    const std::string flags = "--parts 2 --steps 15 --lr 0.01 --sample-bytes 4 --" + precision;
+    const double loss = LossOf(On(1, flags, precision));
+    LossOf(On(2, flags + " --shard model --recompute", precision + "-sharded"));
+    ExpectSameBits(precision, precision + "-sharded");
+    const double narrow = LossOf(On(2, flags + " --shard model --gather-16", precision + "-16"));
+    EXPECT_NE(narrow, loss);
+    EXPECT_NEAR(narrow, loss, 0.05);
+  }
 }
 
 TEST_F(MpiLmTest, Bf16IsCloseToFullPrecisionAndAShortRunGoesOnExactly) {
@@ -216,7 +300,9 @@ TEST_F(MpiLmTest, BadInputGetsOneMessageAndLeavesNoRun) {
   ExpectRefused(2, "--heads 5", "--width 32 is no multiple of --heads 5");
   ExpectRefused(1, "--dropout 1", "--dropout: '1' is no number from 0 to 0.99");
   ExpectRefused(1, "--decay-steps 20", "is not past --warmup-steps 20");
-  ExpectRefused(1, "--width 8192 --layers 128", "GiB of memory");
+  ExpectRefused(1, "--width 8192 --layers 128", "spread it over more hosts with --shard model");
+  ExpectRefused(1, "--shard model --no-shard", "excludes");
+  ExpectRefused(1, "--gather-16 --bf16", "--gather-16 needs --shard model");
   WriteFile(here_ / "text", "To be");
   ExpectRefused(2, "", "too short: there are 5 bytes in " + (here_ / "text").string());
   fs::remove(here_ / "text");

@@ -1,0 +1,176 @@
+// convoy-llama: fine-tunes a Llama that may be larger than a device. It starts from a Hugging Face
+// folder, and `convoy export RUN_DIR FOLDER/` makes one of the result. examples/mnist explains the
+// parts that all the examples have in common. Every rank runs all of this file.
+#include <torch/optim/adamw.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iostream>
+
+#include "absl/strings/str_format.h"
+#include "convoy/hooks/evaluation.h"
+#include "convoy/hooks/learning_rate.h"
+#include "convoy/hooks/monitored_training_session.h"
+#include "convoy/input/sampler.h"
+#include "convoy/torch/autocast.h"
+#include "convoy/torch/data_parallel.h"
+#include "convoy/torch/memory.h"
+#include "convoy/torch/modules.h"
+#include "examples/llama/flags.h"
+#include "examples/llama/model.h"
+#include "examples/llama/tokens.h"
+#include "examples/lm/determinism.h"
+#include "program/internal/latest_scores.h"
+#include "program/internal/peak_memory.h"
+#include "program/internal/report.h"
+#include "program/internal/step_timer.h"
+
+namespace llama {
+namespace {
+
+convoy::BlockOptions ChooseBlocks(const Flags& flags) {
+  convoy::BlockOptions options{.shard = flags.blocks.shard,
+                               .recompute = flags.blocks.recompute,
+                               .replicate_on_hosts = flags.blocks.replicate_on_hosts};
+  if (flags.blocks.gather_16) options.dtype = torch::kBFloat16;
+  return options;
+}
+
+// Returns the mean cross entropy, in nats, of the targets that are not ignored.
+torch::Tensor Loss(Llama& model, const Tokens& batch, torch::Device device) {
+  const torch::Tensor logits = model.forward(batch.inputs.to(device));
+  return torch::cross_entropy_loss(logits.flatten(0, 1), batch.targets.to(device).flatten(), {},
+                                   at::Reduction::Mean, kIgnored);
+}
+
+// Returns a warm-up to a constant rate. A resumed run keeps its rate, unless --lr is given.
+convoy::Schedule AddSchedule(convoy::Scaffold& scaffold, const Flags& flags, double& rate) {
+  scaffold.AddVariable("flags/lr", rate);
+  // The local_init_op runs on every rank, after any restore.
+  scaffold.startup().local_init_op = scaffold.AddOp("apply --lr", [&] {
+    if (flags.lr_is_given) rate = flags.lr;
+  });
+  return [&](int64_t step) {
+    return convoy::WarmupAndDecay{.peak = rate, .warmup_steps = flags.warmup_steps}(step);
+  };
+}
+
+// Every rank calls it, since a sharded model takes all of them to run.
+absl::Status WriteLogits(convoy::Job& job, Llama& model, const torch::Tensor& tokens,
+                         const std::filesystem::path& path) {
+  const torch::NoGradGuard no_grad;
+  const torch::Tensor logits = model.forward(tokens).cpu();
+  if (!job.is_chief()) return absl::OkStatus();
+  return convoy::SaveWeights(convoy::ModelTensors{.buffers = {{"logits", logits}}}, path);
+}
+
+absl::Status Train(convoy::Job& job, const Flags& flags) {
+  if (flags.hang_timeout) job.set_hang_timeout(absl::Seconds(*flags.hang_timeout));
+  if (flags.threads) job.set_compute_threads(*flags.threads);
+  const Config config = ReadConfig(flags.model).value();
+  const Tokens training = Tokens::Read(flags.data, config.vocab_size);
+  const Tokens scored = flags.eval_data.empty() ? Tokens{training.inputs.slice(0, 0, 64),
+                                                         training.targets.slice(0, 0, 64)}
+                                                : Tokens::Read(flags.eval_data, config.vocab_size);
+
+  const torch::Device device = convoy::ChooseTorchDevice(job, flags.device).value();
+  if (device.is_cuda()) lm::RequireDeterministicKernels();
+  torch::manual_seed(flags.seed);
+  Llama model(job, config, ChooseBlocks(flags));
+  model.to(device);
+  torch::optim::AdamW adamw(model.parameters(), torch::optim::AdamWOptions().weight_decay(0));
+
+  double rate = flags.lr;
+  convoy::Scaffold scaffold(job, {.parts = flags.parts});
+  // Only a new run reads the pretrained weights.
+  scaffold.startup().init_fn = convoy::WarmStartFrom(flags.model, {.into = "model/"});
+  SaveConfig(scaffold, config);
+  convoy::DataParallelOptions updates{.restore_learning_rate = true,  // The schedule then sets it.
+                                      .sync = {.wire_dtype = flags.wire_dtype},
+                                      .shard_optimizer = flags.shard};
+  if (flags.clip > 0) updates.gradient_hooks = {convoy::ClipGradientNorm(flags.clip)};
+  auto replica = convoy::DataParallel::Create(scaffold, model, adamw, updates).value();
+  const convoy::SamplerOptions order{
+      .size = training.rows(), .global_batch = flags.batch, .seed = flags.seed};
+  auto sampler = convoy::Sampler::Create(scaffold, order).value();
+  convoy::AddDataFingerprint(scaffold, "tokens", training.fingerprint());
+
+  const auto loss_of = [&](const Tokens& batch) {
+    const convoy::Autocast autocast(device, torch::kBFloat16, flags.bf16);
+    return Loss(model, batch, device);
+  };
+  const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
+    for (convoy::Part& part : replica.Parts(step, sampler)) {
+      const Tokens batch = training.Gather(part.indices());
+      part.set_samples(batch.CountTargets());  // The update is then the mean over all tokens.
+      if (part.samples() > 0) part.Backward(loss_of(batch));
+    }
+    replica.Update(step);
+  });
+
+  const auto score_batch = [&](convoy::EvaluationBatch& rows) {
+    const Tokens batch = scored.Gather(rows.indices());
+    const double targets = batch.CountTargets();
+    if (targets > 0) rows.Log("loss", Loss(model, batch, device), targets);
+  };
+  // Evaluate in batches no larger than training's micro-batches, which are known to fit in memory.
+  const convoy::Evaluation evaluation{
+      .size = scored.rows(),
+      .batch = std::max<int64_t>(flags.batch / (flags.parts > 0 ? flags.parts : job.size()), 1),
+      .function = score_batch};
+  const auto score = std::make_shared<convoy::program::LatestScores>();
+
+  const convoy::TrainingOptions options{
+      .run_dir = flags.run_dir,
+      .last_step = flags.LastStep(sampler.steps_per_epoch()),
+      .save_every = {.steps = flags.save_every},
+      .summary_every = {.steps = 10},
+      .hooks = {convoy::LearningRateHook(AddSchedule(scaffold, flags, rate),
+                                         [&](double now) { replica.SetLearningRate(now); }),
+                convoy::EvaluationHook(evaluation, {.steps = flags.eval_every}), score}};
+  auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
+  convoy::program::Report report{.resumed_from = session.global_step(), .ranks = job.size()};
+
+  convoy::program::StepTimer timer;
+  while (!session.ShouldStop()) {
+    session.Run(train).IgnoreError();
+    timer.Tick();
+  }
+  convoy::ThrowIfFailed(session.Close());
+
+  report.step = session.global_step();
+  report.ms_per_step = timer.milliseconds_per_step();
+  report.peak_bytes = convoy::program::PeakBytes(job, convoy::PeakGpuBytes(device)).value();
+  report.loss = score->loss;
+  if (!std::isfinite(report.loss)) {
+    return absl::InternalError(
+        "The evaluation has no finite loss. Lower --lr, or give --eval-data rows with labels.");
+  }
+  if (!flags.logits.empty()) {
+    const torch::Tensor first_row = scored.inputs.slice(0, 0, 1).to(device);
+    convoy::ThrowIfFailed(WriteLogits(job, model, first_row, flags.logits));
+  }
+  if (!job.is_chief()) return absl::OkStatus();
+  if (flags.json) {
+    std::cout << report.ToJsonLine();
+  } else {
+    std::cout << absl::StrFormat(
+        "Loss %.4f nats a token, at step %d. For a Hugging Face folder, run: convoy export %s "
+        "FOLDER/\n",
+        report.loss, report.step, flags.run_dir.string());
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace llama
+
+int main(int argc, char** argv) {
+  lm::FixCublasWorkspace();
+  return convoy::Main([&](convoy::Job& job) {
+    const llama::Flags flags = llama::ParseFlags(argc, argv, job.run_dir()).value();
+    if (flags.answer.empty()) return llama::Train(job, flags);
+    if (job.is_chief()) std::cout << flags.answer;
+    return absl::OkStatus();
+  });
+}
