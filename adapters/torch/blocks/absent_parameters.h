@@ -1,0 +1,19 @@
+// What happens when an op meets a sharded block's parameter while that is not gathered.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include "absl/functional/function_ref.h"
+
+namespace convoy {
+
+// Throws an error that names the parameter, if `tensor` is one that has no values now.
+void RefuseIfAbsent(const at::Tensor& tensor);
+
+// Calls `run`, which runs `op` on `stack`, unless the op would read such a parameter. An op that
+// makes a view, or needs only the shape, just runs. One that writes in place is a collective.
+void RunMindingAbsentParameters(const c10::OperatorHandle& op, const torch::jit::Stack& stack,
+                                absl::FunctionRef<void()> run);
+
+}  // namespace convoy

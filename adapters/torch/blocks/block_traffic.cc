@@ -1,0 +1,252 @@
+#include "adapters/torch/blocks/block_traffic.h"
+
+#include <ATen/ops/empty.h>
+#include <c10/core/GradMode.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <map>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "adapters/torch/tensor_spec.h"
+#include "collectives/internal/collective_services.h"
+#include "collectives/internal/no_collectives.h"
+#include "core/internal/failure.h"
+#include "core/internal/mutex.h"
+
+namespace convoy {
+namespace {
+
+constexpr uint64_t kNoBlock = 0xffff'ffff;
+
+at::Tensor SliceAmong(const Communicator& ranks, const at::Tensor& flat) {
+  const RankSlice slice = RankSlice::Of(flat.numel(), ranks.rank(), ranks.size());
+  return flat.narrow(0, static_cast<int64_t>(slice.first), static_cast<int64_t>(slice.count));
+}
+
+SlicedParameters NotGathered(SlicedParameters parameters) {
+  std::erase_if(parameters, [](const auto& parameter) { return parameter->gathered.defined(); });
+  return parameters;
+}
+
+}  // namespace
+
+std::shared_ptr<BlockTraffic> BlockTraffic::Of(Job& job) {
+  static auto* const kMutex = new Mutex;
+  static auto* const kOfJobs = new std::map<const void*, std::weak_ptr<BlockTraffic>>;
+  const MutexLock lock(*kMutex);
+  std::erase_if(*kOfJobs, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<BlockTraffic>& known = (*kOfJobs)[&job];
+  std::shared_ptr<BlockTraffic> traffic = known.lock();
+  if (!traffic) known = traffic = std::make_shared<BlockTraffic>(job);
+  return traffic;
+}
+
+size_t BlockTraffic::Add(const std::shared_ptr<SlicedParameter>& parameter) {
+  if (parameter->replicates_on_host && !std::exchange(has_looked_for_hosts_, true) &&
+      job_.local_size() < job_.size()) {
+    host_.emplace(job_.communicator().SplitByHost().value());
+  }
+  parameters_.push_back(parameter);
+  return parameters_.size() - 1;
+}
+
+std::shared_ptr<void> BlockTraffic::AllowCollectives() const {
+  return will_serve_ ? std::make_shared<NoCollectives>(job_.communicator(), nullptr) : nullptr;
+}
+
+// The message holds a code for the action, its inverse, and two bits for each parameter. A rank
+// that serves leaves all of it 0. So one OR gives the union of the parameters, and a bit that is
+// set in both codes shows that the ranks disagree.
+BlockTraffic::Announcement BlockTraffic::Announce(Action action, const SlicedParameter* block,
+                                                  const SlicedParameters& first,
+                                                  const SlicedParameters& second) {
+  const uint64_t own =
+      (static_cast<uint64_t>(action) << 32U) | (block != nullptr ? block->id : kNoBlock);
+  std::array<uint64_t, 2> codes = {own, ~own};
+  message_.assign(sizeof(codes) + (parameters_.size() / 4) + 1, std::byte{0});
+  const auto byte_of = [&](size_t id) -> std::byte& { return message_[sizeof(codes) + (id / 4)]; };
+  const auto bit_of = [](size_t id, size_t list) { return std::byte{1} << ((id % 4 * 2) + list); };
+  if (action != Action::kNone) std::memcpy(message_.data(), codes.data(), sizeof(codes));
+  for (const auto& parameter : first) byte_of(parameter->id) |= bit_of(parameter->id, 0);
+  for (const auto& parameter : second) byte_of(parameter->id) |= bit_of(parameter->id, 1);
+
+  ThrowIfFailed(job_.communicator().services().BitwiseOr(message_, "a sharded block").Wait());
+  std::memcpy(codes.data(), message_.data(), sizeof(codes));
+  if ((codes[0] & codes[1]) != 0) RefuseDisagreement(own);
+  Announcement agreed{.action = static_cast<Action>(codes[0] >> 32U)};
+  for (size_t id = 0; id < parameters_.size(); ++id) {
+    for (const size_t list : {0, 1}) {
+      if ((byte_of(id) & bit_of(id, list)) == std::byte{0}) continue;
+      (list == 0 ? agreed.first : agreed.second).emplace_back(parameters_[id]);
+    }
+  }
+  return agreed;
+}
+
+void BlockTraffic::RefuseDisagreement(uint64_t own) {
+  std::vector<uint64_t> codes(job_.size());
+  ThrowIfFailed(job_.communicator().AllGather(own, codes).Wait());
+  const auto acts = [](uint64_t code) { return static_cast<Action>(code >> 32U) != Action::kNone; };
+  const auto one = std::ranges::find_if(codes, acts);
+  const auto other = std::ranges::find_if(codes, [&](uint64_t c) { return acts(c) && c != *one; });
+  throw absl::BadStatusOrAccess(OfWholeJob(absl::FailedPreconditionError(absl::StrCat(
+      "Ranks disagree: rank ", one - codes.begin(), " is ", Describe(*one), ", but rank ",
+      other - codes.begin(), " is ", Describe(*other),
+      ". Every rank must call the same blocks in the same order, and use their results alike."))));
+}
+
+std::string BlockTraffic::Describe(uint64_t code) const {
+  constexpr std::array kActions = {"idle",       "in the forward pass of",    "in the backward pass of",
+                                   "writing to", "beginning a backward pass", "ending the backward pass"};
+  const auto action = static_cast<Action>(code >> 32U);
+  std::string text = kActions.at(static_cast<size_t>(action));
+  const uint64_t id = code & kNoBlock;
+  const auto block = id < parameters_.size() ? parameters_[id].lock() : nullptr;
+  if (!block) return text;
+  return absl::StrCat(text, action == Action::kAverage ? " of" : "", " the block that has '",
+                      block->name, "'");
+}
+
+BlockTraffic::Transfer BlockTraffic::StartGather(const SlicedParameters& parameters) {
+  const c10::NoGradGuard no_grad;
+  std::map<std::pair<bool, DType>, std::vector<Memory>> lists;
+  for (const auto& sliced : parameters) {
+    const bool within_host = sliced->host_slice.defined();
+    if (!sliced->gathered.defined()) {
+      const at::Tensor& parameter = sliced->parameter();
+      sliced->gathered = at::empty({parameter.numel()}, sliced->slice().options().dtype(parameter.dtype()));
+      SliceAmong(within_host ? *host_ : job_.communicator(), sliced->gathered)
+          .copy_(within_host ? sliced->host_slice : sliced->slice());
+    }
+    const Memory memory = MemoryOf(sliced->gathered);
+    lists[{within_host, memory.dtype}].push_back(memory);
+  }
+  Transfer transfer{parameters};
+  for (const auto& [kind, list] : lists) {
+    Communicator& ranks = kind.first ? *host_ : job_.communicator();
+    transfer.works.push_back(ranks.services().GatherForUpdate(list, "a block's parameters"));
+  }
+  return transfer;
+}
+
+void BlockTraffic::Await(Transfer& transfer) {
+  for (Work& work : transfer.works) ThrowIfFailed(work.Wait());
+  for (const auto& sliced : transfer.parameters) {
+    if (!host_ || !sliced->replicates_on_host || sliced->host_slice.defined()) continue;
+    sliced->host_slice = SliceAmong(*host_, sliced->gathered).clone();
+  }
+}
+
+// Waits for the parameters that were gathered in advance, and frees those that are not needed.
+void BlockTraffic::EndPrefetch(const SlicedParameters& needed) {
+  const auto prefetched = std::exchange(prefetched_, {});
+  Transfer transfer{.works = std::exchange(prefetches_, {})};
+  for (const auto& [weak, memory] : prefetched) {
+    const std::shared_ptr<SlicedParameter> sliced = weak.lock();
+    if (!sliced) continue;
+    sliced->gathered = memory;  // A call that held the parameter may have dropped it meanwhile.
+    transfer.parameters.push_back(sliced);
+  }
+  const absl::Cleanup free = [&] {
+    transfer.works.clear();
+    for (const auto& sliced : transfer.parameters) {
+      if (!sliced->is_held() && std::ranges::count(needed, sliced) == 0) sliced->gathered.reset();
+    }
+  };
+  Await(transfer);
+}
+
+void BlockTraffic::Follow(const Announcement& agreed, const SlicedParameters& needed) {
+  EndPrefetch(needed);
+  Transfer now = StartGather(agreed.first);
+  Await(now);
+  for (const auto& sliced : needed) sliced->Hold();
+  for (const auto& sliced : agreed.first) {
+    if (!sliced->is_held()) sliced->gathered.reset();
+  }
+  prefetches_ = StartGather(agreed.second).works;
+  for (const auto& sliced : agreed.second) prefetched_.emplace_back(sliced, sliced->gathered);
+}
+
+void BlockTraffic::Gather(Action action, const SlicedParameters& needed,
+                          const SlicedParameters& next) {
+  const auto allowed = AllowCollectives();
+  SlicedParameters ahead = NotGathered(next);
+  std::erase_if(ahead, [&](const auto& sliced) { return std::ranges::count(needed, sliced) > 0; });
+  Follow(Announce(action, needed.front().get(), NotGathered(needed), ahead), needed);
+}
+
+void BlockTraffic::Write(const std::shared_ptr<SlicedParameter>& parameter,
+                         absl::FunctionRef<void()> write) {
+  Gather(Action::kWrite, {parameter}, {});
+  const absl::Cleanup release = [&] { parameter->Release(); };
+  write();
+  const c10::NoGradGuard no_grad;
+  ThrowIfFailed(job_.communicator().Broadcast(ViewOf(parameter->gathered)).Wait());
+  const at::Tensor written = SliceAmong(job_.communicator(), parameter->gathered);
+  const at::Tensor& slice = parameter->slice();
+  // An element that the write has not changed keeps the bits that the gather has rounded away.
+  slice.copy_(written.dtype() == slice.dtype()
+                  ? written
+                  : slice.where(slice.to(written.dtype()).eq(written), written.to(slice.dtype())));
+  parameter->host_slice.reset();
+}
+
+void BlockTraffic::BeginPass() {
+  const auto allowed = AllowCollectives();
+  Announce(Action::kBeginPass, nullptr, {}, {});
+  sink_->BeginPass(/*computes=*/true);
+}
+
+void BlockTraffic::Average(const SlicedParameter* block, const SlicedParameters& with_gradients) {
+  const auto allowed = AllowCollectives();
+  sink_->Average(Announce(Action::kAverage, block, with_gradients, {}).first);
+}
+
+void BlockTraffic::Serve() {
+  const auto allowed = AllowCollectives();
+  while (true) {
+    const Announcement agreed = Announce(Action::kNone, nullptr, {}, {});
+    if (agreed.action == Action::kNone) return EndPrefetch({});
+    if (agreed.action == Action::kWrite) {
+      ThrowIfFailed(absl::FailedPreconditionError(
+          "Only some ranks write to a sharded parameter. All must do so together."));
+    }
+    if (agreed.action == Action::kBeginPass) {
+      sink_->BeginPass(/*computes=*/false);
+    } else if (agreed.action == Action::kAverage) {
+      sink_->Average(agreed.first);
+    } else {
+      Follow(agreed, {});
+    }
+  }
+}
+
+void BlockTraffic::ForgetGathered() {
+  prefetches_.clear();
+  prefetched_.clear();
+  for (const auto& weak : parameters_) {
+    const auto sliced = weak.lock();
+    if (!sliced) continue;
+    sliced->ReleaseAll();
+    sliced->host_slice.reset();
+    sliced->calls_to_go = 0;
+  }
+}
+
+// The weights may be swapped for their average during an evaluation.
+void BlockTraffic::EvaluationBegins() {
+  ForgetGathered();
+  will_serve_ = true;
+}
+
+void BlockTraffic::EvaluationEnds() {
+  const absl::Cleanup forget = [this] { ForgetGathered(); };
+  if (std::exchange(will_serve_, false)) Serve();
+}
+
+}  // namespace convoy
