@@ -128,6 +128,16 @@ class Communicator {
   // Returns every rank's `text`, in rank order. The lengths may differ. It blocks.
   absl::StatusOr<std::vector<std::string>> AllGatherStrings(absl::string_view text);
 
+  // Divides the ranks into sub-groups, one for each `color`, and returns this rank's. Within it the
+  // ranks are numbered in the order of their keys, and those with equal keys keep their order here.
+  // It is a collective of this communicator, and it blocks. `color` must not be negative.
+  //
+  // The caller owns the result, which can be split again, and stays usable after a recovery. A rank
+  // may destroy it at any time, without the others. An error in a sub-group fails the whole job.
+  absl::StatusOr<Communicator> Split(int color, int key = 0);
+  // Splits the ranks into one sub-group for each host.
+  absl::StatusOr<Communicator> SplitByHost();
+
   // For the library.
   explicit Communicator(std::shared_ptr<CollectiveEngine> engine);
   CollectiveServices& services() const;
