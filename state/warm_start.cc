@@ -123,7 +123,7 @@ absl::StatusOr<std::vector<Match>> MatchNames(std::span<const TensorToFill> tens
 
 absl::Status Fill(const Match& match, TensorSource& source, const WarmStartOptions& options) {
   ActivityScope::Progress();
-  const auto& [name, spec, out] = *match.tensor;
+  const auto& [name, spec, out, begin] = *match.tensor;
   const TensorSpec& theirs = source.contents().tensors.at(match.source_name);
   if (!options.convert && theirs == spec) return source.Read(match.source_name, out);
   std::vector<std::byte> bytes(theirs.bytes());

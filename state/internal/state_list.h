@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,9 @@ struct StateList {
   // The groups of full names under which a state writes one and the same tensor, such as tied
   // weights. A warm start needs only one name of a group in its source.
   std::vector<std::vector<std::string>> tied;
+  // The full names of the weights that the program holds in slices, one on each rank, and saves
+  // with WriteShard. It must be the same on all ranks.
+  std::set<std::string> sliced;
   // The program's settings that can change how results are rounded, as text by name. A checkpoint
   // records them, and a resume warns about those that have changed.
   std::map<std::string, std::string> settings;

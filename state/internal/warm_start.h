@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,6 +21,7 @@ struct TensorToFill {
   // The tensor's bytes in host memory. If there are fewer than `spec` calls for, the tensor is a
   // shard, which a warm start refuses to fill.
   std::span<std::byte> bytes;
+  uint64_t begin = 0;  // The offset of a shard's bytes in the whole tensor.
 };
 
 // Checks all names and shapes before it reads any data. If the source turns out to be damaged, or
