@@ -158,7 +158,8 @@ void AddRun(CLI::App& app, Action& chosen, const std::vector<std::string>& progr
       AddCommand(app, chosen, "run", Run,
                  "Launch the program that follows --, watch it, and restart it after a failure");
   options.program = program;
-  AddNumber(arguments, "-n", options.ranks, 1, kMostRanks, "Ranks. Default: the hosts' slots");
+  AddNumber(arguments, "-n", options.ranks, 1, kMostRanks,
+            "Ranks. Hosts that they do not need are spares. Default: the hosts' slots");
   arguments.add_option("--run-dir", options.run_dir, "For checkpoints, logs and the status")
       ->check(CheckNotEmpty)
       ->required();
@@ -166,11 +167,12 @@ void AddRun(CLI::App& app, Action& chosen, const std::vector<std::string>& progr
   AddNumber(arguments, "--threads", options.threads, 1, 4096,
             "Compute threads per rank, on cores of its own if there are enough");
   AddNumber(arguments, "--max-restarts", options.max_restarts, 0, std::numeric_limits<int>::max(),
-            "Default: 3");
+            "How many restarts in a row may bring no progress. Default: 3");
   AddNumber(arguments, "--min-ranks", options.min_ranks, 1, kMostRanks,
-            "Go on without a lost host, if this many ranks are left");
+            "Go on without a lost host until it is back, if this many ranks are left");
   AddTime(arguments, "--backoff", options.backoff,
-          "Before the second restart; then it doubles. Default: 1", absl::ZeroDuration());
+          "Before the second restart without progress; then it doubles. Default: 1",
+          absl::ZeroDuration());
   AddTime(arguments, "--hang-timeout", options.hang_timeout,
           "How long a rank may train without progress, or be silent. Default: 10m");
   AddTime(arguments, "--startup-timeout", options.startup_timeout,

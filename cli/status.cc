@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "cli/commands.h"
@@ -27,10 +28,24 @@ void PrintRow(absl::string_view label, absl::string_view text) {
   std::cout << absl::StrFormat("%-12s%s\n", label, text);
 }
 
+void PrintUnusedHosts(const std::vector<RunStatus::UnusedHost>& hosts) {
+  using HostState = RunStatus::UnusedHost::State;
+  std::vector<std::string> spares;
+  for (const auto& [name, state, reason] : hosts) {
+    if (state == HostState::kSpare) {
+      spares.push_back(name);
+    } else {
+      PrintRow(state == HostState::kMissing ? "Missing" : "Left out",
+               absl::StrCat(name, ": ", reason));
+    }
+  }
+  if (!spares.empty()) PrintRow("Spares", absl::StrJoin(spares, ", "));
+}
+
 void Print(const RunStatus& status, std::optional<int64_t> checkpoint_step) {
   const bool running = status.state == RunStatus::State::kRunning;
   const absl::Duration age = absl::Now() - status.updated;
-  // The status goes stale when the job is suspended or is waiting to restart, for example.
+  // The status goes stale when the job is suspended, for example.
   const bool is_stale = running && age > kStale;
   PrintRow("State",
            absl::StrCat(NameOf(status.state), is_stale ? ", last heard of" : "",
@@ -46,9 +61,13 @@ void Print(const RunStatus& status, std::optional<int64_t> checkpoint_step) {
   PrintRow("Time", absl::StrFormat("%s, %.0f%% of it in steps that were kept",
                                    Rounded(status.wall_time), 100 * std::min(share, 1.0)));
 
+  if (status.lost_steps > 0) PrintRow("Lost", Counted(status.lost_steps, "step"));
+  PrintUnusedHosts(status.unused_hosts);
+
   const size_t count = status.failures.size();
-  PrintRow("Failures",
-           count == 0 ? "none" : absl::StrCat(count, count > kFailuresShown ? "; the last:" : ""));
+  PrintRow("Failures", count == 0 ? "none"
+                                  : absl::StrCat(status.failure_count,
+                                                 count > kFailuresShown ? "; the last:" : ""));
   for (size_t i = count - std::min(count, kFailuresShown); i < count; ++i) {
     const auto& [attempt, verdict] = status.failures[i];
     std::cout << "  attempt " << attempt << ", " << NameOf(verdict.kind) << ": "

@@ -50,7 +50,10 @@ void Arbiter::Handle(const ControlHub::Event& event) {
   const int rank = known->second;
   if (message.has_heartbeat()) {
     watchdog_.Hear(rank, ReadHeartbeat(message.heartbeat()), Now());
-    if (watchdog_.last_heartbeat(rank).preempting) Preempt(absl::StrCat("A signal to rank ", rank));
+    const Heartbeat& beat = watchdog_.last_heartbeat(rank);
+    if (resizing_ ? beat.signalled : beat.preempting) {
+      Preempt(absl::StrCat("A signal to rank ", rank));
+    }
   } else if (message.has_goodbye()) {
     dismissed_ = seat_ != Seat::kLauncher;
   } else if (message.has_finished()) {
@@ -191,11 +194,24 @@ void Arbiter::Fail(const absl::Status& error) {
 }
 
 void Arbiter::Preempt(absl::string_view reason) {
-  if (preempting() || outcome_ || seat_ == Seat::kDeputy) return;
+  // The end of a resize is not the end of the job, so a preemption still counts then.
+  if (preempting() || (outcome_ && !resizing_) || seat_ == Seat::kDeputy) return;
   grace_ends_ = Now() + settings_.grace;
   log_.Info(absl::StrCat(reason, ": saving and stopping, within ",
                          absl::FormatDuration(settings_.grace)));
   Broadcast(Say([](auto& message) { message.set_preempt(true); }));
+}
+
+bool Arbiter::Resize() {
+  if (resizing_ || preempting() || outcome_ || loss_ || first_error_) return false;
+  for (int rank = 0; rank < ranks_; ++rank) {
+    const Heartbeat& beat = watchdog_.last_heartbeat(rank);
+    const bool is_in_loop = beat.training || beat.runs_own_loop;
+    if (!is_in_loop || !beat.heeds_preemption || beat.checkpoints_folder.empty()) return false;
+  }
+  resizing_ = true;
+  Broadcast(Say([](auto& message) { message.set_resize(true); }));
+  return true;
 }
 
 // Only the chief is asked. A request on one rank is enough, and requests on several could be agreed

@@ -173,7 +173,10 @@ void FailureProtocol::Handle(const ControlMessage& message) {
     return End(over.has_failure() ? Failure::FromWire(over.failure()).ToStatus()
                                   : absl::OkStatus());
   }
-  if (message.has_preempt()) vitals()->AskToPreempt();
+  if (message.has_preempt() || message.has_resize()) {
+    vitals()->set_resizing(message.has_resize());
+    vitals()->AskToPreempt();
+  }
   if (message.has_save()) vitals()->AskToSave();
   if (message.has_verdict()) failure()->SetVerdict(Failure::FromWire(message.verdict()).ToStatus());
 

@@ -9,9 +9,13 @@ std::string SayHeartbeat(const Heartbeat& beat) {
   out.set_waiting(beat.waiting);
   out.set_training(beat.training);
   out.set_preempting(beat.preempting);
+  out.set_signalled(beat.signalled);
   out.set_heeds_preemption(beat.heeds_preemption);
   out.set_saving(beat.saving);
   out.set_step(beat.step);
+  out.set_resumed_step(beat.resumed_step);
+  out.set_resumable_step(beat.resumable_step);
+  out.set_undone_steps(beat.undone_steps);
   out.set_place(beat.place);
   out.set_hang_timeout_us(absl::ToInt64Microseconds(beat.hang_timeout));
   out.set_startup_timeout_us(absl::ToInt64Microseconds(beat.startup_timeout));
@@ -48,9 +52,13 @@ Heartbeat ReadHeartbeat(const wire::Heartbeat& message) {
           .waiting = message.waiting(),
           .training = message.training(),
           .preempting = message.preempting(),
+          .signalled = message.signalled(),
           .heeds_preemption = message.heeds_preemption(),
           .saving = message.saving(),
           .step = message.step(),
+          .resumed_step = message.resumed_step(),
+          .resumable_step = message.resumable_step(),
+          .undone_steps = message.undone_steps(),
           .place = std::string(message.place()),
           .hang_timeout = absl::Microseconds(message.hang_timeout_us()),
           .startup_timeout = absl::Microseconds(message.startup_timeout_us()),

@@ -23,6 +23,7 @@ namespace {
 using Json = nlohmann::json;
 using Path = std::filesystem::path;
 using RunState = RunStatus::State;
+using HostState = RunStatus::UnusedHost::State;
 
 constexpr int kFormatVersion = 1;
 constexpr const char* kFileName = "status.json";
@@ -31,10 +32,14 @@ constexpr const char* kFileName = "status.json";
 constexpr const char* kDeputyFileName = ".verdict.json";
 constexpr std::array kStateNames = {"running", "finished", "preempted", "failed"};
 constexpr std::array kKindNames = {"error", "crash", "hang", "lost-host"};
+constexpr std::array kHostStateNames = {"spare", "missing", "left-out"};
 
-// Together, the first two limits keep the file well below kLargestFile.
+// The file is rewritten several times a second, so these limits keep its failures under a megabyte.
+// Only the first failure and the latest ones keep a long message.
 constexpr size_t kMostFailures = 1000;
+constexpr size_t kLatestFailures = 50;
 constexpr size_t kLongestMessage = 4096;
+constexpr size_t kLongestOldMessage = 256;
 constexpr uint64_t kLargestFile = 32 << 20;
 
 constexpr absl::Duration kUpdateInterval = absl::Milliseconds(400);
@@ -82,6 +87,16 @@ absl::StatusOr<RunStatus> Parse(const std::string& text, const Path& path) {
                                 .step = IfNotNull<int64_t>(failure.at("step")),
                                 .cause = failure.at("message")}});
   }
+  // Files of earlier releases lack these fields.
+  status.computed_step = json.value("computed_step", status.step);
+  status.lost_steps = json.value("lost_steps", int64_t{0});
+  status.failure_count = json.value("failure_count", int64_t{std::ssize(status.failures)});
+  for (const Json& host : json.value("unused_hosts", Json::array())) {
+    status.unused_hosts.push_back(
+        {.name = host.at("host"),
+         .state = FromName<HostState>(kHostStateNames, host.at("state")),
+         .reason = IfNotNull<std::string>(host.at("reason")).value_or("")});
+  }
   return status;
 }
 
@@ -97,9 +112,10 @@ absl::StatusOr<RunStatus> ReadAsStored(const Path& path) {
 std::string FileText(const RunStatus& status) { return status.ToJson() + "\n"; }
 
 // Returns the status in a form that fits the lock's reserve: with only the last few failures, whose
-// messages are truncated if necessary.
+// messages are truncated if necessary, and without the hosts.
 std::string ReserveText(RunStatus status) {
   constexpr size_t kFailuresInReserve = 4;
+  status.unused_hosts.clear();
   auto& failures = status.failures;
   if (failures.size() > kFailuresInReserve) {
     failures.erase(failures.begin(), failures.end() - kFailuresInReserve);
@@ -129,6 +145,7 @@ absl::StatusOr<RunStatus> ReadLatest(const Path& run_dir) {
     }
   }
   newer->failures = std::move(stored.failures);
+  newer->unused_hosts = std::move(stored.unused_hosts);
   return newer;
 }
 
@@ -148,6 +165,12 @@ void Append(RunStatus& status, Failure verdict) {
   verdict.scope = Failure::Scope::kJob;
   // Keep the first failure when the list is full, since it is the likeliest to explain the rest.
   if (status.failures.size() >= kMostFailures) status.failures.erase(status.failures.begin() + 1);
+  if (status.failures.size() > kLatestFailures) {
+    std::string& old = (status.failures.end() - kLatestFailures)->verdict.cause;
+    if (old.size() > kLongestOldMessage) old = old.substr(0, kLongestOldMessage) + "...";
+  }
+  status.computed_step = std::max(status.computed_step, verdict.step.value_or(0) - 1);
+  ++status.failure_count;
   status.failures.push_back({status.attempts, std::move(verdict)});
   status.kept_time = status.saved_time;
   status.steps_per_second = 0;
@@ -170,6 +193,7 @@ void RecordDisappearance(const Path& run_dir, RunStatus& status) {
 }  // namespace
 
 const char* NameOf(RunState state) { return kStateNames.at(static_cast<size_t>(state)); }
+const char* NameOf(HostState state) { return kHostStateNames.at(static_cast<size_t>(state)); }
 const char* NameOf(Failure::Kind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
 
 std::string RunStatus::ToJson(std::optional<std::optional<int64_t>> checkpoint_step) const {
@@ -183,7 +207,11 @@ std::string RunStatus::ToJson(std::optional<std::optional<int64_t>> checkpoint_s
                {"wall_seconds", absl::ToDoubleSeconds(wall_time)},
                {"kept_seconds", absl::ToDoubleSeconds(kept_time)},
                {"saved_seconds", absl::ToDoubleSeconds(saved_time)},
-               {"failures", Json::array()}};
+               {"computed_step", computed_step},
+               {"lost_steps", lost_steps},
+               {"failure_count", failure_count},
+               {"failures", Json::array()},
+               {"unused_hosts", Json::array()}};
   if (checkpoint_step) json["checkpoint_step"] = OrNull(*checkpoint_step);
   for (const auto& [attempt, verdict] : failures) {
     json["failures"].push_back({{"attempt", attempt},
@@ -192,6 +220,11 @@ std::string RunStatus::ToJson(std::optional<std::optional<int64_t>> checkpoint_s
                                 {"host", verdict.host.empty() ? Json() : Json(verdict.host)},
                                 {"step", OrNull(verdict.step)},
                                 {"message", verdict.ToString()}});
+  }
+  for (const UnusedHost& host : unused_hosts) {
+    json["unused_hosts"].push_back({{"host", host.name},
+                                    {"state", NameOf(host.state)},
+                                    {"reason", host.reason.empty() ? Json() : Json(host.reason)}});
   }
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
@@ -252,6 +285,7 @@ StatusKeeper::StatusKeeper(Path run_dir, StatusLock lock, RunStatus earlier)
       earlier_(std::move(earlier)),
       status_(earlier_) {
   status_.updated = absl::Now();
+  status_.unused_hosts.clear();
 }
 
 absl::Status StatusKeeper::BeginAttempt(int ranks) {
@@ -262,6 +296,8 @@ absl::Status StatusKeeper::BeginAttempt(int ranks) {
   status_.ranks = ranks;
   status_.steps_per_second = 0;
   saved_before_attempt_ = status_.kept_time = status_.saved_time;
+  has_resumed_ = false;
+  undone_steps_ = 0;
   recent_steps_.clear();
   absl::Status stored = Store(/*durable=*/true);
   if (!stored.ok()) status_ = std::move(before);
@@ -278,7 +314,7 @@ void StatusKeeper::Update(const Heartbeat& chief) {
     checkpoints_path_ = chief.checkpoints_folder;
     checkpoints_ = Descriptor(open(checkpoints_path_.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
   }
-  if (chief.step >= 0) status_.step = chief.step;
+  CountSteps(chief);
   status_.kept_time = saved_before_attempt_ + chief.step_time;
   status_.saved_time = saved_before_attempt_ + chief.saved_step_time;
   const absl::Time now = absl::Now();
@@ -299,6 +335,25 @@ void StatusKeeper::Update(const Heartbeat& chief) {
   Write(/*durable=*/false).IgnoreError();
 }
 
+void StatusKeeper::CountSteps(const Heartbeat& chief) {
+  if (chief.resumed_step >= 0 && !std::exchange(has_resumed_, true)) {
+    const int64_t computed = std::exchange(status_.computed_step, chief.resumed_step);
+    status_.lost_steps += std::max<int64_t>(0, computed - chief.resumed_step);
+  }
+  if (chief.undone_steps > undone_steps_) {
+    status_.lost_steps += chief.undone_steps - std::exchange(undone_steps_, chief.undone_steps);
+  }
+  if (chief.step < 0) return;
+  status_.step = chief.step;
+  // A step counts as finished once the next has begun, or the job has ended well.
+  status_.computed_step = std::max({chief.step - 1, chief.resumable_step, int64_t{0}});
+}
+
+void StatusKeeper::Refresh() {
+  if (absl::AbsDuration(absl::Now() - status_.updated) < kUpdateInterval) return;
+  Write(/*durable=*/false).IgnoreError();
+}
+
 absl::Status StatusKeeper::AddFailure(const Failure& verdict) {
   Append(status_, verdict);
   return Write(/*durable=*/true);
@@ -306,6 +361,9 @@ absl::Status StatusKeeper::AddFailure(const Failure& verdict) {
 
 absl::Status StatusKeeper::End(RunState state) {
   status_.state = state;
+  const bool has_failed =
+      !status_.failures.empty() && status_.failures.back().attempt == status_.attempts;
+  if (has_resumed_ && !has_failed) status_.computed_step = status_.step;
   return Write(/*durable=*/true);
 }
 

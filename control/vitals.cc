@@ -1,8 +1,11 @@
 #include "control/internal/vitals.h"
 
+#include <algorithm>
 #include <csignal>
 #include <tuple>
 #include <utility>
+
+#include "absl/strings/str_cat.h"
 
 namespace convoy {
 namespace {
@@ -52,7 +55,9 @@ std::shared_ptr<void> Vitals::UseRunDir(const std::filesystem::path& directory) 
   if (directory != status_dir_) {
     if (!status_dir_.empty()) {
       status_dirs_left_.emplace_back(status_dir_, std::move(last));
-      step_ = -1;
+      step_ = resumed_step_ = -1;
+      undone_steps_ = 0;
+      resuming_ = true;
     }
     step_ns_ = saved_step_ns_ = 0;
     status_dir_ = directory;
@@ -79,6 +84,26 @@ std::optional<int64_t> Vitals::step() const {
   return step >= 0 ? std::optional(step) : std::nullopt;
 }
 
+void Vitals::NoteStep(int64_t step) {
+  if (resuming_.load(std::memory_order_relaxed) && resuming_.exchange(false)) {
+    // A session sets the step that it has restored. If there is none, the first step that it sets
+    // is already running.
+    const int64_t start = training_ ? step - 1 : step;
+    if (resumed_step_ < 0) {
+      resumed_step_ = start;
+    } else {
+      undone_steps_ += std::max<int64_t>(0, last_step_ - 1 - start);
+    }
+    resumable_step_ = start;
+  }
+  last_step_.store(step, std::memory_order_relaxed);
+}
+
+void Vitals::RollBack() {
+  step_ns_ = saved_step_ns_.load();
+  resuming_ = true;
+}
+
 void Vitals::SetCurrentCheckpoint(const std::filesystem::path& checkpoint) {
   std::error_code unknown;
   const MutexLock lock(mutex_);
@@ -89,7 +114,9 @@ void Vitals::SetCurrentCheckpoint(const std::filesystem::path& checkpoint) {
 void Vitals::SetCheckpointsFolder(const std::filesystem::path& folder, const std::string& token) {
   std::error_code unknown;
   const MutexLock lock(mutex_);
-  checkpoints_folder_ = std::filesystem::absolute(folder, unknown).string();
+  std::string path = std::filesystem::absolute(folder, unknown).string();
+  if (path != checkpoints_folder_) resumable_step_ = -1;  // That step was another run's.
+  checkpoints_folder_ = std::move(path);
   checkpoints_token_ = token;
 }
 
@@ -109,7 +136,14 @@ void Vitals::ListenToSignals() {
   }
 }
 
-bool Vitals::preempting() const { return preempting_ || (hears_signals_ && preemption_signalled); }
+bool Vitals::signalled() const { return hears_signals_ && preemption_signalled; }
+
+bool Vitals::preempting() const { return preempting_ || signalled(); }
+
+std::string Vitals::DescribeStop(int64_t step) const {
+  return resizing_ && !signalled() ? absl::StrCat("Saved step ", step, ", to go on with more ranks")
+                                   : absl::StrCat("Preempted at step ", step);
+}
 
 bool Vitals::CheckPreemption() {
   heeds_preemption_.store(true, std::memory_order_relaxed);
@@ -127,9 +161,13 @@ Heartbeat Vitals::MakeHeartbeat() const {
           .waiting = now.waiting,
           .training = training_,
           .preempting = preempting(),
+          .signalled = signalled(),
           .heeds_preemption = heeds_preemption_ || (runs_own_loop_ && !starting_session_),
           .saving = saving_,
           .step = step_,
+          .resumed_step = resumed_step_,
+          .resumable_step = resumable_step_,
+          .undone_steps = undone_steps_,
           .place = std::move(now.place),
           .hang_timeout = settings_.hang_timeout,
           .startup_timeout = settings_.startup_timeout,

@@ -4,12 +4,15 @@ convoy_add_library(launch
     attempt.cc
     doctor.cc
     failed_start.cc
+    host_pool.cc
+    host_watch.cc
     hosts.cc
     job_output.cc
     local_job.cc
     mpi_folders.cc
     mpirun.cc
     process.cc
+    restart_policy.cc
     shield.cc
     supervisor.cc
   PUBLIC convoy::checkpoint convoy::control

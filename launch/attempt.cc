@@ -86,10 +86,10 @@ Attempt::~Attempt() {
   RemoveSharedMemory(plan_.orders.launch_id, plan_.orders.attempt);
 }
 
-Outcome Attempt::AwaitOutcome(StatusKeeper* status) {
+Outcome Attempt::AwaitOutcome(StatusKeeper* status, const std::function<void()>& meanwhile) {
   while (true) {
     Poll();
-    if (status != nullptr) status->Update(arbiter_.watchdog().last_heartbeat(0));
+    if (status != nullptr) status->Update(Progress());
     // Suspend only once every agent has connected, because one that has not would give up on a
     // suspended launcher.
     if (asked_to_suspend_ && AllAgentsCame()) Suspend();
@@ -97,7 +97,18 @@ Outcome Attempt::AwaitOutcome(StatusKeeper* status) {
     const absl::Status ours = status != nullptr ? status->CheckRunIsOurs() : absl::OkStatus();
     if (!ours.ok()) return {Failure{.cause = std::string(ours.message())}};
     if (std::optional<Outcome> outcome = Judge()) return *std::move(outcome);
+    meanwhile();
   }
+}
+
+Heartbeat Attempt::Progress() {
+  Heartbeat chief = arbiter_.watchdog().last_heartbeat(0);
+  for (int rank = 1; rank < size(); ++rank) {
+    const Heartbeat& other = arbiter_.watchdog().last_heartbeat(rank);
+    if (chief.resumed_step < 0) chief.resumed_step = other.resumed_step;
+    chief.resumable_step = std::max(chief.resumable_step, other.resumable_step);
+  }
+  return chief;
 }
 
 bool Attempt::AllAgentsCame() const { return std::ranges::all_of(agents_, &AgentState::came); }

@@ -1,6 +1,7 @@
 // One launch of a job's processes, as the launcher sees it.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -44,11 +45,20 @@ class Attempt {
   // Gives mpirun a moment to exit and clean up, and then kills it and cleans up in its place.
   ~Attempt();
 
-  // Returns as soon as the outcome is known. `status` may be null.
-  Outcome AwaitOutcome(StatusKeeper* status);
+  // Returns as soon as the outcome is known. `status` may be null. Meanwhile it calls
+  // `meanwhile`, which must not block, many times a second.
+  Outcome AwaitOutcome(StatusKeeper* status, const std::function<void()>& meanwhile = [] {});
   // Call it after AwaitOutcome. It returns when every reachable rank has ended, although mpirun may
   // still be exiting.
   void EndRanks(const Outcome& outcome);
+
+  // Asks the ranks to save and stop for the sake of another attempt. See Arbiter::Resize.
+  bool Resize() { return arbiter_.Resize(); }
+  // Whether that request is the only reason why the ranks stop.
+  bool resizing() const { return arbiter_.resizing() && !told_to_stop() && !preempted_unready_; }
+
+  // Returns the chief's last heartbeat. Other ranks supply the steps that it had no time to report.
+  Heartbeat Progress();
 
   // Whether the user, the scheduler or the time limit wants the job to end.
   bool told_to_stop() const { return told_to_stop_ || arbiter_.preempting(); }

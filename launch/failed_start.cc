@@ -16,8 +16,6 @@ namespace {
 
 using Kind = Failure::Kind;
 
-constexpr absl::Duration kLongestProbe = absl::Seconds(30);
-
 // Returns, for each host, why no process can be started there. Returns nothing if the probes tell
 // nothing about the hosts, as when the job has only this host or even this host fails.
 std::optional<std::vector<std::string>> Probe(const MpirunOptions& options,

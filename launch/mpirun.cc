@@ -162,30 +162,44 @@ std::string Mpirun::Output() const {
   return absl::StrJoin(lines, "\n");
 }
 
+absl::StatusOr<HostProbe> HostProbe::Start(const MpirunOptions& options, const std::string& host,
+                                           absl::Duration timeout) {
+  CONVOY_ASSIGN_OR_RETURN(auto mpirun, Mpirun::Start(options, {{host, 1}}, {},
+                                                     {PathOfThisProgram().string(), "--version"}));
+  return HostProbe(std::move(mpirun), timeout);
+}
+
+HostProbe::HostProbe(std::unique_ptr<Mpirun> mpirun, absl::Duration timeout)
+    : mpirun_(std::move(mpirun)), timeout_(timeout), deadline_(absl::Now() + timeout) {}
+
+std::optional<std::string> HostProbe::Poll() {
+  const std::optional<int> wait_status = mpirun_->Poll();
+  if (!wait_status) {
+    if (absl::Now() < deadline_) return std::nullopt;
+    return absl::StrCat("no answer for ", absl::FormatDuration(timeout_));
+  }
+  const std::string output = mpirun_->Output();
+  if (wait_status == 0 && absl::StrContains(output, "convoy ")) return "";
+  return absl::StrCat("mpirun says: ", FirstComplaint(output));
+}
+
 absl::StatusOr<Words> ProbeHosts(const MpirunOptions& options, const HostList& hosts,
                                  absl::Duration timeout) {
   constexpr size_t kAtOnce = 64;
-  Words problems(hosts.size());
+  Words problems;
   for (size_t first = 0; first < hosts.size(); first += kAtOnce) {
-    std::vector<std::unique_ptr<Mpirun>> probes;
+    std::vector<HostProbe> probes;
     for (size_t i = first; i < std::min(first + kAtOnce, hosts.size()); ++i) {
-      CONVOY_ASSIGN_OR_RETURN(probes.emplace_back(),
-                              Mpirun::Start(options, {{hosts[i].name, 1}}, {},
-                                            {PathOfThisProgram().string(), "--version"}));
+      CONVOY_ASSIGN_OR_RETURN(HostProbe probe, HostProbe::Start(options, hosts[i].name, timeout));
+      probes.push_back(std::move(probe));
     }
-    const absl::Time deadline = absl::Now() + timeout;
-    for (size_t i = 0; i < probes.size(); ++i) {
-      Mpirun& probe = *probes[i];
-      while (!probe.Poll() && absl::Now() < deadline) {
+    for (HostProbe& probe : probes) {
+      std::optional<std::string> problem = probe.Poll();
+      for (; !problem; problem = probe.Poll()) {
         if (SignalIsWaiting()) return absl::CancelledError("Interrupted.");
         absl::SleepFor(absl::Milliseconds(10));
       }
-      const std::string output = probe.Output();
-      if (!probe.Poll()) {
-        problems[first + i] = absl::StrCat("no answer for ", absl::FormatDuration(timeout));
-      } else if (probe.Poll() != 0 || !absl::StrContains(output, "convoy ")) {
-        problems[first + i] = absl::StrCat("mpirun says: ", FirstComplaint(output));
-      }
+      problems.push_back(*std::move(problem));
     }
   }
   return problems;

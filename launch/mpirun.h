@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "launch/hosts.h"
 #include "launch/process.h"
 
@@ -44,6 +45,27 @@ class Mpirun {
   Child child_;
   Descriptor output_;
 };
+
+// A trial of whether a process can be started on a host, in the way that ranks are started.
+class HostProbe {
+ public:
+  static absl::StatusOr<HostProbe> Start(const MpirunOptions& options, const std::string& host,
+                                         absl::Duration timeout);
+
+  // Returns nothing while the trial lasts. Then it returns why the trial has failed, or an empty
+  // string if it has worked. Does not block.
+  std::optional<std::string> Poll();
+
+ private:
+  HostProbe(std::unique_ptr<Mpirun> mpirun, absl::Duration timeout);
+
+  std::unique_ptr<Mpirun> mpirun_;
+  absl::Duration timeout_;
+  absl::Time deadline_;
+};
+
+// How long the launcher waits for a probe at most.
+inline constexpr absl::Duration kLongestProbe = absl::Seconds(30);
 
 // Tries to start a process on each host, on many hosts in parallel. Returns for each host why that
 // failed, or an empty string if it worked. A signal ends the wait with Cancelled, and stays

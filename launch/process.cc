@@ -11,6 +11,7 @@
 #include <cstring>
 #include <fstream>
 #include <map>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -26,6 +27,13 @@ namespace {
 // How long to wait for a killed process. One that is stuck in the kernel, as on a dead file server,
 // does not die.
 constexpr absl::Duration kTimeToDie = absl::Seconds(5);
+
+// The processes that a Child has yet to reap. Like the children themselves, the set belongs to the
+// whole process.
+std::set<pid_t>& OwnedChildren() {
+  static std::set<pid_t> owned;
+  return owned;
+}
 
 sigset_t SetOf(const std::vector<int>& signals) {
   sigset_t set;
@@ -93,6 +101,7 @@ absl::StatusOr<Child> Child::Start(const ChildOptions& options) {
   const Descriptor report(ends[0]);
   Descriptor(ends[1]).Close();
   if (pid > 0) {
+    OwnedChildren().insert(pid);
     Child child(pid);
     if (read(report.get(), &error, sizeof(error)) == 0) return child;
   }
@@ -131,6 +140,7 @@ void Child::Kill() {
   const absl::Time deadline = absl::Now() + kTimeToDie;
   while (!Poll() && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(1));
   waitpid(pid_, nullptr, WNOHANG);
+  OwnedChildren().erase(pid_);
   reaped_ = true;
 }
 
@@ -161,6 +171,12 @@ std::vector<pid_t> OrphanCatcher::Orphans(pid_t child) const {
   std::erase_if(orphans,
                 [&](pid_t pid) { return pid == child || std::ranges::count(inherited_, pid) > 0; });
   return orphans;
+}
+
+void OrphanCatcher::ReapEnded() const {
+  for (const pid_t orphan : Orphans()) {
+    if (!OwnedChildren().contains(orphan)) waitpid(orphan, nullptr, WNOHANG);
+  }
 }
 
 int Execute(std::vector<std::string> command) {

@@ -90,6 +90,9 @@ class OrphanCatcher {
   // Returns the orphans caught so far: all children of this process except `child` and inherited
   // ones. The caller may reap them.
   std::vector<pid_t> Orphans(pid_t child = 0) const;
+  // Reaps the orphans that have ended, and leaves every Child alone. A process that lives long
+  // calls it now and then, or they would use up its user's process ids.
+  void ReapEnded() const;
 
  private:
   // The children inherited from a shell that replaced itself with this program.

@@ -1,16 +1,19 @@
 // `convoy run`: makes one attempt after another, until one ends the run or another would not help.
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "checkpoint/internal/checkpoint_source.h"
 #include "core/internal/environment.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
 #include "core/internal/wording.h"
 #include "launch/attempt.h"
+#include "launch/host_pool.h"
+#include "launch/host_watch.h"
 #include "launch/internal/launcher.h"
+#include "launch/restart_policy.h"
 
 namespace convoy {
 namespace {
@@ -18,25 +21,30 @@ namespace {
 using Kind = Failure::Kind;
 using State = RunStatus::State;
 
-constexpr absl::Duration kLongestBackoff = absl::Minutes(1);
+// How often the supervisor looks after the hosts that have no ranks.
+constexpr absl::Duration kTendingInterval = absl::Milliseconds(50);
 
-// Whether two failures are the same error at the same step. The rank is ignored, because an error
-// that all ranks meet is reported by whichever rank comes first.
-bool IsSameError(const Failure& a, const Failure& b) {
-  return a.kind == Kind::kError && b.kind == Kind::kError && a.step && a.step == b.step &&
-         a.cause == b.cause;
+constexpr const char* kCheckpointsAreGone = "the checkpoints are no longer this job's own";
+
+// Returns the step of the newest checkpoint in `run_dir`, or 0.
+int64_t NewestCheckpointStep(const std::filesystem::path& run_dir) {
+  const auto checkpoints = ListCheckpoints(*MakePosixFileSystem(), run_dir);
+  return checkpoints.ok() && !checkpoints->empty() ? checkpoints->rbegin()->first : 0;
 }
 
 class Supervisor {
  public:
-  Supervisor(const RunOptions& options, AttemptPlan plan, StatusKeeper& status)
+  Supervisor(const RunOptions& options, AttemptPlan plan, HostPool pool, StatusKeeper& status)
       : options_(options),
         plan_(std::move(plan)),
         status_(status),
         output_(plan_.settings.run_dir / "logs",
                 options.all_output ? JobOutput::Shown::kAll : JobOutput::Shown::kChief),
         time_limit_(absl::Now() + plan_.settings.time_limit),
-        stop_time_(absl::Now() + plan_.settings.TimeToTrain()) {
+        stop_time_(absl::Now() + plan_.settings.TimeToTrain()),
+        restarts_(options.max_restarts, options.backoff),
+        pool_(std::move(pool)),
+        watch_(pool_, plan_.mpirun, std::min(plan_.host_timeout, kLongestProbe), output_) {
     plan_.settings.grace = std::min(plan_.settings.grace, plan_.settings.time_limit / 2);
   }
 
@@ -54,28 +62,53 @@ class Supervisor {
  private:
   absl::StatusOr<int> RunAttempts() {
     while (true) {
+      PlaceRanks();
       if (absl::Status begun = status_.BeginAttempt(CountSlots(plan_.placement)); !begun.ok()) {
-        if (failures_.empty()) return begun;
+        if (!attempt_) return begun;
         output_.Error(begun.message());
         return GiveUp("the job cannot write in its run directory");
       }
       CONVOY_ASSIGN_OR_RETURN(const Outcome outcome, RunAttempt());
-      if (!outcome.failure) return outcome.preempted ? EndPreempted() : 0;
+      if (!outcome.failure) {
+        if (!outcome.preempted) return 0;
+        if (!attempt_->resizing() || absl::Now() >= stop_time_) return EndPreempted();
+        if (const std::string why = WhyRunIsLost(); !why.empty()) return GiveUp(why);
+        continue;
+      }
       const Failure& verdict = *outcome.failure;
+      const bool newcomer_failed = pool_.NoteFailure(verdict, absl::Now());
+      status_.SetUnusedHosts(pool_.UnusedHosts(absl::Now()));
+      restarts_.NoteFailure(verdict, Reach(verdict), /*is_hosts_fault=*/newcomer_failed);
       if (const std::string why = WhyNotRetry(verdict); !why.empty()) return GiveUp(why);
       if (attempt_->told_to_stop() || absl::Now() >= stop_time_) {
         // An error comes from the program itself, and must not pass for a clean stop.
         return EndAfterFailure(/*nothing_is_lost=*/verdict.kind != Kind::kError &&
                                attempt_->SavedLastStep());
       }
-      if (std::cmp_greater(failures_.size(), options_.max_restarts)) {
+      if (restarts_.limit_is_reached()) {
         return GiveUp(absl::StrCat("the limit of ", Counted(options_.max_restarts, "restart"),
-                                   " is reached"));
+                                   " without progress is reached"));
       }
-      if (!WaitToRestart(verdict)) return EndAfterFailure(/*nothing_is_lost=*/!any_rank_joined_);
+      if (!WaitToRestart()) return EndAfterFailure(/*nothing_is_lost=*/!any_rank_joined_);
       // The run directory may have changed during the pause.
       if (const std::string why = WhyNotRetry(verdict); !why.empty()) return GiveUp(why);
     }
+  }
+
+  // Chooses the hosts of the next attempt, and says what has changed.
+  void PlaceRanks() {
+    const HostList before = std::exchange(plan_.placement, pool_.BeginAttempt(absl::Now()));
+    const std::vector<RunStatus::UnusedHost> unused = pool_.UnusedHosts(absl::Now());
+    status_.SetUnusedHosts(unused);
+    if (before.empty() || before == plan_.placement) return;
+    for (const auto& [name, state, reason] : unused) {
+      if (state == RunStatus::UnusedHost::State::kLeftOut &&
+          std::ranges::count(before, name, &Host::name) > 0) {
+        output_.Warning(absl::StrCat(name, " is left out. ", reason));
+      }
+    }
+    output_.Info(absl::StrCat("Going on with ", Counted(CountSlots(plan_.placement), "rank"),
+                              ", on ", ToString(plan_.placement)));
   }
 
   absl::StatusOr<Outcome> RunAttempt() {
@@ -90,12 +123,12 @@ class Supervisor {
     // starts.
     const std::unique_ptr<Attempt> previous = std::exchange(attempt_, *std::move(started));
 
-    Outcome outcome = attempt_->AwaitOutcome(&status_);
+    Outcome outcome = attempt_->AwaitOutcome(&status_, [this] { TendAttempt(); });
+    NoteTraining();
     if (outcome.failure) {
       output_.Error(outcome.failure->ToString());
-      failures_.push_back(*outcome.failure);
       Record(status_.AddFailure(*outcome.failure));
-    } else {
+    } else if (!outcome.preempted || !attempt_->resizing()) {
       Record(status_.End(outcome.preempted ? State::kPreempted : State::kFinished));
     }
     attempt_->EndRanks(outcome);
@@ -103,54 +136,71 @@ class Supervisor {
     return outcome;
   }
 
-  // Returns why the job should not be restarted, or an empty string if another attempt may help.
-  std::string WhyNotRetry(const Failure& verdict) const {
-    if (!RunIsOurs()) return "the run directory is gone";
-    if (verdict.forbids_restart || status_.CheckpointsAreGone())
-      return "the checkpoints are no longer this job's own";
-    if (attempt_->aborted()) return "the job was to end at once";
-    if (ExitCode(verdict.ToStatus()) == 2) return "the usage or the input is wrong";
-    if (std::any_of(failures_.begin(), failures_.end() - 1,
-                    [&](const Failure& earlier) { return IsSameError(earlier, verdict); })) {
-      return absl::StrCat("the same error came twice at step ", *verdict.step);
+  void TendAttempt() {
+    const absl::Time now = absl::Now();
+    if (now < next_tending_) return;
+    NoteTraining();
+    TendHosts();
+    if (watch_.is_settled(now) && pool_.CanGrow(now) && attempt_->Resize()) {
+      output_.Info("More hosts are ready, so the ranks save and start again with them");
     }
-    return "";
   }
 
-  // Waits out the backoff. Returns false if the job must stop instead of restarting.
-  bool WaitToRestart(const Failure& verdict) {
-    // The first failure is most likely a one-off, so restart at once, unless a host has to come
-    // back.
-    const bool host_is_missing = verdict.kind == Kind::kLostHost && !DropHosts(verdict.lost_ranks);
-    const int doublings = static_cast<int>(failures_.size()) + (host_is_missing ? 1 : -2);
-    const absl::Duration pause =
-        doublings < 0 ? absl::ZeroDuration()
-                      : std::min(options_.backoff * std::exp2(std::min(doublings, 32)),
-                                 std::max(kLongestBackoff, options_.backoff));
+  void NoteTraining() {
+    const Heartbeat chief = attempt_->Progress();
+    const bool own_loop_has_begun = chief.runs_own_loop && !chief.checkpoints_folder.empty();
+    if (chief.resumed_step >= 0 || own_loop_has_begun) pool_.NoteTraining();
+  }
+
+  void TendHosts() {
+    const absl::Time now = absl::Now();
+    next_tending_ = now + kTendingInterval;
+    watch_.Poll(now);
+    status_.SetUnusedHosts(pool_.UnusedHosts(now));
+    orphans_.ReapEnded();
+  }
+
+  // Returns how far the attempt that has just failed has come.
+  RestartPolicy::Reach Reach(const Failure& verdict) {
+    const Heartbeat chief = attempt_->Progress();
+    const std::filesystem::path folder = chief.checkpoints_folder;
+    if (folder.empty()) return {};
+    return {.run = folder,
+            .saved = std::max(chief.resumable_step, NewestCheckpointStep(folder.parent_path())),
+            .computed = std::max(chief.step, verdict.step.value_or(0))};
+  }
+
+  // These return why no further attempt should be made, or an empty string.
+  std::string WhyRunIsLost() const {
+    if (!RunIsOurs()) return "the run directory is gone";
+    return status_.CheckpointsAreGone() ? kCheckpointsAreGone : "";
+  }
+  std::string WhyNotRetry(const Failure& verdict) const {
+    if (std::string why = WhyRunIsLost(); !why.empty()) return why;
+    if (verdict.forbids_restart) return kCheckpointsAreGone;
+    if (attempt_->aborted()) return "the job was to end at once";
+    return restarts_.why_hopeless();
+  }
+
+  // Waits out the backoff, and longer for hosts that the job cannot do without. Returns false if
+  // the job must stop instead of restarting.
+  bool WaitToRestart() {
+    const absl::Time start = absl::Now();
+    const auto pause = [this] { return restarts_.Pause(!pool_.HasEnough()); };
     output_.Info(absl::StrCat(
-        "Restart ", failures_.size(), " of at most ", options_.max_restarts,
-        pause > absl::ZeroDuration() ? absl::StrCat(", in ", absl::FormatDuration(pause)) : ""));
-    const absl::Time end = absl::Now() + pause;
+        "Restart ", restarts_.count(), " of at most ", options_.max_restarts, " without progress",
+        pause() > absl::ZeroDuration() ? absl::StrCat(", in ", absl::FormatDuration(pause())) : "",
+        pause() > restarts_.Pause(false) ? " or when the hosts answer" : ""));
     do {
       std::vector<pollfd> interests = {{.fd = signals_.fd(), .events = POLLIN}};
-      WaitForAny(interests, std::min(end, stop_time_) - absl::Now());
+      const absl::Time end = std::min(start + pause(), stop_time_);
+      WaitForAny(interests, std::min(end - absl::Now(), kTendingInterval));
       const int signal = signals_.Take().value_or(SIGUSR2);
       if (signal == SIGTSTP) SuspendThisProcess();
       if ((signal != SIGUSR2 && signal != SIGTSTP) || absl::Now() >= stop_time_) return false;
-    } while (absl::Now() < end);
-    return true;
-  }
-
-  bool DropHosts(const std::vector<int>& lost_ranks) {
-    const std::vector<std::string> hosts = HostsByRank(plan_.placement);
-    HostList rest = plan_.placement;
-    for (const int rank : lost_ranks) {
-      std::erase_if(rest, [&](const Host& host) { return host.name == hosts[rank]; });
-    }
-    if (!options_.min_ranks || CountSlots(rest) < *options_.min_ranks) return false;
-    plan_.placement = std::move(rest);
-    output_.Info(absl::StrCat("Going on with ", Counted(CountSlots(plan_.placement), "rank"),
-                              ", on ", ToString(plan_.placement)));
+      TendHosts();
+      status_.Refresh();
+    } while (absl::Now() < start + pause());
     return true;
   }
 
@@ -174,10 +224,11 @@ class Supervisor {
     output_.Info(
         absl::StrCat("No restart, since ", why, ".",
                      RunIsOurs() ? " Logs are in " + output_.LogOf(0).parent_path().string() : ""));
-    if (failures_.front().ToString() != failures_.back().ToString()) {
-      output_.Info(absl::StrCat("The first failure was: ", failures_.front().ToString()));
+    if (restarts_.count() == 0) return 1;
+    if (restarts_.first().ToString() != restarts_.last().ToString()) {
+      output_.Info(absl::StrCat("The first failure was: ", restarts_.first().ToString()));
     }
-    return ExitCode(failures_.back().ToStatus());
+    return ExitCode(restarts_.last().ToStatus());
   }
 
   void Record(const absl::Status& written) {
@@ -195,7 +246,10 @@ class Supervisor {
   JobOutput output_;
   const absl::Time time_limit_;
   const absl::Time stop_time_;
-  std::vector<Failure> failures_;
+  RestartPolicy restarts_;
+  HostPool pool_;
+  HostWatch watch_;
+  absl::Time next_tending_ = absl::InfinitePast();
   bool any_rank_joined_ = false;
   std::unique_ptr<Attempt> attempt_;
 };
@@ -214,8 +268,7 @@ absl::StatusOr<int> Run(const RunOptions& options) {
     return absl::InvalidArgumentError(absl::StrCat(
         "--min-ranks is ", *options.min_ranks, ", but the job has ", Counted(ranks, "rank"), "."));
   }
-  AttemptPlan plan{.placement = Place(hosts, ranks),
-                   .mpirun = {options.launch.mpirun, options.launch.mpirun_flags},
+  AttemptPlan plan{.mpirun = {options.launch.mpirun, options.launch.mpirun_flags},
                    .orders = {.command = options.program,
                               .threads = options.threads.value_or(0),
                               .launch_id = NewLaunchId()}};
@@ -243,7 +296,8 @@ absl::StatusOr<int> Run(const RunOptions& options) {
       std::min(settings.time_limit, options.time_limit.value_or(absl::InfiniteDuration()));
 
   CONVOY_ASSIGN_OR_RETURN(const auto status, StatusKeeper::Open(settings.run_dir, settings.job_id));
-  return Supervisor(options, std::move(plan), *status).Run();
+  HostPool pool(hosts, ranks, options.min_ranks.value_or(ranks));
+  return Supervisor(options, std::move(plan), std::move(pool), *status).Run();
 }
 
 }  // namespace convoy

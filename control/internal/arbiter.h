@@ -65,6 +65,12 @@ class Arbiter {
   // Asks the ranks to save and stop. Only the first call counts.
   void Preempt(absl::string_view reason);
   bool preempting() const { return grace_ends_.has_value(); }
+  // Asks the ranks to save and stop, so that another attempt can go on with more ranks. They may
+  // take any time. An outcome that is `preempted` then means no more than that, unless preempting()
+  // is true as well. Returns false, and does nothing, unless every rank is in a loop that saves
+  // when it is told to stop.
+  bool Resize();
+  bool resizing() const { return resizing_; }
   void AskToSave();
 
   // Reports that a rank's process or host is gone. Among reports that arrive close together, the
@@ -115,6 +121,7 @@ class Arbiter {
   std::set<int> ranks_on_lost_hosts_;
   absl::Duration loss_settles_;
   std::optional<absl::Duration> grace_ends_;
+  bool resizing_ = false;
   bool ends_unfinished_ranks_ = false;
   bool dismissed_ = false;
   std::optional<Outcome> outcome_;

@@ -16,16 +16,23 @@ inline constexpr absl::Duration kLeavingGrace = absl::Seconds(3);
 inline constexpr absl::Duration kOrphanMargin = absl::Seconds(2);
 
 struct Heartbeat {
-  uint64_t progress = 0;  // A counter that changes whenever the rank makes progress.
-  bool waiting = false;   // Whether the rank is waiting for other ranks, and for nothing else.
-  bool training = false;  // True from a session's first step until the session is closed.
-  bool preempting = false;
+  uint64_t progress = 0;    // A counter that changes whenever the rank makes progress.
+  bool waiting = false;     // Whether the rank is waiting for other ranks, and for nothing else.
+  bool training = false;    // True from a session's first step until the session is closed.
+  bool preempting = false;  // Whether the rank is to save and stop, for whatever reason.
+  bool signalled = false;   // Whether a signal to its own process is such a reason.
   // Whether a session or a loop with a Saver checks for preemption, so that the rank will save and
   // stop by itself.
   bool heeds_preemption = false;
   bool saving = false;  // Whether the rank is writing a checkpoint that all ranks have begun.
   int64_t step = -1;    // The step that the rank is running or last ran, or -1 if none.
-  std::string place;    // What the training thread is doing, such as "op 'loss'".
+  // The step from which this process began to train: the one that it restored, or 0 on a fresh
+  // start. It is -1 until a session has shown which.
+  int64_t resumed_step = -1;
+  // The newest step from which the rank knows that a restart could resume, or -1 if none.
+  int64_t resumable_step = -1;
+  int64_t undone_steps = 0;  // How many finished steps the recoveries in this process have undone.
+  std::string place;         // What the training thread is doing, such as "op 'loss'".
   absl::Duration hang_timeout;
   absl::Duration startup_timeout;
   // The time that this process has spent on steps that were not rolled back.

@@ -10,7 +10,7 @@
 namespace convoy {
 
 // A launcher and a program work together only if they have the same version.
-inline constexpr int kControlVersion = 4;
+inline constexpr int kControlVersion = 5;
 
 using wire::ControlMessage;
 

@@ -26,6 +26,16 @@ struct RunStatus {
     int attempt = 0;
     Failure verdict;
   };
+  // A host of the latest launch that has no rank.
+  struct UnusedHost {
+    enum class State : uint8_t { kSpare, kMissing, kLeftOut };
+
+    std::string name;
+    State state = State::kSpare;
+    std::string reason;  // It is empty for a spare.
+
+    bool operator==(const UnusedHost&) const = default;
+  };
 
   State state = State::kRunning;
   // The number of attempts since the run first started. The next four fields describe the latest.
@@ -40,7 +50,14 @@ struct RunStatus {
   absl::Duration wall_time;
   absl::Duration kept_time;
   absl::Duration saved_time;
+  // The last step that an attempt is known to have finished, and that none has yet gone back from.
+  int64_t computed_step = 0;
+  // The steps that were finished and then undone. Those of an attempt count once a later attempt
+  // has resumed.
+  int64_t lost_steps = 0;
+  int64_t failure_count = 0;  // It includes the failures that `failures` no longer has room for.
   std::vector<FailedAttempt> failures;
+  std::vector<UnusedHost> unused_hosts;
 
   // Returns the status as one line of JSON, with `checkpoint_step` if it is given. status.json does
   // not store that step, since the folder of checkpoints is the authority on it.
@@ -48,6 +65,7 @@ struct RunStatus {
 };
 
 const char* NameOf(RunStatus::State state);
+const char* NameOf(RunStatus::UnusedHost::State state);
 const char* NameOf(Failure::Kind kind);
 
 // Reads the status of a run, or returns NotFound if it has none. A run that is recorded as running,
@@ -87,6 +105,12 @@ class StatusKeeper {
   // Records the chief's progress. It is cheap to call often, since it writes only a few times a
   // second. It ignores write errors, which the other methods report.
   void Update(const Heartbeat& chief);
+  // The next write records the hosts.
+  void SetUnusedHosts(std::vector<RunStatus::UnusedHost> hosts) {
+    status_.unused_hosts = std::move(hosts);
+  }
+  // Writes the status if the last write is no longer recent. Call it often between attempts.
+  void Refresh();
   // Records the verdict of the current attempt. The state stays kRunning until End, since a restart
   // may follow.
   absl::Status AddFailure(const Failure& verdict);
@@ -97,6 +121,7 @@ class StatusKeeper {
   absl::Status Revert();
 
  private:
+  void CountSteps(const Heartbeat& chief);
   void AdvanceClock();
   absl::Status Write(bool durable);
   absl::Status Store(bool durable);
@@ -111,6 +136,8 @@ class StatusKeeper {
   std::filesystem::path checkpoints_path_;
   std::string checkpoints_token_;
   absl::Duration saved_before_attempt_;
+  bool has_resumed_ = false;  // Whether the current attempt has said which step it resumed from.
+  int64_t undone_steps_ = 0;  // How many of the attempt's Heartbeat::undone_steps are counted.
   std::deque<std::pair<absl::Time, int64_t>> recent_steps_;
 };
 

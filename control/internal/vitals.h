@@ -51,9 +51,13 @@ class Vitals {
 
   std::optional<int64_t> step() const;
   void set_step(std::optional<int64_t> step) {
+    if (step) NoteStep(*step);
     step_.store(step.value_or(-1), std::memory_order_relaxed);
     checkpoint_is_current_.store(false, std::memory_order_relaxed);
   }
+  // Records that a restart could resume from `step`, which the launcher counts as progress. The
+  // launcher sees committed checkpoints by itself.
+  void MarkResumable(int64_t step) { resumable_step_ = step; }
   void set_training(bool training) { training_.store(training, std::memory_order_relaxed); }
   void set_saving(bool saving) { saving_ = saving; }
 
@@ -62,7 +66,7 @@ class Vitals {
   void AddStepTime(std::chrono::nanoseconds time) { step_ns_ += time.count(); }
   std::chrono::nanoseconds step_time() const { return std::chrono::nanoseconds(step_ns_); }
   void MarkSaved(std::chrono::nanoseconds step_time) { saved_step_ns_ = step_time.count(); }
-  void RollBack() { step_ns_ = saved_step_ns_.load(); }
+  void RollBack();
   bool HasUnsavedSteps() const { return step_ns_ != saved_step_ns_; }
 
   // Records the folder of checkpoints that a Saver has opened, and the token of its lock.
@@ -87,6 +91,10 @@ class Vitals {
   // SIGUSR2 requests a save. Signals that the program already handles or ignores are left alone.
   void ListenToSignals();
   void AskToPreempt() { preempting_ = true; }
+  // Records whether the only reason for a stop is that the launcher wants to go on with more ranks.
+  void set_resizing(bool resizing) { resizing_ = resizing; }
+  // Returns the line that the chief logs when the ranks have saved `step` and stopped.
+  std::string DescribeStop(int64_t step) const;
   void AskToSave() { save_asked_ = true; }
   // Whether the job has been asked to save and stop.
   bool preempting() const;
@@ -99,14 +107,24 @@ class Vitals {
   Heartbeat MakeHeartbeat() const;
 
  private:
+  void NoteStep(int64_t step);
+  bool signalled() const;
+
   const std::shared_ptr<ActivityTracker> activity_ = std::make_shared<ActivityTracker>();
   std::atomic<int64_t> step_ = -1;
+  // Whether the next step that is set shows where training goes on, after a start or a recovery.
+  std::atomic<bool> resuming_ = true;
+  std::atomic<int64_t> last_step_ = -1;  // Unlike `step_`, it outlasts a recovery.
+  std::atomic<int64_t> resumed_step_ = -1;
+  std::atomic<int64_t> resumable_step_ = -1;
+  std::atomic<int64_t> undone_steps_ = 0;
   std::atomic<bool> training_ = false;
   std::atomic<bool> saving_ = false;
   std::atomic<int64_t> step_ns_ = 0;
   std::atomic<int64_t> saved_step_ns_ = 0;
   std::atomic<bool> hears_signals_ = false;
   std::atomic<bool> preempting_ = false;
+  std::atomic<bool> resizing_ = false;
   std::atomic<bool> heeds_preemption_ = false;
   std::atomic<bool> save_asked_ = false;
   std::atomic<int> monitored_sessions_ = 0;

@@ -30,7 +30,8 @@ convoy_add_test_program(own_mpi_program
   SOURCES own_mpi_program.cc
   LIBRARIES convoy::convoy MPI::MPI_CXX)
 convoy_add_test(launch_test
-  SOURCES cluster_test.cc own_mpi_test.cc parts_test.cc run_test.cc signals_test.cc
+  SOURCES chaos_test.cc cluster_test.cc elastic_test.cc own_mpi_test.cc parts_test.cc
+          policy_test.cc run_test.cc signals_test.cc
   LIBRARIES convoy::launch convoy::session_manager protobuf::libprotobuf)
 add_dependencies(launch_test convoy faulty_trainer own_mpi_program)
 target_compile_definitions(launch_test PRIVATE

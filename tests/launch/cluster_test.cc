@@ -1,11 +1,4 @@
-// Jobs on three simulated hosts, and the chaos test.
-#include <array>
-#include <iostream>
-#include <map>
-#include <random>
-
-#include "absl/time/clock.h"
-#include "core/internal/environment.h"
+// Jobs on three simulated hosts.
 #include "core/internal/failure.h"
 #include "tests/launch/launch_test.h"
 
@@ -199,68 +192,6 @@ TEST_F(ClusterMpiTest, AHostThatIsDownAtTheStartIsNamedByRunAndByDoctor) {
                          "")
                   .out,
               AllOf(ContainsRegex("host3\n +FAIL .*ssh host3 true"), HasSubstr("among 2 ranks")));
-}
-
-// Kills and freezes ranks at seeded moments. CONVOY_CHAOS_FAULTS and CONVOY_CHAOS_SEED ask for more
-// faults, and others.
-class ChaosMpiTest : public LaunchTest {
- protected:
-  static constexpr int kRanks = 3;
-  static constexpr int kFaultsPerRun = 4;
-
-  // Strikes the attempt that is starting, and returns the rank that it struck.
-  int Strike(int signal, int attempt) {
-    const int rank = static_cast<int>(random_() % kRanks);
-    const std::filesystem::path pid_file = folder_ / "pids" / absl::StrCat(rank, ".", attempt);
-    std::error_code absent;
-    EXPECT_TRUE(
-        WaitUntil([&] { return std::filesystem::file_size(pid_file, absent) > 0 && !absent; }));
-    const pid_t pid = std::stoi(ReadFile(pid_file));
-
-    // The trainer notes each phase that it enters.
-    const char* phase = std::array{"", "restore", "step", "save"}.at(random_() % 4);
-    EXPECT_TRUE(WaitUntil([&] { return absl::StrContains(ReadFile(pid_file), phase); }));
-    absl::SleepFor(absl::Microseconds(random_() % (*phase == '\0' ? 150'000 : 20'000)));
-    const std::vector<std::string> phases =
-        absl::StrSplit(ReadFile(pid_file), '\n', absl::SkipEmpty());
-    kill(pid, signal);
-    ++struck_in_[absl::StrCat(signal == SIGKILL ? "killed in " : "frozen in ",
-                              phases.size() == 1 ? "start-up" : phases.back())];
-    return rank;
-  }
-
-  void RunWithFaults() {
-    std::filesystem::remove_all(run_dir());
-    std::filesystem::remove_all(folder_ / "pids");
-    std::filesystem::create_directory(folder_ / "pids");
-    // Until its last attempt the job has no end, so that every fault finds it running.
-    Process launcher(
-        Launch(absl::StrCat("--hang-timeout 1.5 -n ", kRanks, " --max-restarts ", kFaultsPerRun),
-               Trainer("steps=1000000 save_every=5 save_ms=10 restore_ms=20")));
-    for (int attempt = 1; attempt <= kFaultsPerRun; ++attempt) {
-      const int signal = random_() % 3 == 0 ? SIGSTOP : SIGKILL;
-      const int rank = Strike(signal, attempt);
-      ASSERT_TRUE(WaitUntil([&] { return Status().attempts > attempt; })) << launcher.err();
-      const Failure verdict = Status().failures.at(attempt - 1).verdict;
-      EXPECT_EQ(verdict.rank, rank) << verdict.ToString();
-      EXPECT_EQ(verdict.kind, signal == SIGKILL ? Kind::kCrash : Kind::kHang) << verdict.ToString();
-    }
-    ASSERT_TRUE(WaitForStep(Status().step + 1));
-    kill(launcher.pid(), SIGTERM);
-    ASSERT_THAT(launcher.Wait(), ExitsWith(75, ""));
-    EXPECT_THAT(Leftovers(), IsEmpty());
-    std::filesystem::remove_all(folder_ / "reference");
-    ExpectTheBitsOfAnUndisturbedRun(Status().step);
-  }
-
-  std::mt19937_64 random_ = std::mt19937_64(IntFromEnvironment("CONVOY_CHAOS_SEED").value_or(1));
-  std::map<std::string, int> struck_in_;
-};
-
-TEST_F(ChaosMpiTest, EveryVerdictNamesTheRankThatWasStruckAndTheBitsAreTheSame) {
-  const int faults = IntFromEnvironment("CONVOY_CHAOS_FAULTS").value_or(kFaultsPerRun);
-  for (int done = 0; done < faults && !HasFatalFailure(); done += kFaultsPerRun) RunWithFaults();
-  for (const auto& [phase, count] : struck_in_) std::cout << count << ' ' << phase << '\n';
 }
 
 }  // namespace

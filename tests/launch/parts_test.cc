@@ -328,6 +328,8 @@ TEST(RunStatusTest, Version1StaysReadableAndARunThatNobodyHoldsHasFailed) {
   EXPECT_EQ(status.state, RunStatus::State::kFailed);
   EXPECT_EQ(status.step, 812);
   EXPECT_EQ(status.kept_time, Seconds(190));
+  EXPECT_EQ(status.lost_steps, 0);
+  EXPECT_EQ(status.failure_count, 2);
   ASSERT_EQ(status.failures.size(), 2U);
   EXPECT_EQ(status.failures[0].verdict.kind, Kind::kLostHost);
   EXPECT_THAT(status.failures[1].verdict.ToString(), HasSubstr("processes are gone"));

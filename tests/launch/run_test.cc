@@ -111,7 +111,7 @@ TEST_F(RunMpiTest, TheSameErrorAtTheSameStepIsRetriedOnce) {
 TEST_F(RunMpiTest, AProgramThatAlwaysFailsReachesTheLimitAndShowsTheFirstError) {
   const Command program = {"sh", "-c", "echo \"try $CONVOY_ATTEMPT\" >&2; exit 1"};
   EXPECT_THAT(RunProcess(Launch("-n 1", program)),
-              ExitsWith(1, "limit of 3 restarts.*first failure was: .*try 1"));
+              ExitsWith(1, "limit of 3 restarts without progress.*first failure was: .*try 1"));
   EXPECT_EQ(Status().failures.size(), 4U);
 }
 

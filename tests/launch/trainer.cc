@@ -2,15 +2,20 @@
 // are NAME=VALUE:
 //   run_dir, steps, save_every, threads, hang_timeout; chatty=1, to print each step;
 //   step_ms, save_ms, restore_ms; after_ms, which the chief takes after training;
+//   snapshot_ms, which replaces save_ms in the steps that are no multiple of save_every;
+//   wanted_ranks, with fewer than which a step takes a quarter of a second;
 //   fault, which strikes rank `rank` at step `step`, in the first attempt or with always=1 in all;
+//   after, which makes it strike that many steps into each attempt, once a checkpoint is durable;
 //   hold, a step in which the first attempt stays, alive and well, until something ends it;
 //   sequel, the run directory or "none" of a second session, which fails in its third step;
 //   pids, a folder for each process's Diary, which is named RANK.ATTEMPT.
+// Its arithmetic is exact, so its result does not depend on the number of ranks.
 #include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <csignal>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <map>
@@ -23,6 +28,7 @@
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/sampler.h"
 #include "core/internal/environment.h"
+#include "core/internal/this_host.h"
 
 namespace {
 
@@ -62,14 +68,14 @@ void HoldOn(convoy::Job& job) {
   }
 }
 
-// Where a test learns this process's id, and then each phase that it enters.
+// Where a test learns this process's id and host, and then each phase that it enters.
 class Diary {
  public:
   explicit Diary(const std::string& folder) {
     if (folder.empty()) return;
     file_.open(folder + "/" + convoy::FromEnvironment("OMPI_COMM_WORLD_RANK").value_or("0") + "." +
                convoy::FromEnvironment("CONVOY_ATTEMPT").value_or("1"));
-    Note(std::to_string(getpid()));
+    Note(std::to_string(getpid()) + "\n" + convoy::HostName());
   }
 
   void Note(const std::string& line) {
@@ -87,7 +93,10 @@ class SlowState final : public convoy::State {
       : job_(job), arguments_(arguments), diary_(diary) {}
 
   absl::Status Save(convoy::StateWriter& /*writer*/) const override {
-    if (trained) Spend("save");
+    const int period = arguments_.Number("save_every", 10);
+    const bool is_snapshot =
+        !arguments_.Text("snapshot_ms").empty() && (period == 0 || last_step % period != 0);
+    if (last_step > 0) Spend(is_snapshot ? "snapshot" : "save");
     return absl::OkStatus();
   }
   absl::Status Restore(convoy::StateReader& /*reader*/) override {
@@ -95,7 +104,7 @@ class SlowState final : public convoy::State {
     return absl::OkStatus();
   }
 
-  bool trained = false;
+  int64_t last_step = 0;  // The last step that this process has begun.
 
  private:
   void Spend(const std::string& phase) const {
@@ -107,6 +116,41 @@ class SlowState final : public convoy::State {
   const Arguments& arguments_;
   Diary& diary_;
 };
+
+// Like the moments of a sharded optimizer, each element lives on one rank alone.
+class ShardedMoments final : public convoy::State {
+ public:
+  explicit ShardedMoments(const convoy::Job& job)
+      : shard_{.global_shape = {kSize}, .offset = kSize * job.rank() / job.size()},
+        own_((kSize * (job.rank() + 1) / job.size()) - shard_.offset) {}
+
+  void Add(const std::vector<double>& gradient) {
+    for (size_t i = 0; i < own_.size(); ++i) {
+      own_[i] = std::fmod((5 * own_[i]) + gradient[(shard_.offset + i) % gradient.size()], 999'983);
+    }
+  }
+
+  absl::Status Save(convoy::StateWriter& writer) const override {
+    writer.WriteShard("", own_, shard_);
+    return absl::OkStatus();
+  }
+  absl::Status Restore(convoy::StateReader& reader) override {
+    reader.ReadShard("", own_, shard_);
+    return absl::OkStatus();
+  }
+
+ private:
+  static constexpr int64_t kSize = 1001;
+
+  const convoy::Shard shard_;
+  std::vector<double> own_;
+};
+
+// Waits for the last checkpoint before `step`, which is written in the background.
+void AwaitCheckpoint(const convoy::Job& job, int64_t step, int period) {
+  const std::string name = "step-" + std::to_string((step - 1) / period * period);
+  while (!std::filesystem::exists(job.run_dir() / "checkpoints" / name)) Toil(job, 1);
+}
 
 // `reducing` has begun on this rank.
 void Strike(const std::string& fault, convoy::Work& reducing) {
@@ -125,8 +169,10 @@ void Strike(const std::string& fault, convoy::Work& reducing) {
 
 absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
   const std::string fault = arguments.Text("fault");
+  const int after = arguments.Number("after");
   bool is_due = job.rank() == arguments.Number("rank", 1) &&
-                (arguments.Number("always") != 0 || IsFirstAttempt());
+                (arguments.Number("always") != 0 || after > 0 || IsFirstAttempt());
+  int64_t fatal_step = arguments.Number("step", 15);
   if (const int seconds = arguments.Number("hang_timeout")) {
     job.set_hang_timeout(absl::Seconds(seconds));
   }
@@ -146,22 +192,23 @@ absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
   scaffold.AddVariable("samples_seen", samples_seen);
   const auto slow = std::make_shared<SlowState>(job, arguments, diary);
   scaffold.AddState("slow", slow);
+  const auto moments = std::make_shared<ShardedMoments>(job);
+  scaffold.AddState("moments", moments);
   auto sampler = convoy::Sampler::Create(scaffold, {.size = 1000, .global_batch = 12}).value();
 
   const auto train = scaffold.AddTrainOp("train", [&](convoy::Step& step) {
-    const bool strikes =
-        step.number() == arguments.Number("step", 15) && std::exchange(is_due, false);
+    const bool strikes = step.number() == fatal_step && std::exchange(is_due, false);
+    if (strikes && after > 0) AwaitCheckpoint(job, fatal_step, arguments.Number("save_every", 10));
     diary.Note("step");
     if (arguments.Number("chatty") != 0) std::cout << step.number() << '\n' << std::flush;
-    slow->trained = true;
+    slow->last_step = step.number();
     if (step.number() == arguments.Number("hold") && IsFirstAttempt()) HoldOn(job);
     const auto batch = sampler.Batch(step);
-    // Whole numbers, so that the result is the same for any number of ranks.
     std::ranges::fill(gradient, 0);
     for (const int64_t sample : batch)
       gradient[sample % gradient.size()] += static_cast<double>(sample);
     if (strikes && fault == "mismatch") gradient.resize(2 * gradient.size());
-    Toil(job, arguments.Number("step_ms", 2));
+    Toil(job, job.size() < arguments.Number("wanted_ranks") ? 250 : arguments.Number("step_ms", 2));
     if (!strikes && fault == "exit1" && step.number() == arguments.Number("step", 15)) {
       Toil(job, arguments.Number("others_ms"));
     }
@@ -172,6 +219,7 @@ absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
     convoy::ThrowIfFailed(reducing.Wait());
     convoy::ThrowIfFailed(step.communicator().AllReduce(samples).Wait());
     samples_seen += samples;
+    moments->Add(gradient);
     for (size_t i = 0; i < weights.size(); ++i) {
       weights[i] = std::fmod((3 * weights[i]) + gradient[i], 1'000'003);
     }
@@ -186,6 +234,7 @@ absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
                      .value();
   std::cout << "rank " << job.rank() << " of " << job.size() << " starts at step "
             << session.global_step() << '\n';
+  if (after > 0) fatal_step = session.global_step() + after;
   while (!session.ShouldStop()) session.Run(train).IgnoreError();
   convoy::ThrowIfFailed(session.Close());
   if (job.is_chief()) absl::SleepFor(absl::Milliseconds(arguments.Number("after_ms")));
