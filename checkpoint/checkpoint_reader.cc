@@ -48,6 +48,14 @@ void Append(Extents& extents, const Extent& extent) {
   }
 }
 
+CheckpointReader::CheckpointReader(FileSystem& files, std::filesystem::path directory,
+                                   Manifest manifest)
+    : open_([&files, directory](const StoredFile& file) {
+        return files.OpenForReading(directory / DataFileName(file.rank));
+      }),
+      directory_(std::move(directory)),
+      manifest_(std::move(manifest)) {}
+
 absl::StatusOr<CheckpointReader> CheckpointReader::Open(FileSystem& files,
                                                         const std::filesystem::path& directory) {
   CONVOY_ASSIGN_OR_RETURN(Manifest manifest, ReadManifest(files, directory));
@@ -95,7 +103,7 @@ absl::StatusOr<const ReadableFile*> CheckpointReader::File(uint32_t file) {
   }
   if (open_files_.size() == kMaxOpenFiles) open_files_.erase(open_files_.begin());
   const std::string path = PathOf(file).string();
-  auto opened = files_.OpenForReading(path);
+  auto opened = open_(manifest_.files[file]);
   if (absl::IsNotFound(opened.status())) return absl::DataLossError(path + " is missing");
   if (!opened.ok()) return opened.status();
   if ((*opened)->size() != manifest_.files[file].size) {

@@ -182,6 +182,8 @@ void AddRun(CLI::App& app, Action& chosen, const std::vector<std::string>& progr
   AddTime(arguments, "--grace", options.grace, "From a signal to the end of its save. Default: 5m");
   AddTime(arguments, "--time-limit", options.time_limit,
           "Save and exit with 75 before this much time has passed");
+  arguments.add_flag("--no-memory-snapshots", options.no_memory_snapshots,
+                     "Restart from the last checkpoint, and keep no snapshots in memory");
   arguments.add_flag("--all-output", options.all_output,
                      "Show every rank's output, not only rank 0's");
 }
@@ -288,6 +290,8 @@ absl::StatusOr<int> ParseAndRun(int argc, char** argv) {
   AddRecords(app, chosen);
   AddAudit(app, chosen);
   AddCommand(app, chosen, kAgentCommand, Agent, "").arguments.group("");
+  const auto keeper = AddCommand(app, chosen, kKeeperCommand, Keeper, "");
+  keeper.arguments.group("")->add_flag(kThisHostOnlyFlag, keeper.options.this_host_only);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

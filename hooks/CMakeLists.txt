@@ -23,6 +23,7 @@ convoy_add_library(hooks
     replica_check.cc
     rollback_journal.cc
     session_sinks.cc
+    snapshot_step.cc
     step_counter.cc
     stop_at_step.cc
     straggler.cc

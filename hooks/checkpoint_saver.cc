@@ -5,6 +5,8 @@
 #include "convoy/hooks/stock_hooks.h"
 #include "core/internal/macros.h"
 #include "hooks/bad_state.h"
+#include "hooks/snapshot_step.h"
+#include "state/internal/checkpointer.h"
 
 namespace convoy {
 namespace {
@@ -20,18 +22,25 @@ class CheckpointSaver final : public Hook {
       return absl::InvalidArgumentError("One of its listeners is null.");
     }
     CONVOY_RETURN_IF_ERROR(trigger_.Check());
+    saver_->checkpointer().UseSnapshots();
     return Tell(&CheckpointListener::Begin, scaffold);
   }
 
   absl::Status AfterCreateSession(HookContext& context) override {
-    return trigger_.is_periodic() ? SaveUnlessBlocked(context) : absl::OkStatus();
+    // A step that comes from a snapshot in memory is no more due for a checkpoint than it was.
+    const std::optional<int64_t> restored = context.session().restored_step();
+    const bool is_from_memory = restored && saver_->checkpointer().snapshots() != nullptr &&
+                                restored != saver_->latest_step();
+    return trigger_.is_periodic() && !is_from_memory ? SaveUnlessBlocked(context)
+                                                     : absl::OkStatus();
   }
 
   bool takes_checkpoints() const override { return true; }
 
   absl::Status SaveStep(HookContext& context) override {
     const bool due = trigger_.Due(context) || context.state().save_agreed;
-    return due ? SaveUnlessBlocked(context) : saver_->Poll();
+    CONVOY_RETURN_IF_ERROR(due ? SaveUnlessBlocked(context) : saver_->Poll());
+    return TendSnapshots(context, *saver_, /*is_saved=*/due);
   }
 
   absl::Status End(HookContext& context) override {

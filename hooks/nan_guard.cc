@@ -105,6 +105,9 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
     skipped_in_a_row_ = 0;
     const std::shared_ptr<Saver> saver = context.session().saver();
     if (action_ != OnNonFinite::kRollBack || !saver) return absl::OkStatus();
+    if (Snapshots* const snapshots = saver->checkpointer().snapshots()) {
+      snapshots->WaitForFirstCheckpoint();
+    }
     return journal_->Load(context.job(), saver->run_dir());
   }
 
@@ -206,6 +209,7 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
       return warn("Its update is skipped.");
     }
     run.BlockSaves();
+    if (const auto saver = run.session().saver()) saver->checkpointer().DistrustSnapshots();
     if (action_ == OnNonFinite::kStop) {
       run.StopTogether();
       return warn(kRemedy);

@@ -10,11 +10,13 @@
 #include "collectives/internal/agreement.h"
 #include "collectives/internal/gpu_copies.h"
 #include "convoy/hooks/guards.h"
+#include "convoy/session_manager/saver.h"
 #include "core/internal/crc32c.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
 #include "hooks/replica_check.pb.h"
 #include "session_manager/internal/scaffold_contents.h"
+#include "state/internal/checkpointer.h"
 #include "state/internal/library_streams.h"
 #include "state/internal/state_list.h"
 
@@ -110,6 +112,10 @@ class ReplicaCheck final : public Hook {
     CONVOY_RETURN_IF_ERROR(ranks.AllGather(own, all).Wait());
     if (std::ranges::count(all, own) == ranks.size()) return absl::OkStatus();
 
+    // The replicas may have diverged at any step since the last check.
+    if (const auto saver = run.session().saver(); saver && run.job().is_chief()) {
+      saver->checkpointer().DiscardSnapshots();
+    }
     CONVOY_ASSIGN_OR_RETURN(const auto encoded, ranks.AllGatherStrings(list));
     CONVOY_ASSIGN_OR_RETURN(const auto lists, ParseEach<wire::ReplicaChecksums>(encoded));
     return OfWholeJob(absl::InternalError(absl::StrCat(

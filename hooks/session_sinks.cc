@@ -6,9 +6,11 @@
 #include "absl/strings/str_cat.h"
 #include "collectives/internal/collective_services.h"
 #include "convoy/monitored/hook.h"
+#include "convoy/session_manager/saver.h"
 #include "core/internal/macros.h"
 #include "job/internal/job_services.h"
 #include "session_manager/internal/scaffold_contents.h"
+#include "state/internal/checkpointer.h"
 
 namespace convoy {
 namespace {
@@ -56,6 +58,7 @@ void SessionSinks::Begin(Scaffold& scaffold) {
 
 void SessionSinks::OpenSession(HookContext& context) {
   const std::optional<int64_t> step = context.session().restored_step();
+  saver_ = context.session().saver();
   writer_.emplace(context.job(), sinks_, step ? *step + 1 : 0);
   if (step && restored_) writer_->Resume(*std::move(restored_), *step);
   restored_.reset();
@@ -127,8 +130,15 @@ void SessionSinks::BoundMemory(HookContext& context) {
   }
 }
 
+// What a sink has accepted survives a kill, and so lasts as long as a snapshot in memory does.
+bool SessionSinks::MustFlushForSave() const {
+  const std::shared_ptr<Saver> saver = saver_.lock();
+  const Snapshots* const snapshots = saver ? saver->checkpointer().snapshots() : nullptr;
+  return snapshots == nullptr || snapshots->NeedsDurableOutput() || writer_->has_failing_sink();
+}
+
 absl::Status SessionSinks::Save(StateWriter& writer) const {
-  if (!writer_ || writer_->Flush().ok()) return absl::OkStatus();
+  if (!writer_ || !MustFlushForSave() || writer_->Flush().ok()) return absl::OkStatus();
   const std::string bytes = writer_->backlog().Encode();
   writer.WritePerRank("", {bytes.data(), {DType::kU8, {std::ssize(bytes)}}});
   return absl::OkStatus();

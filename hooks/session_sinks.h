@@ -12,6 +12,7 @@
 namespace convoy {
 
 class HookContext;
+class Saver;
 
 // SessionSinks is a State so that the sinks are flushed before every checkpoint, whoever takes it.
 // If a sink fails, the checkpoint stores the backlog, which the next session writes. Otherwise it
@@ -37,11 +38,13 @@ class SessionSinks final : public State, public std::enable_shared_from_this<Ses
 
  private:
   bool IsSaved(const HookContext& context) const;
+  bool MustFlushForSave() const;
   void BoundMemory(HookContext& context);
   absl::Status WriteAtClose(HookContext& context, Summaries summaries);
 
   const Sinks sinks_;
   mutable std::optional<SinkWriter> writer_;  // It is mutable because Save flushes it.
+  std::weak_ptr<Saver> saver_;
   std::optional<MetricBacklog> restored_;
   bool is_in_scaffold_ = false;
   bool was_failing_at_end_ = false;

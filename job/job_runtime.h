@@ -41,6 +41,7 @@ class JobRuntime final : public JobServices {
   std::shared_ptr<Loan>& loan() override { return loan_; }
   void AwaitAtFinish(std::weak_ptr<std::function<absl::Status()>> wait) override;
   Background background() const override;
+  std::weak_ptr<BackgroundWork>& background_work() override { return background_work_; }
 
   // These implement the methods of Job.
   const Placement& placement() const { return world_->placement(); }
@@ -77,6 +78,7 @@ class JobRuntime final : public JobServices {
   std::optional<std::unique_ptr<GpuSensors>> sensors_;  // It holds null if they failed to open.
   std::optional<Communicators> communicators_;
   std::shared_ptr<Cancellation> background_interrupt_;
+  std::weak_ptr<BackgroundWork> background_work_;
   TrainingTimes training_times_{};
   std::shared_ptr<Loan> loan_;
   std::vector<std::weak_ptr<std::function<absl::Status()>>> awaited_at_finish_;

@@ -15,7 +15,12 @@ convoy_add_library(launch
     restart_policy.cc
     shield.cc
     supervisor.cc
-  PUBLIC convoy::checkpoint convoy::control
+    memory/catalog.cc
+    memory/keeper.cc
+    memory/rescue.cc
+    memory/shelf.cc
+    memory/start_keeper.cc
+  PUBLIC convoy::checkpoint convoy::control convoy::keeper
   PRIVATE absl::cleanup)
 set_source_files_properties(mpirun.cc PROPERTIES
   COMPILE_DEFINITIONS CONVOY_MPIEXEC="${MPIEXEC_EXECUTABLE}")

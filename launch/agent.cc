@@ -21,6 +21,7 @@
 #include "core/internal/macros.h"
 #include "core/internal/this_host.h"
 #include "launch/internal/launcher.h"
+#include "launch/memory/start_keeper.h"
 #include "launch/mpi_folders.h"
 #include "launch/process.h"
 
@@ -178,6 +179,7 @@ class RankAgent {
           Say([&](auto& answer) { answer.set_agent_alive(rank_ && rank_->is_stopped()); }));
     } else if (message.has_start()) {
       orders_ = ReadOrders(message.start());
+      StartKeeperIfFirstOnHost();
       StartRank();
     } else if (message.has_suspend()) {
       orders_.silence_limit = absl::InfiniteDuration();
@@ -186,6 +188,12 @@ class RankAgent {
     } else if (message.has_release()) {
       released_ = true;
     }
+  }
+
+  // The launcher's own host, which has no daemon, has the head keeper.
+  void StartKeeperIfFirstOnHost() const {
+    if (daemon_ == 0 || IntFromEnvironment("OMPI_COMM_WORLD_LOCAL_RANK").value_or(0) != 0) return;
+    StartKeeperOfThisHost(orders_.environment);
   }
 
   void StartRank() {

@@ -13,6 +13,8 @@
 #include "launch/host_pool.h"
 #include "launch/host_watch.h"
 #include "launch/internal/launcher.h"
+#include "launch/memory/rescue.h"
+#include "launch/memory/start_keeper.h"
 #include "launch/restart_policy.h"
 
 namespace convoy {
@@ -34,7 +36,8 @@ int64_t NewestCheckpointStep(const std::filesystem::path& run_dir) {
 
 class Supervisor {
  public:
-  Supervisor(const RunOptions& options, AttemptPlan plan, HostPool pool, StatusKeeper& status)
+  Supervisor(const RunOptions& options, AttemptPlan plan, HostPool pool, StatusKeeper& status,
+             bool this_host_only)
       : options_(options),
         plan_(std::move(plan)),
         status_(status),
@@ -44,7 +47,8 @@ class Supervisor {
         stop_time_(absl::Now() + plan_.settings.TimeToTrain()),
         restarts_(options.max_restarts, options.backoff),
         pool_(std::move(pool)),
-        watch_(pool_, plan_.mpirun, std::min(plan_.host_timeout, kLongestProbe), output_) {
+        watch_(pool_, plan_.mpirun, std::min(plan_.host_timeout, kLongestProbe), output_),
+        keeper_(this_host_only) {
     plan_.settings.grace = std::min(plan_.settings.grace, plan_.settings.time_limit / 2);
   }
 
@@ -114,8 +118,12 @@ class Supervisor {
   absl::StatusOr<Outcome> RunAttempt() {
     plan_.settings.attempt = status_.status().attempts;
     plan_.settings.time_limit = time_limit_ - absl::Now();
-    auto started = Attempt::Start(plan_, signals_, output_);
+    if (!options_.no_memory_snapshots) keeper_.KeepRunning(output_);
+    AttemptPlan plan = plan_;
+    plan.orders.environment.push_back(keeper_.ToEnvironment());
+    auto started = Attempt::Start(std::move(plan), signals_, output_);
     if (!started.ok()) {
+      Rescue(/*has_failed=*/true);
       status_.AddFailure({.cause = std::string(started.status().message())}).IgnoreError();
       return started.status();
     }
@@ -213,13 +221,27 @@ class Supervisor {
     return EndPreempted();
   }
 
+  // Writes the newest snapshot in memory to disk, the first time that it is called. Returns false
+  // if that has failed.
+  bool Rescue(bool has_failed) {
+    if (std::exchange(has_rescued_, true) || !attempt_ || attempt_->aborted()) return true;
+    if (!WhyRunIsLost().empty() || (restarts_.count() > 0 && restarts_.last().forbids_restart)) {
+      return true;
+    }
+    return RescueSnapshot(keeper_.ticket(), plan_.settings, has_failed, output_);
+  }
+
   int EndPreempted() {
+    if (!Rescue(/*has_failed=*/false)) {
+      return GiveUp("the job was to stop. The same command goes on from the last checkpoint");
+    }
     Record(status_.End(State::kPreempted));
     output_.Info("Stopped. The same command goes on from the last checkpoint.");
     return ExitCode(Preempted());
   }
 
   int GiveUp(const std::string& why) {
+    Rescue(/*has_failed=*/true);
     Record(status_.End(State::kFailed));
     output_.Info(
         absl::StrCat("No restart, since ", why, ".",
@@ -249,6 +271,8 @@ class Supervisor {
   RestartPolicy restarts_;
   HostPool pool_;
   HostWatch watch_;
+  HeadKeeper keeper_;
+  bool has_rescued_ = false;
   absl::Time next_tending_ = absl::InfinitePast();
   bool any_rank_joined_ = false;
   std::unique_ptr<Attempt> attempt_;
@@ -297,7 +321,8 @@ absl::StatusOr<int> Run(const RunOptions& options) {
 
   CONVOY_ASSIGN_OR_RETURN(const auto status, StatusKeeper::Open(settings.run_dir, settings.job_id));
   HostPool pool(hosts, ranks, options.min_ranks.value_or(ranks));
-  return Supervisor(options, std::move(plan), std::move(pool), *status).Run();
+  return Supervisor(options, std::move(plan), std::move(pool), *status, IsOnlyThisHost(hosts))
+      .Run();
 }
 
 }  // namespace convoy

@@ -174,7 +174,11 @@ absl::Status SinkWriter::FlushPatiently() {
 }
 
 bool SinkWriter::is_full() const {
-  return backlog_.bytes() > kMostBacklogBytes && std::ranges::any_of(targets_, &Target::is_failing);
+  return backlog_.bytes() > kMostBacklogBytes && has_failing_sink();
+}
+
+bool SinkWriter::has_failing_sink() const {
+  return std::ranges::any_of(targets_, &Target::is_failing);
 }
 
 void SinkWriter::DropFailingSinks() {

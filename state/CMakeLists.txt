@@ -4,6 +4,7 @@ convoy_add_library(state
     checkpoint_loader.cc
     checkpointer.cc
     differing_copies.cc
+    disk_target.cc
     float_conversion.cc
     initial_state.cc
     library_streams.cc
@@ -12,11 +13,15 @@ convoy_add_library(state
     resume.cc
     rounding_settings.cc
     run_access.cc
+    save_starter.cc
     snapshot.cc
     warm_start.cc
     loan/gpu_loan.cc
     loan/host_loan.cc
     loan/snapshot_loan.cc
     loan/write_trap.cc
+    memory/memory_snapshots.cc
+    memory/memory_target.cc
+    memory/resume_from_memory.cc
   PROTOS messages.proto
-  PUBLIC convoy::job)
+  PUBLIC convoy::job convoy::keeper)

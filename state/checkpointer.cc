@@ -9,14 +9,15 @@
 #include "absl/strings/str_cat.h"
 #include "checkpoint/internal/checkpoint_source.h"
 #include "collectives/internal/agreement.h"
-#include "collectives/internal/gpu_copies.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
 #include "job/internal/job_services.h"
 #include "state/background_save.h"
+#include "state/disk_target.h"
+#include "state/memory/memory_snapshots.h"
 #include "state/resume.h"
-#include "state/rounding_settings.h"
 #include "state/run_access.h"
+#include "state/save_starter.h"
 
 namespace convoy {
 namespace {
@@ -55,6 +56,7 @@ class RunCheckpointer final : public Checkpointer {
     const ActivityScope scope(activity(), Activity::kRestore, "restoring a checkpoint");
     // A preemption during a restore loses no steps, so it need not wait for a save.
     vitals().set_runs_own_loop(false);
+    if (snapshots_) snapshots_->Wait();
     absl::Status previous = WaitWithTolerance();
     // Ignore a pending save that was lost to the failure from which this restore recovers.
     if (IsRetryable(previous)) previous = absl::OkStatus();
@@ -63,9 +65,9 @@ class RunCheckpointer final : public Checkpointer {
     // may differ.
     failures_in_a_row_ = 0;
     CONVOY_RETURN_IF_ERROR(Open());
-    CONVOY_ASSIGN_OR_RETURN(durable_step_, Resume(job_, list_, run_, buffer_));
+    CONVOY_ASSIGN_OR_RETURN(const auto step, ResumeFromMemoryOrDisk());
     ReturnToLoop();
-    return durable_step_;
+    return step;
   }
 
   bool SaveRequested() override {
@@ -93,6 +95,7 @@ class RunCheckpointer final : public Checkpointer {
 
   absl::StatusOr<std::optional<int64_t>> SetAsideAfter(int64_t step) override {
     if (!opened_) CONVOY_RETURN_IF_ERROR(Open());
+    if (job_.is_chief()) DiscardSnapshots();
     absl::Status status = WaitWithTolerance();
     absl::StatusOr<std::optional<int64_t>> left = std::optional<int64_t>();
     if (status.ok() && run_.directory) left = run_.directory->SetAsideAfter(step);
@@ -113,15 +116,11 @@ class RunCheckpointer final : public Checkpointer {
   }
 
   absl::Status Wait() override {
+    if (snapshots_) snapshots_->Wait();
     if (!save_) return absl::OkStatus();
     absl::Status outcome = save_->Wait();
-    if (save_->was_torn()) {
-      borrows_watched_ = false;
-    } else {
-      failures_in_a_row_ = outcome.ok() ? 0 : failures_in_a_row_ + 1;
-    }
-    save_.reset();
-    if (auto& loan = job_.services().loan(); loan && loan->is_over()) loan.reset();
+    if (!save_->was_torn()) failures_in_a_row_ = outcome.ok() ? 0 : failures_in_a_row_ + 1;
+    starter_.Retire(save_);
     if (outcome.ok()) durable_step_ = pending_step_;
     return outcome;
   }
@@ -134,6 +133,11 @@ class RunCheckpointer final : public Checkpointer {
     initial_state_ = std::move(state);
   }
 
+  void UseSnapshots() override {
+    if (!snapshots_) snapshots_ = MemorySnapshots::CreateIfOffered(job_, list_, run_, starter_);
+  }
+  Snapshots* snapshots() const override { return snapshots_.get(); }
+
  private:
   ActivityTracker& activity() const { return job_.services().activity(); }
   Vitals& vitals() const { return job_.services().vitals(); }
@@ -145,38 +149,39 @@ class RunCheckpointer final : public Checkpointer {
     return absl::OkStatus();
   }
 
+  absl::StatusOr<std::optional<int64_t>> ResumeFromMemoryOrDisk() {
+    if (snapshots_ && vitals().in_monitored_session()) {
+      // The program itself asks for its last checkpoint, and so leaves the later steps behind.
+      snapshots_->Drop();
+    } else if (snapshots_) {
+      CONVOY_ASSIGN_OR_RETURN(const auto resumed, snapshots_->Resume());
+      if (resumed) {
+        durable_step_ = resumed->checkpoint_step;
+        return resumed->step;
+      }
+    }
+    CONVOY_ASSIGN_OR_RETURN(durable_step_, Resume(job_, list_, run_, starter_.buffer()));
+    return durable_step_;
+  }
+
   absl::Status BeginSave(int64_t step, std::optional<double> metric) {
     if (!opened_) CONVOY_RETURN_IF_ERROR(Open());
     absl::Status status = WaitWithTolerance();
     if (step < 0) status.Update(absl::InvalidArgumentError("Cannot save a negative step"));
-    std::optional<Snapshot> snapshot;
-    if (status.ok() && step != durable_step_) {
-      // Free the initial state first, so that memory never holds two copies of the state.
-      initial_state_.reset();
-      status = Capture(step, snapshot);
-    }
-    Agreement ranks(job_.communicator());
-    const std::string doing = absl::StrCat("saving step ", step);
-    CONVOY_ASSIGN_OR_RETURN(const auto settings, ExchangeRankSettings(job_, ranks, doing, status));
-    if (!snapshot) return absl::OkStatus();
-    CONVOY_ASSIGN_OR_RETURN(const bool again, copies_.FindMoreLargeOnes(ranks, *snapshot));
-    if (again) {
-      // Wait for the GPU, which may still be writing to pinned memory that the new snapshot reuses.
-      status = snapshot->AwaitCopies(*job_.services().failure());
-      CONVOY_RETURN_IF_ERROR(ranks.Agree(doing, status.ok() ? Capture(step, snapshot) : status));
-    }
-
-    Manifest manifest{.step = step,
-                      .time = job_.clock().Now(),
-                      .run_start = run_.run_start,
+    const SaveStarter::Plan plan{.step = step,
+                                 .doing = absl::StrCat("saving step ", step),
+                                 .writers = run_.shared ? job_.size() : 1};
+    if (!status.ok() || step == durable_step_) return starter_.Pass(plan, status);
+    // Free the initial state first, so that memory never holds two copies of the state.
+    initial_state_.reset();
+    if (snapshots_) snapshots_->Wait();
+    Manifest manifest{.run_start = run_.run_start,
                       .metric = metric,
-                      .metric_name = metric ? options_.metric_name : "",
-                      .training_times = job_.services().training_times(),
-                      .transport = job_.communicator().transport(),
-                      .settings = RoundingSettings(job_, list_),
-                      .ranks = settings};
+                      .metric_name = metric ? options_.metric_name : ""};
     if (metric) manifest.higher_is_better = options_.higher_is_better;
-    save_.emplace(job_, run_, *std::move(snapshot), std::move(manifest), Retention(), copies_);
+    CONVOY_ASSIGN_OR_RETURN(
+        save_, starter_.Start(plan, std::move(manifest),
+                              std::make_shared<DiskTarget>(job_, run_, step, Retention())));
     pending_step_ = step;
     warned_ = error_was_polled_ = false;
     return absl::OkStatus();
@@ -202,24 +207,13 @@ class RunCheckpointer final : public Checkpointer {
     ReturnToLoop();  // The program may ignore the result and go on training.
     CONVOY_RETURN_IF_ERROR(saved);
     runtime.MarkPreempted();
-    if (job_.is_chief()) job_.log().Info(absl::StrCat("Preempted at step ", step));
+    if (job_.is_chief()) job_.log().Info(vitals().DescribeStop(step));
     return Preempted();
   }
 
   void ReturnToLoop() {
     vitals().set_runs_own_loop(true);
     job_.services().ShareVitalsIfPreempting();
-  }
-
-  absl::Status Capture(int64_t step, std::optional<Snapshot>& snapshot) {
-    const Snapshot::Options options{.writers = run_.shared ? job_.size() : 1,
-                                    .step = step,
-                                    .pinned = &pinned_,
-                                    .on_every_rank = copies_.large_ones(),
-                                    .loan_stream = &loan_stream_,
-                                    .borrows_watched = borrows_watched_};
-    CONVOY_ASSIGN_OR_RETURN(snapshot, Snapshot::Capture(job_, list_, buffer_, options));
-    return absl::OkStatus();
   }
 
   // Waits for the pending save, and returns its error unless Poll has already done so. A last save
@@ -267,20 +261,17 @@ class RunCheckpointer final : public Checkpointer {
       std::make_shared<std::function<absl::Status()>>([this] { return WaitForUnseenError(); });
   bool opened_ = false;
   std::shared_ptr<void> initial_state_;
-  PageBuffer buffer_;
-  PinnedBuffer pinned_;
-  std::shared_ptr<CUstream_st> loan_stream_;
-  bool borrows_watched_ = true;
+  SaveStarter starter_{job_, list_};
+  std::unique_ptr<MemorySnapshots> snapshots_;  // It is null unless the job takes snapshots.
   std::optional<int64_t> durable_step_;
   int failures_in_a_row_ = 0;
-  DifferingCopies copies_{job_.log()};
 
   // These describe the pending save, which has not been waited for yet. `save_` must be the last
   // member, since its thread uses the others.
   int64_t pending_step_ = 0;
   bool warned_ = false;
   bool error_was_polled_ = false;
-  std::optional<BackgroundSave> save_;
+  std::shared_ptr<BackgroundSave> save_;
 };
 
 }  // namespace

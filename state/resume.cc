@@ -85,11 +85,12 @@ absl::Status StartJoiningStates(Job& job, const StateList& list, const Manifest&
   return InitialState::ShareOnly(job, list, joining);
 }
 
-// Restores the states from a verified checkpoint, and warns about settings that have changed.
-absl::Status Apply(Job& job, const StateList& list, Agreement& ranks, CheckpointLoader& loader,
-                   const std::string& path) {
+}  // namespace
+
+absl::Status ApplyLoaded(Job& job, const StateList& list, Agreement& ranks,
+                         CheckpointLoader& loader, std::string origin) {
   LoadedState& loaded = loader.loaded();
-  loaded.origin = "The checkpoint " + path;
+  loaded.origin = std::move(origin);
   loaded.remedy =
       "Use the program that saved it, or another run directory. State may join or leave a run if "
       "its name begins with \"optional/\".";
@@ -106,8 +107,6 @@ absl::Status Apply(Job& job, const StateList& list, Agreement& ranks, Checkpoint
   }
   return absl::OkStatus();
 }
-
-}  // namespace
 
 absl::StatusOr<std::optional<int64_t>> Resume(Job& job, const StateList& list, RunAccess& run,
                                               PageBuffer& buffer) {
@@ -128,7 +127,7 @@ absl::StatusOr<std::optional<int64_t>> Resume(Job& job, const StateList& list, R
       candidates.Reject(step, std::move(damage));
       continue;
     }
-    CONVOY_RETURN_IF_ERROR(Apply(job, list, ranks, loader, path));
+    CONVOY_RETURN_IF_ERROR(ApplyLoaded(job, list, ranks, loader, "The checkpoint " + path));
     if (job.is_chief()) {
       candidates.SetDamagedAside(job.log());
       job.log().Info("Resuming from " + path);

@@ -185,6 +185,12 @@ class Snapshot::Writer final : public Borrower {
       return absl::InvalidArgumentError(tensor.spec().ToString() + " is no valid shape");
     }
     entry.size = tensor.spec().bytes();
+    if (IsCopiedHere(entry)) snapshot_.copied_bytes_ += entry.size;
+    if (snapshot_.copied_bytes_ > options_.most_bytes) {
+      return absl::ResourceExhaustedError(absl::StrCat("the host can spare only ",
+                                                       options_.most_bytes,
+                                                       " bytes for a copy of this rank's state."));
+    }
     entry.options.lend &= options_.loan_stream != nullptr;
     CONVOY_RETURN_IF_ERROR(tensor.gpu() ? AddFromGpu(tensor, entry) : AddFromHost(tensor, entry));
     snapshot_.entries_.push_back(std::move(entry));

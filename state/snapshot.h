@@ -71,6 +71,8 @@ class Snapshot {
     // those on a GPU on this stream, which is made when it is first needed.
     std::shared_ptr<CUstream_st>* loan_stream = nullptr;
     bool borrows_watched = true;  // If this is false, watched tensors are copied at once.
+    // If this rank would have to copy more bytes, Capture fails with ResourceExhausted.
+    uint64_t most_bytes = UINT64_MAX;
   };
 
   // Calls every State's Save, and involves no other rank. The copies are stored in `buffer`, which
@@ -79,6 +81,8 @@ class Snapshot {
                                           const Options& options);
 
   const std::vector<Entry>& entries() const { return entries_; }
+  // How many bytes this rank copies.
+  uint64_t copied_bytes() const { return copied_bytes_; }
   std::span<std::byte> bytes(const Entry& entry) const {
     return entry.pinned != nullptr ? std::span(entry.pinned, entry.size)
                                    : buffer_->bytes(*entry.offset, entry.size);
@@ -122,6 +126,7 @@ class Snapshot {
 
   PageBuffer* buffer_;
   size_t used_ = 0;
+  uint64_t copied_bytes_ = 0;
   std::vector<Entry> entries_;
   std::vector<std::function<absl::Status(const Cancellation&)>> gpu_waits_;
 

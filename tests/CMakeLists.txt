@@ -65,7 +65,7 @@ endif()
 if(CONVOY_SANITIZE STREQUAL "thread")
   set(folders collectives session_manager monitored input hooks core)  # Those that start threads.
 else()
-  set(folders install adapters train examples launch docs collectives checkpoint session_manager optimizer
+  set(folders install adapters train examples launch snapshots docs collectives checkpoint session_manager optimizer
     monitored input hooks core structure dev benchmarks)
 endif()
 if(CONVOY_SANITIZE)

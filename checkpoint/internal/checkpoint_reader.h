@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -34,8 +35,12 @@ void Append(Extents& extents, const Extent& extent);
 class CheckpointReader {
  public:
   // Does no I/O. `manifest` must have passed CheckManifest, and `files` must outlive the reader.
-  CheckpointReader(FileSystem& files, std::filesystem::path directory, Manifest manifest)
-      : files_(files), directory_(std::move(directory)), manifest_(std::move(manifest)) {}
+  CheckpointReader(FileSystem& files, std::filesystem::path directory, Manifest manifest);
+
+  // Makes a reader of data files that lie in no directory, and that `open` provides.
+  using Opener = std::function<absl::StatusOr<std::unique_ptr<ReadableFile>>(const StoredFile&)>;
+  CheckpointReader(Opener open, Manifest manifest)
+      : open_(std::move(open)), manifest_(std::move(manifest)) {}
 
   // Reads the manifest and checks that each data file has the size that it lists. Afterwards it is
   // safe to allocate memory for any size in the manifest.
@@ -57,7 +62,7 @@ class CheckpointReader {
   absl::Status ReadAt(uint32_t file, uint64_t offset, std::span<std::byte> out);
   absl::Status ReadWholeBlocks(uint32_t file, uint64_t offset, std::span<std::byte> out);
 
-  FileSystem& files_;
+  Opener open_;
   std::filesystem::path directory_;
   Manifest manifest_;
   std::map<uint32_t, std::unique_ptr<ReadableFile>> open_files_;

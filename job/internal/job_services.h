@@ -16,6 +16,7 @@
 #include "core/internal/failure.h"
 #include "core/internal/file_system.h"
 #include "core/internal/gpu_sensors.h"
+#include "job/internal/background_work.h"
 #include "job/internal/loan.h"
 
 namespace convoy {
@@ -96,6 +97,8 @@ class JobServices : public std::enable_shared_from_this<JobServices> {
     std::shared_ptr<Cancellation> interrupt;
   };
   virtual Background background() const = 0;
+  // The work that has last been started on that communicator. The next must wait for it.
+  virtual std::weak_ptr<BackgroundWork>& background_work() = 0;
 };
 
 // Creates the Job of a rank that is a thread. Such a job handles no signals and keeps no status

@@ -41,6 +41,7 @@ struct RunOptions {
   std::optional<absl::Duration> grace;
   std::optional<absl::Duration> time_limit;
   bool all_output = false;
+  bool no_memory_snapshots = false;
 };
 absl::StatusOr<int> Run(const RunOptions& options);
 
@@ -74,5 +75,13 @@ inline constexpr const char* kShieldCommand = "shield";
 // Runs mpirun's daemon, whose command line is `daemon`, in place of this process. It returns only
 // if the daemon was detached, has ended, or cannot be started.
 absl::StatusOr<int> Shield(std::vector<std::string> daemon);
+
+// The hidden subcommand that holds a host's snapshots in memory. See keeper/internal/keepers.h.
+inline constexpr const char* kKeeperCommand = "keeper";
+inline constexpr const char* kThisHostOnlyFlag = "--this-host-only";
+struct KeeperOptions {
+  bool this_host_only = false;  // Whether it listens on the loopback address alone.
+};
+absl::StatusOr<int> Keeper(const KeeperOptions& options);
 
 }  // namespace convoy

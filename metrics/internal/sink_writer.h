@@ -54,6 +54,7 @@ class SinkWriter {
   // Whether a failing sink has made the backlog exceed its memory limit. The caller must then
   // either stop writing soon or call DropFailingSinks.
   bool is_full() const;
+  bool has_failing_sink() const;
   void DropFailingSinks();
 
  private:

@@ -1,8 +1,8 @@
 // Saves a job's states in a run directory, and restores them. This is the implementation of Saver,
 // and convoy/session_manager/saver.h documents the methods that the two share.
 //
-// To follow a save, read state/checkpointer.cc, which takes a Snapshot on the training thread and
-// hands it to a BackgroundSave. To follow a restore, read state/resume.cc.
+// To follow a save, read state/checkpointer.cc, whose SaveStarter takes a Snapshot on the training
+// thread and hands it to a BackgroundSave. To follow a restore, read state/resume.cc.
 #pragma once
 
 #include <cstdint>
@@ -12,6 +12,7 @@
 
 #include "convoy/session_manager/job.h"
 #include "convoy/state/saver_options.h"
+#include "state/internal/snapshots.h"
 #include "state/internal/state_list.h"
 
 namespace convoy {
@@ -35,11 +36,24 @@ class Checkpointer {
 
   // Every rank calls it. Renames the checkpoints after `step` to rolled-back-step-N, so that the
   // next Restore goes back further, but always leaves the oldest. Returns the step of the newest
-  // checkpoint that is left.
+  // checkpoint that is left. It discards the snapshots in memory too.
   virtual absl::StatusOr<std::optional<int64_t>> SetAsideAfter(int64_t step) = 0;
 
   // Holds the copy of the initial state until the first save, which frees it to make room.
   virtual void KeepUntilFirstSave(std::shared_ptr<void> initial_state) = 0;
+
+  // Lets Restore resume from a snapshot in memory, if the launcher offers those. Every rank calls
+  // it before its session is created.
+  virtual void UseSnapshots() = 0;
+  // Returns null unless snapshots are in use.
+  virtual Snapshots* snapshots() const = 0;
+  // These call Snapshots::Distrust and Snapshots::Discard, if snapshots are in use.
+  void DistrustSnapshots() const {
+    if (Snapshots* const in_use = snapshots()) in_use->Distrust();
+  }
+  void DiscardSnapshots() const {
+    if (Snapshots* const in_use = snapshots()) in_use->Discard();
+  }
 };
 
 }  // namespace convoy

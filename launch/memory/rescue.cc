@@ -1,0 +1,83 @@
+#include "launch/memory/rescue.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "checkpoint/internal/data_file.h"
+#include "checkpoint/internal/page_buffer.h"
+#include "checkpoint/internal/run_directory.h"
+#include "core/internal/macros.h"
+#include "core/internal/this_host.h"
+#include "keeper/internal/kept_snapshot.h"
+
+namespace convoy {
+namespace {
+
+// The reader checks every byte against its checksum on the way.
+absl::Status CopyDataFiles(CheckpointReader& reader, FileSystem& files,
+                           const std::filesystem::path& folder) {
+  PageBuffer buffer;
+  CONVOY_RETURN_IF_ERROR(buffer.Reserve(DataFile::kChunkBytes));
+  for (uint32_t index = 0; index < reader.manifest().files.size(); ++index) {
+    const StoredFile& stored = reader.manifest().files[index];
+    CONVOY_ASSIGN_OR_RETURN(const auto file, files.Create(folder / DataFileName(stored.rank)));
+    for (uint64_t at = 0; at < stored.size; at += DataFile::kChunkBytes) {
+      const std::span chunk =
+          buffer.bytes(0, std::min<uint64_t>(DataFile::kChunkBytes, stored.size - at));
+      CONVOY_RETURN_IF_ERROR(reader.Read({{index, at, chunk.size()}}, chunk));
+      CONVOY_RETURN_IF_ERROR(file->Append(chunk));
+    }
+    CONVOY_RETURN_IF_ERROR(file->Sync());
+  }
+  return absl::OkStatus();
+}
+
+// Returns whether it has written the checkpoint, which it does not if the snapshot is out of date.
+// No checkpoint is deleted, since only the program knows which to keep.
+absl::StatusOr<bool> WriteAsCheckpoint(Keepers& keepers, const wire::SnapshotEntry& entry,
+                                       const JobSettings& settings) {
+  const std::shared_ptr<FileSystem> files = MakePosixFileSystem();
+  const std::filesystem::path run_dir = std::string(entry.disk().run_dir());
+  const auto disk = ReadDiskState(*files, run_dir);
+  if (!disk.ok() && !absl::IsNotFound(disk.status())) return disk.status();
+  if (!disk.ok() || !IsSameDiskState(*disk, entry.disk())) return false;
+
+  CONVOY_ASSIGN_OR_RETURN(Manifest manifest, ReadKeptManifest(keepers, entry.id()));
+  CheckpointReader reader = KeptSnapshotReader(keepers, entry.id(), std::move(manifest));
+  // Count as a later attempt, which takes the lock from a chief that is frozen or cut off.
+  CONVOY_ASSIGN_OR_RETURN(const auto directory,
+                          RunDirectory::Open(*files, *MakeSystemClock(), run_dir, HostName(),
+                                             {settings.attempt + 1, settings.run_dir}));
+  CONVOY_RETURN_IF_ERROR(directory->Stage(entry.step()));
+  absl::Status status =
+      CopyDataFiles(reader, *files, directory->paths().Staging(entry.step(), directory->token()));
+  if (status.ok()) status = directory->Commit(reader.manifest());
+  if (status.ok()) return true;
+  directory->Discard(entry.step()).IgnoreError();
+  return status;
+}
+
+}  // namespace
+
+bool RescueSnapshot(const std::string& ticket, const JobSettings& settings, bool has_failed,
+                    Logger& log) {
+  if (ticket.empty()) return true;
+  Keepers keepers(ticket, {.attempt = settings.attempt});
+  const std::optional<wire::SnapshotEntry> entry = keepers.Peek().value_or(std::nullopt);
+  if (!entry) return true;
+  const std::string snapshot = absl::StrCat("The snapshot of step ", entry->step(), " in memory");
+  if (has_failed && entry->resumes() >= kMostFailedResumes) {
+    log.Warning(snapshot + " is not written to disk, since the job has failed twice from it.");
+    return true;
+  }
+  const absl::StatusOr<bool> written = WriteAsCheckpoint(keepers, *entry, settings);
+  if (!written.ok()) {
+    log.Warning(absl::StrCat(snapshot, " cannot be written to disk. ", written.status().message()));
+  } else if (*written) {
+    log.Info(snapshot + " is now a checkpoint on disk.");
+  }
+  return written.ok();
+}
+
+}  // namespace convoy
