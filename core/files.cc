@@ -23,12 +23,20 @@ absl::StatusOr<std::string> ReadUpTo(const ReadableFile& file, uint64_t most) {
 }
 
 absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,
-                         std::span<const std::span<const std::byte>> pieces) {
+                         const std::function<absl::Status(PendingFile&)>& write) {
   CONVOY_RETURN_IF_ERROR(MakeDirectories(files, path.parent_path()));
   CONVOY_ASSIGN_OR_RETURN(const auto file, files.CreatePending(path));
-  for (const std::span<const std::byte> piece : pieces) CONVOY_RETURN_IF_ERROR(file->Append(piece));
+  CONVOY_RETURN_IF_ERROR(write(*file));
   CONVOY_RETURN_IF_ERROR(file->Publish());
   return files.SyncDirectory(path.parent_path() / ".");
+}
+
+absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,
+                         std::span<const std::span<const std::byte>> pieces) {
+  return ReplaceFile(files, path, [&](PendingFile& file) {
+    for (const auto piece : pieces) CONVOY_RETURN_IF_ERROR(file.Append(piece));
+    return absl::OkStatus();
+  });
 }
 
 absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,

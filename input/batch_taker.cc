@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
+#include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
 namespace {
@@ -35,10 +36,7 @@ void BatchTaker::Current::Set(const std::shared_ptr<Prefetcher>& prefetcher) {
 BatchTaker::BatchTaker(Scaffold& scaffold, std::shared_ptr<const Source> source,
                        PipelineOptions options, const Map& map)
     : job_(scaffold.job()),
-      has_parts_(scaffold.parts() > 0),
-      shares_(options.sharding == Sharding::kBySample
-                  ? OwnShares::Of(scaffold.parts(), job_.rank(), job_.size())
-                  : OwnShares()),
+      scaffold_(scaffold),
       source_(std::move(source)),
       options_(std::move(options)),
       taken_{.setting = Setting()},
@@ -109,6 +107,7 @@ absl::Status BatchTaker::AfterCreateSession(HookContext& context) {
       [is_in_use = is_in_use_](const absl::Status&) { *is_in_use = false; });
   CONVOY_RETURN_IF_ERROR(CheckRanksAgree());
   taken_ = trained_;
+  if (!has_own_stream()) parts_ = scaffold_.contents().PartsOfRank(job_, scaffold_.parts());
   Prefetcher::Plan plan{.source = source_,
                         .start = {.seed = taken_.setting.seed,
                                   .epoch = taken_.stream.pass,
@@ -117,7 +116,7 @@ absl::Status BatchTaker::AfterCreateSession(HookContext& context) {
                                   .epochs = options_.epochs},
                         .batch = options_.global_batch,
                         .keep_short_batch = options_.keep_short_batch,
-                        .shares = shares_,
+                        .parts = parts_,
                         .lanes = options_.threads,
                         .prefetch = options_.prefetch};
   if (has_own_stream()) {
@@ -144,13 +143,13 @@ void BatchTaker::StepEnds(bool completed) noexcept {
 }
 
 absl::StatusOr<detail::Value> BatchTaker::Take(Step& step) {
-  const auto hand_over = [&](Item& item, int share) {
-    step.OfferSamples(static_cast<double>(shares_.At(share, item.size).size));
-    return std::move(item.batches[share]);
+  const auto hand_over = [&](Item& item, int part) {
+    step.OfferSamples(static_cast<double>(Share::Of(item.size, part, parts_.all).size));
+    return std::move(item.batches[parts_.IndexOf(part)]);
   };
-  if (!has_parts_) {
+  if (scaffold_.parts() == 0) {
     CONVOY_ASSIGN_OR_RETURN(Item item, TakeForStep(step));
-    return hand_over(item, 0);
+    return hand_over(item, parts_.first);
   }
   CONVOY_ASSIGN_OR_RETURN(const PartTurns::Turn turn, turns_.Next(step, name()));
   if (turn.begins_loop) in_loop_.clear();
@@ -158,7 +157,7 @@ absl::StatusOr<detail::Value> BatchTaker::Take(Step& step) {
     CONVOY_ASSIGN_OR_RETURN(Item item, TakeForStep(step));
     in_loop_.push_back(std::move(item));
   }
-  return hand_over(in_loop_[turn.batch], step.record().parts.current.value() - shares_.own.first);
+  return hand_over(in_loop_[turn.batch], step.record().parts.current.value());
 }
 
 absl::StatusOr<Item> BatchTaker::TakeForStep(const Step& step) {

@@ -58,8 +58,7 @@ class BatchTaker final : public detail::Batches, public State, public ScaffoldHo
   void EndPass();
 
   Job& job_;
-  const bool has_parts_;
-  const OwnShares shares_;
+  const Scaffold& scaffold_;
   const std::shared_ptr<const Source> source_;
   const PipelineOptions options_;
   const std::shared_ptr<Current> current_ = std::make_shared<Current>();
@@ -73,6 +72,7 @@ class BatchTaker final : public detail::Batches, public State, public ScaffoldHo
   Position taken_;    // The position after the last batch that was taken.
   Position trained_;  // The position after the last completed step. Checkpoints save this one.
   int64_t takes_in_this_step_ = 0;
+  OwnParts parts_;  // It is set with `prefetcher_`.
   PartTurns turns_;
   std::vector<Item> in_loop_;  // The batches that the parts of the current loop share.
   int damage_warnings_ = 0;

@@ -81,14 +81,15 @@ absl::Status Prefetcher::EndLanes() {
 }
 
 absl::Status Prefetcher::MapShares(Item& item, const detail::Batches::Map& map) const {
-  for (int i = 0; i < plan_.shares.own.size(); ++i) {
-    const auto map_share = [&, own = plan_.shares.At(i, item.size)](const auto& samples) {
-      const auto share = std::span(samples).subspan(own.first, own.size);
-      uint64_t seed = 0;
-      for (const auto& sample : share) seed = Mix(seed, sample.seed);
-      const std::shared_ptr<void> scope = EnterRandomScope(seed);
-      return map(share);
-    };
+  for (int i = 0; i < plan_.parts.count; ++i) {
+    const auto map_share =
+        [&, own = Share::Of(item.size, plan_.parts.At(i), plan_.parts.all)](const auto& samples) {
+          const auto share = std::span(samples).subspan(own.first, own.size);
+          uint64_t seed = 0;
+          for (const auto& sample : share) seed = Mix(seed, sample.seed);
+          const std::shared_ptr<void> scope = EnterRandomScope(seed);
+          return map(share);
+        };
     CONVOY_ASSIGN_OR_RETURN(item.batches.emplace_back(), std::visit(map_share, item.drawn.samples));
   }
   return absl::OkStatus();

@@ -10,6 +10,7 @@
 #include "absl/container/inlined_vector.h"
 #include "convoy/monitored/queue_runner.h"
 #include "core/internal/failure.h"
+#include "core/internal/part_run.h"
 #include "input/share.h"
 #include "input/source.h"
 
@@ -38,7 +39,7 @@ class Prefetcher {
     StreamStart start;
     int64_t batch = 0;  // How many samples to draw from the stream for each batch.
     bool keep_short_batch = false;
-    OwnShares shares;  // What this rank maps of each batch.
+    OwnParts parts;  // The shares of each batch that this rank maps.
     int lanes = 1;
     int prefetch = 1;
   };

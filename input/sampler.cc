@@ -16,8 +16,7 @@ class Sampler::Position final : public State, public StepListener {
  public:
   Position(const Scaffold& scaffold, SamplerOptions options)
       : job_(scaffold.job()),
-        has_parts_(scaffold.parts() > 0),
-        shares_(OwnShares::Of(scaffold.parts(), job_.rank(), job_.size())),
+        parts_(scaffold.parts()),
         options_(std::move(options)),
         seed_(options_.seed) {}
 
@@ -27,37 +26,35 @@ class Sampler::Position final : public State, public StepListener {
   std::span<const int64_t> Batch(Step& step) {
     if (std::exchange(last_op_, step.ops_begun()) != step.ops_begun()) taken_by_op_ = 0;
     size_t batch = taken_by_op_;
-    int own_share = 0;
-    if (has_parts_) {
+    Share share = Share::Of(options_.global_batch, job_.rank(), job_.size());
+    if (parts_ > 0) {
       const PartTurns::Turn turn = turns_.Next(step, options_.name).value();
       if (turn.begins_loop) taken_before_loop_ = taken_by_op_;
       batch = taken_before_loop_ + turn.batch;
-      own_share = step.record().parts.current.value() - shares_.own.first;
+      share = Share::Of(options_.global_batch, step.record().parts.current.value(), parts_);
     }
     taken_by_op_ = std::max(taken_by_op_, batch + 1);
 
-    if (drawn_ == 0) {
-      after_drawn_ = next_;
+    if (places_.empty()) {
+      Place place = next_;
       const int64_t to_skip = step.batches_to_skip() * batches_per_step_;
-      for (int64_t i = 0; i < to_skip; ++i) after_drawn_ = After(after_drawn_);
+      for (int64_t i = 0; i < to_skip; ++i) place = After(place);
+      places_.push_back(place);
     }
-    if (batch == drawn_) {
-      if (drawn_ == batches_.size()) batches_.emplace_back();
-      Draw(after_drawn_, batches_[drawn_++]);
-      after_drawn_ = After(after_drawn_);
-    }
-    const Share share = shares_.At(own_share, options_.global_batch);
-    const int64_t start = share.first - shares_.At(0, options_.global_batch).first;
-    const std::span indices = std::span(batches_[batch]).subspan(start, share.size);
+    if (batch == places_.size()) places_.push_back(After(places_.back()));
+    if (drawn_ == shares_.size()) shares_.emplace_back();
+    std::vector<int64_t>& indices = shares_[drawn_++];
+    Draw(places_[batch], share, indices);
     step.OfferSamples(static_cast<double>(indices.size()));
     return indices;
   }
 
   void StepEnds(bool completed) noexcept override {
-    if (drawn_ > 0 && completed) {
-      next_ = after_drawn_;
-      batches_per_step_ = static_cast<int64_t>(drawn_);
+    if (!places_.empty() && completed) {
+      next_ = After(places_.back());
+      batches_per_step_ = std::ssize(places_);
     }
+    places_.clear();
     drawn_ = taken_by_op_ = 0;
     turns_.EndStep();
   }
@@ -103,11 +100,9 @@ class Sampler::Position final : public State, public StepListener {
     int64_t offset = 0;  // Where a global batch begins in the epoch's order.
   };
 
-  void Draw(Place place, std::vector<int64_t>& indices) const {
-    const int64_t first = shares_.At(0, options_.global_batch).first;
-    const Share last = shares_.At(shares_.own.size() - 1, options_.global_batch);
-    int64_t position = place.offset + first;
-    indices.resize(last.first + last.size - first);
+  void Draw(Place place, Share share, std::vector<int64_t>& indices) const {
+    int64_t position = place.offset + share.first;
+    indices.resize(share.size);
 
     const Permutation order(options_.size, seed_, place.epoch);
     for (int64_t& index : indices) {
@@ -130,8 +125,7 @@ class Sampler::Position final : public State, public StepListener {
   }
 
   const Job& job_;
-  const bool has_parts_;
-  const OwnShares shares_;
+  const int parts_;
   const SamplerOptions options_;
   uint64_t seed_;
   Place next_;
@@ -139,10 +133,11 @@ class Sampler::Position final : public State, public StepListener {
   // out.
   int64_t batches_per_step_ = 1;
 
-  // The batches of the current step, and how far it has got. Later steps reuse the batches' memory.
-  std::vector<std::vector<int64_t>> batches_;
+  // The current step's batches, and the shares of them that it has drawn so far. Later steps reuse
+  // the shares' memory.
+  std::vector<Place> places_;
+  std::vector<std::vector<int64_t>> shares_;
   size_t drawn_ = 0;
-  Place after_drawn_;
   int64_t last_op_ = 0;
   size_t taken_by_op_ = 0;
   PartTurns turns_;

@@ -4,8 +4,6 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/internal/part_run.h"
-
 namespace convoy {
 
 // Consecutive samples of a batch. If the batch does not divide evenly, the first shares get one
@@ -19,20 +17,6 @@ struct Share {
 
   int64_t first = 0;
   int64_t size = 0;
-};
-
-// The shares of each batch that one rank computes: that of the rank, or else those of its parts.
-struct OwnShares {
-  static OwnShares Of(int parts, int rank, int ranks) {
-    const int shares = parts > 0 ? parts : ranks;
-    return {PartRun::Of(shares, rank, ranks), shares};
-  }
-
-  // Returns this rank's share number `index`, counted from 0.
-  Share At(int index, int64_t batch) const { return Share::Of(batch, own.first + index, all); }
-
-  PartRun own{0, 1};
-  int all = 1;
 };
 
 }  // namespace convoy

@@ -4,6 +4,15 @@ convoy_add_library(torch
     memory.cc
     replica.cc
     tensors.cc
+    blocks/absent_parameters.cc
+    blocks/block_gradients.cc
+    blocks/block_module.cc
+    blocks/block_passes.cc
+    blocks/block_traffic.cc
+    blocks/recomputation.cc
+    blocks/round_averaging.cc
+    blocks/sliced_parameter.cc
+    blocks/sliced_state.cc
     exported/exported_model.cc
     exported/exported_state.cc
     exported/input_check.cc
@@ -23,6 +32,7 @@ convoy_add_library(torch
     model/tied_names.cc
     model/weight_average.cc
     model/weight_snapshot.cc
+    parts/part_averaging.cc
     parts/part_gradients.cc
     parts/part_loop.cc
     precision/autocast.cc

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/blocks/sliced_state.h"
 #include "adapters/torch/cuda.h"
 #include "adapters/torch/replica.h"
 #include "adapters/torch/state/generator_state.h"
@@ -88,7 +89,8 @@ absl::Status CheckDevices(const Job& job, const NamedTensors& parameters) {
 
 absl::StatusOr<DataParallel> DataParallel::Assemble(Scaffold& scaffold, ModelView model,
                                                     torch::optim::Optimizer& optimizer,
-                                                    const DataParallelOptions& options) {
+                                                    DataParallelOptions options) {
+  options.shard_optimizer |= HasSlicedParameters(model.tensors.parameters);
   CONVOY_RETURN_IF_ERROR(CheckSupported(model.tensors.parameters));
   CONVOY_RETURN_IF_ERROR(CheckSupported(model.tensors.buffers));
   CONVOY_RETURN_IF_ERROR(CheckDevices(scaffold.job(), model.tensors.parameters));
@@ -125,6 +127,12 @@ absl::StatusOr<DataParallel> DataParallel::Assemble(Scaffold& scaffold, ModelVie
                     replica->sync().order());
   GradientCheck::AddTo(scaffold, options.model_name, replica->check().check());
   WeightAverage::AddTo(scaffold, options.model_name, replica->average());
+  if (const BlockGradients* blocks = replica->blocks()) {
+    // The end of an evaluation tells the listeners in reverse order. The ranks must serve each
+    // other before the weight average is swapped out again.
+    scaffold.AddStepListener(blocks->traffic());
+    scaffold.contents().deals_parts_in_rounds = true;
+  }
   scaffold.contents().AddSyncSettings(options.model_name, options.sync, options.shard_optimizer);
   if (!replica->parted().generators)
     SetUpProcess(scaffold, replica->check().device(), replica->parted());

@@ -41,6 +41,13 @@ std::optional<ConstTensorView> ViewOfScalarOnGpu(const detail::Value& value) {
   return ViewOf(tensor.is_floating_point() ? tensor : tensor.to(at::kDouble));
 }
 
+absl::Status NoWholeGradients() {
+  return absl::InvalidArgumentError(
+      "With sharded blocks, no rank has whole gradients. So the optimizer must be libtorch's SGD, "
+      "Adam or AdamW, the only gradient hook may be ClipGradientNorm, and GradientNormsHook cannot "
+      "be used.");
+}
+
 // Thrown inside an optimizer's closure to abort the optimizer's step.
 struct GradientsAreNotFinite {};
 
@@ -62,6 +69,7 @@ DataParallel::Replica::Replica(const Scaffold& scaffold, ModelView model,
       sync_(name_, distinct_parameters_, options.sync,
             ReplicasOf(scaffold).empty() ? nullptr : &ReplicasOf(scaffold).front()->sync_,
             [this] { DropGradients(); }),
+      blocks_(BlockGradients::Create(distinct_parameters_, sync_, options.sync)),
       parted_{.name = name_,
               .parameters = distinct_parameters_,
               .buffers = model_->tensors.buffers,
@@ -70,19 +78,20 @@ DataParallel::Replica::Replica(const Scaffold& scaffold, ModelView model,
               .is_sharded = options.shard_optimizer,
               .scale = [this](const at::Tensor& loss) { return check_->Scale(loss); },
               .drop_gradients = [this] { DropGradients(); },
-              .share_buffers = [this] { return ShareBuffers(); }},
-      parted_models_(
-          ReplicasOf(scaffold).empty()
-              ? std::make_shared<PartedModels>(PartedModels{
-                    .parts = scaffold.parts(), .listeners = &scaffold.contents().listeners})
-              : ReplicasOf(scaffold).front()->parted_models_),
+              .share_buffers = [this] { return ShareBuffers(); },
+              .blocks = blocks_.get()},
+      parted_models_(ReplicasOf(scaffold).empty()
+                         ? std::make_shared<PartedModels>(PartedModels{
+                               .parts = scaffold.parts(), .scaffold = &scaffold.contents()})
+                         : ReplicasOf(scaffold).front()->parted_models_),
       models_with_norm_logs_(ReplicasOf(scaffold).empty()
                                  ? std::make_shared<std::vector<std::string>>()
                                  : ReplicasOf(scaffold).front()->models_with_norm_logs_) {
   parted_models_->models.push_back(&parted_);
   if (scaffold.parts() > 0) sync_.LeaveToParts();
   if (options.average_decay > 0) {
-    average_ = std::make_shared<WeightAverage>(model_->tensors.parameters, options.average_decay);
+    average_ = std::make_shared<WeightAverage>(model_->tensors.parameters, options.average_decay,
+                                               scaffold.parts() > 0);
   }
 }
 
@@ -97,6 +106,12 @@ std::vector<DataParallel::Replica*> DataParallel::Replica::ReplicasOf(const Scaf
 absl::Status DataParallel::Replica::DivideParameters(const Scaffold& scaffold) {
   std::unordered_multimap<const void*, std::pair<Replica*, size_t>> holders;
   for (Replica* sibling : ReplicasOf(scaffold)) {
+    if (blocks_ || sibling->blocks_) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "'", sibling->name_, "' and '", name_,
+          "' cannot share a scaffold if one has sharded blocks. Give all parameters to one "
+          "optimizer, with a group for each kind."));
+    }
     if (check_->check()->scales_loss() || sibling->check_->check()->scales_loss()) {
       return absl::InvalidArgumentError(absl::StrCat(
           "'", sibling->name_, "' and '", name_,
@@ -147,10 +162,11 @@ absl::Status DataParallel::Replica::ChooseUpdater(const DataParallelOptions& opt
     max_norm = gradient_hooks_.front().target<NormClipper>()->max_norm;
     gradient_hooks_.clear();
   }
+  if (blocks_ && !gradient_hooks_.empty()) return NoWholeGradients();
   CONVOY_ASSIGN_OR_RETURN(check_, ModelCheck::Create(job_, distinct_parameters_, options, max_norm,
                                                      parted().parts > 0));
-  const UpdatedModel model{job_,  distinct_parameters_, *masters_,      optimizer_,
-                           sync_, check_->kernels(),    check_->check()};
+  const UpdatedModel model{job_,  distinct_parameters_, *masters_,       optimizer_,
+                           sync_, check_->kernels(),    check_->check(), blocks_.get()};
   if (options.shard_optimizer) {
     CONVOY_ASSIGN_OR_RETURN(updater_, MakeShardedUpdater(model, options));
   } else {
@@ -285,6 +301,7 @@ void DataParallel::Replica::SetLearningRate(double rate) {
 // The first model that logs norms uses plain metric names. Later models add their own name as a
 // prefix, so that the names do not clash.
 std::shared_ptr<GradientNormLog> DataParallel::Replica::AddNormLog(Every every) {
+  if (blocks_) ThrowIfFailed(NoWholeGradients());
   models_with_norm_logs_->push_back(name_);
   const std::string group = models_with_norm_logs_->front() == name_ ? "" : name_ + "/";
   return norm_logs_.emplace_back(
@@ -306,6 +323,7 @@ void DataParallel::Replica::StepBegins(Step& step) {
   ForgetAutocastWeights();
   updater_->StepBegins();
   sync_.BeginStep(step);
+  if (blocks_) blocks_->StepBegins();
   bypass_watch_.StepBegins(step, distinct_parameters_);
   if (share_buffers_) buffers_before_.Take(model_->tensors.buffers);
 }
@@ -338,6 +356,7 @@ absl::Status DataParallel::Replica::Save(StateWriter& writer) const {
   CONVOY_RETURN_IF_ERROR(updater_->Settle());
   CONVOY_RETURN_IF_ERROR(model_state_->Save(writer));
   updater_->SaveGradients(writer);
+  if (blocks_) blocks_->Save(writer);
   if (!sync_.has_left_overs()) sync_.micro_batches().Save(writer, job_.size());
   return absl::OkStatus();
 }
@@ -349,8 +368,10 @@ absl::Status DataParallel::Replica::Restore(StateReader& reader) {
   CONVOY_RETURN_IF_ERROR(model_state_->Restore(reader));
   DropGradients();
   sync_.micro_batches().Restore(reader, job_.size());
+  const auto is_in_block = [this](size_t i) { return blocks_ && blocks_->At(i) != nullptr; };
   CONVOY_ASSIGN_OR_RETURN(const std::vector<at::Tensor> averaged,
-                          RestoreGradients(reader, distinct_parameters_, job_.size()));
+                          RestoreGradients(reader, distinct_parameters_, job_.size(), is_in_block));
+  if (blocks_) blocks_->Restore(reader);
   sync_.set_replicated(!reader.Find(kOwnGradientRanksName));
   for (size_t i = 0; i < averaged.size(); ++i) {
     if (averaged[i].defined()) updater_->RestoreAveragedGradient(i, averaged[i]);
@@ -366,6 +387,7 @@ bool DataParallel::Replica::HasDueGradientHooks() const {
 void DataParallel::Replica::DropGradients() {
   sync_.DropGradients();
   updater_->DropGradients();
+  if (blocks_) blocks_->Drop();
   masters_->DropGradients();
   check_->ForgetGradients();
   parted_.origin = PartedModel::Origin::kNone;

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "adapters/torch/blocks/block_gradients.h"
 #include "adapters/torch/gradients/autograd_sync.h"
 #include "adapters/torch/gradients/bypass_watch.h"
 #include "adapters/torch/gradients/gradient_norms.h"
@@ -45,6 +46,8 @@ class DataParallel::Replica final : public State, public StepListener {
   // Call it once, before the replica is added to the scaffold.
   absl::Status DivideParameters(const Scaffold& scaffold);
 
+  // Returns null unless the model has sharded blocks.
+  BlockGradients* blocks() const { return blocks_.get(); }
   AutogradSync& sync() { return sync_; }
   ModelCheck& check() { return *check_; }
   const std::shared_ptr<ModelState>& model_state() const { return model_state_; }
@@ -94,7 +97,7 @@ class DataParallel::Replica final : public State, public StepListener {
   const std::shared_ptr<const ModelView> model_;
   const std::shared_ptr<ModelState> model_state_;
   // The parameters, with tied weights listed once. A parameter that another replica owns is
-  // replaced by an alias that requires no gradient.
+  // replaced by an alias that requires no gradient, and one of a sharded block by its slice.
   NamedTensors distinct_parameters_;
   bool has_disowned_ = false;
   torch::optim::Optimizer& optimizer_;
@@ -105,6 +108,7 @@ class DataParallel::Replica final : public State, public StepListener {
   std::unique_ptr<ModelCheck> check_;
   std::unique_ptr<Updater> updater_;
   AutogradSync sync_;
+  std::unique_ptr<BlockGradients> blocks_;
   PartedModel parted_;
   const std::shared_ptr<PartedModels> parted_models_;  // All replicas of a scaffold share it.
   BypassWatch bypass_watch_;

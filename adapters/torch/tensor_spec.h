@@ -35,6 +35,10 @@ at::Tensor InLayoutOf(const at::Tensor& tensor, const at::Tensor& like, at::Scal
 at::Tensor OwnSliceOf(const at::Tensor& whole, const Job& job);
 Shard OwnShardOf(const at::Tensor& whole, const Job& job);
 
+// Returns a parameter's gradient in row-major order, in memory that may be overwritten. It makes a
+// copy if another tensor may use that memory. Fails if the gradient is sparse.
+absl::StatusOr<at::Tensor> OwnDenseGradient(const std::string& parameter, at::Tensor gradient);
+
 // Calls ReadTensorInto for each tensor. Tied weights have several names, and a warm start may have
 // filled only one of them. So a name that brings a new value wins over names that hold the old one.
 void ReadTensorsInto(StateReader& reader, const NamedTensors& tensors);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/blocks/absent_parameters.h"
 #include "adapters/torch/cuda.h"
 #include "adapters/torch/gate/tensor_gate.h"
 #include "adapters/torch/state/lending.h"
@@ -127,6 +128,18 @@ Shard OwnShardOf(const at::Tensor& whole, const Job& job) {
   return {.global_shape = whole.sizes().vec(), .offset = static_cast<int64_t>(slice.first)};
 }
 
+absl::StatusOr<at::Tensor> OwnDenseGradient(const std::string& parameter, at::Tensor gradient) {
+  if (gradient.layout() != at::kStrided) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "Parameter '", parameter, "' has a sparse gradient. Turn its layer's sparse option off."));
+  }
+  // A view and its base are two users of one storage.
+  const bool is_shared = gradient.storage().use_count() > (gradient.is_view() ? 2 : 1) ||
+                         (gradient.is_view() && gradient._base().use_count() > 1);
+  if (is_shared) return gradient.detach().clone(at::MemoryFormat::Contiguous);
+  return gradient.detach().contiguous();
+}
+
 bool IsFinite(const at::Tensor& tensor) {
   if (!tensor.defined() || tensor.layout() != at::kStrided) return true;
   if (!tensor.is_cpu()) return tensor.isfinite().all().item<bool>();
@@ -139,6 +152,7 @@ bool IsFinite(const at::Tensor& tensor) {
 TensorView ViewOf(const at::Tensor& tensor) {
   TensorSpec spec = SpecOf(tensor).value();
   if (!tensor.is_contiguous()) ThrowInvalid("The tensor is not contiguous. Call contiguous().");
+  RefuseIfAbsent(tensor);
   PassGates(tensor);
   return {tensor.data_ptr(), std::move(spec), PlaceOf(tensor.device())};
 }

@@ -52,7 +52,12 @@ struct PartPlan {
   // `weights` has an entry for each part.
   static PartPlan For(std::span<const double> weights, int ranks);
 
-  // A node's value takes the place of its leftmost block, so that of the root ends up in block 0.
+  // For a round, in which rank r has computed only the part `first` + r, if it has one. Returns a
+  // plan for each largest subtree of those parts. Every rank then has one block.
+  static std::vector<PartPlan> ForRound(int parts, int first, std::span<const double> weights,
+                                        int ranks);
+
+  // A node's value takes the place of its leftmost block.
   struct Merge {
     // Returns the work for this merge, given where its children's values are.
     BlendPiece Piece(void* out, const void* left_value, const void* right_value,
@@ -66,9 +71,11 @@ struct PartPlan {
 
   int CountBlocks(int rank) const { return first_block[rank + 1] - first_block[rank]; }
 
+  PartStack::Node node;          // The node that the plan computes.
   std::vector<int> first_block;  // For each rank, followed by the number of all blocks.
   int most_blocks = 0;           // The most that any rank has.
-  std::vector<Merge> merges;     // By ascending height. Those of weight 0 are left out.
+  std::vector<Merge>
+      merges;  // By ascending height. Those of weight 0 are left out, and the last is `node`.
 };
 
 // Does the work of `pieces` on the host, or queues it on `place`. It involves no other rank.

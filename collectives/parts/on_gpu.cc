@@ -48,7 +48,7 @@ Task FlatExchange::FinishPartTree(const Collective& collective) {
       ThrowIfFailed(gpu_.Blend(FloatTypeOf(dtype), pieces, stream_));
       pieces.clear();
     }
-    move.flat = values.front();
+    move.flat = values[plan.merges.back().left];
     move.first_rank = rank_;
     move.ranks = 1;
     Unpack(move, chunk.pieces);

@@ -51,7 +51,7 @@ Task Group::FinishPartTree(const Collective& collective) {
                                      block_values_[merge.right], elements));
       block_values_[merge.left] = room_of(merge.left);
     }
-    blocks_.front().bytes.CopyFrom(room_of(0), own.offset, own.length);
+    blocks_.front().bytes.CopyFrom(room_of(plan.merges.back().left), own.offset, own.length);
   }
 }
 

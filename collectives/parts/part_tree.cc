@@ -1,6 +1,8 @@
 #include "collectives/internal/part_tree.h"
 
 #include <algorithm>
+#include <numeric>
+#include <utility>
 
 #include "collectives/engine.h"
 #include "collectives/internal/gpu_copies.h"
@@ -65,8 +67,42 @@ PartPlan PartPlan::For(std::span<const double> weights, int ranks) {
     plan.first_block.push_back(blocks);
     plan.most_blocks = std::max(plan.most_blocks, plan.CountBlocks(rank));
   }
+  plan.node = top.nodes().front();
   std::ranges::sort(plan.merges, {}, &Merge::height);
   return plan;
+}
+
+std::vector<PartPlan> PartPlan::ForRound(int parts, int first, std::span<const double> weights,
+                                         int ranks) {
+  PartStack stack(parts);
+  std::vector<PartPlan> plans;  // One for each node of `stack`.
+  for (int rank = 0; rank < std::ssize(weights); ++rank) {
+    stack.Push({{first + rank, first + rank + 1}, weights[rank]});
+    plans.push_back({.node = stack.nodes().back()});
+    while (stack.CanMerge()) {
+      const PartPlan right = std::move(plans.back());
+      plans.pop_back();
+      PartPlan& left = plans.back();
+      const PartStack::Factors factors = stack.Merge();
+      left.merges.insert(left.merges.end(), right.merges.begin(), right.merges.end());
+      left.node = stack.nodes().back();
+      if (left.node.weight == 0) continue;
+      // A node has more parts than any below it, so their number serves as its height.
+      left.merges.push_back({left.node.parts.first - first, right.node.parts.first - first, factors,
+                             left.node.parts.size()});
+    }
+  }
+  for (PartPlan& plan : plans) {
+    plan.first_block.resize(ranks + 1);
+    std::iota(plan.first_block.begin(), plan.first_block.end(), 0);
+    plan.most_blocks = 1;
+    std::ranges::sort(plan.merges, {}, &Merge::height);
+    // A lone part must still travel to the owners of its slices.
+    if (const int block = plan.node.parts.first - first; plan.merges.empty() && ranks > 1) {
+      plan.merges.push_back({block, block, {.left = 1}});
+    }
+  }
+  return plans;
 }
 
 BlendPiece PartPlan::Merge::Piece(void* out, const void* left_value, const void* right_value,

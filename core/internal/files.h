@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 
@@ -24,5 +25,8 @@ absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,
                          std::span<const std::span<const std::byte>> pieces);
 absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,
                          const std::string& text);
+// Does the same with what `write` appends.
+absl::Status ReplaceFile(FileSystem& files, const std::filesystem::path& path,
+                         const std::function<absl::Status(PendingFile&)>& write);
 
 }  // namespace convoy

@@ -19,4 +19,26 @@ struct PartRun {
   int end = 0;
 };
 
+// The numbers of one rank's parts.
+struct OwnParts {
+  static OwnParts InRun(int parts, int rank, int ranks) {
+    const PartRun run = PartRun::Of(parts, rank, ranks);
+    return {.first = run.first, .count = run.size(), .all = parts};
+  }
+  // The parts are dealt like cards, so that those which the ranks compute at one time are
+  // consecutive.
+  static OwnParts InRounds(int parts, int rank, int ranks) {
+    return {
+        .first = rank, .stride = ranks, .count = (parts - rank + ranks - 1) / ranks, .all = parts};
+  }
+
+  int At(int index) const { return first + (index * stride); }
+  int IndexOf(int part) const { return (part - first) / stride; }
+
+  int first = 0;
+  int stride = 1;
+  int count = 1;
+  int all = 1;  // The number of parts on all ranks.
+};
+
 }  // namespace convoy

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "convoy/session_manager/scaffold.h"
+#include "core/internal/part_run.h"
 #include "session_manager/internal/before_save.h"
 #include "state/internal/state_list.h"
 
@@ -18,7 +19,13 @@ struct ScaffoldContents {
   // Records the settings for averaging the gradients of `model`, since they affect rounding. See
   // StateList::settings.
   void AddSyncSettings(const std::string& model, const GradientSyncOptions& options, bool sharded);
+  // Returns this rank's parts. Without a number of parts, each rank has one.
+  OwnParts PartsOfRank(const Job& job, int parts) const {
+    const auto deal = deals_parts_in_rounds ? OwnParts::InRounds : OwnParts::InRun;
+    return deal(parts > 0 ? parts : job.size(), job.rank(), job.size());
+  }
 
+  bool deals_parts_in_rounds = false;  // A model with sharded blocks needs that.
   Graph graph;
   StateList saved;
   std::vector<std::shared_ptr<StepListener>> listeners;  // In the order in which they were added.

@@ -65,6 +65,7 @@ TEST(MpiLoopsTest, PartsGiveTheSameBitsWhateverTheRanksAndHoweverOftenTheyChange
     return result.err;
   };
   EXPECT_THAT(train("alone", 1, 10), ::testing::HasSubstr("Rolling back to step 2"));
+  train("changing", 2, 2);
   train("changing", 3, 5);
   train("changing", 2, 8);
   train("changing", 3, 10);

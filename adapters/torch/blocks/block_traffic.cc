@@ -11,6 +11,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/blocks/block_passes.h"
 #include "adapters/torch/tensor_spec.h"
 #include "collectives/internal/collective_services.h"
 #include "collectives/internal/no_collectives.h"
@@ -43,6 +44,16 @@ std::shared_ptr<BlockTraffic> BlockTraffic::Of(Job& job) {
   std::shared_ptr<BlockTraffic> traffic = known.lock();
   if (!traffic) known = traffic = std::make_shared<BlockTraffic>(job);
   return traffic;
+}
+
+BlockTraffic::BlockTraffic(Job& job) : job_(job), passes_(std::make_shared<BlockPasses>(*this)) {}
+
+SlicedParameters BlockTraffic::parameters() const {
+  SlicedParameters alive;
+  for (const auto& weak : parameters_) {
+    if (auto sliced = weak.lock()) alive.push_back(std::move(sliced));
+  }
+  return alive;
 }
 
 size_t BlockTraffic::Add(const std::shared_ptr<SlicedParameter>& parameter) {
@@ -100,8 +111,9 @@ void BlockTraffic::RefuseDisagreement(uint64_t own) {
 }
 
 std::string BlockTraffic::Describe(uint64_t code) const {
-  constexpr std::array kActions = {"idle",       "in the forward pass of",    "in the backward pass of",
-                                   "writing to", "beginning a backward pass", "ending the backward pass"};
+  constexpr std::array kActions = {
+      "idle",       "in the forward pass of",    "in the backward pass of",
+      "writing to", "beginning a backward pass", "ending the backward pass"};
   const auto action = static_cast<Action>(code >> 32U);
   std::string text = kActions.at(static_cast<size_t>(action));
   const uint64_t id = code & kNoBlock;
@@ -118,7 +130,8 @@ BlockTraffic::Transfer BlockTraffic::StartGather(const SlicedParameters& paramet
     const bool within_host = sliced->host_slice.defined();
     if (!sliced->gathered.defined()) {
       const at::Tensor& parameter = sliced->parameter();
-      sliced->gathered = at::empty({parameter.numel()}, sliced->slice().options().dtype(parameter.dtype()));
+      sliced->gathered =
+          at::empty({parameter.numel()}, sliced->slice().options().dtype(parameter.dtype()));
       SliceAmong(within_host ? *host_ : job_.communicator(), sliced->gathered)
           .copy_(within_host ? sliced->host_slice : sliced->slice());
     }
@@ -229,12 +242,9 @@ void BlockTraffic::Serve() {
 void BlockTraffic::ForgetGathered() {
   prefetches_.clear();
   prefetched_.clear();
-  for (const auto& weak : parameters_) {
-    const auto sliced = weak.lock();
-    if (!sliced) continue;
+  for (const auto& sliced : parameters()) {
     sliced->ReleaseAll();
     sliced->host_slice.reset();
-    sliced->calls_to_go = 0;
   }
 }
 

@@ -11,14 +11,16 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <vector>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "adapters/torch/blocks/sliced_parameter.h"
 #include "convoy/session_manager/scaffold.h"
 
 namespace convoy {
+
+class BlockPasses;
 
 using SlicedParameters = std::vector<std::shared_ptr<SlicedParameter>>;
 
@@ -38,9 +40,11 @@ class BlockTraffic final : public StepListener {
   enum class Action : uint8_t { kNone, kForward, kBackward, kWrite, kBeginPass, kAverage };
 
   static std::shared_ptr<BlockTraffic> Of(Job& job);
-  explicit BlockTraffic(Job& job) : job_(job) {}
+  explicit BlockTraffic(Job& job);
 
   Job& job() const { return job_; }
+  BlockPasses& passes() const { return *passes_; }
+  SlicedParameters parameters() const;
   // Every rank calls it, for the same parameters in the same order. Returns the parameter's id.
   size_t Add(const std::shared_ptr<SlicedParameter>& parameter);
 
@@ -52,6 +56,7 @@ class BlockTraffic final : public StepListener {
   // These two call the sink on all ranks. `block` says which block's pass has ended, if one has.
   void BeginPass();
   void Average(const SlicedParameter* block, const SlicedParameters& with_gradients);
+  BlockGradientSink* sink() const { return sink_; }
   void set_sink(BlockGradientSink* sink) { sink_ = sink; }
 
   // Every rank calls it, once it has no more passes to make. It returns when all ranks have.
@@ -91,6 +96,7 @@ class BlockTraffic final : public StepListener {
   [[nodiscard]] std::shared_ptr<void> AllowCollectives() const;
 
   Job& job_;
+  const std::shared_ptr<BlockPasses> passes_;
   std::vector<std::weak_ptr<SlicedParameter>> parameters_;
   std::optional<Communicator> host_;  // It is set only if a block replicates, on several hosts.
   bool has_looked_for_hosts_ = false;

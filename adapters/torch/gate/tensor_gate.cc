@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "adapters/torch/blocks/absent_parameters.h"
 #include "adapters/torch/gate/dispatch_keys.h"
 #include "core/internal/mutex.h"
 
@@ -170,7 +171,7 @@ void CallAfterGates(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
       if (item.isTensor()) PassGatesBefore(item.toTensor(), writes);
     }
   }
-  RedispatchAfter(kGateKey, op, keys, stack);
+  RunMindingAbsentParameters(op, *stack, [&] { RedispatchAfter(kGateKey, op, keys, stack); });
 }
 
 std::unique_ptr<at::ObserverContext> PassGatesForScript(const at::RecordFunction& /*function*/) {

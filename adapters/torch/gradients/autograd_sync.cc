@@ -73,6 +73,12 @@ bool MayBeInUseElsewhere(const at::Tensor& gradient, const at::Tensor& incoming)
   return gradient.storage().use_count() > tensors;
 }
 
+void RefusePassOutsideParts(const std::string& reached) {
+  ThrowIfFailed(absl::FailedPreconditionError(absl::StrCat(
+      "The run is computed in parts, but a backward pass outside the loop over them has reached ",
+      reached, ". Add that loss to each part's, in the loop of DataParallel::Parts.")));
+}
+
 }  // namespace
 
 AutogradSync::AutogradSync(std::string name, const NamedTensors& parameters,
@@ -263,7 +269,7 @@ absl::Status AutogradSync::ArrangeBuckets() {
   const bool is_known =
       order.size() == trained_.size() &&
       std::ranges::all_of(trained_, [&](const Trained& t) { return turns.contains(t.index); });
-  learns_order_ = !is_known && is_alone();
+  learns_order_ = !is_known && overlaps();
 
   std::vector<TensorSpec> specs(trained_.size());
   for (size_t i = 0; i < trained_.size(); ++i) {
@@ -300,12 +306,8 @@ at::Tensor AutogradSync::BeforeGradient(size_t index, const at::Tensor& incoming
     return incoming;
   }
   if (family_->has_parts && step_ != nullptr) {
-    if (step_->record().parts.current) return incoming;
-    ThrowIfFailed(absl::FailedPreconditionError(
-        absl::StrCat("The run is computed in parts, but a backward pass outside the loop over them "
-                     "has reached '",
-                     trained_[index].name,
-                     "'. Add that loss to each part's, in the loop of DataParallel::Parts.")));
+    if (!step_->record().parts.current) RefusePassOutsideParts("'" + trained_[index].name + "'");
+    return incoming;
   }
   if (step_ != nullptr) PrepareForPass();
   const Trained& trained = trained_[index];
@@ -357,18 +359,35 @@ void AutogradSync::OnGradient(size_t index, const at::Tensor& incoming) {
     if (sliced_ != nullptr) sliced_->NoteOwnGradient(trained_[index].index);
   }
   if (step_ == nullptr || family_->local || family_->has_parts) return;
+  NotePass();
+  if (overlaps()) SetReady(index);
+}
+
+void AutogradSync::NotePass() {
   due_ = true;
-  if (!std::exchange(family_->in_backward, true)) {
-    if (is_alone()) BeginPass();
-    torch::autograd::Engine::get_default_engine().queue_callback(
-        [this] { ThrowIfFailed(AverageWhatIsDue(/*after_backward=*/true)); });
+  if (std::exchange(family_->in_backward, true)) return;
+  if (overlaps()) BeginPass();
+  torch::autograd::Engine::get_default_engine().queue_callback(
+      [this] { ThrowIfFailed(AverageWhatIsDue(/*after_backward=*/true)); });
+}
+
+bool AutogradSync::NotePassElsewhere() {
+  if (family_->in_hook || step_ == nullptr) return false;
+  has_made_pass_ = true;
+  if (family_->has_parts) {
+    if (!step_->record().parts.current) RefusePassOutsideParts("a block");
+    return true;
   }
-  if (is_alone()) SetReady(index);
+  PrepareForPass();
+  averaged_ = replicated_ = false;
+  if (!family_->local) NotePass();
+  return true;
 }
 
 // Averages the gradients of every model that the pass has reached on any rank. A rank that has
 // skipped `backward()` calls this from Settle, and so makes the same collectives as the others.
 absl::Status AutogradSync::AverageWhatIsDue(bool after_backward) {
+  if (finish_blocks_) finish_blocks_();
   family_->in_backward = false;
   std::vector<std::byte>& due = family_->due;
   due.clear();

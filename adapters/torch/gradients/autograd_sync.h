@@ -48,6 +48,13 @@ class AutogradSync {
   // parameter that no part has used has an undefined tensor.
   void LeaveToParts() { family_->has_parts = true; }
   void AdoptMeans(std::vector<at::Tensor> means);
+  // For a model with sharded blocks, whose collectives must not mix with those of the buckets. The
+  // gradients are then averaged only when a pass has ended, and `finish` has returned.
+  void AverageAfter(std::function<void()> finish) { finish_blocks_ = std::move(finish); }
+  // Call it when a backward pass reaches the model at parameters that this does not watch. Returns
+  // whether the pass is one of training.
+  bool NotePassElsewhere();
+  const Step& step() const { return *step_; }
   const std::shared_ptr<GradientOrder>& order() const { return order_; }
 
   // If the set of parameters that require a gradient has changed, moves the autograd hooks to the
@@ -137,6 +144,8 @@ class AutogradSync {
   absl::Status LearnOrder();
   at::Tensor BeforeGradient(size_t index, const at::Tensor& incoming);
   void OnGradient(size_t index, const at::Tensor& incoming);
+  void NotePass();
+  bool overlaps() const { return is_alone() && !finish_blocks_; }
   void SetGradientsAside();
   void PrepareForPass();
   void ScaleHeldGradients(double factor);
@@ -153,6 +162,7 @@ class AutogradSync {
   std::unordered_set<const void*> hooked_;  // The addresses of the parameters in trained_.
   MicroBatchWeights micro_batches_;
   ZeroWatch zero_watch_;
+  std::function<void()> finish_blocks_;
   SlicedGradients* sliced_ = nullptr;
   const std::shared_ptr<GradientOrder> order_ = std::make_shared<GradientOrder>();
   std::optional<BucketSync> sync_;

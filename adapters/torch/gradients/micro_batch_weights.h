@@ -30,6 +30,8 @@ class MicroBatchWeights {
   // The factor by which to scale the current micro-batch's gradients. If it is 0, discard them,
   // because they may be NaN.
   double incoming_factor() const { return incoming_factor_; }
+  // How many micro-batches there have been since the last update, or 0 if they are not weighed.
+  double batches() const { return batches_; }
   // This rank's weight in the mean over the ranks.
   double weight(const Step& step) const { return batches_ > 0 ? samples_ : step.samples(); }
 

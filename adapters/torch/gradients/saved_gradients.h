@@ -2,6 +2,7 @@
 // across steps.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -35,10 +36,11 @@ inline void SaveGradients(StateWriter& writer, const NamedTensors& parameters, b
 }
 
 // Restores this rank's own gradients into the parameters, and returns the averaged gradients, one
-// for each parameter. A parameter without a saved gradient gets an undefined tensor.
-inline absl::StatusOr<std::vector<at::Tensor>> RestoreGradients(StateReader& reader,
-                                                                const NamedTensors& parameters,
-                                                                int ranks) {
+// for each parameter. A parameter without a saved gradient gets an undefined tensor, and so does
+// one whose index `skips` accepts.
+inline absl::StatusOr<std::vector<at::Tensor>> RestoreGradients(
+    StateReader& reader, const NamedTensors& parameters, int ranks,
+    const std::function<bool(size_t)>& skips) {
   int saved_ranks = ranks;
   if (reader.Find(kOwnGradientRanksName)) reader.Read(kOwnGradientRanksName, saved_ranks);
   if (saved_ranks != ranks) {
@@ -50,6 +52,10 @@ inline absl::StatusOr<std::vector<at::Tensor>> RestoreGradients(StateReader& rea
   }
   std::vector<at::Tensor> averaged;
   for (const auto& [name, parameter] : parameters) {
+    if (skips(averaged.size())) {
+      averaged.emplace_back();
+      continue;
+    }
     parameter.mutable_grad() = ReadNewTensor(reader, name + "/own_grad", parameter);
     averaged.push_back(ReadNewTensor(reader, AveragedGradientName(name), parameter));
   }

@@ -14,8 +14,12 @@
 
 namespace convoy {
 
-SlicedGradients::SlicedGradients(Job& job, const NamedTensors& parameters)
-    : job_(job), parameters_(parameters), entries_(parameters_.size()) {}
+SlicedGradients::SlicedGradients(Job& job, const NamedTensors& parameters, Kept kept)
+    : job_(job), parameters_(parameters), kept_(kept), entries_(parameters_.size()) {}
+
+at::Tensor SlicedGradients::SliceOf(const at::Tensor& sum) const {
+  return kept_ == Kept::kSlice ? sum : OwnSliceOf(sum, job_);
+}
 
 void SlicedGradients::Uncover(size_t index) {
   if (WasZeroed(index)) entries_[index].gradient.reset();
@@ -53,7 +57,7 @@ absl::Status SlicedGradients::AgreeOnSums(double weight) {
   for (size_t i = 0; i < entries_.size(); ++i) {
     at::Tensor& sum = entries_[i].gradient;
     if (gone[i] != std::byte{0}) sum.reset();
-    if (sum.defined() && growth != 0) OwnSliceOf(sum, job_).mul_(1 + growth);
+    if (sum.defined() && growth != 0) SliceOf(sum).mul_(1 + growth);
   }
   return absl::OkStatus();
 }
@@ -65,7 +69,7 @@ void SlicedGradients::Add(size_t index, at::Tensor gradient, bool finite) {
   if (!sum.defined()) {
     sum = std::move(gradient);
   } else if (gradient.defined()) {
-    OwnSliceOf(sum, job_).add_(OwnSliceOf(gradient, job_));
+    SliceOf(sum).add_(SliceOf(gradient));
   }
   has_sums_ |= sum.defined();
   if (sum.defined()) Cover(index);
@@ -103,8 +107,8 @@ void SlicedGradients::Save(StateWriter& writer,
     if (!IsCovered(i)) uncovered.push_back(parameters_[i]);
     const at::Tensor& gradient = entries_[i].gradient;
     if (!gradient.defined() || WasZeroed(i)) continue;
-    writer.WriteShard(AveragedGradientName(parameters_[i].first),
-                      ViewOf(OwnSliceOf(gradient, job_)), OwnShardOf(gradient, job_));
+    writer.WriteShard(AveragedGradientName(parameters_[i].first), ViewOf(SliceOf(gradient)),
+                      OwnShardOf(parameters_[i].second, job_));
   }
   SaveGradients(writer, uncovered, /*replicated=*/false, job_.size());
 }

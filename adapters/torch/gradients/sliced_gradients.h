@@ -19,8 +19,11 @@ namespace convoy {
 // can be detected and obeyed.
 class SlicedGradients {
  public:
+  // With kSlice, a sum or a gradient is only this rank's slice, and has one dimension.
+  enum class Kept : uint8_t { kWhole, kSlice };
+
   // `parameters` must list no tensor twice, and must outlive this object.
-  SlicedGradients(Job& job, const NamedTensors& parameters);
+  SlicedGradients(Job& job, const NamedTensors& parameters, Kept kept = Kept::kWhole);
 
   // Removes the stand-in, so that the parameter's grad() can be used. Drops the sum if the program
   // has zeroed the gradient, and throws if it has changed the gradient in another way.
@@ -67,12 +70,14 @@ class SlicedGradients {
     Shown own;  // What this rank has accumulated locally since the last averaging.
   };
 
+  at::Tensor SliceOf(const at::Tensor& sum) const;
   void Cover(size_t index);
   bool IsCovered(size_t index) const;
   bool WasZeroed(size_t index) const;
 
   Job& job_;
   const NamedTensors& parameters_;
+  const Kept kept_;
   std::vector<Entry> entries_;
   bool has_sums_ = false;  // Stays true when a sum is zeroed, so that it is the same on all ranks.
   bool unchecked_ = false;

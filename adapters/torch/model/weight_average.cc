@@ -63,11 +63,19 @@ class AverageRegistry {
   std::unordered_map<const void*, Entry> entries_ ABSL_GUARDED_BY(mutex_);
 };
 
+// lerp_ may round the last few elements of a tensor in another way than the rest. Where those are
+// depends on the slices, which must not matter in a run with parts.
+void MoveToward(const at::Tensor& average, const at::Tensor& now, double weight, bool has_parts) {
+  has_parts ? average.add_(now.sub(average).mul_(weight)) : average.lerp_(now, weight);
+}
+
 }  // namespace
 
-WeightAverage::WeightAverage(const NamedTensors& parameters, double decay) : decay_(decay) {
+WeightAverage::WeightAverage(const NamedTensors& parameters, double decay, bool has_parts)
+    : decay_(decay), has_parts_(has_parts) {
   std::unordered_map<const void*, at::Tensor> known;
-  for (const auto& [name, parameter] : parameters) {
+  for (const auto& [name, own] : parameters) {
+    const auto [parameter, shard] = HeldTensor::Of(own);
     if (!parameter.is_floating_point()) continue;
     // Tied weights have one average. It is saved under each name, so that an export is complete.
     at::Tensor& values = known[parameter.unsafeGetTensorImpl()];
@@ -76,9 +84,10 @@ WeightAverage::WeightAverage(const NamedTensors& parameters, double decay) : dec
       const auto dtype = parameter.scalar_type() == at::kDouble ? at::kDouble : at::kFloat;
       values = parameter.detach().to(dtype, false, /*copy=*/true);
       parameters_.emplace_back(name, parameter);
+      programs_parameters_.push_back(own);
       averages_.push_back(std::make_shared<Average>(Average{.values = values}));
     }
-    saved_.emplace_back(name, values);
+    saved_.emplace_back(name, HeldTensor{values, shard});
   }
 }
 
@@ -111,11 +120,12 @@ void WeightAverage::Update() {
     const at::Tensor now = parameter.detach().to(average.scalar_type());
     if (updates_ == 1) {
       average.copy_(now);
-    } else if (parameter.requires_grad()) {
-      average.lerp_(now, weight);
+    } else if (programs_parameters_[i].requires_grad()) {
+      MoveToward(average, now, weight, has_parts_);
     } else {
-      // A frozen parameter may hold an infinity, which lerp would turn into a NaN.
-      average.copy_(now.where(now.isinf(), average.lerp(now, weight)));
+      // A frozen parameter may hold an infinity, which would turn into a NaN.
+      MoveToward(average, now, weight, has_parts_);
+      average.copy_(now.where(now.isinf(), average));
     }
   }
   Claim();
@@ -141,14 +151,14 @@ void WeightAverage::EvaluationBegins() {
 void WeightAverage::EvaluationEnds() { std::exchange(trained_, {}).PutBack(); }
 
 absl::Status WeightAverage::Save(StateWriter& writer) const {
-  for (const auto& [name, average] : saved_) WriteTensor(writer, name, average, {.lend = true});
+  for (const auto& [name, average] : saved_) average.Write(writer, name, {.lend = true});
   return absl::OkStatus();
 }
 
 absl::Status WeightAverage::Restore(StateReader& reader) {
   // The average may be turned on in the middle of a run. It then starts with no updates.
   if (saved_.empty() || !reader.Find(saved_.front().first)) return absl::OkStatus();
-  ReadTensorsInto(reader, saved_);
+  ReadHeldTensors(reader, saved_);
   return absl::OkStatus();
 }
 

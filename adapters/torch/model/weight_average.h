@@ -6,8 +6,10 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "adapters/torch/blocks/sliced_state.h"
 #include "adapters/torch/tensor_copies.h"
 #include "convoy/session_manager/scaffold.h"
 
@@ -18,7 +20,8 @@ class WeightAverage final : public State, public StepListener {
  public:
   struct Average;
 
-  WeightAverage(const NamedTensors& parameters, double decay);
+  // With `has_parts`, the result does not depend on how the parameters are sliced.
+  WeightAverage(const NamedTensors& parameters, double decay, bool has_parts);
 
   // Adds the average to the scaffold as the state MODEL_average. If `average` is null, it marks
   // that state as dropped, so that a checkpoint which has one can still be restored.
@@ -42,9 +45,11 @@ class WeightAverage final : public State, public StepListener {
   void Claim() noexcept;
 
   const double decay_;
-  NamedTensors parameters_;                         // Tied weights are listed once.
+  const bool has_parts_;
+  NamedTensors parameters_;  // Tied weights are listed once. It has the slices of blocks.
+  std::vector<at::Tensor> programs_parameters_;
   std::vector<std::shared_ptr<Average>> averages_;  // One for each entry of parameters_.
-  NamedTensors saved_;
+  std::vector<std::pair<std::string, HeldTensor>> saved_;
   int64_t updates_ = 0;
   TensorCopies trained_;
 };

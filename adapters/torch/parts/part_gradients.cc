@@ -19,26 +19,40 @@ at::ScalarType PartGradients::DTypeOnWire(const at::Tensor& parameter) const {
   return wire_dtype_ == DType::kBF16 ? at::kBFloat16 : at::kHalf;
 }
 
-absl::Status PartGradients::Add(int part, double weight, std::vector<at::Tensor> gradients) {
+absl::StatusOr<at::Tensor> PartGradients::OnWire(size_t index, at::Tensor gradient) const {
   if (wire_dtype_ && wire_dtype_ != DType::kBF16 && wire_dtype_ != DType::kF16) {
     return absl::InvalidArgumentError(absl::StrCat(
         "Gradients cannot travel as ", DTypeName(*wire_dtype_), ". Choose BF16 or F16."));
   }
+  const auto& [name, parameter] = parameters_[index];
+  CONVOY_ASSIGN_OR_RETURN(gradient, OwnDenseGradient(name, std::move(gradient)));
+  return gradient.to(DTypeOnWire(parameter));
+}
+
+at::Tensor PartGradients::Nothing(size_t index) const {
+  const at::Tensor& parameter = parameters_[index].second;
+  return at::full(parameter.sizes(), -0.0, parameter.options().dtype(DTypeOnWire(parameter)));
+}
+
+absl::Status PartGradients::Add(int part, double weight, std::vector<at::Tensor> gradients) {
   for (size_t i = 0; i < gradients.size(); ++i) {
-    at::Tensor& gradient = gradients[i];
-    if (weight == 0) gradient.reset();
-    if (!gradient.defined()) continue;
-    if (gradient.layout() != at::kStrided) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("Parameter '", parameters_[i].first,
-                       "' has a sparse gradient. Turn its layer's sparse option off."));
-    }
-    gradient = gradient.detach().contiguous().to(DTypeOnWire(parameters_[i].second));
+    if (weight == 0) gradients[i].reset();
+    if (!gradients[i].defined()) continue;
+    CONVOY_ASSIGN_OR_RETURN(gradients[i], OnWire(i, std::move(gradients[i])));
   }
-  stack_.Push({{part, part + 1}, weight});
+  return AddNode({{part, part + 1}, weight}, std::move(gradients));
+}
+
+absl::Status PartGradients::AddNode(const PartStack::Node& node,
+                                    std::vector<at::Tensor> gradients) {
+  stack_.Push(node);
   values_.push_back(std::move(gradients));
   while (stack_.CanMerge()) CONVOY_RETURN_IF_ERROR(MergeLastTwo());
   return absl::OkStatus();
+}
+
+std::vector<at::Tensor> PartGradients::TakeRoot() {
+  return std::move(std::exchange(values_, {}).front());
 }
 
 absl::Status PartGradients::MergeLastTwo() {
@@ -80,13 +94,9 @@ absl::StatusOr<std::vector<at::Tensor>> PartGradients::Finish(const PartPlan& pl
   std::map<DType, std::vector<std::vector<Memory>>> blocks_by_dtype;
   for (size_t i = 0; i < parameters_.size(); ++i) {
     if (used[i] == std::byte{0}) continue;
-    const at::Tensor& parameter = parameters_[i].second;
     for (size_t b = 0; b < values_.size(); ++b) {
       at::Tensor& value = values_[b][i];
-      if (!value.defined()) {
-        value =
-            at::full(parameter.sizes(), -0.0, parameter.options().dtype(DTypeOnWire(parameter)));
-      }
+      if (!value.defined()) value = Nothing(i);
       const Memory memory = MemoryOf(value);
       auto& blocks = blocks_by_dtype.try_emplace(memory.dtype, values_.size()).first->second;
       blocks[b].push_back(memory);
@@ -96,8 +106,7 @@ absl::StatusOr<std::vector<at::Tensor>> PartGradients::Finish(const PartPlan& pl
     CONVOY_RETURN_IF_ERROR(FinishPartTree(ranks_, plan, blocks));
     if (whole) CONVOY_RETURN_IF_ERROR(ranks_.services().GatherSlices(blocks.front(), "gradients"));
   }
-  std::vector<at::Tensor> means = std::move(values_.front());
-  values_.clear();
+  std::vector<at::Tensor> means = TakeRoot();
   for (size_t i = 0; i < means.size(); ++i) {
     if (means[i].defined()) means[i] = means[i].to(parameters_[i].second.scalar_type());
   }

@@ -23,6 +23,15 @@ class PartGradients {
   // Adds this rank's next part. `gradients` has an entry for each parameter, which is undefined if
   // the part has not used it. They are overwritten, so nothing else may use their memory.
   absl::Status Add(int part, double weight, std::vector<at::Tensor> gradients);
+  // Adds the next node of the tree, whose gradients are as OnWire returns them, or slices of such.
+  absl::Status AddNode(const PartStack::Node& node, std::vector<at::Tensor> gradients);
+  // Returns a parameter's gradient as the tree takes it: row-major, and in the dtype that travels.
+  absl::StatusOr<at::Tensor> OnWire(size_t index, at::Tensor gradient) const;
+  // Returns what stands in the tree for a gradient that a rank lacks.
+  at::Tensor Nothing(size_t index) const;
+  // Returns the gradients of the first node, which is the root if this rank has added all nodes.
+  std::vector<at::Tensor> TakeRoot();
+
   // Whether any of this rank's parts that count has used the parameter.
   bool Has(size_t index) const;
 

@@ -1,18 +1,13 @@
 // The loop over a step's parts. PartsOfRun::Advance reads from top to bottom as the loop does.
-#include <algorithm>
-#include <array>
-#include <unordered_set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "adapters/torch/parts/part_gradients.h"
+#include "adapters/torch/blocks/round_averaging.h"
+#include "adapters/torch/parts/part_averaging.h"
 #include "adapters/torch/parts/parted_models.h"
 #include "adapters/torch/tensor_copies.h"
-#include "collectives/internal/collective_services.h"
 #include "collectives/internal/no_collectives.h"
-#include "collectives/internal/segments.h"
 #include "core/internal/macros.h"
-#include "core/internal/mix.h"
 #include "session_manager/internal/parts.h"
 
 namespace convoy {
@@ -87,41 +82,41 @@ class PartsOfRun final : public StepPart {
  public:
   PartsOfRun(PartedModels& all, PartedModel& model, Step& step, Sampler* sampler)
       : StepPart(all, model, step, sampler),
-        run_(PartRun::Of(all.parts, step.job().rank(), step.job().size())),
-        next_(run_.first),
-        weights_(all.parts) {}
+        own_(all.scaffold->PartsOfRank(step.job(), all.parts)) {}
 
   bool Advance() override {
-    if (next_ == run_.first) {
+    if (begun_ == 0) {
       BeginLoop();
     } else {
-      TakeGradients(next_ - 1);
-      ResetBuffers(next_ - 1);
-    }
-    if (next_ == run_.end) {
       alone_.reset();
-      AverageGradients();
+      averaging_->Take(number(), EndPart(step_));
+      ResetBuffers();
+    }
+    if (begun_ == own_.count) {
+      averaging_->Finish();
+      averaging_.reset();
       ShareBuffersOfFirstPart();
       BeginStream(/*stream=*/-1);  // The rest of the step draws the same numbers on all ranks.
       return false;
     }
     step_.job().Progress();
-    Enter(next_, /*begins_loop=*/next_ == run_.first);
-    BeginStream(next_++);
+    alone_.emplace(step_.communicator(),
+                   "ranks have different numbers of parts, so a part cannot use collectives. Log "
+                   "the value, or call the collective after the loop.");
+    Enter(own_.At(begun_), /*begins_loop=*/begun_ == 0);
+    BeginStream(own_.At(begun_++));
     return true;
   }
 
  private:
-  struct Member {
-    PartedModel& model;
-    PartGradients gradients;
-    std::vector<at::Tensor> held;  // What the parameters' grad() had before the loop.
-    TensorCopies buffers_before;
-    TensorCopies buffers_of_first_part;
+  struct Buffers {
+    TensorCopies before;
+    TensorCopies of_first_part;
   };
 
   void BeginStream(int stream) const {
-    for (const auto& listener : *all_.listeners) listener->RandomStreamBegins(KeyOf(stream));
+    for (const auto& listener : all_.scaffold->listeners)
+      listener->RandomStreamBegins(KeyOf(stream));
   }
 
   void BeginLoop() {
@@ -131,122 +126,34 @@ class PartsOfRun final : public StepPart {
                        "' was updated. Compute all of its losses in one loop, or call Update.")));
     }
     model_.drop_gradients();
-    members_.reserve(all_.models.size());
-    for (PartedModel* model : all_.models) {
-      Member& member = members_.emplace_back(
-          Member{*model, {step_.communicator(), model->parameters, all_.parts, model->wire_dtype}});
-      for (const auto& named : model->parameters) member.held.push_back(named.second.grad());
-      if (run_.size() > 1) member.buffers_before.Take(model->buffers);
-    }
-    ClearGradients();
-    alone_.emplace(step_.communicator(),
-                   "ranks have different numbers of parts, so a part cannot use collectives. Log "
-                   "the value, or call the collective after the loop.");
-  }
-
-  void ClearGradients() const {
-    for (const Member& member : members_) {
-      for (const auto& named : member.model.parameters) named.second.mutable_grad().reset();
-    }
-  }
-
-  void TakeGradients(int part) {
-    weights_[part] = EndPart(step_);
-    // Copy first, since a parameter may be in several models, and each overwrites what it gets.
-    std::unordered_set<const void*> taken;
-    std::vector<std::vector<at::Tensor>> gradients;
-    for (const Member& member : members_) {
-      std::vector<at::Tensor>& own = gradients.emplace_back();
-      for (const auto& [name, parameter] : member.model.parameters) {
-        const bool is_first =
-            members_.size() == 1 || taken.insert(parameter.unsafeGetTensorImpl()).second;
-        const at::Tensor& gradient = parameter.grad();
-        own.push_back(is_first || !gradient.defined() ? gradient : gradient.clone());
-      }
-    }
-    ClearGradients();
-    for (size_t m = 0; m < members_.size(); ++m) {
-      ThrowIfFailed(members_[m].gradients.Add(part, weights_[part], std::move(gradients[m])));
+    averaging_ = model_.blocks != nullptr ? AverageInRounds(all_, model_, *model_.blocks, step_)
+                                          : AverageInRuns(all_, model_, step_);
+    buffers_.resize(all_.models.size());
+    for (size_t m = 0; own_.count > 1 && m < buffers_.size(); ++m) {
+      buffers_[m].before.Take(all_.models[m]->buffers);
     }
   }
 
   // Every part starts from the buffers that the loop has found.
-  void ResetBuffers(int part) {
-    if (run_.size() == 1) return;
-    for (Member& member : members_) {
-      if (part == 0) member.buffers_of_first_part.Take(member.model.buffers);
+  void ResetBuffers() {
+    if (begun_ == own_.count) return;
+    for (size_t m = 0; number() == 0 && m < buffers_.size(); ++m) {
+      buffers_[m].of_first_part.Take(all_.models[m]->buffers);
     }
-    if (part + 1 == run_.end) return;
-    for (const Member& member : members_) member.buffers_before.PutBack();
+    for (const Buffers& buffers : buffers_) buffers.before.PutBack();
   }
 
   void ShareBuffersOfFirstPart() const {
-    for (const Member& member : members_) {
-      member.buffers_of_first_part.PutBack();
-      ThrowIfFailed(member.model.share_buffers());
+    for (size_t m = 0; m < buffers_.size(); ++m) {
+      buffers_[m].of_first_part.PutBack();
+      ThrowIfFailed(all_.models[m]->share_buffers());
     }
   }
 
-  // Tells all ranks the weights of all parts, and which parameters any part has used. Returns a
-  // flag for each parameter of each model. A rank leaves what it does not know 0, so that one OR
-  // does it all.
-  std::vector<std::byte> ExchangeWeightsAndFlags() {
-    const uint64_t own = Mix(all_.machine, step_.job().compute_threads());
-    std::array<uint64_t, 2> machine = {own, ~own};
-    std::vector<std::byte> used;
-    for (const Member& member : members_) {
-      for (size_t i = 0; i < member.model.parameters.size(); ++i) {
-        used.push_back(static_cast<std::byte>(member.gradients.Has(i)));
-      }
-    }
-    Segments fields;
-    fields.Append(std::as_writable_bytes(std::span(machine)));
-    fields.Append(std::as_writable_bytes(std::span(weights_)));
-    fields.Append(used);
-    std::vector<std::byte> message(fields.size());
-    fields.CopyTo(message.data(), 0, message.size());
-    ThrowIfFailed(step_.communicator().services().BitwiseOr(message, "the parts' weights").Wait());
-    fields.CopyFrom(message.data(), 0, message.size());
-
-    const bool machines_differ = (machine[0] & machine[1]) != 0;
-    if (machines_differ && !std::exchange(all_.has_warned_of_machines, true) &&
-        step_.job().is_chief()) {
-      step_.job().log().Warning(
-          "The ranks differ in their kind of processor or GPU, or in their number of threads. So "
-          "the results may depend on which rank computes which part.");
-    }
-    return used;
-  }
-
-  void AverageGradients() {
-    const std::vector<std::byte> all_used = ExchangeWeightsAndFlags();
-    const PartPlan plan = PartPlan::For(weights_, step_.job().size());
-    for (Member& member : members_) {
-      for (size_t i = 0; i < member.held.size(); ++i) {
-        member.model.parameters[i].second.mutable_grad() = std::move(member.held[i]);
-      }
-    }
-    std::span rest(all_used);
-    for (Member& member : members_) {
-      using enum PartedModel::Origin;
-      PartedModel& model = member.model;
-      const std::span used = rest.first(model.parameters.size());
-      rest = rest.subspan(used.size());
-      const bool is_own = &model == &model_;
-      const bool was_reached = std::ranges::count(used, std::byte{1}) > 0;
-      if (!is_own && (!was_reached || model.origin == kOwnLoop)) continue;
-      const PartedModel::Origin before = model.origin;
-      if (before != kNone) model.drop_gradients();
-      model.sync.AdoptMeans(member.gradients.Finish(plan, used, !model.is_sharded).value());
-      model.origin = before == kNone ? kOtherLoop : kSeveralOtherLoops;
-      if (is_own) model.origin = kOwnLoop;
-    }
-  }
-
-  const PartRun run_;
-  int next_;
-  std::vector<double> weights_;  // Of all parts of the step.
-  std::vector<Member> members_;
+  const OwnParts own_;
+  int begun_ = 0;
+  std::unique_ptr<PartAveraging> averaging_;
+  std::vector<Buffers> buffers_;  // For each model.
   std::optional<NoCollectives> alone_;
 };
 

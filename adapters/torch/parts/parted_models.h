@@ -12,8 +12,11 @@
 #include "adapters/torch/state/generator_state.h"
 #include "convoy/input/sampler.h"
 #include "convoy/torch/parts.h"
+#include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
+
+class BlockGradients;
 
 // One DataParallel, as a loop over the parts sees it. What it refers to must outlive it.
 struct PartedModel {
@@ -35,13 +38,14 @@ struct PartedModel {
   std::function<at::Tensor(const at::Tensor&)> scale;
   std::function<void()> drop_gradients;  // It also sets `origin` to kNone.
   std::function<absl::Status()> share_buffers;
+  BlockGradients* blocks = nullptr;  // It is null unless the model has sharded blocks.
   Origin origin = Origin::kNone;
 };
 
 struct PartedModels {
   int parts = 0;
   std::vector<PartedModel*> models;  // In the same order on every rank.
-  std::vector<std::shared_ptr<StepListener>>* listeners = nullptr;
+  const ScaffoldContents* scaffold = nullptr;
   std::shared_ptr<GeneratorState> generators;
   uint64_t machine = 0;  // A hash of the processor and the GPU that compute this rank's parts.
   bool has_warned_of_machines = false;

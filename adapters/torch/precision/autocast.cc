@@ -4,24 +4,14 @@
 #include <torch/version.h>
 
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/precision/autocast_setting.h"
 #include "convoy/core/status.h"
 
 namespace convoy {
-namespace {
-
-struct AutocastSetting {
-  bool enabled;
-  at::ScalarType dtype;
-};
 
 #if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 204
 AutocastSetting ReadAutocast(c10::DeviceType device) {
   return {at::autocast::is_autocast_enabled(device), at::autocast::get_autocast_dtype(device)};
-}
-
-void WriteAutocast(c10::DeviceType device, AutocastSetting setting) {
-  at::autocast::set_autocast_dtype(device, setting.dtype);
-  at::autocast::set_autocast_enabled(device, setting.enabled);
 }
 #else
 AutocastSetting ReadAutocast(c10::DeviceType device) {
@@ -30,7 +20,16 @@ AutocastSetting ReadAutocast(c10::DeviceType device) {
   }
   return {at::autocast::is_enabled(), at::autocast::get_autocast_gpu_dtype()};
 }
+#endif
 
+namespace {
+
+#if TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 204
+void WriteAutocast(c10::DeviceType device, AutocastSetting setting) {
+  at::autocast::set_autocast_dtype(device, setting.dtype);
+  at::autocast::set_autocast_enabled(device, setting.enabled);
+}
+#else
 void WriteAutocast(c10::DeviceType device, AutocastSetting setting) {
   if (device == at::kCPU) {
     at::autocast::set_autocast_cpu_dtype(setting.dtype);

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "adapters/torch/blocks/sliced_state.h"
 #include "adapters/torch/model/evaluation_mode.h"
 #include "adapters/torch/model/module_tensors.h"
 #include "adapters/torch/model/tied_names.h"
@@ -53,6 +54,7 @@ ModelState::ModelState(Job& job, std::shared_ptr<const ModelView> model, bool le
 void ModelState::AddTo(Scaffold& scaffold, const std::string& name,
                        const std::shared_ptr<ModelState>& model, std::shared_ptr<State> state) {
   scaffold.AddStepListener(model);
+  AddSlicedParameters(scaffold, name, model->model_->tensors.parameters);
   ProgramValues::AddTo(scaffold, name, model->values_);
   scaffold.AddState(name, std::move(state));
   for (std::vector<std::string>& group : TiedNames(TensorsOf(model->model_->tensors))) {
@@ -66,8 +68,8 @@ absl::Status ModelState::Save(StateWriter& writer) const {
   CONVOY_RETURN_IF_ERROR(model_->CheckTensorsStay());
   // A frozen parameter may hold an infinity on purpose, as an attention mask does.
   for (const auto& [name, parameter] : model_->tensors.parameters) {
-    WriteTensor(writer, name, parameter,
-                {.must_be_finite = parameter.requires_grad(), .lend = lend_});
+    HeldTensor::Of(parameter).Write(writer, name,
+                                    {.must_be_finite = parameter.requires_grad(), .lend = lend_});
   }
   // Buffers may differ between ranks, since a forward pass updates them from the rank's own data.
   for (const auto& [name, buffer] : model_->tensors.buffers) {
@@ -78,7 +80,11 @@ absl::Status ModelState::Save(StateWriter& writer) const {
 
 absl::Status ModelState::Restore(StateReader& reader) {
   ResizeBuffers(reader);
-  ReadTensorsInto(reader, model_->tensors.parameters);
+  std::vector<std::pair<std::string, HeldTensor>> parameters;
+  for (const auto& [name, parameter] : model_->tensors.parameters) {
+    parameters.emplace_back(name, HeldTensor::Of(parameter));
+  }
+  ReadHeldTensors(reader, parameters);
   ReadTensorsInto(reader, model_->tensors.buffers);
   SetFlags(*model_, [this](const std::string& key) { return values_->Choose(key); });
   return absl::OkStatus();

@@ -10,6 +10,8 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/blocks/block_traffic.h"
+#include "adapters/torch/blocks/sliced_state.h"
 #include "adapters/torch/model/module_tensors.h"
 #include "adapters/torch/model/tied_names.h"
 #include "adapters/torch/model/weight_average.h"
@@ -17,6 +19,7 @@
 #include "adapters/torch/tensor_spec.h"
 #include "checkpoint/internal/hugging_face.h"
 #include "checkpoint/internal/safetensors.h"
+#include "collectives/internal/agreement.h"
 #include "core/internal/exceptions.h"
 #include "core/internal/failure.h"
 #include "core/internal/files.h"
@@ -26,26 +29,60 @@
 namespace convoy {
 namespace {
 
-absl::Status WriteModule(NamedTensors tensors, const std::filesystem::path& path) {
-  // ReplaceFile's rename would replace a device, a pipe or a link to a folder with a regular file.
+// Writes the tensors that `fetch` returns, one at a time.
+absl::Status WriteModule(const std::vector<SafetensorsEntry>& entries,
+                         const std::filesystem::path& path,
+                         const std::function<at::Tensor()>& fetch) {
+  // The rename would replace a device, a pipe or a link to a folder with a regular file.
   if (std::error_code error; exists(path, error) && !is_regular_file(path, error)) {
     return absl::FailedPreconditionError("It exists, and is no regular file. Use another name.");
   }
-  // Write wider dtypes first, so that every tensor is aligned.
-  std::ranges::stable_sort(tensors, std::greater(),
-                           [](const auto& named) { return named.second.element_size(); });
-  std::vector<SafetensorsEntry> entries;
-  std::vector<std::span<const std::byte>> pieces(1);
-  for (auto& [name, tensor] : tensors) {
-    tensor = tensor.detach().cpu().contiguous();
-    const TensorView view = ViewOf(tensor);
-    entries.push_back({name, view.spec()});
-    pieces.emplace_back(view.bytes());
-  }
   CONVOY_ASSIGN_OR_RETURN(const std::string header,
                           EncodeSafetensorsHeader(entries, hugging_face::FileMetadata()));
-  pieces.front() = std::as_bytes(std::span(header));
-  return ReplaceFile(*MakePosixFileSystem(), path, pieces);
+  return ReplaceFile(*MakePosixFileSystem(), path, [&](PendingFile& file) {
+    absl::Status status = file.Append(std::as_bytes(std::span(header)));
+    for (size_t i = 0; status.ok() && i < entries.size(); ++i) {
+      const at::Tensor tensor = fetch().detach().cpu().contiguous();
+      status = file.Append(ViewOf(tensor).bytes());
+    }
+    return status;
+  });
+}
+
+// Returns the traffic of the sharded blocks among `tensors`, or null if there are none.
+BlockTraffic* BlockTrafficOf(const NamedTensors& tensors) {
+  for (const auto& named : tensors) {
+    if (const auto sliced = SlicedParameter::Of(named.second)) return &sliced->traffic();
+  }
+  return nullptr;
+}
+
+absl::Status SaveTensors(NamedTensors tensors, const std::filesystem::path& path, bool averaged) {
+  // Write wider dtypes first, so that every tensor is aligned.
+  std::ranges::stable_sort(tensors, std::greater(), [](const auto& named) {
+    return HeldTensor::Of(named.second).values.element_size();
+  });
+  std::vector<SafetensorsEntry> entries;
+  for (const auto& [name, tensor] : tensors) {
+    CONVOY_ASSIGN_OR_RETURN(const TensorSpec held, SpecOf(HeldTensor::Of(tensor).values));
+    entries.push_back({name, {held.dtype, tensor.sizes().vec()}});
+  }
+  size_t fetched = 0;
+  const auto fetch = [&] {
+    const at::Tensor& tensor = tensors[fetched++].second;
+    const HeldTensor held = HeldTensor::Of(tensor);
+    const at::Tensor values = averaged ? AverageOrSelf(held.values) : held.values;
+    return held.shard ? GatherLike(tensor, values) : values;
+  };
+  const BlockTraffic* const traffic = BlockTrafficOf(tensors);
+  if (traffic == nullptr) return WriteModule(entries, path, fetch);
+
+  Job& job = traffic->job();
+  CONVOY_RETURN_IF_ERROR(job.communicator().Barrier("SaveWeights of blocks").Wait());
+  const absl::Status written =
+      job.is_chief() ? WriteModule(entries, path, fetch) : absl::OkStatus();
+  while (fetched < tensors.size()) fetch();  // A chief that has failed still takes part.
+  return Agreement(job.communicator()).Agree("saving weights", written);
 }
 
 // Reads into copies on the host first, so that an error leaves the module unchanged.
@@ -56,9 +93,13 @@ absl::StatusOr<WarmStartReport> ReadModule(const NamedTensors& tensors,
   std::vector<at::Tensor> copies;
   std::vector<TensorToFill> wanted;
   for (const auto& [name, tensor] : tensors) {
+    const auto [held, shard] = HeldTensor::Of(tensor);
     const TensorView copy =
-        ViewOf(copies.emplace_back(at::empty(tensor.sizes(), tensor.scalar_type())));
-    wanted.push_back({name, copy.spec(), copy.bytes()});
+        ViewOf(copies.emplace_back(at::empty(held.sizes(), held.scalar_type())));
+    wanted.push_back({name,
+                      {copy.spec().dtype, tensor.sizes().vec()},
+                      copy.bytes(),
+                      shard ? static_cast<uint64_t>(shard->offset * held.element_size()) : 0});
   }
   CONVOY_ASSIGN_OR_RETURN(WarmStartReport report,
                           FillTensors(wanted, TiedNames(tensors), *source, options));
@@ -75,7 +116,8 @@ absl::StatusOr<WarmStartReport> ReadModule(const NamedTensors& tensors,
           "'", name, "' is expanded, so it cannot take other values. Clone it, or `skip` it."));
     }
   }
-  for (const size_t i : to_copy) tensors[i].second.copy_(copies[i]);
+  for (const size_t i : to_copy) HeldTensor::Of(tensors[i].second).values.copy_(copies[i]);
+  if (BlockTraffic* traffic = BlockTrafficOf(tensors)) traffic->ForgetGathered();
   return report;
 }
 
@@ -96,13 +138,7 @@ absl::Status SaveWeights(const torch::nn::Module& module, const std::filesystem:
 
 absl::Status SaveWeights(const ModelTensors& model, const std::filesystem::path& path,
                          const SaveWeightsOptions& options) {
-  const auto save = [&] {
-    NamedTensors tensors = TensorsOf(model);
-    for (auto& [name, tensor] : tensors) {
-      if (options.averaged) tensor = AverageOrSelf(tensor);
-    }
-    return WriteModule(std::move(tensors), path);
-  };
+  const auto save = [&] { return SaveTensors(TensorsOf(model), path, options.averaged); };
   return Prefix(absl::StrCat("Cannot save weights to ", path.string(), ": "),
                 CatchExceptions(save));
 }

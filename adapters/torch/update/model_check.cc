@@ -85,7 +85,7 @@ absl::Status ModelCheck::Run(Step& step, const Updater& updater, GradientCheck::
                        ". Move the model before DataParallel::Create."));
     }
     if (!gradient.is_non_overlapping_and_dense()) gradient = gradient.contiguous();
-    gradients_.push_back({parameters_.size() - 1 - i, updater.OwnPartOf(MemoryOf(gradient))});
+    gradients_.push_back({parameters_.size() - 1 - i, updater.OwnPartOf(i, MemoryOf(gradient))});
   }
   return check_->Run(step, gradients_, known, step.samples() > 0 ? own_.first_bad() : "");
 }

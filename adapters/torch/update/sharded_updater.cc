@@ -9,6 +9,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/blocks/block_gradients.h"
 #include "adapters/torch/gradients/sliced_gradients.h"
 #include "adapters/torch/tensor_spec.h"
 #include "adapters/torch/update/shared_weights.h"
@@ -72,10 +73,15 @@ class ShardedUpdater final : public Updater {
   // in full precision.
   void StepBegins() override { model_.masters.KeepOwnSlices(model_.job); }
 
-  absl::StatusOr<bool> CollectGradients() override { return gradients_.MoveIntoParameters(); }
+  absl::StatusOr<bool> CollectGradients() override {
+    CONVOY_ASSIGN_OR_RETURN(const bool has_unchecked, gradients_.MoveIntoParameters());
+    if (model_.blocks == nullptr) return has_unchecked;
+    CONVOY_RETURN_IF_ERROR(model_.blocks->MoveIntoSlices());
+    return true;
+  }
 
-  Memory OwnPartOf(const Memory& whole) const override {
-    return whole.SliceOf(model_.job.rank(), model_.job.size());
+  Memory OwnPartOf(size_t index, const Memory& whole) const override {
+    return InBlock(index) != nullptr ? whole : whole.SliceOf(model_.job.rank(), model_.job.size());
   }
 
   absl::Status ShowGradients() override {
@@ -125,7 +131,22 @@ class ShardedUpdater final : public Updater {
     bool lacks_master = false;  // Whether the updated master has yet to be copied into `weights`.
   };
 
+  const SlicedParameter* InBlock(size_t index) const {
+    return model_.blocks != nullptr ? model_.blocks->At(index) : nullptr;
+  }
+
+  // A block gathers its parameters when it needs them, so nothing is staged or shared.
+  absl::Status AddOfBlock(size_t index, const SlicedParameter& sliced, const UpdateRule& rule) {
+    const at::Tensor& slice = sliced.slice();
+    if (!slice.grad().defined()) return absl::OkStatus();
+    sliced.parameter().unsafeGetTensorImpl()->bump_version();
+    return slices_->Add(rule, {.index = index,
+                               .weights = MemoryOf(slice),
+                               .gradient = MemoryOf(slice.grad()).bytes.data()});
+  }
+
   absl::Status Add(size_t index, const UpdateRule& rule) {
+    if (const SlicedParameter* sliced = InBlock(index)) return AddOfBlock(index, *sliced, rule);
     const at::Tensor& parameter = model_.parameters[index].second;
     const at::Tensor& optimized = model_.masters.optimized()[index].second;
     const at::Tensor& gradient = optimized.grad().defined() ? optimized.grad() : parameter.grad();
@@ -134,9 +155,10 @@ class ShardedUpdater final : public Updater {
     if (!staged.weights.defined()) {
       staged = {.weights = parameter.contiguous(), .gradient = gradient.contiguous()};
     }
-    FusedUpdate::Target target{.index = index,
-                               .weights = OwnPartOf(MemoryOf(staged.weights)),
-                               .gradient = OwnPartOf(MemoryOf(staged.gradient)).bytes.data()};
+    FusedUpdate::Target target{
+        .index = index,
+        .weights = OwnPartOf(index, MemoryOf(staged.weights)),
+        .gradient = OwnPartOf(index, MemoryOf(staged.gradient)).bytes.data()};
     if (optimized.is_same(parameter)) return slices_->Add(rule, target);
     // The kernel rounds a master into 16-bit weights if the gradient has their type too.
     staged.lacks_master = gradient.element_size() > 2;
@@ -178,10 +200,16 @@ absl::StatusOr<std::unique_ptr<Updater>> MakeShardedUpdater(const UpdatedModel& 
   std::vector<SliceOptimizer::Parameter> sliced;
   for (const auto& [name, tensor] : model.masters.optimized()) {
     CONVOY_ASSIGN_OR_RETURN(TensorSpec spec, SpecOf(tensor));
+    // A block's parameter may be gathered in another dtype than its slice has.
+    if (const auto in_block = SlicedParameter::Of(tensor))
+      spec.dtype = MemoryOf(in_block->slice()).dtype;
     sliced.push_back({name, std::move(spec)});
   }
   const auto reserve = [&](size_t index, const UpdateRule& rule) {
-    if (model.parameters[index].second.requires_grad()) sliced[index].rule = rule;
+    const at::Tensor& own = model.parameters[index].second;
+    const SlicedParameter* in_block = model.blocks != nullptr ? model.blocks->At(index) : nullptr;
+    if ((in_block != nullptr ? in_block->parameter() : own).requires_grad())
+      sliced[index].rule = rule;
     return absl::OkStatus();
   };
   CONVOY_RETURN_IF_ERROR(

@@ -15,6 +15,8 @@
 
 namespace convoy {
 
+class BlockGradients;
+
 // The objects that an Updater works on. All of them must outlive the updater.
 struct UpdatedModel {
   Job& job;
@@ -24,6 +26,8 @@ struct UpdatedModel {
   AutogradSync& sync;
   std::shared_ptr<Kernels> kernels;
   std::shared_ptr<const GradientCheck> check;
+  // If the model has sharded blocks, `parameters` has the slices of theirs. Otherwise this is null.
+  BlockGradients* blocks = nullptr;
 };
 
 // Every rank must make the same calls, on the thread that runs the steps.
@@ -45,7 +49,7 @@ class Updater {
   // the averaging has not checked.
   virtual absl::StatusOr<bool> CollectGradients() { return false; }
   // Returns the part of a gradient that this rank has the mean of.
-  virtual Memory OwnPartOf(const Memory& gradient) const { return gradient; }
+  virtual Memory OwnPartOf(size_t /*index*/, const Memory& gradient) const { return gradient; }
   // Gives every rank the whole of each gradient, in the grad() of the tensors that are optimized.
   virtual absl::Status ShowGradients() = 0;
   // Updates the masters and the parameters. `unscales` is false if the gradients no longer carry

@@ -77,6 +77,8 @@ struct DataParallelOptions {
   // The optimizer's `state()` then stays empty. After `backward()`, a parameter's `grad()` reads as
   // NaN and may only be zeroed, so use gradient hooks to see gradients. Gradient hooks cost an
   // all-gather, unless ClipGradientNorm is the only one.
+  //
+  // The optimizer of a model with sharded Blocks is always sharded.
   bool shard_optimizer = false;
 
   // Functions that DataParallel::Update calls on the averaged gradients, in this order, before it
@@ -212,7 +214,7 @@ class DataParallel {
 
   static absl::StatusOr<DataParallel> Assemble(Scaffold& scaffold, ModelView model,
                                                torch::optim::Optimizer& optimizer,
-                                               const DataParallelOptions& options);
+                                               DataParallelOptions options);
 
   std::shared_ptr<Replica> replica_;
 };

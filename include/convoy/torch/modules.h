@@ -37,6 +37,9 @@ struct SaveWeightsOptions {
 
 // Writes the module's weights to a safetensors file, atomically. It needs no job and involves no
 // other rank, so one rank is enough. Tied weights are written under each of their names.
+//
+// If the module has sharded Blocks, every rank calls it. The chief then writes the file, one tensor
+// at a time.
 absl::Status SaveWeights(const torch::nn::Module& module, const std::filesystem::path& path,
                          const SaveWeightsOptions& options = {});
 // Writes the parameters and buffers of a TorchScript module, as the first overload does.
@@ -48,7 +51,8 @@ absl::Status SaveWeights(const ModelTensors& model, const std::filesystem::path&
 
 // Fills the module from anything that OpenTensorSource can open, by the rules of WarmStart. After
 // an error the module is unchanged. For a convoy run, pass `{.source_prefix = "model/"}`. It needs
-// no job, and involves no other rank.
+// no job, and involves no other rank. If the module has sharded Blocks, every rank calls it, and
+// keeps its own slices.
 absl::StatusOr<WarmStartReport> LoadWeights(torch::nn::Module& module,
                                             const std::filesystem::path& path,
                                             const WarmStartOptions& options = {});

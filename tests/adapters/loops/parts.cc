@@ -9,6 +9,7 @@
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/pipeline.h"
 #include "convoy/input/sampler.h"
+#include "convoy/torch/block.h"
 #include "tests/adapters/loops/loop.h"
 
 namespace convoy::test::loops {
@@ -22,26 +23,57 @@ Tensor ImagesAt(std::span<const int64_t> indices) {
   return all.index_select(0, TensorOf(indices));
 }
 
-// It has dropout, batch norm, a weight that is not row-major, and a head that few parts use.
-struct PartsNet : nn::Module {
-  PartsNet() { conv->weight.set_data(conv->weight.contiguous(torch::MemoryFormat::ChannelsLast)); }
+struct NormAndDropout : nn::Module {
+  Tensor forward(const Tensor& x) { return torch::dropout(norm(x).flatten(1), 0.3, is_training()); }
 
-  Tensor Loss(const Tensor& images, bool uses_rare = false) {
-    Tensor x = norm(conv(images.to(head->weight.scalar_type()))).flatten(1);
-    x = torch::dropout(x, 0.3, is_training());
-    return (uses_rare ? rare(x) : head(x)).to(torch::kFloat).sub(0.5).square().mean();
-  }
-
-  nn::Conv2d conv = register_module("conv", nn::Conv2d(2, 5, 2));
   nn::BatchNorm2d norm = register_module("norm", nn::BatchNorm2d(5));
-  nn::Linear head = register_module("head", nn::Linear(45, 7));
+};
+
+struct TiedLayer : nn::Module {
+  explicit TiedLayer(const Tensor& other) : weight(register_parameter("weight", other)) {}
+  Tensor forward(const Tensor& x) { return x + x.matmul(weight).tanh() + frozen; }
+
+  Tensor weight;
+  Tensor frozen = register_parameter("frozen", torch::rand({45}), /*requires_grad=*/false);
+};
+
+struct Heads : nn::Module {
+  Tensor forward(const Tensor& x, bool uses_rare) { return uses_rare ? rare(x) : usual(x); }
+
+  nn::Linear usual = register_module("usual", nn::Linear(45, 7));
   nn::Linear rare = register_module("rare", nn::Linear(45, 1));
   nn::Linear unused = register_module("unused", nn::Linear(2, 2));
 };
 
+// It has dropout, batch norm, a weight that is not row-major, a tied one, a frozen one, a layer
+// that is called twice, and a head that few parts use.
+struct PartsNet : nn::Module {
+  PartsNet(Job& job, const BlockOptions& options) {
+    conv->weight.set_data(conv->weight.contiguous(torch::MemoryFormat::ChannelsLast));
+    const nn::Linear linear(45, 45);
+    const auto tied_layer = std::make_shared<TiedLayer>(linear->weight);
+    norm = register_module("norm", Block(job, std::make_shared<NormAndDropout>(), options));
+    twice = register_module("twice", Block(job, linear, options));
+    tied = register_module("tied", Block(job, tied_layer, options));
+    heads = register_module("heads", Block(job, std::make_shared<Heads>(), options));
+  }
+
+  Tensor Loss(const Tensor& images, bool uses_rare = false) {
+    const Tensor x = twice(tied(twice(norm(conv(images)))));
+    return heads(x, uses_rare).sub(0.5).square().mean();
+  }
+
+  nn::Conv2d conv = register_module("conv", nn::Conv2d(2, 5, 2));
+  Block<NormAndDropout> norm = nullptr;
+  Block<nn::LinearImpl> twice = nullptr;
+  Block<TiedLayer> tied = nullptr;
+  Block<Heads> heads = nullptr;
+};
+
 class PartsProgram {
  public:
-  PartsProgram(Job& job, std::filesystem::path run_dir, int64_t last_step, int parts)
+  PartsProgram(Job& job, std::filesystem::path run_dir, int64_t last_step, int parts,
+               const BlockOptions& blocks)
       : scaffold(job, {.parts = parts}),
         updates{.sync = {.bucket_bytes = size_t{64} << job.size()},
                 .shard_optimizer = job.size() == 2 || last_step % 2 == 1,
@@ -53,7 +85,7 @@ class PartsProgram {
                  .show_progress = false} {
     // Only the chief's seed counts.
     torch::manual_seed(job.rank());
-    net = std::make_shared<PartsNet>();
+    net = std::make_shared<PartsNet>(job, blocks);
   }
 
   // Trains with AdamW, unless there is an optimizer. `compute` makes one part's gradients.
@@ -104,13 +136,14 @@ void EvaluateAndWatch(PartsProgram& p) {
 }
 
 void TrainSixteenBitWeights(PartsProgram& p) {
-  p.net->rare->to(torch::kBFloat16);
+  nn::Linear rare = p.net->heads.module().rare;
+  rare->to(torch::kBFloat16);
   p.optimizer = Sgd(p.updates.masters.For(p.net->parameters()));
   Sampler sampler = p.MakeSampler();
   p.Run([&](Step& step, Part& part) {
     const Tensor images = ImagesAt(sampler.Batch(step));
     const Tensor x = images.flatten(1).repeat({1, 2}).slice(1, 0, 45).to(torch::kBFloat16);
-    part.Backward(p.net->Loss(images) + p.net->rare(x).to(torch::kFloat).square().mean());
+    part.Backward(p.net->Loss(images) + rare(x).to(torch::kFloat).square().mean());
   });
 }
 
@@ -166,17 +199,28 @@ void TrainGeneratorAndCritic(PartsProgram& p) {
 }  // namespace
 
 void TrainInParts(Job& job, const std::filesystem::path& folder, int64_t last_step) {
+  BlockOptions blocks{.shard = false, .recompute = job.size() > 1 && last_step != 8};
   const auto run = [&](const char* name, int parts,
                        const std::function<void(PartsProgram&)>& body) {
     if (job.is_chief()) job.log().Info(name);
-    PartsProgram program(job, folder / name, last_step, parts);
+    PartsProgram program(job, folder / name, last_step, parts, blocks);
     body(program);
   };
-  run("Evaluation", 7, EvaluateAndWatch);
   run("SixteenBitWeights", 5, TrainSixteenBitWeights);
+  run("TwoModels", 4, TrainGeneratorAndCritic);
+  run("GradientNoise", 7, [](PartsProgram& p) {
+    p.optimizer = std::make_shared<optim::RMSprop>(p.net->parameters());
+    p.updates.shard_optimizer = false;
+    p.updates.gradient_hooks.emplace_back([](Step& /*step*/, const NamedTensors& gradients) {
+      for (const auto& named : gradients) named.second.add_(torch::randn_like(named.second), 0.01);
+    });
+    p.RunOnSampler();
+  });
+
+  blocks.shard = last_step == 5 || last_step == 8;  // The programs above cannot have that.
+  run("Evaluation", 7, EvaluateAndWatch);
   run("RollBack", 6, RollBack);
   run("Pipeline", 5, ReadPipeline);
-  run("TwoModels", 4, TrainGeneratorAndCritic);
   run("BFloat16Traffic", 8, [](PartsProgram& p) {
     p.updates.sync.wire_dtype = DType::kBF16;
     p.RunOnSampler();
@@ -184,14 +228,6 @@ void TrainInParts(Job& job, const std::filesystem::path& folder, int64_t last_st
   run("LossScale", 3, [](PartsProgram& p) {
     p.updates.sync.wire_dtype = DType::kF16;
     p.updates.loss_scale = {.initial = 1 << 19, .growth_interval = 2};  // It overflows at first.
-    p.RunOnSampler();
-  });
-  run("GradientNoise", 7, [](PartsProgram& p) {
-    p.optimizer = std::make_shared<optim::RMSprop>(p.net->parameters());
-    p.updates.shard_optimizer = false;
-    p.updates.gradient_hooks.emplace_back([](Step& /*step*/, const NamedTensors& gradients) {
-      for (const auto& named : gradients) named.second.add_(torch::randn_like(named.second), 0.01);
-    });
     p.RunOnSampler();
   });
 }

@@ -37,7 +37,10 @@ class BlockModule : public torch::nn::Module {
 
   BlockModule(Job& job, std::shared_ptr<torch::nn::Module> module, const BlockOptions& options);
 
+  bool is_sharded() const;
+
   void train(bool on = true) override;
+  bool is_training() const noexcept override;
   void to(torch::Device device, torch::Dtype dtype, bool non_blocking = false) override;
   void to(torch::Dtype dtype, bool non_blocking = false) override;
   void to(torch::Device device, bool non_blocking = false) override;

@@ -1,0 +1,400 @@
+// Blocks, on ranks that are threads. loops/parts.cc has them with parts, dropout and batch norm.
+#include "convoy/torch/block.h"
+
+#include <ATen/Functions.h>
+#include <torch/nn/modules/activation.h>
+#include <torch/nn/modules/batchnorm.h>
+#include <torch/nn/modules/container/sequential.h>
+#include <torch/nn/modules/dropout.h>
+#include <torch/nn/modules/linear.h>
+#include <torch/optim/adamw.h>
+#include <torch/optim/rmsprop.h>
+#include <torch/serialize.h>
+
+#include <atomic>
+#include <sstream>
+#include <vector>
+
+#include "convoy/hooks/evaluation.h"
+#include "convoy/hooks/monitored_training_session.h"
+#include "convoy/hooks/periodic_hook.h"
+#include "convoy/testing/ranks.h"
+#include "convoy/testing/temp_directory.h"
+#include "convoy/torch/autocast.h"
+#include "convoy/torch/data_parallel.h"
+#include "convoy/torch/modules.h"
+#include "core/internal/exceptions.h"
+#include "tests/support/files.h"
+#include "tests/support/status_matchers.h"
+
+namespace convoy::test {
+namespace {
+
+using torch::nn::Linear;
+using torch::nn::Sequential;
+
+at::Tensor Waves(at::IntArrayRef sizes, double phase, at::ScalarType dtype = at::kDouble) {
+  return at::arange(c10::multiply_integers(sizes), at::kDouble)
+      .square()
+      .add(phase)
+      .sin()
+      .view(sizes)
+      .to(dtype);
+}
+
+// Four layers, of which the middle two are also one block together. The last stays outside.
+struct BlockLearner {
+  BlockLearner(Job& job, const BlockOptions& options, DataParallelOptions updates = {},
+               at::ScalarType dtype = at::kDouble)
+      : scaffold(job) {
+    for (int i = 0; i < 3; ++i) layers.emplace_back(job, Linear(9, 9), options);
+    const Sequential middle(layers[1], torch::nn::Tanh(), layers[2]);
+    pair = Block(job, middle, options);
+    for (const auto& [name, module] :
+         std::vector<std::pair<std::string, std::shared_ptr<torch::nn::Module>>>{
+             {"first", layers[0].ptr()}, {"pair", pair.ptr()}, {"last", last.ptr()}}) {
+      model.register_module(name, module);
+    }
+    model.to(dtype);
+    double phase = 0;
+    for (const at::Tensor& parameter : model.parameters()) {
+      parameter.detach().copy_(Waves(parameter.sizes(), ++phase)).mul_(0.5);
+    }
+    adamw.emplace(model.parameters(), 0.05);
+    updates.gradient_hooks = {ClipGradientNorm(0.3)};
+    replica = DataParallel::Create(scaffold, model, *adamw, updates).value();
+  }
+
+  at::Tensor Loss(int64_t rows, double phase) {
+    const at::Tensor x =
+        Waves({rows, 9}, phase + scaffold.job().rank(), last->weight.scalar_type());
+    at::Tensor hidden = layers[0](x.unsqueeze(0));
+    hidden.relu_();  // This writes to a view that the block has returned.
+    return last(pair(hidden)).square().mean();
+  }
+
+  void Learn(const TrainingOptions& options, const std::function<void(BlockLearner&, Step&)>& op) {
+    const auto train = scaffold.AddTrainOp("train", [&](Step& step) { op(*this, step); });
+    ThrowIfFailed(Train(scaffold, train, options));
+  }
+
+  std::vector<Block<torch::nn::LinearImpl>> layers;
+  Block<torch::nn::SequentialImpl> pair = nullptr;
+  Linear last{9, 2};
+  torch::nn::Module model;
+  std::optional<torch::optim::AdamW> adamw;
+  Scaffold scaffold;
+  std::optional<DataParallel> replica;
+};
+
+void OnePass(BlockLearner& learner, Step& step) {
+  learner.Loss(3, static_cast<double>(step.number())).backward();
+  learner.replica->Update(step);
+}
+
+class BlockTest : public ::testing::Test {
+ protected:
+  using Op = std::function<void(BlockLearner&, Step&)>;
+
+  struct Run {
+    BlockOptions blocks;
+    TrainingOptions training{.last_step = 4};
+    DataParallelOptions updates;
+    at::ScalarType dtype = at::kDouble;
+    RanksOptions ranks;
+  };
+
+  // Trains on three ranks, and returns the weights that SaveWeights writes.
+  at::Tensor WeightsAfter(const Op& op, const Run& run) const {
+    const auto body = [&](Job& job) {
+      BlockLearner learner(job, run.blocks, run.updates, run.dtype);
+      learner.Learn(run.training, op);
+      return run.blocks.shard || job.is_chief() ? SaveWeights(learner.model, file_)
+                                                : absl::OkStatus();
+    };
+    for (const RankResult& result : RunRanks(3, body, run.ranks)) EXPECT_OK(result.status);
+    Job job = MakeSoloJob();
+    BlockLearner plain(job, {.shard = false});
+    EXPECT_OK(LoadWeights(plain.model, file_));
+    std::vector<at::Tensor> flat;
+    for (const at::Tensor& parameter : plain.model.parameters())
+      flat.push_back(parameter.detach().flatten());
+    return at::cat(flat);
+  }
+
+  void ExpectAsWithoutBlocks(const Op& op, Run run = {}) const {
+    const at::Tensor sharded = WeightsAfter(op, run);
+    run.blocks = {.shard = false};
+    EXPECT_LT((sharded - WeightsAfter(op, run)).abs().max().item<double>(), 1e-11);
+    run.training.last_step = 0;
+    EXPECT_GT((sharded - WeightsAfter(op, run)).abs().max().item<double>(), 0.01);
+  }
+
+  static std::string ErrorOf(const std::function<void(Job&, BlockLearner&)>& body) {
+    const auto results = RunRanks(2, [&](Job& job) {
+      BlockLearner learner(job, {});
+      body(job, learner);
+    });
+    return std::string(results.front().status.message());
+  }
+
+  TempDirectory folder_;
+  const std::filesystem::path file_ = folder_ / "weights.safetensors";
+};
+
+TEST_F(BlockTest, ShardedBlocksTrainAsAWholeModelDoes) {
+  ExpectAsWithoutBlocks(OnePass);
+  ExpectAsWithoutBlocks(OnePass,
+                        {.blocks = {.recompute = true}, .updates = {.average_decay = 0.5}});
+}
+
+TEST_F(BlockTest, ABlockMayBeCalledTwiceOrSkippedAndARankMayHaveNothingToDo) {
+  ExpectAsWithoutBlocks([](BlockLearner& learner, Step& step) {
+    const bool is_idle = step.job().rank() == step.number() % 3;
+    step.set_samples(is_idle ? 0 : step.job().rank() + 1);
+    if (!is_idle && step.number() == 2) {
+      learner.layers[1](learner.layers[1](Waves({2, 9}, step.job().rank()))).sum().backward();
+    } else if (!is_idle) {
+      learner.Loss(2, 0);  // No backward pass reaches these calls.
+      learner.Loss(3, 1).backward();
+    }
+    learner.replica->Update(step);
+  });
+}
+
+TEST_F(BlockTest, MicroBatchesOfUnevenSizesAndNumbersAddUp) {
+  ExpectAsWithoutBlocks([](BlockLearner& learner, Step& step) {
+    for (int64_t i = 0; i < 3; ++i) {
+      const int64_t rows = (i + step.job().rank() + step.number()) % 4;
+      step.set_samples(static_cast<double>(rows));
+      if (rows > 0) learner.replica->Accumulate(learner.Loss(rows, static_cast<double>(i)) / 3);
+    }
+    learner.replica->Update(step);
+  });
+  ExpectAsWithoutBlocks([](BlockLearner& learner, Step& step) {
+    for (int i = 0; i < step.job().rank(); ++i) learner.replica->Accumulate(learner.Loss(2, i));
+    learner.Loss(3, 7).backward();
+    learner.replica->Update(step);
+  });
+}
+
+TEST_F(BlockTest, ZeroGradIsObeyedAndOtherUsesOfAGradientAreRefused) {
+  ExpectAsWithoutBlocks([](BlockLearner& learner, Step& step) {
+    learner.Loss(2, 5).backward();
+    learner.adamw->zero_grad();
+    OnePass(learner, step);
+  });
+  EXPECT_THAT(ErrorOf([](Job&, BlockLearner& learner) {
+                learner.Learn({.last_step = 1}, [](BlockLearner& l, Step& step) {
+                  l.Loss(2, 0).backward();
+                  l.layers[0].module().weight.mutable_grad() = Waves({9, 9}, 0);
+                  l.replica->Update(step);
+                });
+              }),
+              ::testing::HasSubstr("The gradient of 'first.weight' was changed"));
+}
+
+TEST_F(BlockTest, GradientsThatSpanStepsSurviveAResume) {
+  const auto op = [](BlockLearner& learner, Step& step) {
+    step.set_samples(static_cast<double>(step.number() + step.job().rank()));
+    (learner.Loss(2, static_cast<double>(step.number())) / 2).backward();
+    if (step.number() % 2 == 0) learner.replica->Update(step);
+  };
+  ExpectAsWithoutBlocks(op);
+  WeightsAfter(op, {.training = {.run_dir = folder_ / "run", .last_step = 3}});
+  const at::Tensor resumed =
+      WeightsAfter(op, {.training = {.run_dir = folder_ / "run", .last_step = 4}});
+  EXPECT_TRUE(resumed.equal(WeightsAfter(op, {})));
+}
+
+TEST_F(BlockTest, RecomputationEvaluationsAndHooksChangeNoBit) {
+  const at::Tensor undisturbed = WeightsAfter(OnePass, {});
+  std::atomic<int> batches = 0;
+  EXPECT_TRUE(undisturbed.equal(WeightsAfter(OnePass, {.blocks = {.recompute = true}})));
+  const auto results = RunRanks(3, [&](Job& job) {
+    BlockLearner learner(job, {});
+    const auto score = [&](EvaluationBatch& batch) {
+      ++batches;
+      batch.Log("loss", learner.Loss(1, 0));
+    };
+    // One rank has two batches, and the others one each.
+    const auto evaluation =
+        EvaluationHook({.size = 4, .batch = 1, .function = score}, {.steps = 1});
+    const auto probe =
+        PeriodicHook({.steps = 1}, [&](HookContext&) { learner.Loss(1, 0).backward(); });
+    learner.Learn({.last_step = 4, .hooks = {evaluation, probe}}, OnePass);
+    return SaveWeights(learner.model, folder_ / "watched");
+  });
+  EXPECT_OK(results.front().status);
+  EXPECT_EQ(batches, 16);
+  EXPECT_EQ(ReadFile(folder_ / "watched"), ReadFile(file_));
+}
+
+TEST_F(BlockTest, ReplicasOnHostsChangeNoBit) {
+  const RanksOptions hosts{.ranks_per_host = 2};
+  const auto op = [](BlockLearner& learner, Step& step) {
+    learner.replica->Accumulate(learner.Loss(2, 1));
+    OnePass(learner, step);
+  };
+  EXPECT_TRUE(
+      WeightsAfter(op, {.ranks = hosts})
+          .equal(WeightsAfter(op, {.blocks = {.replicate_on_hosts = true}, .ranks = hosts})));
+}
+
+TEST_F(BlockTest, SixteenBitsComputeWhileTheSlicesKeepThirtyTwo) {
+  const auto op = [](BlockLearner& learner, Step& step) {
+    learner.layers[0].Call([](auto& layer) {
+      EXPECT_EQ(layer.weight.scalar_type(), at::kBFloat16);
+      return layer.weight.sum();
+    });
+    OnePass(learner, step);
+  };
+  const at::Tensor narrow =
+      WeightsAfter(op, {.blocks = {.dtype = at::kBFloat16}, .dtype = at::kFloat});
+  const at::Tensor wide = WeightsAfter(OnePass, {.dtype = at::kFloat});
+  EXPECT_LT((narrow - wide).abs().mean().item<double>(), 0.005);
+  EXPECT_GT(narrow.ne(narrow.to(at::kBFloat16).to(at::kDouble)).sum().item<int64_t>(),
+            narrow.numel() / 2);
+}
+
+TEST_F(BlockTest, AWarmStartAndLoadWeightsFillTheSlices) {
+  WeightsAfter(OnePass, {});
+  const std::string trained = ReadFile(file_);
+  for (const bool warm : {false, true}) {
+    const auto results = RunRanks(2, [&](Job& job) {
+      BlockLearner learner(job, {});
+      if (warm) learner.scaffold.startup().init_fn = WarmStartFrom(file_, {.into = "model/"});
+      if (!warm) ThrowIfFailed(LoadWeights(learner.model, file_).status());
+      learner.Learn({.last_step = 0}, OnePass);
+      return SaveWeights(learner.model, folder_ / "copy");
+    });
+    EXPECT_OK(results.front().status);
+    EXPECT_EQ(ReadFile(folder_ / "copy"), trained);
+  }
+}
+
+TEST_F(BlockTest, OnlyTheBlockThatComputesHasItsParameters) {
+  const auto results = RunRanks(2, [](Job& job) {
+    Sequential layers;
+    for (int i = 0; i < 6; ++i) layers->push_back(Block(job, Linear(4, 4)));
+    const auto gathered = [&] {
+      return std::ranges::count_if(layers->parameters(), [](const at::Tensor& parameter) {
+        return parameter.storage().nbytes() > 0;
+      });
+    };
+    at::Tensor x = at::ones({1, 4}).requires_grad_();
+    for (auto& layer : *layers) {
+      x.register_hook([&](const at::Tensor&) { EXPECT_LE(gathered(), 2); });
+      x = layer.forward(x) * 2;
+      EXPECT_EQ(gathered(), 0);
+    }
+    x.sum().backward();
+    EXPECT_EQ(gathered(), 0);
+  });
+  EXPECT_OK(results.front().status);
+}
+
+TEST_F(BlockTest, SlipsGetAnErrorThatNamesTheParameter) {
+  using ::testing::HasSubstr;
+  EXPECT_THAT(
+      ErrorOf([](Job&, BlockLearner& l) { l.layers[0].module().weight.t()[1].sum(); }),
+      HasSubstr("Parameter 'first.weight' is sharded, and is used while it is not gathered"));
+  EXPECT_THAT(ErrorOf([](Job&, BlockLearner& l) { ViewOf(l.layers[2].module().bias); }),
+              HasSubstr("Parameter 'pair.2.bias' is sharded"));
+  EXPECT_THAT(ErrorOf([](Job& job, BlockLearner& l) { l.layers[job.rank()](Waves({1, 9}, 0)); }),
+              HasSubstr("rank 0 is in the forward pass of the block that has 'first.weight', but "
+                        "rank 1 is in the forward pass of the block that has 'pair.0.weight'"));
+  EXPECT_THAT(ErrorOf([](Job&, BlockLearner& l) {
+                l.layers[0].Call([](auto& layer) { return layer.bias.detach().zero_(); });
+              }),
+              HasSubstr("A forward pass has written to 'first.bias'"));
+  EXPECT_THAT(ErrorOf([](Job&, BlockLearner& l) {
+                std::stringstream stream;
+                torch::save(l.layers[0], stream);
+              }),
+              HasSubstr("Use convoy's SaveWeights"));
+  EXPECT_THAT(ErrorOf([](Job& job, BlockLearner& l) {
+                Scaffold scaffold(job);
+                torch::optim::RMSprop other(l.model.parameters());
+                ThrowIfFailed(DataParallel::Create(scaffold, l.model, other).status());
+              }),
+              HasSubstr("SGD, Adam"));
+}
+
+class RecomputationTest : public ::testing::Test {
+ protected:
+  // Returns the gradients, the buffers and the next random number, after two passes.
+  std::vector<at::Tensor> ResultsOf(bool wraps, bool autocast) {
+    at::manual_seed(3);
+    const Sequential inner(Linear(8, 8), torch::nn::BatchNorm1d(8), torch::nn::Dropout(0.4),
+                           torch::nn::Tanh(), Linear(8, 8));
+    const Linear before(8, 8);
+    Block block(job_, inner, {.shard = false, .recompute = true});
+    for (int pass = 0; pass < 2; ++pass) {
+      at::Tensor loss;
+      {
+        const Autocast cast(at::kCPU, at::kBFloat16, autocast);
+        const at::Tensor x = before(at::rand({6, 8}));
+        loss =
+            (x + (wraps ? block(x) : Sequential(inner)->forward(x))).to(at::kFloat).square().sum();
+      }
+      at::rand({1});
+      loss.backward({}, /*retain_graph=*/true);
+      loss.backward();
+    }
+    std::vector<at::Tensor> results = inner->buffers();
+    for (const at::Tensor& parameter : inner->parameters()) results.push_back(parameter.grad());
+    results.insert(results.end(), {before->weight.grad(), at::rand({1})});
+    return results;
+  }
+
+  Job job_ = MakeSoloJob();
+};
+
+TEST_F(RecomputationTest, ItChangesNoBitWithDropoutBatchNormAndAutocast) {
+  for (const bool autocast : {false, true}) {
+    const std::vector<at::Tensor> plain = ResultsOf(false, autocast);
+    const std::vector<at::Tensor> recomputed = ResultsOf(true, autocast);
+    for (size_t i = 0; i < plain.size(); ++i) EXPECT_TRUE(plain[i].equal(recomputed[i])) << i;
+  }
+}
+
+TEST_F(RecomputationTest, TheActivationsAreDroppedAndComputedOnceMore) {
+  Block block(job_, Linear(4, 4), {.shard = false, .recompute = true});
+  std::vector<c10::weak_intrusive_ptr<c10::StorageImpl>> activations;
+  const at::Tensor loss = block.Call(
+      [&](auto& layer, const at::Tensor& x) {
+        const at::Tensor hidden = layer.forward(x).tanh();
+        activations.push_back(hidden.storage().getWeakStorageImpl());
+        return hidden.square().sum();
+      },
+      at::ones({2, 4}));
+  EXPECT_TRUE(activations.at(0).expired());
+  loss.backward();
+  EXPECT_EQ(activations.size(), 2);
+  EXPECT_TRUE(activations.at(1).expired());
+}
+
+TEST_F(RecomputationTest, APassThatCannotBeRepeatedIsRefused) {
+  Block block(job_, Linear(4, 4), {.shard = false, .recompute = true});
+  const auto error_of = [](const std::function<void()>& body) {
+    return std::string(CatchExceptions(body).message());
+  };
+  EXPECT_THAT(error_of([&] {
+                const at::Tensor x = at::ones({2, 4});
+                const at::Tensor loss = block(x).sum();
+                x.zero_();
+                loss.backward();
+              }),
+              ::testing::HasSubstr("was changed in place"));
+  int64_t rows = 0;
+  EXPECT_THAT(error_of([&] {
+                block.Call([&](auto& layer) { return layer.forward(at::ones({++rows, 4})); })
+                    .sum()
+                    .backward();
+              }),
+              ::testing::HasSubstr("has run other ops"));
+}
+
+}  // namespace
+}  // namespace convoy::test
