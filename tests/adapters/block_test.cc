@@ -221,7 +221,7 @@ TEST_F(BlockTest, RecomputationEvaluationsAndHooksChangeNoBit) {
     const auto evaluation =
         EvaluationHook({.size = 4, .batch = 1, .function = score}, {.steps = 1});
     const auto probe =
-        PeriodicHook({.steps = 1}, [&](HookContext&) { learner.Loss(1, 0).backward(); });
+        PeriodicHook("probe", {.steps = 1}, [&](HookContext&) { learner.Loss(1, 0).backward(); });
     learner.Learn({.last_step = 4, .hooks = {evaluation, probe}}, OnePass);
     return SaveWeights(learner.model, folder_ / "watched");
   });

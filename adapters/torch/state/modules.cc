@@ -30,8 +30,7 @@ namespace convoy {
 namespace {
 
 // Writes the tensors that `fetch` returns, one at a time.
-absl::Status WriteModule(const std::vector<SafetensorsEntry>& entries,
-                         const std::filesystem::path& path,
+absl::Status WriteModule(std::vector<SafetensorsEntry>& entries, const std::filesystem::path& path,
                          const std::function<at::Tensor()>& fetch) {
   // The rename would replace a device, a pipe or a link to a folder with a regular file.
   if (std::error_code error; exists(path, error) && !is_regular_file(path, error)) {
