@@ -15,6 +15,7 @@
 #include "job/internal/job_services.h"
 #include "session_manager/internal/scaffold_contents.h"
 #include "state/background_save.h"
+#include "state/disk_target.h"
 #include "tests/support/stored_runs.h"
 #include "tests/support/wait.h"
 
@@ -265,8 +266,8 @@ TEST_P(SaverTest, ASaveThatAFailureKeptOneRankFromStartingIsGivenUp) {
     if (!job.is_chief()) return;
     DifferingCopies copies(job.log());
     BackgroundSave save(
-        job, run, Snapshot::Capture(scaffold.job(), scaffold.contents().saved, buffer, {}).value(),
-        {}, {}, copies);
+        job, Snapshot::Capture(scaffold.job(), scaffold.contents().saved, buffer, {}).value(), {},
+        copies, std::make_shared<DiskTarget>(job, run, 0, RetentionPolicy()));
     job.services().ReportFailure(absl::UnknownError("boom"));
     EXPECT_THAT(save.Wait(), FailsWith(Code::kUnknown, "boom"));
   });
