@@ -11,4 +11,5 @@ convoy_add_library(session_manager
     step.cc
     variable.cc
     warm_start.cc
-  PUBLIC convoy::state)
+  PUBLIC convoy::state
+  PRIVATE absl::cleanup)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "collectives/internal/collective_services.h"
@@ -13,6 +14,7 @@
 #include "session_manager/internal/session_contents.h"
 #include "state/internal/checkpointer.h"
 #include "state/internal/initial_state.h"
+#include "state/internal/warm_start.h"
 
 namespace convoy {
 namespace {
@@ -180,6 +182,7 @@ absl::Status SessionManager::RestoreOrInitialize(Session& session) {
   }
   session.contents().goes_back_to_initial_state = initial != nullptr;
   if (session.job().is_chief()) CONVOY_RETURN_IF_ERROR(Initialize(session));
+  CONVOY_RETURN_IF_ERROR(FinishWarmStarts(scaffold_.job(), scaffold_.contents().saved));
   if (initial) return initial->Restore();
 
   CONVOY_ASSIGN_OR_RETURN(initial,
@@ -218,6 +221,8 @@ absl::Status SessionManager::Restore(Session& session) {
 
 absl::Status SessionManager::Initialize(Session& session) {
   const Startup& startup = scaffold_.startup();
+  scaffold_.contents().is_initializing = true;
+  const absl::Cleanup done = [this] { scaffold_.contents().is_initializing = false; };
   if (startup.init_op) {
     CONVOY_RETURN_IF_ERROR(
         session.Run({.fetches = {startup.init_op}, .feeds = startup.init_feeds}).status());

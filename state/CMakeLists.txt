@@ -14,6 +14,7 @@ convoy_add_library(state
     rounding_settings.cc
     run_access.cc
     save_starter.cc
+    slice_transfer.cc
     snapshot.cc
     warm_start.cc
     loan/gpu_loan.cc

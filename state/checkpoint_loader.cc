@@ -60,23 +60,30 @@ CheckpointLoader::CheckpointLoader(Agreement& ranks, CheckpointReader reader, bo
   };
 }
 
-absl::StatusOr<std::string> CheckpointLoader::Load(PageBuffer& buffer) {
+absl::StatusOr<std::string> CheckpointLoader::Load(const StateList& program, PageBuffer& buffer) {
   const int size = communicator_.size();
   Tensors replicated;
   std::vector<Tensors> per_rank(size);
   Tensors left_on_disk;
   const bool has_same_ranks = std::ssize(manifest().ranks) == size;
   std::set<absl::string_view> replicated_names;
+  std::set<absl::string_view> names_on_disk;
   for (const StoredTensor& tensor : manifest().tensors) {
-    if (tensor.kind == TensorKind::kReplicated) replicated_names.insert(tensor.name);
+    if (tensor.kind != TensorKind::kReplicated) continue;
+    replicated_names.insert(tensor.name);
+    // Reading any part of a tensor takes a whole block, so slicing a smaller one would save
+    // nothing.
+    if (!program.sliced.empty() && tensor.spec.bytes() > kChecksumBlockBytes) {
+      names_on_disk.insert(tensor.name);
+    }
   }
   for (const StoredTensor* tensor : InFileOrder(manifest())) {
-    if (tensor->kind == TensorKind::kReplicated) {
-      replicated.push_back(tensor);
-    } else if (tensor->kind == TensorKind::kSharded) {
+    if (tensor->kind == TensorKind::kSharded || names_on_disk.contains(tensor->name)) {
       left_on_disk.push_back(tensor);
-      sharded_[tensor->name] = tensor;
-      loaded_.tensors[tensor->name] = {.kind = tensor->kind, .spec = tensor->spec};
+      const bool is_own_copy = has_same_ranks && tensor->rank == communicator_.rank();
+      if (tensor->kind != TensorKind::kPerRank || is_own_copy) LeaveOnDisk(*tensor);
+    } else if (tensor->kind == TensorKind::kReplicated) {
+      replicated.push_back(tensor);
     } else if (!has_same_ranks && replicated_names.contains(tensor->name)) {
       // This is a worker's differing copy of a replicated tensor. The number of ranks has changed,
       // so every rank gets the chief's copy.
@@ -125,6 +132,13 @@ void CheckpointLoader::Place(const Tensors& tensors, std::span<std::byte> memory
   }
 }
 
+void CheckpointLoader::LeaveOnDisk(const StoredTensor& tensor) {
+  // A rank's own copy of a tensor replaces the chief's, whichever comes first.
+  if (on_disk_.contains(tensor.name) && tensor.kind != TensorKind::kPerRank) return;
+  on_disk_[tensor.name] = &tensor;
+  loaded_.tensors[tensor.name] = {.kind = tensor.kind, .spec = tensor.spec, .is_on_disk = true};
+}
+
 absl::Status CheckpointLoader::LoadReplicated(const Extents& extents, std::span<std::byte> out) {
   const auto [begin, size] = ShareOf(communicator_.rank(), out.size());
   const std::span share = out.subspan(begin, size);
@@ -164,17 +178,26 @@ absl::Status CheckpointLoader::Deliver(const Extents& extents, int rank, std::sp
 
 absl::Status CheckpointLoader::FetchShard(const std::string& name, uint64_t begin,
                                           std::span<std::byte> out) {
-  const Extents& pieces = sharded_.at(name)->pieces;
-  if (shared_) return reader_.Read(Slice(pieces, begin, out.size()), out);
+  const StoredTensor* tensor = on_disk_.at(name);
+  if (shared_) return reader_.Read(Slice(tensor->pieces, begin, out.size()), out);
   wire::ShardRequest own;
+  own.set_tensor(tensor - manifest().tensors.data());
   own.set_begin(begin);
   own.set_size(out.size());
   CONVOY_ASSIGN_OR_RETURN(
       const auto requests,
       ranks_.ExchangeMessages(absl::StrCat("reading a shard of '", name, "'"), read_status_, own));
+  const auto is_the_same = [&](const wire::ShardRequest& other) {
+    return other.tensor() == own.tensor() && other.begin() == begin && other.size() == out.size();
+  };
+  if (std::ranges::all_of(requests, is_the_same)) {
+    CONVOY_RETURN_IF_ERROR(LoadReplicated(Slice(tensor->pieces, begin, out.size()), out));
+    return read_status_;
+  }
   for (int rank = 0; rank < communicator_.size(); ++rank) {
-    CONVOY_RETURN_IF_ERROR(
-        Deliver(Slice(pieces, requests[rank].begin(), requests[rank].size()), rank, out));
+    const wire::ShardRequest& request = requests[rank];
+    const Extents& pieces = manifest().tensors.at(request.tensor()).pieces;
+    CONVOY_RETURN_IF_ERROR(Deliver(Slice(pieces, request.begin(), request.size()), rank, out));
   }
   return read_status_;
 }

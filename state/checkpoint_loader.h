@@ -27,8 +27,10 @@ class CheckpointLoader {
 
   // Verifies every byte of the checkpoint, and loads the replicated tensors and this rank's
   // per-rank tensors into `buffer`. Sharded tensors stay on disk until a State asks for its part.
+  // If `program` has sliced weights, so do all but the small replicated tensors, since a run that
+  // was not sharded has saved its weights and moments as such.
   // Returns a description of the damage, or an empty string if there is none.
-  absl::StatusOr<std::string> Load(PageBuffer& buffer);
+  absl::StatusOr<std::string> Load(const StateList& program, PageBuffer& buffer);
 
   // Valid after a Load that found no damage. The result refers to this loader and to the buffer.
   LoadedState& loaded() { return loaded_; }
@@ -36,6 +38,7 @@ class CheckpointLoader {
 
  private:
   void Place(const std::vector<const StoredTensor*>& tensors, std::span<std::byte> memory);
+  void LeaveOnDisk(const StoredTensor& tensor);
   absl::Status LoadReplicated(const Extents& extents, std::span<std::byte> out);
   absl::Status Deliver(const Extents& extents, int rank, std::span<std::byte> out);
   absl::Status FetchShard(const std::string& name, uint64_t begin, std::span<std::byte> out);
@@ -45,7 +48,7 @@ class CheckpointLoader {
   Communicator& communicator_;
   CheckpointReader reader_;
   const bool shared_;
-  std::map<std::string, const StoredTensor*> sharded_;
+  std::map<std::string, const StoredTensor*> on_disk_;  // What this rank reads only on request.
   LoadedState loaded_;
   // This rank's first read error. The rank still takes part in the collectives, and reports the
   // error at the next agreement.

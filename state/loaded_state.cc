@@ -63,7 +63,8 @@ class Reader final : public StateReader {
   bool Read(absl::string_view name, const TensorView& out) override {
     const std::string full_name = JoinNames(state_, name);
     const auto saved = loaded_.tensors.find(full_name);
-    if (saved != loaded_.tensors.end() && saved->second.kind == TensorKind::kSharded) {
+    if (saved != loaded_.tensors.end() &&
+        (saved->second.kind == TensorKind::kSharded || saved->second.is_on_disk)) {
       return ReadShard(name, out, {.global_shape = out.spec().shape});
     }
     const LoadedTensor* tensor = AskFor(full_name, out.spec());
@@ -79,7 +80,7 @@ class Reader final : public StateReader {
     const LoadedTensor* tensor = AskFor(full_name, whole);
     if (tensor == nullptr) return false;
     const bool fits = tensor->spec == whole;
-    if (tensor->kind == TensorKind::kSharded && loaded_.fetch_shard) {
+    if (tensor->is_on_disk) {
       const size_t wanted = fits ? out.bytes().size() : 0;
       std::vector<std::byte> staged(out.gpu() ? wanted : 0);
       std::byte* on_host = out.gpu() ? staged.data() : out.data();

@@ -23,6 +23,7 @@ struct LoadedTensor {
   TensorSpec spec;     // The dtype and shape of the whole tensor.
   uint64_t begin = 0;  // The offset of `bytes` in the whole tensor.
   std::span<const std::byte> bytes;
+  bool is_on_disk = false;  // If so, `bytes` is empty, and LoadedState::fetch_shard reads it.
 };
 
 struct LoadedState {
@@ -39,9 +40,9 @@ struct LoadedState {
   // The names of the tensors that may go unread, or have another dtype or shape than a State wants.
   std::set<std::string> need_not_fit;
 
-  // If set, this reads a sharded tensor into `out`, from the byte `begin` on. It may run
-  // collectives, so it is called for every ReadShard of such a tensor, with an empty `out` if the
-  // dtype or shape does not match.
+  // Reads a tensor that is on disk into `out`, from the byte `begin` on. It may run collectives, so
+  // it is called for every read of such a tensor, with an empty `out` if the dtype or shape does
+  // not match.
   std::function<absl::Status(const std::string& name, uint64_t begin, std::span<std::byte> out)>
       fetch_shard;
 };

@@ -12,7 +12,7 @@ absl::Status RestoreForEvaluation(Job& job, const StateList& list, CheckpointRea
                                   const std::filesystem::path& path, PageBuffer& buffer) {
   Agreement ranks(job.communicator());
   CheckpointLoader loader(ranks, std::move(reader), /*shared=*/false);
-  CONVOY_ASSIGN_OR_RETURN(const std::string damage, loader.Load(buffer));
+  CONVOY_ASSIGN_OR_RETURN(const std::string damage, loader.Load(list, buffer));
   if (!damage.empty()) return absl::DataLossError(damage);
 
   LoadedState& loaded = loader.loaded();

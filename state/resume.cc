@@ -122,7 +122,7 @@ absl::StatusOr<std::optional<int64_t>> Resume(Job& job, const StateList& list, R
     const std::string path = run.paths.Committed(step).string();
 
     CheckpointLoader loader(ranks, {run.files, path, std::move(manifest)}, run.shared);
-    CONVOY_ASSIGN_OR_RETURN(std::string damage, loader.Load(buffer));
+    CONVOY_ASSIGN_OR_RETURN(std::string damage, loader.Load(list, buffer));
     if (!damage.empty()) {
       candidates.Reject(step, std::move(damage));
       continue;

@@ -15,6 +15,7 @@
 #include "state/float_conversion.h"
 #include "state/loaded_state.h"
 #include "state/problem_list.h"
+#include "state/slice_transfer.h"
 #include "state/snapshot.h"
 
 namespace convoy {
@@ -60,7 +61,9 @@ bool AddToTwin(const TensorToFill& tensor, const TiedGroups& tied, std::vector<M
   return false;
 }
 
+// It is an error if the source has one of the tensors that `refused` names.
 absl::StatusOr<std::vector<Match>> MatchNames(std::span<const TensorToFill> tensors,
+                                              const std::set<std::string>& refused,
                                               const TiedGroups& tied,
                                               const TensorSource::Contents& source,
                                               const WarmStartOptions& options,
@@ -82,7 +85,7 @@ absl::StatusOr<std::vector<Match>> MatchNames(std::span<const TensorToFill> tens
       absent.push_back({.tensor = &tensor, .source_name = *std::move(name)});
       continue;
     }
-    if (tensor.bytes.size() != tensor.spec.bytes()) {
+    if (refused.contains(tensor.name)) {
       different.push_back(absl::StrCat("'", tensor.name, "' is sharded over the ranks"));
     } else if (!options.convert && !CopyFits(found->second, tensor.spec)) {
       different.push_back(absl::StrCat("'", tensor.name, "' is ", tensor.spec.ToString(), ", and '",
@@ -121,9 +124,10 @@ absl::StatusOr<std::vector<Match>> MatchNames(std::span<const TensorToFill> tens
       "with `skip`, or adapt them with `source_name` or `convert`."));
 }
 
-absl::Status Fill(const Match& match, TensorSource& source, const WarmStartOptions& options) {
+absl::Status ReadWhole(const Match& match, TensorSource& source, const WarmStartOptions& options,
+                       std::span<std::byte> out) {
   ActivityScope::Progress();
-  const auto& [name, spec, out, begin] = *match.tensor;
+  const TensorSpec& spec = match.tensor->spec;
   const TensorSpec& theirs = source.contents().tensors.at(match.source_name);
   if (!options.convert && theirs == spec) return source.Read(match.source_name, out);
   std::vector<std::byte> bytes(theirs.bytes());
@@ -134,39 +138,100 @@ absl::Status Fill(const Match& match, TensorSource& source, const WarmStartOptio
     ConvertFloats(from, to);
     return absl::OkStatus();
   }
-  const std::string own_name = name.substr(options.into.size());
+  const std::string own_name = match.tensor->name.substr(options.into.size());
   return Prefix(absl::StrCat("converting '", match.source_name, "': "),
                 CatchExceptions([&] { return options.convert(own_name, from, to); }));
 }
 
+// Fills the match's tensor and its twins. If `sender` is not null, the workers get their slices of
+// them too. A tensor that cannot be read in place passes through `room`.
+absl::Status Fill(const Match& match, TensorSource& source, const WarmStartOptions& options,
+                  PageBuffer& room, SliceSender* sender) {
+  const TensorToFill& tensor = *match.tensor;
+  std::span<std::byte> whole = tensor.bytes;
+  if (!tensor.is_whole()) {
+    CONVOY_RETURN_IF_ERROR(room.Reserve(tensor.spec.bytes()));
+    whole = room.bytes(0, tensor.spec.bytes());
+    if (options.convert) tensor.CopyAmongZeros(whole);
+  }
+  // A conversion may leave some values as they are, such as the new rows of a larger vocabulary.
+  if (sender != nullptr && options.convert) {
+    CONVOY_RETURN_IF_ERROR(sender->Gather(tensor.name, whole));
+  }
+  CONVOY_RETURN_IF_ERROR(ReadWhole(match, source, options, whole));
+  if (!tensor.is_whole()) tensor.FillFrom(whole);
+  std::vector<std::string> names = {tensor.name};
+  for (const TensorToFill* twin : match.twins) {
+    twin->FillFrom(whole);
+    names.push_back(twin->name);
+  }
+  return sender != nullptr ? sender->Send(names, whole) : absl::OkStatus();
+}
+
+// Fills the matches on the chief, and those that are sliced on the workers too.
+absl::Status FillOnAllRanks(Job& job, const StateList& list, const std::vector<Match>& matches,
+                            TensorSource& source, const WarmStartOptions& options,
+                            bool workers_wait) {
+  const auto is_sent = [&](const Match& match) {
+    return job.size() > 1 && list.sliced.contains(match.tensor->name);
+  };
+  if (const auto sent = std::ranges::find_if(matches, is_sent);
+      sent != matches.end() && !workers_wait) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the ranks hold '", sent->tensor->name, "' in slices, and wait for them only while the ",
+        "init function runs. Call WarmStart from Startup::init_fn."));
+  }
+  SliceSender sender(job);
+  return sender.Finish(CatchExceptions([&]() -> absl::Status {
+    PageBuffer room;
+    for (const Match& match : matches) {
+      CONVOY_RETURN_IF_ERROR(
+          Fill(match, source, options, room, is_sent(match) ? &sender : nullptr));
+    }
+    return absl::OkStatus();
+  }));
+}
+
 }  // namespace
+
+void TensorToFill::FillFrom(std::span<const std::byte> whole) const {
+  std::ranges::copy(whole.subspan(begin, bytes.size()), bytes.begin());
+}
+
+void TensorToFill::CopyAmongZeros(std::span<std::byte> whole) const {
+  std::ranges::fill(whole, std::byte{0});
+  std::ranges::copy(bytes, whole.subspan(begin).begin());
+}
 
 absl::StatusOr<WarmStartReport> FillTensors(std::span<const TensorToFill> tensors,
                                             const TiedGroups& tied, TensorSource& source,
                                             const WarmStartOptions& options) {
   WarmStartReport report;
   CONVOY_ASSIGN_OR_RETURN(const auto matches,
-                          MatchNames(tensors, tied, source.contents(), options, report));
+                          MatchNames(tensors, {}, tied, source.contents(), options, report));
+  PageBuffer room;
   for (const Match& match : matches) {
-    CONVOY_RETURN_IF_ERROR(Fill(match, source, options));
-    for (const TensorToFill* twin : match.twins) {
-      std::ranges::copy(match.tensor->bytes, twin->bytes.begin());
-    }
+    CONVOY_RETURN_IF_ERROR(Fill(match, source, options, room, nullptr));
   }
   return report;
 }
 
 absl::StatusOr<WarmStartReport> FillStates(Job& job, const StateList& list, TensorSource& source,
-                                           const WarmStartOptions& options) {
+                                           const WarmStartOptions& options, bool workers_wait) {
   PageBuffer buffer;
   CONVOY_ASSIGN_OR_RETURN(const Snapshot snapshot, Snapshot::Capture(job, list, buffer, {}));
   std::vector<TensorToFill> tensors;
+  std::set<std::string> refused;  // The shards that are no weights, such as an optimizer's moments.
   for (const Snapshot::Entry& entry : snapshot.entries()) {
     if (entry.kind == TensorKind::kPerRank) continue;
     if (absl::StartsWith(entry.name, kGivenValuesPrefix)) continue;
-    tensors.push_back({entry.name, entry.spec, snapshot.bytes(entry)});
+    tensors.push_back({entry.name, entry.spec, snapshot.bytes(entry), entry.begin});
+    if (!tensors.back().is_whole() && !list.sliced.contains(entry.name)) refused.insert(entry.name);
   }
-  CONVOY_ASSIGN_OR_RETURN(WarmStartReport report, FillTensors(tensors, list.tied, source, options));
+  WarmStartReport report;
+  CONVOY_ASSIGN_OR_RETURN(const auto matches, MatchNames(tensors, refused, list.tied,
+                                                         source.contents(), options, report));
+  CONVOY_RETURN_IF_ERROR(FillOnAllRanks(job, list, matches, source, options, workers_wait));
   CONVOY_RETURN_IF_ERROR(RestoreStates(job, list, LoadedState::Of(snapshot, "The state")));
   return report;
 }

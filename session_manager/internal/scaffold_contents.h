@@ -24,6 +24,8 @@ struct ScaffoldContents {
   std::vector<std::shared_ptr<StepListener>> listeners;  // In the order in which they were added.
   // Each open session holds a strong reference to this. The scaffold is frozen until it expires.
   std::weak_ptr<void> freeze;
+  // Whether this rank is running the init op or the init function, for which the workers wait.
+  bool is_initializing = false;
   const std::shared_ptr<BeforeSave> before_save = std::make_shared<BeforeSave>();
 };
 

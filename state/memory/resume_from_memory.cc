@@ -56,7 +56,7 @@ absl::StatusOr<std::optional<ResumedFromMemory>> ResumeFromMemory(Job& job, cons
 
   CheckpointLoader loader(ranks, KeptSnapshotReader(keepers, entry.id(), std::move(manifest)),
                           /*shared=*/true);
-  CONVOY_ASSIGN_OR_RETURN(const std::string damage, loader.Load(buffer));
+  CONVOY_ASSIGN_OR_RETURN(const std::string damage, loader.Load(list, buffer));
   if (!damage.empty()) {
     if (job.is_chief()) PassOverSnapshot(job, keepers, entry.step(), damage);
     return std::nullopt;

@@ -1,11 +1,16 @@
 // How a save's copies are ordered with the program's streams. The stand-in ends the test if nothing
 // orders a copy and a write of the same memory.
+#include <array>
 #include <atomic>
+#include <numeric>
 
 #include "convoy/optimizer/sharded_optimizer.h"
 #include "convoy/session_manager/saver.h"
 #include "convoy/session_manager/session.h"
+#include "convoy/session_manager/session_manager.h"
+#include "convoy/session_manager/warm_start.h"
 #include "job/internal/job_services.h"
+#include "session_manager/internal/scaffold_contents.h"
 #include "state/internal/borrower.h"
 #include "state/internal/library_streams.h"
 #include "tests/gpu/stand_in_fixture.h"
@@ -239,6 +244,43 @@ TEST_F(GpuSnapshotTest, CopiesAreOrderedWithAllStreamsOfATensorLibrary) {
     EXPECT_THAT(results, AllEndWith(IsOk()));
   }
   SetLibraryStreams(nullptr);
+}
+
+TEST_F(GpuSnapshotTest, SlicesGetTheirPartOfAnUnshardedRunByAWarmStartAndByARestore) {
+  const auto run_dir = folder_ / "run";
+  Numbers whole(kCount);
+  std::iota(whole.begin(), whole.end(), 1);
+  {
+    Job job = MakeSoloJob();
+    Scaffold scaffold(job);
+    scaffold.AddVariable("w", whole);
+    Saver saver(scaffold, {.run_dir = run_dir});
+    ASSERT_OK(saver.Save(1));
+    ASSERT_OK(saver.Wait());
+  }
+  const auto results = OnGpus(3, [&](Job& job, const Stream& stream) {
+    const std::array<int64_t, 4> bounds = {0, 7, kCount, kCount};  // The last slice is empty.
+    const Numbers expected(whole.begin() + bounds[job.rank()],
+                           whole.begin() + bounds[job.rank() + 1]);
+    const Numbers zeros(expected.size());
+    const GpuVector<float> slice(stream, zeros);
+    const Shard shard{{kCount}, bounds[job.rank()]};
+    Scaffold scaffold(job);
+    AddLambdaState(
+        scaffold, "w",
+        LambdaState([&](StateWriter& writer) { writer.WriteShard("", slice.view(), shard); },
+                    [&](StateReader& reader) { reader.ReadShard("", slice.view(), shard); }));
+    scaffold.contents().saved.sliced = {"w"};
+    scaffold.startup().init_fn = WarmStartFrom(run_dir);
+    EXPECT_OK(SessionManager(scaffold).CreateSession());
+    EXPECT_EQ(slice.Read(), expected);
+
+    slice.Write(zeros);
+    EXPECT_THAT(Saver(scaffold, {.run_dir = run_dir}).Restore(), IsOkAndHolds(1));
+    EXPECT_EQ(slice.Read(), expected);
+    return absl::OkStatus();
+  });
+  EXPECT_THAT(results, AllEndWith(IsOk()));
 }
 
 }  // namespace
