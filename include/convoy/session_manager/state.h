@@ -81,7 +81,8 @@ class StateReader {
   virtual std::optional<TensorSpec> Find(absl::string_view name) const = 0;
 
   // Reads a whole tensor, however it was saved, and returns whether `out` was filled. For a sharded
-  // tensor every rank must call it, as for ReadShard.
+  // tensor every rank must call it, as for ReadShard. In a program with sharded blocks, that also
+  // holds for a replicated tensor above 64 KiB.
   virtual bool Read(absl::string_view name, const TensorView& out) = 0;
 
   // Reads any part of a sharded or replicated tensor, and returns whether `out` was filled. Every
@@ -93,7 +94,7 @@ class StateReader {
 // and register it with Scaffold::AddState.
 //
 // Both methods are called on every rank, between steps, on the thread that runs the session. A warm
-// start calls them on the chief alone. They may throw.
+// start calls them on the chief alone, unless it fills sharded blocks. They may throw.
 class State {
  public:
   virtual ~State() = default;
