@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "checkpoint/internal/checkpoint_source.h"
+#include "control/internal/run_status.h"
 #include "core/internal/environment.h"
 #include "core/internal/this_host.h"
 #include "keeper/internal/available_memory.h"
@@ -46,7 +47,9 @@ absl::Status MemorySnapshots::Take(int64_t step) {
                                .doing = absl::StrCat("taking a snapshot of step ", step),
                                .writers = job_.size(),
                                .most_bytes = MostBytesToCopy()};
-  auto target = std::make_shared<MemoryTarget>(job_, run_, *keepers_, step);
+  // Until the job is past the step at which it failed, the cause may be in every new snapshot.
+  auto target = std::make_shared<MemoryTarget>(job_, run_, *keepers_, step,
+                                               step < failed_step_ ? resumes_ : 0);
   is_taking_ = true;
   auto started = starter_.Start(plan, {.run_start = run_.run_start}, target);
   is_taking_ = false;
@@ -124,6 +127,11 @@ wire::KeeperReply MemorySnapshots::AskForSnapshot() {
     return {};
   }
   has_given_up_ |= offer->is_short_of_memory();  // An earlier attempt has said so.
+  resumes_ = offer->entry().resumes();
+  const auto status = ReadRunStatus(job_.services().vitals().settings().run_dir);
+  if (status.ok() && !status->failures.empty()) {
+    failed_step_ = status->failures.back().verdict.step.value_or(0);
+  }
   shares_host_with_head_ = keepers_->HostOfHead().value_or("") == job_.host();
   return *std::move(offer);
 }

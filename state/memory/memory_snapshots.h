@@ -72,8 +72,12 @@ class MemorySnapshots final : public Snapshots {
   bool has_given_up_ = false;
   bool is_barred_ = false;
   bool waits_for_checkpoint_ = false;
-  bool shares_host_with_head_ = false;  // Only the chief finds this out.
   bool is_taking_ = false;
+
+  // Only the chief finds these out, at each restore.
+  bool shares_host_with_head_ = false;
+  int resumes_ = 0;  // How often the job has resumed from the snapshot that it has restored.
+  int64_t failed_step_ = 0;  // The step of the job's last failure.
 
   std::shared_ptr<MemoryTarget> unconfirmed_;
   // These describe the snapshot that has not been waited for yet. `save_` must be the last member,

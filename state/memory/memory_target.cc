@@ -19,13 +19,15 @@ absl::Duration ProcessorTimeOfThisThread() {
 
 }  // namespace
 
-MemoryTarget::MemoryTarget(Job& job, const RunAccess& run, Keepers& keepers, int64_t step)
+MemoryTarget::MemoryTarget(Job& job, const RunAccess& run, Keepers& keepers, int64_t step,
+                           int resumes)
     : run_(run),
       keepers_(keepers),
       vitals_(job.services().vitals()),
       location_{job.rank(), job.host(), step, "taking a snapshot in memory"} {
   const Heartbeat times = vitals_.MakeHeartbeat();
   entry_.set_step(step);
+  entry_.set_resumes(resumes);
   entry_.set_unsaved_step_nanos(absl::ToInt64Nanoseconds(times.step_time - times.saved_step_time));
 }
 

@@ -15,8 +15,9 @@ namespace convoy {
 
 class MemoryTarget final : public SaveTarget {
  public:
-  // Only this object may use `keepers` until the save has ended, and during Confirm.
-  MemoryTarget(Job& job, const RunAccess& run, Keepers& keepers, int64_t step);
+  // Only this object may use `keepers` until the save has ended, and during Confirm. `resumes`
+  // is how often the job counts as having resumed from this snapshot already.
+  MemoryTarget(Job& job, const RunAccess& run, Keepers& keepers, int64_t step, int resumes);
 
   absl::Status Store(Agreement& ranks, absl::StatusOr<DataFile> data, Manifest& manifest) override;
   void End(const absl::Status& outcome) override;

@@ -9,3 +9,12 @@ add_dependencies(snapshots_test convoy snapshot_trainer)
 target_compile_definitions(snapshots_test PRIVATE
   CONVOY_PROGRAM="$<TARGET_FILE:convoy>" CONVOY_TRAINER="$<TARGET_FILE:snapshot_trainer>"
   CONVOY_TEST_HOSTS="${PROJECT_SOURCE_DIR}/tests/tools/test-hosts")
+
+if(TARGET stand_in_example)
+  target_sources(snapshots_test PRIVATE gpu_test.cc)
+  add_dependencies(snapshots_test stand_in_example stand_in_cudart stand_in_nccl)
+  target_compile_definitions(snapshots_test PRIVATE
+    CONVOY_STAND_IN_EXAMPLE="$<TARGET_FILE:stand_in_example>"
+    CONVOY_STAND_IN_CUDART="$<TARGET_FILE:stand_in_cudart>"
+    CONVOY_STAND_IN_NCCL="$<TARGET_FILE:stand_in_nccl>")
+endif()

@@ -29,7 +29,8 @@ TEST_F(SnapshotMpiTest, AfterADivergenceTheJobRestartsFromDisk) {
 }
 
 TEST_F(SnapshotMpiTest, ARunThatDivergesForGoodLeavesAStepBeforeTheBadOne) {
-  ASSERT_THAT(Train("-n 2", "nan=17 pause=13"), ExitsWith(1, "the same error came twice"));
+  ASSERT_THAT(Train("-n 2 --max-restarts 1", "nan=17 pause=13"),
+              ExitsWith(1, "Training diverged in step 17"));
   ASSERT_THAT(Checkpoints(), ElementsAre(0, 10, AnyOf(13, 14, 15)));
   ExpectTheBitsOf(absl::StrCat("steps=", Checkpoints().back()));
 }

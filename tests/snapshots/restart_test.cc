@@ -80,6 +80,13 @@ TEST_F(SnapshotMpiTest, AfterTwoFailuresFromOneSnapshotTheJobGoesBackToDisk) {
   ExpectTheBitsOf();
 }
 
+TEST_F(SnapshotMpiTest, ASnapshotThatGetsNoFurtherThanTheFailureCountsAsTheSameOne) {
+  const ProcessResult result =
+      Train("-n 1", "save_every=0 pause=3 later_pause=8 faults=throw@20,throw@19,throw@18");
+  ASSERT_THAT(result, ExitsWith(0, "has failed twice from it"));
+  EXPECT_THAT(Starts(result), ElementsAre(0, SnapshotAt(3), SnapshotAt(8), 0));
+}
+
 TEST_F(SnapshotMpiTest, ADamagedSnapshotIsPassedOver) {
   Process job(Launch("-n 2", "pause=13 faults=hold@16"));
   ASSERT_TRUE(WaitUntilItHolds(job)) << job.err();

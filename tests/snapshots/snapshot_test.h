@@ -97,10 +97,10 @@ class SnapshotMpiTest : public SimulatedHostsTest {
   }
 
   // Ends an attempt that holds, by killing its ranks.
-  void KillRanks() const {
+  void KillRanks(const char* program = CONVOY_TRAINER) const {
     for (const pid_t pid : Processes()) {
       std::error_code gone;
-      if (std::filesystem::equivalent(absl::StrCat("/proc/", pid, "/exe"), CONVOY_TRAINER, gone)) {
+      if (std::filesystem::equivalent(absl::StrCat("/proc/", pid, "/exe"), program, gone)) {
         kill(pid, SIGKILL);
       }
     }

@@ -1,8 +1,9 @@
 // A trainer with a sharded optimizer that takes snapshots, and fails, in the steps that a test
 // names. Its result does not depend on the number of ranks. Its arguments are NAME=VALUE:
-//   run_dir, steps, save_every;
+//   run_dir, steps, save_every; gpu=1, with which the guards act a step late;
 //   pause=P,...: step P lasts until a snapshot is due, so that step P or P+1 gets one, and step P+3
 //     begins once that counts. With unsure=1 step P only lasts long enough for a first snapshot;
+//   later_pause, which replaces pause after the first attempt;
 //   faults=KIND@STEP,...: the fault of each attempt, which strikes the last rank. See Strike;
 //   nan=BATCH, whose loss is NaN, and with nan_once=1 only in the first attempt;
 //   guard=rollback or off; block=STEP, where a hook finds the state bad in the first attempt;
@@ -30,6 +31,8 @@ namespace {
 
 using convoy::ThrowIfFailed;
 
+int Attempt() { return convoy::IntFromEnvironment("CONVOY_ATTEMPT").value_or(1); }
+
 class Arguments {
  public:
   Arguments(int argc, char** argv) {
@@ -48,14 +51,13 @@ class Arguments {
     return absl::StrSplit(Text(name), ',', absl::SkipEmpty());
   }
   bool PausesAt(int64_t step) const {
-    return std::ranges::count(List("pause"), std::to_string(step)) > 0;
+    const bool is_later = Attempt() > 1 && values_.contains("later_pause");
+    return std::ranges::count(List(is_later ? "later_pause" : "pause"), std::to_string(step)) > 0;
   }
 
  private:
   std::map<std::string, std::string> values_;
 };
-
-int Attempt() { return convoy::IntFromEnvironment("CONVOY_ATTEMPT").value_or(1); }
 
 void Say(const std::string& what, int64_t step) {
   std::cout << what << ' ' << step << "\n" << std::flush;
@@ -133,12 +135,13 @@ class Script final : public convoy::Hook, public convoy::State {
   bool IsLastRank() const { return job_.rank() == job_.size() - 1; }
 
   // "hold" says so, and keeps the ranks in touch until the test ends the attempt. "wait" goes on
-  // once the run directory has a file named "go".
+  // once the run directory has a file named "go". "settle" only waits for the saves.
   void Strike() {
     const std::string fault = std::exchange(fault_, "");
     if (fault.empty()) return;
     // A snapshot that is under way gets whole, whether or not it counts.
     ThrowIfFailed(saver_.lock()->Wait());
+    if (exporter_ != nullptr) ThrowIfFailed(exporter_->Wait());
     ThrowIfFailed(job_.communicator().Barrier().Wait());
     if (fault == "hold" || fault == "wait") Say("holds at", step_);
     if (fault == "wait") Toil(job_, [&] { return exists(job_.run_dir() / "go"); });
@@ -199,6 +202,7 @@ convoy::TrainingOptions OptionsFor(const Arguments& arguments) {
 }
 
 absl::Status Train(convoy::Job& job, const Arguments& arguments) {
+  if (arguments.Number("gpu") != 0) ThrowIfFailed(job.ChooseDevice(convoy::DeviceChoice::kCuda));
   // The weights are large enough for the ranks to share them out, and to fill several messages.
   constexpr size_t kElements = 150'000;
   std::vector<std::vector<float>> weights(2, std::vector<float>(kElements, 1));
