@@ -23,10 +23,15 @@ convoy_add_library(collectives
     gpu/nccl_trial.cc
     gpu/readback.cc
     gpu/stall_watch.cc
+    groups/family.cc
+    groups/members.cc
+    groups/memory_file.cc
+    groups/mpi_connector.cc
+    groups/split.cc
     parts/on_gpu.cc
     parts/on_host.cc
     parts/part_tree.cc
-  PROTOS agreement.proto
+  PROTOS agreement.proto groups/messages.proto
   PUBLIC convoy::control
   PRIVATE absl::cleanup MPI::MPI_CXX)
 # No fused multiply-add: hosts with different vector units must get the same bits.

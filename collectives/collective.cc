@@ -35,14 +35,26 @@ std::string Signature::ToString() const {
   return label[0] == '\0' ? text : absl::StrCat(text, " for '", label.data(), "'");
 }
 
-absl::Status CheckAgreement(std::span<const Header> headers) {
+absl::Status CheckAgreement(std::span<const Header> headers, const Members& members) {
+  const std::vector<int>& job_ranks = members.job_ranks;
+  const auto disagreement = [&](const std::string& how) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "Ranks disagree",
+        members.is_sub_group() ? absl::StrCat(" in the sub-group of ", members.ToString()) : "",
+        ": ", how));
+  };
+  const auto call_of = [&](size_t rank) {
+    Signature signature = headers[rank].signature;
+    if (signature.kind == Kind::kBroadcast) signature.root = job_ranks[signature.root];
+    return signature.ToString();
+  };
   for (size_t rank = 0; rank < headers.size(); ++rank) {
     if (headers[rank].signature.followers == headers.front().signature.followers) continue;
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "Ranks disagree: ranks 0 and %d have reached different points of a backward pass or an "
+    return disagreement(absl::StrFormat(
+        "ranks %d and %d have reached different points of a backward pass or an "
         "update on the GPU. Every rank must finish those before it runs out of input, and make "
         "any collective calls of its own at the same point of them.",
-        rank));
+        job_ranks.front(), job_ranks[rank]));
   }
   const auto withdrew = [](const Header& h) { return h.signature.kind == Kind::kWithdrawal; };
   if (std::ranges::any_of(headers, withdrew)) return EndOfInput();
@@ -52,16 +64,16 @@ absl::Status CheckAgreement(std::span<const Header> headers) {
   for (size_t rank = 0; rank < headers.size(); ++rank) {
     part_bytes += headers[rank].part_bytes;
     if (headers[rank].signature == first) continue;
-    if (headers[rank].signature.ToString() == first.ToString()) {
-      return absl::FailedPreconditionError(absl::StrFormat(
-          "Ranks disagree: in %s, the tensors of ranks 0 and %d differ in size. Every "
-          "rank must list the same sizes in the same order.",
-          first.ToString(), rank));
+    if (call_of(rank) == call_of(0)) {
+      return disagreement(
+          absl::StrFormat("in %s, the tensors of ranks %d and %d differ in size. Every "
+                          "rank must list the same sizes in the same order.",
+                          call_of(0), job_ranks.front(), job_ranks[rank]));
     }
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "Ranks disagree: rank 0 is in %s, but rank %d is in %s. Every rank must make the same "
-        "collective calls, in the same order and with the same sizes.",
-        first.ToString(), rank, headers[rank].signature.ToString()));
+    return disagreement(
+        absl::StrFormat("rank %d is in %s, but rank %d is in %s. Every rank must make the same "
+                        "collective calls, in the same order and with the same sizes.",
+                        job_ranks.front(), call_of(0), job_ranks[rank], call_of(rank)));
   }
   const bool has_parts = first.kind == Kind::kAllGather || first.kind == Kind::kReduceScatter;
   if (has_parts && !first.sliced && part_bytes != first.bytes) {

@@ -11,6 +11,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "collectives/groups/members.h"
 #include "collectives/internal/memory.h"
 #include "collectives/internal/segments.h"
 #include "convoy/collectives/communicator.h"
@@ -65,8 +66,9 @@ struct Header {
 };
 
 // Returns OK if all ranks are in the same call, EndOfInput if one has withdrawn, and otherwise an
-// error that says how they differ. Every rank gets the same result.
-absl::Status CheckAgreement(std::span<const Header> headers);
+// error that says how they differ, and that names ranks of the job. Every rank gets the same
+// result.
+absl::Status CheckAgreement(std::span<const Header> headers, const Members& members);
 
 struct Collective {
   // Prepares this object for a new call, and keeps its lists' memory for reuse. The previous call
@@ -83,6 +85,7 @@ struct Collective {
     std::vector<OnGpu> callers;  // The distinct devices and streams that the tensors are on.
     Communicator::NcclCalls calls;
     std::vector<std::shared_ptr<GpuEvent>> inputs_ready;
+    int connection = 0;      // How often the engine had been connected when this was started.
     bool has_begun = false;  // Whether any of the work may have been queued on the GPU.
     // Marks the end of the work. It is set from the launch until the callers' streams have been
     // made to wait for it.

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "collectives/collective.h"
 #include "collectives/engine.h"
+#include "collectives/groups/split.h"
 #include "core/internal/macros.h"
 
 namespace convoy {
@@ -41,7 +42,7 @@ Work::~Work() {
 
 bool Work::Test() {
   if (!collective_) return true;
-  engine_->Advance();
+  engine_->AdvanceAllGroups();
   if (!collective_->done) return false;
   engine_->WaitFor(*collective_);
   return true;
@@ -144,6 +145,19 @@ absl::StatusOr<std::vector<std::string>> Communicator::AllGatherStrings(absl::st
     start += length;
   }
   return texts;
+}
+
+absl::StatusOr<Communicator> Communicator::Split(int color, int key) {
+  if (!engine_->family()->connector) {
+    return absl::FailedPreconditionError(
+        "Only Job::communicator() and its sub-groups can be split.");
+  }
+  return SplitGroup(*this, color, key);
+}
+
+absl::StatusOr<Communicator> Communicator::SplitByHost() {
+  const std::shared_ptr<GroupConnector>& connector = engine_->family()->connector;
+  return Split(connector ? connector->HostOf(engine_->members().job_ranks[rank()]) : 0);
 }
 
 }  // namespace convoy

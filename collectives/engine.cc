@@ -19,26 +19,67 @@ namespace convoy {
 
 using Kind = Signature::Kind;
 
-CollectiveEngine::CollectiveEngine(Fabrics fabrics, std::shared_ptr<const Cancellation> interrupt,
-                                   std::shared_ptr<ActivityTracker> activity)
-    : transport_(std::move(fabrics.transport)),
-      interrupt_(std::move(interrupt)),
-      activity_(std::move(activity)),
-      has_own_core_(fabrics.has_own_core),
-      all_(std::move(fabrics.all)) {
+CollectiveEngine::CollectiveEngine(Members members, std::shared_ptr<Family> family)
+    : members_(std::move(members)),
+      wait_name_(members_.is_sub_group() ? absl::StrCat("a collective of ", members_.ToString())
+                                         : "a collective"),
+      family_(std::move(family)) {}
+
+CollectiveEngine::~CollectiveEngine() { SetOwnBackgroundProgress(false); }
+
+void CollectiveEngine::Connect(Fabrics fabrics, std::shared_ptr<const Cancellation> interrupt,
+                               std::shared_ptr<ActivityTracker> activity) {
+  const std::scoped_lock drive(drive_mutex_);
+  ++connections_;
+  transport_ = std::move(fabrics.transport);
+  interrupt_ = std::move(interrupt);
+  activity_ = std::move(activity);
+  has_own_core_ = fabrics.has_own_core;
+  all_.emplace(std::move(fabrics.all));
   if (fabrics.host) {
     hosts_.emplace(rank(), std::move(fabrics.host), std::move(fabrics.rail),
                    std::move(fabrics.ranks));
   }
+  followers_ = 0;
+  leaders_headers_.assign(size(), {});
+  const MutexLock lock(queue_mutex_);
+  failure_.reset();
+  withdrawn_ = false;
 }
 
-CollectiveEngine::~CollectiveEngine() { SetBackgroundProgress(false); }
+void CollectiveEngine::ConnectLike(const CollectiveEngine& parent, Fabrics fabrics) {
+  fabrics.has_own_core = parent.has_own_core_;
+  Connect(std::move(fabrics), parent.interrupt_, parent.activity_);
+  SetOwnBackgroundProgress(parent.background_.joinable());
+}
+
+absl::Status CollectiveEngine::ConnectGpuLike(const CollectiveEngine& parent,
+                                              const std::string& nccl_id) {
+  const ActivityScope scope(*activity_, Activity::kCollectiveWait, "NCCL to start a sub-group");
+  CONVOY_ASSIGN_OR_RETURN(auto group, parent.gpu_->AddGroup(nccl_id, rank(), size()));
+  const std::scoped_lock drive(drive_mutex_);
+  gpu_ = parent.gpu_;
+  nccl_group_ = std::move(group);
+  return absl::OkStatus();
+}
+
+void CollectiveEngine::Disconnect(const absl::Status& reason) {
+  SetOwnBackgroundProgress(false);
+  const std::scoped_lock drive(drive_mutex_);
+  FailAll(reason);
+  nccl_group_.reset();
+  gpu_.reset();
+  hosts_.reset();
+  all_.reset();
+  const MutexLock lock(queue_mutex_);
+  failure_ = Failure::From(reason);
+}
 
 std::shared_ptr<GpuTransport> CollectiveEngine::gpu() const { return gpu_; }
 
 void CollectiveEngine::set_gpu(std::shared_ptr<GpuTransport> gpu) {
   gpu_ = std::static_pointer_cast<NcclTransport>(std::move(gpu));
-  leaders_headers_.resize(size());
+  nccl_group_ = gpu_->whole_job();
 }
 
 std::string CollectiveEngine::transport() const {
@@ -48,36 +89,39 @@ std::string CollectiveEngine::transport() const {
 
 Task CollectiveEngine::Run(Collective& collective) {
   Signature& signature = collective.header.signature;
+  // The turn comes before the headers. Ranks that start two groups' collectives in different orders
+  // then hold up hosts, which can be interrupted, and not kernels.
+  while (signature.on_gpu && !family_->HasGpuTurn(collective)) co_await std::suspend_always();
   if (collective.role == Collective::Role::kFollower) {
     ++followers_;
-    co_await gpu_->Launch(collective, leaders_headers_);
+    co_await gpu_->Launch(*nccl_group_, collective, leaders_headers_);
     co_return;
   }
   signature.followers = std::exchange(followers_, 0);
   ++header_rounds_;
-  co_await all_.Agree(collective);
+  co_await all_->Agree(collective, members_);
   if (collective.role == Collective::Role::kLeader) {
-    leaders_headers_.assign(all_.headers().begin(), all_.headers().end());
+    leaders_headers_.assign(all_->headers().begin(), all_->headers().end());
   }
-  if (signature.kind != Kind::kBarrier && !all_.IsSmall(signature)) co_await MoveData(collective);
+  if (signature.kind != Kind::kBarrier && !all_->IsSmall(signature)) co_await MoveData(collective);
 }
 
 Task CollectiveEngine::MoveData(Collective& collective) {
   const Signature& signature = collective.header.signature;
-  if (signature.on_gpu) return gpu_->Launch(collective, all_.headers());
-  if (collective.part_plan != nullptr) return all_.FinishPartTree(collective);
-  if (signature.kind == Kind::kBroadcast) return all_.Broadcast(collective.whole, signature.root);
-  if (signature.kind == Kind::kBitwiseOr) return all_.BitwiseOr(collective.whole);
+  if (signature.on_gpu) return gpu_->Launch(*nccl_group_, collective, all_->headers());
+  if (collective.part_plan != nullptr) return all_->FinishPartTree(collective);
+  if (signature.kind == Kind::kBroadcast) return all_->Broadcast(collective.whole, signature.root);
+  if (signature.kind == Kind::kBitwiseOr) return all_->BitwiseOr(collective.whole);
   if (signature.kind == Kind::kAllReduce) {
     // An integer mean cannot be computed host by host, since a mean of rounded means differs from
     // the rounded mean.
     const bool splits = signature.op != ReduceOp::kMean || IsFloat(signature.dtype);
-    if (hosts_ && splits) return hosts_->AllReduce(collective, all_.headers());
-    return all_.AllReduce(collective, collective.whole);
+    if (hosts_ && splits) return hosts_->AllReduce(collective, all_->headers());
+    return all_->AllReduce(collective, collective.whole);
   }
   if (signature.kind == Kind::kReduceScatter) {
-    if (hosts_ && signature.sliced) return hosts_->ReduceScatter(collective, all_.headers());
-    return all_.ReduceScatter(collective, CutIntoParts(collective), collective.part.data());
+    if (hosts_ && signature.sliced) return hosts_->ReduceScatter(collective, all_->headers());
+    return all_->ReduceScatter(collective, CutIntoParts(collective), collective.part.data());
   }
   if (hosts_ && signature.sliced) return hosts_->AllGather(collective);
   const Parts& parts = CutIntoParts(collective);
@@ -87,7 +131,7 @@ Task CollectiveEngine::MoveData(Collective& collective) {
       if (own.data() != collective.part.data()) std::ranges::copy(collective.part, own.begin());
     });
   }
-  return all_.AllGather(parts);
+  return all_->AllGather(parts);
 }
 
 const Parts& CollectiveEngine::CutIntoParts(const Collective& collective) {
@@ -96,7 +140,7 @@ const Parts& CollectiveEngine::CutIntoParts(const Collective& collective) {
   } else {
     parts_.bytes = collective.whole;
     parts_.sizes.resize(size());
-    std::ranges::transform(all_.headers(), parts_.sizes.begin(), &Header::part_bytes);
+    std::ranges::transform(all_->headers(), parts_.sizes.begin(), &Header::part_bytes);
   }
   return parts_;
 }
@@ -164,38 +208,46 @@ Work CollectiveEngine::StartAsFollower(std::shared_ptr<Collective> collective) {
 
 absl::Status CollectiveEngine::Admit(Collective& collective) {
   const Signature& signature = collective.header.signature;
+  if (!all_) return absl::OkStatus();  // Enqueue fails it with the reason for the disconnection.
   if (signature.on_gpu && !gpu_) {
     collective.misuse = "this job has no GPUs. Call Job::ChooseDevice first, on every rank.";
   }
-  if (refuses()) collective.misuse = refusal_;
+  if (refuses()) collective.misuse = family_->refusal;
   if (!collective.misuse.empty()) {
     return absl::InvalidArgumentError(
         absl::StrCat("Cannot start ", signature.ToString(), ": ", collective.misuse));
   }
   if (interrupt_->cancelled()) return interrupt_->reason();
+  collective.gpu.connection = connections_;
   return signature.on_gpu ? gpu_->MarkInputs(collective) : absl::OkStatus();
 }
 
 Work CollectiveEngine::Start(std::shared_ptr<Collective> collective) {
   ++started_;
   if (const absl::Status admitted = Admit(*collective); !admitted.ok()) Abort(admitted);
+  Enqueue(*collective);
+  return {shared_from_this(), std::move(collective)};
+}
+
+void CollectiveEngine::Enqueue(Collective& collective) {
   {
     const MutexLock lock(queue_mutex_);
     if (!failure_ && !withdrawn_) {
-      collective->done.store(false, std::memory_order_relaxed);
-      collective->next = nullptr;
-      if (Collective* before = std::exchange(last_, collective.get())) {
+      withdrawn_ = collective.header.signature.kind == Kind::kWithdrawal;
+      if (collective.header.signature.on_gpu) family_->QueueForGpu(collective);
+      collective.done.store(false, std::memory_order_relaxed);
+      collective.next = nullptr;
+      if (Collective* before = std::exchange(last_, &collective)) {
         before->next = last_;
       } else {
         first_.store(last_, std::memory_order_release);
       }
     } else {
-      collective->failure = failure_.value_or(Failure::From(EndOfInput()));
+      collective.failure = failure_.value_or(Failure::From(EndOfInput()));
     }
   }
   Advance();
-  if (background_.joinable() && !collective->done) queue_changed_.notify_one();
-  return {shared_from_this(), std::move(collective)};
+  if (background_.joinable() && !collective.done) queue_changed_.notify_one();
 }
 
 void CollectiveEngine::Advance() {
@@ -210,19 +262,34 @@ void CollectiveEngine::Advance() {
     const absl::Status status = CatchExceptions([this] { running_->RethrowIfFailed(); });
     if (!status.ok()) {
       FailAll(status);
-      return;
+      continue;
     }
     running_.reset();
     const MutexLock lock(queue_mutex_);
-    first_.store(collective->next, std::memory_order_release);
-    if (collective == last_) last_ = nullptr;
-    collective->done.store(true, std::memory_order_release);
+    FinishFirst();
   }
+}
+
+void CollectiveEngine::FinishFirst() {
+  Collective& collective = *first_;
+  if (collective.header.signature.on_gpu) family_->LeaveGpuQueue(collective);
+  first_.store(collective.next, std::memory_order_release);
+  if (&collective == last_) last_ = nullptr;
+  collective.done.store(true, std::memory_order_release);
+}
+
+void CollectiveEngine::AdvanceAllGroups() {
+  family_->ForOthers(*this, [](CollectiveEngine& other) {
+    if (other.first_ != nullptr) other.Advance();
+  });
+  Advance();
 }
 
 void CollectiveEngine::WaitFor(Collective& collective) {
   if (!collective.done) Drive(collective);
   if (!std::exchange(collective.gpu.has_begun, false)) return;
+  // A transport that has been disconnected has let go of all memory.
+  if (!gpu_ || collective.gpu.connection != connections_) return;
   const absl::Status ordered = gpu_->HandBack(collective);
   if (ordered.ok() || collective.failure) return;
   collective.failure = Failure::From(ordered);
@@ -234,21 +301,22 @@ void CollectiveEngine::Drive(const Collective& collective) {
   // collective takes less time than recording the wait would.
   constexpr int kUnaccountedPolls = 16;
   for (int poll = 0; has_own_core_ && poll < kUnaccountedPolls; ++poll) {
-    Advance();
+    AdvanceAllGroups();
     if (collective.done) return activity_->Progress();
   }
-  const ActivityScope scope(*activity_, Activity::kCollectiveWait, "a collective");
+  const ActivityScope scope(*activity_, Activity::kCollectiveWait, wait_name_);
   Backoff backoff = has_own_core_ ? Backoff::OnOwnCore() : Backoff::OnSharedCore();
   SetDriven(true);
   const absl::Cleanup undrive = [this] { SetDriven(false); };
-  uint64_t rounds = Rounds();
-  for (Advance(); !collective.done; Advance()) {
-    if (const uint64_t now = Rounds(); std::exchange(rounds, now) != now) ActivityScope::Progress();
+  uint64_t rounds = RoundsOfAllGroups();
+  for (AdvanceAllGroups(); !collective.done; AdvanceAllGroups()) {
+    if (const uint64_t now = RoundsOfAllGroups(); std::exchange(rounds, now) != now)
+      ActivityScope::Progress();
     const std::optional<Backoff::Duration> sleep = backoff.Poll(rounds);
     if (!sleep) continue;
     Sleep(*sleep);
-    if (!wait_monitor_) continue;
-    if (const absl::Status status = wait_monitor_(); !status.ok()) Abort(status);
+    if (!family_->wait_monitor) continue;
+    if (const absl::Status status = family_->wait_monitor(); !status.ok()) Abort(status);
   }
 }
 
@@ -264,35 +332,45 @@ void CollectiveEngine::SetDriven(bool driven) {
 }
 
 // Sleeps until a peer wakes this rank if the fabric supports that, and otherwise for `duration`.
+// The peers of another group could not wake it, so it does not rely on that while one has work.
 void CollectiveEngine::Sleep(std::chrono::nanoseconds duration) {
-  if (const std::unique_lock drive(drive_mutex_, std::try_to_lock); drive) {
+  bool is_alone = true;
+  family_->ForOthers(*this, [&](CollectiveEngine& other) { is_alone &= other.first_ == nullptr; });
+  if (const std::unique_lock drive(drive_mutex_, std::try_to_lock); drive && is_alone) {
     if (!running_) return;
-    if (all_.Sleep(Backoff::kLongestSleep)) return;
+    if (all_->Sleep(Backoff::kLongestSleep)) return;
     if (hosts_ && hosts_->Sleep(Backoff::kLongestSleep)) return;
   }
   std::this_thread::sleep_for(duration);
 }
 
 uint64_t CollectiveEngine::Rounds() const {
-  return all_.rounds() + (hosts_ ? hosts_->rounds() : 0);
+  return (all_ ? all_->rounds() : 0) + (hosts_ ? hosts_->rounds() : 0);
+}
+
+uint64_t CollectiveEngine::RoundsOfAllGroups() const {
+  uint64_t rounds = Rounds();
+  family_->ForOthers(*this, [&](const CollectiveEngine& other) { rounds += other.Rounds(); });
+  return rounds;
 }
 
 void CollectiveEngine::FailAll(const absl::Status& reason) {
   running_.reset();
   const Failure failure = Failure::From(reason);
   const MutexLock lock(queue_mutex_);
-  if (IsEndOfInput(reason)) {
-    withdrawn_ = true;
-  } else if (!failure_) {
+  const bool input_has_ended = IsEndOfInput(reason);
+  if (!input_has_ended && !failure_) {
     failure_ = failure;
     if (gpu_) gpu_->monitor().Stop(reason);
   }
-  last_ = nullptr;
-  for (Collective* next = first_.exchange(nullptr); next != nullptr;) {
-    Collective* collective = std::exchange(next, next->next);
+  while (Collective* collective = first_) {
+    const bool is_withdrawal = collective->header.signature.kind == Kind::kWithdrawal;
     collective->failure = failure;
-    collective->done = true;
+    FinishFirst();
+    // What is queued behind this rank's own withdrawal was started after Resume.
+    if (input_has_ended && is_withdrawal) return;
   }
+  withdrawn_ |= input_has_ended;
 }
 
 void CollectiveEngine::Abort(const absl::Status& reason) {
@@ -300,12 +378,32 @@ void CollectiveEngine::Abort(const absl::Status& reason) {
   FailAll(reason);
 }
 
+// When a rank's input ends, one round of headers in every group of the job must end with
+// EndOfInput. A rank that learns of it in any group therefore withdraws from all its others, where
+// peers may be waiting for it.
 absl::Status CollectiveEngine::Withdraw() {
+  family_->ForOthers(*this, [](CollectiveEngine& other) { other.AnnounceWithdrawal(); });
   const absl::Status status = Start(NewCollective(Kind::kWithdrawal)).Wait();
   return IsEndOfInput(status) ? absl::OkStatus() : status;
 }
 
 void CollectiveEngine::Resume() {
+  if (const MutexLock lock(queue_mutex_); !withdrawn_) return;
+  family_->ForOthers(*this, [](CollectiveEngine& other) {
+    // A rank that has learned of the end in Regroup has not called Withdraw.
+    other.AnnounceWithdrawal();
+    other.EndWithdrawal();
+  });
+  EndWithdrawal();
+}
+
+// This does not wait, since a peer that has destroyed the sub-group would never answer.
+void CollectiveEngine::AnnounceWithdrawal() {
+  std::erase_if(withdrawals_, [](const auto& earlier) { return earlier->done.load(); });
+  Enqueue(*withdrawals_.emplace_back(NewCollective(Kind::kWithdrawal)));
+}
+
+void CollectiveEngine::EndWithdrawal() {
   const MutexLock lock(queue_mutex_);
   withdrawn_ = false;
 }
@@ -319,6 +417,13 @@ absl::Status CollectiveEngine::Regroup(absl::string_view label) {
 }
 
 void CollectiveEngine::SetBackgroundProgress(bool enabled) {
+  SetOwnBackgroundProgress(enabled);
+  if (members_.is_sub_group()) return;
+  for (const auto& group : family_->SubGroups()) group->SetOwnBackgroundProgress(enabled);
+}
+
+void CollectiveEngine::SetOwnBackgroundProgress(bool enabled) {
+  enabled &= all_.has_value();
   if (enabled == background_.joinable()) return;
   {
     const MutexLock lock(queue_mutex_);

@@ -15,6 +15,8 @@
 #include "collectives/collective.h"
 #include "collectives/fabric.h"
 #include "collectives/group.h"
+#include "collectives/groups/family.h"
+#include "collectives/groups/members.h"
 #include "collectives/hosts.h"
 #include "collectives/internal/collective_services.h"
 #include "core/internal/activity.h"
@@ -24,18 +26,19 @@
 
 namespace convoy {
 
+class NcclGroup;
 class NcclTransport;
 
 // Runs a communicator's collectives, one after the other. The thread that starts, tests or waits
 // for a collective does the work, so a step needs no hand-over between threads. An optional
-// background thread advances them in between.
+// background thread advances them in between. A thread that tests or waits also advances the other
+// groups of the Family, since a peer may be waiting in one of those.
 class CollectiveEngine final : public CollectiveServices,
                                public TaskOwner,
                                public std::enable_shared_from_this<CollectiveEngine> {
  public:
-  // Once `interrupt` is cancelled, every unfinished or later collective fails with its reason.
-  CollectiveEngine(Fabrics fabrics, std::shared_ptr<const Cancellation> interrupt,
-                   std::shared_ptr<ActivityTracker> activity = std::make_shared<ActivityTracker>());
+  // The engine is of no use until it has been connected.
+  CollectiveEngine(Members members, std::shared_ptr<Family> family);
   static CollectiveEngine& Of(const Communicator& communicator) {
     return static_cast<CollectiveEngine&>(communicator.services());
   }
@@ -43,8 +46,20 @@ class CollectiveEngine final : public CollectiveServices,
   CollectiveEngine& operator=(const CollectiveEngine&) = delete;
   ~CollectiveEngine() override;
 
-  int rank() const { return all_.rank(); }
-  int size() const { return all_.size(); }
+  // Once `interrupt` is cancelled, every unfinished or later collective fails with its reason.
+  void Connect(Fabrics fabrics, std::shared_ptr<const Cancellation> interrupt,
+               std::shared_ptr<ActivityTracker> activity);
+  // These two connect a sub-group, which takes all but its fabrics and its NCCL communicator from
+  // `parent`. Every member calls ConnectGpuLike with the same id from MakeNcclId, and it blocks.
+  void ConnectLike(const CollectiveEngine& parent, Fabrics fabrics);
+  absl::Status ConnectGpuLike(const CollectiveEngine& parent, const std::string& nccl_id);
+  // Fails every collective with `reason` until the next Connect, and frees the transports.
+  void Disconnect(const absl::Status& reason);
+
+  const Members& members() const { return members_; }
+  const std::shared_ptr<Family>& family() const { return family_; }
+  int rank() const { return members_.rank; }
+  int size() const { return static_cast<int>(members_.job_ranks.size()); }
   std::string transport() const;
   // Returns the NCCL transport, or null if the job has no GPUs.
   NcclTransport* nccl() const { return gpu_.get(); }
@@ -55,6 +70,7 @@ class CollectiveEngine final : public CollectiveServices,
   Work Start(std::shared_ptr<Collective> collective);
   // Advances the queued collectives as far as is possible without blocking.
   void Advance();
+  void AdvanceAllGroups();
   // Blocks until `collective` is done. Only the thread that started it may call this.
   void WaitFor(Collective& collective);
 
@@ -74,9 +90,11 @@ class CollectiveEngine final : public CollectiveServices,
   absl::Status Withdraw() override;
   void Resume() override;
   absl::Status Regroup(absl::string_view label) override;
-  void SetWaitMonitor(WaitMonitor monitor) override { wait_monitor_ = std::move(monitor); }
-  const char* SetRefusal(const char* reason) override { return std::exchange(refusal_, reason); }
-  bool refuses() const override { return refusal_ != nullptr; }
+  void SetWaitMonitor(WaitMonitor monitor) override { family_->wait_monitor = std::move(monitor); }
+  const char* SetRefusal(const char* reason) override {
+    return std::exchange(family_->refusal, reason);
+  }
+  bool refuses() const override { return family_->refusal != nullptr; }
   std::shared_ptr<GpuTransport> gpu() const override;
   Communicator Share() override { return Communicator(shared_from_this()); }
   void set_gpu(std::shared_ptr<GpuTransport> gpu) override;
@@ -91,20 +109,34 @@ class CollectiveEngine final : public CollectiveServices,
   Task MoveData(Collective& collective);
   const Parts& CutIntoParts(const Collective& collective);
   absl::Status Admit(Collective& collective);
+  void Enqueue(Collective& collective);
+  void AnnounceWithdrawal();
+  void EndWithdrawal();
   void Drive(const Collective& collective);
+  void SetOwnBackgroundProgress(bool enabled);
   void SetDriven(bool driven);
   void Sleep(std::chrono::nanoseconds duration);
   uint64_t Rounds() const;
+  uint64_t RoundsOfAllGroups() const;
   void FailAll(const absl::Status& reason);  // The caller must hold drive_mutex_.
+  void FinishFirst() ABSL_EXCLUSIVE_LOCKS_REQUIRED(queue_mutex_);
   void ProgressInBackground();
 
-  const std::string transport_;
-  const std::shared_ptr<const Cancellation> interrupt_;
-  const std::shared_ptr<ActivityTracker> activity_;
-  const bool has_own_core_;
+  const Members members_;
+  const std::string wait_name_;  // What the watchdog is told that a waiting rank waits for.
+  const std::shared_ptr<Family> family_;
+
+  // These change only while no collective is queued.
+  int connections_ = 0;
+  std::string transport_;
+  std::shared_ptr<const Cancellation> interrupt_;
+  std::shared_ptr<ActivityTracker> activity_;
+  bool has_own_core_ = false;
   std::shared_ptr<NcclTransport> gpu_;
-  WaitMonitor wait_monitor_;
-  const char* refusal_ = nullptr;
+  std::shared_ptr<NcclGroup> nccl_group_;
+
+  // This rank's withdrawals that may still be queued. Nobody waits for those of a sub-group.
+  std::vector<std::shared_ptr<Collective>> withdrawals_;
   uint64_t started_ = 0;
   std::atomic<uint64_t> header_rounds_ = 0;
   std::vector<std::shared_ptr<Collective>> reusable_;
@@ -113,7 +145,7 @@ class CollectiveEngine final : public CollectiveServices,
   // This mutex is held while a thread advances a collective, and guards the six fields below. They
   // have no annotations, since clang cannot follow a lock into the coroutines that use them.
   std::mutex drive_mutex_;
-  Group all_;
+  std::optional<Group> all_;
   std::optional<Hosts> hosts_;
   Parts parts_;
   std::optional<Task> running_;

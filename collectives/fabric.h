@@ -13,6 +13,8 @@
 
 namespace convoy {
 
+class GroupConnector;
+
 // Data is split into messages at multiples of a cache line, so no element straddles two messages.
 inline constexpr size_t kCacheLine = 64;
 
@@ -94,6 +96,7 @@ struct Fabrics {
 struct Connection {
   Fabrics training;
   Fabrics background;
+  std::shared_ptr<GroupConnector> groups;  // It serves the sub-groups of `training`.
 };
 
 }  // namespace convoy

@@ -75,7 +75,7 @@ Task Group::Exchange(Round round) {
 
 // The round that exchanges headers has the same size for every collective, since the ranks do not
 // yet know that they are in the same call.
-Task Group::Agree(Collective& collective) {
+Task Group::Agree(Collective& collective, const Members& members) {
   const Signature& signature = collective.header.signature;
   if (CombinesHeaders()) {
     // In a steady step all headers are equal. One OR over the headers and their inverses confirms
@@ -85,7 +85,7 @@ Task Group::Agree(Collective& collective) {
     std::transform(header, header + sizeof(Header), header + sizeof(Header), std::bit_not<>());
     co_await Exchange({Pattern::kBitwiseOr, fabric_->cheap_message_bytes()});
     if (AllHeadersAre(collective.header)) {
-      ThrowIfFailed(CheckAgreement(headers_));
+      ThrowIfFailed(CheckAgreement(headers_, members));
       if (!IsSmall(signature) || signature.bytes == 0) co_return;
       if (signature.kind == Kind::kBitwiseOr) {
         OrInboxes(collective.whole, {0, signature.bytes}, 2 * sizeof(Header));
@@ -103,7 +103,7 @@ Task Group::Agree(Collective& collective) {
     std::memcpy(&headers_[r], fabric_->inbox(r), sizeof(Header));
     weights_[r] = headers_[r].weight;
   }
-  ThrowIfFailed(CheckAgreement(headers_));
+  ThrowIfFailed(CheckAgreement(headers_, members));
   if (IsSmall(signature)) FinishSmall(collective, sizeof(Header));
 }
 

@@ -44,7 +44,7 @@ class Group : public TaskOwner {
 
   // Every collective starts with this task, in which the ranks exchange headers and check that they
   // agree. If IsSmall holds for the collective, this task also completes it.
-  Task Agree(Collective& collective);
+  Task Agree(Collective& collective, const Members& members);
   bool IsSmall(const Signature& signature) const;
   // Returns every rank's header from the last call of Agree.
   std::span<const Header> headers() const { return headers_; }

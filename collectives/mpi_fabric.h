@@ -5,6 +5,7 @@
 #include <mpi.h>
 
 #include <memory>
+#include <vector>
 
 #include "collectives/fabric.h"
 
@@ -14,5 +15,10 @@ namespace convoy {
 // an MPI communicator gives wrong results after an abandoned round. Destroying the fabric makes no
 // MPI call.
 std::unique_ptr<Fabric> MakeMpiFabric(MPI_Comm comm);
+
+// Returns a fabric among `members`, which are ranks of `comm`, and of which this rank has the index
+// `rank`. It uses only messages between two ranks, so `comm` may carry other fabrics too. No member
+// may ever use `tag` for anything else. Destroy the fabric before MPI is finalized.
+std::unique_ptr<Fabric> MakeMpiFabric(MPI_Comm comm, std::vector<int> members, int rank, int tag);
 
 }  // namespace convoy

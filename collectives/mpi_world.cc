@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "collectives/groups/mpi_connector.h"
 #include "collectives/mpi_fabric.h"
 #include "collectives/shared_memory_fabric.h"
 #include "core/internal/environment.h"
@@ -195,7 +196,9 @@ class MpiWorld final : public World {
       std::fill_n(regions_[placement_.local_rank], kLanes * region_bytes(), std::byte{0});
       MPI_Barrier(host_);
     }
-    return {.training = MakeFabrics(0), .background = MakeFabrics(1)};
+    return {.training = MakeFabrics(0),
+            .background = MakeFabrics(1),
+            .groups = MakeMpiConnector(Duplicate(all_), ranks_, window_ != MPI_WIN_NULL)};
   }
 
   // After a failure, MPI_Finalize may wait forever. So it is skipped, and mpirun cleans up instead.

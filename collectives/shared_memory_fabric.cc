@@ -35,8 +35,11 @@ struct Counters {
 // That halves the traffic between cores.
 class SharedMemoryFabric final : public Fabric {
  public:
-  SharedMemoryFabric(int rank, std::vector<std::byte*> regions)
-      : rank_(rank), regions_(std::move(regions)), capacity_(OutboxBytes(size())) {
+  SharedMemoryFabric(int rank, std::vector<std::byte*> regions, std::shared_ptr<void> owner)
+      : rank_(rank),
+        owner_(std::move(owner)),
+        regions_(std::move(regions)),
+        capacity_(OutboxBytes(size())) {
     for (std::byte*& region : regions_) region += -reinterpret_cast<uintptr_t>(region) % kLine;
   }
 
@@ -100,6 +103,7 @@ class SharedMemoryFabric final : public Fabric {
   }
 
   const int rank_;
+  const std::shared_ptr<void> owner_;  // It keeps the regions alive, unless it is null.
   std::vector<std::byte*> regions_;
   const size_t capacity_;
   uint32_t rounds_ = 0;
@@ -113,7 +117,14 @@ class SharedMemoryFabric final : public Fabric {
 size_t SharedRegionBytes(int ranks) { return kLine + sizeof(Counters) + (3 * OutboxBytes(ranks)); }
 
 std::unique_ptr<Fabric> MakeSharedMemoryFabric(int rank, std::vector<std::byte*> regions) {
-  return std::make_unique<SharedMemoryFabric>(rank, std::move(regions));
+  return std::make_unique<SharedMemoryFabric>(rank, std::move(regions), nullptr);
+}
+
+std::unique_ptr<Fabric> MakeSharedMemoryFabric(int rank, int ranks,
+                                               std::shared_ptr<std::byte> block) {
+  std::vector<std::byte*> regions(ranks);
+  for (int r = 0; r < ranks; ++r) regions[r] = block.get() + (r * SharedRegionBytes(ranks));
+  return std::make_unique<SharedMemoryFabric>(rank, std::move(regions), std::move(block));
 }
 
 }  // namespace convoy

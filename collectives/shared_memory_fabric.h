@@ -18,4 +18,9 @@ size_t SharedRegionBytes(int ranks);
 // must lie at the same offset within a page for every rank.
 std::unique_ptr<Fabric> MakeSharedMemoryFabric(int rank, std::vector<std::byte*> regions);
 
+// These two are for regions that lie side by side in one block, which the fabric keeps alive.
+inline size_t SharedBlockBytes(int ranks) { return ranks * SharedRegionBytes(ranks); }
+std::unique_ptr<Fabric> MakeSharedMemoryFabric(int rank, int ranks,
+                                               std::shared_ptr<std::byte> block);
+
 }  // namespace convoy

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <tuple>
 #include <utility>
 
+#include "collectives/groups/connector.h"
 #include "collectives/internal/world.h"
 #include "collectives/shared_memory_fabric.h"
 #include "core/internal/mutex.h"
@@ -25,9 +27,56 @@ class Hub {
     return regions;
   }
 
+  // Returns the memory of a sub-group's fabric. Each member calls this once, and from then on they
+  // alone own it.
+  std::shared_ptr<std::byte> TakeBlock(int lane, const Circle& circle) {
+    const auto ranks = static_cast<int>(circle.job_ranks.size());
+    const std::tuple key(lane, circle.channel, circle.job_ranks.front());
+    const MutexLock lock(mutex_);
+    Block& block = blocks_[key];
+    if (!block.bytes)
+      block.bytes = std::make_shared<std::vector<std::byte>>(SharedBlockBytes(ranks));
+    std::shared_ptr<std::byte> start(block.bytes, block.bytes->data());
+    if (++block.takers == ranks) blocks_.erase(key);
+    return start;
+  }
+
  private:
+  struct Block {
+    std::shared_ptr<std::vector<std::byte>> bytes;
+    int takers = 0;
+  };
+
   Mutex mutex_;
+  std::map<std::tuple<int, int, int>, Block> blocks_ ABSL_GUARDED_BY(mutex_);
   std::map<std::pair<int, int>, std::vector<std::byte>> memory_ ABSL_GUARDED_BY(mutex_);
+};
+
+class ThreadConnector final : public GroupConnector {
+ public:
+  ThreadConnector(std::shared_ptr<Hub> hub, int lane, int ranks_per_host)
+      : hub_(std::move(hub)), lane_(lane), ranks_per_host_(ranks_per_host) {}
+
+  int HostOf(int job_rank) const override { return job_rank / ranks_per_host_; }
+  int last_channel() const override { return std::numeric_limits<int>::max(); }
+
+  // Threads find their memory at the hub, without a ticket.
+  Offer OfferMemory(const Circle& /*circle*/) override { return {}; }
+  std::unique_ptr<Fabric> JoinByMemory(const Circle& circle,
+                                       const std::string& /*ticket*/) override {
+    return JoinByMessages(circle);
+  }
+
+  std::unique_ptr<Fabric> JoinByMessages(const Circle& circle) override {
+    return MakeSharedMemoryFabric(circle.rank, static_cast<int>(circle.job_ranks.size()),
+                                  hub_->TakeBlock(lane_, circle));
+  }
+  absl::string_view messages_name() const override { return "shared memory"; }
+
+ private:
+  const std::shared_ptr<Hub> hub_;
+  const int lane_;
+  const int ranks_per_host_;
 };
 
 class ThreadWorld final : public World {
@@ -49,7 +98,9 @@ class ThreadWorld final : public World {
   const Placement& placement() const override { return placement_; }
   absl::StatusOr<ControlEnds> OpenControl() override { return std::move(control_); }
   Connection ConnectFabrics() override {
-    return {.training = MakeFabrics(), .background = MakeFabrics()};
+    return {.training = MakeFabrics(),
+            .background = MakeFabrics(),
+            .groups = std::make_shared<ThreadConnector>(hub_, lanes_++, ranks_per_host_)};
   }
   void Leave(bool /*together*/) override {}
 

@@ -5,20 +5,44 @@
 
 #include "absl/strings/str_format.h"
 #include "collectives/engine.h"
+#include "collectives/groups/split.h"
 #include "collectives/mpi_world.h"
 #include "core/internal/environment.h"
+#include "core/internal/macros.h"
 
 namespace convoy {
 
 Communicators World::Connect(const CommunicatorOptions& training,
                              const CommunicatorOptions& background) {
   Connection connection = ConnectFabrics();
-  const auto make = [](Fabrics fabrics, const CommunicatorOptions& options) {
-    return Communicator(std::make_shared<CollectiveEngine>(std::move(fabrics), options.interrupt,
-                                                           options.activity));
+  if (!family_) family_ = std::make_shared<Family>();
+  family_->connector = std::move(connection.groups);
+  const auto make = [this](Fabrics fabrics, const CommunicatorOptions& options,
+                           const std::shared_ptr<Family>& family) {
+    auto engine = std::make_shared<CollectiveEngine>(
+        Members::OfWholeJob(placement().rank, placement().size), family);
+    engine->Connect(std::move(fabrics), options.interrupt, options.activity);
+    family->SetWhole(engine);
+    return Communicator(std::move(engine));
   };
-  return {.training = make(std::move(connection.training), training),
-          .background = make(std::move(connection.background), background)};
+  return {
+      .training = make(std::move(connection.training), training, family_),
+      .background = make(std::move(connection.background), background, std::make_shared<Family>())};
+}
+
+void World::DisconnectSubGroups(const absl::Status& reason) {
+  for (const auto& group : family_->SubGroups()) group->Disconnect(reason);
+}
+
+absl::Status World::ReconnectSubGroups(Communicator& training) {
+  // A failure may have interrupted a Split on only some ranks, so they compare what they have made.
+  CONVOY_RETURN_IF_ERROR(
+      training.AllReduce(family_->last_id, {.op = ReduceOp::kMax, .label = "sub-groups"}).Wait());
+  return family_->last_id == 0 ? absl::OkStatus() : ConnectOnHosts(training, family_->SubGroups());
+}
+
+absl::Status World::ConnectSubGroupsOnGpus(Communicator& training) {
+  return family_->last_id == 0 ? absl::OkStatus() : ConnectOnGpus(training, family_->SubGroups());
 }
 
 absl::StatusOr<std::unique_ptr<World>> JoinWorld(std::optional<int> mpi_communicator) {

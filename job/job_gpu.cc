@@ -65,6 +65,7 @@ absl::Status JobRuntime::ConnectGpu() {
   }
   communicator().services().set_gpu(transport);
   ChooseBackgroundProgress();
+  CONVOY_RETURN_IF_ERROR(world_->ConnectSubGroupsOnGpus(communicator()));
   const ActivityScope scope(activity(), Activity::kCollectiveWait, "NCCL's trial");
   return TryNccl(communicator());
 }

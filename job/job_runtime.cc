@@ -173,9 +173,11 @@ bool JobRuntime::Recover(absl::Duration timeout) {
   set_step(std::nullopt);
   vitals().RollBack();
   Connect();
-  if (gpu_) {
+  // If connecting fails, the next session finds the reported failure on every rank.
+  if (const absl::Status joined = world_->ReconnectSubGroups(communicator()); !joined.ok()) {
+    ReportFailure(Locate(joined, "connecting the sub-groups"));
+  } else if (gpu_) {
     const absl::Status connected = ConnectGpu();
-    // If connecting has failed, the next session finds the reported failure on every rank.
     if (!connected.ok()) ReportFailure(Locate(connected, "connecting the GPUs"));
   }
   return true;
@@ -279,6 +281,7 @@ void JobRuntime::Disconnect(const absl::Status& reason) {
     communicator->services().Abort(reason);
     communicator->services().SetBackgroundProgress(false);
   }
+  world_->DisconnectSubGroups(reason);
   DisconnectGpu(/*together=*/false);
 }
 

@@ -181,13 +181,13 @@ Task FlatExchange::Broadcast(const Collective& collective) {
 }
 
 Task FlatExchange::Call(NcclCall call, NcclReduction reduction) {
-  ThrowIfFailed(monitor_.nccl().Launch({&call, 1}, reduction, stream_));
+  ThrowIfFailed(nccl_.Launch({&call, 1}, reduction, stream_));
   co_await UntilQueued();
 }
 
 Task FlatExchange::UntilQueued() {
   while (true) {
-    const absl::StatusOr<bool> ready = monitor_.nccl().IsReady();
+    const absl::StatusOr<bool> ready = nccl_.IsReady();
     ThrowIfFailed(monitor_.error());
     if (ready.value()) co_return;
     co_await std::suspend_always();

@@ -26,10 +26,11 @@ class FlatExchange : public TaskOwner {
  public:
   static constexpr size_t kBufferBytes = 64 << 20;
 
-  FlatExchange(Gpu& gpu, NcclMonitor& monitor, GpuStream stream, std::byte* buffer, int rank,
-               int ranks)
+  FlatExchange(Gpu& gpu, NcclMonitor& monitor, NcclCommunicator& nccl, GpuStream stream,
+               std::byte* buffer, int rank, int ranks)
       : gpu_(gpu),
         monitor_(monitor),
+        nccl_(nccl),
         stream_(stream),
         buffer_(buffer),
         rank_(rank),
@@ -68,6 +69,7 @@ class FlatExchange : public TaskOwner {
 
   Gpu& gpu_;
   NcclMonitor& monitor_;
+  NcclCommunicator& nccl_;
   GpuStream stream_;
   std::byte* const buffer_;
   const int rank_;

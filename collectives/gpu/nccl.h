@@ -49,7 +49,7 @@ class NcclCommunicator {
   virtual ~NcclCommunicator() = default;  // Aborts the communicator, unless it has ended.
 
   // Returns whether the last call has completed. Also returns asynchronous errors, such as those of
-  // the network.
+  // the network. After Destroy it returns true.
   virtual absl::StatusOr<bool> IsReady() = 0;
 
   // Each overload of Launch issues its calls as one NCCL group.
@@ -68,6 +68,10 @@ class NcclCommunicator {
   // hang.
   virtual void Abort() = 0;
 };
+
+// Aborts all of `communicators` at once. One after the other could hang, since an abort waits for
+// the GPU, where the kernel of another may be stuck.
+void AbortTogether(std::span<const std::shared_ptr<NcclCommunicator>> communicators);
 
 // Allocates memory on the current device that NCCL can register.
 absl::StatusOr<std::shared_ptr<std::byte>> AllocateForNccl(size_t size);

@@ -70,6 +70,7 @@ class LoadedCommunicator final : public NcclCommunicator {
 
   absl::StatusOr<bool> IsReady() override {
     const MutexLock lock(mutex_);
+    if (is_destroyed_) return true;
     CONVOY_RETURN_IF_ERROR(CheckOpen());
     ncclResult_t state = ncclSuccess;
     CONVOY_RETURN_IF_ERROR(nccl_.Check(nccl_.ncclCommGetAsyncError(handle_, &state), "answer"));
@@ -123,9 +124,12 @@ class LoadedCommunicator final : public NcclCommunicator {
   }
 
   absl::Status Destroy() override {
-    const MutexLock lock(mutex_);
+    MutexLock lock(mutex_);
     CONVOY_RETURN_IF_ERROR(CheckOpen());
-    return nccl_.Check(nccl_.ncclCommDestroy(std::exchange(handle_, nullptr)), "finish");
+    ncclComm_t handle = std::exchange(handle_, nullptr);
+    is_destroyed_ = true;
+    lock.Unlock();  // The call may wait for the other ranks.
+    return nccl_.Check(nccl_.ncclCommDestroy(handle), "finish");
   }
 
   void Abort() override {
@@ -134,6 +138,8 @@ class LoadedCommunicator final : public NcclCommunicator {
     lock.Unlock();
     if (handle != nullptr) nccl_.ncclCommAbort(handle);
   }
+
+  const NcclLibrary& library() const { return nccl_; }
 
  private:
   absl::Status CheckOpen() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -188,6 +194,7 @@ class LoadedCommunicator final : public NcclCommunicator {
   // NCCL allows only one thread at a time to use a communicator, even to ask for errors.
   Mutex mutex_;
   ncclComm_t handle_ ABSL_GUARDED_BY(mutex_) = nullptr;
+  bool is_destroyed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace
@@ -197,6 +204,15 @@ absl::StatusOr<std::string> MakeNcclId() {
   ncclUniqueId id;
   CONVOY_RETURN_IF_ERROR(nccl.Check(nccl.ncclGetUniqueId(&id), "listen for the other ranks"));
   return std::string(std::data(id.internal), std::size(id.internal));
+}
+
+void AbortTogether(std::span<const std::shared_ptr<NcclCommunicator>> communicators) {
+  if (communicators.empty()) return;
+  if (communicators.size() == 1) return communicators.front()->Abort();
+  const NcclLibrary& nccl = static_cast<LoadedCommunicator&>(*communicators.front()).library();
+  nccl.ncclGroupStart();
+  for (const auto& communicator : communicators) communicator->Abort();
+  nccl.ncclGroupEnd();
 }
 
 absl::StatusOr<std::shared_ptr<std::byte>> AllocateForNccl(size_t size) {

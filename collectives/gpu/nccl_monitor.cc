@@ -33,11 +33,9 @@ absl::Duration Since(std::chrono::steady_clock::time_point start) {
 
 }  // namespace
 
-NcclMonitor::NcclMonitor(Gpu& gpu, GpuStream stream, std::unique_ptr<NcclCommunicator> nccl,
-                         GpuSupervision supervision)
+NcclMonitor::NcclMonitor(Gpu& gpu, GpuStream stream, GpuSupervision supervision)
     : gpu_(gpu),
       stream_(stream),
-      nccl_(std::move(nccl)),
       supervision_(std::move(supervision)),
       poller_([this](const std::stop_token& stop) { Poll(stop); }),
       ender_(&NcclMonitor::EndWhenDue, this) {}
@@ -45,6 +43,51 @@ NcclMonitor::NcclMonitor(Gpu& gpu, GpuStream stream, std::unique_ptr<NcclCommuni
 NcclMonitor::~NcclMonitor() {
   Stop(absl::AbortedError("The communicator is gone."));
   ender_.join();
+}
+
+absl::Status NcclMonitor::Add(std::shared_ptr<NcclCommunicator> nccl) {
+  const MutexLock lock(mutex_);
+  CONVOY_RETURN_IF_ERROR(error());
+  in_use_.push_back(std::move(nccl));
+  return absl::OkStatus();
+}
+
+// Each release has a thread of its own, since NCCL may make it wait for ranks that still hold the
+// communicator.
+void NcclMonitor::Release(const std::shared_ptr<NcclCommunicator>& nccl) {
+  const uint64_t collectives = launched();
+  const MutexLock lock(mutex_);
+  if (finishing_ || stopped_.cancelled() || std::erase(in_use_, nccl) == 0) return;
+  released_.push_back(nccl);
+  std::erase_if(releases_, [](const std::future<void>& release) {
+    return release.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+  });
+  releases_.push_back(std::async(std::launch::async, [this, nccl, collectives] {
+    if (const absl::Status status = FinalizeAfter(collectives, *nccl); !status.ok()) {
+      if (!stopped_.cancelled() && !finishing_) Fail(status);
+      return;
+    }
+    const MutexLock forget(mutex_);
+    std::erase(released_, nccl);
+  }));
+}
+
+std::vector<std::shared_ptr<NcclCommunicator>> NcclMonitor::Communicators() const {
+  const MutexLock lock(mutex_);
+  std::vector<std::shared_ptr<NcclCommunicator>> all = in_use_;
+  all.insert(all.end(), released_.begin(), released_.end());
+  return all;
+}
+
+absl::Status NcclMonitor::CheckCommunicators() const {
+  for (size_t index = 0;; ++index) {
+    MutexLock lock(mutex_);
+    if (index >= in_use_.size() + released_.size()) return absl::OkStatus();
+    const std::shared_ptr<NcclCommunicator> nccl =
+        index < in_use_.size() ? in_use_[index] : released_[index - in_use_.size()];
+    lock.Unlock();
+    CONVOY_RETURN_IF_ERROR(nccl->IsReady().status());
+  }
 }
 
 void NcclMonitor::Watch(Launched collective) {
@@ -82,7 +125,7 @@ absl::Status NcclMonitor::Retire() {
     CONVOY_ASSIGN_OR_RETURN(const bool done, oldest->done->HasPassed());
     if (!done) break;
     // Check for errors, since a kernel that gives up on a network error completes like any other.
-    CONVOY_RETURN_IF_ERROR(nccl_->IsReady().status());
+    CONVOY_RETURN_IF_ERROR(oldest->nccl->IsReady().status());
     const MutexLock lock(mutex_);
     if (closed_ || in_flight_.empty() || in_flight_.front() != oldest) continue;
     in_flight_.pop_front();
@@ -103,7 +146,7 @@ void NcclMonitor::Poll(const std::stop_token& stop) {
 }
 
 absl::Status NcclMonitor::Check() {
-  CONVOY_RETURN_IF_ERROR(nccl_->IsReady().status());
+  CONVOY_RETURN_IF_ERROR(CheckCommunicators());
   CONVOY_RETURN_IF_ERROR(Retire());
   CONVOY_ASSIGN_OR_RETURN(const std::optional<Phase> phase, stalls_.Sample());
   supervision_.activity->SetGpuPhase(phase);
@@ -151,21 +194,47 @@ void NcclMonitor::EndWhenDue() {
     std::fflush(nullptr);
     std::_Exit(1);
   });
-  const absl::Status finalized = stopped_.cancelled() ? error() : Finalize();
+  const absl::Status finalized = stopped_.cancelled() ? error() : FinalizeAll();
   Stop(finalized.ok() ? absl::FailedPreconditionError("The job has finished.") : finalized);
   if (!finalized.ok()) Abort();
+  AwaitReleases();
   poller_.request_stop();
   poller_.join();
   ended_.Cancel(absl::OkStatus());
 }
 
-absl::Status NcclMonitor::Finalize() {
-  CONVOY_RETURN_IF_ERROR(nccl_->Finalize());
+absl::Status NcclMonitor::FinalizeAll() {
+  MutexLock lock(mutex_);
+  const std::vector<std::shared_ptr<NcclCommunicator>> in_use = in_use_;
+  lock.Unlock();
+  for (const auto& nccl : in_use) CONVOY_RETURN_IF_ERROR(Finalize(*nccl));
+  AwaitReleases();
+  return supervision_.interrupt->reason();
+}
+
+absl::Status NcclMonitor::Finalize(NcclCommunicator& nccl) const {
+  CONVOY_RETURN_IF_ERROR(nccl.Finalize());
   for (;; Sleep()) {
-    CONVOY_ASSIGN_OR_RETURN(const bool ready, nccl_->IsReady());
-    if (ready) return nccl_->Destroy();
+    CONVOY_ASSIGN_OR_RETURN(const bool ready, nccl.IsReady());
+    if (ready) return nccl.Destroy();
     CONVOY_RETURN_IF_ERROR(supervision_.interrupt->reason());
   }
+}
+
+absl::Status NcclMonitor::FinalizeAfter(uint64_t collectives, NcclCommunicator& nccl) {
+  CONVOY_RETURN_IF_ERROR(gpu_.MakeCurrent());
+  for (;; Sleep()) {
+    CONVOY_RETURN_IF_ERROR(error());
+    CONVOY_ASSIGN_OR_RETURN(const bool is_idle, HaveFinished(collectives));
+    if (is_idle) return Finalize(nccl);
+  }
+}
+
+void NcclMonitor::AwaitReleases() {
+  MutexLock lock(mutex_);
+  const std::vector<std::future<void>> releases = std::exchange(releases_, {});
+  lock.Unlock();
+  for (const std::future<void>& release : releases) release.wait();
 }
 
 void NcclMonitor::Abort() {
@@ -174,7 +243,7 @@ void NcclMonitor::Abort() {
     const MutexLock lock(mutex_);
     closed_ = true;
   }
-  nccl_->Abort();
+  AbortTogether(Communicators());
   // Wait for the stream to drain. After a sticky CUDA error, recording the event fails, but then
   // nothing is running any more.
   const absl::StatusOr<std::shared_ptr<GpuEvent>> idle = gpu_.Record(stream_);

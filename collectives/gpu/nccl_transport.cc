@@ -17,6 +17,11 @@ absl::StatusOr<std::shared_ptr<GpuTransport>> GpuTransport::Prepare(std::shared_
   return transport;
 }
 
+// Stopping comes first, so that the job's own communicator is aborted and not released.
+NcclTransport::~NcclTransport() {
+  if (monitor_) monitor_->Stop(absl::AbortedError("The communicator is gone."));
+}
+
 absl::Status NcclTransport::Allocate() {
   CONVOY_ASSIGN_OR_RETURN(stream_, gpu_->MakeStream());
   CONVOY_ASSIGN_OR_RETURN(scratch_, gpu_->Allocate(kScratchBytes));
@@ -36,20 +41,28 @@ absl::Status NcclTransport::Allocate() {
 absl::Status NcclTransport::Connect(const std::string& id, int rank, int size,
                                     GpuSupervision supervision) {
   const ActivityScope scope(*supervision.activity, Activity::kCollectiveWait, "NCCL to start");
-  rank_ = rank;
   interrupt_ = supervision.interrupt;
-  CONVOY_RETURN_IF_ERROR(gpu_->MakeCurrent());
-  CONVOY_ASSIGN_OR_RETURN(std::unique_ptr<NcclCommunicator> nccl, StartNccl(id, rank, size));
-  monitor_.emplace(*gpu_, stream(), std::move(nccl), std::move(supervision));
-  CONVOY_RETURN_IF_ERROR(AwaitReady());
-  CONVOY_RETURN_IF_ERROR(monitor_->nccl().Register({flat_.get(), FlatExchange::kBufferBytes}));
-  exchange_.emplace(*gpu_, *monitor_, stream(), flat_.get(), rank, size);
-  return AwaitReady();
+  monitor_.emplace(*gpu_, stream(), std::move(supervision));
+  CONVOY_ASSIGN_OR_RETURN(whole_job_, AddGroup(id, rank, size));
+  return absl::OkStatus();
 }
 
-absl::Status NcclTransport::AwaitReady() {
+absl::StatusOr<std::shared_ptr<NcclGroup>> NcclTransport::AddGroup(const std::string& id, int rank,
+                                                                   int size) {
+  CONVOY_RETURN_IF_ERROR(gpu_->MakeCurrent());
+  CONVOY_ASSIGN_OR_RETURN(const std::shared_ptr<NcclCommunicator> nccl, StartNccl(id, rank, size));
+  CONVOY_RETURN_IF_ERROR(monitor_->Add(nccl));
+  CONVOY_RETURN_IF_ERROR(AwaitReady(*nccl));
+  CONVOY_RETURN_IF_ERROR(nccl->Register({flat_.get(), FlatExchange::kBufferBytes}));
+  CONVOY_RETURN_IF_ERROR(AwaitReady(*nccl));
+  return std::make_shared<NcclGroup>(
+      *monitor_, nccl, FlatExchange(*gpu_, *monitor_, *nccl, stream(), flat_.get(), rank, size),
+      rank);
+}
+
+absl::Status NcclTransport::AwaitReady(NcclCommunicator& nccl) {
   for (Backoff backoff = Backoff::OnSharedCore();; backoff.Pause(0)) {
-    const absl::StatusOr<bool> ready = monitor_->nccl().IsReady();
+    const absl::StatusOr<bool> ready = nccl.IsReady();
     CONVOY_RETURN_IF_ERROR(monitor_->error());
     if (!ready.ok() || *ready) return ready.status();
   }
@@ -75,7 +88,8 @@ absl::Status NcclTransport::MarkInputs(Collective& collective) {
   return absl::OkStatus();
 }
 
-Task NcclTransport::Launch(Collective& collective, std::span<const Header> headers) {
+Task NcclTransport::Launch(NcclGroup& group, Collective& collective,
+                           std::span<const Header> headers) {
   const Signature& signature = collective.header.signature;
   Collective::GpuPart& part = collective.gpu;
   ThrowIfFailed(monitor_->error());
@@ -83,27 +97,29 @@ Task NcclTransport::Launch(Collective& collective, std::span<const Header> heade
   for (const auto& event : part.inputs_ready) ThrowIfFailed(event->Precede(stream()));
 
   if (signature.kind == Signature::Kind::kNcclCalls) {
-    ThrowIfFailed(monitor_->nccl().Launch(part.calls, stream()));
+    ThrowIfFailed(group.nccl()->Launch(part.calls, stream()));
   } else if (FlatExchange::Handles(collective)) {
-    co_await exchange_->Run(collective, headers);
+    co_await group.exchange().Run(collective, headers);
   } else {
-    const NcclPlan plan = PlanNcclCalls(collective, headers, rank_, Scratch(kScratchBytes).bytes());
+    const NcclPlan plan =
+        PlanNcclCalls(collective, headers, group.rank(), Scratch(kScratchBytes).bytes());
     for (const std::span<std::byte> bytes : plan.zeros) ThrowIfFailed(gpu_->Zero(bytes, stream()));
-    ThrowIfFailed(monitor_->nccl().Launch(plan.calls, plan.reduction, stream()));
+    ThrowIfFailed(group.nccl()->Launch(plan.calls, plan.reduction, stream()));
   }
-  co_await exchange_->UntilQueued();
+  co_await group.exchange().UntilQueued();
 
   if (collective.check_finite) {
     std::vector<std::span<std::byte>> results = collective.whole.Pieces();
     for (std::span<std::byte>& result : results) {
       if (!signature.sliced) break;
-      result =
-          Memory{signature.dtype, result}.SliceOf(rank_, static_cast<int>(headers.size())).bytes;
+      result = Memory{signature.dtype, result}
+                   .SliceOf(group.rank(), static_cast<int>(headers.size()))
+                   .bytes;
     }
     ThrowIfFailed(gpu_->FlagNonFinite(results, signature.dtype, non_finite_.get(), stream()));
   }
   part.done = gpu_->Record(stream()).value();
-  monitor_->Watch({signature, std::move(part.inputs_ready), part.done});
+  monitor_->Watch({signature, std::move(part.inputs_ready), part.done, group.nccl()});
 }
 
 absl::Status NcclTransport::HandBack(Collective& collective) {

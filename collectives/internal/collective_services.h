@@ -45,7 +45,7 @@ class CollectiveServices {
 
   // Tells the other ranks that this rank has run out of input, and returns once they know. The
   // collective that they start next ends with EndOfInput, as does every later one on every rank
-  // until Resume is called.
+  // until Resume is called. These three are for the job's communicator, and cover its sub-groups.
   virtual absl::Status Withdraw() = 0;
   virtual void Resume() = 0;
   // A barrier that also ends a withdrawal, whether a rank has withdrawn already or does so while
@@ -59,11 +59,11 @@ class CollectiveServices {
 
   // While `reason` is not null, starting a collective is an error that quotes it, even in a job of
   // one rank. Returns the previous reason. The string must stay valid while it is set. See
-  // NoCollectives.
+  // NoCollectives. A communicator shares its refusal and its wait monitor with its sub-groups.
   virtual const char* SetRefusal(const char* reason) = 0;
   virtual bool refuses() const = 0;
 
-  // Returns the GPU transport, or null if the job has no GPUs.
+  // Returns the GPU transport, or null if the job has no GPUs. All groups have the same one.
   virtual std::shared_ptr<GpuTransport> gpu() const = 0;
 
   // Returns another handle to the same communicator, which keeps it alive even after the job has
@@ -75,6 +75,7 @@ class CollectiveServices {
   // Call set_gpu once, while no collective is running.
   virtual void set_gpu(std::shared_ptr<GpuTransport> gpu) = 0;
   // Starts or stops a background thread that advances the collectives while the caller computes.
+  // The sub-groups follow this choice.
   virtual void SetBackgroundProgress(bool enabled) = 0;
   // Fails every unfinished and later collective. Any thread may call it.
   virtual void Abort(const absl::Status& reason) = 0;

@@ -29,6 +29,7 @@ struct Placement {
   std::optional<int> launched_local_size;
 };
 
+class Family;
 struct Connection;
 
 // The parts of the job that a communicator uses. Once `interrupt` is cancelled, every unfinished or
@@ -59,12 +60,23 @@ class World {
   // still uses an earlier pair.
   Communicators Connect(const CommunicatorOptions& training, const CommunicatorOptions& background);
 
+  // The sub-groups that a program splits from the training communicator outlast it. Disconnect
+  // them before the next Connect and before Leave. Their collectives then fail with `reason`.
+  void DisconnectSubGroups(const absl::Status& reason);
+  // These two are collectives of `training`, which is the latest one. The first makes the
+  // sub-groups usable again, and the second extends them to the GPUs that `training` has been
+  // given.
+  absl::Status ReconnectSubGroups(Communicator& training);
+  absl::Status ConnectSubGroupsOnGpus(Communicator& training);
+
   // Releases the world's resources. Call it last, when no fabric is in use. Pass `together` only if
   // every rank is known to make this call.
   virtual void Leave(bool together) = 0;
 
  private:
   virtual Connection ConnectFabrics() = 0;
+
+  std::shared_ptr<Family> family_;  // That of the training communicators.
 };
 
 // Joins the ranks of the program's MPI communicator, which is given as its Fortran handle. Without

@@ -65,7 +65,8 @@ class [[nodiscard]] Work {
 };
 
 // Runs collectives among the ranks of a job. Job::communicator() returns it; keep a reference to
-// that one, which stays usable after a recovery.
+// that one, which stays usable after a recovery. Split makes one for a sub-group of the ranks, in
+// which "every rank" means every rank of that group.
 //
 // Every rank must start the same collectives in the same order, from one thread at a time. If the
 // calls differ, all ranks get an error that says how. After an error, every later collective fails
@@ -133,7 +134,9 @@ class Communicator {
   // It is a collective of this communicator, and it blocks. `color` must not be negative.
   //
   // The caller owns the result, which can be split again, and stays usable after a recovery. A rank
-  // may destroy it at any time, without the others. An error in a sub-group fails the whole job.
+  // may destroy it once it needs it no more, without the others, and even after the job. Use all
+  // of a job's communicators from one thread at a time. Ranks that share several groups must start
+  // those groups' collectives in the same order.
   absl::StatusOr<Communicator> Split(int color, int key = 0);
   // Splits the ranks into one sub-group for each host.
   absl::StatusOr<Communicator> SplitByHost();
