@@ -8,6 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from benchmarks import harness, publish
+from benchmarks.elastic import kills
 from benchmarks.gpu import gpt2
 from benchmarks.results import Report, Row, figure, markdown, median_interval
 from benchmarks.scale import compare as scale
@@ -87,6 +88,19 @@ class Gpt2Test(unittest.TestCase):
                 gpt2.check_same_training({"convoy": [ours], "ddp": [ours, ours | {key: value}]})
         with self.assertRaisesRegex(harness.Failed, "learn too little"):
             gpt2.check_same_training({"convoy": [ours | {"last_loss": 9.9}]})
+
+
+class KillsTest(unittest.TestCase):
+    def test_only_the_steps_that_were_gained_count(self) -> None:
+        readings = (1, 100, 50, 60), (2, 104, 7, 63), (2, 118, 14, 70)
+        self.assertEqual(kills.percent_between(*(kills.Reading(*r) for r in readings)), 90)
+
+    def test_no_period_costs_less_than_the_best(self) -> None:
+        step, stall, interval = 0.03, 0.05, 60
+        costs = {n: stall / (n * step) + n * step / 2 / interval for n in range(1, 1000)}
+        self.assertEqual(
+            kills.best_period(step, stall, interval), min(costs, key=costs.__getitem__)
+        )
 
 
 class HarnessTest(unittest.TestCase):
