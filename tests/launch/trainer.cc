@@ -25,6 +25,7 @@
 
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
+#include "control/internal/run_status.h"
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/sampler.h"
 #include "core/internal/environment.h"
@@ -146,10 +147,12 @@ class ShardedMoments final : public convoy::State {
   std::vector<double> own_;
 };
 
-// Waits for the last checkpoint before `step`, which is written in the background.
-void AwaitCheckpoint(const convoy::Job& job, int64_t step, int period) {
+// Waits for the last checkpoint before `step`, which is written in the background, and until the
+// launcher has heard of `step`.
+void AwaitWitnesses(const convoy::Job& job, int64_t step, int period) {
   const std::string name = "step-" + std::to_string((step - 1) / period * period);
   while (!std::filesystem::exists(job.run_dir() / "checkpoints" / name)) Toil(job, 1);
+  while (convoy::ReadRunStatus(job.run_dir()).value().step != step) Toil(job, 1);
 }
 
 // `reducing` has begun on this rank.
@@ -198,7 +201,7 @@ absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
 
   const auto train = scaffold.AddTrainOp("train", [&](convoy::Step& step) {
     const bool strikes = step.number() == fatal_step && std::exchange(is_due, false);
-    if (strikes && after > 0) AwaitCheckpoint(job, fatal_step, arguments.Number("save_every", 10));
+    if (strikes && after > 0) AwaitWitnesses(job, fatal_step, arguments.Number("save_every", 10));
     diary.Note("step");
     if (arguments.Number("chatty") != 0) std::cout << step.number() << '\n' << std::flush;
     slow->last_step = step.number();
