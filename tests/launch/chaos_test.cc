@@ -44,7 +44,10 @@ class ChaosMpiTest : public SimulatedHostsTest {
       while (dealt_ < end && !HasFailure()) {
         if (next % deck.size() == 0) std::ranges::shuffle(deck, random_);
         Strike(deck[next++ % deck.size()]);
-        if (random_() % 2 == 0) MendHosts();
+        // The next fault finds hosts still down, not yet probed, being taken back, or back in use.
+        const uint64_t stage = Status().ranks == 1 ? 3 : random_() % 4;
+        if (stage >= 1) MendHosts();
+        if (stage >= 2) AwaitHosts(/*in_use=*/stage == 3);
       }
       if (!HasFailure()) End();
     }
@@ -77,15 +80,8 @@ class ChaosMpiTest : public SimulatedHostsTest {
 
   void End() {
     MendHosts();
-    // Only hosts that keep failing may stay out of a job that lacks ranks.
-    ASSERT_TRUE(WaitUntil([&] {
-      const RunStatus status = Status();
-      const bool has_all =
-          status.ranks == kRanks || std::ranges::all_of(status.unused_hosts, [](const auto& host) {
-            return host.state == RunStatus::UnusedHost::State::kLeftOut;
-          });
-      return has_all && absl::StrContains(Diary(0, status.attempts), "step");
-    })) << Status().ToJson();
+    AwaitHosts(/*in_use=*/true);
+    ASSERT_TRUE(WaitUntil([&] { return absl::StrContains(Diary(0, Status().attempts), "step"); }));
     kill(launcher_->pid(), SIGTERM);
     const ProcessResult result = launcher_->Wait();
     ASSERT_EQ(result.exit_code, 75);
@@ -93,7 +89,8 @@ class ChaosMpiTest : public SimulatedHostsTest {
     tally_["restarts with more ranks"] += CountOccurrences(result.err, kGrows);
     // What was behind a dead link ends by itself, once it has missed the launcher for long enough.
     EXPECT_TRUE(WaitUntil([&] { return LeftoversOnHosts().empty(); }, std::chrono::seconds(20)))
-        << ::testing::PrintToString(LeftoversOnHosts());
+        << ::testing::PrintToString(LeftoversOnHosts())
+        << RunProcess({"find", folder_ / "tmp"}).out;
     ExpectTheBitsOfAnUndisturbedRun(Status().step);
   }
 
@@ -188,6 +185,20 @@ class ChaosMpiTest : public SimulatedHostsTest {
     }
   }
 
+  // If the job lacks ranks, waits until no host is missing, and with `in_use` until it has taken
+  // them back. Only hosts that keep failing may stay out.
+  void AwaitHosts(bool in_use) const {
+    using HostState = RunStatus::UnusedHost::State;
+    EXPECT_TRUE(WaitUntil([&] {
+      const RunStatus status = Status();
+      const auto any = [&](HostState state) {
+        return std::ranges::count(status.unused_hosts, state, &RunStatus::UnusedHost::state) > 0;
+      };
+      return status.ranks == kRanks ||
+             !(any(HostState::kMissing) || (in_use && any(HostState::kSpare)));
+    })) << Status().ToJson();
+  }
+
   // A verdict must name a fault of its own attempt. A host may also be missed only by the next
   // attempt, if a second fault has ended the first.
   void CheckVerdicts() {
@@ -211,7 +222,7 @@ class ChaosMpiTest : public SimulatedHostsTest {
 
   static constexpr int kRanks = 3;
   static constexpr const char* kGrows = "More hosts are ready";
-  static constexpr std::array kPhases = {"save", "", "step", "restore", "save"};
+  static constexpr std::array kPhases = {"snapshot", "", "step", "restore", "save"};
 
   std::mt19937_64 random_ = std::mt19937_64(IntFromEnvironment("CONVOY_CHAOS_SEED").value_or(1));
   std::optional<Process> launcher_;
