@@ -37,6 +37,11 @@ enum Weight : uint8_t { kAgentEnded, kAborted, kExited, kKilled, kHostLost };
 
 bool IsPreemption(int signal) { return signal == SIGTERM || signal == SIGUSR1; }
 
+Failure BlameMpirun(int wait_status) {
+  return {.kind = Kind::kCrash,
+          .cause = absl::StrCat("mpirun ", DescribeEnd(wait_status), " before the job was done.")};
+}
+
 }  // namespace
 
 std::string NewLaunchId() { return RandomToken().substr(0, 12); }
@@ -254,9 +259,7 @@ std::optional<Failure> Attempt::JudgeMpirun() {
   const bool has_ended = mpirun_ended_ && now >= *mpirun_ended_ + kPulseInterval;
   if (AllAgentsCame()) {
     if (!has_ended) return std::nullopt;
-    return Refine({.kind = Kind::kCrash,
-                   .cause = absl::StrCat("mpirun ", DescribeEnd(*mpirun_->Poll()),
-                                         " before the job was done.")});
+    return Refine(BlameMpirun(*mpirun_->Poll()));
   }
   if (now > std::min(kSlowStart, plan_.host_timeout / 2) &&
       !std::exchange(noted_slow_start_, true)) {
@@ -282,6 +285,9 @@ Failure Attempt::Refine(Failure verdict) {
   if (!agent.came)
     return ExplainFailedStart(*mpirun_, plan_.mpirun, plan_.placement, plan_.host_timeout);
   if (verdict.kind != Kind::kCrash || !agent.wait_status) return verdict;
+  // A rank that is starting MPI when mpirun goes exits as if it had been launched wrongly.
+  if (const auto end = mpirun_->Poll(); end && WIFEXITED(*agent.wait_status))
+    return BlameMpirun(*end);
   const int code = WIFEXITED(*agent.wait_status) ? WEXITSTATUS(*agent.wait_status) : 0;
   if (code == kExitWrongUsage || code == kMayNotStart || code == kCannotStart) {
     verdict.kind = Kind::kError;

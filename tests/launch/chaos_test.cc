@@ -74,7 +74,7 @@ class ChaosMpiTest : public SimulatedHostsTest {
     victims_.clear();
     judged_ = 0;
     launcher_.emplace(Launch(flags + " --hang-timeout 1.5 --max-restarts 1000",
-                             "steps=1000000 save_every=25 save_ms=5 snapshot_ms=2 restore_ms=10"));
+                             "steps=1000000 save_every=25 save_ms=5 snapshot_ms=3 restore_ms=10"));
     ASSERT_TRUE(WaitUntil([&] { return Status().attempts > 0; }));
   }
 

@@ -89,7 +89,8 @@ TEST_F(ClusterMpiTest, OnlyTheHostThatDiedDuringASuspensionIsLost) {
       kill -TSTP $job
       until grep -q ') T ' /proc/$job/stat; do sleep 0.01; done
       test-hosts kill host3
-      while ip netns pids host2 | grep -q .; do sleep 0.01; done
+      while for pid in $(ip netns pids host2); do cat /proc/$pid/cmdline; done 2>&- |
+        grep -aq agent; do sleep 0.01; done
       kill -CONT $job)";
   const ProcessResult result =
       RunOnHosts(LaunchOnHosts("--min-ranks 1", Trainer("hold=25")), script);
@@ -162,7 +163,9 @@ INSTANTIATE_TEST_SUITE_P(
     Endings, CleanUpMpiTest,
     ::testing::Values(Ending{"RankKilled", R"(kill -KILL $(head -n 1 "$run_dir/../pids/3.1"))", 1},
                       Ending{"MpirunKilled",
-                             "kill -KILL $(cut -d ' ' -f 1 /proc/$job/task/$job/children)", 1},
+                             R"(for pid in $(cat /proc/$job/task/$job/children); do
+                                  ! grep -aq oversubscribe /proc/$pid/cmdline || kill -KILL $pid; done)",
+                             1},
                       Ending{"LauncherKilled", "kill -KILL $job", 137}),
     [](const auto& instance) { return instance.param.name; });
 

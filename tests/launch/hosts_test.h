@@ -40,6 +40,10 @@ class SimulatedHostsTest : public LaunchTest {
 
   // The test's processes and temporary files, and whatever is in the hosts' memory.
   std::vector<std::string> LeftoversOnHosts() const {
+    // A rank that starts MPI just as mpirun dies leaves empty folders, in one that all of a user's
+    // jobs share. Nothing tells them from another job's, so the launcher leaves them alone.
+    RunProcess(
+        {"find", folder_ / "tmp", "-path", "*/ompi.*/jf.0*", "-type", "d", "-empty", "-delete"});
     std::vector<std::string> found = Leftovers();
     if (!IsOnHosts()) return found;
     // Open MPI 4.1 shares one folder among a user's jobs.

@@ -122,11 +122,6 @@ class LaunchTest : public ::testing::Test {
     return files;
   }
 
-  TempDirectory folder_;
-
- private:
-  std::string Mark() const { return "TMPDIR=" + (folder_ / "tmp").string(); }
-
   // Empty if the process has gone.
   static std::string ReadProc(pid_t pid, const char* name) {
     std::ifstream file(absl::StrCat("/proc/", pid, "/", name));
@@ -134,6 +129,11 @@ class LaunchTest : public ::testing::Test {
     std::getline(file, text, '\xff');
     return text;
   }
+
+  TempDirectory folder_;
+
+ private:
+  std::string Mark() const { return "TMPDIR=" + (folder_ / "tmp").string(); }
 };
 
 }  // namespace convoy::test

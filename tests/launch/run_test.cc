@@ -211,10 +211,26 @@ TEST_F(RunMpiTest, KillingTheLauncherEndsTheJobAndLeavesNothing) {
 TEST_F(RunMpiTest, KillingMpirunRestartsTheJob) {
   Process launcher(Launch("-n 2", "hold=25"));
   ASSERT_TRUE(WaitForStep(1));
-  kill(launcher.Children().at(0), SIGKILL);
+  for (const pid_t child : launcher.Children()) {
+    if (absl::StrContains(ReadProc(child, "cmdline"), "--oversubscribe")) kill(child, SIGKILL);
+  }
   EXPECT_THAT(launcher.Wait(), ExitsWith(0, "Restart 1"));
   EXPECT_THAT(Leftovers(), IsEmpty());
   ExpectTheBitsOfAnUndisturbedRun();
+}
+
+// The wrapper's parent is the agent, whose parent is mpirun. Status 2 is what a rank exits with
+// when MPI then comes up in a world of one.
+TEST_F(RunMpiTest, ARankThatFailsToStartForLackOfMpirunIsNotBlamed) {
+  const Command wrapper = {"sh", "-c", R"([ $CONVOY_ATTEMPT != 1 ] && exec "$@"
+      parent() { cut -d ' ' -f 4 /proc/$PPID/stat; }
+      mpirun=$(parent)
+      kill -KILL $mpirun
+      while [ $(parent) = $mpirun ]; do :; done
+      exit 2)",
+                           "sh"};
+  EXPECT_THAT(RunProcess(Launch("-n 1", wrapper + Trainer(""))), ExitsWith(0, "mpirun was killed"));
+  EXPECT_EQ(FirstFailure().rank, std::nullopt);
 }
 
 TEST_F(RunMpiTest, RanksMayUseAllCoresUnlessTheUserBindsThem) {
