@@ -2,6 +2,9 @@
 // finds its length, the second saves checkpoints from the middle on, and the third resumes from the
 // middle checkpoint. If the first two differ, the program is not deterministic. If the last two
 // differ at any save, the checkpoint lacks some state.
+//
+// Given several numbers of ranks, it makes those runs on the first. On each of the others, it then
+// runs the program from the start and from that middle checkpoint.
 #include "core/internal/audit.h"
 
 #include <algorithm>
@@ -10,16 +13,19 @@
 #include <filesystem>
 #include <iostream>
 #include <map>
+#include <span>
 #include <string>
 #include <system_error>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "cli/commands.h"
 #include "cli/compare.h"
 #include "cli/sources.h"
 #include "core/internal/macros.h"
+#include "core/internal/wording.h"
 #include "launch/internal/launcher.h"
 
 namespace convoy {
@@ -33,10 +39,11 @@ constexpr size_t kDifferencesShown = 10;
 // Runs the program and returns its checkpoints. Its output goes to standard error, so that standard
 // output has only the audit's result.
 absl::StatusOr<Checkpoints> RunProgram(const AuditOptions& options, const RunLocalJob& run,
-                                       const fs::path& run_dir, std::optional<int64_t> middle) {
+                                       const fs::path& run_dir, int ranks,
+                                       std::optional<int64_t> middle) {
   CONVOY_RETURN_IF_ERROR(
       run({.program = options.program,
-           .ranks = options.ranks,
+           .ranks = ranks,
            .run_dir = run_dir,
            .environment = {
                absl::StrCat(kAuditDirectoryVariable, "=", run_dir.string()),
@@ -81,11 +88,44 @@ absl::StatusOr<bool> RunsDiffer(const Checkpoints& straight, const Checkpoints& 
   return true;
 }
 
+// Makes a run directory that has only the checkpoint of step `middle`.
+fs::path CopyOfMiddle(const Checkpoints& straight, int64_t middle, const fs::path& run_dir) {
+  const fs::path& checkpoint = straight.at(middle);
+  const fs::path copy = run_dir / checkpoint.parent_path().filename() / checkpoint.filename();
+  fs::create_directories(copy);
+  fs::copy(checkpoint, copy);
+  return run_dir;
+}
+
+absl::StatusOr<bool> DependsOnRanks(const fs::path& scratch, const AuditOptions& options,
+                                    const RunLocalJob& run, const Checkpoints& straight,
+                                    int64_t middle) {
+  for (const int ranks : std::span(options.ranks).subspan(1)) {
+    for (const bool restarts : {false, true}) {
+      const std::string how = absl::StrCat("on ", Counted(ranks, "rank"),
+                                           restarts ? absl::StrCat(" from step ", middle) : "");
+      std::cerr << "convoy: running " << how << '\n';
+      const fs::path run_dir = scratch / "other";
+      fs::remove_all(run_dir);
+      if (restarts) CopyOfMiddle(straight, middle, run_dir);
+      CONVOY_ASSIGN_OR_RETURN(const Checkpoints other,
+                              RunProgram(options, run, run_dir, ranks, middle));
+      const std::string conclusion = absl::StrCat("Not the same ", how, " as on ",
+                                                  Counted(options.ranks.front(), "rank"), ".");
+      CONVOY_ASSIGN_OR_RETURN(const bool differs,
+                              RunsDiffer(straight, other, "the run " + how, conclusion));
+      if (differs) return true;
+    }
+  }
+  return false;
+}
+
 absl::StatusOr<int> AuditIn(const fs::path& scratch, const AuditOptions& options,
                             const RunLocalJob& run) {
+  const int ranks = options.ranks.front();
   std::cerr << "convoy: run 1 of 3, straight through\n";
   CONVOY_ASSIGN_OR_RETURN(const Checkpoints first,
-                          RunProgram(options, run, scratch / "first", std::nullopt));
+                          RunProgram(options, run, scratch / "first", ranks, std::nullopt));
   const int64_t last = first.rbegin()->first;
   if (last < 2) {
     return absl::FailedPreconditionError(
@@ -96,7 +136,7 @@ absl::StatusOr<int> AuditIn(const fs::path& scratch, const AuditOptions& options
 
   std::cerr << "convoy: run 2 of 3, straight through, saving from step " << middle << " on\n";
   CONVOY_ASSIGN_OR_RETURN(const Checkpoints straight,
-                          RunProgram(options, run, scratch / "straight", middle));
+                          RunProgram(options, run, scratch / "straight", ranks, middle));
   CONVOY_ASSIGN_OR_RETURN(const bool varies, RunsDiffer(straight, first, "its repetition",
                                                         "Not repeatable, even without a restart."));
   if (varies) {
@@ -106,12 +146,8 @@ absl::StatusOr<int> AuditIn(const fs::path& scratch, const AuditOptions& options
   }
 
   std::cerr << "convoy: run 3 of 3, restarted from step " << middle << '\n';
-  const fs::path copy =
-      scratch / "resumed" / fs::relative(straight.at(middle), scratch / "straight");
-  fs::create_directories(copy);
-  fs::copy(straight.at(middle), copy);
-  CONVOY_ASSIGN_OR_RETURN(const Checkpoints resumed,
-                          RunProgram(options, run, scratch / "resumed", middle));
+  const fs::path copy = CopyOfMiddle(straight, middle, scratch / "resumed");
+  CONVOY_ASSIGN_OR_RETURN(const Checkpoints resumed, RunProgram(options, run, copy, ranks, middle));
   CONVOY_ASSIGN_OR_RETURN(
       const bool differs,
       RunsDiffer(straight, resumed, "the resumed run",
@@ -121,8 +157,18 @@ absl::StatusOr<int> AuditIn(const fs::path& scratch, const AuditOptions& options
                  "schedule or a random generator. Add it with Scaffold::AddVariable or AddState.\n";
     return 1;
   }
+  CONVOY_ASSIGN_OR_RETURN(const bool depends,
+                          DependsOnRanks(scratch, options, run, straight, middle));
+  if (depends) {
+    std::cout << "Give the scaffold a number of parts, or the program --parts. Then keep the rank, "
+                 "the number of ranks and any state of one rank out of the results.\n";
+    return 1;
+  }
   std::cout << "Exact: restarted at step " << middle << ", the program ends at step " << last
-            << " with the same bits.\n";
+            << " with the same bits"
+            << (options.ranks.size() > 1 ? ", on " + absl::StrJoin(options.ranks, ", ") + " ranks"
+                                         : "")
+            << ".\n";
   return 0;
 }
 

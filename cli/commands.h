@@ -51,7 +51,8 @@ struct RecordsOptions {
 absl::StatusOr<int> PrintRecords(const RecordsOptions& options);
 
 struct AuditOptions {
-  int ranks = 1;
+  // The numbers of ranks to run on. With several, the results must not depend on them.
+  std::vector<int> ranks;
   std::vector<std::string> program;
 };
 absl::StatusOr<int> Audit(const AuditOptions& options);

@@ -14,6 +14,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "cli/commands.h"
 #include "cli/printable_stream.h"
 #include "convoy/core/status.h"
@@ -260,7 +261,22 @@ void AddRecords(CLI::App& app, Action& chosen) {
 void AddAudit(CLI::App& app, Action& chosen) {
   auto [arguments, options] = AddCommand(
       app, chosen, "audit", Audit, "Check that a program resumes exactly; exit 1 if it does not");
-  AddNumber(arguments, "-n", options.ranks, 1, 4096, "Ranks, on this host")->required();
+  const auto parse = [&ranks = options.ranks](const std::string& list) {
+    for (const absl::string_view text : absl::StrSplit(list, ',')) {
+      int& count = ranks.emplace_back();
+      if (absl::SimpleAtoi(text, &count) && count >= 1 && count <= 4096) continue;
+      throw CLI::ValidationError(
+          "--ranks",
+          absl::StrCat("'", text,
+                       "' is not a whole number of 1 to 4096. Give one, or a list such as 1,2,3"));
+    }
+  };
+  arguments
+      .add_option_function<std::string>("-n,--ranks", parse,
+                                        "Ranks, on this host. With several numbers, such as 1,2,3, "
+                                        "the bits must be the same on each")
+      ->type_name("N,...")
+      ->required();
   arguments.add_option("PROGRAM", options.program, "After --: the program and its arguments")
       ->required();
 }

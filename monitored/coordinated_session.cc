@@ -122,7 +122,7 @@ absl::Status CoordinatedSession::Close() {
   CONVOY_RETURN_IF_ERROR(Release(status));
   if (preempted == 0) return absl::OkStatus();
   job.services().MarkPreempted();
-  if (job.is_chief()) job.log().Info(absl::StrCat("Preempted at step ", global_step()));
+  if (job.is_chief()) job.log().Info(job.services().vitals().DescribeStop(global_step()));
   ending_ = Ending::kPreempted;
   return Preempted();
 }

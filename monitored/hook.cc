@@ -7,11 +7,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "collectives/internal/collective_services.h"
+#include "convoy/session_manager/saver.h"
 #include "core/internal/macros.h"
 #include "monitored/hook_board.h"
 #include "monitored/internal/hook_metrics.h"
 #include "monitored/internal/metric_sums.h"
 #include "session_manager/internal/run_plan.h"
+#include "state/internal/checkpointer.h"
 
 namespace convoy {
 namespace {
@@ -91,7 +93,10 @@ void HookContext::SaveTogether(std::optional<double> metric) {
   }
 }
 
-void HookContext::BlockSaves() { board().saves_blocked = true; }
+void HookContext::BlockSaves() {
+  board().saves_blocked = true;
+  if (const auto saver = session().saver()) saver->checkpointer().DistrustSnapshots();
+}
 
 const RunArgs& BeforeRunContext::caller_args() const { return board().caller_args; }
 

@@ -9,20 +9,16 @@ namespace {
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-ProcessResult Audit(const Command& program) {
+ProcessResult Audit(const Command& program, const Command& ranks = {"-n", "2"}) {
   const TempDirectory scratch;
-  Command command = {"env",
-                     "TMPDIR=" + scratch.path().string(),
-                     "LSAN_OPTIONS=detect_leaks=0",
-                     "OMPI_MCA_pml=ob1",
-                     "OMPI_MCA_btl=self,vader",
-                     CONVOY_COMMAND,
-                     "audit",
-                     "-n",
-                     "2",
-                     "--"};
-  command.insert(command.end(), program.begin(), program.end());
-  ProcessResult result = RunProcess(command);
+  const Command command = {"env",
+                           "TMPDIR=" + scratch.path().string(),
+                           "LSAN_OPTIONS=detect_leaks=0",
+                           "OMPI_MCA_pml=ob1",
+                           "OMPI_MCA_btl=self,vader",
+                           CONVOY_COMMAND,
+                           "audit"};
+  ProcessResult result = RunProcess(command + ranks + Command{"--"} + program);
   for (const auto& entry : std::filesystem::directory_iterator(scratch.path())) {
     EXPECT_THAT(entry.path().filename().string(), Not(HasSubstr("convoy")));
   }
@@ -53,6 +49,16 @@ TEST(MpiAuditTest, TellsAProgramThatIsNotRepeatableFromOneThatResumesBadly) {
   const ProcessResult result = Audit({CONVOY_AUDITED_PROGRAM, "random"});
   EXPECT_EQ(result.exit_code, 1) << result;
   EXPECT_THAT(result.out, HasSubstr("Not repeatable, even without a restart."));
+}
+
+TEST(MpiAuditTest, FindsTheNumberOfRanksOnWhichAProgramDiffers) {
+  const ProcessResult same = Audit({CONVOY_AUDITED_PROGRAM, "counting"}, {"--ranks", "1,2"});
+  EXPECT_EQ(same.exit_code, 0) << same;
+  EXPECT_THAT(same.out, HasSubstr("with the same bits, on 1, 2 ranks."));
+  const ProcessResult other = Audit({CONVOY_AUDITED_PROGRAM, "counting"}, {"--ranks", "1,3"});
+  EXPECT_EQ(other.exit_code, 1) << other;
+  EXPECT_THAT(other.out, HasSubstr("Not the same on 3 ranks as on 1 rank. The first difference is "
+                                   "seen at step 21:\n  weight: "));
 }
 
 TEST(MpiAuditTest, NeverPassesAProgramThatSavesNothing) {

@@ -1,6 +1,6 @@
 // A program for `convoy audit`. Its argument is "sound"; "forgetful", which leaves its momentum out
-// of the checkpoint; "late", which does so with something that matters only from step 30 on; or
-// "random".
+// of the checkpoint; "late", which does so with something that matters only from step 30 on;
+// "random"; or "counting", whose result depends on the number of ranks.
 #include <unistd.h>
 
 #include <string>
@@ -23,6 +23,7 @@ int main(int /*argc*/, char** argv) {
     const auto train = scaffold.AddTrainOp("train", [&](convoy::Step& step) {
       momentum = (0.9 * momentum) + 1;
       weight += momentum + (step.number() >= 30 ? counted : 0);
+      if (mode == "counting" && job.size() > 2) weight += 1;
       ++counted;
       ++bystander;
     });
