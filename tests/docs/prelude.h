@@ -24,6 +24,10 @@ extern std::filesystem::path run_dir;
 extern torch::nn::Sequential model;
 extern torch::optim::AdamW adamw;
 
+namespace blocks_page {
+extern torch::Tensor tokens;
+}  // namespace blocks_page
+
 namespace checkpoints_page {
 double TrainOneStep(int64_t step);
 }  // namespace checkpoints_page
