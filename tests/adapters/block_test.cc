@@ -92,20 +92,20 @@ void OnePass(BlockLearner& learner, Step& step) {
   learner.replica->Update(step);
 }
 
+struct BlockRun {
+  BlockOptions blocks;
+  TrainingOptions training{.last_step = 4};
+  DataParallelOptions updates;
+  at::ScalarType dtype = at::kDouble;
+  RanksOptions ranks;
+};
+
 class BlockTest : public ::testing::Test {
  protected:
   using Op = std::function<void(BlockLearner&, Step&)>;
 
-  struct Run {
-    BlockOptions blocks;
-    TrainingOptions training{.last_step = 4};
-    DataParallelOptions updates;
-    at::ScalarType dtype = at::kDouble;
-    RanksOptions ranks;
-  };
-
   // Trains on three ranks, and returns the weights that SaveWeights writes.
-  at::Tensor WeightsAfter(const Op& op, const Run& run) const {
+  at::Tensor WeightsAfter(const Op& op, const BlockRun& run) const {
     const auto body = [&](Job& job) {
       BlockLearner learner(job, run.blocks, run.updates, run.dtype);
       learner.Learn(run.training, op);
@@ -122,7 +122,7 @@ class BlockTest : public ::testing::Test {
     return at::cat(flat);
   }
 
-  void ExpectAsWithoutBlocks(const Op& op, Run run = {}) const {
+  void ExpectAsWithoutBlocks(const Op& op, BlockRun run = {}) const {
     const at::Tensor sharded = WeightsAfter(op, run);
     run.blocks = {.shard = false};
     EXPECT_LT((sharded - WeightsAfter(op, run)).abs().max().item<double>(), 1e-11);
@@ -328,7 +328,7 @@ class RecomputationTest : public ::testing::Test {
     at::manual_seed(3);
     const Sequential inner(Linear(8, 8), torch::nn::BatchNorm1d(8), torch::nn::Dropout(0.4),
                            torch::nn::Tanh(), Linear(8, 8));
-    const Linear before(8, 8);
+    Linear before(8, 8);
     Block block(job_, inner, {.shard = false, .recompute = true});
     for (int pass = 0; pass < 2; ++pass) {
       at::Tensor loss;

@@ -56,6 +56,9 @@ class Block : public torch::nn::ModuleHolder<BlockImpl<Wrapped>> {
   // Does the same for the holder of a module, such as torch::nn::Linear.
   Block(Job& job, const torch::nn::ModuleHolder<Wrapped>& module, const BlockOptions& options = {})
       : Block(job, module.ptr(), options) {}
+  // Refers to an existing block, as `register_module` returns it.
+  Block(std::shared_ptr<BlockImpl<Wrapped>> block)  // NOLINT(google-explicit-constructor)
+      : torch::nn::ModuleHolder<BlockImpl<Wrapped>>(std::move(block)) {}
   // Makes an empty block, for a member that is assigned later.
   Block(std::nullptr_t)  // NOLINT(google-explicit-constructor)
       : torch::nn::ModuleHolder<BlockImpl<Wrapped>>(nullptr) {}
