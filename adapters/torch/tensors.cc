@@ -152,7 +152,7 @@ bool IsFinite(const at::Tensor& tensor) {
 TensorView ViewOf(const at::Tensor& tensor) {
   TensorSpec spec = SpecOf(tensor).value();
   if (!tensor.is_contiguous()) ThrowInvalid("The tensor is not contiguous. Call contiguous().");
-  RefuseIfAbsent(tensor);
+  RefuseIfAbsent(tensor, "ViewOf");
   PassGates(tensor);
   return {tensor.data_ptr(), std::move(spec), PlaceOf(tensor.device())};
 }

@@ -296,9 +296,8 @@ TEST_F(BlockTest, OnlyTheBlockThatComputesHasItsParameters) {
 
 TEST_F(BlockTest, SlipsGetAnErrorThatNamesTheParameter) {
   using ::testing::HasSubstr;
-  EXPECT_THAT(
-      ErrorOf([](Job&, BlockLearner& l) { l.layers[0].module().weight.t()[1].sum(); }),
-      HasSubstr("Parameter 'first.weight' is sharded, and is used while it is not gathered"));
+  EXPECT_THAT(ErrorOf([](Job&, BlockLearner& l) { l.layers[0].module().weight.t()[1].sum(); }),
+              HasSubstr("Parameter 'first.weight' is sharded, and is used by aten::sum while it"));
   EXPECT_THAT(ErrorOf([](Job&, BlockLearner& l) { ViewOf(l.layers[2].module().bias); }),
               HasSubstr("Parameter 'pair.2.bias' is sharded"));
   EXPECT_THAT(ErrorOf([](Job& job, BlockLearner& l) { l.layers[job.rank()](Waves({1, 9}, 0)); }),

@@ -3,6 +3,7 @@
 #include <ATen/core/stack.h>
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <utility>
 #include <vector>
@@ -23,21 +24,23 @@ bool IsAbsent(const at::Tensor& tensor) {
 // If such an op needs the values after all, as contiguous() may, it calls another op for that.
 bool NeedsNoValues(const c10::FunctionSchema& schema) {
   const std::string& name = schema.name();
-  if (name.ends_with("_like") || name.starts_with("aten::new_") || name.starts_with("aten::is_")) {
-    return true;
-  }
-  const c10::AliasInfo* alias = schema.returns().empty() ? nullptr : schema.returns()[0].alias_info();
+  constexpr std::array kStarts = {"aten::new_", "aten::is_", "aten::_has_", "aten::sym_"};
+  const auto starts = [&](const char* start) { return name.starts_with(start); };
+  if (name.ends_with("_like") || std::ranges::any_of(kStarts, starts)) return true;
+  const c10::AliasInfo* alias =
+      schema.returns().empty() ? nullptr : schema.returns()[0].alias_info();
   return alias != nullptr && !schema.is_mutable();
 }
 
 }  // namespace
 
-void RefuseIfAbsent(const at::Tensor& tensor) {
+void RefuseIfAbsent(const at::Tensor& tensor, const std::string& user) {
   if (!IsAbsent(tensor)) return;
   const std::shared_ptr<SlicedParameter> sliced = SlicedParameter::Of(tensor);
   ThrowIfFailed(absl::FailedPreconditionError(absl::StrCat(
       sliced ? "Parameter '" + sliced->name + "'" : "A parameter of a block that is gone",
-      " is sharded, and is used while it is not gathered. Use it only inside a call of its block, "
+      " is sharded, and is used by ", user,
+      " while it is not gathered. Use it only inside a call of its block, "
       "such as Block::Call, and return from that call every tensor that the loss depends on. To "
       "get its values, use SaveWeights or `convoy export`.")));
 }
@@ -65,9 +68,9 @@ void RunMindingAbsentParameters(const c10::OperatorHandle& op, const torch::jit:
     return run();
   }
   for (const auto& [tensor, is_written] : absent) {
-    if (!tensor.storage().is_alias_of(storage)) RefuseIfAbsent(tensor);
+    if (!tensor.storage().is_alias_of(storage)) RefuseIfAbsent(tensor, op.schema().name());
   }
-  if (!sliced || !absent.front().second) RefuseIfAbsent(absent.front().first);
+  if (!sliced || !absent.front().second) RefuseIfAbsent(absent.front().first, op.schema().name());
   sliced->traffic().Write(sliced, run);
 }
 

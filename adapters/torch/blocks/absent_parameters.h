@@ -4,12 +4,14 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <string>
+
 #include "absl/functional/function_ref.h"
 
 namespace convoy {
 
 // Throws an error that names the parameter, if `tensor` is one that has no values now.
-void RefuseIfAbsent(const at::Tensor& tensor);
+void RefuseIfAbsent(const at::Tensor& tensor, const std::string& user);
 
 // Calls `run`, which runs `op` on `stack`, unless the op would read such a parameter. An op that
 // makes a view, or needs only the shape, just runs. One that writes in place is a collective.
