@@ -53,7 +53,7 @@ INSTANTIATE_TEST_SUITE_P(Ranks, BackEndTest, ::testing::Range(1, 6));
 TEST(ManyRanksTest, MpiMessagesConformWithTheBitsOfThreads) {
   const Command command =
       UnderMpirun(9, {"env", "CONVOY_TRANSPORT=mpi", CONVOY_CONFORMANCE,
-                      "--gtest_filter=*SameBits*:*Weighted*:*Flags*:*Order*:*Strings*"});
+                      "--gtest_filter=*SameBits*:*Weighted*:*Flags*:*Order*:*Strings*:*Numbered*"});
   EXPECT_EQ(ExpectConforms(command, "MPI"), DigestOnThreads(9));
 }
 
@@ -100,6 +100,31 @@ TEST(MpiHostsTest, ASmallDevShmFallsBackToMessages) {
       UnderMpirun(2, {"env", "OMPI_MCA_btl_vader_segment_size=2097152",
                       "OMPI_MCA_btl_sm_segment_size=2097152", CONVOY_CONFORMANCE});
   ExpectConforms(with_small_shm + two_ranks, "MPI, since /dev/shm is too small");
+}
+
+ProcessResult RunOnThreeProcesses(const std::string& test) {
+  return RunProcess(UnderMpirun(3, {CONVOY_CONFORMANCE, "--gtest_also_run_disabled_tests",
+                                    "--gtest_filter=DISABLED_Processes." + test}));
+}
+
+TEST(MpiSubGroupsTest, ADestroyedOneUnmapsItsMemory) {
+  const ProcessResult result = RunOnThreeProcesses("ADestroyedSubGroupUnmapsItsMemory");
+  EXPECT_EQ(result.exit_code, 0) << result;
+  EXPECT_THAT(result.out, HasSubstr("[  PASSED  ] 1 test."));
+}
+
+TEST(MpiSubGroupsTest, AKilledRankIsBlamed) {
+  const ProcessResult result = RunOnThreeProcesses("Kill");
+  EXPECT_NE(result.exit_code, 0) << result;
+  EXPECT_THAT(result.out, HasSubstr("rank 0 got: rank 2 on ")) << result;
+}
+
+TEST(MpiSubGroupsTest, AFrozenRankIsBlamedAndEveryWaitEnds) {
+  const ProcessResult result = RunOnThreeProcesses("Freeze");
+  EXPECT_NE(result.exit_code, 0) << result;
+  EXPECT_THAT(result.out, HasSubstr("rank 0 got: rank 2 on ")) << result;
+  EXPECT_THAT(result.out, HasSubstr("rank 1 got: rank 2 on "));
+  EXPECT_THAT(result.out, HasSubstr("stopped or frozen"));
 }
 
 TEST(MpiLaunchTest, AWorldOfAnotherSizeThanTheLaunchersIsRefused) {

@@ -3,11 +3,14 @@
 // whose rounding depends on their order.
 #include <algorithm>
 #include <cmath>
+#include <csignal>
 #include <cstring>
 #include <deque>
+#include <fstream>
 #include <functional>
 #include <iostream>
 #include <limits>
+#include <numeric>
 #include <random>
 #include <string>
 #include <vector>
@@ -17,6 +20,7 @@
 #include "collectives/internal/collective_services.h"
 #include "core/internal/crc32c.h"
 #include "core/internal/float16.h"
+#include "job/internal/job_services.h"
 #include "tests/collectives/part_tree_check.h"
 #include "tests/support/ranks.h"
 #include "tests/support/status_matchers.h"
@@ -314,6 +318,155 @@ TEST(Conformance, TheMeanOfPartsIsThatOfTheirTree) {
     CheckPartTree<double>(job, kF64, job.size() + 3, Large(job) / 2);
   });
 }
+
+std::vector<int32_t> JobRanksOf(Communicator& group, const Job& job) {
+  std::vector<int32_t> ranks(group.size());
+  const int32_t own = job.rank();
+  ThrowIfFailed(group.AllGather(own, ranks).Wait());
+  return ranks;
+}
+
+// Runs each kind of collective in `group`, with enough data for several rounds.
+void ExpectToWork(Communicator& group, Job& job) {
+  const std::vector<int32_t> ranks = JobRanksOf(group, job);
+  std::vector<float> values = Ramp(Large(job), 0, job.rank() + 1);
+  ASSERT_OK(group.AllReduce(values).Wait());
+  EXPECT_TRUE(values == Ramp(Large(job), 0, std::reduce(ranks.begin(), ranks.end(), group.size())));
+
+  for (int root = 0; root < group.size(); ++root) {
+    const size_t count = root == 1 ? Large(job) : 5;
+    values = Ramp(count, job.rank());
+    ASSERT_OK(group.Broadcast(values, root).Wait());
+    EXPECT_TRUE(values == Ramp(count, ranks[root]));
+  }
+
+  values.assign(1001, -1);
+  const RankSlice own = RankSlice::Of(values.size(), group.rank(), group.size());
+  std::ranges::copy(Ramp(own.count, own.first), std::span(values).subspan(own.first).begin());
+  const Memory sliced = Memory::Of(values);
+  ASSERT_OK(group.services().GatherForUpdate({&sliced, 1}, "slices").Wait());
+  EXPECT_TRUE(values == Ramp(values.size()));
+}
+
+TEST(Conformance, SubGroupsAreNumberedByKeyAndCanBeSplitAgain) {
+  on_all_ranks([](Job& job) {
+    // Ranks 2 and 3 come before 0 and 1, and rank 4 before all of them.
+    Communicator all = job.communicator().Split(7, -(job.rank() / 2)).value();
+    std::vector<int32_t> expected;
+    for (int first = (job.size() - 1) / 2 * 2; first >= 0; first -= 2) {
+      for (int r = first; r < std::min(first + 2, job.size()); ++r) expected.push_back(r);
+    }
+    EXPECT_EQ(JobRanksOf(all, job), expected);
+    EXPECT_EQ(all.transport(), job.communicator().transport().starts_with("MPI")
+                                   ? "MPI"
+                                   : job.communicator().transport());
+    ExpectToWork(all, job);
+
+    Communicator half = all.Split(job.rank() % 2).value();
+    std::erase_if(expected, [&](int rank) { return rank % 2 != job.rank() % 2; });
+    EXPECT_EQ(JobRanksOf(half, job), expected);
+    ExpectToWork(half, job);
+
+    Communicator host = job.communicator().SplitByHost().value();
+    EXPECT_EQ(host.rank(), job.local_rank());
+    EXPECT_EQ(host.size(), job.local_size());
+    ExpectToWork(host, job);
+  });
+}
+
+TEST(Conformance, WaitingInOneGroupAdvancesTheOthers) {
+  on_all_ranks([](Job& job) {
+    Communicator twin = job.communicator().Split(0).value();
+    job.communicator().services().SetBackgroundProgress(false);
+    std::vector<float> first(Large(job), 1);
+    std::vector<float> second(Large(job), 2);
+    std::array works = {job.communicator().AllReduce(first), twin.AllReduce(second)};
+    EXPECT_OK(works.at(job.rank() % 2).Wait());
+    EXPECT_OK(works.at(1 - (job.rank() % 2)).Wait());
+    EXPECT_EQ(std::ranges::count(first, job.size()), std::ssize(first));
+    EXPECT_EQ(std::ranges::count(second, 2 * job.size()), std::ssize(second));
+  });
+}
+
+TEST(Conformance, AWithdrawalReachesEverySubGroupWhichThenWorksAgain) {
+  on_all_ranks([](Job& job) {
+    // The pairs form a chain, so most ranks learn of rank 0's end only through their neighbours.
+    Communicator even = job.communicator().Split(job.rank() / 2).value();
+    Communicator odd = job.communicator().Split((job.rank() + 1) / 2).value();
+    std::optional<Communicator> dropped = job.communicator().Split(0).value();
+    if (job.rank() == 1) dropped.reset();
+    for (int episode = 0; episode < 2; ++episode) {
+      if (!job.is_chief()) {
+        EXPECT_TRUE(IsEndOfInput((job.rank() % 2 == 1 ? even : odd).Barrier().Wait()));
+      }
+      ASSERT_OK(job.communicator().services().Withdraw());
+      EXPECT_TRUE(IsEndOfInput(odd.Barrier().Wait()));
+      job.communicator().services().Resume();
+      EXPECT_OK(even.Barrier().Wait());
+      EXPECT_OK(odd.Barrier().Wait());
+    }
+  });
+}
+
+TEST(Conformance, SubGroupsOutlastARecoveryUnlessARankHasDestroyedThem) {
+  on_all_ranks([](Job& job) {
+    std::optional<Communicator> parent = job.communicator().Split(0).value();
+    Communicator kept = parent->Split(0, -job.rank()).value();
+    const bool is_last = job.rank() == job.size() - 1;
+    // The last rank fails once it knows that all others have left Split.
+    const absl::Status met = job.communicator().Barrier().Wait();
+    if (is_last) {
+      ASSERT_OK(met);
+      parent.reset();
+    }
+
+    std::vector<float> values(Large(job));
+    const absl::Status error =
+        is_last ? absl::AbortedError("planned") : kept.AllReduce(values).Wait();
+    EXPECT_THAT(job.services().AgreeOnFailure(error),
+                FailsWith(absl::StatusCode::kAborted, "planned"));
+    ASSERT_TRUE(job.services().Recover(absl::Minutes(1)));
+    ExpectToWork(kept, job);
+    if (is_last) return;
+    EXPECT_THAT(parent->Barrier().Wait(),
+                FailsWith(absl::StatusCode::kFailedPrecondition,
+                          absl::StrCat("since rank ", job.size() - 1, " has destroyed")));
+  });
+}
+
+int CountMappedSubGroups() {
+  std::ifstream maps("/proc/self/maps");
+  int count = 0;
+  for (std::string line; std::getline(maps, line);) {
+    count += line.find("convoy-sub-group") != std::string::npos ? 1 : 0;
+  }
+  return count;
+}
+
+// back_ends_test.cc runs the disabled tests by name, on processes that share one host.
+TEST(DISABLED_Processes, ADestroyedSubGroupUnmapsItsMemory) {
+  on_all_ranks([](Job& job) {
+    std::optional<Communicator> group = job.communicator().Split(0).value();
+    EXPECT_EQ(CountMappedSubGroups(), 1);
+    group.reset();
+    EXPECT_EQ(CountMappedSubGroups(), 0);
+  });
+}
+
+// Rank 2 gets `signal`, while rank 0 waits for it in their sub-group and rank 1 in the whole job.
+void StrikeInASubGroup(int signal) {
+  on_all_ranks([signal](Job& job) {
+    Communicator group = job.communicator().Split(job.rank() % 2).value();
+    job.set_hang_timeout(absl::Seconds(2));
+    job.communicator().Barrier().Wait().IgnoreError();
+    if (job.rank() == 2) std::ignore = std::raise(signal);
+    const absl::Status status = (job.rank() == 0 ? group : job.communicator()).Barrier().Wait();
+    std::cout << "rank " << job.rank() << " got: " << status.message() << '\n' << std::flush;
+  });
+}
+
+TEST(DISABLED_Processes, Kill) { StrikeInASubGroup(SIGKILL); }
+TEST(DISABLED_Processes, Freeze) { StrikeInASubGroup(SIGSTOP); }
 
 TEST(Conformance, RoundedSumsHaveTheSameBitsOnAllRanks) {
   on_all_ranks([](Job& job) {

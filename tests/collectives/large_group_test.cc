@@ -42,7 +42,8 @@ std::vector<Pattern> RoundsToAgreeOn(Kind kind, size_t bytes) {
   Collective collective;
   collective.Reset(kind);
   collective.AddTensor({DType::kU8, data});
-  Task agreement = group.Agree(collective);
+  const Members members = Members::OfWholeJob(group.rank(), group.size());
+  Task agreement = group.Agree(collective, members);
   EXPECT_TRUE(agreement.Poll());
   agreement.RethrowIfFailed();
   return patterns;

@@ -36,6 +36,9 @@ void DoSomethingElse();
 double Forward(std::span<const int64_t> indices);
 convoy::TensorView Backward(size_t layer);
 void ApplyGradients();
+std::vector<float> TimesOwnColumns(const std::vector<float>& x, int part, int parts);
+std::vector<float> TimesOwnRows(const std::vector<float>& x, int part, int parts);
+std::vector<float> RunOwnLayers(const std::vector<float>& x);
 }  // namespace collectives_page
 
 namespace gpu_page {

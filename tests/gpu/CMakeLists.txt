@@ -2,7 +2,8 @@ add_subdirectory(stand_in)
 
 convoy_add_test(gpu_stand_in_test
   SOURCES device_choice_test.cc failures_test.cc flat_exchange_test.cc late_guards_test.cc
-          performance_test.cc planted_test.cc snapshot_test.cc step_counts_test.cc to_gpu_test.cc
+          performance_test.cc planted_test.cc snapshot_test.cc step_counts_test.cc
+          sub_groups_test.cc to_gpu_test.cc
   LIBRARIES convoy::input convoy::optimizer convoy::testing stand_in)
 
 if(CONVOY_SANITIZE STREQUAL "thread")

@@ -2,6 +2,7 @@
 #include <nccl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
 #include <deque>
@@ -19,6 +20,7 @@ struct ncclComm {  // NOLINT(readability-identifier-naming): NCCL's name.
   int rank = 0;
   int size = 1;
   int device = 0;
+  std::string gpu;  // It tells apart the devices of different hosts.
   bool blocking = true;
   bool abort_hangs = false;
   bool swaps_large_gathers = false;
@@ -28,6 +30,9 @@ struct ncclComm {  // NOLINT(readability-identifier-naming): NCCL's name.
   std::atomic<bool> ended = false;
   std::atomic<bool> cut_off = false;
   std::atomic<ncclResult_t> error = ncclSuccess;
+  std::atomic<int> kernels = 0;  // Those that have been launched, and have not finished.
+  std::atomic<cudaStream_t> stream = nullptr;  // That of the latest launch.
+  std::atomic<bool> is_launching = false;
   bool finalized = false;
   int sequence = 0;
   std::map<int, std::pair<double, ncclDataType_t>> factors;
@@ -62,6 +67,14 @@ Registry& TheRegistry() {
 void Count(int stand_in::NcclCounts::* field) {
   const std::scoped_lock lock(TheRegistry().mutex);
   ++(TheRegistry().counts.*field);
+}
+
+// Returns whether `holds` is true of another living communicator on the GPU of `comm`.
+bool AnyNeighbour(const ncclComm& comm, const std::function<bool(const ncclComm&)>& holds) {
+  const std::scoped_lock lock(TheRegistry().mutex);
+  return std::ranges::any_of(TheRegistry().communicators, [&](const ncclComm& other) {
+    return &other != &comm && other.gpu == comm.gpu && !other.ended && holds(other);
+  });
 }
 
 struct Group {
@@ -134,11 +147,15 @@ void Enqueue(ncclComm& comm, cudaStream_t stream, const stand_in::Exchange& exch
   };
   const auto has_arrived = [&comm, exchange] { return !comm.cut_off && exchange.AllHaveSent(); };
   Machine::Get().Enqueue(stream, {.name = "NCCL's kernel", .accesses = accesses, .body = send});
-  Machine::Get().Enqueue(
-      stream, {.name = "NCCL's kernel",
-               .accesses = accesses,
-               .body = [&comm, exchange] { comm.ended ? exchange.Spoil() : exchange.Receive(); },
-               .ready = [&comm, has_arrived] { return comm.ended || has_arrived(); }});
+  Machine::Get().Enqueue(stream,
+                         {.name = "NCCL's kernel",
+                          .accesses = accesses,
+                          .body =
+                              [&comm, exchange] {
+                                comm.ended ? exchange.Spoil() : exchange.Receive();
+                                --comm.kernels;
+                              },
+                          .ready = [&comm, has_arrived] { return comm.ended || has_arrived(); }});
 }
 
 ncclResult_t Issue(Call call, ncclComm* comm, cudaStream_t stream) {
@@ -268,6 +285,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int size, ncclUniqueId i
   gethostname(gpu.data(), gpu.size());
   if (const char* host = std::getenv("NCCL_HOSTID")) gpu = host;
   gpu += std::to_string(stand_in::ThisThread().first_gpu + comm.device);
+  lock.lock();
+  comm.gpu = gpu;
+  lock.unlock();
   return Begin(comm, Meet(comm, "start", gpu, [&comm](const std::set<std::string>& gpus) {
                  if (std::cmp_less(gpus.size(), comm.size)) comm.error = ncclInvalidUsage;
                }));
@@ -299,6 +319,10 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   return Use(comm, [&] {
     while (comm->abort_hangs) pause();
+    if (ThisThreadsGroup().depth == 0 &&
+        AnyNeighbour(*comm, [](const ncclComm& other) { return other.kernels > 0; })) {
+      Violation("a lone abort may hang behind the kernel of another communicator");
+    }
     comm->pending = nullptr;
     comm->ended = true;
     Count(&stand_in::NcclCounts::aborted);
@@ -347,8 +371,17 @@ ncclResult_t ncclGroupEnd() {
         TheRegistry().counts.registered_bytes_sent += exchange.BytesSent();
       }
     }
+    if (AnyNeighbour(comm, [&](const ncclComm& other) {
+          return other.is_launching || (other.kernels > 0 && other.stream != group.stream);
+        })) {
+      Violation("no launch order: the kernels of two communicators race on one GPU");
+    }
+    comm.is_launching = true;
     return Begin(comm, [&comm, stream = group.stream, exchange] {
+      comm.stream = stream;
+      ++comm.kernels;
       Enqueue(comm, stream, exchange);
+      comm.is_launching = false;
       return true;
     });
   });

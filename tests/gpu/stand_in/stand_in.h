@@ -8,6 +8,7 @@
 // - NCCL calls are matched across ranks, which may be threads or processes. A missing rank stalls.
 // - A non-blocking communicator stays in progress for several polls, and launches only then.
 // - An abort lets the kernels end over garbage, which they pass on to the other ranks.
+// - Communicators that share a GPU must launch in one order, and be aborted in one group.
 //
 // A violation is printed and aborts the process, unless a ViolationCatcher lives. Ranks meet in
 // the folder that STAND_IN_DIR names.
