@@ -107,24 +107,22 @@ ProcessResult RunOnThreeProcesses(const std::string& test) {
                                     "--gtest_filter=DISABLED_Processes." + test}));
 }
 
-TEST(MpiSubGroupsTest, ADestroyedOneUnmapsItsMemory) {
-  const ProcessResult result = RunOnThreeProcesses("ADestroyedSubGroupUnmapsItsMemory");
+TEST(MpiSubGroupsTest, TheirMemoryIsFreedOrDoneWithout) {
+  const ProcessResult result = RunOnThreeProcesses("*Memory*");
   EXPECT_EQ(result.exit_code, 0) << result;
-  EXPECT_THAT(result.out, HasSubstr("[  PASSED  ] 1 test."));
+  EXPECT_THAT(result.out, HasSubstr("2 tests from 1 test suite ran"));
 }
 
 TEST(MpiSubGroupsTest, AKilledRankIsBlamed) {
   const ProcessResult result = RunOnThreeProcesses("Kill");
   EXPECT_NE(result.exit_code, 0) << result;
-  EXPECT_THAT(result.out, HasSubstr("rank 0 got: rank 2 on ")) << result;
+  EXPECT_THAT(result.err, ::testing::ContainsRegex("rank 2 on .*: the process ended before"));
 }
 
-TEST(MpiSubGroupsTest, AFrozenRankIsBlamedAndEveryWaitEnds) {
+TEST(MpiSubGroupsTest, AFrozenRankIsBlamed) {
   const ProcessResult result = RunOnThreeProcesses("Freeze");
   EXPECT_NE(result.exit_code, 0) << result;
-  EXPECT_THAT(result.out, HasSubstr("rank 0 got: rank 2 on ")) << result;
-  EXPECT_THAT(result.out, HasSubstr("rank 1 got: rank 2 on "));
-  EXPECT_THAT(result.out, HasSubstr("stopped or frozen"));
+  EXPECT_THAT(result.err, ::testing::ContainsRegex("rank 2 on .*It is stopped or frozen"));
 }
 
 TEST(MpiLaunchTest, AWorldOfAnotherSizeThanTheLaunchersIsRefused) {

@@ -1,6 +1,9 @@
 // What every back end must do. Under mpirun each process is a rank; with the arguments
 // RANKS RANKS_PER_HOST the ranks are threads. The chief prints the transport, and a digest of sums
 // whose rounding depends on their order.
+#include <sys/resource.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <csignal>
@@ -453,6 +456,23 @@ TEST(DISABLED_Processes, ADestroyedSubGroupUnmapsItsMemory) {
   });
 }
 
+TEST(DISABLED_Processes, IfOneRankCannotOpenTheMemoryAllUseMessages) {
+  on_all_ranks([](Job& job) {
+    rlimit files{};
+    ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &files), 0);
+    // MPI polls its own few descriptors, which it could not with a limit of 0.
+    const int first_free = dup(0);
+    close(first_free);
+    const rlimit no_more{.rlim_cur = static_cast<rlim_t>(first_free), .rlim_max = files.rlim_max};
+    if (job.rank() == 1) setrlimit(RLIMIT_NOFILE, &no_more);
+    Communicator group = job.communicator().Split(0).value();
+    setrlimit(RLIMIT_NOFILE, &files);
+    EXPECT_EQ(group.transport(), "MPI");
+    EXPECT_EQ(CountMappedSubGroups(), 0);
+    ExpectToWork(group, job);
+  });
+}
+
 // Rank 2 gets `signal`, while rank 0 waits for it in their sub-group and rank 1 in the whole job.
 void StrikeInASubGroup(int signal) {
   on_all_ranks([signal](Job& job) {
@@ -460,8 +480,7 @@ void StrikeInASubGroup(int signal) {
     job.set_hang_timeout(absl::Seconds(2));
     job.communicator().Barrier().Wait().IgnoreError();
     if (job.rank() == 2) std::ignore = std::raise(signal);
-    const absl::Status status = (job.rank() == 0 ? group : job.communicator()).Barrier().Wait();
-    std::cout << "rank " << job.rank() << " got: " << status.message() << '\n' << std::flush;
+    EXPECT_FALSE((job.rank() == 0 ? group : job.communicator()).Barrier().Wait().ok());
   });
 }
 
