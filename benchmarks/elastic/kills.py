@@ -86,6 +86,8 @@ def convoy_job(text: Path) -> Iterator[Job]:
             if not (path := run_dir / "status.json").exists():
                 return Reading()
             status = json.loads(path.read_text())
+            if not status["steps_per_second"]:
+                return Reading()  # Until an attempt trains, the step is that of the one before.
             fields = ("attempts", "step", "kept_seconds", "wall_seconds")
             return Reading(*(status[field] for field in fields))
 
@@ -157,7 +159,7 @@ def percent_kept(job: Job, interval: float, kills: int) -> list[float]:
         os.kill(ranks[-1 - number % RANKS], signal.SIGKILL)
         end = time.monotonic() + interval
         resumed = before
-        while resumed.attempt == before.attempt or resumed.step <= before.step:
+        while resumed.attempt <= before.attempt or resumed.step <= before.step:
             if time.monotonic() > end:
                 raise harness.Failed(f"the job gained no step in the {interval:g} s after a kill.")
             time.sleep(0.25)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <iostream>
+#include <limits>
 #include <map>
 #include <optional>
 #include <random>
@@ -62,6 +63,7 @@ class ChaosMpiTest : public SimulatedHostsTest {
     Blow blow = Blow::kKill;
     pid_t pid = 0;
     std::string host;
+    int mended_in = std::numeric_limits<int>::max();  // The attempt in which the host came back.
   };
 
   static bool StrikesHost(Blow blow) { return blow == Blow::kHalt || blow == Blow::kCut; }
@@ -170,12 +172,15 @@ class ChaosMpiTest : public SimulatedHostsTest {
     ++tally_[kNames.at(static_cast<size_t>(victim.blow))];
     ++dealt_;
     victims_.push_back(victim);
-    if (StrikesHost(victim.blow)) {
-      Do(victim.blow == Blow::kHalt ? "halt" : "cut", victim.host);
-      down_.insert(victim.host);
-    } else if (std::ranges::count(Processes(), victim.pid) > 0) {
+    // Halting a host takes longer than a phase lasts, so its rank is first frozen where it is.
+    const bool is_ours =
+        absl::StrContains(ReadProc(victim.pid, "cmdline"), folder_.path().string());
+    if (is_ours && victim.blow != Blow::kCut) {
       kill(victim.pid, victim.blow == Blow::kKill ? SIGKILL : SIGSTOP);
     }
+    if (!StrikesHost(victim.blow)) return;
+    Do(victim.blow == Blow::kHalt ? "halt" : "cut", victim.host);
+    down_.insert(victim.host);
   }
 
   void MendHosts() {
@@ -183,6 +188,9 @@ class ChaosMpiTest : public SimulatedHostsTest {
       Do("mend", host);
       ++tally_["hosts mended"];
     }
+    // An attempt that has only just begun may have tried the hosts already.
+    const int attempt = Status().attempts;
+    for (Victim& victim : victims_) victim.mended_in = std::min(victim.mended_in, attempt);
   }
 
   // If the job lacks ranks, waits until no host is missing, and with `in_use` until it has taken
@@ -199,8 +207,7 @@ class ChaosMpiTest : public SimulatedHostsTest {
     })) << Status().ToJson();
   }
 
-  // A verdict must name a fault of its own attempt. A host may also be missed only by the next
-  // attempt, if a second fault has ended the first.
+  // A verdict must name a fault of its own attempt, or a host that was still down.
   void CheckVerdicts() {
     const RunStatus status = Status();
     for (; judged_ < status.failures.size(); ++judged_) {
@@ -208,8 +215,10 @@ class ChaosMpiTest : public SimulatedHostsTest {
       const Failure& verdict = failure.verdict;
       const auto explains = [&](const Victim& victim) {
         if (StrikesHost(victim.blow)) {
-          return verdict.kind == Failure::Kind::kLostHost && verdict.host == victim.host &&
-                 (failure.attempt == victim.attempt || failure.attempt == victim.attempt + 1);
+          if (failure.attempt < victim.attempt || failure.attempt > victim.mended_in) return false;
+          // If a host is back before the launcher has probed it, only mpirun's words name it.
+          if (!verdict.rank) return absl::StrContains(verdict.cause, "no route to " + victim.host);
+          return verdict.kind == Failure::Kind::kLostHost && verdict.host == victim.host;
         }
         return failure.attempt == victim.attempt && verdict.rank == victim.rank &&
                verdict.kind ==

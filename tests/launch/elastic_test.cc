@@ -106,7 +106,7 @@ TEST_F(ElasticClusterMpiTest, AHostThatAnswersAgainIsTakenBackAndNoStepIsLost) {
 
     const ProcessResult result = launcher.Wait();
     EXPECT_THAT(result, ExitsWith(0, "host3 answers again.*Going on with 3 ranks"));
-    EXPECT_THAT(result.err, AllOf(Not(HasSubstr("and stopping")), Not(HasSubstr("Stopped"))));
+    EXPECT_THAT(result.err, Not(ContainsRegex("and stopping|Stopped|Preempted")));
     EXPECT_EQ(CountOccurrences(result.err, "Restart "), 1);
     const std::vector<int64_t> starts = Starts(result.out);
     ASSERT_THAT(starts, SizeIs(3)) << result;
