@@ -27,7 +27,7 @@ class FileWithCopies final : public ReadableFile {
 
   absl::Status ReadAt(uint64_t offset, std::span<std::byte> out) const override {
     for (; !holders_.empty(); holders_.erase(holders_.begin())) {
-      const absl::Status status = ReadFromFirstHolder(offset, out);
+      absl::Status status = ReadFromFirstHolder(offset, out);
       if (status.ok()) return status;
       absl::StrAppend(&problems_, ". ", status.message());
       open_.reset();

@@ -12,9 +12,9 @@ namespace convoy {
 // It has no clock. Not thread-safe.
 class SnapshotBudget {
  public:
-  // Snapshots aim at this fraction of the time, which leaves room below 2% for what cannot be
-  // measured, such as the caches that a copy flushes.
-  static constexpr int kPeriodOverCost = 64;
+  // The measured cost gets half of the budget of 2%. The rest is for what a rank cannot measure,
+  // such as the caches that a copy flushes, and its waits for other ranks' saving threads.
+  static constexpr int kPeriodOverCost = 100;
   // Any restart takes longer than this, so more snapshots would gain little.
   static constexpr absl::Duration kShortestPeriod = absl::Milliseconds(250);
 

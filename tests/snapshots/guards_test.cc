@@ -35,6 +35,19 @@ TEST_F(SnapshotMpiTest, ARunThatDivergesForGoodLeavesAStepBeforeTheBadOne) {
   ExpectTheBitsOf(absl::StrCat("steps=", Checkpoints().back()));
 }
 
+TEST_F(SnapshotMpiTest, AStepThatASpikeCastsDoubtOnIsNotWrittenToDisk) {
+  // The snapshot of step 14 is whole when step 15, whose loss shows the spike, begins.
+  ASSERT_THAT(Train("-n 2 --max-restarts 0", "spike=15 pause=13 unsure=1 faults=settle@15"),
+              ExitsWith(1, "Training diverged in step 15: 'loss' has spiked"));
+  EXPECT_LT(Checkpoints().back(), 14);
+}
+
+TEST_F(SnapshotMpiTest, ReplicasThatHaveDivergedAreNotWrittenToDisk) {
+  ASSERT_THAT(Train("-n 2 --max-restarts 0", "diverge=12 pause=13"),
+              ExitsWith(1, "The replicas have diverged by step 18"));
+  EXPECT_THAT(Checkpoints(), ElementsAre(0, 10));
+}
+
 TEST_F(SnapshotMpiTest, NoneHoldsABadLossWhenTheGuardIsOff) {
   // With one rank, the snapshot would be that of the step with the pause.
   const ProcessResult result = Train("-n 1", "guard=off nan=13 pause=13 unsure=1 faults=kill@15");

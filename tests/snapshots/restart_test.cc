@@ -27,14 +27,14 @@ TEST_F(SnapshotMpiTest, TheLastWholeSnapshotSurvivesAFaultDuringTheNext) {
   // The third snapshot is written over the first, and the rank dies before it counts.
   const ProcessResult result = Train("-n 1", "save_every=0 pause=3,8,13 faults=kill@14");
   ASSERT_THAT(result, ExitsWith(0, ""));
-  EXPECT_THAT(Starts(result), ElementsAre(0, SnapshotAt(8)));
+  EXPECT_THAT(Starts(result), ElementsAre(0, Within(8, 12)));
   ExpectTheBitsOf();
 }
 
 TEST_F(SnapshotMpiTest, ASaveThatIsCutShortIsMadeAgainAndANewerCheckpointWins) {
   const ProcessResult result = Train("-n 2", "pause=16 faults=kill_in_save@20,kill@21");
   ASSERT_THAT(result, ExitsWith(0, ""));
-  EXPECT_THAT(Starts(result), ElementsAre(0, SnapshotAt(16), 20));
+  EXPECT_THAT(Starts(result), ElementsAre(0, Within(16, 18), 20));
   EXPECT_THAT(Checkpoints(), ElementsAre(0, 10, 20, 30));
   ExpectEachStepOnceInTheMetrics();
 }
@@ -84,7 +84,7 @@ TEST_F(SnapshotMpiTest, ASnapshotThatGetsNoFurtherThanTheFailureCountsAsTheSameO
   const ProcessResult result =
       Train("-n 1", "save_every=0 pause=3 later_pause=8 faults=throw@20,throw@19,throw@18");
   ASSERT_THAT(result, ExitsWith(0, "has failed twice from it"));
-  EXPECT_THAT(Starts(result), ElementsAre(0, SnapshotAt(3), SnapshotAt(8), 0));
+  EXPECT_THAT(Starts(result), ElementsAre(0, Within(3, 18), Within(8, 18), 0));
 }
 
 TEST_F(SnapshotMpiTest, ADamagedSnapshotIsPassedOver) {

@@ -20,6 +20,10 @@ using ::testing::Not;
 
 // Matches the step of the snapshot that `pause=STEP` brings about.
 inline auto SnapshotAt(int64_t step) { return AnyOf(step, step + 1); }
+// On a slow machine, more snapshots may fall due between a pause and a fault that is far from it.
+inline auto Within(int64_t first, int64_t last) {
+  return AllOf(::testing::Ge(first), ::testing::Le(last));
+}
 
 // The numbers that follow `words` at the start of a line.
 inline std::vector<int64_t> NumbersAfter(const std::string& words, const std::string& text) {

@@ -7,6 +7,7 @@
 //   faults=KIND@STEP,...: the fault of each attempt, which strikes the last rank. See Strike;
 //   nan=BATCH, whose loss is NaN, and with nan_once=1 only in the first attempt;
 //   guard=rollback or off; block=STEP, where a hook finds the state bad in the first attempt;
+//   spike=BATCH, whose loss is huge; diverge=STEP, where the replicas part in the first attempt;
 //   ask=1, to request a save in the step of each snapshot; best=STEP, which has the best metric;
 //   spy=1, to print the calls of a listener and a sink; export=DIR, for a second Saver.
 #include <unistd.h>
@@ -192,6 +193,8 @@ convoy::TrainingOptions OptionsFor(const Arguments& arguments) {
                                   .show_progress = false};
   if (arguments.Text("guard") == "rollback") options.on_non_finite = convoy::OnNonFinite::kRollBack;
   if (arguments.Text("guard") == "off") options.on_non_finite.reset();
+  if (arguments.Number("spike") != 0) options.guard = {.spike_deviations = 10, .spike_window = 4};
+  if (arguments.Number("diverge") != 0) options.hooks = {convoy::ReplicaCheckHook({.steps = 18})};
   if (arguments.Number("best") != 0) options.keep_best = convoy::KeepBest{.from_hook = true};
   if (arguments.Number("spy") != 0) {
     const auto spy = std::make_shared<Spy>();
@@ -221,6 +224,7 @@ absl::Status Train(convoy::Job& job, const Arguments& arguments) {
   const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
     script->BeginStep(step.number());
     batch += 1 + step.batches_to_skip();
+    if (step.number() == arguments.Number("diverge") && Attempt() == 1) batch += job.rank();
     // Only the chief has samples, so that the mean is exact.
     step.set_samples(job.is_chief() ? 1 : 0);
     for (size_t i = 0; i < kElements; ++i) {
@@ -229,13 +233,14 @@ absl::Status Train(convoy::Job& job, const Arguments& arguments) {
     optimizer.Update(step);
     const bool is_bad =
         batch == arguments.Number("nan") && (arguments.Number("nan_once") == 0 || Attempt() == 1);
-    return is_bad ? std::nan("") : static_cast<double>(batch);
+    if (is_bad) return std::nan("");
+    return batch == arguments.Number("spike") ? 1e6 : 1.0;
   });
 
   convoy::Saver exporter(scaffold, {.run_dir = arguments.Text("export")});
   if (!arguments.Text("export").empty()) script->set_exporter(&exporter);
   convoy::TrainingOptions options = OptionsFor(arguments);
-  options.hooks = {script};
+  options.hooks.push_back(script);
   return convoy::Train(scaffold, train, options);
 }
 
