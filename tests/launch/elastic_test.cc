@@ -125,7 +125,7 @@ TEST_F(ElasticClusterMpiTest, AHostThatAnswersAgainIsTakenBackAndNoStepIsLost) {
 TEST_F(ElasticClusterMpiTest, ASignalToARankWhileTheJobSavesToGrowStillStopsIt) {
   OnHosts(3, [&] {
     Do("cut", "host3");
-    Process launcher(Launch(absl::StrCat(kThreeHosts, "--min-ranks 2"),
+    Process launcher(Launch(absl::StrCat(kThreeHosts, "--min-ranks 2 --no-memory-snapshots"),
                             "steps=1000000 save_every=0 save_ms=2000"));
     ASSERT_TRUE(WaitForTraining(2)) << launcher.err();
     Do("mend", "host3");
@@ -192,7 +192,7 @@ TEST_F(ElasticClusterMpiTest, AJobThatMakesProgressOutlivesAnyNumberOfCrashes) {
     const ProcessResult result =
         RunProcess(Convoy("run --hosts host1,host2 --max-restarts 1 --backoff 1h --run-dir " +
                           run_dir() + " --") +
-                   Trainer("fault=kill after=15 steps=70"));
+                   Trainer("fault=kill after=15 witnessed=1 steps=70"));
     EXPECT_THAT(result, ExitsWith(0, ""));
     const RunStatus status = Status();
     const std::vector<int64_t> starts = Starts(result.out);
@@ -208,7 +208,8 @@ TEST_F(ElasticClusterMpiTest, AJobThatMakesProgressOutlivesAnyNumberOfCrashes) {
 
 TEST_F(ElasticClusterMpiTest, AJobThatAlwaysCrashesAtOneStepIsGivenUp) {
   OnHosts(2, [&] {
-    EXPECT_THAT(RunProcess(Launch("--hosts host1,host2", "fault=kill always=1 step=25")),
+    EXPECT_THAT(RunProcess(Launch("--hosts host1,host2",
+                                  "fault=kill always=1 step=19 step_ms=40 witnessed=1")),
                 ExitsWith(1, "limit of 3 restarts without progress"));
     EXPECT_THAT(Status().failures, SizeIs(4));
   });

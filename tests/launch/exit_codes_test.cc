@@ -87,7 +87,7 @@ TEST_F(ExitCodeMpiTest, MpirunMayDieOnceTheLastSaveIsCommitted) {
 }
 
 TEST_F(ExitCodeMpiTest, ARankThatDiesInTheLastSaveFailsTheJob) {
-  Process launcher(Launch("-n 2", "fault=term save_every=0 save_ms=600000"));
+  Process launcher(Launch("-n 2 --no-memory-snapshots", "fault=term save_every=0 save_ms=600000"));
   const auto saves = [&] { return absl::StrContains(ReadFile(folder_ / "pids/1.1"), "save"); };
   ASSERT_TRUE(WaitForStep(15) && WaitUntil(saves));
   kill(PidOf(1), SIGKILL);

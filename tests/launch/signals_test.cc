@@ -21,7 +21,7 @@ TEST_F(PreemptionMpiTest, ASignalToOneRankMakesAllSaveTheSameStep) {
 }
 
 TEST_F(PreemptionMpiTest, ASaveMayOutlastMpirunsPatienceThoughEveryProcessGetsSigterm) {
-  Process launcher(Launch("-n 2", "steps=1000000 save_every=0 save_ms=2500"));
+  Process launcher(Launch("-n 2 --no-memory-snapshots", "steps=1000000 save_every=0 save_ms=2500"));
   ASSERT_TRUE(WaitForStep(1));
   for (const pid_t pid : Processes()) kill(pid, SIGTERM);
   EXPECT_THAT(launcher.Wait(), ExitsWith(75, "Preempted"));
@@ -77,7 +77,7 @@ TEST_F(PreemptionMpiTest, AFailureOnTheWayOutIsRecordedAndLeftToTheNextLaunch) {
 }
 
 TEST_F(PreemptionMpiTest, SignalsToEachRankAtDifferentTimesMakeOneSave) {
-  Process launcher(Launch("-n 3", "steps=1000000 save_every=0 save_ms=1000"));
+  Process launcher(Launch("-n 3 --no-memory-snapshots", "steps=1000000 save_every=0 save_ms=1000"));
   ASSERT_TRUE(WaitForStep(1));
   for (const int rank : {2, 0, 1}) {
     kill(PidOf(rank), SIGTERM);

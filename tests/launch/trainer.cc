@@ -5,7 +5,8 @@
 //   snapshot_ms, which replaces save_ms in the steps that are no multiple of save_every;
 //   wanted_ranks, with fewer than which a step takes a quarter of a second;
 //   fault, which strikes rank `rank` at step `step`, in the first attempt or with always=1 in all;
-//   after, which makes it strike that many steps into each attempt, once a checkpoint is durable;
+//   after, which makes it strike that many steps into each attempt;
+//   witnessed=1, to strike only once the last checkpoint is durable and the status has the step;
 //   hold, a step in which the first attempt stays, alive and well, until something ends it;
 //   sequel, the run directory or "none" of a second session, which fails in its third step;
 //   pids, a folder for each process's Diary, which is named RANK.ATTEMPT.
@@ -201,7 +202,8 @@ absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
 
   const auto train = scaffold.AddTrainOp("train", [&](convoy::Step& step) {
     const bool strikes = step.number() == fatal_step && std::exchange(is_due, false);
-    if (strikes && after > 0) AwaitWitnesses(job, fatal_step, arguments.Number("save_every", 10));
+    if (strikes && arguments.Number("witnessed") != 0)
+      AwaitWitnesses(job, fatal_step, arguments.Number("save_every", 10));
     diary.Note("step");
     if (arguments.Number("chatty") != 0) std::cout << step.number() << '\n' << std::flush;
     slow->last_step = step.number();
