@@ -23,3 +23,8 @@ convoy_add_library(input
   PROTOS tfrecord/example.proto
   PUBLIC convoy::monitored
   PRIVATE ZLIB::ZLIB)
+# The convoy command only reads records. In one object with the pipelines, these files would make it
+# link MPI, which can take 0.4 s to load, twice in each restart on several hosts.
+set_source_files_properties(
+  tfrecord/example.cc tfrecord/record_file.cc tfrecord/record_reader.cc tfrecord/unpacker.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -255,6 +255,12 @@ TEST_F(RunMpiTest, AProcessThatLingersAfterTheJobIsNamedAndEnded) {
   EXPECT_THAT(Leftovers(), IsEmpty());
 }
 
+// The launcher's helpers are that command too, so each restart would pay for loading MPI.
+TEST_F(LaunchTest, TheConvoyCommandLoadsNoMessagePassingLibrary) {
+  EXPECT_THAT(RunProcess({"ldd", CONVOY_PROGRAM}).out,
+              AllOf(HasSubstr("libc.so"), Not(HasSubstr("libmpi."))));
+}
+
 using BareMpiTest = LaunchTest;
 
 TEST_F(BareMpiTest, AHungChiefIsNamed) {
