@@ -167,14 +167,22 @@ std::optional<Failure> Watchdog::CheckDeadlock(absl::Duration now) const {
   std::vector<int> all(size());
   std::iota(all.begin(), all.end(), 0);
   const Rank& chief = ranks_.front();
-  return Failure{
-      .kind = Kind::kHang,
-      .code = absl::StatusCode::kDeadlineExceeded,
-      .step = chief.beat.step >= 0 ? std::optional(chief.beat.step) : std::nullopt,
-      .cause = absl::StrCat("Every rank answers, but all have waited for each other for ",
-                            absl::FormatDuration(chief.ProgressLimit()),
-                            " (rank 0: ", chief.beat.place, "). MPI passes no data between ",
-                            ListHosts(all), ". Check that network, with convoy doctor.")};
+  const auto elsewhere = std::ranges::find_if(
+      ranks_, [&](const Rank& rank) { return rank.beat.place != chief.beat.place; });
+  const std::string other_place =
+      elsewhere == ranks_.end()
+          ? "). "
+          : absl::StrCat("; rank ", elsewhere - ranks_.begin(), ": ", elsewhere->beat.place,
+                         "). If those are different groups, make the ranks call their groups' "
+                         "collectives in the same order. Otherwise ");
+  return Failure{.kind = Kind::kHang,
+                 .code = absl::StatusCode::kDeadlineExceeded,
+                 .step = chief.beat.step >= 0 ? std::optional(chief.beat.step) : std::nullopt,
+                 .cause = absl::StrCat(
+                     "Every rank answers, but all have waited for each other for ",
+                     absl::FormatDuration(chief.ProgressLimit()), " (rank 0: ", chief.beat.place,
+                     other_place, "MPI passes no data between ", ListHosts(all),
+                     ". Check that network, with convoy doctor.")};
 }
 
 Failure Watchdog::Blame(Kind kind, int rank, absl::string_view cause) const {
