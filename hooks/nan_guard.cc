@@ -207,7 +207,6 @@ class NanGuard final : public Hook, public std::enable_shared_from_this<NanGuard
       return warn("Its update is skipped.");
     }
     run.BlockSaves();
-    if (const auto saver = run.session().saver()) saver->checkpointer().DistrustSnapshots();
     if (action_ == OnNonFinite::kStop) {
       run.StopTogether();
       return warn(kRemedy);

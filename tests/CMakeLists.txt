@@ -17,24 +17,33 @@ endfunction()
 # The folder into which the fixture small_model exports python/tests/small_model.py.
 set(small_model_dir ${CMAKE_CURRENT_BINARY_DIR}/small_model)
 
-# convoy_add_test(NAME SOURCES ... LIBRARIES ... [ALONE FILTER] [ON_GPU FILTER] [WITH_MODEL FILTER])
+# convoy_add_test(NAME SOURCES ... LIBRARIES ... [ALONE FILTER] [ON_GPU FILTER] [WITH_MODEL FILTER]
+#                 [SLOW_TO_START])
 # builds GoogleTest cases, each one a CTest test. Those that start mpirun have "Mpi" in their name,
 # which gives them the label mpi. Some of these may run ALONE, or ON_GPU: no other sees the
-# machine's GPUs. Those WITH_MODEL wait for the small model, and find it in CONVOY_SMALL_MODEL.
+# machine's GPUs. Those WITH_MODEL wait for the small model, and find it in CONVOY_SMALL_MODEL. Under a
+# sanitizer, all cases of a program that is SLOW_TO_START are one test.
 function(convoy_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "ALONE;ON_GPU;WITH_MODEL" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "SLOW_TO_START" "ALONE;ON_GPU;WITH_MODEL" "SOURCES;LIBRARIES")
   convoy_add_test_program(${name} SOURCES ${arg_SOURCES} LIBRARIES ${arg_LIBRARIES})
   target_link_libraries(${name} PRIVATE convoy_test_support GTest::gmock_main)
   set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
   # Open MPI may load UCX, whose memory hooks would cost every process 0.4 s.
   set(properties TIMEOUT 180 ENVIRONMENT UCX_MEM_EVENTS=no)
   set(on_cpu ${properties} ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=set:-1)
+  if(arg_WITH_MODEL)
+    target_compile_definitions(${name} PRIVATE CONVOY_SMALL_MODEL="${small_model_dir}")
+  endif()
+  if(arg_SLOW_TO_START AND CONVOY_SANITIZE)
+    add_test(NAME ${name} COMMAND ${name})
+    set_tests_properties(${name} PROPERTIES ${on_cpu} FIXTURES_REQUIRED small_model)
+    return()
+  endif()
   gtest_discover_tests(${name} ${discovery} TEST_FILTER "-*Mpi*:${arg_WITH_MODEL}"
     PROPERTIES ${on_cpu})
   gtest_discover_tests(${name} ${discovery}
     TEST_FILTER "*Mpi*-${arg_ALONE}:${arg_ON_GPU}:${arg_WITH_MODEL}" PROPERTIES ${on_cpu} LABELS mpi)
   if(arg_WITH_MODEL)
-    target_compile_definitions(${name} PRIVATE CONVOY_SMALL_MODEL="${small_model_dir}")
     set(label "")
     if(arg_WITH_MODEL MATCHES "Mpi")
       set(label LABELS mpi)

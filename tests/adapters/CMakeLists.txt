@@ -5,7 +5,8 @@ convoy_add_test(modules_test
           private_randomness_test.cc replica_test.cc tensor_gate_test.cc to_device_test.cc
           weight_snapshot_test.cc
   LIBRARIES convoy::torch convoy_test_ranks convoy_test_stored_runs
-  WITH_MODEL ExportedModelTest.*)
+  WITH_MODEL ExportedModelTest.*
+  SLOW_TO_START)
 
 # libtorch has one random generator for a process, so the ranks of the other tests are processes.
 convoy_add_test_program(torch_loops

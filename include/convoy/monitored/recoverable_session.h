@@ -1,4 +1,4 @@
-// The session wrapper that recovers from transient errors by going back to the last checkpoint.
+// The session wrapper that recovers from transient errors by going back to the last saved step.
 #pragma once
 
 #include <atomic>
@@ -19,7 +19,7 @@ struct RecoveryOptions {
 
 // A CoordinatedSession that recovers from Aborted and Unavailable errors, whether they come from a
 // run, a hook, a thread or another rank. All ranks close their session, agree to go on, and create
-// a new one from the last checkpoint, or from the state of step 0. The failed run is then repeated.
+// a new one from the last saved step, or from the state of step 0. The failed run is then repeated.
 // There is no recovery from other errors, from an error in Close, or while a thread of the old
 // session still runs.
 //

@@ -83,7 +83,7 @@ class Session final : public SessionInterface, public std::enable_shared_from_th
   Session& raw() const override { return const_cast<Session&>(*this); }
 
   Job& job() const { return job_; }
-  // The step of the checkpoint from which this session was restored, if any.
+  // The step of the checkpoint, or the snapshot in memory, that this session has restored, if any.
   std::optional<int64_t> restored_step() const;
   // The Saver from SessionManagerOptions, or null if there was none or it has been destroyed.
   std::shared_ptr<Saver> saver() const;

@@ -99,7 +99,8 @@ class State {
  public:
   virtual ~State() = default;
 
-  // Writes the object's tensors, and must not change it. It may be called twice for one checkpoint.
+  // Writes the object's tensors, and must not change it. It may be called twice for one checkpoint,
+  // and under `convoy run` is also called for each snapshot in memory.
   virtual absl::Status Save(StateWriter& writer) const = 0;
 
   // Reads back what Save wrote. It is also called on every rank at the start of a fresh run, and
