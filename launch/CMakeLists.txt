@@ -4,15 +4,23 @@ convoy_add_library(launch
     attempt.cc
     doctor.cc
     failed_start.cc
+    host_pool.cc
+    host_watch.cc
     hosts.cc
     job_output.cc
     local_job.cc
     mpi_folders.cc
     mpirun.cc
     process.cc
+    restart_policy.cc
     shield.cc
     supervisor.cc
-  PUBLIC convoy::checkpoint convoy::control
+    memory/catalog.cc
+    memory/keeper.cc
+    memory/rescue.cc
+    memory/shelf.cc
+    memory/start_keeper.cc
+  PUBLIC convoy::checkpoint convoy::control convoy::keeper
   PRIVATE absl::cleanup)
 set_source_files_properties(mpirun.cc PROPERTIES
   COMPILE_DEFINITIONS CONVOY_MPIEXEC="${MPIEXEC_EXECUTABLE}")

@@ -37,6 +37,11 @@ enum Weight : uint8_t { kAgentEnded, kAborted, kExited, kKilled, kHostLost };
 
 bool IsPreemption(int signal) { return signal == SIGTERM || signal == SIGUSR1; }
 
+Failure BlameMpirun(int wait_status) {
+  return {.kind = Kind::kCrash,
+          .cause = absl::StrCat("mpirun ", DescribeEnd(wait_status), " before the job was done.")};
+}
+
 }  // namespace
 
 std::string NewLaunchId() { return RandomToken().substr(0, 12); }
@@ -86,10 +91,10 @@ Attempt::~Attempt() {
   RemoveSharedMemory(plan_.orders.launch_id, plan_.orders.attempt);
 }
 
-Outcome Attempt::AwaitOutcome(StatusKeeper* status) {
+Outcome Attempt::AwaitOutcome(StatusKeeper* status, const std::function<void()>& meanwhile) {
   while (true) {
     Poll();
-    if (status != nullptr) status->Update(arbiter_.watchdog().last_heartbeat(0));
+    if (status != nullptr) status->Update(Progress());
     // Suspend only once every agent has connected, because one that has not would give up on a
     // suspended launcher.
     if (asked_to_suspend_ && AllAgentsCame()) Suspend();
@@ -97,7 +102,18 @@ Outcome Attempt::AwaitOutcome(StatusKeeper* status) {
     const absl::Status ours = status != nullptr ? status->CheckRunIsOurs() : absl::OkStatus();
     if (!ours.ok()) return {Failure{.cause = std::string(ours.message())}};
     if (std::optional<Outcome> outcome = Judge()) return *std::move(outcome);
+    meanwhile();
   }
+}
+
+Heartbeat Attempt::Progress() {
+  Heartbeat chief = arbiter_.watchdog().last_heartbeat(0);
+  for (int rank = 1; rank < size(); ++rank) {
+    const Heartbeat& other = arbiter_.watchdog().last_heartbeat(rank);
+    if (chief.resumed_step < 0) chief.resumed_step = other.resumed_step;
+    chief.resumable_step = std::max(chief.resumable_step, other.resumable_step);
+  }
+  return chief;
 }
 
 bool Attempt::AllAgentsCame() const { return std::ranges::all_of(agents_, &AgentState::came); }
@@ -243,9 +259,7 @@ std::optional<Failure> Attempt::JudgeMpirun() {
   const bool has_ended = mpirun_ended_ && now >= *mpirun_ended_ + kPulseInterval;
   if (AllAgentsCame()) {
     if (!has_ended) return std::nullopt;
-    return Refine({.kind = Kind::kCrash,
-                   .cause = absl::StrCat("mpirun ", DescribeEnd(*mpirun_->Poll()),
-                                         " before the job was done.")});
+    return Refine(BlameMpirun(*mpirun_->Poll()));
   }
   if (now > std::min(kSlowStart, plan_.host_timeout / 2) &&
       !std::exchange(noted_slow_start_, true)) {
@@ -271,6 +285,9 @@ Failure Attempt::Refine(Failure verdict) {
   if (!agent.came)
     return ExplainFailedStart(*mpirun_, plan_.mpirun, plan_.placement, plan_.host_timeout);
   if (verdict.kind != Kind::kCrash || !agent.wait_status) return verdict;
+  // A rank that is starting MPI when mpirun goes exits as if it had been launched wrongly.
+  if (const auto end = mpirun_->Poll(); end && WIFEXITED(*agent.wait_status))
+    return BlameMpirun(*end);
   const int code = WIFEXITED(*agent.wait_status) ? WEXITSTATUS(*agent.wait_status) : 0;
   if (code == kExitWrongUsage || code == kMayNotStart || code == kCannotStart) {
     verdict.kind = Kind::kError;

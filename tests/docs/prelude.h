@@ -24,6 +24,10 @@ extern std::filesystem::path run_dir;
 extern torch::nn::Sequential model;
 extern torch::optim::AdamW adamw;
 
+namespace blocks_page {
+extern torch::Tensor tokens;
+}  // namespace blocks_page
+
 namespace checkpoints_page {
 double TrainOneStep(int64_t step);
 }  // namespace checkpoints_page
@@ -36,6 +40,9 @@ void DoSomethingElse();
 double Forward(std::span<const int64_t> indices);
 convoy::TensorView Backward(size_t layer);
 void ApplyGradients();
+std::vector<float> TimesOwnColumns(const std::vector<float>& x, int part, int parts);
+std::vector<float> TimesOwnRows(const std::vector<float>& x, int part, int parts);
+std::vector<float> RunOwnLayers(const std::vector<float>& x);
 }  // namespace collectives_page
 
 namespace gpu_page {

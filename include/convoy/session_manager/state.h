@@ -81,7 +81,8 @@ class StateReader {
   virtual std::optional<TensorSpec> Find(absl::string_view name) const = 0;
 
   // Reads a whole tensor, however it was saved, and returns whether `out` was filled. For a sharded
-  // tensor every rank must call it, as for ReadShard.
+  // tensor every rank must call it, as for ReadShard. In a program with sharded blocks, that also
+  // holds for a replicated tensor above 64 KiB.
   virtual bool Read(absl::string_view name, const TensorView& out) = 0;
 
   // Reads any part of a sharded or replicated tensor, and returns whether `out` was filled. Every
@@ -93,12 +94,13 @@ class StateReader {
 // and register it with Scaffold::AddState.
 //
 // Both methods are called on every rank, between steps, on the thread that runs the session. A warm
-// start calls them on the chief alone. They may throw.
+// start calls them on the chief alone, unless it fills sharded blocks. They may throw.
 class State {
  public:
   virtual ~State() = default;
 
-  // Writes the object's tensors, and must not change it. It may be called twice for one checkpoint.
+  // Writes the object's tensors, and must not change it. It may be called twice for one checkpoint,
+  // and under `convoy run` is also called for each snapshot in memory.
   virtual absl::Status Save(StateWriter& writer) const = 0;
 
   // Reads back what Save wrote. It is also called on every rank at the start of a fresh run, and
