@@ -13,11 +13,19 @@ namespace {
 
 class SavedFingerprint final : public State, public StepListener {
  public:
-  SavedFingerprint(Job& job, std::string name, uint64_t value)
-      : job_(job), name_(std::move(name)), value_(value) {}
+  SavedFingerprint(const Scaffold& scaffold, std::string name, uint64_t value)
+      : job_(scaffold.job()),
+        has_parts_(scaffold.parts() > 0),
+        name_(std::move(name)),
+        value_(value) {}
 
   absl::Status Save(StateWriter& writer) const override {
-    writer.WritePerRank("", value_);
+    // With parts, all ranks have the same data, and a checkpoint must not show how many there were.
+    if (has_parts_) {
+      writer.Write("", value_);
+    } else {
+      writer.WritePerRank("", value_);
+    }
     return absl::OkStatus();
   }
 
@@ -43,6 +51,7 @@ class SavedFingerprint final : public State, public StepListener {
 
  private:
   Job& job_;
+  const bool has_parts_;
   const std::string name_;
   const uint64_t value_;
   bool has_changed_ = false;
@@ -58,7 +67,7 @@ Fingerprint& Fingerprint::Add(std::span<const std::byte> bytes) {
 
 void AddDataFingerprint(Scaffold& scaffold, const std::string& name,
                         const Fingerprint& fingerprint) {
-  const auto saved = std::make_shared<SavedFingerprint>(scaffold.job(), name, fingerprint.value());
+  const auto saved = std::make_shared<SavedFingerprint>(scaffold, name, fingerprint.value());
   scaffold.AddState("optional/" + name, saved);
   scaffold.AddStepListener(saved);
 }
