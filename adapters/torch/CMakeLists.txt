@@ -10,6 +10,7 @@ convoy_add_library(torch
     blocks/block_passes.cc
     blocks/block_traffic.cc
     blocks/recomputation.cc
+    blocks/reusable_memory.cc
     blocks/round_averaging.cc
     blocks/sliced_parameter.cc
     blocks/sliced_state.cc

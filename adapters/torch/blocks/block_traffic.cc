@@ -12,6 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/blocks/block_passes.h"
+#include "adapters/torch/blocks/reusable_memory.h"
 #include "adapters/torch/tensor_spec.h"
 #include "collectives/internal/collective_services.h"
 #include "collectives/internal/no_collectives.h"
@@ -46,7 +47,9 @@ std::shared_ptr<BlockTraffic> BlockTraffic::Of(Job& job) {
   return traffic;
 }
 
-BlockTraffic::BlockTraffic(Job& job) : job_(job), passes_(std::make_shared<BlockPasses>(*this)) {}
+BlockTraffic::BlockTraffic(Job& job) : job_(job), passes_(std::make_shared<BlockPasses>(*this)) {
+  MakeFreedTensorsReusable();
+}
 
 SlicedParameters BlockTraffic::parameters() const {
   SlicedParameters alive;
