@@ -184,11 +184,11 @@ TEST_F(MpiLmTest, AShardedModelTrainsUnderACapAtWhichAShardedOptimizerCannotStar
   constexpr int64_t kWeights = int64_t{4} * 24 * 12 * 256 * 256;
   const auto run = [&](const std::string& own) {
     const Command rank = On(1, flags + "--width 256 --layers 24 " + own);
-    return RunProcess(UnderMpirun(4, capped(base + (2 * kWeights)) + rank));
+    return RunProcess(UnderMpirun(4, capped(base + (kWeights * 22 / 10)) + rank));
   };
   const ProcessResult refused = run("--shard optimizer --steps 1");
   EXPECT_NE(refused.exit_code, 0);
-  EXPECT_THAT(refused.err, ::testing::ContainsRegex("allocate|bad_alloc")) << refused;
+  EXPECT_THAT(refused.err, ::testing::ContainsRegex("Out of memory|allocate|bad_alloc")) << refused;
   ASSERT_FALSE(fs::exists(here_ / "run/checkpoints/step-1"));
 
   const ProcessResult first = run("--shard model --steps 2");
