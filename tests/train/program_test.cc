@@ -116,7 +116,7 @@ TEST_F(MpiTrainProgramTest, TheClosingEvaluationCanBeTheBestAndLeavesAnExtendedR
   LastJsonOf(On(1, flags + " --steps 20"));
   const ProcessResult best =
       RunProcess({CONVOY_COMMAND, "export", here_ / "run", here_ / "best", "--best"});
-  EXPECT_THAT(best.out, HasSubstr("The best checkpoint is step 20")) << best;
+  EXPECT_THAT(best.out, ::testing::HasSubstr("The best checkpoint is step 20")) << best;
 
   LastJsonOf(On(1, flags + " --steps 25"));
   LastJsonOf(On(1, flags + " --steps 25", "straight"));
