@@ -80,7 +80,7 @@ TEST_F(ExitCodeTest, ASessionThatIsStillStartingEndsAtOnce) {
 TEST_F(ExitCodeMpiTest, MpirunMayDieOnceTheLastSaveIsCommitted) {
   Process launcher(Launch("-n 2", Program("session-lingers")));
   ASSERT_TRUE(WaitUntil([&] { return HasCheckpoint(16) || HasCheckpoint(17); })) << launcher.err();
-  kill(launcher.Children().at(0), SIGKILL);
+  KillMpirunOf(launcher);
   EXPECT_THAT(launcher.Wait(), ExitsWith(75, "has cost no step"));
   EXPECT_EQ(Status().state, State::kPreempted);
   EXPECT_EQ(FirstFailure().kind, Failure::Kind::kCrash);

@@ -99,6 +99,14 @@ class LaunchTest : public ::testing::Test {
     }
     return found;
   }
+
+  // The launcher's other child is the keeper of snapshots.
+  static void KillMpirunOf(const Process& launcher) {
+    for (const pid_t child : launcher.Children()) {
+      if (absl::StrContains(ReadProc(child, "cmdline"), "--oversubscribe")) kill(child, SIGKILL);
+    }
+  }
+
   static bool IsStopped(pid_t pid) { return absl::StrContains(ReadProc(pid, "stat"), ") T "); }
 
   // The command lines of this test's processes, and its temporary files.

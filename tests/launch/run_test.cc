@@ -211,9 +211,7 @@ TEST_F(RunMpiTest, KillingTheLauncherEndsTheJobAndLeavesNothing) {
 TEST_F(RunMpiTest, KillingMpirunRestartsTheJob) {
   Process launcher(Launch("-n 2", "hold=25"));
   ASSERT_TRUE(WaitForStep(1));
-  for (const pid_t child : launcher.Children()) {
-    if (absl::StrContains(ReadProc(child, "cmdline"), "--oversubscribe")) kill(child, SIGKILL);
-  }
+  KillMpirunOf(launcher);
   EXPECT_THAT(launcher.Wait(), ExitsWith(0, "Restart 1"));
   EXPECT_THAT(Leftovers(), IsEmpty());
   ExpectTheBitsOfAnUndisturbedRun();

@@ -17,7 +17,8 @@ namespace convoy {
 namespace {
 
 std::shared_ptr<BlockTraffic> TrafficOf(const SlicedParameters& sliced) {
-  return (*std::ranges::find_if(sliced, [](const auto& s) { return s != nullptr; }))->shared_traffic();
+  return (*std::ranges::find_if(sliced, [](const auto& s) { return s != nullptr; }))
+      ->shared_traffic();
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// The slices of the gradients of one model's sharded blocks, from the backward passes to the update.
+// The slices of the gradients of one model's sharded blocks, from the backward passes to the
+// update.
 #pragma once
 
 #include <cstddef>
@@ -17,9 +18,9 @@ namespace convoy {
 // The methods throw their errors.
 class BlockGradients final : public BlockGradientSink {
  public:
-  // Returns null if none of `parameters` is sliced. Otherwise it puts each such parameter's slice in
-  // its place, so that the rest of the replica takes it for a small frozen one. The other arguments
-  // must outlive the result.
+  // Returns null if none of `parameters` is sliced. Otherwise it puts each such parameter's slice
+  // in its place, so that the rest of the replica takes it for a small frozen one. The other
+  // arguments must outlive the result.
   static std::unique_ptr<BlockGradients> Create(NamedTensors& parameters, AutogradSync& sync,
                                                 const GradientSyncOptions& options);
   BlockGradients(const BlockGradients&) = delete;
@@ -43,13 +44,16 @@ class BlockGradients final : public BlockGradientSink {
   absl::Status MoveIntoSlices();
   void Drop();
 
-  void Save(StateWriter& writer) const { sums_.Save(writer, [](const auto&) { return false; }); }
+  void Save(StateWriter& writer) const {
+    sums_.Save(writer, [](const auto&) { return false; });
+  }
   void Restore(StateReader& reader);
 
  private:
   struct Weights {
     double of_pass = 0;  // The samples of the pass on all ranks.
-    double density = 0;  // The micro-batches so far over their samples, or 0 if they are unweighted.
+    double density =
+        0;  // The micro-batches so far over their samples, or 0 if they are unweighted.
   };
 
   BlockGradients(SlicedParameters sliced, NamedTensors parameters, AutogradSync& sync,

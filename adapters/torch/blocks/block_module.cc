@@ -36,7 +36,8 @@ absl::Status CheckBlockOptions(const BlockOptions& options) {
   if (options.dtype.value_or(at::kHalf) == at::kHalf || options.dtype == at::kBFloat16) {
     return absl::OkStatus();
   }
-  return absl::InvalidArgumentError(absl::StrCat("A block got the dtype ", c10::toString(*options.dtype),
+  return absl::InvalidArgumentError(absl::StrCat("A block got the dtype ",
+                                                 c10::toString(*options.dtype),
                                                  ". Give torch::kBFloat16 or torch::kHalf."));
 }
 
@@ -72,7 +73,9 @@ class OneCall final : public BlockCall {
     inputs_.push_back(input);
   }
 
-  bool recomputes() const override { return block_.options.recompute && c10::GradMode::is_enabled(); }
+  bool recomputes() const override {
+    return block_.options.recompute && c10::GradMode::is_enabled();
+  }
 
   void Record(std::function<void()> again) override {
     if (!again) {
@@ -81,8 +84,9 @@ class OneCall final : public BlockCall {
     }
     const std::vector<at::Tensor> parameters = block_.module->parameters();
     inputs_.insert(inputs_.end(), parameters.begin(), parameters.end());
-    recomputation_ = std::make_shared<Recomputation>(Recomputation::Pass{
-        block_.Name(), std::move(again), std::move(inputs_), block_.module->named_buffers().pairs()});
+    recomputation_ = std::make_shared<Recomputation>(
+        Recomputation::Pass{block_.Name(), std::move(again), std::move(inputs_),
+                            block_.module->named_buffers().pairs()});
     capture_ = recomputation_->Capture();
   }
 
@@ -122,7 +126,8 @@ class OneCall final : public BlockCall {
 
 // Lists the parameters of `module`, apart from those that only sharded blocks inside it have.
 // NOLINTNEXTLINE(misc-no-recursion)
-void ListOwnParameters(const torch::nn::Module& module, const std::string& prefix, NamedTensors& out) {
+void ListOwnParameters(const torch::nn::Module& module, const std::string& prefix,
+                       NamedTensors& out) {
   for (const auto& named : module.named_parameters(/*recurse=*/false)) {
     if (named.value().defined()) out.emplace_back(prefix + named.key(), named.value());
   }
@@ -163,7 +168,8 @@ void BlockModule::State::Convert(std::optional<c10::Device> device,
       if (const auto sliced = SlicedParameter::Of(tensor)) {
         sliced->Convert(device, dtype);
       } else if (tensor.defined()) {
-        tensor.set_data(tensor.to(device.value_or(tensor.device()), dtype.value_or(tensor.scalar_type())));
+        tensor.set_data(
+            tensor.to(device.value_or(tensor.device()), dtype.value_or(tensor.scalar_type())));
       }
     }
   }
@@ -194,7 +200,8 @@ void BlockModule::train(bool on) { state_->module->train(on); }
 bool BlockModule::is_training() const noexcept { return state_->module->is_training(); }
 
 void BlockModule::to(torch::Device device, torch::Dtype dtype, bool non_blocking) {
-  state_->sharded ? state_->Convert(device, dtype) : state_->module->to(device, dtype, non_blocking);
+  state_->sharded ? state_->Convert(device, dtype)
+                  : state_->module->to(device, dtype, non_blocking);
 }
 
 void BlockModule::to(torch::Dtype dtype, bool non_blocking) {

@@ -81,7 +81,8 @@ Recomputation::Recomputation(Pass pass) : pass_(std::move(pass)) {
 }
 
 std::shared_ptr<void> Recomputation::Capture() {
-  return {nullptr, [outer = std::exchange(capturing_pass, this)](void*) { capturing_pass = outer; }};
+  return {nullptr,
+          [outer = std::exchange(capturing_pass, this)](void*) { capturing_pass = outer; }};
 }
 
 void Recomputation::Refuse(const char* problem) const {
@@ -151,7 +152,8 @@ void Recomputation::Repeat() {
   const Autocast autocast(device_, autocast_.dtype, autocast_.enabled);
   const std::shared_ptr<void> capture = Capture();
   pass_.again();
-  if (repeated_ != saved_.size()) Refuse("its second forward pass has run other ops than its first");
+  if (repeated_ != saved_.size())
+    Refuse("its second forward pass has run other ops than its first");
 }
 
 }  // namespace convoy

@@ -44,8 +44,9 @@ class RoundAveraging final : public PartAveraging, public BlockGradientSink {
 
   void BeginPass(bool computes) override {
     if (!weights_.empty()) {
-      ThrowIfFailed(absl::FailedPreconditionError(
-          "With sharded blocks, a part takes one backward pass. Add its losses, and pass the sum."));
+      ThrowIfFailed(
+          absl::FailedPreconditionError("With sharded blocks, a part takes one backward pass. Add "
+                                        "its losses, and pass the sum."));
     }
     if (computes) own_weight_ = step_.samples();
     BeginRound();
@@ -84,7 +85,8 @@ class RoundAveraging final : public PartAveraging, public BlockGradientSink {
         blocks_.Adopt(i, std::exchange(means[i], {}));
         continue;
       }
-      const at::Tensor whole = at::empty(parameters_[i].second.sizes(), parameters_[i].second.options());
+      const at::Tensor whole =
+          at::empty(parameters_[i].second.sizes(), parameters_[i].second.options());
       OwnSliceOf(whole, step_.job()).copy_(means[i]);
       means[i] = whole;
     }

@@ -23,7 +23,8 @@ class SlicedRegistry {
     return *kRegistry;
   }
 
-  void Move(const c10::Storage& from, const c10::Storage& to, std::weak_ptr<SlicedParameter> entry) {
+  void Move(const c10::Storage& from, const c10::Storage& to,
+            std::weak_ptr<SlicedParameter> entry) {
     const MutexLock lock(mutex_);
     entries_.erase(from.unsafeGetStorageImpl());
     if (to) entries_[to.unsafeGetStorageImpl()] = std::move(entry);
@@ -100,7 +101,8 @@ void SlicedParameter::Empty(c10::ScalarType dtype) {
 void SlicedParameter::Convert(std::optional<c10::Device> device,
                               std::optional<c10::ScalarType> dtype) {
   traffic_->ForgetGathered();
-  slice_.set_data(slice_.to(device.value_or(slice_.device()), dtype.value_or(slice_.scalar_type())));
+  slice_.set_data(
+      slice_.to(device.value_or(slice_.device()), dtype.value_or(slice_.scalar_type())));
   const c10::ScalarType wanted = uses_compute_dtype_ ? *compute_dtype_ : slice_.scalar_type();
   if (wanted != parameter_.scalar_type() || slice_.device() != parameter_.device()) Empty(wanted);
 }

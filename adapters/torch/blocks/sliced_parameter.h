@@ -51,8 +51,8 @@ class SlicedParameter {
   size_t id = 0;  // Its number in the BlockTraffic, which is the same on every rank.
   std::string name;
   bool replicates_on_host = false;
-  at::Tensor gathered;    // All elements, if they are here or on their way.
-  at::Tensor host_slice;  // This rank's slice among its host's ranks, while that is up to date.
+  at::Tensor gathered;      // All elements, if they are here or on their way.
+  at::Tensor host_slice;    // This rank's slice among its host's ranks, while that is up to date.
   int64_t calls_to_go = 0;  // The forward passes whose backward pass has yet to end.
 
  private:

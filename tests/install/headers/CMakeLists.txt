@@ -23,7 +23,7 @@ endfunction()
 
 # A header is compiled on top of the first of these that it includes anyway. That saves most of the
 # time, and hides no missing include.
-set(precompiled convoy/torch/detail/dataset_access.h convoy/torch/tensors.h
+set(precompiled convoy/torch/detail/dataset_access.h ATen/core/Tensor.h
   convoy/session_manager/scaffold.h absl/status/statusor.h)
 
 add_custom_target(alone)
