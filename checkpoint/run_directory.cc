@@ -287,7 +287,7 @@ absl::StatusOr<std::optional<int64_t>> RunDirectory::SetAsideAfter(int64_t step)
   CONVOY_ASSIGN_OR_RETURN(const auto checkpoints, ListCheckpoints(files_, paths_.root()));
   for (const auto& [newest, path] : std::views::reverse(checkpoints)) {
     if (newest <= step || newest == checkpoints.begin()->first) return newest;
-    CONVOY_RETURN_IF_ERROR(SetAside(newest, "rolled-back-").status());
+    CONVOY_RETURN_IF_ERROR(SetAside(newest, kRolledBackPrefix).status());
   }
   return std::nullopt;
 }

@@ -1,7 +1,8 @@
-// The subcommands of `convoy` that read a run, a checkpoint or a file of records. Each is defined
-// in the file of the same name. Those that launch a job are in launch/internal/launcher.h. All of
-// them print results to standard output and notes to standard error, and return either their exit
-// code or an error for main to print.
+// The subcommands of `convoy` that read a checkpoint or a file of records, and `audit`. Each is
+// defined in the file of the same name. Those that launch a job are in launch/internal/launcher.h,
+// and those that operate a run in cli/operate/commands.h. All of them print results to standard
+// output and notes to standard error, and return either their exit code or an error for main to
+// print.
 #pragma once
 
 #include <cstdint>
@@ -56,11 +57,5 @@ struct AuditOptions {
   std::vector<std::string> program;
 };
 absl::StatusOr<int> Audit(const AuditOptions& options);
-
-struct StatusOptions {
-  std::string run_dir;
-  bool json = false;
-};
-absl::StatusOr<int> ShowStatus(const StatusOptions& options);
 
 }  // namespace convoy

@@ -7,7 +7,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "checkpoint/internal/best_checkpoint.h"
 #include "checkpoint/internal/checkpoint_source.h"
 #include "checkpoint/internal/hugging_face.h"
 #include "cli/commands.h"
@@ -29,26 +28,6 @@ constexpr uint64_t kDefaultShardBytes = 5'000'000'000;
 constexpr const char* kDefaultModel = "model/";
 
 bool IsToFolder(const ExportOptions& options) { return options.output.ends_with('/'); }
-
-absl::StatusOr<std::optional<int64_t>> ChooseStep(const ExportOptions& options) {
-  if (!options.best) return options.step;
-  const auto checkpoints = RunCheckpoints(options.source);
-  if (checkpoints.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "--best needs a run directory with checkpoints, and ", options.source, " is none"));
-  }
-  std::vector<absl::Status> passed_over;
-  const auto best = FindBestCheckpoint(*MakePosixFileSystem(), checkpoints, passed_over);
-  for (const absl::Status& damage : passed_over) {
-    std::cerr << "convoy: --best passes over a checkpoint: " << damage.message() << '\n';
-  }
-  CONVOY_RETURN_IF_ERROR(Prefix(
-      absl::StrCat("Cannot find the best checkpoint of ", options.source, ": "), best.status()));
-  std::cout << "The best checkpoint is step " << best->step << ", with "
-            << (best->metric_name.empty() ? "the metric" : Printable(best->metric_name)) << ' '
-            << best->metric << '\n';
-  return best->step;
-}
 
 bool HasTensorUnder(const Contents& contents, const std::string& prefix) {
   const auto first = contents.tensors.lower_bound(prefix);
@@ -140,7 +119,8 @@ absl::StatusOr<int> Export(const ExportOptions& options) {
     return absl::InvalidArgumentError(absl::StrCat(
         "--shard-size needs a folder to export into. End '", options.output, "' with a /."));
   }
-  CONVOY_ASSIGN_OR_RETURN(const std::optional<int64_t> step, ChooseStep(options));
+  CONVOY_ASSIGN_OR_RETURN(const std::optional<int64_t> step,
+                          ChooseStep(options.source, options.step, options.best));
   CONVOY_ASSIGN_OR_RETURN(const auto source, OpenSource(options.source, step));
   const Contents& contents = source->contents();
   CONVOY_ASSIGN_OR_RETURN(const auto prefixes, ChoosePrefixes(contents, options));

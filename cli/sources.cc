@@ -4,7 +4,10 @@
 #include <vector>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "checkpoint/internal/best_checkpoint.h"
 #include "checkpoint/internal/checkpoint_source.h"
+#include "core/internal/failure.h"
 #include "core/internal/macros.h"
 #include "core/internal/printable.h"
 #include "core/internal/wording.h"
@@ -26,6 +29,27 @@ std::map<int64_t, std::filesystem::path> RunCheckpoints(const std::filesystem::p
   if (path.empty()) return {};
   return ListCheckpoints(*MakePosixFileSystem(), path)
       .value_or(std::map<int64_t, std::filesystem::path>());
+}
+
+absl::StatusOr<std::optional<int64_t>> ChooseStep(const std::string& run_dir,
+                                                  std::optional<int64_t> step, bool wants_best) {
+  if (!wants_best) return step;
+  const auto checkpoints = RunCheckpoints(run_dir);
+  if (checkpoints.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--best needs a run directory with checkpoints, and ", run_dir, " is none"));
+  }
+  std::vector<absl::Status> passed_over;
+  const auto best = FindBestCheckpoint(*MakePosixFileSystem(), checkpoints, passed_over);
+  for (const absl::Status& damage : passed_over) {
+    std::cerr << "convoy: --best passes over a checkpoint: " << damage.message() << '\n';
+  }
+  CONVOY_RETURN_IF_ERROR(
+      Prefix(absl::StrCat("Cannot find the best checkpoint of ", run_dir, ": "), best.status()));
+  std::cout << "The best checkpoint is step " << best->step << ", with "
+            << (best->metric_name.empty() ? "the metric" : Printable(best->metric_name)) << ' '
+            << best->metric << '\n';
+  return best->step;
 }
 
 void NoteSkipped(const TensorSource& source, absl::string_view prefix) {

@@ -7,6 +7,8 @@ convoy_add_library(control
     job_settings.cc
     link.cc
     messages.cc
+    rank_states.cc
+    requests.cc
     run_status.cc
     status_lock.cc
     tls.cc

@@ -75,6 +75,7 @@ void Arbiter::Greet(int peer, const wire::Hello& hello) {
   watchdog_.SetHost(hello.rank(), std::string(hello.host()));
   // Repeat the announcements that the rank missed before it connected.
   if (preempting()) hub_.Send(peer, Say([](auto& message) { message.set_preempt(true); }));
+  if (save_requests_ > 0 && hello.rank() == 0) hub_.Send(peer, SaySaveRequest());
   if (first_error_) hub_.Send(peer, SayVerdict());
   if (leaving_ends_) hub_.Send(peer, Say([](auto& message) { message.set_no_retry(true); }));
 }
@@ -217,8 +218,27 @@ bool Arbiter::Resize() {
 // Only the chief is asked. A request on one rank is enough, and requests on several could be agreed
 // at different steps and cause several saves.
 void Arbiter::AskToSave() {
+  SendToChief(Say([](auto& message) { message.set_save(true); }));
+}
+
+int64_t Arbiter::RequestSave() {
+  ++save_requests_;
+  SendToChief(SaySaveRequest());
+  return save_requests_;
+}
+
+std::string Arbiter::SaySaveRequest() const {
+  return Say([&](auto& message) { message.set_save_request(save_requests_); });
+}
+
+void Arbiter::Abort(absl::string_view cause) {
+  grace_ends_ = Now();
+  Fail(absl::CancelledError(cause));
+}
+
+void Arbiter::SendToChief(const std::string& message) {
   for (const auto& [peer, rank] : rank_of_peer_) {
-    if (rank == 0) hub_.Send(peer, Say([](auto& message) { message.set_save(true); }));
+    if (rank == 0) hub_.Send(peer, message);
   }
 }
 

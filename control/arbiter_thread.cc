@@ -37,7 +37,7 @@ void ArbiterThread::Run(const std::stop_token& stop) {
   const Outcome& outcome = *arbiter_.outcome();
   if (outcome.failure) log_.Error(outcome.failure->ToString());
   WarnIfFailed(Record(outcome));
-  status_.reset();
+  ReleaseRunDir();
   arbiter_.Announce();
 }
 
@@ -52,8 +52,7 @@ void ArbiterThread::WatchRunDir() {
   } else if (checked_use_ && checked_use_ == vitals_.StatusDirUse()) {
     arbiter_.Fail(ours);
   } else if (use) {
-    status_.reset();
-    tried_to_open_ = false;
+    ReleaseRunDir();
   }
 }
 
@@ -63,12 +62,12 @@ void ArbiterThread::UpdateStatus() {
     KeepStatus(run_dir, last);
     if (status_)
       WarnIfFailed(status_->End(last.preempting ? RunState::kPreempted : RunState::kFinished));
-    status_.reset();
-    tried_to_open_ = false;
+    ReleaseRunDir();
   }
   // Make a fresh heartbeat, since the last one that was sent may describe the previous run.
   if (!dirs.current.empty()) KeepStatus(dirs.current, vitals_.MakeHeartbeat());
   WatchRunDir();
+  if (requests_) requests_->Serve(arbiter_);
 }
 
 void ArbiterThread::KeepStatus(const std::filesystem::path& run_dir, const Heartbeat& chief) {
@@ -77,9 +76,18 @@ void ArbiterThread::KeepStatus(const std::filesystem::path& run_dir, const Heart
     // holds.
     checked_use_ = vitals_.StatusDirUse();
     auto opened = StatusKeeper::Open(run_dir, vitals_.settings().job_id);
-    if (opened.ok() && (*opened)->BeginAttempt(ranks_).ok()) status_ = *std::move(opened);
+    if (opened.ok() && (*opened)->BeginAttempt(ranks_).ok()) {
+      status_ = *std::move(opened);
+      requests_.emplace(run_dir, vitals_.settings().job_id);
+    }
   }
-  if (status_) status_->Update(chief);
+  if (status_) status_->Update(chief, &arbiter_);
+}
+
+void ArbiterThread::ReleaseRunDir() {
+  requests_.reset();
+  status_.reset();
+  tried_to_open_ = false;
 }
 
 void ArbiterThread::WarnIfFailed(const absl::Status& recorded) {

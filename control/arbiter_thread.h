@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "control/internal/arbiter.h"
+#include "control/internal/requests.h"
 #include "control/internal/run_status.h"
 #include "control/internal/vitals.h"
 
@@ -17,7 +18,7 @@ namespace convoy {
 class ArbiterThread {
  public:
   // `vitals` and `log` must outlive this object. If `keeps_status` is true, the chief's arbiter
-  // maintains status.json in the job's run directory.
+  // maintains status.json in the job's run directory, and serves the requests that are left there.
   ArbiterThread(Arbiter::Seat seat, int ranks, std::unique_ptr<ControlHub> hub, Vitals& vitals,
                 Logger& log, bool keeps_status);
 
@@ -26,6 +27,7 @@ class ArbiterThread {
   void WatchRunDir();
   void UpdateStatus();
   void KeepStatus(const std::filesystem::path& run_dir, const Heartbeat& chief);
+  void ReleaseRunDir();
   void WarnIfFailed(const absl::Status& recorded);
   absl::Status Record(const Outcome& outcome);
 
@@ -37,6 +39,7 @@ class ArbiterThread {
   const bool keeps_status_;
   Arbiter arbiter_;
   std::unique_ptr<StatusKeeper> status_;
+  std::optional<RequestInbox> requests_;  // It exists while `status_` does.
   bool tried_to_open_ = false;  // Whether opening the current directory's status has been tried.
   // The value of Vitals::StatusDirUse when the run directory was last found intact.
   std::optional<int> checked_use_;

@@ -178,6 +178,8 @@ void FailureProtocol::Handle(const ControlMessage& message) {
     vitals()->AskToPreempt();
   }
   if (message.has_save()) vitals()->AskToSave();
+  if (message.has_save_request()) vitals()->RequestSave(message.save_request());
+  if (message.has_pulse() && options_.rank_is_process) vitals()->MeasureMemory();
   if (message.has_verdict()) failure()->SetVerdict(Failure::FromWire(message.verdict()).ToStatus());
 
   const MutexLock lock(mutex_);

@@ -26,6 +26,10 @@ std::string SayHeartbeat(const Heartbeat& beat) {
   out.set_job_id(beat.job_id);
   out.set_checkpoints_folder(beat.checkpoints_folder);
   out.set_checkpoints_token(beat.checkpoints_token);
+  out.set_answered_save_request(beat.save_answer.request);
+  if (beat.save_answer.step) out.set_answered_save_step(*beat.save_answer.step);
+  out.set_resident_bytes(beat.resident_bytes);
+  out.set_gpu_bytes(beat.gpu_bytes);
   return message.SerializeAsString();
 }
 
@@ -48,6 +52,8 @@ ControlMessage ReadMessage(const std::string& bytes) {
 }
 
 Heartbeat ReadHeartbeat(const wire::Heartbeat& message) {
+  SaveAnswer save_answer{.request = message.answered_save_request()};
+  if (message.has_answered_save_step()) save_answer.step = message.answered_save_step();
   return {.progress = message.progress(),
           .waiting = message.waiting(),
           .training = message.training(),
@@ -68,7 +74,10 @@ Heartbeat ReadHeartbeat(const wire::Heartbeat& message) {
           .current_checkpoint = std::string(message.current_checkpoint()),
           .job_id = std::string(message.job_id()),
           .checkpoints_folder = std::string(message.checkpoints_folder()),
-          .checkpoints_token = std::string(message.checkpoints_token())};
+          .checkpoints_token = std::string(message.checkpoints_token()),
+          .save_answer = save_answer,
+          .resident_bytes = message.resident_bytes(),
+          .gpu_bytes = message.gpu_bytes()};
 }
 
 }  // namespace convoy

@@ -10,11 +10,13 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "control/internal/arbiter.h"
 #include "core/internal/exceptions.h"
 #include "core/internal/failure.h"
 #include "core/internal/files.h"
 #include "core/internal/macros.h"
 #include "core/internal/posix.h"
+#include "core/internal/this_host.h"
 #include "nlohmann/json.hpp"
 
 namespace convoy {
@@ -43,7 +45,6 @@ constexpr size_t kLongestOldMessage = 256;
 constexpr uint64_t kLargestFile = 32 << 20;
 
 constexpr absl::Duration kUpdateInterval = absl::Milliseconds(400);
-constexpr absl::Duration kRateWindow = absl::Seconds(30);
 
 template <typename T>
 Json OrNull(const std::optional<T>& value) {
@@ -60,6 +61,32 @@ Enum FromName(std::span<const char* const> names, const Json& value) {
   const auto found = std::find(names.begin(), names.end(), value.get<std::string>());
   if (found == names.end()) throw std::runtime_error("unknown word " + value.dump());
   return static_cast<Enum>(found - names.begin());
+}
+
+Json RankToJson(const RankState& state) {
+  return {{"rank", state.rank},
+          {"host", state.host},
+          {"step", OrNull(state.step)},
+          {"activity", state.activity},
+          {"waiting", state.waiting},
+          {"steps_per_second", state.steps_per_second},
+          {"resident_bytes", OrNull(state.resident_bytes)},
+          {"gpu_bytes", OrNull(state.gpu_bytes)},
+          {"seconds_since_heartbeat", absl::ToDoubleSeconds(state.since_heartbeat)},
+          {"seconds_since_progress", absl::ToDoubleSeconds(state.since_progress)}};
+}
+
+RankState RankFromJson(const Json& json) {
+  return {.rank = json.at("rank"),
+          .host = json.at("host"),
+          .step = IfNotNull<int64_t>(json.at("step")),
+          .activity = json.at("activity"),
+          .waiting = json.at("waiting"),
+          .steps_per_second = json.at("steps_per_second"),
+          .resident_bytes = IfNotNull<int64_t>(json.at("resident_bytes")),
+          .gpu_bytes = IfNotNull<int64_t>(json.at("gpu_bytes")),
+          .since_heartbeat = absl::Seconds(json.at("seconds_since_heartbeat").get<double>()),
+          .since_progress = absl::Seconds(json.at("seconds_since_progress").get<double>())};
 }
 
 absl::StatusOr<RunStatus> Parse(const std::string& text, const Path& path) {
@@ -97,6 +124,13 @@ absl::StatusOr<RunStatus> Parse(const std::string& text, const Path& path) {
          .state = FromName<HostState>(kHostStateNames, host.at("state")),
          .reason = IfNotNull<std::string>(host.at("reason")).value_or("")});
   }
+  for (const Json& rank : json.value("rank_states", Json::array())) {
+    status.rank_states.push_back(RankFromJson(rank));
+  }
+  status.host = json.value("host", "");
+  if (const Json parent = json.value("forked_from", Json()); !parent.is_null()) {
+    status.forked_from = {.run_dir = parent.at("run_dir"), .step = parent.at("step")};
+  }
   return status;
 }
 
@@ -112,10 +146,12 @@ absl::StatusOr<RunStatus> ReadAsStored(const Path& path) {
 std::string FileText(const RunStatus& status) { return status.ToJson() + "\n"; }
 
 // Returns the status in a form that fits the lock's reserve: with only the last few failures, whose
-// messages are truncated if necessary, and without the hosts.
+// messages are truncated if necessary, and without the lists of hosts and ranks, or the parent.
 std::string ReserveText(RunStatus status) {
   constexpr size_t kFailuresInReserve = 4;
   status.unused_hosts.clear();
+  status.rank_states.clear();
+  status.forked_from.reset();
   auto& failures = status.failures;
   if (failures.size() > kFailuresInReserve) {
     failures.erase(failures.begin(), failures.end() - kFailuresInReserve);
@@ -146,6 +182,7 @@ absl::StatusOr<RunStatus> ReadLatest(const Path& run_dir) {
   }
   newer->failures = std::move(stored.failures);
   newer->unused_hosts = std::move(stored.unused_hosts);
+  newer->forked_from = std::move(stored.forked_from);
   return newer;
 }
 
@@ -174,6 +211,7 @@ void Append(RunStatus& status, Failure verdict) {
   status.failures.push_back({status.attempts, std::move(verdict)});
   status.kept_time = status.saved_time;
   status.steps_per_second = 0;
+  status.rank_states.clear();
 }
 
 void RecordDisappearance(const Path& run_dir, RunStatus& status) {
@@ -211,7 +249,14 @@ std::string RunStatus::ToJson(std::optional<std::optional<int64_t>> checkpoint_s
                {"lost_steps", lost_steps},
                {"failure_count", failure_count},
                {"failures", Json::array()},
-               {"unused_hosts", Json::array()}};
+               {"unused_hosts", Json::array()},
+               {"rank_states", Json::array()},
+               {"host", host},
+               {"forked_from", nullptr}};
+  if (forked_from) {
+    json["forked_from"] = {{"run_dir", forked_from->run_dir}, {"step", forked_from->step}};
+  }
+  for (const RankState& rank : rank_states) json["rank_states"].push_back(RankToJson(rank));
   if (checkpoint_step) json["checkpoint_step"] = OrNull(*checkpoint_step);
   for (const auto& [attempt, verdict] : failures) {
     json["failures"].push_back({{"attempt", attempt},
@@ -221,10 +266,11 @@ std::string RunStatus::ToJson(std::optional<std::optional<int64_t>> checkpoint_s
                                 {"step", OrNull(verdict.step)},
                                 {"message", verdict.ToString()}});
   }
-  for (const UnusedHost& host : unused_hosts) {
-    json["unused_hosts"].push_back({{"host", host.name},
-                                    {"state", NameOf(host.state)},
-                                    {"reason", host.reason.empty() ? Json() : Json(host.reason)}});
+  for (const UnusedHost& unused : unused_hosts) {
+    json["unused_hosts"].push_back(
+        {{"host", unused.name},
+         {"state", NameOf(unused.state)},
+         {"reason", unused.reason.empty() ? Json() : Json(unused.reason)}});
   }
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
@@ -238,6 +284,8 @@ absl::StatusOr<RunStatus> ReadRunStatus(const Path& run_dir) {
   }
   return status;
 }
+
+absl::StatusOr<RunStatus> ReadRecordedStatus(const Path& run_dir) { return ReadLatest(run_dir); }
 
 absl::Status CheckAttemptIsCurrent(const JobSettings& settings) {
   const Path& run_dir = settings.run_dir;
@@ -286,6 +334,7 @@ StatusKeeper::StatusKeeper(Path run_dir, StatusLock lock, RunStatus earlier)
       status_(earlier_) {
   status_.updated = absl::Now();
   status_.unused_hosts.clear();
+  status_.host = HostName();
 }
 
 absl::Status StatusKeeper::BeginAttempt(int ranks) {
@@ -298,7 +347,9 @@ absl::Status StatusKeeper::BeginAttempt(int ranks) {
   saved_before_attempt_ = status_.kept_time = status_.saved_time;
   has_resumed_ = false;
   undone_steps_ = 0;
-  recent_steps_.clear();
+  chiefs_rate_ = {};
+  rank_observer_ = {};
+  status_.rank_states.clear();
   absl::Status stored = Store(/*durable=*/true);
   if (!stored.ok()) status_ = std::move(before);
   return stored;
@@ -308,7 +359,7 @@ bool StatusKeeper::CheckpointsAreGone() const {
   return checkpoints_ && IsGoneFrom(checkpoints_.get(), checkpoints_path_);
 }
 
-void StatusKeeper::Update(const Heartbeat& chief) {
+void StatusKeeper::Update(const Heartbeat& chief, Arbiter* arbiter) {
   if (!chief.checkpoints_token.empty() && chief.checkpoints_token != checkpoints_token_) {
     checkpoints_token_ = chief.checkpoints_token;
     checkpoints_path_ = chief.checkpoints_folder;
@@ -320,17 +371,9 @@ void StatusKeeper::Update(const Heartbeat& chief) {
   const absl::Time now = absl::Now();
   if (absl::AbsDuration(now - status_.updated) < kUpdateInterval) return;
 
-  if (!recent_steps_.empty() && recent_steps_.back().second > chief.step) recent_steps_.clear();
-  if (chief.training) {
-    while (recent_steps_.size() > 1 && now - recent_steps_.front().first > kRateWindow) {
-      recent_steps_.pop_front();
-    }
-    if (!recent_steps_.empty()) {
-      const auto [then, step] = recent_steps_.front();
-      status_.steps_per_second =
-          static_cast<double>(chief.step - step) / absl::ToDoubleSeconds(now - then);
-    }
-    recent_steps_.emplace_back(now, chief.step);
+  status_.steps_per_second = chiefs_rate_.Measure(chief, now).value_or(status_.steps_per_second);
+  if (arbiter != nullptr) {
+    status_.rank_states = rank_observer_.Observe(arbiter->watchdog(), arbiter->Now());
   }
   Write(/*durable=*/false).IgnoreError();
 }
@@ -361,14 +404,15 @@ absl::Status StatusKeeper::AddFailure(const Failure& verdict) {
 
 absl::Status StatusKeeper::End(RunState state) {
   status_.state = state;
+  status_.rank_states.clear();
   const bool has_failed =
       !status_.failures.empty() && status_.failures.back().attempt == status_.attempts;
   if (has_resumed_ && !has_failed) status_.computed_step = status_.step;
   return Write(/*durable=*/true);
 }
 
-absl::Status StatusKeeper::Revert() {
-  status_ = earlier_;
+absl::Status StatusKeeper::Replace(RunStatus status) {
+  status_ = std::move(status);
   return Store(/*durable=*/true);
 }
 

@@ -17,7 +17,6 @@
 namespace convoy {
 namespace {
 
-constexpr const char* kStatusLockName = "status.lock";
 // The id line and the reserve together fill one disk block of 4096 bytes.
 constexpr size_t kIdLineBytes = 64;
 

@@ -1,7 +1,10 @@
 #include "control/internal/vitals.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
+#include <fstream>
 #include <tuple>
 #include <utility>
 
@@ -102,6 +105,9 @@ void Vitals::NoteStep(int64_t step) {
 void Vitals::RollBack() {
   step_ns_ = saved_step_ns_.load();
   resuming_ = true;
+  // The session that has failed may have taken a request for a save with it.
+  const MutexLock lock(mutex_);
+  if (save_request_ > save_answer_.request) AskToSave();
 }
 
 void Vitals::SetCurrentCheckpoint(const std::filesystem::path& checkpoint) {
@@ -154,6 +160,24 @@ bool Vitals::TakeSaveRequest() {
   return Take(save_asked_) || (hears_signals_ && Take(save_signalled));
 }
 
+void Vitals::RequestSave(int64_t number) {
+  save_request_ = number;
+  AskToSave();
+}
+
+void Vitals::AnswerSave(const SaveAnswer& answer) {
+  const MutexLock lock(mutex_);
+  if (answer.request > save_answer_.request) save_answer_ = answer;
+}
+
+void Vitals::MeasureMemory() {
+  int64_t all_pages = 0;
+  int64_t resident_pages = 0;
+  if (std::ifstream("/proc/self/statm") >> all_pages >> resident_pages) {
+    resident_bytes_ = resident_pages * sysconf(_SC_PAGESIZE);
+  }
+}
+
 Heartbeat Vitals::MakeHeartbeat() const {
   ActivityTracker::Snapshot now = activity_->Observe();
   const MutexLock lock(mutex_);
@@ -177,7 +201,10 @@ Heartbeat Vitals::MakeHeartbeat() const {
           .current_checkpoint = checkpoint_is_current_ && !runs_own_loop_ ? checkpoint_ : "",
           .job_id = settings_.job_id,
           .checkpoints_folder = checkpoints_folder_,
-          .checkpoints_token = checkpoints_token_};
+          .checkpoints_token = checkpoints_token_,
+          .save_answer = save_answer_,
+          .resident_bytes = resident_bytes_,
+          .gpu_bytes = gpu_bytes_};
 }
 
 }  // namespace convoy

@@ -68,4 +68,10 @@ std::string Printable(absl::string_view text) { return EscapeControls(text, "");
 
 std::string PrintableLines(absl::string_view text) { return EscapeControls(text, "\n\t"); }
 
+void CutBetweenCharacters(std::string& text, size_t bytes) {
+  if (text.size() <= bytes) return;
+  while (bytes > 0 && (text[bytes] & 0xC0) == 0x80) --bytes;
+  text.resize(bytes);
+}
+
 }  // namespace convoy

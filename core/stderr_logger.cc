@@ -40,13 +40,6 @@ int OpenTerminal() {
   return -1;
 }
 
-// Shortens UTF-8 text to at most `bytes` bytes, without splitting a character.
-void CutBetweenCharacters(std::string& text, size_t bytes) {
-  if (text.size() <= bytes) return;
-  while (bytes > 0 && (text[bytes] & 0xC0) == 0x80) --bytes;
-  text.resize(bytes);
-}
-
 class StderrLogger final : public Logger {
  public:
   explicit StderrLogger(int rank)

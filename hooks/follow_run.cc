@@ -97,9 +97,18 @@ class Follower {
     return step;
   }
 
-  // Discards the results of checkpoints that were trained on batches which a new rollback skips.
-  // The steps before those batches are repeated exactly, so their results stay. Only the chief
-  // calls it.
+  // If the checkpoint that was tried last has been rolled back, as by `convoy rollback`, returns
+  // the step of the newest one that is left. Otherwise it returns the step that was tried last.
+  int64_t LastStepLeft() const {
+    const auto left = ListCheckpoints(files_, options_.run_dir);
+    if (!left.ok() || left->empty() || left->rbegin()->first >= step_) return step_;
+    const std::string aside = absl::StrCat(kRolledBackPrefix, path().filename().string());
+    return IsCheckpoint(files_, path().parent_path() / aside) ? left->rbegin()->first : step_;
+  }
+
+  // Discards the results of checkpoints that were rolled back, or trained on batches which a new
+  // rollback skips. The steps before those batches are repeated exactly, so their results stay.
+  // Only the chief calls it.
   absl::Status FollowRollbacks() {
     CONVOY_ASSIGN_OR_RETURN(auto rollbacks, ReadRollbacks(files_, options_.run_dir));
     int64_t first_void = step_ + 1;
@@ -108,6 +117,7 @@ class Follower {
       first_void = std::min(first_void, added->first);
     }
     rollbacks_ = std::move(rollbacks);
+    if (first_void > step_) first_void = LastStepLeft() + 1;
     if (first_void > step_) return absl::OkStatus();
 
     job_.log().Info(absl::StrCat("The training has rolled back, so the results from step ",

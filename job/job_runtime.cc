@@ -264,7 +264,9 @@ GpuReading JobRuntime::ReadGpuSensors() {
     }
     sensors_ = std::move(opened).value_or(nullptr);
   }
-  return *sensors_ ? (*sensors_)->latest() : GpuReading();
+  const GpuReading reading = *sensors_ ? (*sensors_)->latest() : GpuReading();
+  vitals().set_gpu_bytes(static_cast<int64_t>(reading.used_bytes.value_or(-1)));
+  return reading;
 }
 
 void JobRuntime::Connect() {

@@ -94,7 +94,7 @@ Attempt::~Attempt() {
 Outcome Attempt::AwaitOutcome(StatusKeeper* status, const std::function<void()>& meanwhile) {
   while (true) {
     Poll();
-    if (status != nullptr) status->Update(Progress());
+    if (status != nullptr) status->Update(Progress(), &arbiter_);
     // Suspend only once every agent has connected, because one that has not would give up on a
     // suspended launcher.
     if (asked_to_suspend_ && AllAgentsCame()) Suspend();

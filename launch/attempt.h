@@ -52,6 +52,8 @@ class Attempt {
   // still be exiting.
   void EndRanks(const Outcome& outcome);
 
+  Arbiter& arbiter() { return arbiter_; }
+
   // Asks the ranks to save and stop for the sake of another attempt. See Arbiter::Resize.
   bool Resize() { return arbiter_.Resize(); }
   // Whether that request is the only reason why the ranks stop.

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "checkpoint/internal/checkpoint_source.h"
+#include "control/internal/requests.h"
 #include "core/internal/environment.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
@@ -37,10 +38,11 @@ int64_t NewestCheckpointStep(const std::filesystem::path& run_dir) {
 class Supervisor {
  public:
   Supervisor(const RunOptions& options, AttemptPlan plan, HostPool pool, StatusKeeper& status,
-             bool this_host_only)
+             RequestInbox& requests, bool this_host_only)
       : options_(options),
         plan_(std::move(plan)),
         status_(status),
+        requests_(requests),
         output_(plan_.settings.run_dir / "logs",
                 options.all_output ? JobOutput::Shown::kAll : JobOutput::Shown::kChief),
         time_limit_(absl::Now() + plan_.settings.time_limit),
@@ -57,7 +59,7 @@ class Supervisor {
     // No rank joins if the program is `hostname`, or is given --help or a mistyped flag. That says
     // nothing about the run, so its earlier status is put back.
     if (!any_rank_joined_ && status_.earlier().step > 0 && RunIsOurs()) {
-      Record(status_.Revert());
+      Record(status_.Replace(status_.earlier()));
       output_.Info("No rank joined a convoy job, so the run's status stays as it was.");
     }
     return exit_code;
@@ -140,11 +142,13 @@ class Supervisor {
       Record(status_.End(outcome.preempted ? State::kPreempted : State::kFinished));
     }
     attempt_->EndRanks(outcome);
+    requests_.EndAttempt(attempt_->arbiter(), outcome.failure.has_value());
     any_rank_joined_ |= attempt_->AnyRankJoined();
     return outcome;
   }
 
   void TendAttempt() {
+    requests_.Serve(attempt_->arbiter());
     const absl::Time now = absl::Now();
     if (now < next_tending_) return;
     NoteTraining();
@@ -206,6 +210,7 @@ class Supervisor {
       const int signal = signals_.Take().value_or(SIGUSR2);
       if (signal == SIGTSTP) SuspendThisProcess();
       if ((signal != SIGUSR2 && signal != SIGTSTP) || absl::Now() >= stop_time_) return false;
+      if (requests_.TakeStop()) return false;
       TendHosts();
       status_.Refresh();
     } while (absl::Now() < start + pause());
@@ -263,6 +268,7 @@ class Supervisor {
   const RunOptions& options_;
   AttemptPlan plan_;
   StatusKeeper& status_;
+  RequestInbox& requests_;
   Signals signals_;
   const OrphanCatcher orphans_;
   JobOutput output_;
@@ -320,8 +326,10 @@ absl::StatusOr<int> Run(const RunOptions& options) {
       std::min(settings.time_limit, options.time_limit.value_or(absl::InfiniteDuration()));
 
   CONVOY_ASSIGN_OR_RETURN(const auto status, StatusKeeper::Open(settings.run_dir, settings.job_id));
+  RequestInbox requests(settings.run_dir, settings.job_id);
   HostPool pool(hosts, ranks, options.min_ranks.value_or(ranks));
-  return Supervisor(options, std::move(plan), std::move(pool), *status, IsOnlyThisHost(hosts))
+  return Supervisor(options, std::move(plan), std::move(pool), *status, requests,
+                    IsOnlyThisHost(hosts))
       .Run();
 }
 

@@ -10,3 +10,7 @@ convoy_add_library(metrics
   PROTOS backlog.proto events.proto
   PUBLIC convoy::monitored
   PRIVATE nlohmann_json::nlohmann_json)
+# `convoy rollback` and `convoy fork` use the two file sinks. In one object with the rest, these
+# files would make the command link MPI.
+set_source_files_properties(json.cc json_lines_sink.cc metric_file.cc tensorboard_sink.cc
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -20,7 +20,14 @@ DiskTarget::DiskTarget(Job& job, RunAccess& run, int64_t step, RetentionPolicy r
       location_{job.rank(), job.host(), step, "saving a checkpoint"},
       log_(job.log()),
       vitals_(job.services().vitals()),
-      step_time_(vitals_.step_time()) {}
+      step_time_(vitals_.step_time()),
+      request_(vitals_.save_request()) {}
+
+// The next save takes the place of this one, and also answers its request.
+void DiskTarget::NoteTornCopy() {
+  request_ = 0;
+  vitals_.AskToSave();
+}
 
 absl::Status DiskTarget::Store(Agreement& ranks, absl::StatusOr<DataFile> data,
                                Manifest& manifest) {
@@ -45,6 +52,7 @@ absl::Status DiskTarget::Store(Agreement& ranks, absl::StatusOr<DataFile> data,
 }
 
 void DiskTarget::End(const absl::Status& outcome) {
+  vitals_.AnswerSave({request_, outcome.ok() ? std::optional(step_) : std::nullopt});
   if (outcome.ok()) vitals_.MarkSaved(step_time_);
   if (run_.directory && outcome.ok()) {
     const absl::Status trimmed =

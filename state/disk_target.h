@@ -23,7 +23,7 @@ class DiskTarget final : public SaveTarget {
   DiskTarget(Job& job, RunAccess& run, int64_t step, RetentionPolicy retention);
 
   void Begin() override { vitals_.set_saving(true); }
-  void NoteTornCopy() override { vitals_.AskToSave(); }
+  void NoteTornCopy() override;
   absl::Status Store(Agreement& ranks, absl::StatusOr<DataFile> data, Manifest& manifest) override;
   void End(const absl::Status& outcome) override;
   absl::Status Describe(const absl::Status& status) const override;
@@ -44,6 +44,7 @@ class DiskTarget final : public SaveTarget {
   Vitals& vitals_;
   // The total time spent in the steps that this checkpoint holds.
   const std::chrono::nanoseconds step_time_;
+  int64_t request_;   // The last request for a save that came before the state was copied, or 0.
   PageBuffer inbox_;  // Receives a chunk of another rank's file.
 };
 

@@ -23,6 +23,9 @@ namespace convoy {
 // Returns the N of a name "step-N", or nullopt for any other name.
 std::optional<int64_t> ParseStep(absl::string_view name);
 
+// It comes before the name of a checkpoint that a rollback has set aside.
+inline constexpr const char* kRolledBackPrefix = "rolled-back-";
+
 // The paths of the files and folders in a run directory. Each rank may have a different `root` for
 // the same directory.
 class RunPaths {

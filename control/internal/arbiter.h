@@ -72,6 +72,11 @@ class Arbiter {
   bool Resize();
   bool resizing() const { return resizing_; }
   void AskToSave();
+  // Works like AskToSave, but also reaches a chief that joins later. Returns the number by which
+  // the chief's Heartbeat::save_answer refers to this request.
+  int64_t RequestSave();
+  // Stops the job as a preemption does whose grace time has run out, with `cause` as the verdict.
+  void Abort(absl::string_view cause);
 
   // Reports that a rank's process or host is gone. Among reports that arrive close together, the
   // one with the highest `weight` is taken to have caused the others, and becomes the verdict.
@@ -91,7 +96,9 @@ class Arbiter {
   void Greet(int peer, const wire::Hello& hello);
   void HandleFailure(const wire::ControlMessage& message);
   void Broadcast(const std::string& message);
+  void SendToChief(const std::string& message);
   std::string SayVerdict() const;
+  std::string SaySaveRequest() const;
   void Pulse();
   std::optional<Failure> Judge(absl::Duration now) const;
   Failure ErrorVerdict() const;
@@ -122,6 +129,7 @@ class Arbiter {
   absl::Duration loss_settles_;
   std::optional<absl::Duration> grace_ends_;
   bool resizing_ = false;
+  int64_t save_requests_ = 0;
   bool ends_unfinished_ranks_ = false;
   bool dismissed_ = false;
   std::optional<Outcome> outcome_;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "absl/time/time.h"
@@ -14,6 +15,12 @@ inline constexpr absl::Duration kPulseInterval = absl::Milliseconds(200);
 inline constexpr absl::Duration kLeavingGrace = absl::Seconds(3);
 // How much longer than the hang timeout a process waits for a pulse before it ends itself.
 inline constexpr absl::Duration kOrphanMargin = absl::Seconds(2);
+
+// How the first save that began after a request for one has ended.
+struct SaveAnswer {
+  int64_t request = 0;          // The number from Arbiter::RequestSave, or 0 if there was none.
+  std::optional<int64_t> step;  // The step that was committed, or nothing if the save failed.
+};
 
 struct Heartbeat {
   uint64_t progress = 0;    // A counter that changes whenever the rank makes progress.
@@ -49,6 +56,10 @@ struct Heartbeat {
   // it. Both are empty until it has opened one.
   std::string checkpoints_folder;
   std::string checkpoints_token;
+  SaveAnswer save_answer;
+  // The memory of the rank's process, and what all processes use of its GPU. Each is -1 if unknown.
+  int64_t resident_bytes = -1;
+  int64_t gpu_bytes = -1;
 };
 
 }  // namespace convoy

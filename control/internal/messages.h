@@ -10,7 +10,7 @@
 namespace convoy {
 
 // A launcher and a program work together only if they have the same version.
-inline constexpr int kControlVersion = 5;
+inline constexpr int kControlVersion = 6;
 
 using wire::ControlMessage;
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <filesystem>
 #include <memory>
 #include <optional>
@@ -15,10 +14,13 @@
 #include "absl/time/time.h"
 #include "control/internal/heartbeat.h"
 #include "control/internal/job_settings.h"
+#include "control/internal/rank_states.h"
 #include "control/internal/status_lock.h"
 #include "core/internal/failure.h"
 
 namespace convoy {
+
+class Arbiter;
 
 struct RunStatus {
   enum class State : uint8_t { kRunning, kFinished, kPreempted, kFailed };
@@ -35,6 +37,11 @@ struct RunStatus {
     std::string reason;  // It is empty for a spare.
 
     bool operator==(const UnusedHost&) const = default;
+  };
+  // The checkpoint from which `convoy fork` has made the run.
+  struct Parent {
+    std::string run_dir;
+    int64_t step = 0;
   };
 
   State state = State::kRunning;
@@ -58,6 +65,9 @@ struct RunStatus {
   int64_t failure_count = 0;  // It includes the failures that `failures` no longer has room for.
   std::vector<FailedAttempt> failures;
   std::vector<UnusedHost> unused_hosts;
+  std::vector<RankState> rank_states;  // It is empty unless an attempt is running.
+  std::string host;  // The host of the launcher, or else of the chief, that last held the run.
+  std::optional<Parent> forked_from;
 
   // Returns the status as one line of JSON, with `checkpoint_step` if it is given. status.json does
   // not store that step, since the folder of checkpoints is the authority on it.
@@ -71,6 +81,9 @@ const char* NameOf(Failure::Kind kind);
 // Reads the status of a run, or returns NotFound if it has none. A run that is recorded as running,
 // but whose lock no job holds, is reported as failed.
 absl::StatusOr<RunStatus> ReadRunStatus(const std::filesystem::path& run_dir);
+
+// Works like ReadRunStatus, but believes the record whether or not a job holds the lock.
+absl::StatusOr<RunStatus> ReadRecordedStatus(const std::filesystem::path& run_dir);
 
 // Returns an error if a later attempt has begun than the one that `settings` belong to.
 absl::Status CheckAttemptIsCurrent(const JobSettings& settings);
@@ -102,9 +115,10 @@ class StatusKeeper {
 
   // Counts a new attempt and marks the run as running. After an error the attempt is not counted.
   absl::Status BeginAttempt(int ranks);
-  // Records the chief's progress. It is cheap to call often, since it writes only a few times a
-  // second. It ignores write errors, which the other methods report.
-  void Update(const Heartbeat& chief);
+  // Records the chief's progress, and the state of each rank if there is an `arbiter`. It is cheap
+  // to call often, since it writes only a few times a second. It ignores write errors, which the
+  // other methods report.
+  void Update(const Heartbeat& chief, Arbiter* arbiter = nullptr);
   // The next write records the hosts.
   void SetUnusedHosts(std::vector<RunStatus::UnusedHost> hosts) {
     status_.unused_hosts = std::move(hosts);
@@ -116,9 +130,10 @@ class StatusKeeper {
   absl::Status AddFailure(const Failure& verdict);
   absl::Status End(RunStatus::State state);
 
-  // Returns the status that Open found. Revert writes that status back.
+  // Returns the status that Open found.
   const RunStatus& earlier() const { return earlier_; }
-  absl::Status Revert();
+  // Durably writes `status` as it is, in place of all that was recorded.
+  absl::Status Replace(RunStatus status);
 
  private:
   void CountSteps(const Heartbeat& chief);
@@ -138,7 +153,8 @@ class StatusKeeper {
   absl::Duration saved_before_attempt_;
   bool has_resumed_ = false;  // Whether the current attempt has said which step it resumed from.
   int64_t undone_steps_ = 0;  // How many of the attempt's Heartbeat::undone_steps are counted.
-  std::deque<std::pair<absl::Time, int64_t>> recent_steps_;
+  StepRate chiefs_rate_;
+  RankObserver rank_observer_;
 };
 
 }  // namespace convoy

@@ -11,6 +11,8 @@
 
 namespace convoy {
 
+inline constexpr const char* kStatusLockName = "status.lock";
+
 // Holds the lock on a run directory. A path does not identify a run, since the directory can be
 // removed and created again by another job. The lock file does: a job keeps it open from start to
 // end, and owns the run for as long as the path leads to that same file.

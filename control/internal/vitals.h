@@ -96,6 +96,11 @@ class Vitals {
   // Returns the line that the chief logs when the ranks have saved `step` and stopped.
   std::string DescribeStop(int64_t step) const;
   void AskToSave() { save_asked_ = true; }
+  // Asks for a save whose outcome somebody waits for. A save reads save_request() before it copies
+  // the state, and passes that number to AnswerSave when it has ended.
+  void RequestSave(int64_t number);
+  int64_t save_request() const { return save_request_; }
+  void AnswerSave(const SaveAnswer& answer);
   // Whether the job has been asked to save and stop.
   bool preempting() const;
   // Returns preempting(), and records that the caller will stop the job when the result is true. If
@@ -103,6 +108,10 @@ class Vitals {
   // job instead of waiting for it.
   bool CheckPreemption();
   bool TakeSaveRequest();
+
+  // Reads the process's memory from the system. It is not for the training thread.
+  void MeasureMemory();
+  void set_gpu_bytes(int64_t bytes) { gpu_bytes_ = bytes; }
 
   Heartbeat MakeHeartbeat() const;
 
@@ -127,6 +136,9 @@ class Vitals {
   std::atomic<bool> resizing_ = false;
   std::atomic<bool> heeds_preemption_ = false;
   std::atomic<bool> save_asked_ = false;
+  std::atomic<int64_t> save_request_ = 0;
+  std::atomic<int64_t> resident_bytes_ = -1;
+  std::atomic<int64_t> gpu_bytes_ = -1;
   std::atomic<int> monitored_sessions_ = 0;
   std::atomic<bool> starting_session_ = false;
   std::atomic<bool> runs_own_loop_ = false;
@@ -134,6 +146,7 @@ class Vitals {
 
   mutable Mutex mutex_;
   JobSettings settings_ ABSL_GUARDED_BY(mutex_);
+  SaveAnswer save_answer_ ABSL_GUARDED_BY(mutex_);
   std::string checkpoint_ ABSL_GUARDED_BY(mutex_);
   std::string checkpoints_folder_ ABSL_GUARDED_BY(mutex_);
   std::string checkpoints_token_ ABSL_GUARDED_BY(mutex_);

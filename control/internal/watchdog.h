@@ -21,6 +21,7 @@ class Watchdog {
   // host on which this watchdog runs.
   Watchdog(int ranks, const JobSettings& settings, std::string host);
 
+  int size() const { return static_cast<int>(ranks_.size()); }
   void SetHost(int rank, std::string host) { ranks_[rank].host = std::move(host); }
   const std::string& host(int rank) const { return ranks_[rank].host; }
   void Hear(int rank, Heartbeat beat, absl::Duration now);
@@ -30,6 +31,9 @@ class Watchdog {
 
   const Heartbeat& last_heartbeat(int rank) const { return ranks_[rank].beat; }
   bool has_joined(int rank) const { return ranks_[rank].heard.has_value(); }
+  // These return when the rank last sent a heartbeat, and when it last made progress.
+  std::optional<absl::Duration> heard(int rank) const { return ranks_[rank].heard; }
+  absl::Duration progressed(int rank) const { return ranks_[rank].progressed; }
   bool AnyIsSaving() const;
   // Returns how long the rank may go without answering before it is blamed.
   absl::Duration SilenceLimit(int rank) const;
@@ -58,7 +62,6 @@ class Watchdog {
     absl::Duration ProgressLimit() const;
   };
 
-  int size() const { return static_cast<int>(ranks_.size()); }
   Failure BlameSilent(int rank, absl::Duration now) const;
   std::optional<Failure> CheckProgress(absl::Duration now) const;
   std::optional<Failure> CheckDeadlock(absl::Duration now) const;

@@ -2,6 +2,7 @@
 // could erase lines, retitle the window or reorder what the user reads.
 #pragma once
 
+#include <cstddef>
 #include <string>
 
 #include "absl/strings/string_view.h"
@@ -16,5 +17,8 @@ std::string Printable(absl::string_view text);
 
 // Works like Printable, but keeps newlines and tabs, for a message of several lines.
 std::string PrintableLines(absl::string_view text);
+
+// Shortens UTF-8 text to at most `bytes` bytes, without splitting a character.
+void CutBetweenCharacters(std::string& text, size_t bytes);
 
 }  // namespace convoy

@@ -1,11 +1,9 @@
 #include "launch/memory/rescue.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "checkpoint/internal/data_file.h"
-#include "checkpoint/internal/page_buffer.h"
+#include "checkpoint/internal/checkpoint_copy.h"
 #include "checkpoint/internal/run_directory.h"
 #include "core/internal/macros.h"
 #include "core/internal/this_host.h"
@@ -13,25 +11,6 @@
 
 namespace convoy {
 namespace {
-
-// The reader checks every byte against its checksum on the way.
-absl::Status CopyDataFiles(CheckpointReader& reader, FileSystem& files,
-                           const std::filesystem::path& folder) {
-  PageBuffer buffer;
-  CONVOY_RETURN_IF_ERROR(buffer.Reserve(DataFile::kChunkBytes));
-  for (uint32_t index = 0; index < reader.manifest().files.size(); ++index) {
-    const StoredFile& stored = reader.manifest().files[index];
-    CONVOY_ASSIGN_OR_RETURN(const auto file, files.Create(folder / DataFileName(stored.rank)));
-    for (uint64_t at = 0; at < stored.size; at += DataFile::kChunkBytes) {
-      const std::span chunk =
-          buffer.bytes(0, std::min<uint64_t>(DataFile::kChunkBytes, stored.size - at));
-      CONVOY_RETURN_IF_ERROR(reader.Read({{index, at, chunk.size()}}, chunk));
-      CONVOY_RETURN_IF_ERROR(file->Append(chunk));
-    }
-    CONVOY_RETURN_IF_ERROR(file->Sync());
-  }
-  return absl::OkStatus();
-}
 
 // Returns whether it has written the checkpoint, which it does not if the snapshot is out of date.
 // No checkpoint is deleted, since only the program knows which to keep.
@@ -49,13 +28,8 @@ absl::StatusOr<bool> WriteAsCheckpoint(Keepers& keepers, const wire::SnapshotEnt
   CONVOY_ASSIGN_OR_RETURN(const auto directory,
                           RunDirectory::Open(*files, *MakeSystemClock(), run_dir, HostName(),
                                              {settings.attempt + 1, settings.run_dir}));
-  CONVOY_RETURN_IF_ERROR(directory->Stage(entry.step()));
-  absl::Status status =
-      CopyDataFiles(reader, *files, directory->paths().Staging(entry.step(), directory->token()));
-  if (status.ok()) status = directory->Commit(reader.manifest());
-  if (status.ok()) return true;
-  directory->Discard(entry.step()).IgnoreError();
-  return status;
+  CONVOY_RETURN_IF_ERROR(CommitCopy(reader, *files, *directory));
+  return true;
 }
 
 }  // namespace

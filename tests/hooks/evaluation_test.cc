@@ -223,6 +223,16 @@ TEST_F(FollowRunTest, FailsAtItsEndIfASinkStillDoes) {
   EXPECT_THAT(StepsEvaluated(), ElementsAre(0, 1, 2));
 }
 
+TEST_F(FollowRunTest, WithdrawsTheResultsOfCheckpointsThatTheUserHasRolledBack) {
+  ASSERT_OK(training_.RunTo(2).status);
+  const fs::path checkpoints = training_.run_dir() / "checkpoints";
+  const auto roll_back = [&](double weight) {
+    if (weight == 20) fs::rename(checkpoints / "step-2", checkpoints / "rolled-back-step-2");
+  };
+  EXPECT_OK(Follow({.max_wait = absl::Milliseconds(5)}, roll_back).status);
+  EXPECT_THAT(StepsEvaluated(), ElementsAre(0, 1));
+}
+
 // Step 5's batch adds 1000 to the weight, which shows as a spike in step 6. Both are left out.
 class FollowRollbackTest : public FollowRunTest {
  protected:

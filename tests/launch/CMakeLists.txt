@@ -20,12 +20,14 @@ target_compile_definitions(security_test PRIVATE
 
 convoy_add_test_program(stopping_program SOURCES stopping_program.cc LIBRARIES convoy::convoy)
 convoy_add_test(exits_test
-  SOURCES exit_codes_test.cc run_identity_test.cc
-  LIBRARIES convoy::session_manager)
+  SOURCES exit_codes_test.cc history_test.cc requests_test.cc run_identity_test.cc watching_test.cc
+  LIBRARIES convoy::metrics nlohmann_json::nlohmann_json)
 add_dependencies(exits_test convoy faulty_trainer stopping_program)
 target_compile_definitions(exits_test PRIVATE
   CONVOY_PROGRAM="$<TARGET_FILE:convoy>" CONVOY_TRAINER="$<TARGET_FILE:faulty_trainer>"
-  CONVOY_STOPPING_PROGRAM="$<TARGET_FILE:stopping_program>")
+  CONVOY_STOPPING_PROGRAM="$<TARGET_FILE:stopping_program>"
+  CONVOY_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures"
+  CONVOY_TEST_HOSTS="${PROJECT_SOURCE_DIR}/tests/tools/test-hosts")
 convoy_add_test_program(own_mpi_program
   SOURCES own_mpi_program.cc
   LIBRARIES convoy::convoy MPI::MPI_CXX)

@@ -45,6 +45,16 @@ class Counter {
     while (true) Count();
   }
 
+  // It counts only the saves that it is asked for.
+  absl::Status SaverLoopOnRequest() {
+    convoy::Saver saver(scaffold_, {.run_dir = job_.run_dir()});
+    CONVOY_RETURN_IF_ERROR(saver.Restore().status());
+    while (true) {
+      if (saver.SaveRequested()) CONVOY_RETURN_IF_ERROR(saver.Save(++count_));
+      absl::SleepFor(absl::Milliseconds(5));
+    }
+  }
+
   // Its save fails, since a user's file is in the way.
   absl::Status SaverThatIsNotWaitedFor() {
     convoy::Saver saver(scaffold_, {.run_dir = job_.run_dir()});
@@ -140,6 +150,7 @@ int main(int argc, char** argv) {
         {"saver-asks", [&] { return counter.SaverLoop(/*asks=*/true); }},
         {"saver-usr2", [&] { return counter.SaverLoop(/*asks=*/true, SIGUSR2); }},
         {"saver-too-late", [&] { return counter.SaverLoopThatSavesTooLate(); }},
+        {"saver-on-request", [&] { return counter.SaverLoopOnRequest(); }},
         {"saver-unheard", [&] { return counter.SaverThatIsNotWaitedFor(); }},
         {"saver-outlives", [&] { return counter.SaverThatOutlivesTheJob(); }},
         {"savers-clean-up", [&] { return counter.SaversThatCleanUp(arguments.at(1)); }},

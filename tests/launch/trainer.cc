@@ -1,6 +1,7 @@
 // A small data-parallel trainer that fails on request, for the tests of launching. Its arguments
 // are NAME=VALUE:
 //   run_dir, steps, save_every, threads, hang_timeout; chatty=1, to print each step;
+//   summary_every, with which each step logs a loss;
 //   step_ms, save_ms, restore_ms; after_ms, which the chief takes after training;
 //   snapshot_ms, which replaces save_ms in the steps that are no multiple of save_every;
 //   wanted_ranks, with fewer than which a step takes a quarter of a second;
@@ -225,6 +226,8 @@ absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
     convoy::ThrowIfFailed(step.communicator().AllReduce(samples).Wait());
     samples_seen += samples;
     moments->Add(gradient);
+    if (arguments.Number("summary_every") > 0)
+      step.Log("loss", 12.0 / static_cast<double>(samples_seen));
     for (size_t i = 0; i < weights.size(); ++i) {
       weights[i] = std::fmod((3 * weights[i]) + gradient[i], 1'000'003);
     }
@@ -235,6 +238,7 @@ absl::Status Train(convoy::Job& job, const Arguments& arguments, Diary& diary) {
                      scaffold, {.run_dir = run_dir.empty() ? job.run_dir().string() : run_dir,
                                 .last_step = arguments.Number("steps", 30),
                                 .save_every = {.steps = arguments.Number("save_every", 10)},
+                                .summary_every = {.steps = arguments.Number("summary_every", 100)},
                                 .show_progress = false})
                      .value();
   std::cout << "rank " << job.rank() << " of " << job.size() << " starts at step "

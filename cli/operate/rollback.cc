@@ -1,0 +1,98 @@
+#include <algorithm>
+#include <iostream>
+#include <iterator>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "checkpoint/internal/checkpoint_source.h"
+#include "checkpoint/internal/run_directory.h"
+#include "cli/held_signals.h"
+#include "cli/operate/commands.h"
+#include "cli/operate/metric_files.h"
+#include "cli/operate/running_job.h"
+#include "cli/sources.h"
+#include "core/internal/failure.h"
+#include "core/internal/macros.h"
+#include "core/internal/this_host.h"
+#include "core/internal/wording.h"
+
+namespace convoy {
+namespace {
+
+absl::Status CheckNoJobRuns(const std::string& run_dir) {
+  if (!FindRunningJob(run_dir)) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "A job is running in ", run_dir,
+      ". End it with `convoy stop` first, or leave it running and use `convoy fork`."));
+}
+
+// A job would pass over a damaged checkpoint, and so go back further than the user has asked.
+absl::Status VerifyTarget(const std::string& run_dir, int64_t step) {
+  CONVOY_ASSIGN_OR_RETURN(const std::filesystem::path path, FindCheckpoint(run_dir, step));
+  const auto source = OpenCheckpoint(MakePosixFileSystem(), path);
+  return Prefix("Nothing is changed, since that checkpoint cannot be resumed: ",
+                source.ok() ? (*source)->Verify() : source.status());
+}
+
+RunStatus AfterRollback(RunStatus status, int64_t step) {
+  const int64_t reached = std::max(status.computed_step, step);
+  // Only the total time of the steps is known, so each counts as equally long.
+  if (reached > step) status.kept_time *= static_cast<double>(step) / static_cast<double>(reached);
+  status.saved_time = status.kept_time;
+  status.lost_steps += reached - step;
+  status.state = RunStatus::State::kPreempted;
+  status.step = status.computed_step = step;
+  status.steps_per_second = 0;
+  status.updated = absl::Now();
+  return status;
+}
+
+// Each change is durable before the next begins, and leaves a run that a job can resume without a
+// gap in its metrics. So after a kill at any point, the same command does the rest.
+absl::Status GoBack(const std::string& run_dir, int64_t step) {
+  const std::shared_ptr<FileSystem> files = MakePosixFileSystem();
+  const HeldSignals signals;
+  // A launcher holds the first lock and a chief the second, so no job can start meanwhile.
+  CONVOY_ASSIGN_OR_RETURN(const auto status, StatusKeeper::Open(run_dir));
+  const auto directory = RunDirectory::Open(*files, *MakeSystemClock(), run_dir, HostName());
+  CONVOY_RETURN_IF_ERROR(
+      Prefix(absl::StrCat("Cannot roll back ", run_dir, ". "), directory.status()));
+  CONVOY_RETURN_IF_ERROR(FindCheckpoint(run_dir, step).status());
+  const auto checkpoints = RunCheckpoints(run_dir);
+  const auto later = std::distance(checkpoints.upper_bound(step), checkpoints.end());
+  const bool is_there = later == 0 && status->status().step <= step;
+
+  CONVOY_ASSIGN_OR_RETURN(const std::filesystem::path backup, BackUpMetricsAfter(run_dir, step));
+  // The status goes first, so that it never calls a run finished that has lost its last step.
+  if (!is_there) CONVOY_RETURN_IF_ERROR(status->Replace(AfterRollback(status->status(), step)));
+  CONVOY_RETURN_IF_ERROR((*directory)->SetAsideAfter(step).status());
+  CONVOY_RETURN_IF_ERROR(WithdrawMetricsAfter(run_dir, step));
+
+  if (later > 0) {
+    std::cout << "Set " << Counted(later, "checkpoint") << " aside as "
+              << ((*directory)->paths().checkpoints() / kRolledBackPrefix).string() << "step-N.\n";
+  }
+  if (!backup.empty()) std::cout << "Kept the metrics so far in " << backup.string() << ".\n";
+  std::cout << "The next job goes on from step " << step << ".\n";
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<int> RollBack(const RollbackOptions& options) {
+  CONVOY_RETURN_IF_ERROR(CheckIsRun(options.run_dir));
+  CONVOY_RETURN_IF_ERROR(CheckNoJobRuns(options.run_dir));
+  CONVOY_ASSIGN_OR_RETURN(const std::optional<int64_t> step,
+                          ChooseStep(options.run_dir, options.step, options.best));
+  if (!step) {
+    return absl::InvalidArgumentError(
+        "Say how far to go back, with --step N or --best. `convoy checkpoints` lists the steps.");
+  }
+  // This may take minutes, so it comes before the locks.
+  CONVOY_RETURN_IF_ERROR(VerifyTarget(options.run_dir, *step));
+  CONVOY_RETURN_IF_ERROR(CheckNoJobRuns(options.run_dir));
+  CONVOY_RETURN_IF_ERROR(GoBack(options.run_dir, *step));
+  return 0;
+}
+
+}  // namespace convoy
