@@ -308,6 +308,9 @@ absl::StatusOr<int> ParseAndRun(int argc, char** argv) {
   AddCommand(app, chosen, kAgentCommand, Agent, "").arguments.group("");
   const auto keeper = AddCommand(app, chosen, kKeeperCommand, Keeper, "");
   keeper.arguments.group("")->add_flag(kThisHostOnlyFlag, keeper.options.this_host_only);
+  const auto sweeper = AddCommand(app, chosen, kSweeperCommand, Sweeper, "");
+  sweeper.arguments.group("")->add_option("LAUNCHER", sweeper.options.launcher);
+  sweeper.arguments.add_option("MPIRUN", sweeper.options.mpirun);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

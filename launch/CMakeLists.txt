@@ -15,6 +15,7 @@ convoy_add_library(launch
     restart_policy.cc
     shield.cc
     supervisor.cc
+    sweeper.cc
     memory/catalog.cc
     memory/keeper.cc
     memory/rescue.cc

@@ -19,6 +19,7 @@
 #include "core/internal/macros.h"
 #include "launch/mpi_folders.h"
 #include "launch/shield.h"
+#include "launch/sweeper.h"
 
 namespace convoy {
 namespace {
@@ -145,6 +146,11 @@ absl::StatusOr<std::unique_ptr<Mpirun>> Mpirun::Start(const MpirunOptions& optio
   return absl::NotFoundError(absl::StrCat(started.status().message(),
                                           ". Install Open MPI, or name its mpirun with --mpirun."));
 }
+
+Mpirun::Mpirun(Child child, Descriptor output)
+    : child_(std::move(child)),
+      output_(std::move(output)),
+      sweeper_(StartSweeper(child_, output_.get())) {}
 
 Mpirun::~Mpirun() {
   child_.Kill();

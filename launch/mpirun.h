@@ -20,7 +20,7 @@ struct MpirunOptions {
 };
 
 // One mpirun process, of Open MPI 4.1 or 5. Signals sent to the launcher's job do not reach it. The
-// destructor kills it and removes its temporary files.
+// destructor kills it and removes its temporary files, or else its sweeper does; see sweeper.h.
 class Mpirun {
  public:
   // Runs `command` on each slot of `placement`. Each entry of `environment` is NAME=VALUE.
@@ -30,7 +30,7 @@ class Mpirun {
                                                        const std::vector<std::string>& command);
 
   // Public only for make_unique. Call Start instead.
-  Mpirun(Child child, Descriptor output) : child_(std::move(child)), output_(std::move(output)) {}
+  Mpirun(Child child, Descriptor output);
   Mpirun(const Mpirun&) = delete;
   Mpirun& operator=(const Mpirun&) = delete;
   ~Mpirun();
@@ -44,6 +44,7 @@ class Mpirun {
  private:
   Child child_;
   Descriptor output_;
+  std::optional<Child> sweeper_;
 };
 
 // A trial of whether a process can be started on a host, in the way that ranks are started.

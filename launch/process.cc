@@ -43,7 +43,7 @@ sigset_t SetOf(const std::vector<int>& signals) {
 }
 
 [[noreturn]] void BecomeChild(const ChildOptions& options, pid_t parent, int report) {
-  setpgid(0, 0);
+  setpgid(0, options.process_group);
   prctl(PR_SET_PDEATHSIG, options.signal_when_orphaned);
   if (getppid() != parent) _exit(1);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);

@@ -52,9 +52,10 @@ struct ChildOptions {
   int errors = -1;
   std::vector<int> blocked_signals;
   int signal_when_orphaned = SIGKILL;
+  pid_t process_group = 0;  // The group to join, or 0 for one of its own.
 };
 
-// A process in a process group of its own, with no standard input. Destroying it kills the group.
+// A process with no standard input. Destroying it kills it, and the process group that it leads.
 class Child {
  public:
   static absl::StatusOr<Child> Start(const ChildOptions& options);

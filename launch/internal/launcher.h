@@ -84,4 +84,13 @@ struct KeeperOptions {
 };
 absl::StatusOr<int> Keeper(const KeeperOptions& options);
 
+// The hidden subcommand that ends mpirun if the launcher is killed. See launch/sweeper.h.
+inline constexpr const char* kSweeperCommand = "sweeper";
+struct SweeperOptions {
+  // Both are process ids.
+  int launcher = 0;
+  int mpirun = 0;
+};
+absl::StatusOr<int> Sweeper(const SweeperOptions& options);
+
 }  // namespace convoy

@@ -141,6 +141,15 @@ TEST_F(ClusterMpiTest, AHostWhoseSshHangsIsNamedAndLeftOut) {
   EXPECT_EQ(FirstFailure().kind, Kind::kLostHost);
 }
 
+// mpirun would wait for the daemon of host2 for ever.
+TEST_F(ClusterMpiTest, ALauncherThatIsKilledWhileAHostIsCutOffLeavesNothing) {
+  const ProcessResult result =
+      RunOnHosts(Launch("--hosts host1,host2 --hang-timeout 3", Trainer("steps=1000000")),
+                 "test-hosts cut host2; kill -KILL $job");
+  EXPECT_EQ(result.exit_code, 137) << result;
+  EXPECT_EQ(CountOccurrences(result.out, "left: "), 0) << result;
+}
+
 struct Ending {
   const char* name;
   const char* script;

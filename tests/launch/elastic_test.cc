@@ -167,6 +167,23 @@ TEST_F(ElasticClusterMpiTest, AHostThatKeepsFailingIsLeftOutAndTheStatusSaysWhy)
   });
 }
 
+TEST_F(ElasticClusterMpiTest, ALauncherThatIsKilledWhileAProbeHangsLeavesNothing) {
+  OnHosts(2, [&] {
+    const std::string ssh = folder_ / "ssh";
+    WriteFile(ssh, "#!/bin/sh\ntouch \"$0.began\"\nexec sleep 1000\n");
+    std::filesystem::permissions(ssh, std::filesystem::perms::owner_all);
+    Process launcher(
+        Command{"env", "OMPI_MCA_plm_rsh_agent=" + ssh, "PRTE_MCA_plm_ssh_agent=" + ssh} +
+        Launch("--hosts host1,host2 -n 1", kEndless));
+    ASSERT_TRUE(WaitForStep(1));
+    ASSERT_TRUE(WaitUntil([&] { return std::filesystem::exists(ssh + ".began"); }));
+    kill(launcher.pid(), SIGKILL);
+    launcher.Wait();
+    EXPECT_TRUE(WaitUntil([&] { return LeftoversOnHosts().empty(); }))
+        << ::testing::PrintToString(LeftoversOnHosts());
+  });
+}
+
 // At the start of a job, that exit status would count as wrong usage.
 TEST_F(ElasticClusterMpiTest, AHostThatReturnsWithoutTheProgramCannotEndTheJob) {
   OnHosts(2, [&] {

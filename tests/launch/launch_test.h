@@ -100,7 +100,7 @@ class LaunchTest : public ::testing::Test {
     return found;
   }
 
-  // The launcher's other child is the keeper of snapshots.
+  // The launcher's other children are mpirun's sweeper and the keeper of snapshots.
   static void KillMpirunOf(const Process& launcher) {
     for (const pid_t child : launcher.Children()) {
       if (absl::StrContains(ReadProc(child, "cmdline"), "--oversubscribe")) kill(child, SIGKILL);
