@@ -457,6 +457,10 @@ TEST(DISABLED_Processes, ADestroyedSubGroupUnmapsItsMemory) {
 }
 
 TEST(DISABLED_Processes, IfOneRankCannotOpenTheMemoryAllUseMessages) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "UndefinedBehaviorSanitizer opens a pipe to check an object's type, and reports "
+                  "a false error when the process may open no more files.";
+#endif
   on_all_ranks([](Job& job) {
     rlimit files{};
     ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &files), 0);
