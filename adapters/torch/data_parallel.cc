@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "adapters/torch/blocks/block_traffic.h"
 #include "adapters/torch/blocks/sliced_state.h"
 #include "adapters/torch/cuda.h"
 #include "adapters/torch/replica.h"
@@ -90,7 +91,11 @@ absl::Status CheckDevices(const Job& job, const NamedTensors& parameters) {
 absl::StatusOr<DataParallel> DataParallel::Assemble(Scaffold& scaffold, ModelView model,
                                                     torch::optim::Optimizer& optimizer,
                                                     DataParallelOptions options) {
-  options.shard_optimizer |= HasSlicedParameters(model.tensors.parameters);
+  if (HasSlicedParameters(model.tensors.parameters)) {
+    options.shard_optimizer = true;
+    CONVOY_RETURN_IF_ERROR(
+        BlockTraffic::Of(scaffold.job())->CheckApartFrom(model.tensors.parameters));
+  }
   CONVOY_RETURN_IF_ERROR(CheckSupported(model.tensors.parameters));
   CONVOY_RETURN_IF_ERROR(CheckSupported(model.tensors.buffers));
   CONVOY_RETURN_IF_ERROR(CheckDevices(scaffold.job(), model.tensors.parameters));

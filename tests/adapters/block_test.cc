@@ -320,6 +320,37 @@ TEST_F(BlockTest, SlipsGetAnErrorThatNamesTheParameter) {
               HasSubstr("SGD, Adam"));
 }
 
+TEST_F(BlockTest, WeightsThatAreTiedOnlyThroughTheirMemoryAreRefused) {
+  const auto refused = ::testing::HasSubstr("shares its memory with a block's");
+  for (const bool wraps_both : {false, true}) {
+    EXPECT_THAT(ErrorOf([&](Job& job, BlockLearner&) {
+                  const Linear first(4, 4);
+                  const Linear second(4, 4);
+                  second->weight.set_data(first->weight);
+                  Sequential model(Block(job, first));
+                  wraps_both ? model->push_back(Block(job, second)) : model->push_back(second);
+                  Scaffold scaffold(job);
+                  torch::optim::AdamW adamw(model->parameters());
+                  ThrowIfFailed(DataParallel::Create(scaffold, *model, adamw).status());
+                }),
+                refused);
+  }
+  EXPECT_THAT(ErrorOf([](Job& job, BlockLearner& l) {
+                const Linear late(9, 9);
+                late->weight.set_data(l.layers[0].module().weight);
+                const Block block(job, late);
+              }),
+              refused);
+  EXPECT_EQ(ErrorOf([](Job& job, BlockLearner&) {
+              const at::Tensor flat = at::ones({5, 4});
+              const Linear neighbours(4, 4);
+              neighbours->weight.set_data(flat.slice(0, 0, 4));
+              neighbours->bias.set_data(flat[4]);
+              const Block block(job, neighbours);
+            }),
+            "");
+}
+
 class RecomputationTest : public ::testing::Test {
  protected:
   // Returns the gradients, the buffers and the next random number, after two passes.

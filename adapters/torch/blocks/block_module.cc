@@ -145,8 +145,10 @@ std::shared_ptr<ShardedBlock> ShardParameters(Job& job, const torch::nn::Module&
   const auto block = std::make_shared<ShardedBlock>();
   for (const auto& [name, parameter] : parameters) {
     if (parameter.numel() == 0) continue;
+    const std::shared_ptr<BlockTraffic> traffic = BlockTraffic::Of(job);
+    ThrowIfFailed(traffic->CheckApartFrom({{name, parameter}}));
     std::shared_ptr<SlicedParameter> sliced = SlicedParameter::Of(parameter);
-    if (!sliced) sliced = SlicedParameter::Create(BlockTraffic::Of(job), parameter, name, options);
+    if (!sliced) sliced = SlicedParameter::Create(traffic, parameter, name, options);
     if (std::ranges::count(block->parameters, sliced) == 0) block->parameters.push_back(sliced);
   }
   return block->parameters.empty() ? nullptr : block;

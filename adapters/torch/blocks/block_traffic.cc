@@ -17,6 +17,7 @@
 #include "collectives/internal/collective_services.h"
 #include "collectives/internal/no_collectives.h"
 #include "core/internal/failure.h"
+#include "core/internal/macros.h"
 #include "core/internal/mutex.h"
 
 namespace convoy {
@@ -57,6 +58,15 @@ SlicedParameters BlockTraffic::parameters() const {
     if (auto sliced = weak.lock()) alive.push_back(std::move(sliced));
   }
   return alive;
+}
+
+absl::Status BlockTraffic::CheckApartFrom(const NamedTensors& others) const {
+  for (const auto& sliced : parameters()) {
+    for (const auto& [name, other] : others) {
+      CONVOY_RETURN_IF_ERROR(sliced->CheckApartFrom(other, name));
+    }
+  }
+  return absl::OkStatus();
 }
 
 size_t BlockTraffic::Add(const std::shared_ptr<SlicedParameter>& parameter) {

@@ -17,6 +17,7 @@
 #include "absl/functional/function_ref.h"
 #include "adapters/torch/blocks/sliced_parameter.h"
 #include "convoy/session_manager/scaffold.h"
+#include "convoy/torch/tensors.h"
 
 namespace convoy {
 
@@ -45,6 +46,8 @@ class BlockTraffic final : public StepListener {
   Job& job() const { return job_; }
   BlockPasses& passes() const { return *passes_; }
   SlicedParameters parameters() const;
+  // Refuses any of `others` that is tied to a sliced parameter only through its memory.
+  absl::Status CheckApartFrom(const NamedTensors& others) const;
   // Every rank calls it, for the same parameters in the same order. Returns the parameter's id.
   size_t Add(const std::shared_ptr<SlicedParameter>& parameter);
 

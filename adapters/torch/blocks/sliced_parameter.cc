@@ -3,6 +3,7 @@
 #include <ATen/ops/empty.h>
 #include <c10/core/GradMode.h>
 
+#include <algorithm>
 #include <unordered_map>
 #include <utility>
 
@@ -54,6 +55,12 @@ void PointAt(const c10::Storage& storage, void* data, size_t bytes) {
   storage.set_nbytes(bytes);
 }
 
+// The range is empty for a tensor with gaps, in which another one may lie.
+std::pair<size_t, size_t> BytesInStorage(const at::Tensor& tensor) {
+  const size_t first = tensor.storage_offset() * tensor.element_size();
+  return {first, first + (tensor.is_non_overlapping_and_dense() ? tensor.nbytes() : 0)};
+}
+
 }  // namespace
 
 std::shared_ptr<SlicedParameter> SlicedParameter::Create(std::shared_ptr<BlockTraffic> traffic,
@@ -69,6 +76,8 @@ std::shared_ptr<SlicedParameter> SlicedParameter::Create(std::shared_ptr<BlockTr
   sliced->parameter_ = parameter;
   sliced->slice_ = OwnSliceOf(whole, traffic->job()).clone();
   sliced->compute_dtype_ = options.dtype;
+  sliced->former_storage_ = parameter.storage().getWeakStorageImpl();
+  sliced->former_bytes_ = BytesInStorage(parameter);
   sliced->Empty(parameter.scalar_type());
   sliced->id = traffic->Add(sliced);
   sliced->traffic_ = std::move(traffic);
@@ -86,6 +95,21 @@ SlicedParameter::~SlicedParameter() {
 }
 
 Shard SlicedParameter::shard() const { return OwnShardOf(parameter_, traffic_->job()); }
+
+absl::Status SlicedParameter::CheckApartFrom(const at::Tensor& other,
+                                             const std::string& other_name) const {
+  if (other.is_same(parameter_) || !other.has_storage()) return absl::OkStatus();
+  const auto [first, end] = BytesInStorage(other);
+  const bool has_shared =
+      former_storage_._unsafe_get_target() == other.storage().unsafeGetStorageImpl() &&
+      std::max(first, former_bytes_.first) < std::min(end, former_bytes_.second);
+  if (!has_shared && !other.storage().is_alias_of(storage_)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("Parameter '", other_name, "' shares its memory with a block's '", name,
+                   "', as after set_data, which sharding cannot follow. To tie them, register one "
+                   "tensor in both "
+                   "modules, or use the block's parameter through Block::Call."));
+}
 
 // Gives the parameter a new storage, without memory. The allocator never touches what it hands out
 // here, so that costs nothing.

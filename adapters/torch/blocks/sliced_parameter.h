@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "convoy/session_manager/state.h"
 #include "convoy/torch/block_options.h"
@@ -36,6 +37,10 @@ class SlicedParameter {
   const at::Tensor& slice() const { return slice_; }
   Shard shard() const;
 
+  // Refuses another parameter that shares this one's memory, or did until this one was sliced. It
+  // would go its own way from then on.
+  absl::Status CheckApartFrom(const at::Tensor& other, const std::string& other_name) const;
+
   // Moves the slice, or changes its dtype.
   void Convert(std::optional<c10::Device> device, std::optional<c10::ScalarType> dtype);
   // Gives the parameter the dtype of BlockOptions::dtype from now on, if there is one.
@@ -63,6 +68,9 @@ class SlicedParameter {
   at::Tensor parameter_;
   at::Tensor slice_;
   c10::Storage storage_;
+  // The storage that the parameter had before it was sliced, and the range of its bytes there.
+  c10::weak_intrusive_ptr<c10::StorageImpl> former_storage_{c10::intrusive_ptr<c10::StorageImpl>()};
+  std::pair<size_t, size_t> former_bytes_;
   std::optional<c10::ScalarType> compute_dtype_;
   bool uses_compute_dtype_ = false;
   int holders_ = 0;

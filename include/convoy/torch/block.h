@@ -40,8 +40,8 @@ class BlockImpl final : public detail::BlockBase<Wrapped>::type {
 //
 // Between calls, a parameter keeps its shape, but has no values. Reading it throws an error that
 // names it. All ranks may together write to it in place, as an initialization does, and then get
-// the chief's result. To use a parameter in two blocks, tie it before wrapping either. A block may
-// hold other blocks, and then shards what they do not.
+// the chief's result. To use a parameter in two blocks, register it in both modules before wrapping
+// either. A block may hold other blocks, and then shards what they do not.
 //
 // Give the model to one DataParallel, with libtorch's SGD, Adam or AdamW. Its optimizer is then
 // sharded, and checkpoints are the same as without blocks.
