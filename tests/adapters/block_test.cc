@@ -405,6 +405,39 @@ TEST_F(RecomputationTest, TheActivationsAreDroppedAndComputedOnceMore) {
   EXPECT_TRUE(activations.at(1).expired());
 }
 
+struct MaskInStruct {
+  std::string name;
+  std::optional<at::Tensor> mask;
+};
+struct MaskWithBase : MaskInStruct {
+  int more = 0;
+};
+struct MaskWithArray {
+  at::Tensor mask;
+  int sizes[2] = {};  // NOLINT(*-avoid-c-arrays)
+};
+
+TEST_F(RecomputationTest, TensorsInsideAnArgumentMustNotChangeEither) {
+  using ::testing::HasSubstr;
+  Block block(job_, Linear(4, 4), {.shard = false, .recompute = true});
+  const at::Tensor mask = at::ones({4});
+  const auto error_with = [&](const auto& argument) {
+    const auto pass = [&] {
+      const at::Tensor loss = block.Call(
+          [](auto& layer, const auto&) { return layer.weight.square().sum(); }, argument);
+      mask.neg_();
+      loss.backward();
+    };
+    return std::string(CatchExceptions(pass).message());
+  };
+  EXPECT_THAT(error_with(std::optional(mask)), HasSubstr("was changed in place"));
+  EXPECT_THAT(error_with(std::tuple(1, std::vector{mask})), HasSubstr("was changed in place"));
+  EXPECT_THAT(error_with(MaskInStruct{"mask", mask}), HasSubstr("was changed in place"));
+  EXPECT_THAT(error_with(at::TensorList(mask)), HasSubstr("in place of a TensorList"));
+  EXPECT_EQ(error_with(std::tuple(MaskWithBase(), MaskWithArray(), std::filesystem::path("a"))),
+            "");
+}
+
 TEST_F(RecomputationTest, APassThatCannotBeRepeatedIsRefused) {
   Block block(job_, Linear(4, 4), {.shard = false, .recompute = true});
   const auto error_of = [](const std::function<void()>& body) {

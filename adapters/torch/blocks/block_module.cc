@@ -70,7 +70,10 @@ class OneCall final : public BlockCall {
       if (!std::exchange(has_float_input_, true)) outer_dtype_ = input.scalar_type();
       input = input.to(*inner_dtype_);
     }
-    inputs_.push_back(input);
+  }
+
+  void Watch(const at::Tensor& input) override {
+    if (input.defined()) inputs_.push_back(input);
   }
 
   bool recomputes() const override {
@@ -79,8 +82,10 @@ class OneCall final : public BlockCall {
 
   void Record(std::function<void()> again) override {
     if (!again) {
-      ThrowIfFailed(absl::InvalidArgumentError(absl::StrCat(
-          "The block of ", block_.Name(), " recomputes, so its arguments must be copyable.")));
+      ThrowIfFailed(absl::InvalidArgumentError(
+          absl::StrCat("The block of ", block_.Name(),
+                       " recomputes, so it keeps a copy of each argument. Pass only what can be "
+                       "copied, and a std::vector in place of a TensorList.")));
     }
     const std::vector<at::Tensor> parameters = block_.module->parameters();
     inputs_.insert(inputs_.end(), parameters.begin(), parameters.end());

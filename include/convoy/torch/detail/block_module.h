@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <memory>
+#include <ranges>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -25,11 +26,19 @@ class BlockCall {
   // Call it for each tensor among the arguments, which it may convert.
   virtual void Take(at::Tensor& input) = 0;
   virtual bool recomputes() const = 0;
-  // `again` repeats the pass. It is null if an argument cannot be copied.
+  // Call it before Record, for each tensor that the repeated pass will read again.
+  virtual void Watch(const at::Tensor& input) = 0;
+  // `again` repeats the pass. It is null if an argument cannot be kept.
   virtual void Record(std::function<void()> again) = 0;
   // Call it with all tensors of the result, which it may replace.
   virtual void Finish(const std::vector<at::Tensor*>& outputs) = 0;
 };
+
+// A copy of a view such as torch::TensorList would outlive the tensors that it points to.
+template <typename T>
+concept CanBeKept =
+    std::is_copy_constructible_v<T> &&
+    !(std::is_trivially_destructible_v<T> && std::ranges::range<T> && !HoldsNoTensor<T>);
 
 class BlockModule : public torch::nn::Module {
  public:
@@ -71,8 +80,10 @@ class TypedBlock : public BlockModule {
       return std::apply([&](auto&... each) { return function(*module, each...); }, tuple);
     };
     if (call->recomputes()) {
-      if constexpr ((std::is_copy_constructible_v<std::decay_t<Arguments>> && ...)) {
-        call->Record([run, kept = std::tuple<std::decay_t<Arguments>...>(passed)] {
+      if constexpr ((CanBeKept<std::decay_t<Arguments>> && ...)) {
+        std::tuple<std::decay_t<Arguments>...> kept(passed);
+        ForEachVisibleTensor(kept, [&](const at::Tensor& input) { call->Watch(input); });
+        call->Record([run, kept = std::move(kept)] {
           auto copy = kept;
           run(copy);
         });

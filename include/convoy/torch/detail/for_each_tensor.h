@@ -8,6 +8,7 @@
 #include <ranges>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 namespace convoy::detail {
 
@@ -84,6 +85,52 @@ void ForEachTensor(T& value, const Visit& visit) {
     static_assert(sizeof(T) == 0,
                   "ToDevice cannot find the tensors in this type. Give it, or the struct that "
                   "holds it, a method `auto Tensors() { return std::tie(x, y); }`.");
+  }
+}
+
+// Converts only to the base classes of a struct.
+template <typename Struct>
+struct AnyBaseOf {
+  template <typename T>
+    requires(std::is_base_of_v<T, Struct> && !std::same_as<T, Struct>)
+  operator T() const;  // NOLINT(google-explicit-constructor)
+};
+
+// Braces take an initializer for each element of an array, but parentheses do not.
+template <typename Struct, size_t... kFields>
+consteval bool HasNoArray(std::index_sequence<kFields...> /*fields*/) {
+  return sizeof...(kFields) == 1 ||
+         std::is_constructible_v<Struct, decltype(static_cast<void>(kFields), AnyField())...>;
+}
+
+// A struct for which FieldsOf compiles.
+template <typename T>
+concept HasVisibleFields =
+    std::is_aggregate_v<T> && !requires { T{AnyBaseOf<T>()}; } && (CountFields<T>() >= 1) &&
+    (CountFields<T>() <= 8) && HasNoArray<T>(std::make_index_sequence<CountFields<T>()>());
+
+// Does what ForEachTensor does, but passes over the types that it cannot see into.
+template <typename T, typename Visit>
+void ForEachVisibleTensor(T& value, const Visit& visit) {  // NOLINT(misc-no-recursion)
+  using Plain = std::remove_const_t<T>;
+  const auto visit_parts = [&](auto&... parts) { (ForEachVisibleTensor(parts, visit), ...); };
+  if constexpr (std::same_as<Plain, at::Tensor>) {
+    visit(value);
+  } else if constexpr (requires { value.Tensors(); }) {
+    std::apply(visit_parts, value.Tensors());
+  } else if constexpr (HoldsNoTensor<Plain>) {
+    return;
+  } else if constexpr (std::ranges::forward_range<T>) {
+    // The elements of a path are paths, without end.
+    if constexpr (!std::same_as<std::ranges::range_value_t<T>, Plain>) {
+      for (auto&& element : value) ForEachVisibleTensor(element, visit);
+    }
+  } else if constexpr (requires { std::tuple_size<Plain>::value; }) {
+    std::apply(visit_parts, value);
+  } else if constexpr (requires { value.has_value(), *value; }) {
+    if (value.has_value()) ForEachVisibleTensor(*value, visit);
+  } else if constexpr (HasVisibleFields<Plain>) {
+    std::apply(visit_parts, FieldsOf(value));
   }
 }
 
