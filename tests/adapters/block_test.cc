@@ -351,6 +351,26 @@ TEST_F(BlockTest, WeightsThatAreTiedOnlyThroughTheirMemoryAreRefused) {
             "");
 }
 
+TEST_F(BlockTest, AForwardPassWithoutABackwardPassKeepsNoWholeGradients) {
+  const std::string error = ErrorOf([](Job&, BlockLearner& learner) {
+    learner.Learn({.last_step = 1}, [](BlockLearner& l, Step& step) {
+      const at::Tensor other = l.Loss(2, 0);
+      const at::Tensor hidden = l.layers[0](Waves({2, 9}, 1));
+      const at::Tensor between = hidden * 2;
+      bool has_checked = false;
+      hidden.register_hook([&](const at::Tensor&) {
+        has_checked = true;
+        EXPECT_FALSE(l.layers[2].module().weight.grad().defined());
+      });
+      l.layers[2](l.layers[1](between)).sum().backward();
+      EXPECT_TRUE(has_checked);
+      other.backward();
+      l.replica->Update(step);
+    });
+  });
+  EXPECT_EQ(error, "");
+}
+
 class RecomputationTest : public ::testing::Test {
  protected:
   // Returns the gradients, the buffers and the next random number, after two passes.

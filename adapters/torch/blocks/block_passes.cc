@@ -5,6 +5,7 @@
 #include <ATen/SequenceNumber.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/graph_task.h>
 
 #include <algorithm>
 
@@ -31,6 +32,11 @@ SlicedParameters ParametersOf(const std::weak_ptr<ShardedBlock>& block) {
   return known ? known->parameters : SlicedParameters();
 }
 
+void MarkAsDue(BlockPasses::Call& call) {
+  if (std::exchange(call.is_due, true)) return;
+  for (const auto& sliced : call.block->parameters) ++sliced->calls_to_go;
+}
+
 }  // namespace
 
 BlockPasses::Call BlockPasses::BeginForward(const std::shared_ptr<ShardedBlock>& block) {
@@ -43,13 +49,12 @@ void BlockPasses::EndForward(Call call, std::span<at::Tensor* const> outputs) {
   call.end_node = at::sequence_number::peek();
   call.previous = last_with_graph_;
   const auto shared = std::make_shared<Call>(std::move(call));
-  bool has_graph = false;
   const auto hook = [&](const at::TensorBase& tensor) {
     const auto& node = tensor.grad_fn();
     if (!node || node->sequence_nr() < shared->first_node) return;
     node->add_pre_hook(std::make_unique<BeforeNode>(
         [self = shared_from_this(), shared] { self->BeginBackward(shared); }));
-    has_graph = true;
+    shared->exits.emplace_back(node);
   };
   for (const at::Tensor* output : outputs) {
     if (!output->defined()) continue;
@@ -57,13 +62,28 @@ void BlockPasses::EndForward(Call call, std::span<at::Tensor* const> outputs) {
     // If the program writes to a view in place, its node is replaced by one after its base's.
     if (output->is_view()) hook(output->_base());
   }
-  if (!has_graph) return;
+  if (shared->exits.empty()) return;
   last_with_graph_ = shared->block;
-  for (const auto& sliced : shared->block->parameters) ++sliced->calls_to_go;
+  std::erase_if(with_graphs_, [](const auto& known) { return known.expired(); });
+  with_graphs_.push_back(shared);
+}
+
+// If a call that the pass never reaches were counted, its block's whole gradients would stay until
+// the end of the pass.
+void BlockPasses::FindDueCalls() {
+  const auto& nodes = *torch::autograd::get_current_graph_task_nodes_in_graph();
+  const auto is_in_pass = [&](const auto& exit) { return nodes.contains(exit.lock().get()); };
+  for (const auto& known : with_graphs_) {
+    const std::shared_ptr<Call> call = known.lock();
+    if (!call) continue;
+    call->is_due = false;
+    if (std::ranges::any_of(call->exits, is_in_pass)) MarkAsDue(*call);
+  }
 }
 
 void BlockPasses::BeginPass() {
   in_pass_ = true;
+  FindDueCalls();
   torch::autograd::Engine::get_default_engine().queue_callback(
       [self = shared_from_this()] { self->EndBackward(); });
   counts_ = trainer_ && trainer_->begins();
@@ -77,6 +97,7 @@ void BlockPasses::BeginPass() {
 void BlockPasses::BeginBackward(const std::shared_ptr<Call>& call) {
   if (call->is_open) return;
   if (!in_pass_) BeginPass();
+  MarkAsDue(*call);  // The pass's own list of nodes may lack its root.
   CloseCallsFrom(call->end_node);
   traffic_.Gather(BlockTraffic::Action::kBackward, call->block->parameters,
                   ParametersOf(call->previous));
@@ -88,13 +109,12 @@ void BlockPasses::CloseCallsFrom(uint64_t node) {
   for (const std::shared_ptr<Call>& call : std::vector(open_)) {
     if (call->first_node < node) continue;
     std::erase(open_, call);
-    call->is_open = false;
+    call->is_open = call->is_due = false;
     // A parameter's gradient is complete only when its earliest call has ended.
     SlicedParameters complete;
     for (const auto& sliced : call->block->parameters) {
       sliced->Release();
-      sliced->calls_to_go = std::max<int64_t>(sliced->calls_to_go - 1, 0);
-      if (sliced->calls_to_go == 0) complete.push_back(sliced);
+      if (--sliced->calls_to_go == 0) complete.push_back(sliced);
     }
     HandOver(call->block->parameters.front().get(), std::move(complete));
   }
@@ -113,7 +133,7 @@ void BlockPasses::EndBackward() {
   if (!in_pass_) return;
   const absl::Cleanup reset = [this] { Reset(); };
   CloseCallsFrom(0);
-  // What is left belongs to blocks with a call that this pass has not reached.
+  // What is left has come late, as through a view that was made before its block was called.
   HandOver(nullptr, traffic_.parameters());
   if (counts_) trainer_->ends();
 }

@@ -29,7 +29,9 @@ class BlockPasses : public std::enable_shared_from_this<BlockPasses> {
     uint64_t first_node = 0;
     uint64_t end_node = 0;
     std::weak_ptr<ShardedBlock> previous;  // The block whose backward pass is likely to come next.
-    bool is_open = false;                  // Whether its backward pass holds the parameters.
+    std::vector<std::weak_ptr<torch::autograd::Node>> exits;  // The nodes behind its results.
+    bool is_due = false;   // Whether the current backward pass has yet to leave it.
+    bool is_open = false;  // Whether its backward pass holds the parameters.
   };
 
   // What the DataParallel that trains the blocks needs to know.
@@ -56,6 +58,7 @@ class BlockPasses : public std::enable_shared_from_this<BlockPasses> {
 
  private:
   void BeginPass();
+  void FindDueCalls();
   void BeginBackward(const std::shared_ptr<Call>& call);
   void CloseCallsFrom(uint64_t node);
   void HandOver(const SlicedParameter* block, SlicedParameters parameters);
@@ -64,6 +67,7 @@ class BlockPasses : public std::enable_shared_from_this<BlockPasses> {
   std::optional<Trainer> trainer_;
   std::weak_ptr<ShardedBlock> last_called_;
   std::weak_ptr<ShardedBlock> last_with_graph_;
+  std::vector<std::weak_ptr<Call>> with_graphs_;  // A call lives as long as its graph.
 
   // These describe the backward pass that is under way.
   bool in_pass_ = false;

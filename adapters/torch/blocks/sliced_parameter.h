@@ -58,7 +58,7 @@ class SlicedParameter {
   bool replicates_on_host = false;
   at::Tensor gathered;      // All elements, if they are here or on their way.
   at::Tensor host_slice;    // This rank's slice among its host's ranks, while that is up to date.
-  int64_t calls_to_go = 0;  // The forward passes whose backward pass has yet to end.
+  int64_t calls_to_go = 0;  // The calls that the current backward pass has yet to leave.
 
  private:
   SlicedParameter() = default;
