@@ -330,6 +330,7 @@ void DataParallel::Replica::StepBegins(Step& step) {
 
 void DataParallel::Replica::OpsEnd(Step& step) {
   ThrowIfFailed(parted_.EndStep(step));
+  if (blocks_) blocks_->FinishPasses();  // Other ranks may still have passes to make.
   sync_.EndOps();
   if (std::exchange(average_is_due_, false)) average_->Update();
   // The non-finite values may have passed through this model on their way to another one.

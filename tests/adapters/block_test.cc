@@ -371,6 +371,14 @@ TEST_F(BlockTest, AForwardPassWithoutABackwardPassKeepsNoWholeGradients) {
   EXPECT_EQ(error, "");
 }
 
+TEST_F(BlockTest, RanksMayMakeDifferentNumbersOfPassesWithoutAnUpdateOrAfterIt) {
+  ExpectAsWithoutBlocks([](BlockLearner& learner, Step& step) {
+    for (int i = 0; i < step.job().rank(); ++i) learner.replica->Accumulate(learner.Loss(2, i));
+    if (step.number() % 2 == 0) learner.replica->Update(step);
+    if (step.job().is_chief()) learner.Loss(1, 0);
+  });
+}
+
 class RecomputationTest : public ::testing::Test {
  protected:
   // Returns the gradients, the buffers and the next random number, after two passes.
