@@ -15,6 +15,7 @@
 #include <sstream>
 #include <vector>
 
+#include "adapters/torch/blocks/block_traffic.h"
 #include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/hooks/periodic_hook.h"
@@ -376,6 +377,24 @@ TEST_F(BlockTest, RanksMayMakeDifferentNumbersOfPassesWithoutAnUpdateOrAfterIt) 
     for (int i = 0; i < step.job().rank(); ++i) learner.replica->Accumulate(learner.Loss(2, i));
     if (step.number() % 2 == 0) learner.replica->Update(step);
     if (step.job().is_chief()) learner.Loss(1, 0);
+  });
+}
+
+TEST_F(BlockTest, AveragesMayOverlapTheNextBlockAsOnAGpu) {
+  ExpectAsWithoutBlocks([](BlockLearner& learner, Step& step) {
+    BlockTraffic::Of(step.job())->set_overlaps_on_cpu(true);
+    const int rank = step.job().rank();
+    if (rank > 0) {
+      learner.replica->Accumulate(learner.Loss(2, 1));
+      // Through this view, rank 1 gets a gradient only after the block's average has begun.
+      const at::Tensor early = learner.layers[2].module().weight.t();
+      const at::Tensor hidden = learner.layers[0](Waves({2, 9}, rank));
+      const auto times = [&](auto& layer, const at::Tensor& x) {
+        return x.mm(rank == 1 ? early : layer.weight);
+      };
+      learner.layers[2].Call(times, hidden).square().sum().backward();
+    }
+    learner.replica->Update(step);
   });
 }
 

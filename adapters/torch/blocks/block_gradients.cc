@@ -58,11 +58,7 @@ BlockGradients::BlockGradients(SlicedParameters sliced, NamedTensors parameters,
   traffic_->passes().set_trainer(BlockPasses::Trainer{
       .begins = [this] { return sync_.NotePassElsewhere(); },
       .trains = [this](const SlicedParameter& p) { return index_of_.contains(p.id); },
-      .ends =
-          [this] {
-            FinishAverage();
-            Cover();
-          }});
+      .ends = [this] { Cover(); }});
 }
 
 BlockGradients::~BlockGradients() {
@@ -88,7 +84,6 @@ void BlockGradients::Reweigh(double density) {
 }
 
 void BlockGradients::BeginPass(bool computes) {
-  FinishAverage();
   for (size_t i = 0; i < sliced_.size(); ++i) sums_.Uncover(i);
   computes_ = computes;
   // Without micro-batches, a rank that makes no pass counts with gradients of 0.
@@ -120,7 +115,7 @@ void BlockGradients::Average(const SlicedParameters& parameters) {
   for (size_t i = 0; i < under_way_.size(); ++i) {
     average_->SetReady(i, MemoryOf(under_way_[i].second), used[i]);
   }
-  if (under_way_.front().second.is_cpu()) FinishAverage();
+  if (under_way_.front().second.is_cpu() && !traffic_->overlaps_on_cpu()) FinishAverage();
 }
 
 void BlockGradients::FinishAverage() {
@@ -133,8 +128,10 @@ void BlockGradients::FinishAverage() {
     const at::Tensor mean = OwnSliceOf(std::exchange(whole, {}), traffic_->job())
                                 .to(sliced_[index]->slice().scalar_type(), false, /*copy=*/true);
     // The sum stays uncovered until the pass ends, so that no stand-in is taken for a gradient.
+    const at::Tensor& parameter = parameters_[index].second;
+    at::Tensor come_since = parameter.grad();
     sums_.Add(index, factor_ == 1 ? mean : mean.mul_(factor_), /*finite=*/true);
-    if (computes_) parameters_[index].second.mutable_grad().reset();
+    if (computes_) parameter.mutable_grad() = std::move(come_since);
   }
   under_way_.clear();
   average_.reset();
@@ -148,7 +145,6 @@ void BlockGradients::Cover() {
 void BlockGradients::FinishPasses() {
   traffic_->passes().EndBackward();
   traffic_->Serve();
-  FinishAverage();
 }
 
 void BlockGradients::Adopt(size_t index, const at::Tensor& slice) {

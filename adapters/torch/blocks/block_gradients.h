@@ -34,6 +34,7 @@ class BlockGradients final : public BlockGradientSink {
 
   void BeginPass(bool computes) override;
   void Average(const SlicedParameters& parameters) override;
+  void EndPass() override { FinishAverage(); }
   // Every rank calls it, once it has made its passes. It serves the others until they have too.
   void FinishPasses();
   // Adds a mean that the loop over the parts has computed.

@@ -124,16 +124,19 @@ void BlockTraffic::RefuseDisagreement(uint64_t own) {
 }
 
 std::string BlockTraffic::Describe(uint64_t code) const {
-  constexpr std::array kActions = {
-      "idle",       "in the forward pass of",    "in the backward pass of",
-      "writing to", "beginning a backward pass", "ending the backward pass"};
+  constexpr std::array kActions = {"idle",
+                                   "in the forward pass of",
+                                   "in the backward pass of",
+                                   "writing to",
+                                   "beginning a backward pass",
+                                   "ending the backward pass of",
+                                   "ending a backward pass"};
   const auto action = static_cast<Action>(code >> 32U);
   std::string text = kActions.at(static_cast<size_t>(action));
   const uint64_t id = code & kNoBlock;
   const auto block = id < parameters_.size() ? parameters_[id].lock() : nullptr;
   if (!block) return text;
-  return absl::StrCat(text, action == Action::kAverage ? " of" : "", " the block that has '",
-                      block->name, "'");
+  return absl::StrCat(text, " the block that has '", block->name, "'");
 }
 
 BlockTraffic::Transfer BlockTraffic::StartGather(const SlicedParameters& parameters) {
@@ -230,7 +233,13 @@ void BlockTraffic::BeginPass() {
 
 void BlockTraffic::Average(const SlicedParameter* block, const SlicedParameters& with_gradients) {
   const auto allowed = AllowCollectives();
-  sink_->Average(Announce(Action::kAverage, block, with_gradients, {}).first);
+  FollowAverage(
+      Announce(block != nullptr ? Action::kAverage : Action::kEndPass, block, with_gradients, {}));
+}
+
+void BlockTraffic::FollowAverage(const Announcement& agreed) {
+  sink_->Average(agreed.first);
+  if (agreed.action == Action::kEndPass) sink_->EndPass();
 }
 
 void BlockTraffic::Serve() {
@@ -244,8 +253,8 @@ void BlockTraffic::Serve() {
     }
     if (agreed.action == Action::kBeginPass) {
       sink_->BeginPass(/*computes=*/false);
-    } else if (agreed.action == Action::kAverage) {
-      sink_->Average(agreed.first);
+    } else if (agreed.action == Action::kAverage || agreed.action == Action::kEndPass) {
+      FollowAverage(agreed);
     } else {
       Follow(agreed, {});
     }

@@ -25,7 +25,7 @@ class BlockPasses;
 
 using SlicedParameters = std::vector<std::shared_ptr<SlicedParameter>>;
 
-// Takes the gradients of the blocks' parameters. Both methods are collectives, which a rank that
+// Takes the gradients of the blocks' parameters. All methods are collectives, which a rank that
 // only serves calls too.
 class BlockGradientSink {
  public:
@@ -33,12 +33,22 @@ class BlockGradientSink {
   virtual void BeginPass(bool computes) = 0;
   // Averages each parameter's grad(), which this rank may lack, and removes it.
   virtual void Average(const SlicedParameters& parameters) = 0;
+  // Follows the last Average of a pass.
+  virtual void EndPass() {}
 };
 
 // A job has one, which only the thread that runs the steps may use. The methods throw their errors.
 class BlockTraffic final : public StepListener {
  public:
-  enum class Action : uint8_t { kNone, kForward, kBackward, kWrite, kBeginPass, kAverage };
+  enum class Action : uint8_t {
+    kNone,
+    kForward,
+    kBackward,
+    kWrite,
+    kBeginPass,
+    kAverage,
+    kEndPass
+  };
 
   static std::shared_ptr<BlockTraffic> Of(Job& job);
   explicit BlockTraffic(Job& job);
@@ -56,7 +66,8 @@ class BlockTraffic final : public StepListener {
   // Runs `write` on the gathered parameter, and keeps the chief's result.
   void Write(const std::shared_ptr<SlicedParameter>& parameter, absl::FunctionRef<void()> write);
 
-  // These two call the sink on all ranks. `block` says which block's pass has ended, if one has.
+  // These two call the sink on all ranks. `block` says which block's pass has ended. It is null at
+  // the end of the whole pass.
   void BeginPass();
   void Average(const SlicedParameter* block, const SlicedParameters& with_gradients);
   BlockGradientSink* sink() const { return sink_; }
@@ -67,6 +78,11 @@ class BlockTraffic final : public StepListener {
   // Says whether all ranks will soon call Serve. If so, blocks may be called where other
   // collectives are refused because the ranks have different amounts of work.
   void set_will_serve(bool will_serve) { will_serve_ = will_serve; }
+
+  // Whether an average of gradients on the CPU overlaps the next block's pass, as it does on a GPU.
+  // That costs memory and gains nothing, but lets tests follow a GPU's order of collectives.
+  bool overlaps_on_cpu() const { return overlaps_on_cpu_; }
+  void set_overlaps_on_cpu(bool overlaps) { overlaps_on_cpu_ = overlaps; }
 
   // Every rank calls it when the slices have changed.
   void ForgetGathered();
@@ -93,6 +109,7 @@ class BlockTraffic final : public StepListener {
   [[noreturn]] void RefuseDisagreement(uint64_t own);
   std::string Describe(uint64_t code) const;
   void Follow(const Announcement& agreed, const SlicedParameters& needed);
+  void FollowAverage(const Announcement& agreed);
   Transfer StartGather(const SlicedParameters& parameters);
   void Await(Transfer& transfer);
   void EndPrefetch(const SlicedParameters& needed);
@@ -105,6 +122,7 @@ class BlockTraffic final : public StepListener {
   bool has_looked_for_hosts_ = false;
   BlockGradientSink* sink_ = nullptr;
   bool will_serve_ = false;
+  bool overlaps_on_cpu_ = false;
   std::vector<std::byte> message_;
   // The parameters on their way, with their memory. Each keeps this object alive, so they are weak.
   std::vector<std::pair<std::weak_ptr<SlicedParameter>, at::Tensor>> prefetched_;
