@@ -111,6 +111,7 @@ void BlockGradients::Average(const SlicedParameters& parameters) {
     under_way_.emplace_back(IndexOf(*sliced), std::move(gradient));
   }
   average_.emplace(std::move(specs), options_, BucketSync::Extent::kOwnSlice);
+  average_stream_ = MemoryOf(under_way_.front().second).gpu;
   average_->Begin(traffic_->job().communicator(), own_weight_, /*check=*/false);
   for (size_t i = 0; i < under_way_.size(); ++i) {
     average_->SetReady(i, MemoryOf(under_way_[i].second), used[i]);
@@ -124,6 +125,7 @@ void BlockGradients::FinishAverage() {
   ThrowIfFailed(average_->Finish().status());
   for (size_t i = 0; i < under_way_.size(); ++i) {
     auto& [index, whole] = under_way_[i];
+    TakeOverFromStream(average_stream_, whole);
     if (!average_->was_used(i)) continue;
     const at::Tensor mean = OwnSliceOf(std::exchange(whole, {}), traffic_->job())
                                 .to(sliced_[index]->slice().scalar_type(), false, /*copy=*/true);

@@ -82,6 +82,7 @@ class BlockGradients final : public BlockGradientSink {
   // The gradients that are being averaged. On a GPU, that overlaps the next block's backward pass.
   std::vector<std::pair<size_t, at::Tensor>> under_way_;
   std::optional<BucketSync> average_;
+  std::optional<OnGpu> average_stream_;  // Only this stream is made to wait for it.
 };
 
 }  // namespace convoy

@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "absl/cleanup/cleanup.h"
+#include "adapters/torch/cuda.h"
 
 namespace convoy {
 namespace {
@@ -48,6 +49,7 @@ BlockPasses::Call BlockPasses::BeginForward(const std::shared_ptr<ShardedBlock>&
 void BlockPasses::EndForward(Call call, std::span<at::Tensor* const> outputs) {
   call.end_node = at::sequence_number::peek();
   call.previous = last_with_graph_;
+  call.stream = PlaceOf(call.block->parameters.front()->slice().device());
   const auto shared = std::make_shared<Call>(std::move(call));
   const auto hook = [&](const at::TensorBase& tensor) {
     const auto& node = tensor.grad_fn();
@@ -114,6 +116,7 @@ void BlockPasses::CloseCallsFrom(uint64_t node) {
     SlicedParameters complete;
     for (const auto& sliced : call->block->parameters) {
       sliced->Release();
+      TakeOverFromStream(call->stream, sliced->parameter().grad());
       if (--sliced->calls_to_go == 0) complete.push_back(sliced);
     }
     HandOver(call->block->parameters.front().get(), std::move(complete));

@@ -30,8 +30,9 @@ class BlockPasses : public std::enable_shared_from_this<BlockPasses> {
     uint64_t end_node = 0;
     std::weak_ptr<ShardedBlock> previous;  // The block whose backward pass is likely to come next.
     std::vector<std::weak_ptr<torch::autograd::Node>> exits;  // The nodes behind its results.
-    bool is_due = false;   // Whether the current backward pass has yet to leave it.
-    bool is_open = false;  // Whether its backward pass holds the parameters.
+    std::optional<OnGpu> stream;  // Autograd makes its gradients on the same one.
+    bool is_due = false;          // Whether the current backward pass has yet to leave it.
+    bool is_open = false;         // Whether its backward pass holds the parameters.
   };
 
   // What the DataParallel that trains the blocks needs to know.

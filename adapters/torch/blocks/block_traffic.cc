@@ -156,6 +156,7 @@ BlockTraffic::Transfer BlockTraffic::StartGather(const SlicedParameters& paramet
   }
   Transfer transfer{parameters};
   for (const auto& [kind, list] : lists) {
+    transfer.stream = list.front().gpu;
     Communicator& ranks = kind.first ? *host_ : job_.communicator();
     transfer.works.push_back(ranks.services().GatherForUpdate(list, "a block's parameters"));
   }
@@ -165,6 +166,7 @@ BlockTraffic::Transfer BlockTraffic::StartGather(const SlicedParameters& paramet
 void BlockTraffic::Await(Transfer& transfer) {
   for (Work& work : transfer.works) ThrowIfFailed(work.Wait());
   for (const auto& sliced : transfer.parameters) {
+    TakeOverFromStream(transfer.stream, sliced->gathered);
     if (!host_ || !sliced->replicates_on_host || sliced->host_slice.defined()) continue;
     sliced->host_slice = SliceAmong(*host_, sliced->gathered).clone();
   }
@@ -173,7 +175,7 @@ void BlockTraffic::Await(Transfer& transfer) {
 // Waits for the parameters that were gathered in advance, and frees those that are not needed.
 void BlockTraffic::EndPrefetch(const SlicedParameters& needed) {
   const auto prefetched = std::exchange(prefetched_, {});
-  Transfer transfer{.works = std::exchange(prefetches_, {})};
+  Transfer transfer{.works = std::exchange(prefetches_, {}), .stream = prefetch_stream_};
   for (const auto& [weak, memory] : prefetched) {
     const std::shared_ptr<SlicedParameter> sliced = weak.lock();
     if (!sliced) continue;
@@ -197,7 +199,9 @@ void BlockTraffic::Follow(const Announcement& agreed, const SlicedParameters& ne
   for (const auto& sliced : agreed.first) {
     if (!sliced->is_held()) sliced->gathered.reset();
   }
-  prefetches_ = StartGather(agreed.second).works;
+  Transfer ahead = StartGather(agreed.second);
+  prefetches_ = std::move(ahead.works);
+  prefetch_stream_ = ahead.stream;
   for (const auto& sliced : agreed.second) prefetched_.emplace_back(sliced, sliced->gathered);
 }
 

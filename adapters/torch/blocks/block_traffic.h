@@ -102,6 +102,7 @@ class BlockTraffic final : public StepListener {
   struct Transfer {
     SlicedParameters parameters;
     std::vector<Work> works;
+    std::optional<OnGpu> stream;  // Only this stream is made to wait for the works.
   };
 
   Announcement Announce(Action action, const SlicedParameter* block, const SlicedParameters& first,
@@ -127,6 +128,7 @@ class BlockTraffic final : public StepListener {
   // The parameters on their way, with their memory. Each keeps this object alive, so they are weak.
   std::vector<std::pair<std::weak_ptr<SlicedParameter>, at::Tensor>> prefetched_;
   std::vector<Work> prefetches_;
+  std::optional<OnGpu> prefetch_stream_;
 };
 
 }  // namespace convoy

@@ -2,6 +2,7 @@
 
 #include <ATen/ops/empty.h>
 #include <c10/core/GradMode.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 #include <unordered_map>
@@ -9,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "adapters/torch/blocks/block_traffic.h"
+#include "adapters/torch/cuda.h"
 #include "adapters/torch/gate/dispatch_keys.h"
 #include "adapters/torch/tensor_spec.h"
 #include "core/internal/mutex.h"
@@ -154,6 +156,13 @@ void SlicedParameter::ReleaseAll() {
   holders_ = 0;
   if (storage_) PointAt(storage_, nullptr, 0);
   gathered.reset();
+}
+
+void TakeOverFromStream(const std::optional<OnGpu>& origin, const at::Tensor& tensor) {
+  if (!origin || !tensor.defined() || !tensor.is_cuda() || origin == PlaceOf(tensor.device()))
+    return;
+  JoinStreams({&*origin, 1});
+  tensor.record_stream(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(tensor.device()));
 }
 
 }  // namespace convoy

@@ -77,4 +77,9 @@ class SlicedParameter {
   std::weak_ptr<SlicedParameter> self_;
 };
 
+// Lets the current stream use a tensor that was allocated and filled on the stream of `origin`. It
+// waits for that stream, and keeps libtorch from reusing the memory there too early. It does
+// nothing on the CPU, or if the two are the same.
+void TakeOverFromStream(const std::optional<OnGpu>& origin, const at::Tensor& tensor);
+
 }  // namespace convoy
