@@ -2,6 +2,7 @@
 #include "convoy/torch/block.h"
 
 #include <ATen/Functions.h>
+#include <torch/csrc/autograd/autograd.h>
 #include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/batchnorm.h>
 #include <torch/nn/modules/container/sequential.h>
@@ -393,6 +394,17 @@ TEST_F(BlockTest, AveragesMayOverlapTheNextBlockAsOnAGpu) {
         return x.mm(rank == 1 ? early : layer.weight);
       };
       learner.layers[2].Call(times, hidden).square().sum().backward();
+    }
+    learner.replica->Update(step);
+  });
+}
+
+TEST_F(BlockTest, TheGradientOfAnInputIsNoTrainingPass) {
+  ExpectAsWithoutBlocks([](BlockLearner& learner, Step& step) {
+    for (int i = 0; i < step.job().rank(); ++i) {
+      const at::Tensor x = Waves({2, 9}, i).requires_grad_();
+      const at::Tensor slope = torch::autograd::grad({learner.pair(x).sum()}, {x}).front();
+      learner.replica->Accumulate(learner.pair(x + slope).square().sum());
     }
     learner.replica->Update(step);
   });

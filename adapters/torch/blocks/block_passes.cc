@@ -5,6 +5,7 @@
 #include <ATen/SequenceNumber.h>
 #include <torch/csrc/autograd/engine.h>
 #include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/accumulate_grad.h>
 #include <torch/csrc/autograd/graph_task.h>
 
 #include <algorithm>
@@ -31,6 +32,15 @@ class BeforeNode final : public torch::autograd::FunctionPreHook {
 SlicedParameters ParametersOf(const std::weak_ptr<ShardedBlock>& block) {
   const std::shared_ptr<ShardedBlock> known = block.lock();
   return known ? known->parameters : SlicedParameters();
+}
+
+// It is false for torch::autograd::grad, which returns its gradients.
+bool PassAccumulates() {
+  const auto& chosen = *torch::autograd::get_current_graph_task_exec_info();
+  return chosen.empty() || std::ranges::any_of(chosen, [](const auto& entry) {
+           return entry.second.needed_ &&
+                  dynamic_cast<torch::autograd::AccumulateGrad*>(entry.first) != nullptr;
+         });
 }
 
 void MarkAsDue(BlockPasses::Call& call) {
@@ -88,7 +98,7 @@ void BlockPasses::BeginPass() {
   FindDueCalls();
   torch::autograd::Engine::get_default_engine().queue_callback(
       [self = shared_from_this()] { self->EndBackward(); });
-  counts_ = trainer_ && trainer_->begins();
+  counts_ = trainer_ && PassAccumulates() && trainer_->begins();
   if (counts_) return traffic_.BeginPass();
   for (const auto& sliced : traffic_.parameters()) {
     const at::Tensor& parameter = sliced->parameter();
