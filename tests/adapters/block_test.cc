@@ -410,6 +410,25 @@ TEST_F(BlockTest, TheGradientOfAnInputIsNoTrainingPass) {
   });
 }
 
+TEST_F(BlockTest, BatchNormKeepsItsDTypeInASixteenBitBlock) {
+  const std::string error = ErrorOf([](Job& job, BlockLearner&) {
+    const torch::nn::BatchNorm1d norm(4);
+    Block block(job, Sequential(Linear(4, 4), norm, Linear(4, 4)), {.dtype = at::kBFloat16});
+    Scaffold scaffold(job);
+    torch::optim::AdamW adamw(block->parameters());
+    DataParallel replica = DataParallel::Create(scaffold, *block, adamw).value();
+    const auto train = scaffold.AddTrainOp("train", [&](Step& step) {
+      block(Waves({5, 4}, job.rank(), at::kFloat)).square().mean().backward();
+      replica.Update(step);
+    });
+    ThrowIfFailed(Train(scaffold, train, {.last_step = 2}));
+    EXPECT_TRUE(norm->running_mean.ne(0).all().item<bool>());
+    const auto weight = [&](auto&) { return norm->weight; };
+    EXPECT_TRUE(block.Call(weight).ne(1).all().item<bool>());
+  });
+  EXPECT_EQ(error, "");
+}
+
 class RecomputationTest : public ::testing::Test {
  protected:
   // Returns the gradients, the buffers and the next random number, after two passes.

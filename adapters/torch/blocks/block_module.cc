@@ -129,12 +129,20 @@ class OneCall final : public BlockCall {
   std::shared_ptr<void> capture_;
 };
 
+struct OwnParameter {
+  std::string name;
+  at::Tensor tensor;
+  bool keeps_dtype = false;
+};
+
 // Lists the parameters of `module`, apart from those that only sharded blocks inside it have.
 // NOLINTNEXTLINE(misc-no-recursion)
 void ListOwnParameters(const torch::nn::Module& module, const std::string& prefix,
-                       NamedTensors& out) {
+                       std::vector<OwnParameter>& out) {
+  // Batch norm takes 16-bit inputs, but its parameters must have the dtype of its statistics.
+  const bool keeps_dtype = module.named_buffers(/*recurse=*/false).contains("running_mean");
   for (const auto& named : module.named_parameters(/*recurse=*/false)) {
-    if (named.value().defined()) out.emplace_back(prefix + named.key(), named.value());
+    if (named.value().defined()) out.push_back({prefix + named.key(), named.value(), keeps_dtype});
   }
   for (const auto& child : module.named_children()) {
     const auto* block = dynamic_cast<const BlockModule*>(child.value().get());
@@ -145,15 +153,17 @@ void ListOwnParameters(const torch::nn::Module& module, const std::string& prefi
 
 std::shared_ptr<ShardedBlock> ShardParameters(Job& job, const torch::nn::Module& module,
                                               const BlockOptions& options) {
-  NamedTensors parameters;
+  std::vector<OwnParameter> parameters;
   ListOwnParameters(module, "", parameters);
   const auto block = std::make_shared<ShardedBlock>();
-  for (const auto& [name, parameter] : parameters) {
+  for (const auto& [name, parameter, keeps_dtype] : parameters) {
     if (parameter.numel() == 0) continue;
     const std::shared_ptr<BlockTraffic> traffic = BlockTraffic::Of(job);
     ThrowIfFailed(traffic->CheckApartFrom({{name, parameter}}));
     std::shared_ptr<SlicedParameter> sliced = SlicedParameter::Of(parameter);
-    if (!sliced) sliced = SlicedParameter::Create(traffic, parameter, name, options);
+    BlockOptions own = options;
+    if (keeps_dtype) own.dtype.reset();
+    if (!sliced) sliced = SlicedParameter::Create(traffic, parameter, name, own);
     if (std::ranges::count(block->parameters, sliced) == 0) block->parameters.push_back(sliced);
   }
   return block->parameters.empty() ? nullptr : block;
