@@ -2,6 +2,7 @@
 #include "convoy/torch/block.h"
 
 #include <ATen/Functions.h>
+#include <torch/csrc/autograd/autograd.h>
 #include <torch/nn/modules/activation.h>
 #include <torch/nn/modules/batchnorm.h>
 #include <torch/nn/modules/container/sequential.h>
@@ -15,6 +16,7 @@
 #include <sstream>
 #include <vector>
 
+#include "adapters/torch/blocks/block_traffic.h"
 #include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/hooks/periodic_hook.h"
@@ -320,6 +322,113 @@ TEST_F(BlockTest, SlipsGetAnErrorThatNamesTheParameter) {
               HasSubstr("SGD, Adam"));
 }
 
+TEST_F(BlockTest, WeightsThatAreTiedOnlyThroughTheirMemoryAreRefused) {
+  const auto refused = ::testing::HasSubstr("shares its memory with a block's");
+  for (const bool wraps_both : {false, true}) {
+    EXPECT_THAT(ErrorOf([&](Job& job, BlockLearner&) {
+                  const Linear first(4, 4);
+                  const Linear second(4, 4);
+                  second->weight.set_data(first->weight);
+                  Sequential model(Block(job, first));
+                  wraps_both ? model->push_back(Block(job, second)) : model->push_back(second);
+                  Scaffold scaffold(job);
+                  torch::optim::AdamW adamw(model->parameters());
+                  ThrowIfFailed(DataParallel::Create(scaffold, *model, adamw).status());
+                }),
+                refused);
+  }
+  EXPECT_THAT(ErrorOf([](Job& job, BlockLearner& l) {
+                const Linear late(9, 9);
+                late->weight.set_data(l.layers[0].module().weight);
+                const Block block(job, late);
+              }),
+              refused);
+  EXPECT_EQ(ErrorOf([](Job& job, BlockLearner&) {
+              const at::Tensor flat = at::ones({5, 4});
+              const Linear neighbours(4, 4);
+              neighbours->weight.set_data(flat.slice(0, 0, 4));
+              neighbours->bias.set_data(flat[4]);
+              const Block block(job, neighbours);
+            }),
+            "");
+}
+
+TEST_F(BlockTest, AForwardPassWithoutABackwardPassKeepsNoWholeGradients) {
+  const std::string error = ErrorOf([](Job&, BlockLearner& learner) {
+    learner.Learn({.last_step = 1}, [](BlockLearner& l, Step& step) {
+      const at::Tensor other = l.Loss(2, 0);
+      const at::Tensor hidden = l.layers[0](Waves({2, 9}, 1));
+      const at::Tensor between = hidden * 2;
+      bool has_checked = false;
+      hidden.register_hook([&](const at::Tensor&) {
+        has_checked = true;
+        EXPECT_FALSE(l.layers[2].module().weight.grad().defined());
+      });
+      l.layers[2](l.layers[1](between)).sum().backward();
+      EXPECT_TRUE(has_checked);
+      other.backward();
+      l.replica->Update(step);
+    });
+  });
+  EXPECT_EQ(error, "");
+}
+
+TEST_F(BlockTest, RanksMayMakeDifferentNumbersOfPassesWithoutAnUpdateOrAfterIt) {
+  ExpectAsWithoutBlocks([](BlockLearner& learner, Step& step) {
+    for (int i = 0; i < step.job().rank(); ++i) learner.replica->Accumulate(learner.Loss(2, i));
+    if (step.number() % 2 == 0) learner.replica->Update(step);
+    if (step.job().is_chief()) learner.Loss(1, 0);
+  });
+}
+
+TEST_F(BlockTest, AveragesMayOverlapTheNextBlockAsOnAGpu) {
+  ExpectAsWithoutBlocks([](BlockLearner& learner, Step& step) {
+    BlockTraffic::Of(step.job())->set_overlaps_on_cpu(true);
+    const int rank = step.job().rank();
+    if (rank > 0) {
+      learner.replica->Accumulate(learner.Loss(2, 1));
+      // Through this view, rank 1 gets a gradient only after the block's average has begun.
+      const at::Tensor early = learner.layers[2].module().weight.t();
+      const at::Tensor hidden = learner.layers[0](Waves({2, 9}, rank));
+      const auto times = [&](auto& layer, const at::Tensor& x) {
+        return x.mm(rank == 1 ? early : layer.weight);
+      };
+      learner.layers[2].Call(times, hidden).square().sum().backward();
+    }
+    learner.replica->Update(step);
+  });
+}
+
+TEST_F(BlockTest, TheGradientOfAnInputIsNoTrainingPass) {
+  ExpectAsWithoutBlocks([](BlockLearner& learner, Step& step) {
+    for (int i = 0; i < step.job().rank(); ++i) {
+      const at::Tensor x = Waves({2, 9}, i).requires_grad_();
+      const at::Tensor slope = torch::autograd::grad({learner.pair(x).sum()}, {x}).front();
+      learner.replica->Accumulate(learner.pair(x + slope).square().sum());
+    }
+    learner.replica->Update(step);
+  });
+}
+
+TEST_F(BlockTest, BatchNormKeepsItsDTypeInASixteenBitBlock) {
+  const std::string error = ErrorOf([](Job& job, BlockLearner&) {
+    const torch::nn::BatchNorm1d norm(4);
+    Block block(job, Sequential(Linear(4, 4), norm, Linear(4, 4)), {.dtype = at::kBFloat16});
+    Scaffold scaffold(job);
+    torch::optim::AdamW adamw(block->parameters());
+    DataParallel replica = DataParallel::Create(scaffold, *block, adamw).value();
+    const auto train = scaffold.AddTrainOp("train", [&](Step& step) {
+      block(Waves({5, 4}, job.rank(), at::kFloat)).square().mean().backward();
+      replica.Update(step);
+    });
+    ThrowIfFailed(Train(scaffold, train, {.last_step = 2}));
+    EXPECT_TRUE(norm->running_mean.ne(0).all().item<bool>());
+    const auto weight = [&](auto&) { return norm->weight; };
+    EXPECT_TRUE(block.Call(weight).ne(1).all().item<bool>());
+  });
+  EXPECT_EQ(error, "");
+}
+
 class RecomputationTest : public ::testing::Test {
  protected:
   // Returns the gradients, the buffers and the next random number, after two passes.
@@ -372,6 +481,39 @@ TEST_F(RecomputationTest, TheActivationsAreDroppedAndComputedOnceMore) {
   loss.backward();
   EXPECT_EQ(activations.size(), 2);
   EXPECT_TRUE(activations.at(1).expired());
+}
+
+struct MaskInStruct {
+  std::string name;
+  std::optional<at::Tensor> mask;
+};
+struct MaskWithBase : MaskInStruct {
+  int more = 0;
+};
+struct MaskWithArray {
+  at::Tensor mask;
+  int sizes[2] = {};  // NOLINT(*-avoid-c-arrays)
+};
+
+TEST_F(RecomputationTest, TensorsInsideAnArgumentMustNotChangeEither) {
+  using ::testing::HasSubstr;
+  Block block(job_, Linear(4, 4), {.shard = false, .recompute = true});
+  const at::Tensor mask = at::ones({4});
+  const auto error_with = [&](const auto& argument) {
+    const auto pass = [&] {
+      const at::Tensor loss = block.Call(
+          [](auto& layer, const auto&) { return layer.weight.square().sum(); }, argument);
+      mask.neg_();
+      loss.backward();
+    };
+    return std::string(CatchExceptions(pass).message());
+  };
+  EXPECT_THAT(error_with(std::optional(mask)), HasSubstr("was changed in place"));
+  EXPECT_THAT(error_with(std::tuple(1, std::vector{mask})), HasSubstr("was changed in place"));
+  EXPECT_THAT(error_with(MaskInStruct{"mask", mask}), HasSubstr("was changed in place"));
+  EXPECT_THAT(error_with(at::TensorList(mask)), HasSubstr("in place of a TensorList"));
+  EXPECT_EQ(error_with(std::tuple(MaskWithBase(), MaskWithArray(), std::filesystem::path("a"))),
+            "");
 }
 
 TEST_F(RecomputationTest, APassThatCannotBeRepeatedIsRefused) {
