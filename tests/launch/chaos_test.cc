@@ -5,6 +5,7 @@
 #include <iostream>
 #include <limits>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <random>
 #include <set>
@@ -114,8 +115,8 @@ class ChaosMpiTest : public SimulatedHostsTest {
       EXPECT_TRUE(WaitUntil([&] { return (holds = condition()) || Status().attempts > attempt; }));
       return holds;
     };
-    std::vector<int> ranks;
-    for (int rank = 0; rank < status.ranks; ++rank) ranks.push_back(rank);
+    std::vector<int> ranks(status.ranks);
+    std::iota(ranks.begin(), ranks.end(), 0);
     std::ranges::shuffle(ranks, random_);
 
     std::vector<Victim> victims;

@@ -82,9 +82,11 @@ class SnapshotMpiTest : public SimulatedHostsTest {
     std::vector<pid_t> keepers = Processes();
     std::erase_if(keepers, [](pid_t pid) {
       std::ifstream words(absl::StrCat("/proc/", pid, "/cmdline"));
-      std::string word;
-      return !std::getline(words, word, '\0') || !std::getline(words, word, '\0') ||
-             word != "keeper";
+      std::string program;
+      std::string command;
+      std::getline(words, program, '\0');
+      std::getline(words, command, '\0');
+      return command != "keeper";
     });
     return keepers;
   }

@@ -1,6 +1,7 @@
 #include "adapters/torch/blocks/round_averaging.h"
 
 #include <ATen/ops/empty.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <map>

@@ -109,8 +109,7 @@ absl::Status SlicedParameter::CheckApartFrom(const at::Tensor& other,
   return absl::InvalidArgumentError(
       absl::StrCat("Parameter '", other_name, "' shares its memory with a block's '", name,
                    "', as after set_data, which sharding cannot follow. To tie them, register one "
-                   "tensor in both "
-                   "modules, or use the block's parameter through Block::Call."));
+                   "tensor in both modules, or use the block's parameter through Block::Call."));
 }
 
 // Gives the parameter a new storage, without memory. The allocator never touches what it hands out
@@ -149,7 +148,8 @@ void SlicedParameter::Hold() {
 }
 
 void SlicedParameter::Release() {
-  if (holders_ > 0 && --holders_ == 0) ReleaseAll();
+  if (holders_ == 0) return;
+  if (--holders_ == 0) ReleaseAll();
 }
 
 void SlicedParameter::ReleaseAll() {
@@ -159,8 +159,9 @@ void SlicedParameter::ReleaseAll() {
 }
 
 void TakeOverFromStream(const std::optional<OnGpu>& origin, const at::Tensor& tensor) {
-  if (!origin || !tensor.defined() || !tensor.is_cuda() || origin == PlaceOf(tensor.device()))
+  if (!origin || !tensor.defined() || !tensor.is_cuda() || origin == PlaceOf(tensor.device())) {
     return;
+  }
   JoinStreams({&*origin, 1});
   tensor.record_stream(c10::impl::VirtualGuardImpl(c10::kCUDA).getStream(tensor.device()));
 }
