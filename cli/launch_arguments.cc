@@ -130,6 +130,9 @@ void AddLaunchCommands(CLI::App& app, Action& chosen, const std::vector<std::str
   AddCommand(app, chosen, kAgentCommand, Agent, "").arguments.group("");
   const auto keeper = AddCommand(app, chosen, kKeeperCommand, Keeper, "");
   keeper.arguments.group("")->add_flag(kThisHostOnlyFlag, keeper.options.this_host_only);
+  const auto sweeper = AddCommand(app, chosen, kSweeperCommand, Sweeper, "");
+  sweeper.arguments.group("")->add_option("LAUNCHER", sweeper.options.launcher);
+  sweeper.arguments.add_option("MPIRUN", sweeper.options.mpirun);
 }
 
 }  // namespace convoy

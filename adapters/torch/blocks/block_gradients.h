@@ -34,6 +34,7 @@ class BlockGradients final : public BlockGradientSink {
 
   void BeginPass(bool computes) override;
   void Average(const SlicedParameters& parameters) override;
+  void EndPass() override { FinishAverage(); }
   // Every rank calls it, once it has made its passes. It serves the others until they have too.
   void FinishPasses();
   // Adds a mean that the loop over the parts has computed.
@@ -81,6 +82,7 @@ class BlockGradients final : public BlockGradientSink {
   // The gradients that are being averaged. On a GPU, that overlaps the next block's backward pass.
   std::vector<std::pair<size_t, at::Tensor>> under_way_;
   std::optional<BucketSync> average_;
+  std::optional<OnGpu> average_stream_;  // Only this stream is made to wait for it.
 };
 
 }  // namespace convoy

@@ -17,6 +17,7 @@
 #include "collectives/internal/collective_services.h"
 #include "collectives/internal/no_collectives.h"
 #include "core/internal/failure.h"
+#include "core/internal/macros.h"
 #include "core/internal/mutex.h"
 
 namespace convoy {
@@ -57,6 +58,15 @@ SlicedParameters BlockTraffic::parameters() const {
     if (auto sliced = weak.lock()) alive.push_back(std::move(sliced));
   }
   return alive;
+}
+
+absl::Status BlockTraffic::CheckApartFrom(const NamedTensors& others) const {
+  for (const auto& sliced : parameters()) {
+    for (const auto& [name, other] : others) {
+      CONVOY_RETURN_IF_ERROR(sliced->CheckApartFrom(other, name));
+    }
+  }
+  return absl::OkStatus();
 }
 
 size_t BlockTraffic::Add(const std::shared_ptr<SlicedParameter>& parameter) {
@@ -114,16 +124,19 @@ void BlockTraffic::RefuseDisagreement(uint64_t own) {
 }
 
 std::string BlockTraffic::Describe(uint64_t code) const {
-  constexpr std::array kActions = {
-      "idle",       "in the forward pass of",    "in the backward pass of",
-      "writing to", "beginning a backward pass", "ending the backward pass"};
+  constexpr std::array kActions = {"idle",
+                                   "in the forward pass of",
+                                   "in the backward pass of",
+                                   "writing to",
+                                   "beginning a backward pass",
+                                   "ending the backward pass of",
+                                   "ending a backward pass"};
   const auto action = static_cast<Action>(code >> 32U);
   std::string text = kActions.at(static_cast<size_t>(action));
   const uint64_t id = code & kNoBlock;
   const auto block = id < parameters_.size() ? parameters_[id].lock() : nullptr;
   if (!block) return text;
-  return absl::StrCat(text, action == Action::kAverage ? " of" : "", " the block that has '",
-                      block->name, "'");
+  return absl::StrCat(text, " the block that has '", block->name, "'");
 }
 
 BlockTraffic::Transfer BlockTraffic::StartGather(const SlicedParameters& parameters) {
@@ -143,6 +156,7 @@ BlockTraffic::Transfer BlockTraffic::StartGather(const SlicedParameters& paramet
   }
   Transfer transfer{parameters};
   for (const auto& [kind, list] : lists) {
+    transfer.stream = list.front().gpu;
     Communicator& ranks = kind.first ? *host_ : job_.communicator();
     transfer.works.push_back(ranks.services().GatherForUpdate(list, "a block's parameters"));
   }
@@ -152,6 +166,7 @@ BlockTraffic::Transfer BlockTraffic::StartGather(const SlicedParameters& paramet
 void BlockTraffic::Await(Transfer& transfer) {
   for (Work& work : transfer.works) ThrowIfFailed(work.Wait());
   for (const auto& sliced : transfer.parameters) {
+    TakeOverFromStream(transfer.stream, sliced->gathered);
     if (!host_ || !sliced->replicates_on_host || sliced->host_slice.defined()) continue;
     sliced->host_slice = SliceAmong(*host_, sliced->gathered).clone();
   }
@@ -160,7 +175,7 @@ void BlockTraffic::Await(Transfer& transfer) {
 // Waits for the parameters that were gathered in advance, and frees those that are not needed.
 void BlockTraffic::EndPrefetch(const SlicedParameters& needed) {
   const auto prefetched = std::exchange(prefetched_, {});
-  Transfer transfer{.works = std::exchange(prefetches_, {})};
+  Transfer transfer{.works = std::exchange(prefetches_, {}), .stream = prefetch_stream_};
   for (const auto& [weak, memory] : prefetched) {
     const std::shared_ptr<SlicedParameter> sliced = weak.lock();
     if (!sliced) continue;
@@ -184,7 +199,9 @@ void BlockTraffic::Follow(const Announcement& agreed, const SlicedParameters& ne
   for (const auto& sliced : agreed.first) {
     if (!sliced->is_held()) sliced->gathered.reset();
   }
-  prefetches_ = StartGather(agreed.second).works;
+  Transfer ahead = StartGather(agreed.second);
+  prefetches_ = std::move(ahead.works);
+  prefetch_stream_ = ahead.stream;
   for (const auto& sliced : agreed.second) prefetched_.emplace_back(sliced, sliced->gathered);
 }
 
@@ -220,7 +237,13 @@ void BlockTraffic::BeginPass() {
 
 void BlockTraffic::Average(const SlicedParameter* block, const SlicedParameters& with_gradients) {
   const auto allowed = AllowCollectives();
-  sink_->Average(Announce(Action::kAverage, block, with_gradients, {}).first);
+  FollowAverage(
+      Announce(block != nullptr ? Action::kAverage : Action::kEndPass, block, with_gradients, {}));
+}
+
+void BlockTraffic::FollowAverage(const Announcement& agreed) {
+  sink_->Average(agreed.first);
+  if (agreed.action == Action::kEndPass) sink_->EndPass();
 }
 
 void BlockTraffic::Serve() {
@@ -234,8 +257,8 @@ void BlockTraffic::Serve() {
     }
     if (agreed.action == Action::kBeginPass) {
       sink_->BeginPass(/*computes=*/false);
-    } else if (agreed.action == Action::kAverage) {
-      sink_->Average(agreed.first);
+    } else if (agreed.action == Action::kAverage || agreed.action == Action::kEndPass) {
+      FollowAverage(agreed);
     } else {
       Follow(agreed, {});
     }
