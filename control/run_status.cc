@@ -392,6 +392,11 @@ void StatusKeeper::CountSteps(const Heartbeat& chief) {
   status_.computed_step = std::max({chief.step - 1, chief.resumable_step, int64_t{0}});
 }
 
+void StatusKeeper::AddSavedTime(absl::Duration time) {
+  status_.saved_time += time;
+  status_.kept_time = std::max(status_.kept_time, status_.saved_time);
+}
+
 void StatusKeeper::Refresh() {
   if (absl::AbsDuration(absl::Now() - status_.updated) < kUpdateInterval) return;
   Write(/*durable=*/false).IgnoreError();

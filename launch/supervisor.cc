@@ -233,7 +233,7 @@ class Supervisor {
     if (!WhyRunIsLost().empty() || (restarts_.count() > 0 && restarts_.last().forbids_restart)) {
       return true;
     }
-    return RescueSnapshot(keeper_.ticket(), plan_.settings, has_failed, output_);
+    return RescueSnapshot(keeper_.ticket(), plan_.settings, has_failed, status_, output_);
   }
 
   int EndPreempted() {

@@ -123,6 +123,9 @@ class StatusKeeper {
   void SetUnusedHosts(std::vector<RunStatus::UnusedHost> hosts) {
     status_.unused_hosts = std::move(hosts);
   }
+  // Counts the time of steps that a checkpoint has gained since the attempt ended. The next write
+  // records it.
+  void AddSavedTime(absl::Duration time);
   // Writes the status if the last write is no longer recent. Call it often between attempts.
   void Refresh();
   // Records the verdict of the current attempt. The state stays kRunning until End, since a restart

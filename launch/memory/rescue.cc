@@ -35,7 +35,7 @@ absl::StatusOr<bool> WriteAsCheckpoint(Keepers& keepers, const wire::SnapshotEnt
 }  // namespace
 
 bool RescueSnapshot(const std::string& ticket, const JobSettings& settings, bool has_failed,
-                    Logger& log) {
+                    StatusKeeper& status, Logger& log) {
   if (ticket.empty()) return true;
   Keepers keepers(ticket, {.attempt = settings.attempt});
   const std::optional<wire::SnapshotEntry> entry = keepers.Peek().value_or(std::nullopt);
@@ -49,6 +49,7 @@ bool RescueSnapshot(const std::string& ticket, const JobSettings& settings, bool
   if (!written.ok()) {
     log.Warning(absl::StrCat(snapshot, " cannot be written to disk. ", written.status().message()));
   } else if (*written) {
+    status.AddSavedTime(absl::Nanoseconds(entry->unsaved_step_nanos()));
     log.Info(snapshot + " is now a checkpoint on disk.");
   }
   return written.ok();

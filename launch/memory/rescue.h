@@ -4,15 +4,16 @@
 #include <string>
 
 #include "control/internal/job_settings.h"
+#include "control/internal/run_status.h"
 #include "convoy/core/logger.h"
 
 namespace convoy {
 
 // Call it once the ranks of the last attempt have ended. `ticket` leads to the head keeper, and
 // `has_failed` says how that attempt ended. It writes nothing unless there is a snapshot that the
-// job could have resumed from. It logs what it has done, and returns false if steps are lost
-// because it has failed.
+// job could have resumed from. It logs what it has done, counts the time of the snapshot's steps
+// as saved in `status`, and returns false if steps are lost because it has failed.
 bool RescueSnapshot(const std::string& ticket, const JobSettings& settings, bool has_failed,
-                    Logger& log);
+                    StatusKeeper& status, Logger& log);
 
 }  // namespace convoy

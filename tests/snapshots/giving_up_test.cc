@@ -38,6 +38,14 @@ TEST_F(SnapshotMpiTest, AJobThatFailsWhileItStopsLeavesItsSnapshotOnDisk) {
   EXPECT_THAT(Checkpoints(), ElementsAre(0, 10, SnapshotAt(13)));
 }
 
+TEST_F(SnapshotMpiTest, TheStepsOfASnapshotThatIsWrittenToDiskCountAsKept) {
+  // The only checkpoint before the snapshot is that of step 0, which holds no time.
+  ASSERT_THAT(Train("-n 1 --max-restarts 0", "pause=5 faults=kill@8"),
+              ExitsWith(1, "is now a checkpoint"));
+  EXPECT_GT(Status().saved_time, absl::ZeroDuration());
+  EXPECT_EQ(Status().kept_time, Status().saved_time);
+}
+
 TEST_F(SnapshotMpiTest, APreemptionRightAfterAResumeFromMemoryLosesNoStep) {
   ASSERT_THAT(Train("-n 2", "pause=13 faults=kill@16,term@0"), ExitsWith(75, "Preempted"));
   ASSERT_THAT(Checkpoints(), ElementsAre(0, 10, ::testing::Ge(13)));
