@@ -208,7 +208,7 @@ bool Arbiter::Resize() {
   for (int rank = 0; rank < ranks_; ++rank) {
     const Heartbeat& beat = watchdog_.last_heartbeat(rank);
     const bool is_in_loop = beat.training || beat.runs_own_loop;
-    if (!is_in_loop || !beat.heeds_preemption || beat.checkpoints_folder.empty()) return false;
+    if (!is_in_loop || !beat.heeds_preemption || !beat.saves_when_stopped) return false;
   }
   resizing_ = true;
   Broadcast(Say([](auto& message) { message.set_resize(true); }));

@@ -26,6 +26,8 @@ std::string SayHeartbeat(const Heartbeat& beat) {
   out.set_job_id(beat.job_id);
   out.set_checkpoints_folder(beat.checkpoints_folder);
   out.set_checkpoints_token(beat.checkpoints_token);
+  out.set_saver_is_alive(beat.has_saver);
+  out.set_saves_when_stopped(beat.saves_when_stopped);
   out.set_answered_save_request(beat.save_answer.request);
   if (beat.save_answer.step) out.set_answered_save_step(*beat.save_answer.step);
   out.set_resident_bytes(beat.resident_bytes);
@@ -75,6 +77,8 @@ Heartbeat ReadHeartbeat(const wire::Heartbeat& message) {
           .job_id = std::string(message.job_id()),
           .checkpoints_folder = std::string(message.checkpoints_folder()),
           .checkpoints_token = std::string(message.checkpoints_token()),
+          .has_saver = message.saver_is_alive(),
+          .saves_when_stopped = message.saves_when_stopped(),
           .save_answer = save_answer,
           .resident_bytes = message.resident_bytes(),
           .gpu_bytes = message.gpu_bytes()};

@@ -27,6 +27,7 @@ constexpr std::array kRequestSuffixes = {".save", ".stop", ".abort"};
 constexpr const char* kTakenSuffix = ".taken";
 constexpr const char* kSavedSuffix = ".saved-";
 constexpr const char* kFailedSuffix = ".failed";
+constexpr const char* kRefusedSuffix = ".refused";
 constexpr std::chrono::milliseconds kTimeBetweenLooks{100};
 
 const char* SuffixOf(JobRequest::Kind kind) {
@@ -92,6 +93,7 @@ JobRequest::Stage JobRequest::Check() {
     const std::string suffix = file.extension();
     if (suffix == kTakenSuffix) stage_ = std::max(stage_, Stage::kTaken);
     if (suffix == kFailedSuffix) stage_ = Stage::kFailed;
+    if (suffix == kRefusedSuffix) stage_ = Stage::kRefused;
     if (suffix.starts_with(kSavedSuffix) &&
         absl::SimpleAtoi(absl::StripPrefix(suffix, kSavedSuffix), &saved_step_)) {
       stage_ = Stage::kSaved;
@@ -129,12 +131,16 @@ void RequestInbox::Serve(Arbiter& arbiter) {
 }
 
 void RequestInbox::AnswerSaves(Arbiter& arbiter) {
-  const SaveAnswer& answer = arbiter.watchdog().last_heartbeat(0).save_answer;
+  const Heartbeat& chief = arbiter.watchdog().last_heartbeat(0);
+  const SaveAnswer& answer = chief.save_answer;
   while (!open_saves_.empty() && open_saves_.begin()->first <= answer.request) {
     ChangeSuffix(open_saves_.begin()->second,
                  answer.step ? absl::StrCat(kSavedSuffix, *answer.step) : kFailedSuffix);
     open_saves_.erase(open_saves_.begin());
   }
+  if (!chief.training || chief.has_saver) return;
+  for (const auto& [number, file] : std::exchange(open_saves_, {}))
+    ChangeSuffix(file, kRefusedSuffix);
 }
 
 void RequestInbox::EndAttempt(Arbiter& arbiter, bool has_failed) {

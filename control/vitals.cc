@@ -117,18 +117,29 @@ void Vitals::SetCurrentCheckpoint(const std::filesystem::path& checkpoint) {
   checkpoint_is_current_ = true;
 }
 
-void Vitals::SetCheckpointsFolder(const std::filesystem::path& folder, const std::string& token) {
+std::shared_ptr<void> Vitals::SetCheckpointsFolder(const std::filesystem::path& folder,
+                                                   const std::string& token) {
   std::error_code unknown;
   const MutexLock lock(mutex_);
   std::string path = std::filesystem::absolute(folder, unknown).string();
   if (path != checkpoints_folder_) resumable_step_ = -1;  // That step was another run's.
   checkpoints_folder_ = std::move(path);
   checkpoints_token_ = token;
+  std::shared_ptr<void> savers = savers_.lock();
+  if (!savers) savers = std::make_shared<bool>();
+  savers_ = savers;
+  return savers;
 }
 
-void Vitals::BeginMonitoredSession() {
+void Vitals::BeginMonitoredSession(bool saves) {
   ++monitored_sessions_;
+  if (saves) ++saving_sessions_;
   runs_own_loop_ = false;
+}
+
+void Vitals::EndMonitoredSession(bool saves) {
+  if (saves) --saving_sessions_;
+  --monitored_sessions_;
 }
 
 void Vitals::ListenToSignals() {
@@ -202,6 +213,8 @@ Heartbeat Vitals::MakeHeartbeat() const {
           .job_id = settings_.job_id,
           .checkpoints_folder = checkpoints_folder_,
           .checkpoints_token = checkpoints_token_,
+          .has_saver = !savers_.expired(),
+          .saves_when_stopped = !savers_.expired() && (saving_sessions_ > 0 || runs_own_loop_),
           .save_answer = save_answer_,
           .resident_bytes = resident_bytes_,
           .gpu_bytes = gpu_bytes_};

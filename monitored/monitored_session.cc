@@ -33,6 +33,10 @@ bool RanksMoveInStep(const Session& session) {
          std::ranges::any_of(session.graph(), [](const AnyOp& op) { return op.node().trains; });
 }
 
+bool AnyTakesCheckpoints(const Hooks& hooks) {
+  return std::ranges::any_of(hooks, [](const auto& hook) { return hook->takes_checkpoints(); });
+}
+
 }  // namespace
 
 absl::Status BeginHooks(const Hooks& hooks, Scaffold& scaffold) {
@@ -69,7 +73,7 @@ MonitoredSession::MonitoredSession(std::shared_ptr<Session> session, Hooks hooks
     const std::string& name = names_.emplace_back(hook->name());
     unique_names_.push_back(absl::StrCat(name, "#", std::ranges::count(names_, name)));
   }
-  session_->job().services().vitals().BeginMonitoredSession();
+  session_->job().services().vitals().BeginMonitoredSession(AnyTakesCheckpoints(hooks_));
   board_->before_save = std::make_shared<BeforeSave::Check>([this] {
     // The program may ignore what its own Save returns, while the other ranks wait in theirs.
     absl::Status checked = FinishLateWork();
@@ -79,7 +83,9 @@ MonitoredSession::MonitoredSession(std::shared_ptr<Session> session, Hooks hooks
   session_->contents().before_save->check = board_->before_save;
 }
 
-MonitoredSession::~MonitoredSession() { session_->job().services().vitals().EndMonitoredSession(); }
+MonitoredSession::~MonitoredSession() {
+  session_->job().services().vitals().EndMonitoredSession(AnyTakesCheckpoints(hooks_));
+}
 
 template <typename Context>
 absl::Status MonitoredSession::Call(size_t hook, absl::Status (Hook::*method)(Context&),

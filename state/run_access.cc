@@ -62,7 +62,7 @@ absl::Status RunAccess::Open(Job& job) {
   CONVOY_ASSIGN_OR_RETURN(const auto tokens, ranks.Exchange(kDoing, locked, token));
   token = tokens.front();
   use = job.services().vitals().UseRunDir(paths.root());
-  job.services().vitals().SetCheckpointsFolder(paths.checkpoints(), token);
+  presence = job.services().vitals().SetCheckpointsFolder(paths.checkpoints(), token);
   job.services().ShareVitals();
 
   const bool sees = job.is_chief() || SeesLock(files, paths, token);

@@ -26,7 +26,8 @@ struct RunAccess {
   RunPaths paths;
   std::string token;
   bool shared = false;  // Whether every rank reads and writes files. If not, only the chief does.
-  std::shared_ptr<void> use;  // Holds the result of Vitals::UseRunDir.
+  std::shared_ptr<void> use;       // Holds the result of Vitals::UseRunDir.
+  std::shared_ptr<void> presence;  // Holds that of Vitals::SetCheckpointsFolder.
 
   // These are set only on the chief.
   std::unique_ptr<RunDirectory> directory;

@@ -163,6 +163,11 @@ absl::StatusOr<int> RequestSave(const RequestOptions& options) {
     return absl::InternalError(absl::StrCat("The save has failed, and the job's output says why. ",
                                             DescribeNewestCheckpoint(options.run_dir)));
   }
+  if (errand.stage() == JobRequest::Stage::kRefused) {
+    return absl::InternalError(
+        "The job cannot save, since its session takes no checkpoints. Train with a run directory, "
+        "or give the session a CheckpointSaverHook.");
+  }
   CONVOY_ASSIGN_OR_RETURN(const RunStatus status, errand.Ending());
   if (status.state == RunStatus::State::kFailed) return FailedJobError(status, options.run_dir);
   std::cout << "The job has ended meanwhile. " << DescribeNewestCheckpoint(options.run_dir) << '\n';

@@ -56,6 +56,9 @@ struct Heartbeat {
   // it. Both are empty until it has opened one.
   std::string checkpoints_folder;
   std::string checkpoints_token;
+  bool has_saver = false;  // Whether a Saver that has opened a run directory is still alive.
+  // Whether the loop that runs now takes a checkpoint when it is told to stop.
+  bool saves_when_stopped = false;
   SaveAnswer save_answer;
   // The memory of the rank's process, and what all processes use of its GPU. Each is -1 if unknown.
   int64_t resident_bytes = -1;

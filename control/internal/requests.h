@@ -8,6 +8,7 @@
 //   TOKEN.taken           The job has renamed it, and acts on it.
 //   TOKEN.saved-STEP      A checkpoint that was begun after the request has been committed.
 //   TOKEN.failed          That checkpoint, or the attempt, has failed.
+//   TOKEN.refused         The job is training without anything that could save.
 //
 // The asker withdraws a request by removing the file, so exactly one of the removal and the job's
 // first rename succeeds. A job looks only in its own folder, so no request can reach a later job.
@@ -31,7 +32,7 @@ class Arbiter;
 class JobRequest {
  public:
   enum class Kind : uint8_t { kSave, kStop, kAbort };
-  enum class Stage : uint8_t { kWaiting, kTaken, kSaved, kFailed };
+  enum class Stage : uint8_t { kWaiting, kTaken, kSaved, kFailed, kRefused };
 
   // Returns NotFound if the job with that id has no folder for requests in `run_dir`.
   static absl::StatusOr<std::unique_ptr<JobRequest>> Send(const std::filesystem::path& run_dir,

@@ -69,16 +69,18 @@ class Vitals {
   void RollBack();
   bool HasUnsavedSteps() const { return step_ns_ != saved_step_ns_; }
 
-  // Records the folder of checkpoints that a Saver has opened, and the token of its lock.
-  void SetCheckpointsFolder(const std::filesystem::path& folder, const std::string& token);
+  // Records the folder of checkpoints that a Saver has opened, and the token of its lock. The Saver
+  // holds the result for as long as it lives.
+  std::shared_ptr<void> SetCheckpointsFolder(const std::filesystem::path& folder,
+                                             const std::string& token);
 
   // Names the checkpoint that holds, or is about to hold, all steps until the next set_step.
   void SetCurrentCheckpoint(const std::filesystem::path& checkpoint);
 
   // Marks that a session with hooks is open. Its loop is then the job's training loop, and a Saver
-  // does not count as running a loop of its own.
-  void BeginMonitoredSession();
-  void EndMonitoredSession() { --monitored_sessions_; }
+  // does not count as running a loop of its own. `saves` says whether a hook takes checkpoints.
+  void BeginMonitoredSession(bool saves);
+  void EndMonitoredSession(bool saves);
   bool in_monitored_session() const { return monitored_sessions_ > 0; }
   // Records whether the program may be running steps that convoy will learn of only at the next
   // Saver::Save. A preemption then waits for that call. Has no effect in a monitored session.
@@ -140,12 +142,14 @@ class Vitals {
   std::atomic<int64_t> resident_bytes_ = -1;
   std::atomic<int64_t> gpu_bytes_ = -1;
   std::atomic<int> monitored_sessions_ = 0;
+  std::atomic<int> saving_sessions_ = 0;
   std::atomic<bool> starting_session_ = false;
   std::atomic<bool> runs_own_loop_ = false;
   std::atomic<bool> checkpoint_is_current_ = false;
 
   mutable Mutex mutex_;
   JobSettings settings_ ABSL_GUARDED_BY(mutex_);
+  std::weak_ptr<void> savers_ ABSL_GUARDED_BY(mutex_);
   SaveAnswer save_answer_ ABSL_GUARDED_BY(mutex_);
   std::string checkpoint_ ABSL_GUARDED_BY(mutex_);
   std::string checkpoints_folder_ ABSL_GUARDED_BY(mutex_);

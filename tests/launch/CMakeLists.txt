@@ -21,7 +21,7 @@ target_compile_definitions(security_test PRIVATE
 convoy_add_test_program(stopping_program SOURCES stopping_program.cc LIBRARIES convoy::convoy)
 convoy_add_test(exits_test
   SOURCES exit_codes_test.cc history_test.cc requests_test.cc run_identity_test.cc watching_test.cc
-  LIBRARIES convoy::metrics nlohmann_json::nlohmann_json)
+  LIBRARIES convoy::convoy convoy::testing nlohmann_json::nlohmann_json)
 add_dependencies(exits_test convoy faulty_trainer stopping_program)
 target_compile_definitions(exits_test PRIVATE
   CONVOY_PROGRAM="$<TARGET_FILE:convoy>" CONVOY_TRAINER="$<TARGET_FILE:faulty_trainer>"

@@ -1,5 +1,9 @@
 // `convoy save` and `convoy stop`, with real jobs.
 #include "absl/time/clock.h"
+#include "control/internal/arbiter.h"
+#include "convoy/hooks/monitored_training_session.h"
+#include "convoy/testing/ranks.h"
+#include "job/internal/job_services.h"
 #include "tests/launch/operating_test.h"
 
 namespace convoy::test {
@@ -122,6 +126,39 @@ TEST_F(RequestsTest, ALoopWithASaverAnswersWithItsStepOrWithItsFailure) {
   EXPECT_THAT(Operate("save"), Prints("Saved step 1\\."));
   std::filesystem::create_directories(InRun("checkpoints/step-2/notes"));
   EXPECT_THAT(Operate("save"), ExitsWith(1, "The save has failed"));
+}
+
+TEST_F(RequestsTest, ASessionThatCannotSaveSaysSoAndItsStopIsNoSuccess) {
+  Process job(Environment() + Command{"CONVOY_RUN_DIR=" + run_dir(), CONVOY_STOPPING_PROGRAM,
+                                      "session-without-saver"});
+  ASSERT_TRUE(WaitForStep(5));
+  EXPECT_THAT(Operate("save"), ExitsWith(1, "takes no checkpoints"));
+  EXPECT_THAT(Operate("stop"), ExitsWith(1, "last steps are lost"));
+}
+
+TEST(ResizeTest, OnlyALoopThatWouldSaveIsAskedToStopForMoreRanks) {
+  const TempDirectory run;
+  Job job = MakeSoloJob();
+  Scaffold scaffold(job);
+  bool is_asked = false;
+  const auto train = scaffold.AddTrainOp("look", [&](Step& /*step*/) {
+    ControlHub hub;
+    Arbiter arbiter(Arbiter::Seat::kLauncher, 1, {}, hub, job.log());
+    arbiter.watchdog().Hear(0, job.services().vitals().MakeHeartbeat(), absl::ZeroDuration());
+    is_asked = arbiter.Resize();
+  });
+  const auto is_asked_in = [&](SessionOptions options) {
+    auto session = RecoverableSession::Create(scaffold, std::move(options)).value();
+    for (int step = 0; step < 2; ++step) ThrowIfFailed(session.Run(train).status());
+    ThrowIfFailed(session.Close());
+    return is_asked;
+  };
+  auto saver = std::make_shared<Saver>(scaffold, SaverOptions{.run_dir = run.path()});
+  EXPECT_TRUE(
+      is_asked_in({.hooks = {CheckpointSaverHook(saver, {})}, .manager = {.saver = saver}}));
+  EXPECT_FALSE(is_asked_in({})) << "The Saver lives, but no hook calls it.";
+  saver.reset();
+  EXPECT_FALSE(is_asked_in({}));
 }
 
 TEST_F(RequestsTest, WithoutAJobTheySaySoAndLeaveNothing) {

@@ -72,6 +72,16 @@ class Counter {
     return convoy::Train(scaffold_, AddStep(), {.last_step = kLastStep, .show_progress = false});
   }
 
+  absl::Status SessionWithoutSaverAfterOneWith() {
+    const auto step = scaffold_.AddTrainOp(
+        "rest", [](convoy::Step& /*step*/) { absl::SleepFor(absl::Milliseconds(5)); });
+    CONVOY_RETURN_IF_ERROR(
+        convoy::Train(scaffold_, step, {.last_step = 1, .show_progress = false}));
+    CONVOY_ASSIGN_OR_RETURN(auto session, convoy::RecoverableSession::Create(scaffold_));
+    while (!session.ShouldStop()) session.Run(step).IgnoreError();
+    return session.Close();
+  }
+
   absl::Status SessionWithAnOpThatReturnsPreempted() {
     const auto step = scaffold_.AddTrainOp("count", [this](convoy::Step& /*step*/) {
       if (++count_ == 15) convoy::ThrowIfFailed(convoy::Preempted());
@@ -155,6 +165,7 @@ int main(int argc, char** argv) {
         {"saver-outlives", [&] { return counter.SaverThatOutlivesTheJob(); }},
         {"savers-clean-up", [&] { return counter.SaversThatCleanUp(arguments.at(1)); }},
         {"session", [&] { return counter.Session(); }},
+        {"session-without-saver", [&] { return counter.SessionWithoutSaverAfterOneWith(); }},
         {"session-op", [&] { return counter.SessionWithAnOpThatReturnsPreempted(); }},
         {"session-lingers", [&] { return counter.SessionThatLingers(); }},
         {"session-never-starts", [&] { return counter.SessionThatNeverStarts(); }},
