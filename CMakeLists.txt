@@ -35,6 +35,7 @@ endif()
 
 # In order: a folder uses only those before it. tests/structure checks that.
 add_subdirectory(core)
+add_subdirectory(remote)
 add_subdirectory(control)
 add_subdirectory(collectives)
 add_subdirectory(checkpoint)

@@ -9,6 +9,7 @@ dependencies:
   - openmpi=5
   - pytorch=2.10=cpu*  # libtorch, and the Python package that tests and benchmarks compare with.
   - libabseil
+  - libcurl
   - libhwloc
   - libprotobuf
   - cli11

@@ -20,7 +20,7 @@ convoy_add_library(checkpoint
     import/tensorflow_prefix.cc
     import/tensorflow_source.cc
   PROTOS manifest.proto import/tensorflow_bundle.proto
-  PUBLIC convoy::core
+  PUBLIC convoy::core convoy::remote
   PRIVATE leveldb::leveldb nlohmann_json::nlohmann_json)
 # LevelDB is built without RTTI by default. A subclass, or UBSan's check of a virtual call, would
 # then refer to type information that does not exist.

@@ -56,6 +56,15 @@ elseif(NOT TARGET convoy::hwloc)
     IMPORTED_LOCATION "${HWLOC_LIBRARY}" INTERFACE_INCLUDE_DIRECTORIES "${HWLOC_INCLUDE_DIR}")
 endif()
 
+# libcurl is loaded at run time, so the installed package does not ask for it.
+if(NOT CONVOY_IS_INSTALLED)
+  find_path(CURL_INCLUDE_DIR curl/curl.h)
+  find_library(CURL_LIBRARY curl)
+  if(NOT CURL_INCLUDE_DIR OR NOT CURL_LIBRARY)
+    message(FATAL_ERROR "libcurl was not found. Install libcurl4-openssl-dev, or conda-forge's libcurl.")
+  endif()
+endif()
+
 # Before Torch, which would otherwise define Protobuf's targets its own way. Debian ships no config.
 find_package(Protobuf CONFIG QUIET)
 if(NOT Protobuf_FOUND)

@@ -6,7 +6,7 @@ readonly DEBIAN_PACKAGES=(
   openmpi-bin libopenmpi-dev
   # Left to itself, apt gives libtorch a BLAS that is 20 times slower.
   libtorch-dev libopenblas0-openmp
-  libabsl-dev libprotobuf-dev protobuf-compiler
+  libabsl-dev libcurl4-openssl-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libhwloc-dev libisal-dev libleveldb-dev libsnappy-dev libspdlog-dev libssl-dev
   nlohmann-json3-dev zlib1g-dev
   libgmock-dev libgtest-dev
