@@ -52,7 +52,7 @@ add_subdirectory(hooks)
 # Everything but the adapter, for users.
 add_library(convoy_all INTERFACE)
 add_library(convoy::convoy ALIAS convoy_all)
-target_link_libraries(convoy_all INTERFACE convoy::hooks convoy::input convoy::optimizer)
+target_link_libraries(convoy_all INTERFACE convoy::hooks convoy::input convoy::mlflow convoy::optimizer)
 set_target_properties(convoy_all PROPERTIES EXPORT_NAME convoy)
 convoy_install_target(convoy_all)
 

@@ -22,6 +22,9 @@ convoy_add_library(hooks
     progress.cc
     replica_check.cc
     rollback_journal.cc
+    run_record/record_file.cc
+    run_record/record_hook.cc
+    run_record/secrets.cc
     session_sinks.cc
     snapshot_step.cc
     step_counter.cc
@@ -30,4 +33,5 @@ convoy_add_library(hooks
     summary_saver.cc
     threads_hook.cc
   PROTOS replica_check.proto
-  PUBLIC convoy::metrics)
+  PUBLIC convoy::metrics
+  PRIVATE convoy::remote nlohmann_json::nlohmann_json)

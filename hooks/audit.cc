@@ -38,6 +38,7 @@ bool RedirectForAudit(TrainingOptions& options) {
   options.run_dir = *directory;
   options.save_every = {};
   options.checkpoints.keep_last = 0;
+  options.extra_sinks.clear();  // An audit's runs are no experiments that a monitor should show.
   return true;
 }
 

@@ -9,7 +9,10 @@
 #include "core/internal/macros.h"
 #include "hooks/evaluate.h"
 #include "hooks/rollback_journal.h"
+#include "hooks/run_record/record_file.h"
+#include "hooks/run_record/record_hook.h"
 #include "job/internal/job_services.h"
+#include "metrics/internal/open_sinks.h"
 #include "metrics/internal/sink_writer.h"
 #include "session_manager/internal/scaffold_contents.h"
 #include "state/internal/other_run.h"
@@ -176,6 +179,21 @@ class Follower {
   int64_t step_ = -1;                              // The step of the last checkpoint tried.
 };
 
+// A follower is a run of its own. Its record has a subfolder, so that it is not taken for that of a
+// training which has used the same directory.
+absl::Status OpenFollowersSinks(Scaffold& scaffold, const FollowOptions& options,
+                                OpenSinks& sinks) {
+  Job& job = scaffold.job();
+  CONVOY_ASSIGN_OR_RETURN(RunRecord record, DescribeStart(job, scaffold.contents().saved,
+                                                          {{"follows", options.run_dir.string()}}));
+  if (job.is_chief() && !job.run_dir().empty()) {
+    record.directory = job.run_dir() / "follower";
+    RecordFile file(job, record, /*continues=*/true);
+    file.AddStart();
+  }
+  return sinks.Open(options.sinks, record);
+}
+
 absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,
                     const FollowOptions& options) {
   CONVOY_RETURN_IF_ERROR(CheckEvaluation(evaluation));
@@ -201,7 +219,13 @@ absl::Status Follow(Scaffold& scaffold, const Evaluation& evaluation,
 
 absl::Status FollowRun(Scaffold& scaffold, const Evaluation& evaluation,
                        const FollowOptions& options) {
-  absl::Status status = Follow(scaffold, evaluation, options);
+  using enum Sink::Ending::Outcome;
+  OpenSinks sinks(scaffold.job());
+  absl::Status status = OpenFollowersSinks(scaffold, options, sinks);
+  if (status.ok()) status = Follow(scaffold, evaluation, options);
+  Sink::Ending ending;
+  if (!status.ok()) ending.outcome = IsPreempted(status) ? kPreempted : kFailed;
+  sinks.Close(ending);
   if (status.ok() || IsPreempted(status)) return status;
   return scaffold.job().services().AgreeOnFailure(status);
 }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "core/internal/macros.h"
 #include "hooks/audit.h"
 #include "hooks/keep_best.h"
@@ -36,17 +37,34 @@ void AddGuards(const Job& job, TrainingOptions& options, Hooks& hooks) {
   if (options.name_stragglers && job.size() > 1) hooks.push_back(StragglerHook());
 }
 
+// Returns the program's hyperparameters, and the options of the session that shape the run.
+std::map<std::string, std::string> RecordedOptions(const TrainingOptions& options) {
+  const auto text_of = [](const Every& every) {
+    std::vector<std::string> periods;
+    if (every.steps > 0) periods.push_back(absl::StrCat(every.steps));
+    if (every.time > absl::ZeroDuration()) periods.push_back(absl::FormatDuration(every.time));
+    return periods.empty() ? "never" : absl::StrJoin(periods, " or ");
+  };
+  std::map<std::string, std::string> recorded = options.hyperparameters;
+  if (options.last_step) recorded.emplace("convoy.last_step", absl::StrCat(*options.last_step));
+  recorded.emplace("convoy.save_every", text_of(options.save_every));
+  recorded.emplace("convoy.summary_every", text_of(options.summary_every));
+  return recorded;
+}
+
 void AddSummaries(TrainingOptions& options, Hooks& hooks) {
   if (!options.sinks && !options.run_dir.empty()) {
     options.sinks =
         Sinks{TensorBoardSink(options.run_dir), JsonLinesSink(options.run_dir / "metrics.jsonl")};
   }
-  if (!options.sinks || options.sinks->empty()) return;
+  Sinks sinks = options.sinks.value_or(Sinks());
+  sinks.insert(sinks.end(), options.extra_sinks.begin(), options.extra_sinks.end());
+  if (sinks.empty()) return;
   // The progress line already shows the rate, so the step counter does not print it.
   if (!HasHook(options, "StepCounter")) {
     hooks.push_back(StepCounterHook(options.summary_every, /*print=*/false));
   }
-  hooks.push_back(SummarySaverHook(*options.sinks, options.summary_every));
+  hooks.push_back(SummarySaverHook(std::move(sinks), options.summary_every));
 }
 
 void AddCheckpoints(Scaffold& scaffold, TrainingOptions& options, SessionOptions& session) {
@@ -76,6 +94,7 @@ absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
                          .manager = {.max_wait = options.max_wait},
                          .grace_period = options.grace_period};
   Hooks& hooks = session.hooks;
+  if (!options.run_dir.empty()) hooks.push_back(RunRecordHook(RecordedOptions(options)));
   for (const auto& hook : options.chief_only_hooks) hooks.push_back(ChiefOnly(hook));
   AddGuards(scaffold.job(), options, hooks);
   if (options.last_step) hooks.push_back(StopAtStepHook(*options.last_step));

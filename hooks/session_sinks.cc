@@ -9,6 +9,8 @@
 #include "convoy/session_manager/saver.h"
 #include "core/internal/macros.h"
 #include "job/internal/job_services.h"
+#include "metrics/internal/open_sinks.h"
+#include "monitored/internal/session_notes.h"
 #include "session_manager/internal/scaffold_contents.h"
 #include "state/internal/checkpointer.h"
 
@@ -56,13 +58,29 @@ void SessionSinks::Begin(Scaffold& scaffold) {
   scaffold.AddState(absl::StrCat(kSinksState, others), shared_from_this());
 }
 
-void SessionSinks::OpenSession(HookContext& context) {
+absl::Status SessionSinks::OpenSession(HookContext& context) {
   const std::optional<int64_t> step = context.session().restored_step();
+  SessionNotes& notes = SessionNotes::Of(context);
+  const auto open = std::make_shared<OpenSinks>(context.job());
+  ending_ = {};
+  notes.at_end.emplace_back([open, self = shared_from_this()](bool has_failed) {
+    if (has_failed) self->ending_.outcome = Sink::Ending::Outcome::kFailed;
+    open->Close(self->ending_);
+  });
+  CONVOY_RETURN_IF_ERROR(
+      open->Open(sinks_, notes.record ? *notes.record : RunRecord{.resumed_from = step}));
+
   saver_ = context.session().saver();
   writer_.emplace(context.job(), sinks_, step ? *step + 1 : 0);
   if (step && restored_) writer_->Resume(*std::move(restored_), *step);
   restored_.reset();
   BoundMemory(context);
+  return absl::OkStatus();
+}
+
+void SessionSinks::Start() {
+  ending_.has_trained = true;
+  writer_->Start();
 }
 
 absl::Status SessionSinks::Write(HookContext& context, Summaries summaries) {
@@ -98,6 +116,7 @@ absl::Status SessionSinks::End(HookContext& context) {
   if (is_in_scaffold_ && context.session().saver()) {
     CONVOY_ASSIGN_OR_RETURN(preempted, StopsForPreemption(context));
   }
+  if (preempted) ending_.outcome = Sink::Ending::Outcome::kPreempted;
   const absl::Status flushed = preempted ? writer_->Flush() : writer_->FlushPatiently();
   was_failing_at_end_ = !flushed.ok();
   CONVOY_RETURN_IF_ERROR(outcome_);

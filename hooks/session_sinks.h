@@ -22,10 +22,11 @@ class SessionSinks final : public State, public std::enable_shared_from_this<Ses
   explicit SessionSinks(Sinks sinks) : sinks_(std::move(sinks)) {}
 
   void Begin(Scaffold& scaffold);
-  void OpenSession(HookContext& context);
+  // Opens the sinks, and has them closed when the session has ended.
+  absl::Status OpenSession(HookContext& context);
   // Call it once the session has made a step. The sinks then discard what they hold of steps that
   // were lost.
-  void Start() { writer_->Start(); }
+  void Start();
   // Writes the summaries for the current global step.
   absl::Status Write(HookContext& context, Summaries summaries);
   // Writes those of a step that this session has made. No later step may have been written yet.
@@ -44,6 +45,7 @@ class SessionSinks final : public State, public std::enable_shared_from_this<Ses
 
   const Sinks sinks_;
   mutable std::optional<SinkWriter> writer_;  // It is mutable because Save flushes it.
+  Sink::Ending ending_;
   std::weak_ptr<Saver> saver_;
   std::optional<MetricBacklog> restored_;
   bool is_in_scaffold_ = false;

@@ -43,8 +43,7 @@ class SummarySaver final : public Hook {
   }
 
   absl::Status AfterCreateSession(HookContext& context) override {
-    sinks_->OpenSession(context);
-    return absl::OkStatus();
+    return sinks_->OpenSession(context);
   }
 
   absl::Status BeforeRun(BeforeRunContext& run) override {

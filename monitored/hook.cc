@@ -24,6 +24,8 @@ bool IsChiefOnly(const HookContext& context) {
 
 }  // namespace
 
+SessionNotes& SessionNotes::Of(const HookContext& context) { return context.board().notes; }
+
 Job& HookContext::job() const { return session().job(); }
 Session& HookContext::session() const { return board().session; }
 Coordinator& HookContext::coordinator() const { return board().coordinator; }

@@ -8,6 +8,7 @@
 #include "convoy/monitored/hook.h"
 #include "monitored/internal/hook_metrics.h"
 #include "monitored/internal/late_work.h"
+#include "monitored/internal/session_notes.h"
 #include "monitored/vote.h"
 #include "session_manager/internal/before_save.h"
 
@@ -25,6 +26,7 @@ struct HookBoard {
   Vote vote;
   HookMetrics metrics;
   LateWork late_work;
+  SessionNotes notes;
   std::shared_ptr<const BeforeSave::Check> before_save;  // It finishes the late work.
 
   // These describe the current run. They are kept here so that the next run reuses their memory.

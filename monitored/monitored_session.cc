@@ -79,7 +79,11 @@ MonitoredSession::MonitoredSession(std::shared_ptr<Session> session, Hooks hooks
   session_->contents().before_save->check = board_->before_save;
 }
 
-MonitoredSession::~MonitoredSession() { session_->job().services().vitals().EndMonitoredSession(); }
+MonitoredSession::~MonitoredSession() {
+  const bool has_failed = failed_ || !board_->closing || job_failure_->cancelled();
+  for (const auto& call : board_->notes.at_end) call(has_failed);
+  session_->job().services().vitals().EndMonitoredSession();
+}
 
 template <typename Context>
 absl::Status MonitoredSession::Call(size_t hook, absl::Status (Hook::*method)(Context&),

@@ -2,6 +2,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "convoy/core/version.h"
 #include "convoy/session_manager/scaffold.h"
 
@@ -12,6 +13,22 @@ std::string CheckSeconds(const std::string& text) {
   double value = 0;
   if (absl::SimpleAtod(text, &value) && value > 0 && value <= 1e9) return "";
   return absl::StrCat("'", text, "' is no number of seconds above 0 and up to 1e9");
+}
+
+void NoteValues(const CLI::App& app, CommonFlags& flags) {
+  const auto is_given = [](const CLI::Option* option) { return option->count() > 0; };
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_lnames().empty()) continue;
+    const std::string& name = option->get_lnames().front();
+    if (is_given(option)) {
+      const std::vector<std::string>& values = option->results();
+      const bool takes_all = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
+      flags.given[name] = takes_all ? absl::StrJoin(values, ", ") : values.back();
+    } else if (!option->get_default_str().empty() && name != "run-dir" &&
+               std::ranges::none_of(option->get_excludes(), is_given)) {
+      flags.defaults[name] = option->get_default_str();
+    }
+  }
 }
 
 }  // namespace
@@ -107,6 +124,7 @@ absl::Status FlagParser::Parse(int argc, char** argv) {
     return absl::InvalidArgumentError(
         absl::StrCat(error.what(), ". See ", app_.get_name(), " --help."));
   }
+  NoteValues(app_, flags_);
   flags_.lr_is_given = app_.count("--lr") > 0;
   if (app_.count("--epochs") > 0) flags_.steps.reset();
   return absl::OkStatus();

@@ -122,6 +122,7 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
       ->check(Number(0, kLargest));
   AddScheduleFlags(app, flags.schedule);
   AddOutputFlags(app, flags);
+  program::AddMonitorFlags(app, flags.monitors);
   AddConfigFile(app);
 
   CONVOY_RETURN_IF_ERROR(parser.Parse(argc, argv));

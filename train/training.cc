@@ -102,6 +102,7 @@ absl::Status RunTraining(Job& job, const Flags& flags) {
   options.hooks = {LearningRateHook(AddSchedule(scaffold, flags.schedule, last_step),
                                     [&](double rate) { learner->SetLearningRate(rate); }),
                    EvaluationHook(evaluation, {.steps = flags.eval_every}), scores};
+  CONVOY_RETURN_IF_ERROR(program::AddMonitors(job, flags, options));
   CONVOY_ASSIGN_OR_RETURN(auto session, MonitoredTrainingSession(scaffold, options));
   program::Report report{.resumed_from = session.global_step(), .ranks = job.size()};
 

@@ -56,6 +56,7 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
       flags);
   AddOwnFlags(parser.app(), flags);
   convoy::program::AddBlockFlags(parser.app(), flags, flags.blocks);
+  convoy::program::AddMonitorFlags(parser.app(), flags.monitors);
 
   if (absl::Status parsed = parser.Parse(argc, argv); !parsed.ok()) return parsed;
   flags.warmup_is_given = parser.app().count("--warmup-steps") > 0;

@@ -162,7 +162,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   const auto score = std::make_shared<convoy::program::LatestScores>();
 
   const int64_t last_step = flags.LastStep(sampler.steps_per_epoch());
-  const convoy::TrainingOptions options{
+  convoy::TrainingOptions options{
       .run_dir = flags.run_dir,
       .last_step = last_step,
       .save_every = {.steps = flags.save_every},
@@ -170,6 +170,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
       .hooks = {convoy::LearningRateHook(AddSchedule(scaffold, flags, last_step),
                                          [&](double rate) { replica.SetLearningRate(rate); }),
                 convoy::EvaluationHook(held_out, {.steps = flags.eval_every}), score}};
+  convoy::ThrowIfFailed(convoy::program::AddMonitors(job, flags, options));  // Such as --mlflow.
   auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
   convoy::program::Report report{.resumed_from = session.global_step(), .ranks = job.size()};
 

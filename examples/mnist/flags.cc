@@ -33,6 +33,7 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
       .add_option("--compression", compression, "Of the files that --write-records writes")
       ->check(CLI::IsMember({"none", "gzip", "zlib"}))
       ->needs(write_records);
+  convoy::program::AddMonitorFlags(parser.app(), flags.monitors);
 
   if (absl::Status parsed = parser.Parse(argc, argv); !parsed.ok()) return parsed;
   if (flags.run_dir.empty()) flags.run_dir = "runs/mnist-" + flags.model;

@@ -67,11 +67,12 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
 
   // The session restores the newest checkpoint, if there is one, saves new ones, and writes the
   // loss and the scores for TensorBoard. Its last evaluation comes when it is closed.
-  const convoy::TrainingOptions options{
+  convoy::TrainingOptions options{
       .run_dir = flags.run_dir,
       .last_step = flags.LastStep(input.steps_per_epoch),
       .save_every = {.steps = flags.save_every},
       .hooks = {convoy::EvaluationHook(test, {.steps = flags.eval_every}), score}};
+  convoy::ThrowIfFailed(convoy::program::AddMonitors(job, flags, options));  // Such as --mlflow.
   auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
   const int64_t resumed_from = session.global_step();
 

@@ -3,10 +3,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 
 #include "convoy/session_manager/job.h"
+#include "program/internal/monitor_flags.h"
 
 namespace convoy::program {
 
@@ -36,6 +38,11 @@ struct CommonFlags {
 
   // The output of --help or --version. If it is not empty, the program prints it and exits.
   std::string answer;
+
+  MonitorFlags monitors;
+  // For the run's record: the flags that were given, and the defaults of the others, by name.
+  std::map<std::string, std::string> given;
+  std::map<std::string, std::string> defaults;
 };
 
 }  // namespace convoy::program

@@ -18,4 +18,12 @@ if(TARGET convoy-hooks-tour)
   target_compile_definitions(hooks_test PRIVATE CONVOY_HOOKS_TOUR="$<TARGET_FILE:convoy-hooks-tour>")
 endif()
 
+convoy_add_test(monitors_test
+  SOURCES fake_mlflow.cc mlflow_test.cc prometheus_test.cc run_record_test.cc
+  LIBRARIES convoy::convoy convoy_test_ranks convoy_test_servers nlohmann_json::nlohmann_json)
+add_dependencies(monitors_test hooks_program)
+target_compile_definitions(monitors_test PRIVATE
+  CONVOY_HOOKS_PROGRAM="$<TARGET_FILE:hooks_program>"
+  CONVOY_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
+
 convoy_add_test(allocation_test SOURCES allocation_test.cc LIBRARIES convoy::convoy convoy_test_ranks)

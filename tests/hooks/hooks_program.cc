@@ -1,5 +1,5 @@
-// hooks_program RUN_DIR LAST_STEP [FAULT] trains with every kind of summary, and rolls back a bad
-// batch in step 7. FAULT is one of:
+// hooks_program RUN_DIR LAST_STEP [FAULT [MLFLOW_URL]] trains with every kind of summary, and rolls
+// back a bad batch in step 7. FAULT is empty, or one of:
 //   kill-in-step-11, kill-in-bad-step, kill-in-rollback, kill-in-final-evaluation
 //     The last rank dies of SIGKILL there.
 //   slow-evaluation  The chief evaluates for longer than the hang timeout.
@@ -13,6 +13,7 @@
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/hooks/periodic_hook.h"
 #include "convoy/input/sampler.h"
+#include "convoy/metrics/mlflow.h"
 
 namespace {
 
@@ -66,6 +67,11 @@ absl::Status Train(convoy::Job& job, const std::vector<std::string>& args) {
                 convoy::ProfilerHook(args[1] + "/traces", {.steps = 3}, /*steps=*/2)},
       .on_non_finite = convoy::OnNonFinite::kRollBack,
       .guard = {.limit = 1}};
+  if (args.size() > 4) {
+    options.extra_sinks = {
+        convoy::MlflowSink(job, {.tracking_uri = args[4], .send_every = absl::Milliseconds(1)})
+            .value()};
+  }
   const auto score = [&](convoy::EvaluationBatch& batch) {
     if (dies_of("kill-in-final-evaluation")) raise(SIGKILL);
     batch.Log("score", 7);

@@ -108,6 +108,41 @@ absl::StatusOr<train::Flags> ParseTrainFlags(const std::string& line,
   return train::ParseFlags(static_cast<int>(argv.size()), argv.data(), "");
 }
 
+TEST(TrainFlagsTest, MlflowTakesAUrlOrLeavesItToTheEnvironment) {
+  const auto server = [](const std::string& line, const std::optional<std::string>& config = {}) {
+    return ParseTrainFlags("m --data d " + line, config).value().monitors.mlflow;
+  };
+  EXPECT_EQ(server(""), std::nullopt);
+  EXPECT_EQ(server("--mlflow --steps 3"), "");
+  EXPECT_EQ(server("--mlflow http://localhost:5000"), "http://localhost:5000");
+  EXPECT_EQ(server("", "mlflow = true"), "");
+  EXPECT_EQ(server("", "mlflow = false"), std::nullopt);
+  EXPECT_THAT(ParseTrainFlags("m --data d --mlflow-experiment e"), IsRefused("--mlflow"));
+}
+
+TEST(TrainFlagsTest, TheRecordHasTheFlagsInForceAndNoDefaultThatAResumedRunIgnores) {
+  const TempDirectory run;
+  const auto flags = ParseTrainFlags(
+      "m --data d --steps 1 --steps 09 --no-decay a --no-decay b --json --run-dir " +
+          run.path().string(),
+      "clip = 2");
+  Job job = MakeSoloJob();
+  TrainingOptions options;
+  ASSERT_OK(program::AddMonitors(job, flags.value(), options));
+  std::map<std::string, std::string>& recorded = options.hyperparameters;
+  EXPECT_EQ(recorded["steps"], "9");
+  EXPECT_EQ(recorded["no-decay"], "a, b");
+  EXPECT_EQ(recorded["json"], "true");
+  EXPECT_EQ(recorded["clip"], "2");
+  EXPECT_EQ(recorded["lr"], "0.001");
+  EXPECT_FALSE(recorded.contains("epochs"));
+
+  std::filesystem::create_directories(run / "checkpoints/step-1");
+  ASSERT_OK(program::AddMonitors(job, flags.value(), options));
+  EXPECT_FALSE(recorded.contains("lr"));
+  EXPECT_EQ(recorded["batch"], "32");
+}
+
 TEST(TrainFlagsTest, TheCommandLineWinsOverAConfigFile) {
   const auto flags = ParseTrainFlags("--lr 0.5 --steps 9",
                                      "\xEF\xBB\xBFmodel = \"a b/my_net.pt2\"\r\n"

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -66,6 +67,10 @@ struct TrainingOptions {
   // Where metrics are written. Defaults to a TensorBoardSink and a JsonLinesSink in the run
   // directory. An empty list writes none.
   std::optional<Sinks> sinks;
+  // Sinks that get the metrics besides those, such as an MlflowSink or a PrometheusSink.
+  Sinks extra_sinks;
+  // The program's own options, as text by name. They go into the RunRecord, and so to MLflow.
+  std::map<std::string, std::string> hyperparameters;
 
   // Hooks that run on the chief alone, under the rules of ChiefOnly. They are called first, before
   // the stock hooks.

@@ -1,4 +1,5 @@
 // Sinks, which write metrics and other summaries to TensorBoard, a JSON Lines file or the log.
+// Those for MLflow and Prometheus are in convoy/metrics/.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "convoy/core/logger.h"
+#include "convoy/metrics/run_record.h"
 #include "convoy/monitored/summary.h"
 
 namespace convoy {
@@ -17,12 +19,17 @@ namespace convoy {
 // A destination for metrics and other summaries. A sink of your own only has to override Write. Its
 // methods are called on the chief alone, from one thread, and its constructor touches no file.
 //
-// A method may return an error or throw. The same call is then retried later, and the calls after
-// it are held back until it succeeds. If a sink still fails when the session closes, the session
-// fails after its last save. That checkpoint keeps the unwritten summaries for the next start.
+// A method may return an error or throw. Except for Open and Close, the same call is then retried
+// later, and the calls after it are held back until it succeeds. If a sink still fails when the
+// session closes, the session fails after its last save. That checkpoint keeps the unwritten
+// summaries for the next start.
 class Sink {
  public:
   virtual ~Sink() = default;
+
+  // Called first in each session, also after a recovery, to say which run the summaries belong to.
+  // An error fails the session at once, so return one only for what the user must correct.
+  virtual absl::Status Open(const RunRecord& /*run*/) { return absl::OkStatus(); }
 
   // The last step for which a sink holds summaries.
   struct Held {
@@ -50,6 +57,17 @@ class Sink {
   // Makes everything written so far durable. It is called before each checkpoint, after several MiB
   // of summaries, and at the end of a session that has not failed. More writes may follow.
   virtual absl::Status Flush() { return absl::OkStatus(); }
+
+  // How a session has ended.
+  struct Ending {
+    enum class Outcome : uint8_t { kFinished, kPreempted, kFailed };
+    Outcome outcome = Outcome::kFinished;
+    bool has_trained = false;  // Whether the session has made a step.
+  };
+  // Called last in each session whose Open has succeeded, unless the process is killed. It comes
+  // after the final save, and an exception is only logged. A job that has failed ends its processes
+  // within a few seconds, so do not wait long then.
+  virtual void Close(const Ending& /*ending*/) {}
 };
 // A list of sinks, each of which receives every summary.
 using Sinks = std::vector<std::shared_ptr<Sink>>;
