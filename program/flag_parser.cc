@@ -23,10 +23,10 @@ void NoteValues(const CLI::App& app, CommonFlags& flags) {
     if (is_given(option)) {
       const std::vector<std::string>& values = option->results();
       const bool takes_all = option->get_multi_option_policy() == CLI::MultiOptionPolicy::TakeAll;
-      flags.given[name] = takes_all ? absl::StrJoin(values, ", ") : values.back();
+      flags.given.emplace_back(name, takes_all ? absl::StrJoin(values, ", ") : values.back());
     } else if (!option->get_default_str().empty() && name != "run-dir" &&
                std::ranges::none_of(option->get_excludes(), is_given)) {
-      flags.defaults[name] = option->get_default_str();
+      flags.defaults.emplace_back(name, option->get_default_str());
     }
   }
 }

@@ -10,15 +10,14 @@ namespace {
 
 // A resumed run keeps its own values of some flags, so their defaults say nothing about it.
 std::map<std::string, std::string> Hyperparameters(const CommonFlags& flags) {
-  std::map<std::string, std::string> defaults = flags.defaults;
+  std::map<std::string, std::string> all(flags.defaults.begin(), flags.defaults.end());
   std::error_code missing;
   if (!std::filesystem::is_empty(flags.run_dir / "checkpoints", missing) && !missing) {
     for (const char* kept : {"lr", "seed", "schedule", "warmup-steps", "decay-steps", "decay-to"}) {
-      defaults.erase(kept);
+      all.erase(kept);
     }
   }
-  std::map<std::string, std::string> all = flags.given;
-  all.merge(defaults);
+  all.insert(flags.given.begin(), flags.given.end());
   return all;
 }
 

@@ -57,48 +57,56 @@ void WarnOfNoRecord(Job& job, const absl::Status& error) {
                                  absl::StripSuffix(error.message(), "."), "."));
 }
 
+// Returns null if the file is missing.
+absl::StatusOr<RecordJson> ReadRecord(const std::filesystem::path& path) {
+  const auto opened = MakePosixFileSystem()->OpenForReading(path);
+  if (absl::IsNotFound(opened.status())) return RecordJson();
+  CONVOY_RETURN_IF_ERROR(opened.status());
+  CONVOY_ASSIGN_OR_RETURN(const std::string text, ReadUpTo(**opened, kMostRecordBytes));
+  auto file = RecordJson::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (IsARecord(file)) return file;
+  return absl::FailedPreconditionError(
+      absl::StrCat(path.string(), " is not a record that convoy wrote. Move it away."));
+}
+
+absl::Status WriteRecord(const std::filesystem::path& path, const RunRecord& record,
+                         const std::string& job_id, RecordJson starts) {
+  starts.push_back(StartAsJson(record, job_id));
+  while (starts.size() > kMostRecordedStarts) starts.erase(1);
+  const RecordJson file = {{"id", record.id}, {"starts", starts}};
+  return ReplaceFile(*MakePosixFileSystem(), path,
+                     file.dump(2, ' ', false, RecordJson::error_handler_t::replace) + "\n");
+}
+
 }  // namespace
 
 RecordFile::RecordFile(Job& job, RunRecord& record, bool continues)
     : job_(job), record_(record), job_id_(job.services().vitals().settings().job_id) {
-  if (const absl::Status read = ReadEarlier(continues); !read.ok()) {
-    WarnOfNoRecord(job_, read);
-    is_due_ = false;
-  } else if (record_.id.empty()) {
-    record_.id = NewRunId();
-    AddStart();
-  }
+  if (const absl::Status opened = Open(continues); !opened.ok()) WarnOfNoRecord(job_, opened);
 }
 
 void RecordFile::AddStart() {
   if (!std::exchange(is_due_, false)) return;
-  if (const absl::Status written = Write(); !written.ok()) WarnOfNoRecord(job_, written);
+  if (const absl::Status added = Append(); !added.ok()) WarnOfNoRecord(job_, added);
 }
 
-absl::Status RecordFile::ReadEarlier(bool continues) {
-  const auto opened = MakePosixFileSystem()->OpenForReading(path());
-  if (absl::IsNotFound(opened.status())) return absl::OkStatus();
-  CONVOY_RETURN_IF_ERROR(opened.status());
-  CONVOY_ASSIGN_OR_RETURN(const std::string text, ReadUpTo(**opened, kMostRecordBytes));
-  const auto file = RecordJson::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!IsARecord(file)) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(path().string(), " is not a record that convoy wrote. Move it away."));
-  }
-  if (continues || (!job_id_.empty() && file["starts"].back()["job"] == job_id_)) {
+absl::Status RecordFile::Open(bool continues) {
+  CONVOY_ASSIGN_OR_RETURN(const RecordJson file, ReadRecord(path()));
+  if (!file.is_null() &&
+      (continues || (!job_id_.empty() && file["starts"].back()["job"] == job_id_))) {
     record_.id = file["id"].get<std::string>();
-    earlier_starts_ = file["starts"].dump();
+    is_due_ = true;
+    return absl::OkStatus();
   }
-  return absl::OkStatus();
+  record_.id = NewRunId();
+  return WriteRecord(path(), record_, job_id_, RecordJson::array());
 }
 
-absl::Status RecordFile::Write() const {
-  auto starts = RecordJson::parse(earlier_starts_);
-  starts.push_back(StartAsJson(record_, job_id_));
-  while (starts.size() > kMostRecordedStarts) starts.erase(1);
-  const RecordJson file = {{"id", record_.id}, {"starts", starts}};
-  return ReplaceFile(*MakePosixFileSystem(), path(),
-                     file.dump(2, ' ', false, RecordJson::error_handler_t::replace) + "\n");
+absl::Status RecordFile::Append() const {
+  CONVOY_ASSIGN_OR_RETURN(const RecordJson file, ReadRecord(path()));
+  // The run directory may have been removed since, and its path may be another run's by now.
+  if (file.is_null() || file["id"] != record_.id) return absl::OkStatus();
+  return WriteRecord(path(), record_, job_id_, file["starts"]);
 }
 
 }  // namespace convoy

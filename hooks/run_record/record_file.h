@@ -1,4 +1,4 @@
-// run.json, which holds a run's id and a RunRecord for each of its starts. docs/metrics.md has the
+// run.json, which holds a run's id and a RunRecord for each of its starts. docs/monitors.md has the
 // format.
 #pragma once
 
@@ -23,15 +23,14 @@ class RecordFile {
   void AddStart();
 
  private:
-  absl::Status ReadEarlier(bool continues);
-  absl::Status Write() const;
+  absl::Status Open(bool continues);
+  absl::Status Append() const;
   std::filesystem::path path() const { return record_.directory / "run.json"; }
 
   Job& job_;
   RunRecord& record_;
   const std::string job_id_;
-  std::string earlier_starts_ = "[]";  // As JSON.
-  bool is_due_ = true;
+  bool is_due_ = false;
 };
 
 }  // namespace convoy

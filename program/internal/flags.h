@@ -3,9 +3,10 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "convoy/session_manager/job.h"
 #include "program/internal/monitor_flags.h"
@@ -40,9 +41,10 @@ struct CommonFlags {
   std::string answer;
 
   MonitorFlags monitors;
-  // For the run's record: the flags that were given, and the defaults of the others, by name.
-  std::map<std::string, std::string> given;
-  std::map<std::string, std::string> defaults;
+  // For the run's record: the flags that were given, and the defaults of the others, as names and
+  // values.
+  std::vector<std::pair<std::string, std::string>> given;
+  std::vector<std::pair<std::string, std::string>> defaults;
 };
 
 }  // namespace convoy::program

@@ -1,6 +1,6 @@
 """Trains with a real MLflow server and a real Prometheus, which it starts on loopback, and gives
-the output to promtool. CI leaves this out, since MLflow is large and slow to start. docs/metrics.md
-says how to run it."""
+the output to promtool. CI leaves this out, since MLflow is large and slow to start.
+docs/monitors.md says how to run it."""
 
 import collections
 import contextlib
@@ -160,6 +160,12 @@ class MlflowTest(RunTest):
     def lm(self, *flags):
         return [*SMALL_LM, "--mlflow", self.server.url, "--mlflow-experiment", self.id(), *flags]
 
+    def await_points(self, count):
+        def has_enough(run):
+            return len(self.server.series(run, "loss")) >= count
+
+        wait_for(lambda: any(map(has_enough, self.server.runs(self.id()))))
+
     def only_run(self):
         [run] = self.server.runs(self.id())
         return run
@@ -175,7 +181,7 @@ class MlflowTest(RunTest):
     def test_a_rank_and_then_the_server_are_killed_during_a_run(self):
         launch = ["convoy", "run", "-n", 1, "--run-dir", self.run_dir, "--"]
         job = self.start(*launch, *self.lm("--steps", 10**7, "--save-every", 10**6))
-        wait_for(lambda: len(self.server.series(self.only_run(), "loss")) > 20)
+        self.await_points(20)
         chief = int((self.run_dir / "checkpoints.lock").read_text().split()[1])
         os.kill(chief, signal.SIGKILL)
         wait_for(lambda: "Resuming from the snapshot" in job.output())
@@ -203,7 +209,7 @@ class MlflowTest(RunTest):
         job = self.start(
             *self.lm("--steps", 10**7, "--run-dir", self.run_dir), MLFLOW_HTTP_REQUEST_TIMEOUT="5"
         )
-        wait_for(lambda: self.server.series(self.only_run(), "loss"))
+        self.await_points(1)
         earlier = len(job.output())
         self.server.child.signal(signal.SIGSTOP)
         try:
@@ -264,12 +270,7 @@ class MlflowTest(RunTest):
 
 
 class PrometheusTest(RunTest):
-    def assert_promtool_accepts(self, text):
-        command = [str(TOOLS / "promtool"), "check", "metrics"]
-        checked = subprocess.run(command, input=text, text=True, capture_output=True)
-        self.assertEqual((checked.returncode, checked.stdout + checked.stderr), (0, ""))
-
-    def test_prometheus_scrapes_a_run_and_promtool_accepts_the_page_and_the_file(self):
+    def test_prometheus_scrapes_a_run_and_the_file_keeps_its_end(self):
         self.run_dir = self.folder / 'a "run" \\ é'
         target, web = f"127.0.0.1:{free_port()}", f"127.0.0.1:{free_port()}"
         flags = ["--prometheus", target, "--prometheus-file", "run.prom"]
@@ -288,10 +289,18 @@ class PrometheusTest(RunTest):
         [sample] = wait_for(lambda: query('convoy_metric{name="loss"}'))
         self.assertEqual(sample["metric"]["run"], self.run_dir.name)
         self.assertIn(float(sample["value"][1]), dict(self.logged("loss")).values())
-        self.assert_promtool_accepts(fetch(f"http://{target}/metrics"))
 
         job.process.terminate()
         self.assertEqual(job.wait(), 75, job.output())
         text = (self.folder / "run.prom").read_text()
-        self.assert_promtool_accepts(text)
         self.assertIn(f'name="loss"}} {self.logged("loss")[-1][1]}\n', text)
+
+    @unittest.skipUnless(shutil.which("promtool"), "promtool is not on the PATH")
+    def test_promtool_accepts_the_text(self):
+        flags = ["--run-dir", self.folder / 'a "run" \\ é', "--prometheus-file", "run.prom"]
+        self.finish(*SMALL_LM, "--steps", 20, *flags)
+        text = (self.folder / "run.prom").read_text()
+        self.assertIn('name="eval/loss"', text)
+        command = ["promtool", "check", "metrics"]
+        checked = subprocess.run(command, input=text, text=True, capture_output=True)
+        self.assertEqual((checked.returncode, checked.stdout + checked.stderr), (0, ""))

@@ -15,7 +15,7 @@ namespace convoy {
 class Job;
 
 // Options of MlflowSink. Credentials and TLS settings come from MLflow's own environment variables,
-// such as MLFLOW_TRACKING_TOKEN, which docs/metrics.md lists.
+// such as MLFLOW_TRACKING_TOKEN, which docs/monitors.md lists.
 struct MlflowOptions {
   // The server's http:// or https:// URL. Defaults to MLFLOW_TRACKING_URI.
   std::string tracking_uri;
