@@ -35,6 +35,7 @@ endif()
 
 # In order: a folder uses only those before it. tests/structure checks that.
 add_subdirectory(core)
+add_subdirectory(remote)
 add_subdirectory(control)
 add_subdirectory(collectives)
 add_subdirectory(checkpoint)
@@ -51,7 +52,7 @@ add_subdirectory(hooks)
 # Everything but the adapter, for users.
 add_library(convoy_all INTERFACE)
 add_library(convoy::convoy ALIAS convoy_all)
-target_link_libraries(convoy_all INTERFACE convoy::hooks convoy::input convoy::optimizer)
+target_link_libraries(convoy_all INTERFACE convoy::hooks convoy::input convoy::mlflow convoy::optimizer)
 set_target_properties(convoy_all PROPERTIES EXPORT_NAME convoy)
 convoy_install_target(convoy_all)
 

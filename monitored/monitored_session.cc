@@ -84,6 +84,8 @@ MonitoredSession::MonitoredSession(std::shared_ptr<Session> session, Hooks hooks
 }
 
 MonitoredSession::~MonitoredSession() {
+  const bool has_failed = failed_ || !board_->closing || job_failure_->cancelled();
+  for (const auto& call : board_->notes.at_end) call(has_failed);
   session_->job().services().vitals().EndMonitoredSession(AnyTakesCheckpoints(hooks_));
 }
 

@@ -5,8 +5,11 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "convoy/session_manager/job.h"
+#include "program/internal/monitor_flags.h"
 
 namespace convoy::program {
 
@@ -36,6 +39,12 @@ struct CommonFlags {
 
   // The output of --help or --version. If it is not empty, the program prints it and exits.
   std::string answer;
+
+  MonitorFlags monitors;
+  // For the run's record: the flags that were given, and the defaults of the others, as names and
+  // values.
+  std::vector<std::pair<std::string, std::string>> given;
+  std::vector<std::pair<std::string, std::string>> defaults;
 };
 
 }  // namespace convoy::program
