@@ -61,7 +61,13 @@ absl::StatusOr<std::map<int64_t, std::filesystem::path>> ListCheckpoints(
   CONVOY_ASSIGN_OR_RETURN(const auto names, files.List(paths.checkpoints()));
   std::map<int64_t, std::filesystem::path> checkpoints;
   for (const std::string& name : names) {
-    if (const auto step = ParseStep(name)) checkpoints[*step] = paths.Committed(*step);
+    const std::optional<int64_t> step = ParseStep(name);
+    if (!step) continue;
+    // In a mirror no rename commits a checkpoint. Its manifest does, which is uploaded last.
+    const bool is_unfinished =
+        IsUrl(run_dir.string()) &&
+        absl::IsNotFound(files.OpenForReading(paths.Committed(*step) / kManifestName).status());
+    if (!is_unfinished) checkpoints[*step] = paths.Committed(*step);
   }
   return checkpoints;
 }

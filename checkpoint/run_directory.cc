@@ -17,6 +17,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "checkpoint/internal/checkpoint_source.h"
+#include "convoy/remote/url.h"
 #include "core/internal/failure.h"
 #include "core/internal/files.h"
 #include "core/internal/macros.h"
@@ -110,6 +111,13 @@ std::optional<int64_t> ParseStep(absl::string_view name) {
   if (!absl::SimpleAtoi(absl::StripPrefix(name, "step-"), &step)) return std::nullopt;
   if (step < 0 || name != StepName(step)) return std::nullopt;
   return step;
+}
+
+absl::Status CheckIsNoUrl(const Path& run_dir) {
+  if (!IsUrl(run_dir.string())) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("The run directory ", WithoutSecrets(run_dir.string()),
+                   " is a URL. Give a local folder, and the URL as its mirror, with --mirror."));
 }
 
 Path RunPaths::Committed(int64_t step) const { return checkpoints() / StepName(step); }
@@ -292,7 +300,8 @@ absl::StatusOr<std::optional<int64_t>> RunDirectory::SetAsideAfter(int64_t step)
   return std::nullopt;
 }
 
-absl::Status RunDirectory::Trim(const RetentionPolicy& policy, int64_t just_saved) {
+absl::Status RunDirectory::Trim(const RetentionPolicy& policy, int64_t just_saved,
+                                std::optional<int64_t> in_use) {
   if (policy.keep_last == 0) return absl::OkStatus();
   CONVOY_ASSIGN_OR_RETURN(const auto checkpoints, ListCheckpoints(files_, paths_.root()));
   std::vector<CheckpointSummary> summaries;
@@ -302,7 +311,7 @@ absl::Status RunDirectory::Trim(const RetentionPolicy& policy, int64_t just_save
   absl::Status status;
   for (const int64_t step : ExpiredSteps(summaries, just_saved, policy)) {
     const Path committed = paths_.Committed(step);
-    if (!IsOnlyOurs(committed)) continue;
+    if (step == in_use || !IsOnlyOurs(committed)) continue;
     summaries_.erase(step);
     status.Update(Delete(committed, step));
   }

@@ -13,6 +13,7 @@ namespace {
 constexpr const char* kRunDir = "CONVOY_RUN_DIR";
 constexpr const char* kAttempt = "CONVOY_ATTEMPT";
 constexpr const char* kJobId = "CONVOY_JOB_ID";
+constexpr const char* kMirror = "CONVOY_MIRROR";
 constexpr const char* kHangTimeout = "CONVOY_HANG_TIMEOUT";
 constexpr const char* kStartupTimeout = "CONVOY_STARTUP_TIMEOUT";
 
@@ -21,7 +22,8 @@ constexpr const char* kStartupTimeout = "CONVOY_STARTUP_TIMEOUT";
 absl::StatusOr<JobSettings> JobSettings::FromEnvironment() {
   JobSettings settings{.run_dir = convoy::FromEnvironment(kRunDir).value_or(""),
                        .attempt = IntFromEnvironment(kAttempt).value_or(0),
-                       .job_id = convoy::FromEnvironment(kJobId).value_or("")};
+                       .job_id = convoy::FromEnvironment(kJobId).value_or(""),
+                       .mirror = convoy::FromEnvironment(kMirror).value_or("")};
   for (const auto& [name, field] : {std::pair(kHangTimeout, &settings.hang_timeout),
                                     std::pair(kStartupTimeout, &settings.startup_timeout),
                                     std::pair("CONVOY_GRACE", &settings.grace),
@@ -43,7 +45,7 @@ absl::StatusOr<JobSettings> JobSettings::FromEnvironment() {
 
 std::vector<std::string> JobSettings::ToEnvironment() const {
   return {absl::StrCat(kRunDir, "=", run_dir.string()), absl::StrCat(kAttempt, "=", attempt),
-          absl::StrCat(kJobId, "=", job_id),
+          absl::StrCat(kJobId, "=", job_id), absl::StrCat(kMirror, "=", mirror),
           absl::StrCat(kHangTimeout, "=", absl::ToDoubleSeconds(hang_timeout)),
           absl::StrCat(kStartupTimeout, "=", absl::ToDoubleSeconds(startup_timeout))};
 }

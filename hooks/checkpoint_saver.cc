@@ -46,6 +46,7 @@ class CheckpointSaver final : public Hook {
   absl::Status End(HookContext& context) override {
     CONVOY_RETURN_IF_ERROR(SaveUnlessBlocked(context));
     CONVOY_RETURN_IF_ERROR(saver_->Wait());
+    CONVOY_RETURN_IF_ERROR(saver_->checkpointer().AwaitMirror());
     return Tell(&CheckpointListener::End, context);
   }
 

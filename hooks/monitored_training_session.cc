@@ -54,7 +54,8 @@ void AddCheckpoints(Scaffold& scaffold, TrainingOptions& options, SessionOptions
   SaverOptions saving{.run_dir = options.run_dir,
                       .keep_last = options.checkpoints.keep_last,
                       .keep_every = options.checkpoints.keep_every,
-                      .tolerated_failures = options.checkpoints.tolerated_failures};
+                      .tolerated_failures = options.checkpoints.tolerated_failures,
+                      .mirror = options.checkpoints.mirror};
   if (options.keep_best) {
     saving.keep_best = options.keep_best->count;
     saving.higher_is_better = options.keep_best->higher_is_better;
@@ -72,6 +73,9 @@ absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
                                                             TrainingOptions options) {
   const bool audited = RedirectForAudit(options);
   if (options.run_dir.empty()) options.run_dir = scaffold.job().run_dir();
+  if (options.run_dir.empty() && !options.checkpoints.mirror.empty()) {
+    return absl::InvalidArgumentError("A mirror needs a run directory. Set TrainingOptions::run_dir.");
+  }
   SessionOptions session{.queue_runners = std::move(options.queue_runners),
                          .manager = {.max_wait = options.max_wait},
                          .grace_period = options.grace_period};

@@ -54,6 +54,10 @@ absl::StatusOr<JobSettings> SettingsFor(const JobOptions& options) {
     // Jobs that were launched together have the same environment, so each needs its own subfolder.
     settings.run_dir /= absl::StrCat("from-rank-", part.chief);
   }
+  if (!part.is_whole && !settings.mirror.empty()) {
+    absl::StrAppend(&settings.mirror, settings.mirror.ends_with('/') ? "" : "/", "from-rank-",
+                    part.chief);
+  }
   return settings;
 }
 

@@ -4,6 +4,7 @@ convoy_add_library(remote
     http_client.cc
     in_parallel.cc
     object_client.cc
+    object_file_system.cc
     object_piece.cc
     object_reader.cc
     objects.cc

@@ -50,7 +50,7 @@ absl::Status Complete(ObjectClient& client, const std::string& url, const std::s
 }
 
 absl::Status UploadInParts(ObjectClient& client, const std::string& url, const ReadableFile& file,
-                           const std::function<void()>& progress, uint64_t part_bytes) {
+                           uint64_t part_bytes) {
   CONVOY_ASSIGN_OR_RETURN(const HttpResponse begun,
                           client.Send({.method = "POST", .url = url, .query = {{"uploads", ""}}}));
   const std::string id = XmlText(begun.body, "UploadId");
@@ -67,7 +67,6 @@ absl::Status UploadInParts(ObjectClient& client, const std::string& url, const R
                   .query = {{"partNumber", absl::StrCat(index + 1)}, {"uploadId", id}},
                   .body = bytes}));
     etags[index] = stored.Header("etag");
-    progress();
     return absl::OkStatus();
   };
   absl::Status status = InParallel(etags.size(), kPartsAtOnce, client.options(), send_part);
@@ -97,15 +96,13 @@ absl::Status AbortAll(ObjectClient& client, const Key& prefix) {
 }  // namespace
 
 absl::Status Upload(ObjectClient& client, const std::string& url, const ReadableFile& file,
-                    const std::function<void()>& progress, uint64_t part_bytes) {
+                    uint64_t part_bytes) {
   if (file.size() > part_bytes) {
     part_bytes = std::max(part_bytes, (file.size() + kMostParts - 1) / kMostParts);
-    return Cannot("write", url, UploadInParts(client, url, file, progress, part_bytes));
+    return Cannot("write", url, UploadInParts(client, url, file, part_bytes));
   }
   CONVOY_ASSIGN_OR_RETURN(const std::string bytes, ReadPart(file, 0, part_bytes));
-  CONVOY_RETURN_IF_ERROR(Put(client, url, bytes));
-  progress();
-  return absl::OkStatus();
+  return Put(client, url, bytes);
 }
 
 absl::Status AbortUploads(ObjectClient& client, const std::string& prefix) {

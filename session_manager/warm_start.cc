@@ -34,7 +34,7 @@ std::function<absl::Status(Scaffold&, Session&)> WarmStartFrom(std::filesystem::
   return [path = std::move(path), options = std::move(options)](Scaffold& scaffold,
                                                                 Session& session) -> absl::Status {
     if (session.contents().goes_back_to_initial_state) return absl::OkStatus();
-    CONVOY_ASSIGN_OR_RETURN(const auto source, OpenTensorSource(path));
+    CONVOY_ASSIGN_OR_RETURN(const auto source, OpenWarmStart(scaffold.job(), path));
     return WarmStart(scaffold, *source, options).status();
   };
 }

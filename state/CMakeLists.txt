@@ -7,6 +7,7 @@ convoy_add_library(state
     disk_target.cc
     float_conversion.cc
     initial_state.cc
+    job_mirror.cc
     library_streams.cc
     loaded_state.cc
     other_run.cc
@@ -25,4 +26,4 @@ convoy_add_library(state
     memory/memory_target.cc
     memory/resume_from_memory.cc
   PROTOS messages.proto
-  PUBLIC convoy::job convoy::keeper)
+  PUBLIC convoy::job convoy::keeper convoy::mirror)

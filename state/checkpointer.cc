@@ -14,6 +14,7 @@
 #include "job/internal/job_services.h"
 #include "state/background_save.h"
 #include "state/disk_target.h"
+#include "state/job_mirror.h"
 #include "state/memory/memory_snapshots.h"
 #include "state/resume.h"
 #include "state/run_access.h"
@@ -24,6 +25,7 @@ namespace {
 
 absl::Status CheckOptions(const SaverOptions& options) {
   if (options.run_dir.empty()) return absl::InvalidArgumentError("A Saver needs a run_dir");
+  CONVOY_RETURN_IF_ERROR(CheckIsNoUrl(options.run_dir));
   if (options.keep_last < 0 || options.keep_every.steps < 0 || options.keep_best < 0 ||
       options.keep_every.time < absl::ZeroDuration() || options.tolerated_failures < 0) {
     return absl::InvalidArgumentError("No count or period in SaverOptions may be negative");
@@ -34,7 +36,7 @@ absl::Status CheckOptions(const SaverOptions& options) {
 class RunCheckpointer final : public Checkpointer {
  public:
   RunCheckpointer(Job& job, const StateList& list, SaverOptions options)
-      : job_(job), list_(list), options_(std::move(options)), run_(job_, options_.run_dir) {
+      : job_(job), list_(list), options_(std::move(options)), run_(job_, options_) {
     vitals().set_runs_own_loop(true);
     job_.services().AwaitAtFinish(await_at_finish_);
   }
@@ -66,6 +68,8 @@ class RunCheckpointer final : public Checkpointer {
     failures_in_a_row_ = 0;
     CONVOY_RETURN_IF_ERROR(Open());
     CONVOY_ASSIGN_OR_RETURN(const auto step, ResumeFromMemoryOrDisk());
+    if (run_.mirror) run_.mirror->FollowRestore();
+    mirror_is_due_ = true;
     ReturnToLoop();
     return step;
   }
@@ -112,6 +116,7 @@ class RunCheckpointer final : public Checkpointer {
   absl::Status Poll() override {
     absl::Status status = save_ ? Tolerate(save_->Poll()) : absl::OkStatus();
     error_was_polled_ |= !status.ok();
+    if (run_.mirror) status.Update(run_.mirror->CheckIsOurs());
     return status;
   }
 
@@ -123,6 +128,11 @@ class RunCheckpointer final : public Checkpointer {
     starter_.Retire(save_);
     if (outcome.ok()) durable_step_ = pending_step_;
     return outcome;
+  }
+
+  absl::Status AwaitMirror() override {
+    if (!run_.mirror || !std::exchange(mirror_is_due_, false)) return absl::OkStatus();
+    return WaitForMirror(job_, *run_.mirror);
   }
 
   std::optional<int64_t> latest_step() const override {
@@ -167,6 +177,7 @@ class RunCheckpointer final : public Checkpointer {
   absl::Status BeginSave(int64_t step, std::optional<double> metric) {
     if (!opened_) CONVOY_RETURN_IF_ERROR(Open());
     absl::Status status = WaitWithTolerance();
+    if (run_.mirror) status.Update(run_.mirror->CheckIsOurs());
     if (step < 0) status.Update(absl::InvalidArgumentError("Cannot save a negative step"));
     const SaveStarter::Plan plan{.step = step,
                                  .doing = absl::StrCat("saving step ", step),
@@ -181,8 +192,9 @@ class RunCheckpointer final : public Checkpointer {
     if (metric) manifest.higher_is_better = options_.higher_is_better;
     CONVOY_ASSIGN_OR_RETURN(
         save_, starter_.Start(plan, std::move(manifest),
-                              std::make_shared<DiskTarget>(job_, run_, step, Retention())));
+                              std::make_shared<DiskTarget>(job_, run_, step, run_.retention)));
     pending_step_ = step;
+    mirror_is_due_ = true;
     warned_ = error_was_polled_ = false;
     return absl::OkStatus();
   }
@@ -217,10 +229,12 @@ class RunCheckpointer final : public Checkpointer {
   }
 
   // Waits for the pending save, and returns its error unless Poll has already done so. A last save
-  // that the program never waits for must not fail silently.
+  // that the program never waits for must not fail silently, and neither must its upload.
   absl::Status WaitForUnseenError() {
     absl::Status outcome = Wait();
-    return error_was_polled_ ? absl::OkStatus() : outcome;
+    if (error_was_polled_) outcome = absl::OkStatus();
+    outcome.Update(AwaitMirror());
+    return outcome;
   }
 
   absl::Status WaitWithTolerance() {
@@ -244,15 +258,6 @@ class RunCheckpointer final : public Checkpointer {
     return absl::OkStatus();
   }
 
-  RetentionPolicy Retention() const {
-    return {.keep_last = options_.keep_last,
-            .keep_every_steps = options_.keep_every.steps,
-            .keep_every = options_.keep_every.time,
-            .keep_best = options_.keep_best,
-            .higher_is_better = options_.higher_is_better,
-            .metric_name = options_.metric_name};
-  }
-
   Job& job_;
   const StateList& list_;
   const SaverOptions options_;
@@ -265,6 +270,7 @@ class RunCheckpointer final : public Checkpointer {
   std::unique_ptr<MemorySnapshots> snapshots_;  // It is null unless the job takes snapshots.
   std::optional<int64_t> durable_step_;
   int failures_in_a_row_ = 0;
+  bool mirror_is_due_ = false;  // Whether the mirror may have changes to make since AwaitMirror.
 
   // These describe the pending save, which has not been waited for yet. `save_` must be the last
   // member, since its thread uses the others.

@@ -47,9 +47,12 @@ absl::Status DiskTarget::Store(Agreement& ranks, absl::StatusOr<DataFile> data,
 void DiskTarget::End(const absl::Status& outcome) {
   if (outcome.ok()) vitals_.MarkSaved(step_time_);
   if (run_.directory && outcome.ok()) {
-    const absl::Status trimmed =
-        CatchExceptions([&] { return run_.directory->Trim(retention_, step_); });
-    if (!trimmed.ok()) log_.Warning(absl::StrCat("An old checkpoint stays. ", trimmed.message()));
+    const auto trim = [this](std::optional<int64_t> in_use) {
+      const absl::Status trimmed =
+          CatchExceptions([&] { return run_.directory->Trim(retention_, step_, in_use); });
+      if (!trimmed.ok()) log_.Warning(absl::StrCat("An old checkpoint stays. ", trimmed.message()));
+    };
+    run_.mirror ? run_.mirror->FollowSave(trim) : trim(std::nullopt);
   } else if (run_.directory) {
     // If this fails, the next job to open the run directory removes the leftovers.
     run_.directory->Discard(step_).IgnoreError();

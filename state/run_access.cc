@@ -9,6 +9,7 @@
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
 #include "job/internal/job_services.h"
+#include "state/job_mirror.h"
 
 namespace convoy {
 namespace {
@@ -36,6 +37,7 @@ absl::Status Lock(const Job& job, RunAccess& run) {
     return absl::FailedPreconditionError(absl::StrCat(
         "Cannot use the run directory ", run.paths.root().string(), ". ", usable.message()));
   }
+  CONVOY_ASSIGN_OR_RETURN(run.mirror, OpenMirror(job, run.mirror_url, **directory, run.retention));
   run.directory = *std::move(directory);
   run.token = run.directory->token();
   run.run_start = run.directory->RunStart(job.clock().Now());
@@ -45,8 +47,16 @@ absl::Status Lock(const Job& job, RunAccess& run) {
 
 }  // namespace
 
-RunAccess::RunAccess(Job& job, std::filesystem::path run_dir)
-    : files(job.services().file_system()), paths(std::move(run_dir)) {}
+RunAccess::RunAccess(Job& job, const SaverOptions& options)
+    : files(job.services().file_system()),
+      paths(options.run_dir),
+      retention{.keep_last = options.keep_last,
+                .keep_every_steps = options.keep_every.steps,
+                .keep_every = options.keep_every.time,
+                .keep_best = options.keep_best,
+                .higher_is_better = options.higher_is_better,
+                .metric_name = options.metric_name},
+      mirror_url(options.mirror) {}
 
 absl::Status RunAccess::Open(Job& job) {
   constexpr const char* kDoing = "opening the run directory";

@@ -12,6 +12,7 @@
 #include "core/internal/exceptions.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
+#include "job/internal/job_services.h"
 #include "state/float_conversion.h"
 #include "state/loaded_state.h"
 #include "state/problem_list.h"
@@ -193,6 +194,14 @@ absl::Status FillOnAllRanks(Job& job, const StateList& list, const std::vector<M
 }
 
 }  // namespace
+
+absl::StatusOr<std::unique_ptr<TensorSource>> OpenWarmStart(const Job& job,
+                                                            const std::filesystem::path& location) {
+  const ActivityScope scope(job.services().activity(), Activity::kRestore, "opening a warm start");
+  return OpenTensorSource(
+      location, std::nullopt, nullptr,
+      {.should_stop = [failure = job.services().failure()] { return failure->cancelled(); }});
+}
 
 void TensorToFill::FillFrom(std::span<const std::byte> whole) const {
   std::ranges::copy(whole.subspan(begin, bytes.size()), bytes.begin());

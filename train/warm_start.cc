@@ -11,6 +11,7 @@
 #include "convoy/session_manager/warm_start.h"
 #include "core/internal/macros.h"
 #include "core/internal/printable.h"
+#include "state/internal/warm_start.h"
 
 namespace convoy::train {
 namespace {
@@ -73,7 +74,7 @@ absl::Status AddWarmStart(Scaffold& scaffold, const Flags& flags,
   scaffold.startup().init_fn = [path = flags.warm_start, skip = flags.warm_start_skip,
                                 wanted = std::move(wanted)](Scaffold& fresh,
                                                             Session&) -> absl::Status {
-    CONVOY_ASSIGN_OR_RETURN(const auto source, OpenTensorSource(path));
+    CONVOY_ASSIGN_OR_RETURN(const auto source, OpenWarmStart(fresh.job(), path));
     const bool is_run = source->contents().format == "convoy checkpoint";
     WarmStartOptions options{
         .into = "model/", .source_prefix = is_run ? "model/" : "", .skip = skip};

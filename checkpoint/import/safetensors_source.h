@@ -5,9 +5,10 @@
 #include <memory>
 
 #include "convoy/checkpoint/tensor_source.h"
+#include "core/internal/file_system.h"
 
 namespace convoy {
 
-absl::StatusOr<std::unique_ptr<TensorSource>> OpenSafetensors(const std::filesystem::path& path);
+absl::StatusOr<std::unique_ptr<TensorSource>> OpenSafetensors(FileSystem& files, const std::filesystem::path& path);
 
 }  // namespace convoy

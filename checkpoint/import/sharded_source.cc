@@ -53,8 +53,8 @@ class ShardedSource final : public TensorSource {
   const ShardsByFile shards_;
 };
 
-absl::StatusOr<hugging_face::WeightMap> ReadShardIndex(const std::filesystem::path& index) {
-  CONVOY_ASSIGN_OR_RETURN(const auto file, MakePosixFileSystem()->OpenForReading(index));
+absl::StatusOr<hugging_face::WeightMap> ReadShardIndex(FileSystem& storage, const std::filesystem::path& index) {
+  CONVOY_ASSIGN_OR_RETURN(const auto file, storage.OpenForReading(index));
   if (file->size() > kMaxShardIndexBytes) {
     return absl::InvalidArgumentError(absl::StrCat(index.string(), " has ", file->size(),
                                                    " bytes, and the limit for an index is ",
@@ -65,14 +65,14 @@ absl::StatusOr<hugging_face::WeightMap> ReadShardIndex(const std::filesystem::pa
   return hugging_face::DecodeIndex(text, index.string());
 }
 
-absl::StatusOr<ShardsByFile> OpenListedShards(const std::filesystem::path& index,
+absl::StatusOr<ShardsByFile> OpenListedShards(FileSystem& storage, const std::filesystem::path& index,
                                               const hugging_face::WeightMap& files) {
   std::set<std::string> distinct;
   for (const auto& [name, file] : files) distinct.insert(file);
   ShardsByFile shards;
   std::vector<std::string> missing;
   for (const std::string& file : distinct) {
-    auto shard = OpenSafetensors(index.parent_path() / file);
+    auto shard = OpenSafetensors(storage, index.parent_path() / file);
     if (absl::IsNotFound(shard.status())) {
       missing.push_back(file);
     } else {
@@ -111,9 +111,9 @@ absl::Status CompleteIndex(const std::filesystem::path& index, const ShardsByFil
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<TensorSource>> OpenShards(const std::filesystem::path& index) {
-  CONVOY_ASSIGN_OR_RETURN(hugging_face::WeightMap files, ReadShardIndex(index));
-  CONVOY_ASSIGN_OR_RETURN(ShardsByFile shards, OpenListedShards(index, files));
+absl::StatusOr<std::unique_ptr<TensorSource>> OpenShards(FileSystem& storage, const std::filesystem::path& index) {
+  CONVOY_ASSIGN_OR_RETURN(hugging_face::WeightMap files, ReadShardIndex(storage, index));
+  CONVOY_ASSIGN_OR_RETURN(ShardsByFile shards, OpenListedShards(storage, index, files));
   CONVOY_RETURN_IF_ERROR(CompleteIndex(index, shards, files));
   return std::make_unique<ShardedSource>(index, std::move(files), std::move(shards));
 }

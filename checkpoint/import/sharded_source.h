@@ -6,10 +6,11 @@
 #include <memory>
 
 #include "convoy/checkpoint/tensor_source.h"
+#include "core/internal/file_system.h"
 
 namespace convoy {
 
 // Returns DataLoss if a shard is missing, or lacks a tensor that the index puts in it.
-absl::StatusOr<std::unique_ptr<TensorSource>> OpenShards(const std::filesystem::path& index);
+absl::StatusOr<std::unique_ptr<TensorSource>> OpenShards(FileSystem& storage, const std::filesystem::path& index);
 
 }  // namespace convoy

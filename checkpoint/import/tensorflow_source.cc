@@ -66,18 +66,18 @@ absl::Status Scan(ChecksummedReader& reader, const TensorFlowPiece& piece, Encod
 
 class TensorFlowSource final : public TensorSource {
  public:
-  static absl::StatusOr<std::unique_ptr<TensorSource>> Open(const std::filesystem::path& prefix) {
+  static absl::StatusOr<std::unique_ptr<TensorSource>> Open(std::shared_ptr<FileSystem> files, const std::filesystem::path& prefix) {
     const std::string path = prefix.string() + ".index";
-    CONVOY_ASSIGN_OR_RETURN(const auto file, MakePosixFileSystem()->OpenForReading(path));
+    CONVOY_ASSIGN_OR_RETURN(const auto file, files->OpenForReading(path));
     CONVOY_ASSIGN_OR_RETURN(TensorFlowIndex index, ReadTensorFlowIndex(*file, path));
-    auto source = std::make_unique<TensorFlowSource>(prefix, std::move(index));
+    auto source = std::make_unique<TensorFlowSource>(std::move(files), prefix, std::move(index));
     CONVOY_RETURN_IF_ERROR(source->CheckShardSizes());
     CONVOY_RETURN_IF_ERROR(source->ReadStep());
     return source;
   }
 
-  TensorFlowSource(const std::filesystem::path& prefix, TensorFlowIndex index)
-      : contents_{.format = "TensorFlow checkpoint", .path = prefix}, index_(std::move(index)) {
+  TensorFlowSource(std::shared_ptr<FileSystem> files, const std::filesystem::path& prefix, TensorFlowIndex index)
+      : files_(std::move(files)), contents_{.format = "TensorFlow checkpoint", .path = prefix}, index_(std::move(index)) {
     for (const auto& [name, tensor] : index_.tensors) {
       if (tensor.dtype) {
         contents_.tensors.emplace(name, TensorSpec{*tensor.dtype, tensor.shape});
@@ -116,7 +116,7 @@ class TensorFlowSource final : public TensorSource {
   // Keeps only one shard open at a time, since there may be more shards than file descriptors.
   absl::Status OpenShard(int shard) {
     if (file_ != nullptr && open_shard_ == shard) return absl::OkStatus();
-    auto file = MakePosixFileSystem()->OpenForReading(ShardPath(shard));
+    auto file = files_->OpenForReading(ShardPath(shard));
     if (absl::IsNotFound(file.status())) {
       return absl::DataLossError(absl::StrCat("The TensorFlow checkpoint has a missing shard, ",
                                               ShardPath(shard),
@@ -185,6 +185,7 @@ class TensorFlowSource final : public TensorSource {
     return absl::OkStatus();
   }
 
+  const std::shared_ptr<FileSystem> files_;
   Contents contents_;
   const TensorFlowIndex index_;
   std::unique_ptr<ReadableFile> file_;
@@ -194,8 +195,8 @@ class TensorFlowSource final : public TensorSource {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<TensorSource>> OpenTensorFlowCheckpoint(
-    const std::filesystem::path& prefix) {
-  return TensorFlowSource::Open(prefix);
+    std::shared_ptr<FileSystem> files, const std::filesystem::path& prefix) {
+  return TensorFlowSource::Open(std::move(files), prefix);
 }
 
 }  // namespace convoy

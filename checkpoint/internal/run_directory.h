@@ -23,6 +23,9 @@ namespace convoy {
 // Returns the N of a name "step-N", or nullopt for any other name.
 std::optional<int64_t> ParseStep(absl::string_view name);
 
+// Refuses a URL in place of a run directory, which would become a local folder named "s3:".
+absl::Status CheckIsNoUrl(const std::filesystem::path& run_dir);
+
 // The paths of the files and folders in a run directory. Each rank may have a different `root` for
 // the same directory.
 class RunPaths {
@@ -105,8 +108,10 @@ class RunDirectory {
   absl::StatusOr<std::optional<int64_t>> SetAsideAfter(int64_t step);
 
   // Deletes the checkpoints that `policy` does not keep. It never deletes one that has an
-  // unreadable manifest, holds files that convoy did not write, or is a symbolic link.
-  absl::Status Trim(const RetentionPolicy& policy, int64_t just_saved);
+  // unreadable manifest, holds files that convoy did not write, or is a symbolic link, nor that of
+  // the step `in_use`.
+  absl::Status Trim(const RetentionPolicy& policy, int64_t just_saved,
+                    std::optional<int64_t> in_use = std::nullopt);
 
  private:
   absl::Status ClearUp();

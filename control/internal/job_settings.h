@@ -23,6 +23,7 @@ struct JobSettings {
   // Without a launcher each process generates its own, and the chief's is the one that counts. It
   // is empty for ranks that are threads.
   std::string job_id;
+  std::string mirror;  // The mirror of `run_dir`, or empty. See SaverOptions::mirror.
   absl::Duration hang_timeout = absl::Minutes(10);
   absl::Duration startup_timeout = absl::Hours(2);
   absl::Duration grace = absl::Minutes(5);  // How long a preempted job has to save and stop.

@@ -93,6 +93,7 @@ class Vitals {
   void AskToPreempt() { preempting_ = true; }
   // Records whether the only reason for a stop is that the launcher wants to go on with more ranks.
   void set_resizing(bool resizing) { resizing_ = resizing; }
+  bool only_resizing() const { return resizing_ && !signalled(); }
   // Returns the line that the chief logs when the ranks have saved `step` and stopped.
   std::string DescribeStop(int64_t step) const;
   void AskToSave() { save_asked_ = true; }

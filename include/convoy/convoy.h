@@ -37,6 +37,8 @@
 #include "convoy/monitored/trigger.h"
 #include "convoy/optimizer/loss_scale.h"
 #include "convoy/optimizer/sharded_optimizer.h"
+#include "convoy/remote/objects.h"
+#include "convoy/remote/url.h"
 #include "convoy/session_manager/gpu_scalar.h"
 #include "convoy/session_manager/job.h"
 #include "convoy/session_manager/metrics.h"

@@ -38,9 +38,9 @@ inline constexpr uint64_t kPartBytes = 16 << 20;
 
 // Stores a file as an object, which appears whole or not at all. A file above `part_bytes` goes in
 // parts, four at a time, each of which is held in memory. The parts are larger if the file would
-// have more than S3's 10,000. `progress` is called after each, from any thread.
+// have more than S3's 10,000.
 absl::Status Upload(ObjectClient& client, const std::string& url, const ReadableFile& file,
-                    const std::function<void()>& progress, uint64_t part_bytes = kPartBytes);
+                    uint64_t part_bytes = kPartBytes);
 
 // Discards the parts of unfinished uploads under `prefix`. A killed process leaves those behind,
 // and they take up space although no listing of objects shows them.

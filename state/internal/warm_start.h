@@ -4,6 +4,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -14,6 +16,10 @@
 #include "state/internal/state_list.h"
 
 namespace convoy {
+
+// Opens the source of a warm start. A failure of the job ends its waits for a server.
+absl::StatusOr<std::unique_ptr<TensorSource>> OpenWarmStart(const Job& job,
+                                                            const std::filesystem::path& location);
 
 struct TensorToFill {
   std::string name;

@@ -13,6 +13,7 @@
 
 #include "absl/status/statusor.h"
 #include "convoy/core/tensor.h"
+#include "convoy/remote/objects.h"
 
 namespace convoy {
 
@@ -52,12 +53,16 @@ class TensorSource {
 
 // Opens a run directory, a single checkpoint, a safetensors file, a Hugging Face folder or its
 // index of shards, or a TensorFlow checkpoint's prefix or directory. It changes nothing on disk.
-// Returns DataLoss if the data is damaged, and InvalidArgument if `path` is none of these.
+// Returns DataLoss if the data is damaged, and InvalidArgument if `location` is none of these.
+//
+// `location` may also be an s3:// or https:// URL of these, such as a run's mirror. A TensorFlow
+// checkpoint is then named by its .index file. The tensors are read straight from the server, as
+// `remote` says, and Contents::path is the URL without its secrets.
 //
 // In a run directory it opens the checkpoint of `step`, or else the newest undamaged one. Finding
 // that one takes reading all of it. The error of each newer checkpoint is added to `passed_over`.
 absl::StatusOr<std::unique_ptr<TensorSource>> OpenTensorSource(
-    const std::filesystem::path& path, std::optional<int64_t> step = std::nullopt,
-    std::vector<absl::Status>* passed_over = nullptr);
+    const std::filesystem::path& location, std::optional<int64_t> step = std::nullopt,
+    std::vector<absl::Status>* passed_over = nullptr, const RemoteOptions& remote = {});
 
 }  // namespace convoy

@@ -40,6 +40,8 @@ struct CheckpointOptions {
   // How many saves in a row may fail because of the storage, such as a full disk, with only a
   // warning. A failure of the final save is always an error.
   int tolerated_failures = 0;
+  // A place in S3 that gets a copy of each checkpoint. See SaverOptions::mirror.
+  std::string mirror;
 };
 
 // Options of Train and MonitoredTrainingSession. Designated initializers must name the fields in

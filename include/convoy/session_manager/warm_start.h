@@ -26,7 +26,8 @@ class Session;
 absl::StatusOr<WarmStartReport> WarmStart(Scaffold& scaffold, TensorSource& source,
                                           const WarmStartOptions& options = {});
 
-// Returns an init function that opens `path` with OpenTensorSource and calls WarmStart.
+// Returns an init function that opens `path`, which may be a URL, with OpenTensorSource and calls
+// WarmStart.
 //
 //   scaffold.startup().init_fn = WarmStartFrom("pretrained.safetensors", {.into = "model/"});
 //

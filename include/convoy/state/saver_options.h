@@ -32,6 +32,12 @@ struct SaverOptions {
   // How many saves in a row may fail because of the storage, such as a full disk, with only a
   // warning from Saver::Save and Saver::Poll. Saver::Wait returns every such error.
   int tolerated_failures = 0;
+
+  // A place in S3, as s3://BUCKET/PREFIX, to which the chief uploads each checkpoint in the
+  // background, and from which a job with an empty run directory resumes. It keeps checkpoints by
+  // the same rules. For Job::run_dir(), it defaults to `convoy run --mirror`, or to CONVOY_MIRROR.
+  // See docs/object-storage.md.
+  std::string mirror;
 };
 
 }  // namespace convoy

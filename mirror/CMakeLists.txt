@@ -1,0 +1,3 @@
+convoy_add_library(mirror
+  SOURCES join.cc mirror.cc record.cc store.cc sync.cc
+  PUBLIC convoy::checkpoint)

@@ -1,0 +1,19 @@
+// Decides, when a job starts, whether the run directory or the mirror has the run's latest state,
+// and fetches the mirror's if so.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "checkpoint/internal/run_directory.h"
+#include "convoy/core/logger.h"
+#include "core/internal/file_system.h"
+
+namespace convoy::mirror {
+
+// Does the work of Mirror::Open, before the thread starts.
+absl::Status Join(const std::string& url, FileSystem& files, RunDirectory& directory, Logger& log,
+                  const std::function<bool()>& should_stop);
+
+}  // namespace convoy::mirror
