@@ -1,6 +1,7 @@
 convoy_add_library(input
   SOURCES
     batch_taker.cc
+    file_fingerprint.cc
     file_patterns.cc
     fingerprint.cc
     gpu_uploader.cc
@@ -10,9 +11,12 @@ convoy_add_library(input
     position.cc
     prefetcher.cc
     sampler.cc
+    shards/interleaver.cc
+    shards/sample_memory.cc
+    shards/shard_list.cc
+    shards/window_stream.cc
+    source.cc
     tfrecord/example.cc
-    tfrecord/file_fingerprint.cc
-    tfrecord/file_mixer.cc
     tfrecord/file_pieces.cc
     tfrecord/record_file.cc
     tfrecord/record_reader.cc

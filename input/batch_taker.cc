@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
+#include "core/internal/mix.h"
 #include "session_manager/internal/scaffold_contents.h"
 
 namespace convoy {
@@ -33,7 +34,7 @@ void BatchTaker::Current::Set(const std::shared_ptr<Prefetcher>& prefetcher) {
   prefetcher_ = prefetcher;
 }
 
-BatchTaker::BatchTaker(Scaffold& scaffold, std::shared_ptr<const Source> source,
+BatchTaker::BatchTaker(Scaffold& scaffold, std::shared_ptr<const detail::AnySource> source,
                        PipelineOptions options, const Map& map)
     : job_(scaffold.job()),
       scaffold_(scaffold),

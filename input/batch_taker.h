@@ -19,8 +19,8 @@ namespace convoy {
 class BatchTaker final : public detail::Batches, public State, public ScaffoldHook {
  public:
   // Adds ops to the scaffold for the reading and mapping threads to run.
-  BatchTaker(Scaffold& scaffold, std::shared_ptr<const Source> source, PipelineOptions options,
-             const Map& map);
+  BatchTaker(Scaffold& scaffold, std::shared_ptr<const detail::AnySource> source,
+             PipelineOptions options, const Map& map);
 
   absl::StatusOr<detail::Value> Take(Step& step) override;
   PipelineStatistics statistics() const override { return taken_.statistics; }
@@ -59,7 +59,7 @@ class BatchTaker final : public detail::Batches, public State, public ScaffoldHo
 
   Job& job_;
   const Scaffold& scaffold_;
-  const std::shared_ptr<const Source> source_;
+  const std::shared_ptr<const detail::AnySource> source_;
   const PipelineOptions options_;
   const std::shared_ptr<Current> current_ = std::make_shared<Current>();
   AnyOp read_op_;

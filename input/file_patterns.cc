@@ -1,5 +1,3 @@
-#include "input/file_patterns.h"
-
 #include <glob.h>
 
 #include <algorithm>
@@ -13,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "convoy/input/files.h"
 #include "core/internal/macros.h"
 
 namespace convoy {
@@ -114,6 +113,19 @@ absl::StatusOr<std::vector<ListedFile>> ListFiles(const std::vector<std::string>
     }
   }
   return files;
+}
+
+absl::StatusOr<std::vector<ListedFile>> FilesOfRank(const std::vector<ListedFile>& files,
+                                                    const SourceOptions& options) {
+  if (files.empty()) return absl::InvalidArgumentError("There are no files. Give at least one.");
+  if (std::ssize(files) < options.ranks) {
+    return absl::InvalidArgumentError(absl::StrCat("There are fewer files (", files.size(),
+                                                   ") than ranks (", options.ranks,
+                                                   "). Use Sharding::kBySample."));
+  }
+  std::vector<ListedFile> own;
+  for (size_t i = options.rank; i < files.size(); i += options.ranks) own.push_back(files[i]);
+  return own;
 }
 
 absl::Status CheckShardsExist(const std::vector<ListedFile>& files) {

@@ -1,4 +1,4 @@
-#include "input/permutation.h"
+#include "convoy/input/permutation.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,25 +1,16 @@
 #include "convoy/input/pipeline.h"
 
 #include <algorithm>
-#include <climits>
 
 #include "absl/strings/str_cat.h"
+#include "core/internal/exceptions.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
 #include "input/batch_taker.h"
+#include "input/check_range.h"
 
 namespace convoy {
 namespace {
-
-using SourceOrError = absl::StatusOr<std::shared_ptr<const Source>>;
-
-absl::Status CheckRange(absl::string_view name, int64_t value, int64_t least,
-                        int64_t most = INT64_MAX) {
-  if (value >= least && value <= most) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat(name, " is ", value, ". Give ", least,
-                   most == INT64_MAX ? " or more" : absl::StrCat(" to ", most), "."));
-}
 
 absl::Status CheckOptions(const PipelineOptions& options, const Scaffold& scaffold) {
   if (scaffold.parts() > 0 && options.sharding != Sharding::kBySample) {
@@ -38,44 +29,23 @@ absl::Status CheckOptions(const PipelineOptions& options, const Scaffold& scaffo
   return CheckRange("prefetch", options.prefetch, 1);
 }
 
-SourceOrError MakeSource(const Indices& indices, const PipelineOptions& options,
-                         const Job& /*job*/) {
-  CONVOY_RETURN_IF_ERROR(CheckRange("size", indices.size, 1));
+SourceOr<detail::AnySample> MakeSourceOfRank(const detail::AnyFormat& format,
+                                             const PipelineOptions& options,
+                                             const Scaffold& scaffold) {
+  CONVOY_RETURN_IF_ERROR(CheckOptions(options, scaffold));
+  SourceOptions asked{.shuffle = options.shuffle, .sharding = options.sharding};
   if (options.sharding == Sharding::kByFile) {
-    return absl::InvalidArgumentError("Only files can be sharded by file. Use another sharding.");
+    asked.rank = scaffold.job().rank();
+    asked.ranks = scaffold.job().size();
   }
-  return MakeIndexSource(indices.size, options.shuffle);
-}
-
-SourceOrError MakeSource(const RecordFiles& records, const PipelineOptions& options,
-                         const Job& job) {
-  CONVOY_RETURN_IF_ERROR(CheckRange("window_records", records.window_records, 1));
-  CONVOY_RETURN_IF_ERROR(CheckRange("window_bytes", records.window_bytes, 1));
-  CONVOY_RETURN_IF_ERROR(CheckRange("open_files", records.open_files, 1, 256));
-  CONVOY_ASSIGN_OR_RETURN(std::vector<ListedFile> files, ListFiles(records.patterns));
-  if (!records.read.allow_missing_shards && options.sharding != Sharding::kOwnStream) {
-    CONVOY_RETURN_IF_ERROR(CheckShardsExist(files));
-  }
-  if (options.sharding == Sharding::kByFile) {
-    if (std::ssize(files) < job.size()) {
-      return absl::InvalidArgumentError(absl::StrCat("There are fewer files (", files.size(),
-                                                     ") than ranks (", job.size(),
-                                                     "). Use Sharding::kBySample."));
-    }
-    return MakeRecordSource(std::move(files), records, options.shuffle, job.rank(), job.size());
-  }
-  return MakeRecordSource(std::move(files), records, options.shuffle);
+  return CatchExceptions([&] { return format(asked); });
 }
 
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<detail::Batches>> detail::Batches::Create(
-    Scaffold& scaffold, const Origin& origin, const PipelineOptions& options, const Map& map) {
-  const auto make_source = [&](const auto& kind) -> SourceOrError {
-    CONVOY_RETURN_IF_ERROR(CheckOptions(options, scaffold));
-    return MakeSource(kind, options, scaffold.job());
-  };
-  const SourceOrError source = std::visit(make_source, origin);
+    Scaffold& scaffold, const AnyFormat& format, const PipelineOptions& options, const Map& map) {
+  const SourceOr<AnySample> source = MakeSourceOfRank(format, options, scaffold);
   if (!source.ok()) return Prefix(absl::StrCat("Pipeline '", options.name, "': "), source.status());
   auto taker = std::make_shared<BatchTaker>(scaffold, *source, options, map);
   scaffold.AddState(options.name, taker);

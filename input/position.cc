@@ -17,7 +17,7 @@ std::vector<int64_t> ReadNumbers(StateReader& reader, absl::string_view name) {
 // Reads this rank's position in its stream. A checkpoint without a layout also lacks the entries
 // that are read after it. The caller fills `saved` with the current setting, which stays in place
 // wherever the checkpoint has no value.
-void ReadStream(StateReader& reader, const Source& source, Position::Setting& saved,
+void ReadStream(StateReader& reader, const SourceIdentity& source, Position::Setting& saved,
                 Position::InStream& stream) {
   stream.bookmark = ReadNumbers(reader, "bookmark");
   reader.Read("fingerprint", saved.fingerprint);
@@ -64,7 +64,7 @@ void Position::Save(StateWriter& writer) const {
 
 absl::StatusOr<std::vector<Position::Warning>> Position::Restore(StateReader& reader,
                                                                  const Setting& now,
-                                                                 const Source& source) {
+                                                                 const SourceIdentity& source) {
   *this = {.setting = now};
   Setting saved = now;
   reader.Read("seed", saved.seed);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "convoy/input/pipeline.h"
-#include "input/source.h"
+#include "convoy/input/source.h"
 
 namespace convoy {
 
@@ -47,7 +47,7 @@ struct Position {
   // Reads the saved position and adapts it to the setting `now`, except that the saved seed is
   // kept. Returns a warning for each difference that the user should know of.
   absl::StatusOr<std::vector<Warning>> Restore(StateReader& reader, const Setting& now,
-                                               const Source& source);
+                                               const SourceIdentity& source);
 
   Setting setting;
   PipelineStatistics statistics;

@@ -2,12 +2,34 @@
 
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "core/internal/exceptions.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
+#include "core/internal/mix.h"
 #include "core/internal/random_scope.h"
 
 namespace convoy {
+namespace {
+
+// Refuses the faults of a source that would otherwise lose or repeat samples without a word.
+absl::Status CheckDraw(const absl::StatusOr<AnyDrawn>& drawn, int64_t count) {
+  if (!drawn.ok()) {
+    if (!IsEndOfInput(drawn.status())) return absl::OkStatus();
+    return absl::InternalError(
+        "The source returned EndOfInput. To end an epoch, return fewer samples than were asked.");
+  }
+  if (std::ssize(drawn->samples) > count) {
+    return absl::InternalError(absl::StrCat("The source returned ", drawn->samples.size(),
+                                            " samples, but may return at most ", count, "."));
+  }
+  if (!drawn->samples.empty() && drawn->after.empty()) {
+    return absl::InternalError("The source returned samples without a bookmark. Set Drawn::after.");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 Prefetcher::Prefetcher(Plan plan) : plan_(std::move(plan)), epoch_(plan_.start.epoch) {
   const size_t ready = (int64_t{plan_.prefetch} + plan_.lanes - 1) / plan_.lanes;
@@ -40,7 +62,7 @@ void Prefetcher::Cancel() {
   }
 }
 
-absl::StatusOr<Drawn> Prefetcher::Draw() {
+absl::StatusOr<AnyDrawn> Prefetcher::Draw() {
   if (!stream_) {
     CONVOY_ASSIGN_OR_RETURN(stream_, plan_.source->Open(plan_.start, cancelled_));
   }
@@ -49,14 +71,15 @@ absl::StatusOr<Drawn> Prefetcher::Draw() {
 
 absl::Status Prefetcher::Read() {
   if (plan_.start.epochs && epoch_ >= *plan_.start.epochs) return EndLanes();
-  absl::StatusOr<Drawn> drawn = CatchExceptions([this] { return Draw(); });
+  absl::StatusOr<AnyDrawn> drawn = CatchExceptions([this] { return Draw(); });
+  if (absl::Status fault = CheckDraw(drawn, plan_.batch); !fault.ok()) drawn = std::move(fault);
   if (cancelled_) return EndLanes();
   if (!drawn.ok()) {
     Deal({.kind = Item::Kind::kReadError, .error = Failure::From(drawn.status())}).IgnoreError();
     return EndLanes();
   }
 
-  const int64_t size = drawn->size();
+  const int64_t size = std::ssize(drawn->samples);
   Item end{.kind = Item::Kind::kEndOfEpoch};
   if (size == plan_.batch || (size > 0 && plan_.keep_short_batch)) {
     CONVOY_RETURN_IF_ERROR(Deal({.size = size, .drawn = *std::move(drawn)}));
@@ -82,15 +105,12 @@ absl::Status Prefetcher::EndLanes() {
 
 absl::Status Prefetcher::MapShares(Item& item, const detail::Batches::Map& map) const {
   for (int i = 0; i < plan_.parts.count; ++i) {
-    const auto map_share =
-        [&, own = Share::Of(item.size, plan_.parts.At(i), plan_.parts.all)](const auto& samples) {
-          const auto share = std::span(samples).subspan(own.first, own.size);
-          uint64_t seed = 0;
-          for (const auto& sample : share) seed = Mix(seed, sample.seed);
-          const std::shared_ptr<void> scope = EnterRandomScope(seed);
-          return map(share);
-        };
-    CONVOY_ASSIGN_OR_RETURN(item.batches.emplace_back(), std::visit(map_share, item.drawn.samples));
+    const Share own = Share::Of(item.size, plan_.parts.At(i), plan_.parts.all);
+    const auto share = std::span(item.drawn.samples).subspan(own.first, own.size);
+    uint64_t seed = 0;
+    for (const detail::AnySample& sample : share) seed = Mix(seed, sample.seed);
+    const std::shared_ptr<void> scope = EnterRandomScope(seed);
+    CONVOY_ASSIGN_OR_RETURN(item.batches.emplace_back(), map(share));
   }
   return absl::OkStatus();
 }
@@ -107,7 +127,7 @@ absl::Status Prefetcher::Map(size_t lane, const detail::Batches::Map& map) {
       item.error = Failure::From(mapped);
     }
   }
-  item.drawn.samples = std::vector<Record>();
+  item.drawn.samples = std::vector<detail::AnySample>();
   item.drawn.memory.clear();
   return lanes_[lane].mapped->Enqueue(std::move(item));
 }
@@ -117,8 +137,8 @@ absl::StatusOr<int64_t> Prefetcher::Count(int64_t pass, const Bookmark& bookmark
   const StreamStart start{plan_.start.seed, pass, bookmark, layout, /*epochs=*/pass + 1};
   CONVOY_ASSIGN_OR_RETURN(const auto stream, plan_.source->Open(start, cancelled_));
   for (int64_t count = 0;; count += plan_.batch) {
-    CONVOY_ASSIGN_OR_RETURN(const Drawn drawn, stream->Draw(plan_.batch));
-    if (drawn.size() < plan_.batch) return count + drawn.size();
+    CONVOY_ASSIGN_OR_RETURN(const AnyDrawn drawn, stream->Draw(plan_.batch));
+    if (std::ssize(drawn.samples) < plan_.batch) return count + std::ssize(drawn.samples);
   }
 }
 

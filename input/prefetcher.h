@@ -8,13 +8,15 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "convoy/input/pipeline.h"
 #include "convoy/monitored/queue_runner.h"
 #include "core/internal/failure.h"
 #include "core/internal/part_run.h"
 #include "input/share.h"
-#include "input/source.h"
 
 namespace convoy {
+
+using AnyDrawn = Drawn<detail::AnySample>;
 
 // What the threads hand to a step, in the stream's order. An error travels as an item too, so that
 // it deterministically fails the step that needs that batch.
@@ -24,7 +26,7 @@ struct Item {
   Kind kind = Kind::kBatch;
   // The number of samples in the stream's batch. For kEndOfEpoch, the number left over.
   int64_t size = 0;
-  Drawn drawn;  // Its samples are released once they have been mapped.
+  AnyDrawn drawn;  // Its samples are released once they have been mapped.
   absl::InlinedVector<detail::Value, 1> batches;  // One for each of this rank's shares.
   std::optional<Failure> error;                   // From reading the batch, or from mapping it.
 };
@@ -35,7 +37,7 @@ struct Item {
 class Prefetcher {
  public:
   struct Plan {
-    std::shared_ptr<const Source> source;
+    std::shared_ptr<const detail::AnySource> source;
     StreamStart start;
     int64_t batch = 0;  // How many samples to draw from the stream for each batch.
     bool keep_short_batch = false;
@@ -71,7 +73,7 @@ class Prefetcher {
   };
 
   void Cancel();
-  absl::StatusOr<Drawn> Draw();
+  absl::StatusOr<AnyDrawn> Draw();
   absl::Status MapShares(Item& item, const detail::Batches::Map& map) const;
   absl::Status Deal(Item item);
   absl::Status EndLanes();
@@ -81,7 +83,7 @@ class Prefetcher {
   std::atomic<bool> cancelled_ = false;
 
   // Only the reading thread uses these three.
-  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<Stream<detail::AnySample>> stream_;
   int64_t epoch_;
   size_t dealt_ = 0;
 

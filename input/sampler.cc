@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "input/permutation.h"
+#include "convoy/input/permutation.h"
 #include "input/resume_warnings.h"
 #include "input/share.h"
 #include "session_manager/internal/parts.h"

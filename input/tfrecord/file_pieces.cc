@@ -5,8 +5,9 @@
 #include <span>
 #include <utility>
 
+#include "convoy/input/permutation.h"
 #include "core/internal/macros.h"
-#include "input/permutation.h"
+#include "core/internal/mix.h"
 
 namespace convoy {
 namespace {

@@ -7,7 +7,9 @@
 #include <optional>
 #include <vector>
 
-#include "input/source.h"
+#include "convoy/input/files.h"
+#include "convoy/input/record_files.h"
+#include "input/tfrecord/record_file.h"
 
 namespace convoy {
 

@@ -8,23 +8,13 @@
 #include <string>
 
 #include "convoy/input/records.h"
+#include "convoy/input/source.h"
 #include "core/internal/descriptor.h"
 #include "core/internal/failure.h"
 
 namespace convoy {
 
 class Unpacker;
-
-// The damaged records that RecordOptions::skip_damaged has skipped.
-struct Damage {
-  int64_t count = 0;
-  std::string first;  // A description of the first one.
-
-  void Add(const Damage& later) {
-    if (count == 0) first = later.first;
-    count += later.count;
-  }
-};
 
 // Reads as RecordReader does, but can also resume at a position that an earlier reader reached.
 class RecordFile {

@@ -2,11 +2,11 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "convoy/input/files.h"
 #include "convoy/input/records.h"
+#include "convoy/input/shard_reader.h"
 #include "core/internal/macros.h"
-#include "input/file_patterns.h"
 #include "input/tfrecord/record_file.h"
-#include "input/tfrecord/record_store.h"
 
 namespace convoy {
 
@@ -49,7 +49,8 @@ struct RecordSet::Files {
   int64_t damaged = 0;
   std::unique_ptr<RecordFile> open;
   size_t open_number = 0;
-  RecordStore batch;
+  SampleMemory memory;
+  std::vector<Record> batch;
 };
 
 absl::StatusOr<RecordSet> RecordSet::Open(const std::vector<std::string>& patterns,
@@ -71,12 +72,14 @@ int64_t RecordSet::size() const { return files_->starts.back(); }
 int64_t RecordSet::damaged() const { return files_->damaged; }
 
 absl::StatusOr<std::span<const Record>> RecordSet::Read(std::span<const int64_t> indices) {
-  files_->batch.Clear();
+  files_->batch.clear();
+  files_->memory.Clear();
   for (const int64_t index : indices) {
-    CONVOY_ASSIGN_OR_RETURN(const Record record, files_->Find(index));
-    files_->batch.Add(record);
+    CONVOY_ASSIGN_OR_RETURN(Record record, files_->Find(index));
+    record.bytes = files_->memory.Copy(record.bytes);
+    files_->batch.push_back(record);
   }
-  return std::span(files_->batch.records());
+  return std::span(files_->batch);
 }
 
 }  // namespace convoy

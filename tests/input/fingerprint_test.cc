@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "convoy/hooks/monitored_training_session.h"
-#include "input/tfrecord/file_fingerprint.h"
+#include "convoy/input/files.h"
 #include "tests/support/files.h"
 #include "tests/support/ranks.h"
 #include "tests/support/status_matchers.h"

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "convoy/hooks/monitored_training_session.h"
-#include "input/permutation.h"
+#include "convoy/input/permutation.h"
 #include "tests/support/files.h"
 #include "tests/support/ranks.h"
 #include "tests/support/status_matchers.h"

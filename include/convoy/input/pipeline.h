@@ -12,60 +12,16 @@
 #include <string>
 #include <type_traits>
 #include <utility>
-#include <variant>
 #include <vector>
 
+#include "convoy/input/detail/any_source.h"
 #include "convoy/input/detail/in_transit.h"
-#include "convoy/input/records.h"
+#include "convoy/input/indices.h"
+#include "convoy/input/record_files.h"
+#include "convoy/input/source.h"
 #include "convoy/session_manager/scaffold.h"
 
 namespace convoy {
-
-// A pipeline source that reads TFRecord files. Large files are divided into pieces, so that sorted
-// data is mixed too. Each epoch takes the pieces in a new order, reads from several in turn until a
-// shuffle window is full, and shuffles that window. Memory holds two windows, and the batches that
-// are being prepared.
-struct RecordFiles {
-  // The type of the samples that the map function receives.
-  using Sample = Record;
-
-  // The files to read, as paths or glob patterns.
-  std::vector<std::string> patterns;
-  // How damaged records, oversized records and missing shards are treated.
-  RecordOptions read;
-  // The number of records at which a shuffle window is full, unless `window_bytes` is reached
-  // first.
-  int64_t window_records = 1 << 16;
-  // The number of bytes at which a shuffle window is full, unless `window_records` is reached
-  // first.
-  int64_t window_bytes = 128 << 20;
-  // How many files, or pieces of files, are interleaved at a time, from 1 to 256.
-  int open_files = 64;
-};
-
-// A pipeline source for data with random access. It yields the numbers from 0 to `size` - 1, in the
-// order that a Sampler would.
-struct Indices {
-  // One sample, as the map function receives it.
-  struct Sample {
-    int64_t index = 0;  // The sample's index in the data set.
-    uint64_t seed = 0;  // The seed for this sample's random augmentation in this epoch.
-  };
-
-  // The number of samples in the data set.
-  int64_t size = 0;
-};
-
-// How a pipeline divides the data among the ranks.
-enum class Sharding : uint8_t {
-  // All ranks follow one order of samples, and each maps its share of every batch. The batches do
-  // not depend on the number of ranks, but every rank reads every file.
-  kBySample,
-  // The files are divided among the ranks, and each rank reads only its own.
-  kByFile,
-  // Each rank reads all of the source that it passes, such as the files on its host's disk.
-  kOwnStream,
-};
 
 // Options of AddPipeline and AddDatasetPipeline.
 struct PipelineOptions {
@@ -110,11 +66,10 @@ namespace detail {
 // The type-erased implementation of a Pipeline.
 class Batches {
  public:
-  using Origin = std::variant<RecordFiles, Indices>;
-  using Samples = std::variant<std::span<const Record>, std::span<const Indices::Sample>>;
-  using Map = std::function<absl::StatusOr<Value>(const Samples&)>;
+  using Map = std::function<absl::StatusOr<Value>(std::span<const AnySample>)>;
 
-  static absl::StatusOr<std::shared_ptr<Batches>> Create(Scaffold& scaffold, const Origin& origin,
+  static absl::StatusOr<std::shared_ptr<Batches>> Create(Scaffold& scaffold,
+                                                         const AnyFormat& format,
                                                          const PipelineOptions& options,
                                                          const Map& map);
   virtual ~Batches() = default;
@@ -188,14 +143,15 @@ class Pipeline {
   std::shared_ptr<detail::Batches> batches_;
 };
 
-// Adds an input pipeline to the scaffold, and returns a `StatusOr<Pipeline<Batch>>`. `source` is a
-// RecordFiles or an Indices. Every rank calls it, with the same options.
+// Adds an input pipeline to the scaffold, and returns a `StatusOr<Pipeline<Batch>>`. `format` is an
+// InputFormat, such as RecordFiles, TokenFiles, Indices or one of your own. Every rank calls it,
+// with the same options.
 //
 // The threads are started from the restored position by MonitoredTrainingSession,
 // RecoverableSession or CoordinatedSession::Create. The position advances only when a step
 // completes.
 //
-// `map` turns this rank's share of a batch, a `std::span<const Source::Sample>`, into a Batch or a
+// `map` turns this rank's share of a batch, a `std::span<const Format::Sample>`, into a Batch or a
 // `StatusOr<Batch>`. Each thread calls its own copy. The samples are valid only during the call,
 // and there may be none if the batch has fewer samples than there are ranks. `map` runs outside any
 // step, so it cannot use collectives. Its error or exception fails the step that needs the batch.
@@ -203,19 +159,20 @@ class Pipeline {
 //
 // Each sample has a seed for random augmentation. In a program that links convoy::torch, `map` may
 // also call torch::rand and the like, which then draw from a generator derived from those seeds.
-template <typename Source, typename Map>
-  requires std::invocable<Map&, std::span<const typename Source::Sample>>
-auto AddPipeline(Scaffold& scaffold, const Source& source, const PipelineOptions& options,
+template <InputFormat Format, typename Map>
+  requires std::invocable<Map&, std::span<const typename Format::Sample>>
+auto AddPipeline(Scaffold& scaffold, const Format& format, const PipelineOptions& options,
                  Map map) {  // NOLINT(*-value-param): it is moved.
-  using Samples = std::span<const typename Source::Sample>;
+  using Sample = typename Format::Sample;
+  using Samples = std::span<const Sample>;
   using Made = typename detail::ValueOf<std::decay_t<std::invoke_result_t<Map&, Samples>>>::type;
   using Batch = typename detail::Delivered<Made>::type;
   using Result = absl::StatusOr<Pipeline<Batch>>;
 
   auto batches = detail::Batches::Create(
-      scaffold, source, options,
-      [map = std::move(map)](const detail::Batches::Samples& samples) mutable {
-        return detail::Compute<Made>([&] { return map(std::get<Samples>(samples)); });
+      scaffold, detail::EraseFormat(format), options,
+      [map = std::move(map)](std::span<const detail::AnySample> samples) mutable {
+        return detail::Compute<Made>([&] { return map(detail::TypedSamples<Sample>(samples)); });
       });
   if (!batches.ok()) return Result(batches.status());
   if constexpr (!std::is_same_v<Made, Batch>) {

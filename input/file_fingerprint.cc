@@ -1,12 +1,13 @@
-#include "input/tfrecord/file_fingerprint.h"
-
 #include <fcntl.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <span>
 
+#include "convoy/input/files.h"
 #include "convoy/input/fingerprint.h"
 #include "core/internal/activity.h"
+#include "core/internal/crc32c.h"
 #include "core/internal/descriptor.h"
 #include "core/internal/macros.h"
 
@@ -51,6 +52,16 @@ absl::Status AddSpreadBlocks(const ListedFile& listed, uint64_t allowance,
 }
 
 }  // namespace
+
+// Checkpoints hold the results of these two functions, so they must never change.
+uint64_t FingerprintOfNames(uint64_t settings, const std::vector<ListedFile>& files) {
+  uint64_t sum = settings;
+  for (const ListedFile& file : files) {
+    const std::string name = std::filesystem::path(file.path).filename();
+    sum = HashOfNumbers(sum, Crc32c(std::as_bytes(std::span(name))), file.size);
+  }
+  return sum;
+}
 
 absl::StatusOr<uint64_t> FingerprintOfContent(const std::vector<ListedFile>& files) {
   uint64_t total = 0;
