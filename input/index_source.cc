@@ -27,7 +27,7 @@ class IndexStream final : public Stream<Indices::Sample> {
       sample.seed = SampleSeed(seed_, epoch_, sample.index);
       ++position_;
     }
-    drawn.after = {position_};
+    drawn.after.push_back(position_);
     if (std::ssize(drawn.samples) < count) {
       ++epoch_;
       position_ = 0;

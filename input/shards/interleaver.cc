@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "core/internal/activity.h"
 #include "core/internal/macros.h"
 
 namespace convoy {
@@ -73,6 +74,7 @@ absl::Status Interleaver::MoveTo(const ShardPlace& place, OpenPiece& piece,
   if (has_moved) piece.index = place.index;
   for (; piece.index < place.index; ++piece.index) {
     if (stop) return absl::CancelledError();
+    ActivityScope::Progress();
     const absl::Status read = scratch.Read(*piece.reader, /*seed=*/0);
     scratch.Clear();
     if (IsEndOfInput(read)) {

@@ -4,6 +4,7 @@
 
 #include "convoy/input/interleaving.h"
 #include "convoy/input/permutation.h"
+#include "core/internal/activity.h"
 #include "core/internal/exceptions.h"
 #include "core/internal/failure.h"
 #include "core/internal/macros.h"
@@ -128,6 +129,7 @@ class WindowStream final : public Stream<void*> {
     window_.samples.reset();
     while (!ahead_.is_complete) {
       if (stop_) return absl::CancelledError();
+      ActivityScope::Progress();  // Filling a window from slow storage must not count as a hang.
       ExtendWindowAhead();
     }
     if (ahead_.error) return ahead_.error->ToStatus();
