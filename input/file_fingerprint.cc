@@ -1,15 +1,14 @@
-#include <fcntl.h>
-
 #include <algorithm>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <span>
 
 #include "convoy/input/files.h"
 #include "convoy/input/fingerprint.h"
-#include "core/internal/activity.h"
 #include "core/internal/crc32c.h"
-#include "core/internal/descriptor.h"
 #include "core/internal/macros.h"
+#include "remote/internal/in_parallel.h"
 
 namespace convoy {
 namespace {
@@ -17,36 +16,20 @@ namespace {
 constexpr uint64_t kFingerprintedBytes = 64 << 20;
 constexpr uint64_t kLeastBytesOfAFile = 8 << 10;
 constexpr uint64_t kLargestBlock = 256 << 10;
+constexpr size_t kSampledAtOnce = 16;
 
-absl::Status AddBlock(const Descriptor& file, const std::string& path, uint64_t offset,
-                      std::span<std::byte> block, Fingerprint& fingerprint) {
-  while (!block.empty()) {
-    const ssize_t count = pread(file.get(), block.data(), block.size(), static_cast<off_t>(offset));
-    if (count < 0 && errno == EINTR) continue;
-    if (const int error = errno; count < 0) {
-      return absl::ErrnoToStatus(error, "Cannot read " + path);
-    }
-    if (count == 0) break;
-    fingerprint.Add(block.first(count));
-    block = block.subspan(count);
-    offset += count;
-  }
-  ActivityScope::Progress();
-  return absl::OkStatus();
-}
+using Block = std::vector<std::byte>;
 
-// Adds about `allowance` bytes of the file to the fingerprint, in evenly spaced blocks.
-absl::Status AddSpreadBlocks(const ListedFile& listed, uint64_t allowance,
-                             Fingerprint& fingerprint) {
-  const Descriptor file(open(listed.path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (const int error = errno; !file) {
-    return absl::ErrnoToStatus(error, "Cannot open " + listed.path);
-  }
+// Passes about `allowance` bytes of the file to `take`, in evenly spaced blocks.
+absl::Status ReadSpreadBlocks(const ListedFile& listed, uint64_t allowance,
+                              const std::function<void(std::span<const std::byte>)>& take) {
+  CONVOY_ASSIGN_OR_RETURN(const auto file, ObjectReader::Open(listed.object()));
   const uint64_t blocks = 2 + (allowance / kLargestBlock);
-  std::vector<std::byte> block(std::min(listed.size, (allowance / blocks) + 1));
+  Block block(std::min(listed.size, (allowance / blocks) + 1));
   for (uint64_t i = 0; i < blocks; ++i) {
     const uint64_t offset = (listed.size - block.size()) * i / (blocks - 1);
-    CONVOY_RETURN_IF_ERROR(AddBlock(file, listed.path, offset, block, fingerprint));
+    CONVOY_ASSIGN_OR_RETURN(const size_t count, file->ReadAt(offset, block));
+    if (count > 0) take(std::span(block).first(count));
   }
   return absl::OkStatus();
 }
@@ -67,10 +50,31 @@ absl::StatusOr<uint64_t> FingerprintOfContent(const std::vector<ListedFile>& fil
   uint64_t total = 0;
   for (const ListedFile& file : files) total += file.size;
   const uint64_t sparseness = 1 + (total / (kFingerprintedBytes + 1));
+  const auto allowance = [&](size_t i) {
+    return std::max(files[i].size / sparseness, kLeastBytesOfAFile);
+  };
+  // Files on a server are sampled ahead and several at a time, since each read is mostly a wait.
+  std::map<size_t, std::vector<Block>> fetched;
+  std::vector<size_t> remote;
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (!files[i].url.empty()) remote.push_back(fetched.try_emplace(i).first->first);
+  }
+  const auto fetch = [&](ObjectClient& /*unused*/, size_t turn) {
+    const size_t i = remote[turn];
+    return ReadSpreadBlocks(files[i], allowance(i), [&](std::span<const std::byte> block) {
+      fetched.at(i).emplace_back(block.begin(), block.end());
+    });
+  };
+  CONVOY_RETURN_IF_ERROR(InParallel(remote.size(), kSampledAtOnce, {}, fetch));
+
   Fingerprint fingerprint;
-  for (const ListedFile& file : files) {
-    const uint64_t allowance = std::max(file.size / sparseness, kLeastBytesOfAFile);
-    CONVOY_RETURN_IF_ERROR(AddSpreadBlocks(file, allowance, fingerprint));
+  const auto add = [&](std::span<const std::byte> block) { fingerprint.Add(block); };
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (fetched.contains(i)) {
+      std::ranges::for_each(fetched.at(i), add);
+    } else {
+      CONVOY_RETURN_IF_ERROR(ReadSpreadBlocks(files[i], allowance(i), add));
+    }
   }
   return fingerprint.value();
 }

@@ -63,8 +63,11 @@ struct ShardSet {
 
   // Whether shard `number` exists, with or without leading zeros in its name.
   bool Has(int64_t number) const {
+    return Exists(PathOf(number, digits)) || Exists(PathOf(number, 1));
+  }
+  bool Exists(const std::string& path) const {
     std::error_code ignored;
-    return fs::exists(PathOf(number, digits), ignored) || fs::exists(PathOf(number, 1), ignored);
+    return IsUrl(path) ? in_s3.contains(path) : fs::exists(path, ignored);
   }
 
   // Returns the path of the first missing shard, if any. Shards may be numbered from 0 or from 1.
@@ -83,7 +86,22 @@ struct ShardSet {
   std::string after;
   size_t digits = 0;
   int count = 0;
+  std::set<std::string> in_s3;  // For a set in S3, these are the shards that a listing has found.
 };
+
+absl::Status AddObjects(const std::string& pattern, std::set<fs::path>& seen,
+                        std::vector<ListedFile>& files) {
+  CONVOY_ASSIGN_OR_RETURN(const std::vector<ObjectInfo> objects, MatchObjects(pattern));
+  if (objects.empty()) {
+    return absl::NotFoundError(absl::StrCat("No object matches '", WithoutSecrets(pattern),
+                                            "'. Check the URL, and add /* to that of a folder."));
+  }
+  for (const ObjectInfo& object : objects) {
+    if (!seen.insert(object.location).second) continue;
+    files.push_back({object.name(), object.size, object.location, object.version});
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -92,6 +110,10 @@ absl::StatusOr<std::vector<ListedFile>> ListFiles(const std::vector<std::string>
   std::vector<ListedFile> files;
   std::set<fs::path> seen;
   for (const std::string& pattern : patterns) {
+    if (IsUrl(pattern)) {
+      CONVOY_RETURN_IF_ERROR(AddObjects(pattern, seen, files));
+      continue;
+    }
     CONVOY_ASSIGN_OR_RETURN(std::vector<std::string> paths, Expand(pattern));
     std::error_code error;
     std::erase_if(paths, [&](const std::string& path) { return fs::is_directory(path, error); });
@@ -131,8 +153,16 @@ absl::StatusOr<std::vector<ListedFile>> FilesOfRank(const std::vector<ListedFile
 absl::Status CheckShardsExist(const std::vector<ListedFile>& files) {
   std::set<std::pair<std::string, std::string>> checked;
   for (const ListedFile& file : files) {
-    const std::optional<ShardSet> set = ShardSet::Of(file.path);
+    std::optional<ShardSet> set = ShardSet::Of(file.path);
     if (!set || !checked.emplace(set->before, set->after).second) continue;
+    if (IsUrl(file.path)) {
+      // Only a listing can tell, which a web server lacks and a bucket may forbid.
+      if (!file.path.starts_with("s3://")) continue;
+      const auto objects = MatchObjects(absl::StrCat(set->before, "*", set->after));
+      if (absl::IsPermissionDenied(objects.status())) continue;
+      CONVOY_RETURN_IF_ERROR(objects.status());
+      for (const ObjectInfo& object : *objects) set->in_s3.insert(object.location);
+    }
     if (const std::optional<std::string> missing = set->FirstMissing()) {
       return absl::NotFoundError(
           absl::StrCat(*missing, " is missing from its set of ", set->count,

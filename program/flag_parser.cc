@@ -1,8 +1,10 @@
 #include "program/internal/flag_parser.h"
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "convoy/core/version.h"
+#include "convoy/remote/url.h"
 #include "convoy/session_manager/scaffold.h"
 
 namespace convoy::program {
@@ -60,6 +62,9 @@ FlagParser::FlagParser(const ProgramHelp& help, CommonFlags& flags)
   AddPath(app_, "--run-dir", flags.run_dir,
           "For checkpoints and events. A run that is there is resumed")
       ->default_str(help.default_run_dir);
+  app_.add_option("--mirror", flags.mirror,
+                  "An s3:// URL for a copy of each checkpoint. An empty run directory resumes from it")
+      ->envname("CONVOY_MIRROR");
   CLI::Option* steps = app_.add_option("--steps", flags.steps, "The global step to stop at")
                            ->default_str(flags.steps ? absl::StrCat(*flags.steps) : "")
                            ->transform(WholeNumber(0));
@@ -97,6 +102,8 @@ FlagParser::FlagParser(const ProgramHelp& help, CommonFlags& flags)
 }
 
 absl::Status FlagParser::Parse(int argc, char** argv) {
+  // CLI11 copies the arguments, so their secrets can leave the list of processes.
+  const absl::Cleanup erase_secrets = [=] { EraseSecrets(argc, argv); };
   try {
     app_.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
@@ -105,7 +112,7 @@ absl::Status FlagParser::Parse(int argc, char** argv) {
     flags_.answer = absl::StrCat(version.what(), "\n");
   } catch (const CLI::ParseError& error) {
     return absl::InvalidArgumentError(
-        absl::StrCat(error.what(), ". See ", app_.get_name(), " --help."));
+        absl::StrCat(WithoutSecrets(error.what()), ". See ", app_.get_name(), " --help."));
   }
   flags_.lr_is_given = app_.count("--lr") > 0;
   if (app_.count("--epochs") > 0) flags_.steps.reset();

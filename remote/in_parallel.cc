@@ -1,4 +1,4 @@
-#include "remote/in_parallel.h"
+#include "remote/internal/in_parallel.h"
 
 #include <algorithm>
 #include <atomic>

@@ -58,13 +58,14 @@ class UrlReader final : public ObjectReader {
   }
 
  private:
-  static constexpr uint64_t kShortestRange = 256 << 10;
+  static constexpr uint64_t kShortestRange = 64 << 10;
+  static constexpr uint64_t kLongestSkip = 1 << 20;  // A longer jump starts a new request.
   static constexpr uint64_t kLongestRange = 256 << 20;
 
   // Reads at least one byte at `offset`.
   absl::StatusOr<size_t> ReadSome(uint64_t offset, std::span<std::byte> out) {
     const bool is_coming = position_ <= offset && offset < end_ &&
-                           (offset - position_ <= kShortestRange || !knows_ranges_);
+                           (offset - position_ <= kLongestSkip || !knows_ranges_);
     if (!is_coming) CONVOY_RETURN_IF_ERROR(Request(offset, out.size()));
     std::vector<std::byte> skipped(std::min<uint64_t>(offset - position_, 64 << 10));
     while (position_ < offset) {

@@ -8,7 +8,7 @@
 
 #include "core/internal/file_system.h"
 #include "core/internal/macros.h"
-#include "remote/in_parallel.h"
+#include "remote/internal/in_parallel.h"
 #include "remote/internal/object_client.h"
 #include "remote/internal/s3.h"
 #include "remote/object_piece.h"

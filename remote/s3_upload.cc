@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "core/internal/macros.h"
-#include "remote/in_parallel.h"
+#include "remote/internal/in_parallel.h"
 #include "remote/internal/s3.h"
 #include "remote/s3_key.h"
 #include "remote/xml.h"

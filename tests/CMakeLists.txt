@@ -72,10 +72,10 @@ else()
   set_tests_properties(GpuTests PROPERTIES SKIP_REGULAR_EXPRESSION Skipped LABELS gpu)
 endif()
 if(CONVOY_SANITIZE STREQUAL "thread")
-  set(folders collectives session_manager monitored input hooks core)  # Those that start threads.
+  set(folders collectives session_manager monitored input hooks remote core)  # Those that start threads.
 else()
   set(folders install adapters train examples launch snapshots docs collectives checkpoint session_manager optimizer
-    monitored input hooks core structure dev benchmarks)
+    monitored input hooks remote core structure dev benchmarks)
 endif()
 if(CONVOY_SANITIZE)
   list(REMOVE_ITEM folders examples docs structure dev benchmarks)

@@ -34,7 +34,8 @@ void AddInputFlags(CLI::App& app, Flags& flags) {
       ->transform(WholeNumber(1, 1'000'000))
       ->excludes("--parts");
   AddPath(app, "--warm-start", flags.warm_start,
-          "Weights to start a new run from: a run, a safetensors file or a Hugging Face folder");
+          "Weights to start a new run from: a run, a safetensors file or a Hugging Face folder, "
+          "as a path or a URL");
   AddList(app, "--warm-start-skip", flags.warm_start_skip,
           "Tensors whose names begin so keep the model's own values. May be repeated");
 }

@@ -60,7 +60,7 @@ TrainingOptions OptionsOf(const Flags& flags, int64_t last_step) {
   TrainingOptions options{.run_dir = flags.run_dir,
                           .last_step = last_step,
                           .save_every = {.steps = flags.save_every},
-                          .checkpoints = {.keep_last = flags.keep_last},
+                          .checkpoints = {.keep_last = flags.keep_last, .mirror = flags.mirror},
                           .summary_every = {.steps = flags.log_every}};
   if (flags.keep_best > 0) {
     options.keep_best = {.metric = "eval/" + flags.best_metric,

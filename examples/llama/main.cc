@@ -124,6 +124,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
       .run_dir = flags.run_dir,
       .last_step = flags.LastStep(sampler.steps_per_epoch()),
       .save_every = {.steps = flags.save_every},
+      .checkpoints = {.mirror = flags.mirror},
       .summary_every = {.steps = 10},
       .hooks = {convoy::LearningRateHook(AddSchedule(scaffold, flags, rate),
                                          [&](double now) { replica.SetLearningRate(now); }),

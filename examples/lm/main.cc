@@ -166,6 +166,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
       .run_dir = flags.run_dir,
       .last_step = last_step,
       .save_every = {.steps = flags.save_every},
+      .checkpoints = {.mirror = flags.mirror},
       .summary_every = {.steps = 10},
       .hooks = {convoy::LearningRateHook(AddSchedule(scaffold, flags, last_step),
                                          [&](double rate) { replica.SetLearningRate(rate); }),

@@ -35,7 +35,7 @@ absl::StatusOr<bool> FitInOneWindow(const std::vector<ListedFile>& files,
   int64_t records = 0;
   int64_t bytes = 0;
   for (const ListedFile& file : files) {
-    CONVOY_ASSIGN_OR_RETURN(const auto reader, RecordFile::Open(file.path, options.read));
+    CONVOY_ASSIGN_OR_RETURN(const auto reader, RecordFile::Open(file, options.read, &stop, {}));
     absl::StatusOr<Record> record = reader->Next();
     for (; record.ok(); record = reader->Next()) {
       if (stop) return absl::CancelledError();
@@ -66,7 +66,7 @@ void ThinOut(Cuts& cuts, size_t first) {
 // after a good record, so a damaged stretch always lies within one piece.
 absl::StatusOr<Cuts> FindCuts(const ListedFile& file, const RecordOptions& options, CutPlan plan,
                               const std::atomic<bool>& stop) {
-  CONVOY_ASSIGN_OR_RETURN(const auto reader, RecordFile::Open(file.path, options));
+  CONVOY_ASSIGN_OR_RETURN(const auto reader, RecordFile::Open(file, options, &stop, {}));
   const auto size = static_cast<int64_t>(file.size);
   const int64_t most = std::max<int64_t>(DivideRoundingUp(size, plan.stride), 3);
   const auto reach = static_cast<int64_t>(plan.reach * static_cast<double>(size));
@@ -136,7 +136,7 @@ std::vector<double> PlanStaggering(const std::vector<ListedFile>& files, int64_t
 absl::Status RestoreEntrances(Cuts& cuts, const ListedFile& file, const RecordOptions& options,
                               const std::atomic<bool>& stop) {
   if (cuts.empty()) return absl::OkStatus();
-  CONVOY_ASSIGN_OR_RETURN(const auto reader, RecordFile::Open(file.path, options));
+  CONVOY_ASSIGN_OR_RETURN(const auto reader, RecordFile::Open(file, options, &stop, {}));
   for (RecordFile::Entrance& cut : cuts) {
     CONVOY_RETURN_IF_ERROR(reader->MoveTo(cut.place, stop));
     cut = reader->MakeEntrance();

@@ -41,15 +41,27 @@ bool IsIntact(absl::string_view bytes, size_t size) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RecordFile>> RecordFile::Open(std::string path,
+absl::StatusOr<std::unique_ptr<RecordFile>> RecordFile::Open(const std::string& location,
                                                              const RecordOptions& options) {
-  return Open(std::move(path), options, Entrance());
+  if (!IsUrl(location)) return Open({.path = location}, options, nullptr, Entrance());
+  CONVOY_ASSIGN_OR_RETURN(const ObjectInfo object, StatObject(location));
+  return Open({object.name(), object.size, location, object.version}, options, nullptr, Entrance());
 }
 
-absl::StatusOr<std::unique_ptr<RecordFile>> RecordFile::Open(std::string path,
+absl::StatusOr<std::unique_ptr<RecordFile>> RecordFile::Open(const ListedFile& listed,
                                                              const RecordOptions& options,
+                                                             const std::atomic<bool>* stop,
                                                              const Entrance& entrance) {
-  std::unique_ptr<RecordFile> file(new RecordFile(std::move(path), options));
+  std::unique_ptr<RecordFile> file(new RecordFile(listed.path, options));
+  if (listed.url.empty()) {
+    file->descriptor_ = Descriptor(open(listed.path.c_str(), O_RDONLY | O_CLOEXEC));
+    if (const int error = errno; !file->descriptor_) {
+      return absl::ErrnoToStatus(error, "Cannot open " + listed.path);
+    }
+  } else {
+    const RemoteOptions remote{.should_stop = [stop] { return stop != nullptr && *stop; }};
+    CONVOY_ASSIGN_OR_RETURN(file->remote_, ObjectReader::Open(listed.object(), remote));
+  }
   CONVOY_RETURN_IF_ERROR(file->Start(entrance));
   return file;
 }
@@ -60,10 +72,6 @@ RecordFile::RecordFile(std::string path, const RecordOptions& options)
 RecordFile::~RecordFile() = default;
 
 absl::Status RecordFile::Start(const Entrance& entrance) {
-  descriptor_ = Descriptor(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
-  if (const int error = errno; !descriptor_) {
-    return absl::ErrnoToStatus(error, "Cannot open " + path_);
-  }
   const auto read_packed = [this](std::span<char> out) { return ReadFromFile(out); };
   place_ = entrance.place;
   if (entrance.unpacker) {
@@ -91,6 +99,12 @@ absl::Status RecordFile::Start(const Entrance& entrance) {
 }
 
 absl::StatusOr<size_t> RecordFile::ReadFromFile(std::span<char> out) {
+  if (remote_) {
+    CONVOY_ASSIGN_OR_RETURN(const size_t count,
+                            remote_->ReadAt(remote_offset_, std::as_writable_bytes(out)));
+    remote_offset_ += count;
+    return count;
+  }
   while (true) {
     const ssize_t count = read(descriptor_.get(), out.data(), out.size());
     if (count >= 0) {
@@ -209,7 +223,8 @@ std::string RecordFile::Here() const {
 }
 
 absl::Status RecordFile::Seek(int64_t offset) {
-  if (lseek(descriptor_.get(), offset, SEEK_SET) >= 0) return absl::OkStatus();
+  remote_offset_ = offset;
+  if (remote_ || lseek(descriptor_.get(), offset, SEEK_SET) >= 0) return absl::OkStatus();
   const int error = errno;
   return absl::ErrnoToStatus(error, "Cannot seek in " + path_);
 }
@@ -240,7 +255,7 @@ absl::Status RecordFile::MoveTo(Place place, const std::atomic<bool>& stop) {
 
 bool RecordFile::IsShorterThan(uint64_t size) const {
   struct stat facts = {};
-  return fstat(descriptor_.get(), &facts) == 0 && std::cmp_less(facts.st_size, size);
+  return descriptor_ && fstat(descriptor_.get(), &facts) == 0 && std::cmp_less(facts.st_size, size);
 }
 
 void RecordFile::ReleaseLargeBuffer() {

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#include "convoy/input/files.h"
 #include "convoy/input/records.h"
 #include "convoy/input/source.h"
 #include "core/internal/descriptor.h"
@@ -32,10 +33,13 @@ class RecordFile {
     std::string unpacked;
   };
 
-  static absl::StatusOr<std::unique_ptr<RecordFile>> Open(std::string path,
+  // `location` is a path or a URL.
+  static absl::StatusOr<std::unique_ptr<RecordFile>> Open(const std::string& location,
                                                           const RecordOptions& options);
-  static absl::StatusOr<std::unique_ptr<RecordFile>> Open(std::string path,
+  // `stop` may be null. Once it is set, a wait for a server returns Cancelled.
+  static absl::StatusOr<std::unique_ptr<RecordFile>> Open(const ListedFile& listed,
                                                           const RecordOptions& options,
+                                                          const std::atomic<bool>* stop,
                                                           const Entrance& entrance);
   RecordFile(const RecordFile&) = delete;
   RecordFile& operator=(const RecordFile&) = delete;
@@ -75,7 +79,10 @@ class RecordFile {
 
   const std::string path_;
   const RecordOptions options_;
+  // A local file has the descriptor, which may be that of a pipe. A URL has the other two.
   Descriptor descriptor_;
+  std::unique_ptr<ObjectReader> remote_;
+  uint64_t remote_offset_ = 0;
   std::unique_ptr<Unpacker> unpacker_;  // Null for a plain file.
   std::string buffer_;
   size_t begin_ = 0;

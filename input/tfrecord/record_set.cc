@@ -11,8 +11,8 @@
 namespace convoy {
 
 struct RecordSet::Files {
-  absl::Status Count(const std::string& path) {
-    CONVOY_ASSIGN_OR_RETURN(const auto file, RecordFile::Open(path, options));
+  absl::Status Count(const ListedFile& listed) {
+    CONVOY_ASSIGN_OR_RETURN(const auto file, RecordFile::Open(listed, options, nullptr, {}));
     absl::StatusOr<Record> record = file->Next();
     while (record.ok()) record = file->Next();
     if (!IsEndOfInput(record.status())) return record.status();
@@ -30,7 +30,7 @@ struct RecordSet::Files {
     const std::string& path = list[number].path;
     index -= starts[number];
     if (!open || open_number != number || open->place().index > index) {
-      CONVOY_ASSIGN_OR_RETURN(open, RecordFile::Open(path, options));
+      CONVOY_ASSIGN_OR_RETURN(open, RecordFile::Open(list[number], options, nullptr, {}));
       open_number = number;
     }
     absl::StatusOr<Record> record = open->Next();
@@ -59,7 +59,7 @@ absl::StatusOr<RecordSet> RecordSet::Open(const std::vector<std::string>& patter
   files->options = options;
   CONVOY_ASSIGN_OR_RETURN(files->list, ListFiles(patterns));
   if (!options.allow_missing_shards) CONVOY_RETURN_IF_ERROR(CheckShardsExist(files->list));
-  for (const ListedFile& file : files->list) CONVOY_RETURN_IF_ERROR(files->Count(file.path));
+  for (const ListedFile& file : files->list) CONVOY_RETURN_IF_ERROR(files->Count(file));
   return RecordSet(std::move(files));
 }
 

@@ -29,6 +29,7 @@
 #include "control/internal/run_status.h"
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/input/sampler.h"
+#include "convoy/remote/url.h"
 #include "core/internal/environment.h"
 #include "core/internal/this_host.h"
 
@@ -264,6 +265,7 @@ absl::Status TrainSequel(convoy::Job& job, const std::string& run_dir) {
 
 int main(int argc, char** argv) {
   const Arguments arguments(argc, argv);
+  convoy::EraseSecrets(argc, argv);
   Diary diary(arguments.Text("pids"));
   const int code = convoy::Main([&](convoy::Job& job) {
     const absl::Status trained = Train(job, arguments, diary);

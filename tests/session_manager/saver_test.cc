@@ -261,7 +261,7 @@ TEST_P(SaverTest, ASaveThatAFailureKeptOneRankFromStartingIsGivenUp) {
   ExpectOnRanks(2, [&](Job& job) {
     Scaffold scaffold(job);
     PageBuffer buffer;
-    RunAccess run(job, options_.run_dir);
+    RunAccess run(job, options_);
     ASSERT_OK(run.Open(job));
     if (!job.is_chief()) return;
     DifferingCopies copies(job.log());

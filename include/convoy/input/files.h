@@ -7,24 +7,31 @@
 #include <vector>
 
 #include "convoy/input/source.h"
+#include "convoy/remote/objects.h"
 
 namespace convoy {
 
 // One file of a data set.
 struct ListedFile {
-  // Where the file is.
+  // What ObjectReader::Open takes, which reads local files and URLs alike.
+  ObjectInfo object() const { return {url.empty() ? path : url, size, version}; }
+
+  // Where the file is. A URL stands here without its secrets, so messages may show it.
   std::string path;
   // Its size in bytes.
   uint64_t size = 0;
+  // For a file on a server, these are its ObjectInfo::location and version.
+  std::string url;
+  std::string version;
 };
 
 // Lists the regular files that the paths or globs match, each once. They come in the order of the
 // patterns, and within a pattern sorted bytewise by path, whatever the locale. A pattern that
-// matches no file is an error.
+// matches no file is an error. A pattern may also be a URL, as MatchObjects takes it.
 absl::StatusOr<std::vector<ListedFile>> ListFiles(const std::vector<std::string>& patterns);
 
 // Returns NotFound if one of `files` has a name like train-00003-of-00008 and another shard of that
-// set is missing on disk. The other shards need not be among `files`.
+// set is missing, on disk or in S3. The other shards need not be among `files`.
 absl::Status CheckShardsExist(const std::vector<ListedFile>& files);
 
 // Returns the files that a source with these options reads. With Sharding::kByFile that is every
