@@ -34,9 +34,9 @@ constexpr const char* kUnknownKind =
     "it is no run directory, convoy checkpoint, safetensors file, Hugging Face folder or "
     "TensorFlow checkpoint";
 
-SourceOr OpenStep(const Files& files, const Path& run_dir, const Checkpoints& checkpoints, int64_t step) {
-  if (checkpoints.contains(step))
-    return OpenCheckpoint(files, checkpoints.at(step));
+SourceOr OpenStep(const Files& files, const Path& run_dir, const Checkpoints& checkpoints,
+                  int64_t step) {
+  if (checkpoints.contains(step)) return OpenCheckpoint(files, checkpoints.at(step));
   std::vector<int64_t> steps;
   for (const auto& [other, path] : checkpoints) steps.push_back(other);
   return absl::NotFoundError(absl::StrCat(run_dir.string(), " has no checkpoint of step ", step,
@@ -130,8 +130,8 @@ bool MayBeAbsent(const absl::Status& status) {
   return absl::IsNotFound(status) || absl::IsPermissionDenied(status);
 }
 
-// Does the same for a URL. A server does not say what is a folder, and may have no listings, so this
-// asks for the files that each kind of folder has.
+// Does the same for a URL. A server does not say what is a folder, and may have no listings, so
+// this asks for the files that each kind of folder has.
 SourceOr OpenSingleUrl(const Files& files, const Path& url) {
   if (url.extension() == ".index") {
     return OpenTensorFlowCheckpoint(files, Path(url).replace_extension());

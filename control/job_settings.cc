@@ -44,8 +44,10 @@ absl::StatusOr<JobSettings> JobSettings::FromEnvironment() {
 }
 
 std::vector<std::string> JobSettings::ToEnvironment() const {
-  return {absl::StrCat(kRunDir, "=", run_dir.string()), absl::StrCat(kAttempt, "=", attempt),
-          absl::StrCat(kJobId, "=", job_id), absl::StrCat(kMirror, "=", mirror),
+  return {absl::StrCat(kRunDir, "=", run_dir.string()),
+          absl::StrCat(kAttempt, "=", attempt),
+          absl::StrCat(kJobId, "=", job_id),
+          absl::StrCat(kMirror, "=", mirror),
           absl::StrCat(kHangTimeout, "=", absl::ToDoubleSeconds(hang_timeout)),
           absl::StrCat(kStartupTimeout, "=", absl::ToDoubleSeconds(startup_timeout))};
 }

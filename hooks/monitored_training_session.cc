@@ -74,7 +74,8 @@ absl::StatusOr<RecoverableSession> MonitoredTrainingSession(Scaffold& scaffold,
   const bool audited = RedirectForAudit(options);
   if (options.run_dir.empty()) options.run_dir = scaffold.job().run_dir();
   if (options.run_dir.empty() && !options.checkpoints.mirror.empty()) {
-    return absl::InvalidArgumentError("A mirror needs a run directory. Set TrainingOptions::run_dir.");
+    return absl::InvalidArgumentError(
+        "A mirror needs a run directory. Set TrainingOptions::run_dir.");
   }
   SessionOptions session{.queue_runners = std::move(options.queue_runners),
                          .manager = {.max_wait = options.max_wait},

@@ -107,10 +107,10 @@ absl::Status Join(const std::string& url, FileSystem& files, RunDirectory& direc
   }
   if (!is_behind.ok() || !*is_behind) return is_behind.status();
 
-  log.Warning(absl::StrCat("The run has gone on elsewhere, and resumes from its mirror. The "
-                           "checkpoints in ",
-                           directory.paths().checkpoints().string(),
-                           " become superseded-step-N."));
+  log.Warning(
+      absl::StrCat("The run has gone on elsewhere, and resumes from its mirror. The "
+                   "checkpoints in ",
+                   directory.paths().checkpoints().string(), " become superseded-step-N."));
   // The oldest goes first, so that a job that is killed here leaves nothing like a rollback.
   for (const auto& [step, path] : own) {
     CONVOY_RETURN_IF_ERROR(directory.SetAside(step, "superseded-").status());

@@ -185,9 +185,10 @@ absl::StatusOr<std::unique_ptr<Mirror>> Mirror::Open(const std::string& url, Fil
                                                      const RetentionPolicy& retention, Logger& log,
                                                      const std::function<bool()>& should_stop) {
   if (!url.starts_with("s3://") || url.find_first_not_of('/', 3) != 5) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "The mirror '", WithoutSecrets(url), "' is not of the form s3://BUCKET/PREFIX. For another "
-        "store with S3's interface, also set AWS_ENDPOINT_URL."));
+    return absl::InvalidArgumentError(
+        absl::StrCat("The mirror '", WithoutSecrets(url),
+                     "' is not of the form s3://BUCKET/PREFIX. For another "
+                     "store with S3's interface, also set AWS_ENDPOINT_URL."));
   }
   CONVOY_RETURN_IF_ERROR(mirror::Join(url, files, directory, log, should_stop));
   CONVOY_ASSIGN_OR_RETURN(mirror::Record record, mirror::Record::Read(files, directory.paths()));

@@ -36,8 +36,8 @@ absl::StatusOr<bool> Sync::Advance(bool only_newest) {
   if (!knows_mirror_) CONVOY_RETURN_IF_ERROR(ReadMirror());
   const Change change = ChooseChange(only_newest);
   if (!change) return false;
-  // A job claims the mirror only when it has something to write. So a second job that was started by
-  // mistake leaves the first alone, and gives way as soon as the first has uploaded again.
+  // A job claims the mirror only when it has something to write. So a second job that was started
+  // by mistake leaves the first alone, and gives way as soon as the first has uploaded again.
   const absl::Status status = has_claimed_ ? change() : Claim();
   if (status.ok()) return true;
   knows_mirror_ = false;
@@ -162,8 +162,8 @@ bool Sync::IsAbandoned(int64_t step) const {
   return record_.rolled_back_to && step > *record_.rolled_back_to;
 }
 
-// The mirror is read before, so as not to take it from a job that has uploaded meanwhile. It is read
-// again afterwards, for what that job wrote until it noticed.
+// The mirror is read before, so as not to take it from a job that has uploaded meanwhile. It is
+// read again afterwards, for what that job wrote until it noticed.
 absl::Status Sync::Claim() {
   CONVOY_RETURN_IF_ERROR(ReadMirror());
   CONVOY_RETURN_IF_ERROR(store_.Write(kWriterName, options_.token));
@@ -261,10 +261,11 @@ absl::Status Sync::DeleteSurplus(int64_t step) {
 }
 
 absl::Status Sync::InUse() const {
-  return absl::AlreadyExistsError(absl::StrCat(
-      "Another job has written to the mirror ", store_.url(), ", so this one stops. Its "
-      "checkpoints are in ", options_.paths.root().string(),
-      ". To go on from those, give another mirror."));
+  return absl::AlreadyExistsError(
+      absl::StrCat("Another job has written to the mirror ", store_.url(),
+                   ", so this one stops. Its "
+                   "checkpoints are in ",
+                   options_.paths.root().string(), ". To go on from those, give another mirror."));
 }
 
 }  // namespace convoy::mirror

@@ -25,7 +25,7 @@ class Sync {
   struct Options {
     std::string url;
     RunPaths paths;
-    std::string token;  // That of the run directory's lock.
+    std::string token;                              // That of the run directory's lock.
     std::function<absl::Status()> check_directory;  // See RunDirectory::CheckIsInPlace.
     RetentionPolicy retention;
     RemoteOptions remote;

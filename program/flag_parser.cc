@@ -62,8 +62,9 @@ FlagParser::FlagParser(const ProgramHelp& help, CommonFlags& flags)
   AddPath(app_, "--run-dir", flags.run_dir,
           "For checkpoints and events. A run that is there is resumed")
       ->default_str(help.default_run_dir);
-  app_.add_option("--mirror", flags.mirror,
-                  "An s3:// URL for a copy of each checkpoint. An empty run directory resumes from it")
+  app_.add_option(
+          "--mirror", flags.mirror,
+          "An s3:// URL for a copy of each checkpoint. An empty run directory resumes from it")
       ->envname("CONVOY_MIRROR");
   CLI::Option* steps = app_.add_option("--steps", flags.steps, "The global step to stop at")
                            ->default_str(flags.steps ? absl::StrCat(*flags.steps) : "")

@@ -24,8 +24,10 @@ absl::StatusOr<std::string> MirrorOfJob(const Job& job, const std::filesystem::p
     return absl::InvalidArgumentError(
         "CONVOY_MIRROR is set without CONVOY_RUN_DIR. Set that to the directory to mirror.");
   }
-  job.log().Warning(absl::StrCat(run_dir.string(), " is not mirrored, since the job's mirror is "
-                                 "that of ", settings.run_dir.string(), "."));
+  job.log().Warning(absl::StrCat(run_dir.string(),
+                                 " is not mirrored, since the job's mirror is "
+                                 "that of ",
+                                 settings.run_dir.string(), "."));
   return "";
 }
 
@@ -65,9 +67,9 @@ absl::Status WaitForMirror(const Job& job, Mirror& mirror) {
   vitals.set_saving(false);
   if (status.ok() || failure->cancelled()) return failure->reason();
   CONVOY_RETURN_IF_ERROR(mirror.CheckIsOurs());
-  return OfWholeJob(absl::InternalError(absl::StrCat(
-      "The run is saved in its directory, but the mirror lacks some of it. ", status.message(),
-      " The same command on this machine finishes the upload.")));
+  return OfWholeJob(absl::InternalError(
+      absl::StrCat("The run is saved in its directory, but the mirror lacks some of it. ",
+                   status.message(), " The same command on this machine finishes the upload.")));
 }
 
 }  // namespace convoy

@@ -20,8 +20,8 @@ struct RunAccess {
   RunAccess(Job& job, const SaverOptions& options);
 
   // Every rank calls it. The chief locks the directory and opens its mirror, unless it already has,
-  // and the ranks find out whether all of them can see it. A failure of the job may interrupt this on
-  // only some ranks, so call it again after a recovery.
+  // and the ranks find out whether all of them can see it. A failure of the job may interrupt this
+  // on only some ranks, so call it again after a recovery.
   absl::Status Open(Job& job);
 
   FileSystem& files;

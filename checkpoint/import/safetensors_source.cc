@@ -43,7 +43,8 @@ class SafetensorsSource final : public TensorSource {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<TensorSource>> OpenSafetensors(FileSystem& files, const std::filesystem::path& path) {
+absl::StatusOr<std::unique_ptr<TensorSource>> OpenSafetensors(FileSystem& files,
+                                                              const std::filesystem::path& path) {
   CONVOY_ASSIGN_OR_RETURN(auto file, files.OpenForReading(path));
   CONVOY_ASSIGN_OR_RETURN(const std::string start, ReadUpTo(*file, 64));
   CONVOY_RETURN_IF_ERROR(CheckIsNoLfsPointer(path, start));

@@ -9,6 +9,7 @@
 
 namespace convoy {
 
-absl::StatusOr<std::unique_ptr<TensorSource>> OpenSafetensors(FileSystem& files, const std::filesystem::path& path);
+absl::StatusOr<std::unique_ptr<TensorSource>> OpenSafetensors(FileSystem& files,
+                                                              const std::filesystem::path& path);
 
 }  // namespace convoy

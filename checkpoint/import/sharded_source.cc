@@ -53,7 +53,8 @@ class ShardedSource final : public TensorSource {
   const ShardsByFile shards_;
 };
 
-absl::StatusOr<hugging_face::WeightMap> ReadShardIndex(FileSystem& storage, const std::filesystem::path& index) {
+absl::StatusOr<hugging_face::WeightMap> ReadShardIndex(FileSystem& storage,
+                                                       const std::filesystem::path& index) {
   CONVOY_ASSIGN_OR_RETURN(const auto file, storage.OpenForReading(index));
   if (file->size() > kMaxShardIndexBytes) {
     return absl::InvalidArgumentError(absl::StrCat(index.string(), " has ", file->size(),
@@ -65,7 +66,8 @@ absl::StatusOr<hugging_face::WeightMap> ReadShardIndex(FileSystem& storage, cons
   return hugging_face::DecodeIndex(text, index.string());
 }
 
-absl::StatusOr<ShardsByFile> OpenListedShards(FileSystem& storage, const std::filesystem::path& index,
+absl::StatusOr<ShardsByFile> OpenListedShards(FileSystem& storage,
+                                              const std::filesystem::path& index,
                                               const hugging_face::WeightMap& files) {
   std::set<std::string> distinct;
   for (const auto& [name, file] : files) distinct.insert(file);
@@ -111,7 +113,8 @@ absl::Status CompleteIndex(const std::filesystem::path& index, const ShardsByFil
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<TensorSource>> OpenShards(FileSystem& storage, const std::filesystem::path& index) {
+absl::StatusOr<std::unique_ptr<TensorSource>> OpenShards(FileSystem& storage,
+                                                         const std::filesystem::path& index) {
   CONVOY_ASSIGN_OR_RETURN(hugging_face::WeightMap files, ReadShardIndex(storage, index));
   CONVOY_ASSIGN_OR_RETURN(ShardsByFile shards, OpenListedShards(storage, index, files));
   CONVOY_RETURN_IF_ERROR(CompleteIndex(index, shards, files));

@@ -11,6 +11,7 @@
 namespace convoy {
 
 // Returns DataLoss if a shard is missing, or lacks a tensor that the index puts in it.
-absl::StatusOr<std::unique_ptr<TensorSource>> OpenShards(FileSystem& storage, const std::filesystem::path& index);
+absl::StatusOr<std::unique_ptr<TensorSource>> OpenShards(FileSystem& storage,
+                                                         const std::filesystem::path& index);
 
 }  // namespace convoy

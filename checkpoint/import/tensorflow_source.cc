@@ -66,7 +66,8 @@ absl::Status Scan(ChecksummedReader& reader, const TensorFlowPiece& piece, Encod
 
 class TensorFlowSource final : public TensorSource {
  public:
-  static absl::StatusOr<std::unique_ptr<TensorSource>> Open(std::shared_ptr<FileSystem> files, const std::filesystem::path& prefix) {
+  static absl::StatusOr<std::unique_ptr<TensorSource>> Open(std::shared_ptr<FileSystem> files,
+                                                            const std::filesystem::path& prefix) {
     const std::string path = prefix.string() + ".index";
     CONVOY_ASSIGN_OR_RETURN(const auto file, files->OpenForReading(path));
     CONVOY_ASSIGN_OR_RETURN(TensorFlowIndex index, ReadTensorFlowIndex(*file, path));
@@ -76,8 +77,11 @@ class TensorFlowSource final : public TensorSource {
     return source;
   }
 
-  TensorFlowSource(std::shared_ptr<FileSystem> files, const std::filesystem::path& prefix, TensorFlowIndex index)
-      : files_(std::move(files)), contents_{.format = "TensorFlow checkpoint", .path = prefix}, index_(std::move(index)) {
+  TensorFlowSource(std::shared_ptr<FileSystem> files, const std::filesystem::path& prefix,
+                   TensorFlowIndex index)
+      : files_(std::move(files)),
+        contents_{.format = "TensorFlow checkpoint", .path = prefix},
+        index_(std::move(index)) {
     for (const auto& [name, tensor] : index_.tensors) {
       if (tensor.dtype) {
         contents_.tensors.emplace(name, TensorSpec{*tensor.dtype, tensor.shape});

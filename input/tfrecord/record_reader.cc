@@ -11,7 +11,8 @@ std::string Record::Where() const { return absl::StrCat(file, ", record ", index
 
 absl::StatusOr<RecordReader> RecordReader::Open(const std::filesystem::path& path,
                                                 const RecordOptions& options) {
-  CONVOY_ASSIGN_OR_RETURN(std::unique_ptr<RecordFile> file, RecordFile::Open(path.string(), options));
+  CONVOY_ASSIGN_OR_RETURN(std::unique_ptr<RecordFile> file,
+                          RecordFile::Open(path.string(), options));
   return RecordReader(std::move(file));
 }
 

@@ -123,7 +123,8 @@ class RecordSource final : public Source<Record> {
     const auto open = [this, pieces, &stop](int64_t number) -> absl::StatusOr<OpenedPiece> {
       const FilePieces::Piece& piece = pieces->list()[number];
       const ListedFile& file = files_[piece.file];
-      CONVOY_ASSIGN_OR_RETURN(auto reader, RecordFile::Open(file, options_.read, &stop, piece.begin));
+      CONVOY_ASSIGN_OR_RETURN(auto reader,
+                              RecordFile::Open(file, options_.read, &stop, piece.begin));
       return OpenedPiece{
           .reader = std::make_unique<PieceReader>(std::move(reader), file, piece.end, stop),
           .shard = piece.file,

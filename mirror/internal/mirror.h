@@ -1,5 +1,6 @@
 // A mirror: a copy of a run's checkpoints in S3, from which the run goes on when its machine is
-// gone. It is laid out like a run directory. docs/object-storage.md has the rules as users see them.
+// gone. It is laid out like a run directory. docs/object-storage.md has the rules as users see
+// them.
 //
 // To follow a start, read mirror/join.cc. To follow an upload, read mirror/sync.cc.
 #pragma once
@@ -23,9 +24,10 @@ namespace convoy {
 // Thread-safe. Only Open waits for the network.
 class Mirror {
  public:
-  // Checks that the mirror `url` belongs with `directory`, and can be written. If the run must go on
-  // from the mirror, it commits the mirror's newest good checkpoint in `directory`. A server that
-  // does not answer is an error only if `directory` has no checkpoint. `should_stop` ends its waits.
+  // Checks that the mirror `url` belongs with `directory`, and can be written. If the run must go
+  // on from the mirror, it commits the mirror's newest good checkpoint in `directory`. A server
+  // that does not answer is an error only if `directory` has no checkpoint. `should_stop` ends its
+  // waits.
   //
   // `files`, `directory` and `log` must outlive the result, which makes no further change through
   // `directory`.
@@ -40,8 +42,8 @@ class Mirror {
   // left behind, as by a rollback, and are withdrawn.
   virtual void FollowRestore() = 0;
 
-  // Call it after each commit. It calls `trim`, which deletes old checkpoints, with the step that is
-  // being uploaded and so must stay.
+  // Call it after each commit. It calls `trim`, which deletes old checkpoints, with the step that
+  // is being uploaded and so must stay.
   virtual void FollowSave(const std::function<void(std::optional<int64_t> in_use)>& trim) = 0;
 
   // Returns an error once another job has turned out to use the mirror, which is then left alone.

@@ -18,7 +18,7 @@ struct CommonFlags {
 
   std::filesystem::path data;
   std::filesystem::path run_dir;
-  std::string mirror;  // See SaverOptions::mirror.
+  std::string mirror;            // See SaverOptions::mirror.
   std::optional<int64_t> steps;  // If it is not set, `epochs` decides when training ends.
   int64_t epochs = 0;
   int64_t batch = 0;

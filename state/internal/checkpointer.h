@@ -34,8 +34,8 @@ class Checkpointer {
   virtual absl::Status Wait() = 0;
   virtual std::optional<int64_t> latest_step() const = 0;
 
-  // Call it after the last Wait. On the chief it waits until the run's mirror, if any, has caught up.
-  // The destructor and Job::Finish do so too.
+  // Call it after the last Wait. On the chief it waits until the run's mirror, if any, has caught
+  // up. The destructor and Job::Finish do so too.
   virtual absl::Status AwaitMirror() = 0;
 
   // Every rank calls it. Renames the checkpoints after `step` to rolled-back-step-N, so that the

@@ -18,8 +18,8 @@ TEST(HttpClientTest, ReturnsAnyStatusAndKeepsItsConnection) {
   });
   HttpClient client;
   for (const std::string method : {"POST", "PUT"}) {
-    const auto response =
-        client.Send({.method = method, .url = server.url(), .headers = {{"X-A", "a"}}, .body = "-"});
+    const auto response = client.Send(
+        {.method = method, .url = server.url(), .headers = {{"X-A", "a"}}, .body = "-"});
     ASSERT_OK(response);
     EXPECT_EQ(response->status, 418);
     EXPECT_EQ(response->body, method + "-a");

@@ -64,8 +64,9 @@ TEST_F(MirrorMpiTest, CredentialsReachEveryHostAndNoCommandLineOrFile) {
   OnHosts(2, [&] {
     // The real ssh does not pass on the environment.
     const std::string ssh = folder_ / "ssh";
-    WriteFile(ssh, "#!/bin/sh\nunset AWS_SECRET_ACCESS_KEY\necho \"$@\" >> \"$0.log\"\n"
-                   "exec /run/test-hosts/bin/ssh \"$@\"\n");
+    WriteFile(ssh,
+              "#!/bin/sh\nunset AWS_SECRET_ACCESS_KEY\necho \"$@\" >> \"$0.log\"\n"
+              "exec /run/test-hosts/bin/ssh \"$@\"\n");
     std::filesystem::permissions(ssh, std::filesystem::perms::owner_all);
     Process job(Command{"env", "OMPI_MCA_plm_rsh_agent=" + ssh, "PRTE_MCA_plm_ssh_agent=" + ssh} +
                 Launch("--hosts host1,host2 --mirror s3://bucket/run",

@@ -59,12 +59,13 @@ class MirrorTest : public ::testing::Test {
 
   RankResult Run(const std::string& machine, const std::function<void(MirroredLoop&)>& body,
                  int ranks = 1) const {
-    return RunRanks(ranks, [&](Job& job) {
-             MirroredLoop loop(job, On(machine));
-             CONVOY_RETURN_IF_ERROR(loop.saver.Restore().status());
-             body(loop);
-             return absl::OkStatus();
-           })
+    return RunRanks(ranks,
+                    [&](Job& job) {
+                      MirroredLoop loop(job, On(machine));
+                      CONVOY_RETURN_IF_ERROR(loop.saver.Restore().status());
+                      body(loop);
+                      return absl::OkStatus();
+                    })
         .front();
   }
 
@@ -153,11 +154,14 @@ TEST_F(MirrorTest, AnEmptyRunDirectoryResumesFromTheLastSave) {
 
 TEST_F(MirrorTest, ACheckpointWhoseUploadBreaksOffHasNoManifestAndIsClearedAway) {
   Refuse(500, "step-2/rank-1");
-  const RankResult broken = Run("a", [&](MirroredLoop& loop) {
-    loop.Save(1);
-    EXPECT_OK(loop.AwaitMirror());
-    loop.Save(2);
-  }, /*ranks=*/2);
+  const RankResult broken = Run(
+      "a",
+      [&](MirroredLoop& loop) {
+        loop.Save(1);
+        EXPECT_OK(loop.AwaitMirror());
+        loop.Save(2);
+      },
+      /*ranks=*/2);
   EXPECT_EQ(broken.exit_code, 1);
   EXPECT_THAT(broken.log, Contains(HasSubstr("but the mirror lacks some of it. Cannot write")));
   EXPECT_THAT(Steps(), ElementsAre(1));

@@ -1,5 +1,4 @@
-// Against MinIO, which checks signatures as S3 does. These tests run only if CONVOY_TEST_MINIO names
-// its program. They start it on loopback, with TLS, and need the commands openssl and curl.
+// Against a real server. These tests need the curl command too.
 #include <openssl/hmac.h>
 
 #include <array>
@@ -7,12 +6,11 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "core/internal/environment.h"
 #include "remote/internal/s3.h"
 #include "remote/xml.h"
 #include "tests/launch/launch_test.h"
 #include "tests/remote/bytes.h"
-#include "tests/support/http_server.h"
+#include "tests/support/minio_server.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/variables.h"
 
@@ -25,33 +23,12 @@ using ::testing::Not;
 
 class RealS3MpiTest : public LaunchTest {
  protected:
-  static constexpr const char* kUser = "test-user";
-  static constexpr const char* kPassword = "test/pass+word:1";
+  static constexpr const char* kUser = MinioServer::kAccessKey;
+  static constexpr const char* kPassword = MinioServer::kSecretKey;
 
   void SetUp() override {
-    const std::optional<std::string> minio = FromEnvironment("CONVOY_TEST_MINIO");
-    if (!minio) GTEST_SKIP() << "Set CONVOY_TEST_MINIO to the path of MinIO's server.";
-    std::filesystem::create_directories(folder_ / "certs");
-    ASSERT_THAT(RunProcess(Words("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext "
-                                 "subjectAltName=IP:127.0.0.1") +
-                           Command{"-keyout", folder_ / "certs/private.key", "-out", ca_file_}),
-                ExitsWith(0, ""));
-    variables_.emplace(ScopedVariables::Values{{"AWS_ENDPOINT_URL", "https://" + host_},
-                                               {"AWS_ENDPOINT_URL_S3", std::nullopt},
-                                               {"AWS_ACCESS_KEY_ID", kUser},
-                                               {"AWS_SECRET_ACCESS_KEY", kPassword},
-                                               {"AWS_SESSION_TOKEN", std::nullopt},
-                                               {"AWS_REGION", "eu-west-1"},
-                                               {"AWS_CA_BUNDLE", ca_file_},
-                                               {"MINIO_ROOT_USER", kUser},
-                                               {"MINIO_ROOT_PASSWORD", kPassword},
-                                               {"MINIO_SITE_REGION", "eu-west-1"},
-                                               {"MINIO_UPDATE", "off"},
-                                               {"MINIO_CALLHOME_ENABLE", "off"},
-                                               {"MINIO_BROWSER", "off"}});
-    server_.emplace(Command{*minio, "server", "--address", host_, "--certs-dir", folder_ / "certs",
-                            folder_ / "data"});
-    ASSERT_OK(client_.Send({.method = "PUT", .url = "s3://bucket"})) << server_->err();
+    if (!MinioServer::Program()) GTEST_SKIP() << MinioServer::kWhySkipped;
+    server_.emplace();
   }
 
   static std::string Hmac(const std::string& key, const std::string& text) {
@@ -68,20 +45,17 @@ class RealS3MpiTest : public LaunchTest {
     const std::string query = absl::StrCat(
         "X-Amz-Algorithm=AWS4-HMAC-SHA256&X-Amz-Credential=", PercentEncode(kUser + ("/" + scope)),
         "&X-Amz-Date=", time, "&X-Amz-Expires=600&X-Amz-SignedHeaders=host");
-    const std::string request =
-        absl::StrCat("GET\n", path, "\n", query, "\nhost:", host_, "\n\nhost\nUNSIGNED-PAYLOAD");
+    const std::string request = absl::StrCat("GET\n", path, "\n", query, "\nhost:", server_->host(),
+                                             "\n\nhost\nUNSIGNED-PAYLOAD");
     std::string key = absl::StrCat("AWS4", kPassword);
     for (const auto part : absl::StrSplit(scope, '/')) key = Hmac(key, std::string(part));
     const std::string signature =
         Hmac(key, absl::StrCat("AWS4-HMAC-SHA256\n", time, "\n", scope, "\n", Sha256(request)));
-    return absl::StrCat("https://", host_, path, "?", query,
+    return absl::StrCat("https://", server_->host(), path, "?", query,
                         "&X-Amz-Signature=", absl::BytesToHexString(signature));
   }
 
-  const std::string ca_file_ = folder_ / "certs/public.crt";
-  const std::string host_ = absl::StrCat("127.0.0.1:", HttpServer(nullptr).port());  // A free port.
-  std::optional<ScopedVariables> variables_;
-  std::optional<Process> server_;
+  std::optional<MinioServer> server_;
   ObjectClient client_{RemoteOptions()};
 };
 
@@ -140,9 +114,9 @@ TEST_F(RealS3MpiTest, KeysTokensRegionsAndCertificatesAreChecked) {
   EXPECT_THAT(forged.ToString(), Not(HasSubstr(kUser)));
 
   const std::string session =
-      RunProcess({"curl", "-sS", "--noproxy", "*", "--cacert", ca_file_, "--aws-sigv4",
+      RunProcess({"curl", "-sS", "--noproxy", "*", "--cacert", server_->ca_file(), "--aws-sigv4",
                   "aws:amz:eu-west-1:sts", "--user", absl::StrCat(kUser, ":", kPassword), "--data",
-                  "Action=AssumeRole&Version=2011-06-15", "https://" + host_ + "/"})
+                  "Action=AssumeRole&Version=2011-06-15", "https://" + server_->host() + "/"})
           .out;
   ScopedVariables::Values keys = {{"AWS_ACCESS_KEY_ID", XmlText(session, "AccessKeyId")},
                                   {"AWS_SECRET_ACCESS_KEY", XmlText(session, "SecretAccessKey")}};

@@ -107,9 +107,9 @@ TEST_F(S3Test, WithoutKeysNothingIsSigned) {
 
 TEST_F(S3Test, AServerThatRepeatsTheKeysDoesNotGetThemIntoTheError) {
   server_.Intercept([](const Request&) {
-    return S3Server::Error(403, "Bad", absl::StrCat("\x1b", S3Server::kAccessKey, " ",
-                                                    S3Server::kSessionToken, " ",
-                                                    S3Server::kSecretKey));
+    return S3Server::Error(403, "Bad",
+                           absl::StrCat("\x1b", S3Server::kAccessKey, " ", S3Server::kSessionToken,
+                                        " ", S3Server::kSecretKey));
   });
   EXPECT_THAT(StatObject("s3://bucket/a"),
               FailsWith(kPermissionDenied, "403 Bad (\\x1b(hidden) (hidden) (hidden))"));
@@ -151,9 +151,10 @@ TEST_F(S3Test, ManyObjectsAreLookedUpByAListingOrElseOneByOne) {
 }
 
 TEST_F(S3Test, AListingThatIsNoneOrNeverEndsIsAnError) {
-  for (const char* page : {"<html>Welcome</html>",
-                           "<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>"
-                           "again</NextContinuationToken></ListBucketResult>"}) {
+  for (const char* page :
+       {"<html>Welcome</html>",
+        "<ListBucketResult><IsTruncated>true</IsTruncated><NextContinuationToken>"
+        "again</NextContinuationToken></ListBucketResult>"}) {
     server_.Intercept([page](const Request&) { return Response{.body = page}; });
     EXPECT_THAT(MatchObjects("s3://bucket/*"), FailsWith(kFailedPrecondition, "no listing of S3"));
   }

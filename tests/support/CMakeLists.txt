@@ -21,7 +21,7 @@ target_link_libraries(convoy_test_stored_runs PUBLIC convoy::checkpoint convoy_t
 target_compile_definitions(convoy_test_stored_runs PRIVATE
   CONVOY_STORED_RUNS="${PROJECT_SOURCE_DIR}/tests/fixtures")
 
-add_library(convoy_test_servers STATIC http_server.cc s3_server.cc)
+add_library(convoy_test_servers STATIC http_server.cc minio_server.cc s3_server.cc)
 convoy_configure_target(convoy_test_servers)
 target_compile_options(convoy_test_servers PRIVATE -O0)
 target_link_libraries(convoy_test_servers PUBLIC convoy::remote convoy_test_support)

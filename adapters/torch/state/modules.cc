@@ -153,7 +153,8 @@ absl::StatusOr<WarmStartReport> LoadWeights(const ModelTensors& model,
                                             const WarmStartOptions& options) {
   auto report = CatchExceptions([&] { return ReadModule(TensorsOf(model), path, options); });
   if (report.ok()) return report;
-  return Prefix(absl::StrCat("Cannot load weights from ", WithoutSecrets(path.string()), ": "), report.status());
+  return Prefix(absl::StrCat("Cannot load weights from ", WithoutSecrets(path.string()), ": "),
+                report.status());
 }
 
 }  // namespace convoy

@@ -28,7 +28,8 @@ class Saver {
   Saver(const Saver&) = delete;
   Saver& operator=(const Saver&) = delete;
   // Calls Wait, waits for the uploads to SaverOptions::mirror, and releases the run directory. An
-  // error that no call has returned fails the job. Job::Finish waits in the same way for a Saver that is still alive.
+  // error that no call has returned fails the job. Job::Finish waits in the same way for a Saver
+  // that is still alive.
   ~Saver();
 
   const std::filesystem::path& run_dir() const;
