@@ -1,6 +1,7 @@
 convoy_add_library(checkpoint
   SOURCES
     best_checkpoint.cc
+    checkpoint_copy.cc
     checkpoint_reader.cc
     checkpoint_source.cc
     data_file.cc
