@@ -26,6 +26,9 @@ std::optional<int64_t> ParseStep(absl::string_view name);
 // Refuses a URL in place of a run directory, which would become a local folder named "s3:".
 absl::Status CheckIsNoUrl(const std::filesystem::path& run_dir);
 
+// It comes before the name of a checkpoint that a rollback has set aside.
+inline constexpr const char* kRolledBackPrefix = "rolled-back-";
+
 // The paths of the files and folders in a run directory. Each rank may have a different `root` for
 // the same directory.
 class RunPaths {

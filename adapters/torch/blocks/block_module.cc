@@ -70,7 +70,10 @@ class OneCall final : public BlockCall {
       if (!std::exchange(has_float_input_, true)) outer_dtype_ = input.scalar_type();
       input = input.to(*inner_dtype_);
     }
-    inputs_.push_back(input);
+  }
+
+  void Watch(const at::Tensor& input) override {
+    if (input.defined()) inputs_.push_back(input);
   }
 
   bool recomputes() const override {
@@ -79,8 +82,10 @@ class OneCall final : public BlockCall {
 
   void Record(std::function<void()> again) override {
     if (!again) {
-      ThrowIfFailed(absl::InvalidArgumentError(absl::StrCat(
-          "The block of ", block_.Name(), " recomputes, so its arguments must be copyable.")));
+      ThrowIfFailed(absl::InvalidArgumentError(
+          absl::StrCat("The block of ", block_.Name(),
+                       " recomputes, so it keeps a copy of each argument. Pass only what can be "
+                       "copied, and a std::vector in place of a TensorList.")));
     }
     const std::vector<at::Tensor> parameters = block_.module->parameters();
     inputs_.insert(inputs_.end(), parameters.begin(), parameters.end());
@@ -124,12 +129,20 @@ class OneCall final : public BlockCall {
   std::shared_ptr<void> capture_;
 };
 
+struct OwnParameter {
+  std::string name;
+  at::Tensor tensor;
+  bool keeps_dtype = false;
+};
+
 // Lists the parameters of `module`, apart from those that only sharded blocks inside it have.
 // NOLINTNEXTLINE(misc-no-recursion)
 void ListOwnParameters(const torch::nn::Module& module, const std::string& prefix,
-                       NamedTensors& out) {
+                       std::vector<OwnParameter>& out) {
+  // Batch norm takes 16-bit inputs, but its parameters must have the dtype of its statistics.
+  const bool keeps_dtype = module.named_buffers(/*recurse=*/false).contains("running_mean");
   for (const auto& named : module.named_parameters(/*recurse=*/false)) {
-    if (named.value().defined()) out.emplace_back(prefix + named.key(), named.value());
+    if (named.value().defined()) out.push_back({prefix + named.key(), named.value(), keeps_dtype});
   }
   for (const auto& child : module.named_children()) {
     const auto* block = dynamic_cast<const BlockModule*>(child.value().get());
@@ -140,13 +153,17 @@ void ListOwnParameters(const torch::nn::Module& module, const std::string& prefi
 
 std::shared_ptr<ShardedBlock> ShardParameters(Job& job, const torch::nn::Module& module,
                                               const BlockOptions& options) {
-  NamedTensors parameters;
+  std::vector<OwnParameter> parameters;
   ListOwnParameters(module, "", parameters);
   const auto block = std::make_shared<ShardedBlock>();
-  for (const auto& [name, parameter] : parameters) {
+  for (const auto& [name, parameter, keeps_dtype] : parameters) {
     if (parameter.numel() == 0) continue;
+    const std::shared_ptr<BlockTraffic> traffic = BlockTraffic::Of(job);
+    ThrowIfFailed(traffic->CheckApartFrom({{name, parameter}}));
     std::shared_ptr<SlicedParameter> sliced = SlicedParameter::Of(parameter);
-    if (!sliced) sliced = SlicedParameter::Create(BlockTraffic::Of(job), parameter, name, options);
+    BlockOptions own = options;
+    if (keeps_dtype) own.dtype.reset();
+    if (!sliced) sliced = SlicedParameter::Create(traffic, parameter, name, own);
     if (std::ranges::count(block->parameters, sliced) == 0) block->parameters.push_back(sliced);
   }
   return block->parameters.empty() ? nullptr : block;
