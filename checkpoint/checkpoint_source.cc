@@ -17,7 +17,7 @@ class CheckpointSource final : public TensorSource {
   CheckpointSource(std::shared_ptr<FileSystem> files, CheckpointReader reader)
       : files_(std::move(files)),
         reader_(std::move(reader)),
-        contents_{.format = "convoy checkpoint",
+        contents_{.format = kCheckpointFormat,
                   .path = reader_.directory(),
                   .step = reader_.manifest().step} {
     for (const StoredTensor& tensor : reader_.manifest().tensors) {

@@ -153,9 +153,7 @@ SourceOr OpenTensorSource(const Path& location, std::optional<int64_t> step,
                           std::vector<absl::Status>* passed_over, const RemoteOptions& remote) {
   if (location.empty()) return absl::InvalidArgumentError("The path to read tensors from is empty");
   const bool is_url = IsUrl(location.string());
-  const Files files =
-      is_url ? MakeObjectFileSystem(location.string(), remote) : MakePosixFileSystem();
-  const Path path = is_url ? Path(WithoutSecrets(location.string())) : location;
+  const auto [files, path] = PlaceOf(location, remote);
   const auto checkpoints = ListCheckpoints(*files, path);
   if (!checkpoints.ok() &&
       !(is_url ? MayBeAbsent(checkpoints.status()) : absl::IsNotFound(checkpoints.status()))) {

@@ -18,6 +18,7 @@
 #include "core/internal/macros.h"
 #include "core/internal/printable.h"
 #include "core/internal/wording.h"
+#include "remote/internal/object_file_system.h"
 
 namespace convoy {
 namespace {
@@ -51,8 +52,7 @@ absl::StatusOr<std::vector<std::string>> ChoosePrefixes(const Contents& contents
   std::vector<std::string> prefixes = options.only;
   if (prefixes.empty()) {
     // A folder holds a model, and not the optimizer and the other state of a checkpoint.
-    const bool takes_model =
-        IsToFolder(options) && IsCheckpoint(*MakePosixFileSystem(), contents.path);
+    const bool takes_model = IsToFolder(options) && contents.format == kCheckpointFormat;
     prefixes.emplace_back(takes_model ? kDefaultModel : "");
   }
   for (std::string& prefix : prefixes) {
@@ -77,10 +77,11 @@ ExportedNames NamesUnder(const Contents& contents, const std::vector<std::string
 absl::Status ExportModel(TensorSource& source, const std::vector<std::string>& prefixes,
                          const ExportOptions& options, ExportedNames& names) {
   // A save in the middle of gradient accumulation has a parameter's gradient as PARAMETER/grad.
-  if (IsCheckpoint(*MakePosixFileSystem(), source.contents().path)) {
+  if (source.contents().format == kCheckpointFormat) {
     for (const auto& [name, in_source] : names) names.erase(name + "/grad");
   }
-  CONVOY_ASSIGN_OR_RETURN(const ModelDescription model, DescribeModel(source, prefixes));
+  CONVOY_ASSIGN_OR_RETURN(const ModelDescription model,
+                          DescribeModel(source, *PlaceOf(options.source).files, prefixes));
   for (const std::vector<std::string>& group : model.tied) {
     // Without a config the model is not one of transformers, and its loader may need every name.
     if (!model.config || group.empty() || !names.contains(group.front())) continue;

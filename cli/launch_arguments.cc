@@ -64,6 +64,11 @@ void AddRun(CLI::App& app, Action& chosen, const std::vector<std::string>& progr
   arguments.add_option("--run-dir", options.run_dir, "For checkpoints, logs and the status")
       ->check(CheckNotEmpty)
       ->required();
+  arguments
+      .add_option(
+          "--mirror", options.mirror,
+          "An s3:// URL for a copy of each checkpoint. An empty run directory resumes from it")
+      ->check(CheckNotEmpty);
   AddLaunchFlags(arguments, options.launch);
   AddNumber(arguments, "--threads", options.threads, 1, 4096,
             "Compute threads per rank, on cores of its own if there are enough");

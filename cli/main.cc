@@ -9,6 +9,7 @@
 #include "cli/printable_stream.h"
 #include "convoy/core/status.h"
 #include "convoy/core/version.h"
+#include "convoy/remote/url.h"
 #include "core/internal/exceptions.h"
 #include "launch/internal/launcher.h"
 
@@ -35,8 +36,12 @@ absl::StatusOr<int> ParseAndRun(int argc, char** argv) {
   AddLaunchCommands(app, chosen, program);
   AddOperatingCommands(app, chosen);
   AddFileCommands(app, chosen);
+  app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
+    return CLI::FailureMessage::simple(failed, {error.get_name(), WithoutSecrets(error.what())});
+  });
   try {
     app.parse(argc, argv);
+    EraseSecrets(static_cast<int>(words.size()), argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
@@ -56,6 +61,6 @@ int main(int argc, char** argv) {
     result = absl::InternalError("Cannot write to standard output");
   }
   if (result.ok()) return *result;
-  std::cerr << "convoy: " << result.status().message() << '\n';
+  std::cerr << "convoy: " << convoy::WithoutSecrets(result.status().message()) << '\n';
   return convoy::ExitCode(result.status());
 }

@@ -24,11 +24,10 @@ TextOrNone ReadTextEntry(TensorSource& source, const std::string& name) {
   return text;
 }
 
-TextOrNone ReadConfigBeside(const std::filesystem::path& weights) {
+TextOrNone ReadConfigBeside(FileSystem& files, const std::filesystem::path& weights) {
   const std::string name = weights.filename();
   if (name != hugging_face::kWeightsName && name != hugging_face::kIndexName) return std::nullopt;
-  const auto file =
-      MakePosixFileSystem()->OpenForReading(weights.parent_path() / hugging_face::kConfigName);
+  const auto file = files.OpenForReading(weights.parent_path() / hugging_face::kConfigName);
   if (absl::IsNotFound(file.status())) return std::nullopt;
   CONVOY_RETURN_IF_ERROR(file.status());
   CONVOY_ASSIGN_OR_RETURN(std::string text, ReadUpTo(**file, (*file)->size()));
@@ -37,12 +36,12 @@ TextOrNone ReadConfigBeside(const std::filesystem::path& weights) {
 
 }  // namespace
 
-absl::StatusOr<ModelDescription> DescribeModel(TensorSource& source,
+absl::StatusOr<ModelDescription> DescribeModel(TensorSource& source, FileSystem& files,
                                                const std::vector<std::string>& prefixes) {
   ModelDescription model;
   for (const std::string& prefix : prefixes) {
     if (prefix.empty()) {
-      CONVOY_ASSIGN_OR_RETURN(model.config, ReadConfigBeside(source.contents().path));
+      CONVOY_ASSIGN_OR_RETURN(model.config, ReadConfigBeside(files, source.contents().path));
       continue;
     }
     const std::string entry =

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "convoy/checkpoint/tensor_source.h"
+#include "core/internal/file_system.h"
 
 namespace convoy {
 
@@ -17,7 +18,7 @@ struct ModelDescription {
 
 // Describes the model whose tensors are under `prefixes`, of which the last that says anything
 // counts. A checkpoint of an exported model has both parts, and a Hugging Face folder has a config.
-absl::StatusOr<ModelDescription> DescribeModel(TensorSource& source,
+absl::StatusOr<ModelDescription> DescribeModel(TensorSource& source, FileSystem& files,
                                                const std::vector<std::string>& prefixes);
 
 }  // namespace convoy

@@ -11,6 +11,7 @@
 #include "core/internal/macros.h"
 #include "core/internal/printable.h"
 #include "core/internal/wording.h"
+#include "remote/internal/object_file_system.h"
 
 namespace convoy {
 
@@ -27,7 +28,8 @@ absl::StatusOr<std::unique_ptr<TensorSource>> OpenSource(const std::filesystem::
 
 std::map<int64_t, std::filesystem::path> RunCheckpoints(const std::filesystem::path& path) {
   if (path.empty()) return {};
-  return ListCheckpoints(*MakePosixFileSystem(), path)
+  const StoragePlace place = PlaceOf(path);
+  return ListCheckpoints(*place.files, place.path)
       .value_or(std::map<int64_t, std::filesystem::path>());
 }
 
@@ -40,7 +42,7 @@ absl::StatusOr<std::optional<int64_t>> ChooseStep(const std::string& run_dir,
         absl::StrCat("--best needs a run directory with checkpoints, and ", run_dir, " is none"));
   }
   std::vector<absl::Status> passed_over;
-  const auto best = FindBestCheckpoint(*MakePosixFileSystem(), checkpoints, passed_over);
+  const auto best = FindBestCheckpoint(*PlaceOf(run_dir).files, checkpoints, passed_over);
   for (const absl::Status& damage : passed_over) {
     std::cerr << "convoy: --best passes over a checkpoint: " << damage.message() << '\n';
   }

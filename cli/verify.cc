@@ -2,9 +2,11 @@
 #include <system_error>
 
 #include "checkpoint/internal/checkpoint_source.h"
+#include "checkpoint/internal/manifest.h"
 #include "cli/commands.h"
 #include "cli/sources.h"
 #include "core/internal/wording.h"
+#include "remote/internal/object_file_system.h"
 
 namespace convoy {
 namespace {
@@ -25,16 +27,26 @@ absl::Status Check(const absl::StatusOr<std::unique_ptr<TensorSource>>& source) 
 }
 
 void PrintDamage(const Path& path, const absl::Status& status) {
-  std::cout << "damaged  " << path.string() << ": " << status.message() << '\n';
+  std::cout << "damaged  " << WithoutSecrets(path.string()) << ": " << status.message() << '\n';
 }
 
-absl::StatusOr<int> VerifyRun(const std::map<int64_t, Path>& checkpoints) {
+// In a mirror, a checkpoint ends when its manifest is deleted.
+bool HasVanished(FileSystem& files, const Path& path) {
+  if (IsUrl(path.string())) {
+    return absl::IsNotFound(files.OpenForReading(path / kManifestName).status());
+  }
+  std::error_code error;
+  return !exists(path, error) && !error;
+}
+
+absl::StatusOr<int> VerifyRun(const std::shared_ptr<FileSystem>& files,
+                              const std::map<int64_t, Path>& checkpoints) {
   bool damaged = false;
   absl::Status first_error;
   for (const auto& [step, path] : checkpoints) {
-    const absl::Status status = Check(OpenCheckpoint(MakePosixFileSystem(), path));
+    const absl::Status status = Check(OpenCheckpoint(files, path));
     // A checkpoint that has vanished is not an error, since a running job deletes its old ones.
-    if (std::error_code error; status.ok() || (!exists(path, error) && !error)) continue;
+    if (status.ok() || HasVanished(*files, path)) continue;
     if (absl::IsDataLoss(status)) {
       PrintDamage(path, status);
       damaged = true;
@@ -52,7 +64,7 @@ absl::StatusOr<int> VerifyRun(const std::map<int64_t, Path>& checkpoints) {
 
 absl::StatusOr<int> Verify(const VerifyOptions& options) {
   if (const auto run = RunCheckpoints(options.source); !run.empty() && !options.step) {
-    return VerifyRun(run);
+    return VerifyRun(PlaceOf(options.source).files, run);
   }
   absl::Status status = Check(OpenSource(options.source, options.step));
   if (status.ok()) return 0;

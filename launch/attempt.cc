@@ -37,6 +37,15 @@ enum Weight : uint8_t { kAgentEnded, kAborted, kExited, kKilled, kHostLost };
 
 bool IsPreemption(int signal) { return signal == SIGTERM || signal == SIGUSR1; }
 
+// Adds the variables that hold the keys to S3 and MLflow. As part of the orders they travel
+// encrypted, which they would not through mpirun.
+void AddCredentials(std::vector<std::string>& environment) {
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (text.starts_with("AWS_") || text.starts_with("MLFLOW_")) environment.emplace_back(text);
+  }
+}
+
 Failure BlameMpirun(int wait_status) {
   return {.kind = Kind::kCrash,
           .cause = absl::StrCat("mpirun ", DescribeEnd(wait_status), " before the job was done.")};
@@ -59,6 +68,7 @@ absl::StatusOr<std::unique_ptr<Attempt>> Attempt::Start(AttemptPlan plan, Signal
   for (std::string& entry : plan.settings.ToEnvironment()) {
     plan.orders.environment.push_back(std::move(entry));
   }
+  AddCredentials(plan.orders.environment);
   if (const int columns = JobOutput::TerminalColumns(); columns > 0) {
     plan.orders.environment.push_back(absl::StrCat(kColumnsVariable, "=", columns));
   }

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "checkpoint/internal/checkpoint_source.h"
+#include "checkpoint/internal/run_directory.h"
 #include "control/internal/requests.h"
 #include "core/internal/environment.h"
 #include "core/internal/failure.h"
@@ -291,6 +292,7 @@ absl::StatusOr<int> Run(const RunOptions& options) {
     return absl::InvalidArgumentError(
         "Name the program after --: convoy run -n 2 --run-dir DIR -- PROGRAM");
   }
+  CONVOY_RETURN_IF_ERROR(CheckIsNoUrl(options.run_dir));
   CONVOY_ASSIGN_OR_RETURN(const HostList hosts,
                           FindHosts(options.launch.hosts, options.launch.hostfile));
   const int ranks = options.ranks.value_or(CountSlots(hosts));
@@ -319,6 +321,7 @@ absl::StatusOr<int> Run(const RunOptions& options) {
   JobSettings& settings = plan.settings;
   settings.run_dir = std::filesystem::absolute(options.run_dir);
   settings.job_id = NewJobId();
+  if (!options.mirror.empty()) settings.mirror = options.mirror;
   settings.hang_timeout = options.hang_timeout.value_or(settings.hang_timeout);
   settings.startup_timeout = options.startup_timeout.value_or(settings.startup_timeout);
   settings.grace = options.grace.value_or(settings.grace);

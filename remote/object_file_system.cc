@@ -98,4 +98,9 @@ std::shared_ptr<FileSystem> MakeObjectFileSystem(const std::string& url, RemoteO
   return std::make_shared<ObjectFileSystem>(url, std::move(options));
 }
 
+StoragePlace PlaceOf(const FileSystem::Path& location, const RemoteOptions& options) {
+  if (!IsUrl(location.string())) return {MakePosixFileSystem(), location};
+  return {MakeObjectFileSystem(location.string(), options), WithoutSecrets(location.string())};
+}
+
 }  // namespace convoy

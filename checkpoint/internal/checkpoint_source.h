@@ -12,6 +12,9 @@
 
 namespace convoy {
 
+// The TensorSource::Contents::format of a checkpoint.
+inline constexpr const char* kCheckpointFormat = "convoy checkpoint";
+
 // Returns whether `directory` holds any file that is named like a checkpoint's, even a damaged one.
 bool IsCheckpoint(FileSystem& files, const std::filesystem::path& directory);
 

@@ -29,6 +29,7 @@ struct RunOptions {
   LaunchOptions launch;
   std::vector<std::string> program;
   std::string run_dir;
+  std::string mirror;
   std::optional<int> ranks;
   std::optional<int> min_ranks;
   std::optional<int> threads;

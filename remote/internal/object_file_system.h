@@ -14,4 +14,12 @@ namespace convoy {
 // gets the user, the password and the query of `url` back. On a web server, List returns NotFound.
 std::shared_ptr<FileSystem> MakeObjectFileSystem(const std::string& url, RemoteOptions options);
 
+// Returns the file system that `location` lies in, and its path there. For a local path those are
+// the real file system and the path itself.
+struct StoragePlace {
+  std::shared_ptr<FileSystem> files;
+  FileSystem::Path path;
+};
+StoragePlace PlaceOf(const FileSystem::Path& location, const RemoteOptions& options = {});
+
 }  // namespace convoy

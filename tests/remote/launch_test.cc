@@ -36,7 +36,11 @@ TEST_F(MirrorMpiTest, AJobThatIsPreemptedGoesOnUnderBareMpirunOnAnEmptyMachine) 
   ASSERT_THAT(resumed, ExitsWith(0, "Fetching s3://bucket/run/checkpoints/step-"));
   EXPECT_THAT(resumed.out, HasSubstr(absl::StrCat("rank 2 of 3 starts at step ", last)));
   ExpectTheBitsOfAnUndisturbedRun();
+  EXPECT_EQ(CountOccurrences(s3_.objects().at("run/run.json"), "\"resumed_from\""), 2);
   EXPECT_THAT(RunProcess(Convoy("diff s3://bucket/run " + run_dir())), ExitsWith(0, ""));
+
+  EXPECT_THAT(RunProcess(Convoy("export s3://bucket/run " + run_dir() + "/all")), ExitsWith(0, ""));
+  EXPECT_THAT(RunProcess(Convoy("diff s3://bucket/run " + run_dir() + "/all")), ExitsWith(0, ""));
 
   s3_.Remove("run/checkpoints/step-20/rank-1.safetensors");
   const ProcessResult verified = RunProcess(Convoy("verify s3://bucket/run"));
