@@ -29,6 +29,7 @@ bool HasControlCharacter(absl::string_view text) {
 
 absl::StatusCode CodeOf(CURLcode result) {
   switch (result) {
+    case CURLE_BAD_FUNCTION_ARGUMENT:
     case CURLE_UNSUPPORTED_PROTOCOL:
     case CURLE_URL_MALFORMAT:
       return absl::StatusCode::kInvalidArgument;
@@ -126,10 +127,7 @@ class HttpClient::Transfer {
     // HTTP/2 would let a server send far ahead of the reader.
     Set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
     if (url.IsLoopback()) Set(CURLOPT_PROXY, "");
-    if (!request.follow_redirects) {
-      Set(CURLOPT_PATH_AS_IS, 1L);  // A key in S3 may hold "/../".
-      return;
-    }
+    if (!request.follow_redirects) return;
     Set(CURLOPT_FOLLOWLOCATION, 1L);
     Set(CURLOPT_MAXREDIRS, 10L);
     Set(CURLOPT_REDIR_PROTOCOLS_STR, url.scheme == "https" ? "https" : "http,https");

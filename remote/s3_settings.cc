@@ -131,6 +131,10 @@ absl::StatusOr<std::string> S3Settings::Resolve(const UrlParts& url) const {
     return absl::InvalidArgumentError(
         "it names no bucket. Write s3://BUCKET/KEY, and give a server in AWS_ENDPOINT_URL");
   }
+  // libcurl would resolve these as in a file system, and so ask for another key.
+  if (absl::StrContains(url.path + "/", "/./") || absl::StrContains(url.path + "/", "/../")) {
+    return absl::InvalidArgumentError("it has . or .. between its slashes. Write the key without");
+  }
   // libcurl 7.88 signs the path as it is given, so it must be encoded exactly as S3 encodes it.
   const std::string path = absl::StrReplaceAll(PercentEncode(url.path), {{"%2F", "/"}});
   if (!endpoint.empty()) return absl::StrCat(absl::StripSuffix(endpoint, "/"), "/", url.host, path);

@@ -11,6 +11,8 @@
 #include "convoy/convoy.h"
 #include "core/internal/macros.h"
 #include "job/internal/job_services.h"
+#include "mirror/record.h"
+#include "mirror/store.h"
 #include "state/internal/checkpointer.h"
 #include "tests/session_manager/saver_fixture.h"
 #include "tests/support/files.h"
@@ -305,6 +307,14 @@ TEST_F(MirrorTest, ARollbackWhileTheServerIsDownReachesItInALaterJob) {
   EXPECT_THAT(Steps(""), ElementsAre(10, 20, 40));
   EXPECT_TRUE(s3_.objects().at("run/checkpoints/step-20/manifest.pb") ==
               ReadFile(folder_ / "a/checkpoints/step-20/manifest.pb"));
+}
+
+TEST_F(MirrorTest, AStoredRecordStillKnowsItsCheckpoints) {
+  const auto files = MakePosixFileSystem();
+  const auto record = mirror::Record::Read(*files, RunPaths(CONVOY_FIXTURES "/mirror-v1")).value();
+  const auto manifest = ReadManifest(*files, CONVOY_FIXTURES "/run-v1/checkpoints/step-4").value();
+  EXPECT_TRUE(record.Knows(4, mirror::Checkpoint::Of(manifest).value().digest));
+  EXPECT_EQ(record.rolled_back_to, 1);
 }
 
 TEST_F(MirrorTest, AnotherRunOrAForkIsRefusedAndChangesNothing) {

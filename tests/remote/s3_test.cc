@@ -58,6 +58,7 @@ TEST_F(S3Test, ABucketIsReachedThroughItsHostUnlessAnEndpointIsGiven) {
   EXPECT_THAT(resolve({.endpoint = "http://store:9000/"}, "s3://b/x"),
               IsOkAndHolds("http://store:9000/b/x"));
   EXPECT_THAT(resolve({}, "s3://host:9000/x"), FailsWith(kInvalidArgument, "AWS_ENDPOINT_URL"));
+  EXPECT_THAT(resolve({}, "s3://b/../other/x"), FailsWith(kInvalidArgument, "between its slashes"));
   EXPECT_THAT(resolve({}, "s3://key:se/cret@b/x"), FailsWith(kInvalidArgument, "takes no keys"));
 }
 
