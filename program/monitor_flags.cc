@@ -12,7 +12,9 @@ namespace {
 std::map<std::string, std::string> Hyperparameters(const CommonFlags& flags) {
   std::map<std::string, std::string> all(flags.defaults.begin(), flags.defaults.end());
   std::error_code missing;
-  if (!std::filesystem::is_empty(flags.run_dir / "checkpoints", missing) && !missing) {
+  // Whether a run resumes from its mirror is not known yet.
+  if (!flags.mirror.empty() ||
+      (!std::filesystem::is_empty(flags.run_dir / "checkpoints", missing) && !missing)) {
     for (const char* kept : {"lr", "seed", "schedule", "warmup-steps", "decay-steps", "decay-to"}) {
       all.erase(kept);
     }
