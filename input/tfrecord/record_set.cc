@@ -2,17 +2,17 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "convoy/input/files.h"
 #include "convoy/input/records.h"
+#include "convoy/input/shard_reader.h"
 #include "core/internal/macros.h"
-#include "input/file_patterns.h"
 #include "input/tfrecord/record_file.h"
-#include "input/tfrecord/record_store.h"
 
 namespace convoy {
 
 struct RecordSet::Files {
-  absl::Status Count(const std::string& path) {
-    CONVOY_ASSIGN_OR_RETURN(const auto file, RecordFile::Open(path, options));
+  absl::Status Count(const ListedFile& listed) {
+    CONVOY_ASSIGN_OR_RETURN(const auto file, RecordFile::Open(listed, options, nullptr, {}));
     absl::StatusOr<Record> record = file->Next();
     while (record.ok()) record = file->Next();
     if (!IsEndOfInput(record.status())) return record.status();
@@ -30,7 +30,7 @@ struct RecordSet::Files {
     const std::string& path = list[number].path;
     index -= starts[number];
     if (!open || open_number != number || open->place().index > index) {
-      CONVOY_ASSIGN_OR_RETURN(open, RecordFile::Open(path, options));
+      CONVOY_ASSIGN_OR_RETURN(open, RecordFile::Open(list[number], options, nullptr, {}));
       open_number = number;
     }
     absl::StatusOr<Record> record = open->Next();
@@ -49,7 +49,8 @@ struct RecordSet::Files {
   int64_t damaged = 0;
   std::unique_ptr<RecordFile> open;
   size_t open_number = 0;
-  RecordStore batch;
+  SampleMemory memory;
+  std::vector<Record> batch;
 };
 
 absl::StatusOr<RecordSet> RecordSet::Open(const std::vector<std::string>& patterns,
@@ -58,7 +59,7 @@ absl::StatusOr<RecordSet> RecordSet::Open(const std::vector<std::string>& patter
   files->options = options;
   CONVOY_ASSIGN_OR_RETURN(files->list, ListFiles(patterns));
   if (!options.allow_missing_shards) CONVOY_RETURN_IF_ERROR(CheckShardsExist(files->list));
-  for (const ListedFile& file : files->list) CONVOY_RETURN_IF_ERROR(files->Count(file.path));
+  for (const ListedFile& file : files->list) CONVOY_RETURN_IF_ERROR(files->Count(file));
   return RecordSet(std::move(files));
 }
 
@@ -71,12 +72,14 @@ int64_t RecordSet::size() const { return files_->starts.back(); }
 int64_t RecordSet::damaged() const { return files_->damaged; }
 
 absl::StatusOr<std::span<const Record>> RecordSet::Read(std::span<const int64_t> indices) {
-  files_->batch.Clear();
+  files_->batch.clear();
+  files_->memory.Clear();
   for (const int64_t index : indices) {
-    CONVOY_ASSIGN_OR_RETURN(const Record record, files_->Find(index));
-    files_->batch.Add(record);
+    CONVOY_ASSIGN_OR_RETURN(Record record, files_->Find(index));
+    record.bytes = files_->memory.Copy(record.bytes);
+    files_->batch.push_back(record);
   }
-  return std::span(files_->batch.records());
+  return std::span(files_->batch);
 }
 
 }  // namespace convoy
