@@ -4,6 +4,7 @@ add_subdirectory(gpu)
 add_subdirectory(hooks)
 add_subdirectory(overlap)
 add_subdirectory(scale)
+add_subdirectory(tokens)
 
 if(TARGET convoy-mnist)
   add_subdirectory(blocks)

@@ -24,6 +24,13 @@ convoy_add_library(input
     tfrecord/record_source.cc
     tfrecord/record_writer.cc
     tfrecord/unpacker.cc
+    tokens/blend.cc
+    tokens/bus_errors.cc
+    tokens/token_file.cc
+    tokens/token_headers.cc
+    tokens/token_reader.cc
+    tokens/token_source.cc
+    tokens/tokens.cc
   PROTOS tfrecord/example.proto
   PUBLIC convoy::monitored
   PRIVATE ZLIB::ZLIB)

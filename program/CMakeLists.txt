@@ -1,4 +1,5 @@
 # Only programs link it, so it is not installed.
-add_library(convoy_program STATIC block_flags.cc flag_parser.cc peak_memory.cc report.cc)
+add_library(convoy_program STATIC block_flags.cc flag_parser.cc peak_memory.cc report.cc
+  token_data.cc)
 convoy_configure_target(convoy_program)
 target_link_libraries(convoy_program PUBLIC convoy::convoy CLI11::CLI11)

@@ -14,6 +14,16 @@ std::string CheckSeconds(const std::string& text) {
   return absl::StrCat("'", text, "' is no number of seconds above 0 and up to 1e9");
 }
 
+// Each use of the option takes one path, so that it cannot swallow a positional argument.
+CLI::Option* AddPaths(CLI::App& app, const std::string& name, std::vector<std::string>& paths,
+                      const std::string& help) {
+  return app.add_option(name, paths, help)
+      ->allow_extra_args(false)
+      ->take_all()
+      ->default_str("")
+      ->check(NonEmptyPath());
+}
+
 }  // namespace
 
 CLI::Validator WholeNumber(int64_t least, int64_t most) {
@@ -52,11 +62,23 @@ CLI::Option* AddPath(CLI::App& app, const std::string& name, std::filesystem::pa
       ->check(NonEmptyPath());
 }
 
+void AddTokenFlags(CLI::App& app, TokenFlags& flags, const std::string& eval_data) {
+  AddPaths(app, "--eval-data", flags.eval_data, eval_data);
+  app.add_option("--vocabulary", flags.vocabulary,
+                 "Of token files: how many values a token can have")
+      ->transform(WholeNumber(1, INT32_MAX));
+  app.add_option("--token-bits", flags.bits,
+                 "The width of raw tokens, if their content does not tell")
+      ->check(CLI::IsMember({"16", "32", "64"}));
+  app.add_option("--eval-windows", flags.eval_windows, "Score only this many windows of tokens")
+      ->transform(WholeNumber(1));
+}
+
 FlagParser::FlagParser(const ProgramHelp& help, CommonFlags& flags)
     : flags_(flags), app_(help.description, help.name) {
   app_.set_version_flag("--version", absl::StrCat(help.name, " ", Version()));
   app_.option_defaults()->always_capture_default()->take_last();
-  AddPath(app_, "--data", flags.data, help.data);
+  AddPaths(app_, "--data", flags.all_data, help.data)->default_str(flags.data.string());
   AddPath(app_, "--run-dir", flags.run_dir,
           "For checkpoints and events. A run that is there is resumed")
       ->default_str(help.default_run_dir);
@@ -107,6 +129,7 @@ absl::Status FlagParser::Parse(int argc, char** argv) {
     return absl::InvalidArgumentError(
         absl::StrCat(error.what(), ". See ", app_.get_name(), " --help."));
   }
+  if (!flags_.all_data.empty()) flags_.data = flags_.all_data.back();
   flags_.lr_is_given = app_.count("--lr") > 0;
   if (app_.count("--epochs") > 0) flags_.steps.reset();
   return absl::OkStatus();

@@ -1,4 +1,4 @@
-# For users' tests of their hooks, and for convoy's own. It works with any test framework.
+# For users' tests of their hooks and formats, and for convoy's own. It works with any test framework.
 convoy_add_library(testing
-  SOURCES hook_tester.cc ranks.cc
-  PUBLIC convoy::hooks)
+  SOURCES format_check.cc hook_tester.cc ranks.cc
+  PUBLIC convoy::hooks convoy::input)

@@ -6,6 +6,7 @@ add_library(convoy_train_parts STATIC
   mapped_file.cc
   sample_file.cc
   schedule.cc
+  token_inputs.cc
   warm_start.cc)
 convoy_configure_target(convoy_train_parts)
 target_link_libraries(convoy_train_parts PUBLIC convoy_program)

@@ -26,7 +26,10 @@ CLI::Option* AddList(CLI::App& app, const std::string& name, std::vector<std::st
 
 void AddInputFlags(CLI::App& app, Flags& flags) {
   AddPath(app, "MODEL,--model", flags.model, "The file that convoy.export wrote");
-  AddPath(app, "--eval-data", flags.eval_data, "A file like that of --data, to evaluate on");
+  program::AddTokenFlags(app, flags.tokens, "Data like that of --data, to evaluate on");
+  AddChoice(app, "--labels", flags.labels,
+            {{"auto", Labels::kAuto}, {"next", Labels::kNext}, {"same", Labels::kSame}},
+            "Of token files: the tokens after the inputs, or the inputs if the model shifts them");
   app.add_flag_callback(
       "--no-shuffle", [&flags] { flags.shuffle = false; }, "Take the rows in the file's order");
   app.add_option("--accumulate", flags.accumulate,
@@ -98,7 +101,7 @@ absl::Status CheckEffects(const CLI::App& app, const Flags& flags) {
   CONVOY_RETURN_IF_ERROR(require(!flags.warm_start.empty(), "--warm-start", {"--warm-start-skip"}));
   CONVOY_RETURN_IF_ERROR(
       require(flags.keep_best > 0, "--keep-best", {"--best-metric", "--higher-is-better"}));
-  return require(flags.keep_best == 0 || !flags.eval_data.empty(), "--eval-data", {"--keep-best"});
+  return require(flags.keep_best == 0 || flags.has_eval_data(), "--eval-data", {"--keep-best"});
 }
 
 }  // namespace
@@ -110,7 +113,8 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
       {.name = "convoy-train",
        .description = "Trains a PyTorch model that convoy.export has compiled, alone, under mpirun "
                       "or under convoy run.",
-       .data = "A safetensors file with a tensor for each input, and a row for each sample",
+       .data = "A safetensors file with a tensor for each input and a row for each sample, or "
+               "token files, as in --data a.bin:0.7 --data b.bin:0.3",
        .default_run_dir = "runs/MODEL",
        .lr = "The peak learning rate. Without it, a resumed run keeps its own",
        .seed = "For dropout and the order of the samples"},

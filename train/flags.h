@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "convoy/hooks/learning_rate.h"
 #include "program/internal/flags.h"
+#include "program/internal/token_flags.h"
 
 namespace convoy::train {
 
@@ -38,9 +39,19 @@ struct ScheduleFlags {
 inline constexpr double kDefaultRate = 0.001;
 inline constexpr double kDefaultDecayTo = 0.1;
 
+// What a model's labels are when it trains on token files.
+enum class Labels : uint8_t {
+  kAuto,
+  kNext,  // The token that follows each input.
+  kSame,  // The inputs themselves, for a model that shifts them.
+};
+
 struct Flags : program::CommonFlags {
+  bool has_eval_data() const { return !tokens.eval_data.empty(); }
+
   std::filesystem::path model;
-  std::filesystem::path eval_data;
+  program::TokenFlags tokens;
+  Labels labels = Labels::kAuto;
   bool shuffle = true;
   int64_t accumulate = 1;
   double clip = 1;

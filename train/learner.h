@@ -7,14 +7,13 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "convoy/session_manager/scaffold.h"
 #include "train/flags.h"
-#include "train/sample_file.h"
+#include "train/rows.h"
 
 namespace convoy::train {
 
@@ -27,14 +26,15 @@ class Learner {
   // The names of the model's state_dict.
   virtual std::vector<std::string> tensor_names() const = 0;
 
-  // Returns the training op, whose value is the loss. It makes one update from the rows of `file`
-  // that `rows` gives this rank. The learner and the file must outlive the scaffold's sessions.
-  virtual AnyOp AddTrainOp(Scaffold& scaffold, const SampleFile& file,
-                           std::function<std::span<const int64_t>(Step&)> rows) = 0;
+  // Returns the training op, whose value is the loss. It makes one update from the rows that `rows`
+  // gives this rank. The learner must outlive the scaffold's sessions.
+  virtual AnyOp AddTrainOp(Scaffold& scaffold, std::function<Rows(Step&)> rows) = 0;
   virtual void SetLearningRate(double rate) = 0;
 
   // Logs "loss" and the model's other outputs for `rows`, weighted by their samples or tokens.
-  virtual void Evaluate(const SampleFile& file, std::span<const int64_t> rows, MetricLog& log) = 0;
+  virtual void Evaluate(const Rows& rows, MetricLog& log) = 0;
+  // Returns the loss of `rows` in evaluation mode.
+  virtual Score ScoreOf(const Rows& rows) = 0;
 
   // The peak of this rank's memory on its GPU, or std::nullopt on the CPU.
   virtual std::optional<int64_t> PeakGpuBytes() const = 0;

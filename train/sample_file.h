@@ -1,12 +1,11 @@
-// The data of convoy-train: a safetensors file with a tensor for each of the model's inputs, and a
-// row of each tensor for each sample.
+// One kind of data of convoy-train: a safetensors file with a tensor for each of the model's
+// inputs, and a row of each tensor for each sample.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,17 +14,9 @@
 #include "convoy/core/tensor.h"
 #include "convoy/input/fingerprint.h"
 #include "train/mapped_file.h"
+#include "train/rows.h"
 
 namespace convoy::train {
-
-// What a model needs of one tensor.
-struct ModelInput {
-  std::string name;
-  TensorSpec row;
-  // If it is set, every value must be from 0 to `limit` - 1, or else be `ignored`.
-  std::optional<int64_t> limit;
-  std::optional<int64_t> ignored;
-};
 
 // Reads rows from a mapped file. It involves no other rank, and is thread-safe.
 class SampleFile {

@@ -136,12 +136,12 @@ class TorchLearner final : public Learner {
     return names;
   }
 
-  AnyOp AddTrainOp(Scaffold& scaffold, const SampleFile& file,
-                   std::function<std::span<const int64_t>(Step&)> rows) override {
-    return scaffold.AddTrainOp("loss", [this, &file, rows = std::move(rows)](Step& step) {
-      if (flags_.parts == 0) return Learn(step, file, rows(step));
+  AnyOp AddTrainOp(Scaffold& scaffold, std::function<Rows(Step&)> rows) override {
+    return scaffold.AddTrainOp("loss", [this, rows = std::move(rows)](Step& step) {
+      if (flags_.parts == 0) return Learn(step, rows(step));
       for (Part& part : replica_->Parts(step)) {
-        part.Backward(Forward(step, file, rows(step)).loss);
+        const Rows share = rows(step);
+        part.Backward(Forward(step, share, 0, share.size).loss);
       }
       replica_->Update(step);
       return at::Tensor();  // The loop has reported the loss.
@@ -150,47 +150,51 @@ class TorchLearner final : public Learner {
 
   void SetLearningRate(double rate) override { replica_->SetLearningRate(rate); }
 
-  void Evaluate(const SampleFile& file, std::span<const int64_t> rows, MetricLog& log) override {
-    const ExportedModel::Outputs outputs = model_.Evaluate(Gather(file, rows));
+  void Evaluate(const Rows& rows, MetricLog& log) override {
+    const ExportedModel::Outputs outputs = model_.Evaluate(Gather(rows, 0, rows.size));
     log.Log("loss", outputs.loss, outputs.samples);
     for (const auto& [name, value] : outputs.extras) log.Log(name, value, outputs.samples);
+  }
+
+  Score ScoreOf(const Rows& rows) override {
+    const ExportedModel::Outputs outputs = model_.Evaluate(Gather(rows, 0, rows.size));
+    return {outputs.loss.item<double>(), outputs.samples};
   }
 
   std::optional<int64_t> PeakGpuBytes() const override { return convoy::PeakGpuBytes(device_); }
 
  private:
-  std::vector<at::Tensor> Gather(const SampleFile& file, std::span<const int64_t> rows) const {
+  std::vector<at::Tensor> Gather(const Rows& rows, int64_t first, int64_t count) const {
     std::vector<at::Tensor> batch;
     std::vector<TensorView> views;
     for (const ExportedModel::Input& input : model_.inputs()) {
       Shape shape = input.shape;
-      shape.insert(shape.begin(), std::ssize(rows));
+      shape.insert(shape.begin(), count);
       views.push_back(ViewOf(batch.emplace_back(at::empty(shape, input.dtype))));
     }
-    ThrowIfFailed(file.Gather(rows, views));
+    ThrowIfFailed(rows.copy(first, views));
     return batch;
   }
 
-  ExportedModel::Outputs Forward(Step& step, const SampleFile& file,
-                                 std::span<const int64_t> rows) const {
+  ExportedModel::Outputs Forward(Step& step, const Rows& rows, int64_t first, int64_t count) const {
     const std::vector<at::Tensor> batch = [&] {
       const auto reading = step.ReadingInput();
-      return Gather(file, rows);
+      return Gather(rows, first, count);
     }();
     return model_.Forward(step, batch);
   }
 
   // This serves a run without --parts. Forward tells the step how many samples or tokens each
   // micro-batch has, and DataParallel weighs the gradients by those counts.
-  at::Tensor Learn(Step& step, const SampleFile& file, std::span<const int64_t> share) {
-    const int64_t size = std::ssize(share);
+  at::Tensor Learn(Step& step, const Rows& share) {
+    const int64_t size = share.size;
     const int64_t parts = std::clamp<int64_t>(size / model_.min_rows(), 1, flags_.accumulate);
     at::Tensor mean_loss;
     double samples = 0;
     for (int64_t i = 0; i < parts; ++i) {
       const int64_t begin = size * i / parts;
       const ExportedModel::Outputs outputs =
-          Forward(step, file, share.subspan(begin, (size * (i + 1) / parts) - begin));
+          Forward(step, share, begin, (size * (i + 1) / parts) - begin);
       const at::Tensor loss = parts == 1 ? outputs.loss : outputs.loss.div(parts);
       if (i + 1 < parts) {
         replica_->Accumulate(loss);

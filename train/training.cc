@@ -22,32 +22,24 @@
 namespace convoy::train {
 namespace {
 
-// Without held-out data it scores one batch of evenly spaced training rows, so that every run has a
-// loss to report, and a finished one the same loss again.
 Evaluation MakeEvaluation(Learner& learner, const Data& data, const Flags& flags, int ranks) {
   // No larger than training's micro-batches, which are known to fit in memory.
   const int64_t micro_batches = flags.parts > 0 ? flags.parts : ranks * flags.accumulate;
   const int64_t batch = std::clamp<int64_t>(flags.batch / micro_batches, 1, 1 << 16);
-  if (data.held_out) {
-    const auto score = [&](EvaluationBatch& part) {
-      learner.Evaluate(*data.held_out, part.indices(), part);
-    };
-    return {.size = data.held_out->rows(), .batch = batch, .function = score};
-  }
   const auto score = [&](EvaluationBatch& part) {
-    std::vector<int64_t> rows(part.indices().begin(), part.indices().end());
-    for (int64_t& row : rows) row *= data.training->rows() / flags.batch;
-    learner.Evaluate(*data.training, rows, part);
+    learner.Evaluate(data.scored(part.indices()), part);
   };
-  return {.size = flags.batch, .batch = batch, .function = score, .name = "sample"};
+  return {.size = data.scored_rows,
+          .batch = batch,
+          .function = score,
+          .name = flags.has_eval_data() ? "eval" : "sample"};
 }
 
 // A misspelt name would otherwise be noticed only at the first evaluation.
 absl::Status CheckBestMetric(Learner& learner, const Data& data, const Flags& flags) {
   if (flags.best_metric == "loss") return absl::OkStatus();
-  CONVOY_RETURN_IF_ERROR(data.held_out->CheckValues(0));
   MetricLog log;
-  learner.Evaluate(*data.held_out, std::array<int64_t, 1>{0}, log);
+  learner.Evaluate(data.scored(std::array<int64_t, 1>{0}), log);
   std::vector<std::string> names;
   for (const auto& entry : log.logged().entries) names.push_back(entry.name);
   if (std::ranges::count(names, flags.best_metric) > 0) return absl::OkStatus();
@@ -75,10 +67,10 @@ void Print(const program::Report& report, const Flags& flags) {
     std::cout << report.ToJsonLine();
     return;
   }
-  std::cout << absl::StrFormat(
-      "Loss %.4f on %s, at step %d. Checkpoints are in %s.\n", report.loss,
-      flags.eval_data.empty() ? "a sample of the training data" : flags.eval_data.string(),
-      report.step, flags.run_dir.string());
+  std::cout << absl::StrFormat("Loss %.4f on %s, at step %d. Checkpoints are in %s.\n", report.loss,
+                               flags.has_eval_data() ? absl::StrJoin(flags.tokens.eval_data, ", ")
+                                                     : "a sample of the training data",
+                               report.step, flags.run_dir.string());
 }
 
 }  // namespace
@@ -89,13 +81,13 @@ absl::Status RunTraining(Job& job, const Flags& flags) {
 
   Scaffold scaffold(job, {.parts = flags.parts});
   CONVOY_ASSIGN_OR_RETURN(const std::unique_ptr<Learner> learner, AddLearner(scaffold, flags));
-  CONVOY_ASSIGN_OR_RETURN(Data data, AddData(scaffold, flags, learner->inputs()));
+  const Scorer score = [&](const Rows& rows) { return learner->ScoreOf(rows); };
+  CONVOY_ASSIGN_OR_RETURN(const Data data, AddData(scaffold, flags, learner->inputs(), score));
   CONVOY_RETURN_IF_ERROR(CheckBestMetric(*learner, data, flags));
-  const AnyOp train = learner->AddTrainOp(scaffold, *data.training,
-                                          [&](Step& step) { return data.sampler.Batch(step); });
+  const AnyOp train = learner->AddTrainOp(scaffold, data.next);
   CONVOY_RETURN_IF_ERROR(AddWarmStart(scaffold, flags, learner->tensor_names()));
 
-  const int64_t last_step = flags.LastStep(data.sampler.steps_per_epoch());
+  const int64_t last_step = flags.LastStep(data.steps_per_epoch);
   const Evaluation evaluation = MakeEvaluation(*learner, data, flags, job.size());
   const auto scores = std::make_shared<program::LatestScores>(evaluation.name);
   TrainingOptions options = OptionsOf(flags, last_step);
@@ -117,7 +109,7 @@ absl::Status RunTraining(Job& job, const Flags& flags) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "The last evaluation's loss is not finite. Check that %s has no NaN and some labels that "
         "count, or else lower --lr.",
-        (data.held_out ? flags.eval_data : flags.data).string()));
+        flags.has_eval_data() ? flags.tokens.eval_data.back() : flags.data.string()));
   }
   report.step = session.global_step();
   report.loss = scores->loss;

@@ -1,6 +1,7 @@
 #include "examples/llama/flags.h"
 
 #include "program/internal/flag_parser.h"
+#include "program/internal/token_data.h"
 
 namespace llama {
 
@@ -15,7 +16,8 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
   convoy::program::FlagParser parser(
       {.name = "convoy-llama",
        .description = "Fine-tunes a Llama from a Hugging Face folder, alone or under mpirun.",
-       .data = "A safetensors file with input_ids, and perhaps labels and an attention_mask",
+       .data = "Token files, or a safetensors file with input_ids, and perhaps labels and an "
+               "attention_mask",
        .default_run_dir = kDefaultRunDir,
        .lr = "The rate of AdamW after the warm-up. Without it, a resumed run keeps its own",
        .seed = "For the order of the samples"},
@@ -23,8 +25,11 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
   CLI::App& app = parser.app();
   AddPath(app, "--model", flags.model, "The folder with config.json and the weights")->required();
   app.get_option("--data")->required();
-  AddPath(app, "--eval-data", flags.eval_data, "The same for evaluation")
-      ->default_str("the first 64 rows");
+  convoy::program::AddTokenFlags(app, flags.tokens,
+                                 "The same for evaluation, in place of 64 rows of --data");
+  app.add_option("--context", flags.context, "The length of a row of token files")
+      ->default_str(std::to_string(kDefaultContext))
+      ->transform(convoy::program::WholeNumber(1, 1 << 24));
   AddPath(app, "--write-logits", flags.logits,
           "A safetensors file for the final logits of the first row of the evaluation");
   app.add_option("--warmup-steps", flags.warmup_steps, "Until the rate reaches --lr")
@@ -35,6 +40,10 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
   convoy::program::AddBlockFlags(app, flags, flags.blocks);
 
   if (absl::Status parsed = parser.Parse(argc, argv); !parsed.ok()) return parsed;
+  if (flags.context && convoy::program::IsSafetensors(flags.data)) {
+    return absl::InvalidArgumentError(
+        "--context has no effect on a safetensors file. Leave it out.");
+  }
   if (flags.blocks.gather_16 && !(flags.blocks.shard && flags.bf16)) {
     return absl::InvalidArgumentError(
         "--gather-16 needs --shard model or hybrid, and --bf16. Give those too.");

@@ -3,16 +3,21 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "program/internal/block_flags.h"
 #include "program/internal/flags.h"
+#include "program/internal/token_flags.h"
 
 namespace llama {
 
+inline constexpr int64_t kDefaultContext = 1024;
+
 struct Flags : convoy::program::CommonFlags {
   std::filesystem::path model;
-  std::filesystem::path eval_data;
+  convoy::program::TokenFlags tokens;
+  std::optional<int64_t> context;
   std::filesystem::path logits;
   convoy::program::BlockFlags blocks{.shard = true};
   int64_t warmup_steps = 20;

@@ -4,6 +4,7 @@
 #include <torch/optim/adamw.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <iostream>
 
@@ -11,14 +12,13 @@
 #include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/learning_rate.h"
 #include "convoy/hooks/monitored_training_session.h"
-#include "convoy/input/sampler.h"
 #include "convoy/torch/autocast.h"
 #include "convoy/torch/data_parallel.h"
 #include "convoy/torch/memory.h"
 #include "convoy/torch/modules.h"
+#include "examples/llama/data.h"
 #include "examples/llama/flags.h"
 #include "examples/llama/model.h"
-#include "examples/llama/tokens.h"
 #include "examples/lm/determinism.h"
 #include "program/internal/latest_scores.h"
 #include "program/internal/peak_memory.h"
@@ -68,10 +68,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   if (flags.hang_timeout) job.set_hang_timeout(absl::Seconds(*flags.hang_timeout));
   if (flags.threads) job.set_compute_threads(*flags.threads);
   const Config config = ReadConfig(flags.model).value();
-  const Tokens training = Tokens::Read(flags.data, config.vocab_size);
-  const Tokens scored = flags.eval_data.empty() ? Tokens{training.inputs.slice(0, 0, 64),
-                                                         training.targets.slice(0, 0, 64)}
-                                                : Tokens::Read(flags.eval_data, config.vocab_size);
+  const AddData add_data = OpenData(job, flags, config.vocab_size);
 
   const torch::Device device = convoy::ChooseTorchDevice(job, flags.device).value();
   if (device.is_cuda()) lm::RequireDeterministicKernels();
@@ -90,18 +87,15 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
                                       .shard_optimizer = flags.shard};
   if (flags.clip > 0) updates.gradient_hooks = {convoy::ClipGradientNorm(flags.clip)};
   auto replica = convoy::DataParallel::Create(scaffold, model, adamw, updates).value();
-  const convoy::SamplerOptions order{
-      .size = training.rows(), .global_batch = flags.batch, .seed = flags.seed};
-  auto sampler = convoy::Sampler::Create(scaffold, order).value();
-  convoy::AddDataFingerprint(scaffold, "tokens", training.fingerprint());
+  const Data data = add_data(scaffold);
 
   const auto loss_of = [&](const Tokens& batch) {
     const convoy::Autocast autocast(device, torch::kBFloat16, flags.bf16);
     return Loss(model, batch, device);
   };
   const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
-    for (convoy::Part& part : replica.Parts(step, sampler)) {
-      const Tokens batch = training.Gather(part.indices());
+    for (convoy::Part& part : replica.Parts(step)) {
+      const Tokens batch = data.next(step);
       part.set_samples(batch.CountTargets());  // The update is then the mean over all tokens.
       if (part.samples() > 0) part.Backward(loss_of(batch));
     }
@@ -109,20 +103,20 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   });
 
   const auto score_batch = [&](convoy::EvaluationBatch& rows) {
-    const Tokens batch = scored.Gather(rows.indices());
+    const Tokens batch = data.scored(rows.indices());
     const double targets = batch.CountTargets();
     if (targets > 0) rows.Log("loss", Loss(model, batch, device), targets);
   };
   // Evaluate in batches no larger than training's micro-batches, which are known to fit in memory.
   const convoy::Evaluation evaluation{
-      .size = scored.rows(),
+      .size = data.scored_rows,
       .batch = std::max<int64_t>(flags.batch / (flags.parts > 0 ? flags.parts : job.size()), 1),
       .function = score_batch};
   const auto score = std::make_shared<convoy::program::LatestScores>();
 
   const convoy::TrainingOptions options{
       .run_dir = flags.run_dir,
-      .last_step = flags.LastStep(sampler.steps_per_epoch()),
+      .last_step = flags.LastStep(data.steps_per_epoch),
       .save_every = {.steps = flags.save_every},
       .summary_every = {.steps = 10},
       .hooks = {convoy::LearningRateHook(AddSchedule(scaffold, flags, rate),
@@ -147,7 +141,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
         "The evaluation has no finite loss. Lower --lr, or give --eval-data rows with labels.");
   }
   if (!flags.logits.empty()) {
-    const torch::Tensor first_row = scored.inputs.slice(0, 0, 1).to(device);
+    const torch::Tensor first_row = data.scored(std::array<int64_t, 1>{0}).inputs.to(device);
     convoy::ThrowIfFailed(WriteLogits(job, model, first_row, flags.logits));
   }
   if (!job.is_chief()) return absl::OkStatus();

@@ -1,4 +1,5 @@
-// The data of convoy-llama: a safetensors file with a row of tokens for each sample.
+// The batches of convoy-llama, and the safetensors file that gives rows their own labels and
+// padding.
 #pragma once
 
 #include <ATen/core/Tensor.h>

@@ -21,5 +21,5 @@ convoy_configure_target(lm_text)
 target_link_libraries(lm_text PUBLIC convoy::input PRIVATE absl::cleanup)
 
 convoy_add_program(convoy-lm
-  SOURCES flags.cc main.cc memory.cc schedule.cc
+  SOURCES data.cc flags.cc main.cc memory.cc schedule.cc
   LIBRARIES convoy::torch lm_text convoy_program)

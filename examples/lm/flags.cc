@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_format.h"
 #include "program/internal/flag_parser.h"
+#include "program/internal/token_data.h"
 
 namespace lm {
 namespace {
@@ -18,8 +19,9 @@ void AddOwnFlags(CLI::App& app, Flags& flags) {
                              int64_t most) {
     return app.add_option(name, value, help)->transform(WholeNumber(least, most));
   };
-  add_count("--context", flags.model.context, "Bytes in a window; a batch counts windows", 1, 8192);
-  add_count("--width", flags.model.width, "Features for each byte", 1, 8192);
+  add_count("--context", flags.model.context, "Tokens in a window; a batch counts windows", 1,
+            8192);
+  add_count("--width", flags.model.width, "Features for each token", 1, 8192);
   add_count("--layers", flags.model.layers, "Transformer layers", 1, 128);
   add_count("--heads", flags.model.heads, "Attention heads, which share the width", 1, 256);
   app.add_option("--dropout", flags.model.dropout, "The share of features that is dropped")
@@ -39,6 +41,14 @@ void AddOwnFlags(CLI::App& app, Flags& flags) {
   add_count("--sample-bytes", flags.sample_bytes, "Of the sample at the end", 0, 100'000);
 }
 
+// Taken as a text, such a file would train a useless model without a word.
+bool IsNamedAsTokens(const std::string& data) {
+  const absl::StatusOr<convoy::TokenCorpus> corpus = convoy::program::ParseCorpus(data);
+  if (!corpus.ok()) return false;
+  const std::string& path = corpus->patterns.front();
+  return path.ends_with(".bin") || path.ends_with(".idx") || path.ends_with(".npy");
+}
+
 }  // namespace
 
 absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
@@ -49,16 +59,30 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
                .lr = 0.001}};
   convoy::program::FlagParser parser(
       {.name = "convoy-lm",
-       .description = "Trains a byte-level GPT on any text, alone or under mpirun.",
-       .data = "A text file, or a folder of them. Without it, convoy's own sources",
+       .description = "Trains a GPT on any text or on token files, alone or under mpirun.",
+       .data =
+           "A text file or a folder of them, by default convoy's own sources. With --vocabulary, "
+           "token files, as in --data a.bin:0.7 --data b.bin:0.3",
        .default_run_dir = kDefaultRunDir,
        .lr = "The peak rate of AdamW. Without it, a resumed run keeps its own"},
       flags);
   AddOwnFlags(parser.app(), flags);
+  convoy::program::AddTokenFlags(parser.app(), flags.tokens, "Token files to evaluate on");
+  parser.app().get_option("--vocabulary")->needs("--data")->excludes("--sample-bytes");
+  for (const char* name : {"--eval-data", "--token-bits", "--eval-windows"}) {
+    parser.app().get_option(name)->needs("--vocabulary");
+  }
   convoy::program::AddBlockFlags(parser.app(), flags, flags.blocks);
 
   if (absl::Status parsed = parser.Parse(argc, argv); !parsed.ok()) return parsed;
   flags.warmup_is_given = parser.app().count("--warmup-steps") > 0;
+  flags.model.vocabulary = flags.tokens.vocabulary.value_or(flags.model.vocabulary);
+  if (!flags.has_tokens() && IsNamedAsTokens(flags.data)) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%s is named like a token file. Give its --vocabulary, such as 50257 for GPT-2's tokens. "
+        "To train on its bytes, rename it.",
+        flags.data.string()));
+  }
   if (flags.model.width % flags.model.heads != 0) {
     return absl::InvalidArgumentError(
         absl::StrFormat("--width %d is no multiple of --heads %d. Change either.",

@@ -9,6 +9,7 @@
 #include "examples/lm/gpt_options.h"
 #include "program/internal/block_flags.h"
 #include "program/internal/flags.h"
+#include "program/internal/token_flags.h"
 
 namespace lm {
 
@@ -16,7 +17,10 @@ inline constexpr int64_t kDefaultSteps = 500;
 
 // If `data` is empty, the program trains on convoy's own sources.
 struct Flags : convoy::program::CommonFlags {
+  bool has_tokens() const { return tokens.vocabulary.has_value(); }
+
   GptOptions model;
+  convoy::program::TokenFlags tokens;
   convoy::program::BlockFlags blocks;
   int64_t warmup_steps = 20;
   bool warmup_is_given = false;

@@ -1,4 +1,5 @@
-// A byte-level GPT and its optimizer, in plain libtorch.
+// A GPT and its optimizer, in plain libtorch. Its tokens are bytes, unless it has another
+// vocabulary.
 #pragma once
 
 #include <torch/nn/modules/container/sequential.h>

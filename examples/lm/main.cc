@@ -10,20 +10,17 @@
 #include "convoy/hooks/evaluation.h"
 #include "convoy/hooks/learning_rate.h"
 #include "convoy/hooks/monitored_training_session.h"
-#include "convoy/input/fingerprint.h"
-#include "convoy/input/sampler.h"
 #include "convoy/torch/autocast.h"
 #include "convoy/torch/block.h"
 #include "convoy/torch/data_parallel.h"
 #include "convoy/torch/memory.h"
+#include "examples/lm/data.h"
 #include "examples/lm/determinism.h"
 #include "examples/lm/flags.h"
 #include "examples/lm/gpt.h"
 #include "examples/lm/memory.h"
-#include "examples/lm/own_sources.h"
 #include "examples/lm/printable.h"
 #include "examples/lm/schedule.h"
-#include "examples/lm/windows.h"
 #include "program/internal/latest_scores.h"
 #include "program/internal/peak_memory.h"
 #include "program/internal/report.h"
@@ -32,14 +29,9 @@
 namespace lm {
 namespace {
 
-Text OpenText(const Flags& flags) {
-  if (flags.data.empty()) return {"convoy's own sources", OwnSources()};
-  return Text::Open(flags.data, /*except=*/flags.run_dir).value();
-}
-
-torch::Tensor Gather(const Windows& windows, std::span<const int64_t> indices) {
-  const std::vector<uint8_t> bytes = windows.Gather(indices);
-  return convoy::TensorOf(bytes).view({std::ssize(indices), windows.window_bytes()});
+torch::Tensor AsRows(const std::vector<int64_t>& windows, const Flags& flags) {
+  const int64_t length = flags.model.context + 1;
+  return convoy::TensorOf(windows).view({std::ssize(windows) / length, length});
 }
 
 torch::Dtype HalfPrecision(const Flags& flags) {
@@ -72,8 +64,8 @@ void SaveHeads(convoy::Scaffold& scaffold, const Flags& flags, int64_t& saved_he
 }
 
 // Generates text that continues the first bytes of the held-out set.
-std::string Sample(Gpt& model, const Windows& held_out, const Flags& flags) {
-  const std::vector<uint8_t> first = held_out.Gather(std::array<int64_t, 1>{0});
+std::string Sample(Gpt& model, const Data& data, const Flags& flags) {
+  const std::vector<int64_t> first = data.HeldOut(std::array<int64_t, 1>{0});
   const std::string prompt(first.begin(), first.begin() + std::min<int64_t>(16, std::ssize(first)));
   model.eval();
   torch::manual_seed(flags.seed);
@@ -104,8 +96,7 @@ torch::Tensor Accumulate(convoy::DataParallel& replica, const torch::Tensor& sha
 
 absl::Status Train(convoy::Job& job, const Flags& flags) {
   if (flags.hang_timeout) job.set_hang_timeout(absl::Seconds(*flags.hang_timeout));
-  const Text whole_text = OpenText(flags);
-  const Split text = SplitText(whole_text, flags.model.context, flags.batch).value();
+  const std::unique_ptr<Data> data = OpenData(job, flags);
   if (flags.threads) job.set_compute_threads(*flags.threads);
 
   const torch::Device device = convoy::ChooseTorchDevice(job, flags.device).value();
@@ -126,10 +117,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   if (flags.fp16) updates.loss_scale.emplace();
   if (flags.clip > 0) updates.gradient_hooks = {convoy::ClipGradientNorm(flags.clip)};
   auto replica = convoy::DataParallel::Create(scaffold, model, adamw, updates).value();
-  const convoy::SamplerOptions order{
-      .size = text.training.size(), .global_batch = flags.batch, .seed = flags.seed};
-  auto sampler = convoy::Sampler::Create(scaffold, order).value();
-  convoy::AddDataFingerprint(scaffold, "text", whole_text.fingerprint());
+  data->AddTo(scaffold);
 
   const auto loss_of = [&](const torch::Tensor& windows) {
     const convoy::Autocast autocast(device, HalfPrecision(flags), flags.fp16 || flags.bf16);
@@ -138,12 +126,12 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   const auto train = scaffold.AddTrainOp("loss", [&](convoy::Step& step) {
     torch::Tensor loss;  // A loop over the parts reports their mean loss by itself.
     if (flags.accumulate > 1) {
-      const torch::Tensor share = Gather(text.training, sampler.Batch(step));
-      loss = Accumulate(replica, share, flags.accumulate, loss_of);
+      loss = Accumulate(replica, AsRows(data->Next(step), flags), flags.accumulate, loss_of);
     } else {
       // Without --parts, this rank's share of the batch is its one part, and may be empty.
-      for (convoy::Part& part : replica.Parts(step, sampler)) {
-        if (part.samples() > 0) part.Backward(loss_of(Gather(text.training, part.indices())));
+      for (convoy::Part& part : replica.Parts(step)) {
+        const torch::Tensor windows = AsRows(data->Next(step), flags);
+        if (part.samples() > 0) part.Backward(loss_of(windows));
       }
     }
     replica.Update(step);
@@ -151,17 +139,17 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   });
 
   const auto score_batch = [&](convoy::EvaluationBatch& batch) {
-    batch.Log("loss", model.Loss(Gather(text.held_out, batch.indices())));
+    batch.Log("loss", model.Loss(AsRows(data->HeldOut(batch.indices()), flags)));
   };
   // Evaluate in batches no larger than training's micro-batches, which are known to fit in memory.
   const int64_t micro_batches = flags.parts > 0 ? flags.parts : job.size() * flags.accumulate;
   const convoy::Evaluation held_out{
-      .size = text.held_out.size(),
+      .size = data->held_out_size(),
       .batch = std::clamp<int64_t>(flags.batch / micro_batches, 1, 64),
       .function = score_batch};
   const auto score = std::make_shared<convoy::program::LatestScores>();
 
-  const int64_t last_step = flags.LastStep(sampler.steps_per_epoch());
+  const int64_t last_step = flags.LastStep(data->steps_per_epoch());
   const convoy::TrainingOptions options{
       .run_dir = flags.run_dir,
       .last_step = last_step,
@@ -189,15 +177,16 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   }
   // A sharded model takes all ranks to run. They have one seed, and so draw the same sample.
   if (!job.is_chief() && !flags.blocks.shard) return absl::OkStatus();
-  const std::string sample = Sample(model, text.held_out, flags);
+  // Without a tokenizer, a sample of tokens could not be shown as text.
+  const std::string sample = flags.has_tokens() ? "" : Sample(model, *data, flags);
   if (!job.is_chief()) return absl::OkStatus();
-  if (flags.sample_bytes > 0) std::cout << "Sample:\n" << sample << "\n\n";
+  if (!sample.empty()) std::cout << "Sample:\n" << sample << "\n\n";
   if (flags.json) {
     std::cout << report.ToJsonLine();
   } else {
     std::cout << absl::StrFormat(
-        "Held-out loss %.4f nats a byte, at step %d. Checkpoints are in %s.\n", report.loss,
-        report.step, flags.run_dir.string());
+        "Held-out loss %.4f nats a %s, at step %d. Checkpoints are in %s.\n", report.loss,
+        flags.has_tokens() ? "token" : "byte", report.step, flags.run_dir.string());
   }
   return absl::OkStatus();
 }

@@ -34,6 +34,7 @@
 #include "convoy/input/shards.h"
 #include "convoy/input/source.h"
 #include "convoy/input/to_gpu.h"
+#include "convoy/input/tokens.h"
 #include "convoy/monitored/coordinated_session.h"
 #include "convoy/monitored/coordinator.h"
 #include "convoy/monitored/hook.h"

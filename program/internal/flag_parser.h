@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "program/internal/flags.h"
+#include "program/internal/token_flags.h"
 
 namespace convoy::program {
 
@@ -25,6 +26,9 @@ CLI::Validator NonEmptyPath();
 // Adds an option that sets `path`, which must outlive `app`.
 CLI::Option* AddPath(CLI::App& app, const std::string& name, std::filesystem::path& path,
                      const std::string& help);
+
+// Adds --eval-data, with the help `eval_data`, and the flags for token files.
+void AddTokenFlags(CLI::App& app, TokenFlags& flags, const std::string& eval_data);
 
 // Adds an option that sets `value` to one of `choices`. --help shows the first as the default.
 template <typename Value>

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "convoy/session_manager/job.h"
 
@@ -16,7 +17,8 @@ struct CommonFlags {
     return steps.value_or(epochs * steps_per_epoch);
   }
 
-  std::filesystem::path data;
+  std::filesystem::path data;         // The last --data.
+  std::vector<std::string> all_data;  // Every --data, since token files may be combined.
   std::filesystem::path run_dir;
   std::optional<int64_t> steps;  // If it is not set, `epochs` decides when training ends.
   int64_t epochs = 0;

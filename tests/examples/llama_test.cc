@@ -11,6 +11,8 @@
 #include "gmock/gmock.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/process.h"
+#include "tests/support/token_files.h"
+#include "tests/train/sample_files.h"
 
 namespace convoy::test {
 namespace {
@@ -107,6 +109,18 @@ TEST_F(MpiLlamaTest, ItLearnsTheSameInBlocksAndExportsAFolderThatItOpensAgain) {
   EXPECT_EQ(Loss(1, tuned, flags + "--steps 0", "again"), loss);
 
   ExpectRefused(Changed(R"({"rms_norm_eps": 0.1})"), "began with another config.json");
+}
+
+TEST_F(MpiLlamaTest, AWindowOfATokenFileScoresAsTheSameRowOfASafetensorsFileDoes) {
+  const std::vector<int64_t> tokens = {3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8, 9};
+  std::vector<int64_t> rows;
+  for (auto row = tokens.begin(); row + 1 < tokens.end(); row += 2)
+    rows.insert(rows.end(), row, row + 3);
+  WriteSamples(data_ = here_ / "rows", {{"input_ids", {6, 3}, rows}});
+  const double expected = Loss(1, Sample("tied"), "--steps 2 --lr 0.1", "of-rows");
+  WriteTokens(data_ = here_ / "tokens.bin", tokens);
+  EXPECT_NEAR(Loss(2, Sample("tied"), "--steps 2 --lr 0.1 --context 2", "of-tokens"), expected,
+              1e-3);
 }
 
 TEST_F(MpiLlamaTest, ItNamesWhatItDoesNotImplement) {

@@ -10,6 +10,7 @@
 #include "gmock/gmock.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/process.h"
+#include "tests/support/token_files.h"
 #include "tests/support/wait.h"
 
 namespace convoy::test {
@@ -105,6 +106,30 @@ TEST_F(MpiLmTest, WithoutDataItTrainsOnTheProjectsSourcesAndPrintsASample) {
   EXPECT_THAT(result.out, ::testing::StartsWith("Sample:\n"));
   EXPECT_GT(result.out.find("\n\nHeld-out loss"), 256U);
   EXPECT_THAT(result.out, HasSubstr("at step 2. Checkpoints are in runs/lm."));
+}
+
+TEST_F(MpiLmTest, ItLearnsABlendOfTokenFilesWithTheSameBitsOnAnyRanks) {
+  WriteTokens(here_ / "a.bin", CyclingTokens(2000, 300, 7));
+  WriteTokens<uint32_t>(here_ / "b:c.bin", CyclingTokens(900, 400, 5));
+  const auto on = [&](int ranks, const std::string& flags, const std::string& run) {
+    Command command =
+        On(ranks, "--vocabulary 500 --parts 3 --lr 0.01 --decay-steps 40 " + flags, run);
+    *(std::ranges::find(command, "--data") + 1) = here_ / "a.bin:0.7";
+    return command + Command{"--data", here_ / "b:c.bin:0.3"};
+  };
+  EXPECT_LT(LossOf(on(1, "--steps 40", "straight")), 1);  // Guessing among 12 tokens gives 2.5.
+  ReportOf(on(2, "--steps 13", "run"));
+  EXPECT_EQ(ReportOf(on(3, "--steps 40", "run"))["resumed_from"], 13);
+  ExpectSameBits("run", "straight");
+
+  WriteTokens(here_ / "unseen.bin", CyclingTokens(200, 100, 9));
+  EXPECT_GT(LossOf(on(1, "--steps 40 --eval-data " + (here_ / "unseen.bin").string(), "run")), 4);
+}
+
+TEST_F(MpiLmTest, TokensAndTextAreNotTakenForEachOther) {
+  WriteTokens(here_ / "a.bin", CyclingTokens(2000, 300, 7));
+  ExpectRefused(1, "--data " + (here_ / "a.bin").string(), "Give its --vocabulary");
+  ExpectRefused(1, "--vocabulary 50257", "it is text");
 }
 
 TEST_F(MpiLmTest, TheClosingLossIsLoggedAndAFinishedRunReportsItAgain) {

@@ -1,14 +1,17 @@
 // The parts of convoy-train that need no model: its data, flags, schedule and warm start.
 #include <map>
+#include <numeric>
 
 #include "absl/strings/str_split.h"
 #include "convoy/hooks/monitored_training_session.h"
 #include "convoy/testing/ranks.h"
+#include "program/internal/token_data.h"
 #include "tests/support/status_matchers.h"
 #include "tests/train/sample_files.h"
 #include "train/flags.h"
 #include "train/sample_file.h"
 #include "train/schedule.h"
+#include "train/token_inputs.h"
 #include "train/warm_start.h"
 
 namespace convoy::test {
@@ -131,6 +134,75 @@ TEST(TrainFlagsTest, TheCommandLineWinsOverAConfigFile) {
   EXPECT_THAT(flags->optimizer.no_decay, ElementsAre("a.*", "b"));
   EXPECT_FALSE(flags->shuffle);
   EXPECT_TRUE(flags->shard);
+}
+
+TEST(TrainFlagsTest, CorporaComeWithTheirWeightsFromTheCommandLineOrAFile) {
+  for (const auto& flags : {ParseTrainFlags("--data a:0.7 --data [b]*:3e-1 m"),
+                            ParseTrainFlags("m", R"(data = ["a:0.7", "[b]*:3e-1"])")}) {
+    ASSERT_OK(flags);
+    EXPECT_EQ(flags->model, "m");
+    ASSERT_THAT(flags->all_data, ElementsAre("a:0.7", "[b]*:3e-1"));
+  }
+  EXPECT_THAT(ParseTrainFlags("m --data a", R"(data = ["b", "c"])").value().all_data,
+              ElementsAre("a"));
+  const TokenCorpus corpus = program::ParseCorpus("c:/[b]*:3e-1").value();
+  EXPECT_THAT(corpus.patterns, ElementsAre("c:/[b]*"));
+  EXPECT_EQ(corpus.weight, 0.3);
+  EXPECT_EQ(program::ParseCorpus("12:30.bin").value().weight, std::nullopt);
+  EXPECT_THAT(program::ParseCorpus("s3://b/a.bin:1"), IsRefused("from a URL"));
+  for (const char* text : {"a:0,7", "a:70%", "a:1/3", "a:"}) {
+    EXPECT_THAT(program::ParseCorpus(text), IsRefused("is no number"));
+  }
+}
+
+// Models with rows of 3 tokens, whose "loss" is the sum of the labels that they use.
+class TokenInputsTest : public ::testing::Test {
+ protected:
+  using Tensors = std::vector<std::vector<int64_t>>;
+
+  Tensors Copy(const train::Rows& rows, int64_t first) const {
+    Tensors tensors(inputs_.size(), std::vector<int64_t>(3));
+    std::vector<TensorView> views;
+    for (std::vector<int64_t>& tensor : tensors) {
+      views.emplace_back(reinterpret_cast<std::byte*>(tensor.data()),
+                         TensorSpec{DType::kI64, {1, 3}});
+    }
+    EXPECT_OK(rows.copy(first, views));
+    return tensors;
+  }
+
+  absl::StatusOr<train::TokenInputs> Match(int first_used,
+                                           train::Labels labels = train::Labels::kAuto) const {
+    return train::TokenInputs::Match(inputs_, labels, [&](const train::Rows& rows) {
+      const std::vector<int64_t> given = Copy(rows, 0).front();
+      return train::Score{.loss = std::reduce(given.begin() + first_used, given.end(), 0.0)};
+    });
+  }
+
+  Tensors SecondRow(const absl::StatusOr<train::TokenInputs>& model) const {
+    return Copy(model.value().RowsOf({1, 2, 3, 4, 5, 6, 7, 8}), 1);
+  }
+
+  const TensorSpec row_{DType::kI64, {3}};
+  std::vector<train::ModelInput> inputs_ = {{"labels", row_, 20},
+                                            {"attention_mask", row_},
+                                            {"input_ids", row_, 30},
+                                            {"position_ids", row_, 3}};
+};
+
+TEST_F(TokenInputsTest, TheLabelsAreShiftedUnlessTheModelDoesThat) {
+  EXPECT_EQ(SecondRow(Match(0)), (Tensors{{6, 7, 8}, {1, 1, 1}, {5, 6, 7}, {0, 1, 2}}));
+  EXPECT_THAT(SecondRow(Match(1)).front(), ElementsAre(5, 6, 7));
+  EXPECT_THAT(Match(3), IsRefused("Give --labels same if it does"));
+  EXPECT_THAT(SecondRow(Match(3, train::Labels::kNext)).front(), ElementsAre(6, 7, 8));
+  EXPECT_EQ(Match(0).value().vocabulary(), 20);
+}
+
+TEST_F(TokenInputsTest, AnInputThatTokensCannotFillIsRefused) {
+  inputs_.push_back({"token_type_ids", row_});
+  EXPECT_THAT(Match(0), IsRefused("'token_type_ids' with rows of I64[3]"));
+  inputs_ = {{"images", {DType::kF32, {3}}}};
+  EXPECT_THAT(Match(0), IsRefused("token files cannot fill the model's inputs"));
 }
 
 TEST(TrainFlagsTest, AListFlagLeavesTheModelsPathAlone) {

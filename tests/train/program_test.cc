@@ -9,6 +9,7 @@
 #include "gmock/gmock.h"
 #include "nlohmann/json.hpp"
 #include "tests/support/process.h"
+#include "tests/support/token_files.h"
 #include "tests/support/wait.h"
 #include "tests/train/sample_files.h"
 
@@ -46,7 +47,7 @@ pid_t LastDescendantOf(pid_t pid) {
 class MpiTrainProgramTest : public ::testing::Test {
  protected:
   Command Program(const std::string& flags) const {
-    Command command = {CONVOY_TRAIN, small_ / model_, "--data", small_ / "train.safetensors"};
+    Command command = {CONVOY_TRAIN, small_ / model_, "--data", data_};
     const std::string all = "--json --threads 1 --batch 7 " + flags;
     for (const auto word : absl::StrSplit(all, ' ', absl::SkipEmpty())) command.emplace_back(word);
     return command;
@@ -86,6 +87,7 @@ class MpiTrainProgramTest : public ::testing::Test {
 
   const fs::path small_ = CONVOY_SMALL_MODEL;
   std::string model_ = "model.pt2";
+  fs::path data_ = small_ / "train.safetensors";
   TempDirectory here_;
 };
 
@@ -243,6 +245,26 @@ TEST_F(MpiTrainProgramTest, AWarmStartTakesTheWeightsOfAnotherRun) {
             Floats(here_ / "first", "model/embedding.weight"));
   EXPECT_EQ(Floats(here_ / "run", "model/head.bias"), Floats(here_ / "first", "model/head.bias"));
   EXPECT_THAT(Floats(here_ / "run", "model/norm.weight"), ::testing::Each(1.0F));
+}
+
+TEST_F(MpiTrainProgramTest, ATokenFileTrainsAsTheRowsOfItsWindowsAndTheirNextTokensDo) {
+  const std::vector<int64_t> tokens = CyclingTokens((6 * 23) + 1, 2, 13);
+  WriteSamples(data_ = here_ / "rows",
+               {{"ids", {23, 6}, std::vector(tokens.begin(), tokens.end() - 1)},
+                {"labels", {23, 6}, std::vector(tokens.begin() + 1, tokens.end())}});
+  const auto flags = [&](int steps) {
+    return absl::StrCat("--parts 2 --lr 0.05 --steps ", steps, " --eval-data ", data_.string());
+  };
+  const json expected = LastJsonOf(On(1, flags(9), "of-rows"));
+  WriteTokens(data_ = here_ / "tokens.bin", tokens);
+  LastJsonOf(On(2, flags(4)));
+  const json report = LastJsonOf(On(1, flags(9)));
+  EXPECT_EQ(report["resumed_from"], 4);
+  EXPECT_EQ(report["loss"], expected["loss"]);
+  EXPECT_EQ(Floats(here_ / "run", "model/head.bias"), Floats(here_ / "of-rows", "model/head.bias"));
+
+  WriteTokens(data_, CyclingTokens(200, 2, 15));
+  ExpectRefused(2, "", "has the token 16 at offset 28");
 }
 
 TEST_F(MpiTrainProgramTest, BadInputIsRefusedOnceAndBeforeTheFirstStep) {

@@ -1,0 +1,1 @@
+convoy_add_program(convoy-bench-tokens SOURCES tokens_benchmark.cc LIBRARIES convoy::input)
