@@ -19,7 +19,8 @@ struct CommonFlags {
     return steps.value_or(epochs * steps_per_epoch);
   }
 
-  std::filesystem::path data;
+  std::filesystem::path data;         // The last --data.
+  std::vector<std::string> all_data;  // Every --data, since token files may be combined.
   std::filesystem::path run_dir;
   std::string mirror;            // See SaverOptions::mirror.
   std::optional<int64_t> steps;  // If it is not set, `epochs` decides when training ends.
