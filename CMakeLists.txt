@@ -92,6 +92,7 @@ endif()
 if(CONVOY_BUILD_EXAMPLES)
   add_subdirectory(examples/cuda)
   add_subdirectory(examples/hooks)
+  add_subdirectory(examples/images)
 endif()
 
 if(CONVOY_BUILD_BENCHMARKS)

@@ -20,6 +20,10 @@ dependencies:
   - snappy
   - spdlog
   - zlib
+  - libarchive
+  - zstd
+  - libjpeg-turbo  # This and libpng are for convoy-images.
+  - libpng
   - gmock
   - gtest
   - numpy

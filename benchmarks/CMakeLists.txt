@@ -5,6 +5,10 @@ add_subdirectory(hooks)
 add_subdirectory(overlap)
 add_subdirectory(scale)
 
+if(TARGET images_data)
+  add_subdirectory(webdataset)
+endif()
+
 if(TARGET convoy-mnist)
   add_subdirectory(blocks)
   add_subdirectory(input)

@@ -12,6 +12,7 @@ from benchmarks.step_time import contestants
 NAMES = (
     *("step_time", "memory", "crowded", "all_reduce", "all_reduce_hosts", "overlap", "scale"),
     *("hooks", "checkpoint", "restart", "elastic", "blocks", "exported", "input", "gpu"),
+    "webdataset",
 )
 
 

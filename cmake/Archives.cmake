@@ -20,6 +20,7 @@ if(EXISTS /etc/debian_version AND absl_DIR MATCHES "^(/usr)?/lib/")
     libabsl-dev libhwloc-dev libisal-dev libleveldb-dev libopenmpi-dev libprotobuf-dev
     libsnappy-dev libspdlog-dev libssl-dev nlohmann-json3-dev openmpi-bin pkg-config zlib1g-dev)
   list(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS "libcurl4 (>= 7.87)")  # It is loaded at run time.
+  list(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS libarchive-dev libzstd-dev)
   if(CONVOY_WITH_TORCH)
     # Left to itself, apt gives libtorch a BLAS that is 20 times slower.
     list(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS libopenblas0-openmp libtorch-dev)

@@ -42,19 +42,27 @@ elseif(PkgConfig_FOUND)
   endif()
 endif()
 
-# Not through pkg-config, where hwloc asks for libxml2's headers, which conda does not install.
-find_path(HWLOC_INCLUDE_DIR hwloc.h)
-find_library(HWLOC_LIBRARY hwloc)
-if(NOT HWLOC_INCLUDE_DIR OR NOT HWLOC_LIBRARY)
-  if(NOT CONVOY_IS_INSTALLED)
-    message(FATAL_ERROR "hwloc was not found. Install libhwloc-dev, or conda-forge's libhwloc.")
+# Defines convoy::NAME for a C library. `packages` says what to install if it is missing.
+macro(convoy_find_library name header packages)
+  find_path(${name}_INCLUDE_DIR ${header})
+  find_library(${name}_LIBRARY ${name})
+  if(NOT ${name}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
+    if(NOT CONVOY_IS_INSTALLED)
+      message(FATAL_ERROR "lib${name} was not found. Install ${packages}.")
+    endif()
+    list(APPEND convoy_missing lib${name})
+  elseif(NOT TARGET convoy::${name})
+    add_library(convoy::${name} UNKNOWN IMPORTED)
+    set_target_properties(convoy::${name} PROPERTIES
+      IMPORTED_LOCATION "${${name}_LIBRARY}" INTERFACE_INCLUDE_DIRECTORIES "${${name}_INCLUDE_DIR}")
   endif()
-  list(APPEND convoy_missing hwloc)
-elseif(NOT TARGET convoy::hwloc)
-  add_library(convoy::hwloc UNKNOWN IMPORTED)
-  set_target_properties(convoy::hwloc PROPERTIES
-    IMPORTED_LOCATION "${HWLOC_LIBRARY}" INTERFACE_INCLUDE_DIRECTORIES "${HWLOC_INCLUDE_DIR}")
-endif()
+endmacro()
+
+# Not through pkg-config, where hwloc and libarchive ask for libxml2's headers, which conda does not
+# install.
+convoy_find_library(hwloc hwloc.h "libhwloc-dev, or conda-forge's libhwloc")
+convoy_find_library(archive archive.h "libarchive-dev, or conda-forge's libarchive")
+convoy_find_library(zstd zstd.h "libzstd-dev, or conda-forge's zstd")
 
 # libcurl is loaded at run time, so the installed package does not ask for it.
 if(NOT CONVOY_IS_INSTALLED)

@@ -32,3 +32,5 @@ convoy_add_library(input
 set_source_files_properties(
   tfrecord/example.cc tfrecord/record_file.cc tfrecord/record_reader.cc tfrecord/unpacker.cc
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+add_subdirectory(webdataset)

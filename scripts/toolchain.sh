@@ -9,6 +9,7 @@ readonly DEBIAN_PACKAGES=(
   libabsl-dev libcurl4-openssl-dev libprotobuf-dev protobuf-compiler
   libcli11-dev libhwloc-dev libisal-dev libleveldb-dev libsnappy-dev libspdlog-dev libssl-dev
   nlohmann-json3-dev zlib1g-dev
+  libarchive-dev libzstd-dev libjpeg62-turbo-dev libpng-dev
   libgmock-dev libgtest-dev
   dpkg-dev file # For the Debian package.
 )

@@ -34,6 +34,7 @@
 #include "convoy/input/shards.h"
 #include "convoy/input/source.h"
 #include "convoy/input/to_gpu.h"
+#include "convoy/input/webdataset.h"
 #include "convoy/metrics/mlflow.h"
 #include "convoy/metrics/prometheus.h"
 #include "convoy/metrics/run_record.h"

@@ -70,6 +70,7 @@ class ReferenceTest(unittest.TestCase):
             "convoy-mnist": shared + section("convoy-mnist"),
             "convoy-lm": shared + section("convoy-lm"),
             "convoy-llama": shared + section("convoy-llama"),
+            "convoy-images": shared + section("convoy-images"),
             "convoy-cuda": without_cuda,
             "convoy-hooks-tour": section("convoy-hooks-tour"),
         }.items():

@@ -42,3 +42,12 @@ target_compile_definitions(starter_test PRIVATE
   CONVOY_PLAIN="$<TARGET_FILE:plain>"
   CONVOY_STARTER="$<TARGET_FILE:starter>"
   CONVOY_STARTER_SOURCES="${PROJECT_SOURCE_DIR}/examples/starter")
+
+convoy_add_test(images_test
+  SOURCES images_test.cc
+  LIBRARIES images_data convoy_test_servers nlohmann_json::nlohmann_json)
+add_dependencies(images_test convoy-images convoy)
+target_compile_definitions(images_test PRIVATE
+  CONVOY_COMMAND="$<TARGET_FILE:convoy>"
+  CONVOY_IMAGES="$<TARGET_FILE:convoy-images>"
+  CONVOY_SHARDS="${PROJECT_SOURCE_DIR}/tests/fixtures/webdataset")
