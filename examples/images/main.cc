@@ -121,6 +121,7 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
       .run_dir = flags.run_dir,
       .last_step = flags.steps,
       .save_every = {.steps = flags.save_every},
+      .checkpoints = {.mirror = flags.mirror},
       .hooks = {convoy::EvaluationHook(test, {.steps = flags.eval_every}), score}};
   auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
   const int64_t resumed_from = session.global_step();

@@ -70,7 +70,8 @@ View RandomView(int width, int height, uint64_t seed) {
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
     const double area = uniform(kLeastArea, 1) * width * height;
     const double aspect = std::pow(kMostAspect, uniform(-1, 1));
-    Box box{.width = Rounded(std::sqrt(area * aspect)), .height = Rounded(std::sqrt(area / aspect))};
+    Box box{.width = Rounded(std::sqrt(area * aspect)),
+            .height = Rounded(std::sqrt(area / aspect))};
     if (box.width < 1 || box.width > width || box.height < 1 || box.height > height) continue;
     box.left = static_cast<int>(random() % (width - box.width + 1));
     box.top = static_cast<int>(random() % (height - box.height + 1));

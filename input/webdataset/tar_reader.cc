@@ -47,7 +47,10 @@ bool BeginsLikeTar(absl::string_view data) {
 }  // namespace
 
 TarReader::TarReader(std::unique_ptr<TarBytes> bytes)
-    : bytes_(std::move(bytes)), start_(bytes_->offset()), archive_(nullptr, archive_read_free), offset_(start_) {}
+    : bytes_(std::move(bytes)),
+      start_(bytes_->offset()),
+      archive_(nullptr, archive_read_free),
+      offset_(start_) {}
 
 TarReader::~TarReader() = default;
 
@@ -159,7 +162,8 @@ absl::Status TarReader::Explain(absl::string_view relation) {
 
 absl::Status TarReader::DamagedAt(int64_t offset, absl::string_view how, absl::string_view detail) {
   return Damaged(absl::StrCat("is ", how, " at offset ", offset,
-                              bytes_->is_compressed() ? " of its unpacked data" : "", ": ", detail));
+                              bytes_->is_compressed() ? " of its unpacked data" : "", ": ",
+                              detail));
 }
 
 absl::Status TarReader::Damaged(absl::string_view fault) {

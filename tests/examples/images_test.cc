@@ -60,7 +60,8 @@ TEST(ImagesTest, RefusesImagesThatAreCutOffForeignOrHuge) {
   for (int i = 0; i < 8; ++i) {
     const absl::string_view file = reader.Next().value().Bytes("jpg").value();
     for (const size_t size : {size_t{20}, file.size() * 3 / 4}) {
-      EXPECT_THAT(images::Decode(file.substr(0, size), WholeImage), FailsWith(kDataLoss, "damaged"));
+      EXPECT_THAT(images::Decode(file.substr(0, size), WholeImage),
+                  FailsWith(kDataLoss, "damaged"));
     }
   }
   EXPECT_THAT(images::Decode("GIF89a", WholeImage), FailsWith(kInvalidArgument, "neither"));
@@ -138,8 +139,10 @@ class MpiImagesTest : public ::testing::Test {
 
 TEST_F(MpiImagesTest, AKilledRunGoesOnFromABucketToTheSameBitsOnOtherRanks) {
   {
-    Process first(UnderMpirun(2, Program("run", {"--parts=2", "--steps=99999", "--save-every=20"})));
-    ASSERT_TRUE(WaitUntil([&] { return exists(runs_ / "run/checkpoints/step-20"); })) << first.err();
+    Process first(
+        UnderMpirun(2, Program("run", {"--parts=2", "--steps=99999", "--save-every=20"})));
+    ASSERT_TRUE(WaitUntil([&] { return exists(runs_ / "run/checkpoints/step-20"); }))
+        << first.err();
     for (const pid_t rank : first.Children()) kill(rank, SIGKILL);
     EXPECT_NE(first.Wait().exit_code, 0);
   }
@@ -166,7 +169,8 @@ TEST_F(MpiImagesTest, EpochsEndTheRunAlsoWhenRanksDivideTheShards) {
 TEST_F(MpiImagesTest, ALabelBeyondTheClassesIsNamed) {
   const ProcessResult result = RunProcess(Program("run", {"--classes=2"}));
   EXPECT_EQ(result.exit_code, 2) << result;
-  EXPECT_THAT(result.err, ::testing::ContainsRegex("colors-.\\.tar\\.gz, sample '0..' has the label 2"));
+  EXPECT_THAT(result.err,
+              ::testing::ContainsRegex("colors-.\\.tar\\.gz, sample '0..' has the label 2"));
 }
 
 }  // namespace

@@ -3,6 +3,13 @@ convoy_add_test(input_test
           pipeline_run.cc sampler_test.cc stored_run_test.cc
   LIBRARIES convoy::convoy convoy_test_ranks convoy_test_stored_runs)
 
+convoy_add_test(webdataset_test
+  SOURCES tar_shards.cc webdataset_pipeline_test.cc webdataset_reader_test.cc
+  LIBRARIES convoy::convoy convoy::webdataset convoy::testing convoy_test_servers convoy::archive
+            convoy::zstd ZLIB::ZLIB)
+target_compile_definitions(webdataset_test PRIVATE
+  CONVOY_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures/webdataset")
+
 if(CONVOY_SANITIZE STREQUAL "thread")
   return()  # The rest has one thread.
 endif()

@@ -47,7 +47,8 @@ class WebDatasetTest : public ::testing::Test {
   }
   WebDataset OnDisk() const { return In(folder_.path()); }
 
-  ShardRun TrainUpTo(int64_t last_step, int ranks, const WebDataset& data, const std::string& name) {
+  ShardRun TrainUpTo(int64_t last_step, int ranks, const WebDataset& data,
+                     const std::string& name) {
     using Lines = std::vector<std::string>;
     const auto map = [](std::span<const WebSample> samples) {
       Lines lines;
@@ -74,7 +75,8 @@ class WebDatasetTest : public ::testing::Test {
     EXPECT_OK(results[0].status);
     run.log = absl::StrJoin(results[0].log, "\n");
     for (const auto& [step, unused] : steps[0]) {
-      for (auto& own : steps) run.samples.insert(run.samples.end(), own[step].begin(), own[step].end());
+      for (auto& own : steps)
+        run.samples.insert(run.samples.end(), own[step].begin(), own[step].end());
     }
     return run;
   }
@@ -84,7 +86,9 @@ class WebDatasetTest : public ::testing::Test {
   S3Server bucket_;
 };
 
-TEST_F(WebDatasetTest, ConformsAsAFormat) { EXPECT_OK(CheckFormat(OnDisk(), Describe)); }
+TEST_F(WebDatasetTest, ConformsAsAFormat) {
+  EXPECT_OK(CheckFormat(OnDisk(), Describe, {.samples = 50, .resumes = 12}));
+}
 
 TEST_F(WebDatasetTest, ConformsWhileItSkipsDamage) {
   Store(0, TarOfNumbers(0, 10, 15'000).substr(0, 140'000));
@@ -95,7 +99,7 @@ TEST_F(WebDatasetTest, ConformsWhileItSkipsDamage) {
   Store(4, Tar({{"a.cls", "1"}, {"b.cls", "2"}, {"b.cls", "3"}, {"c.cls", "4"}}));
   WebDataset data = OnDisk();
   data.skip_damaged = true;
-  EXPECT_OK(CheckFormat(data, Describe));
+  EXPECT_OK(CheckFormat(data, Describe, {.resumes = 12}));
 }
 
 TEST_F(WebDatasetTest, ARunGoesOnExactlyWithOtherRanksAndFromAnotherPlace) {
