@@ -29,7 +29,8 @@ SourceOr<WebSample> WebDataset::MakeSource(const SourceOptions& options) const {
   CONVOY_ASSIGN_OR_RETURN(ListedDataset listed, ListedDataset::Of(*this));
   const auto data = std::make_shared<const ListedDataset>(std::move(listed));
   Shards<WebSample> shards{.mixing = mixing};
-  for (const ListedShard& shard : data->shards) shards.files.push_back({shard.name, shard.size});
+  for (const ListedShard& shard : data->shards)
+    shards.files.push_back({shard.name, shard.object.size});
   shards.open = [data](const ShardToOpen& shard) {
     return std::make_unique<WebSampleReader>(data->shards[shard.number], data->options, shard.stop);
   };

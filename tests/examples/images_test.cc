@@ -11,6 +11,7 @@
 #include "examples/images/transforms.h"
 #include "gmock/gmock.h"
 #include "nlohmann/json.hpp"
+#include "tests/support/minio_server.h"
 #include "tests/support/process.h"
 #include "tests/support/s3_server.h"
 #include "tests/support/status_matchers.h"
@@ -114,9 +115,10 @@ TEST(ImagesTest, TheTestSetReadsIndicesInAnyOrder) {
 
 class MpiImagesTest : public ::testing::Test {
  protected:
-  MpiImagesTest() {
+  template <typename Server>
+  static void PutShards(Server& server) {
     for (const std::string name : {"colors-0.tar.gz", "colors-1.tar.gz", "colors-2.tar.gz"}) {
-      bucket_.Put(name, ReadFile(CONVOY_SHARDS "/" + name));
+      server.Put(name, ReadFile(CONVOY_SHARDS "/" + name));
     }
   }
 
@@ -133,31 +135,45 @@ class MpiImagesTest : public ::testing::Test {
     return nlohmann::json::parse(result.out);
   }
 
-  S3Server bucket_;
+  void ExpectAKilledRunToGoOnToTheSameBits() const {
+    {
+      Process first(
+          UnderMpirun(2, Program("run", {"--parts=2", "--steps=99999", "--save-every=20"})));
+      ASSERT_TRUE(WaitUntil([&] { return exists(runs_ / "run/checkpoints/step-20"); }))
+          << first.err();
+      for (const pid_t rank : first.Children()) kill(rank, SIGKILL);
+      EXPECT_NE(first.Wait().exit_code, 0);
+    }
+    const int64_t saved = ReportOf({CONVOY_COMMAND, "inspect", runs_ / "run", "--json"})["step"];
+    const Command flags = {"--parts=2", "--steps", std::to_string(saved + 15)};
+    const nlohmann::json resumed = ReportOf(Program("run", flags));
+    EXPECT_EQ(resumed["resumed_from"], saved);
+    EXPECT_GE(resumed["accuracy"], 0.9);
+    ReportOf(Program("straight", flags));
+    const ProcessResult diff =
+        RunProcess({CONVOY_COMMAND, "diff", runs_ / "run", runs_ / "straight"});
+    EXPECT_EQ(diff.exit_code, 0) << diff;
+  }
+
   TempDirectory runs_;
 };
 
 TEST_F(MpiImagesTest, AKilledRunGoesOnFromABucketToTheSameBitsOnOtherRanks) {
-  {
-    Process first(
-        UnderMpirun(2, Program("run", {"--parts=2", "--steps=99999", "--save-every=20"})));
-    ASSERT_TRUE(WaitUntil([&] { return exists(runs_ / "run/checkpoints/step-20"); }))
-        << first.err();
-    for (const pid_t rank : first.Children()) kill(rank, SIGKILL);
-    EXPECT_NE(first.Wait().exit_code, 0);
-  }
-  const int64_t saved = ReportOf({CONVOY_COMMAND, "inspect", runs_ / "run", "--json"})["step"];
-  const Command flags = {"--parts=2", "--steps", std::to_string(saved + 15)};
-  const nlohmann::json resumed = ReportOf(Program("run", flags));
-  EXPECT_EQ(resumed["resumed_from"], saved);
-  EXPECT_GE(resumed["accuracy"], 0.9);
-  ReportOf(Program("straight", flags));
-  const ProcessResult diff =
-      RunProcess({CONVOY_COMMAND, "diff", runs_ / "run", runs_ / "straight"});
-  EXPECT_EQ(diff.exit_code, 0) << diff;
+  S3Server server;
+  PutShards(server);
+  ExpectAKilledRunToGoOnToTheSameBits();
+}
+
+TEST_F(MpiImagesTest, AKilledRunGoesOnFromRealS3ToTheSameBitsOnOtherRanks) {
+  if (!MinioServer::Program()) GTEST_SKIP() << MinioServer::kWhySkipped;
+  MinioServer server;
+  PutShards(server);
+  ExpectAKilledRunToGoOnToTheSameBits();
 }
 
 TEST_F(MpiImagesTest, EpochsEndTheRunAlsoWhenRanksDivideTheShards) {
+  S3Server server;
+  PutShards(server);
   const Command command = UnderMpirun(2, Program("run", {"--epochs=2", "--by-file"}));
   const nlohmann::json first = ReportOf(command);
   EXPECT_EQ(first["step"], 12);
@@ -167,6 +183,8 @@ TEST_F(MpiImagesTest, EpochsEndTheRunAlsoWhenRanksDivideTheShards) {
 }
 
 TEST_F(MpiImagesTest, ALabelBeyondTheClassesIsNamed) {
+  S3Server server;
+  PutShards(server);
   const ProcessResult result = RunProcess(Program("run", {"--classes=2"}));
   EXPECT_EQ(result.exit_code, 2) << result;
   EXPECT_THAT(result.err,
