@@ -4,6 +4,7 @@ add_subdirectory(gpu)
 add_subdirectory(hooks)
 add_subdirectory(overlap)
 add_subdirectory(scale)
+add_subdirectory(tokens)
 
 if(TARGET images_data)
   add_subdirectory(webdataset)
