@@ -117,12 +117,13 @@ absl::Status Train(convoy::Job& job, const Flags& flags) {
   const convoy::Evaluation test{.size = test_set.size(), .function = score_batch};
   const auto score = std::make_shared<convoy::program::LatestScores>();
 
-  const convoy::TrainingOptions options{
+  convoy::TrainingOptions options{
       .run_dir = flags.run_dir,
       .last_step = flags.steps,
       .save_every = {.steps = flags.save_every},
       .checkpoints = {.mirror = flags.mirror},
       .hooks = {convoy::EvaluationHook(test, {.steps = flags.eval_every}), score}};
+  convoy::ThrowIfFailed(convoy::program::AddMonitors(job, flags, options));
   auto session = convoy::MonitoredTrainingSession(scaffold, options).value();
   const int64_t resumed_from = session.global_step();
   convoy::program::StepTimer timer;

@@ -108,7 +108,7 @@ TEST_F(ShardTest, AnArchiveWithoutFilesHasNoSamples) {
 }
 
 TEST_F(ShardTest, NoCutGoesUnnoticedOrYieldsHalfASample) {
-  const std::string tar = TarOfNumbers(0, 3);
+  const std::string tar = TarOfNumbers(0, 2, 10);
   const Words whole = Read(tar).described;
   // A plain archive is whole once its end marker has begun.
   for (const auto& [bytes, needed, step] :
