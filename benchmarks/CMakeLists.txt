@@ -6,6 +6,10 @@ add_subdirectory(overlap)
 add_subdirectory(scale)
 add_subdirectory(tokens)
 
+if(TARGET images_data)
+  add_subdirectory(webdataset)
+endif()
+
 if(TARGET convoy-mnist)
   add_subdirectory(blocks)
   add_subdirectory(input)

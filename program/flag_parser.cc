@@ -154,8 +154,8 @@ absl::Status FlagParser::Parse(int argc, char** argv) {
     return absl::InvalidArgumentError(
         absl::StrCat(WithoutSecrets(error.what()), ". See ", app_.get_name(), " --help."));
   }
-  NoteValues(app_, flags_);
   if (!flags_.all_data.empty()) flags_.data = flags_.all_data.back();
+  NoteValues(app_, flags_);
   flags_.lr_is_given = app_.count("--lr") > 0;
   if (app_.count("--epochs") > 0) flags_.steps.reset();
   return absl::OkStatus();

@@ -35,6 +35,7 @@
 #include "convoy/input/source.h"
 #include "convoy/input/to_gpu.h"
 #include "convoy/input/tokens.h"
+#include "convoy/input/webdataset.h"
 #include "convoy/metrics/mlflow.h"
 #include "convoy/metrics/prometheus.h"
 #include "convoy/metrics/run_record.h"
