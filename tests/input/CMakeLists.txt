@@ -6,8 +6,8 @@ target_compile_definitions(input_test PRIVATE CONVOY_ROOT="${PROJECT_SOURCE_DIR}
 
 convoy_add_test(webdataset_test
   SOURCES tar_shards.cc webdataset_pipeline_test.cc webdataset_reader_test.cc
-  LIBRARIES convoy::convoy convoy::webdataset convoy::testing convoy_test_servers convoy::archive
-            convoy::zstd ZLIB::ZLIB)
+  LIBRARIES convoy::convoy convoy::webdataset convoy::testing convoy_test_servers
+            convoy_test_stored_runs convoy::archive convoy::zstd ZLIB::ZLIB)
 target_compile_definitions(webdataset_test PRIVATE
   CONVOY_FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures/webdataset")
 

@@ -1,5 +1,6 @@
 // WebDataset as the source of a pipeline.
 #include <algorithm>
+#include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
@@ -15,6 +16,7 @@
 #include "tests/support/files.h"
 #include "tests/support/s3_server.h"
 #include "tests/support/status_matchers.h"
+#include "tests/support/stored_runs.h"
 
 namespace convoy::test {
 namespace {
@@ -111,6 +113,21 @@ TEST_F(WebDatasetTest, ARunGoesOnExactlyWithOtherRanksAndFromAnotherPlace) {
     samples.insert(samples.end(), next.samples.begin(), next.samples.end());
   }
   EXPECT_EQ(samples, straight.samples);
+}
+
+TEST_F(WebDatasetTest, AStoredRunGoesOnWithTheSamplesThatItWouldHaveHad) {
+  const WebDataset data{.patterns = {CONVOY_FIXTURES "/colors-*"},
+                        .mixing = {.window_bytes = 4000, .open_shards = 2}};
+  const auto go_on = [&](const std::string& name) {
+    return absl::StrJoin(TrainUpTo(14, 2, data, name).samples, "\n") + "\n";
+  };
+  CopyStoredRun("webdataset-run-v1", runs_ / "stored", [&](const std::filesystem::path& sample) {
+    TrainUpTo(5, 1, data, "new");
+    create_directories(sample / "checkpoints");
+    copy(runs_ / "new/checkpoints/step-5", sample / "checkpoints/step-5");
+    WriteFile(sample / "samples.txt", go_on("new"));
+  });
+  EXPECT_EQ(go_on("stored"), ReadFile(runs_ / "stored/samples.txt"));
 }
 
 TEST_F(WebDatasetTest, AResumeNoticesOtherContentOfTheSameSize) {
