@@ -63,7 +63,7 @@ struct WebDataset {
   bool skip_damaged = false;
   // The largest sample to accept, where each file counts 512 bytes more than its content. A larger
   // one is an error before memory is allocated for it, even with `skip_damaged`.
-  int64_t max_sample_bytes = int64_t{1} << 30;
+  int64_t max_sample_bytes = 1 << 30;
 };
 
 // Reads the samples of a WebDataset once, in the order of its shards. It needs no Job, and holds
