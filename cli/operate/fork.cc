@@ -113,7 +113,7 @@ absl::StatusOr<int64_t> ForkFromNewestGood(const fs::path& run_dir, const fs::pa
                                               "from. `convoy save` has a running job make one."));
     }
     const int64_t step = checkpoints.rbegin()->first;
-    const absl::Status forked = ForkFrom(run_dir, step, target);
+    absl::Status forked = ForkFrom(run_dir, step, target);
     if (forked.ok()) return step;
     if (!absl::IsDataLoss(forked)) return forked;
     std::cerr << "convoy: Passing over step " << step << ": " << forked.message() << '\n';

@@ -96,7 +96,7 @@ absl::StatusOr<TokenLayout> ReadNpy(const ProbedFile& file, absl::string_view he
   if (file.size() < layout.begin) return IsCut(file, "it ends inside NumPy's header");
   CONVOY_ASSIGN_OR_RETURN(const std::string header,
                           file.Read(first, std::min<int64_t>(length, 1 << 16)));
-  const absl::Status damaged = absl::DataLossError(absl::StrFormat(
+  absl::Status damaged = absl::DataLossError(absl::StrFormat(
       "%s is damaged: NumPy's header at offset %d has no shape. Get it again.", file.path, first));
 
   absl::string_view shape = NpyValue(header, "shape");

@@ -118,6 +118,7 @@ absl::StatusOr<JoinedTokens> JoinTokenFiles(const std::vector<std::string>& path
 
 uint64_t FingerprintOfCorpus(uint64_t settings, const JoinedTokens& corpus) {
   std::vector<ListedFile> files;
+  files.reserve(corpus.files.size());
   for (const TokenFile& file : corpus.files) {
     files.push_back({file.path(), static_cast<uint64_t>(file.layout().count)});
   }

@@ -49,7 +49,7 @@ Ledger::Ledger(Api& api, std::string run_id, const Json& latest)
 absl::StatusOr<std::optional<std::string>> Ledger::Place(const Point& point) {
   std::optional<double> latest;  // The value that the run has for this step so far.
   for (int times = 0;; ++times) {
-    const std::string key = RedoneKey(point.key, times);
+    std::string key = RedoneKey(point.key, times);
     Series& series = series_[key];
     if (point.step <= series.last_step) {
       if (MeasuresTheMachine(key)) return std::nullopt;
