@@ -1,6 +1,7 @@
 #include "examples/images/flags.h"
 
 #include <string>
+#include <vector>
 
 #include "program/internal/flag_parser.h"
 
@@ -18,8 +19,11 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
        .lr = "Of SGD with momentum 0.9. Without it, a resumed run keeps its own"},
       flags);
   CLI::App& app = parser.app();
-  std::string test_data;
-  app.add_option("--test-data", test_data, "The shards to test on");
+  std::vector<std::string> test_data;
+  app.add_option("--test-data", test_data, "The shards to test on")
+      ->allow_extra_args(false)
+      ->take_all()
+      ->default_str("");
   app.add_option("--classes", flags.images.classes, "How many classes there are")
       ->transform(WholeNumber(2, 1'000'000));
   app.add_option("--size", flags.images.side, "The side of the square that images are resized to")
@@ -40,8 +44,8 @@ absl::StatusOr<Flags> ParseFlags(int argc, char** argv,
         "Name the shards with --data and --test-data. See convoy-images --help.");
   }
   if (flags.run_dir.empty()) flags.run_dir = "runs/images";
-  flags.train = {.patterns = {flags.data.string()}, .skip_damaged = skip_damaged};
-  flags.test = {.patterns = {test_data}, .skip_damaged = skip_damaged};
+  flags.train = {.patterns = flags.all_data, .skip_damaged = skip_damaged};
+  flags.test = {.patterns = test_data, .skip_damaged = skip_damaged};
   return flags;
 }
 

@@ -182,6 +182,16 @@ TEST_F(MpiImagesTest, EpochsEndTheRunAlsoWhenRanksDivideTheShards) {
   EXPECT_EQ(again["loss"], first["loss"]);
 }
 
+TEST_F(MpiImagesTest, RepeatedFlagsAddTheirShards) {
+  S3Server server;
+  PutShards(server);
+  const Command more = {"--epochs=1", "--data=s3://bucket/colors-2.tar.gz"};
+  EXPECT_EQ(ReportOf(Program("run", more))["step"], 9);
+  const ProcessResult result = RunProcess(Program(
+      "other", {"--test-data=s3://bucket/missing.tar", "--test-data=s3://bucket/colors-2.tar.gz"}));
+  EXPECT_THAT(result.err, ::testing::HasSubstr("missing.tar"));
+}
+
 TEST_F(MpiImagesTest, ALabelBeyondTheClassesIsNamed) {
   S3Server server;
   PutShards(server);
