@@ -118,4 +118,24 @@ absl::Status Join(const std::string& url, FileSystem& files, RunDirectory& direc
   return Fetch(store, files, directory, log);
 }
 
+absl::StatusOr<bool> FetchAgain(Store& store, int64_t step, FileSystem& files,
+                                RunDirectory& directory) {
+  // The mirror's checkpoint of this step may be one that a rollback has left behind.
+  CONVOY_ASSIGN_OR_RETURN(const Record record, Record::Read(files, directory.paths()));
+  if (!record.digests.contains(step) || step > record.rolled_back_to.value_or(step)) return false;
+  if (const auto manifest = ReadManifest(files, directory.paths().Committed(step)); manifest.ok()) {
+    CONVOY_ASSIGN_OR_RETURN(const Checkpoint own, Checkpoint::Of(*manifest));
+    if (!record.Knows(step, own.digest)) return false;
+  }
+
+  const absl::StatusOr<Checkpoint> copy = store.Describe(step);
+  if (absl::IsNotFound(copy.status())) return false;
+  CONVOY_RETURN_IF_ERROR(copy.status());
+  if (!record.Knows(step, copy->digest)) return false;
+  const absl::Status fetched = FetchStep(store, step, files, directory);
+  if (absl::IsDataLoss(fetched)) return false;
+  CONVOY_RETURN_IF_ERROR(fetched);
+  return true;
+}
+
 }  // namespace convoy::mirror

@@ -2,6 +2,7 @@
 // and fetches the mirror's if so.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 
@@ -9,11 +10,16 @@
 #include "checkpoint/internal/run_directory.h"
 #include "convoy/core/logger.h"
 #include "core/internal/file_system.h"
+#include "mirror/store.h"
 
 namespace convoy::mirror {
 
 // Does the work of Mirror::Open, before the thread starts.
 absl::Status Join(const std::string& url, FileSystem& files, RunDirectory& directory, Logger& log,
                   const std::function<bool()>& should_stop);
+
+// Does the work of Mirror::Mend.
+absl::StatusOr<bool> FetchAgain(Store& store, int64_t step, FileSystem& files,
+                                RunDirectory& directory);
 
 }  // namespace convoy::mirror

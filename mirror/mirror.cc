@@ -48,6 +48,12 @@ class ThreadedMirror final : public Mirror {
     thread_.join();
   }
 
+  absl::StatusOr<bool> Mend(int64_t step, RunDirectory& directory,
+                            const std::function<bool()>& should_stop) const override {
+    mirror::Store store(url_, {.should_stop = should_stop});
+    return mirror::FetchAgain(store, step, files_, directory);
+  }
+
   void FollowRestore() override {
     const std::optional<int64_t> newest = NewestOwnStep();
     if (!newest) return;

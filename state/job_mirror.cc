@@ -49,6 +49,25 @@ absl::StatusOr<std::unique_ptr<Mirror>> OpenMirror(const Job& job, const std::st
   return failure->cancelled() ? failure->reason() : OfWholeJob(mirror.status());
 }
 
+absl::StatusOr<bool> MendFromMirror(const Job& job, const Mirror& mirror, RunDirectory& directory,
+                                    int64_t step, const std::string& damage) {
+  const auto failure = job.services().failure();
+  const absl::StatusOr<bool> is_mended =
+      mirror.Mend(step, directory, [&] { return failure->cancelled(); });
+  if (is_mended.ok()) {
+    if (!*is_mended) return false;
+    job.log().Warning(absl::StrCat("The checkpoint of step ", step,
+                                   " has been replaced with the mirror's copy. ", damage, "."));
+    return true;
+  }
+  if (failure->cancelled()) return failure->reason();
+  return OfWholeJob(
+      absl::Status(is_mended.status().code(),
+                   absl::StrCat(damage, ". The mirror has a copy, but fetching it has failed. ",
+                                is_mended.status().message(), " To do without that step, remove ",
+                                directory.paths().Committed(step).string(), ".")));
+}
+
 absl::Status WaitForMirror(const Job& job, Mirror& mirror) {
   JobServices& services = job.services();
   Vitals& vitals = services.vitals();

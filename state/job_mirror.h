@@ -1,6 +1,7 @@
 // Ties a run directory's mirror to the job: which mirror it has, and how the job waits for it.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 
@@ -15,6 +16,12 @@ namespace convoy {
 absl::StatusOr<std::unique_ptr<Mirror>> OpenMirror(const Job& job, const std::string& url,
                                                    RunDirectory& directory,
                                                    const RetentionPolicy& retention);
+
+// Has the chief replace the checkpoint of `step`, whose fault is `damage`, with the mirror's copy.
+// Returns false if the mirror has no good one. It fails if the mirror cannot be read, since a
+// resume from an earlier step would withdraw that copy.
+absl::StatusOr<bool> MendFromMirror(const Job& job, const Mirror& mirror, RunDirectory& directory,
+                                    int64_t step, const std::string& damage);
 
 // Waits on the chief's training thread until the mirror has the run's checkpoints, or in a
 // preemption the newest. A job that has failed does not wait, since its next attempt uploads them.

@@ -18,6 +18,7 @@
 #include "job/internal/job_services.h"
 #include "state/checkpoint_loader.h"
 #include "state/internal/initial_state.h"
+#include "state/job_mirror.h"
 #include "state/problem_list.h"
 #include "state/rounding_settings.h"
 
@@ -28,7 +29,7 @@ namespace {
 // the chief reads them.
 class Candidates {
  public:
-  explicit Candidates(RunAccess& run) : run_(run) {}
+  Candidates(const Job& job, RunAccess& run) : job_(job), run_(run) {}
 
   // Returns the encoded manifest of the newest checkpoint that is not known to be damaged, or an
   // empty string if there are no checkpoints at all.
@@ -36,14 +37,14 @@ class Candidates {
     CONVOY_ASSIGN_OR_RETURN(const auto checkpoints, ListCheckpoints(run_.files, run_.paths.root()));
     if (checkpoints.empty() && damages_.empty()) return "";
     for (const auto& [step, path] : std::views::reverse(checkpoints)) {
-      if (damages_.contains(step)) continue;
-      const auto reader = CheckpointReader::Open(run_.files, path);
-      if (absl::IsDataLoss(reader.status())) {
+      CONVOY_RETURN_IF_ERROR(Mend(step));
+      while (!damages_.contains(step)) {
+        const auto reader = CheckpointReader::Open(run_.files, path);
+        if (reader.ok()) return EncodeManifest(reader->manifest());
+        if (!absl::IsDataLoss(reader.status())) return reader.status();
         Reject(step, std::string(reader.status().message()));
-        continue;
+        CONVOY_RETURN_IF_ERROR(Mend(step));
       }
-      CONVOY_RETURN_IF_ERROR(reader.status());
-      return EncodeManifest(reader->manifest());
     }
     std::vector<std::string> lines;
     lines.reserve(damages_.size());
@@ -67,7 +68,21 @@ class Candidates {
   }
 
  private:
+  // A damaged checkpoint gets one more chance, with the mirror's copy.
+  absl::Status Mend(int64_t step) {
+    if (!run_.mirror || !damages_.contains(step) || !asked_of_mirror_.insert(step).second) {
+      return absl::OkStatus();
+    }
+    CONVOY_ASSIGN_OR_RETURN(
+        const bool is_mended,
+        MendFromMirror(job_, *run_.mirror, *run_.directory, step, damages_.at(step)));
+    if (is_mended) damages_.erase(step);
+    return absl::OkStatus();
+  }
+
+  const Job& job_;
   RunAccess& run_;
+  std::set<int64_t> asked_of_mirror_;
   std::map<int64_t, std::string, std::greater<>> damages_;
 };
 
@@ -111,7 +126,7 @@ absl::Status ApplyLoaded(Job& job, const StateList& list, Agreement& ranks,
 absl::StatusOr<std::optional<int64_t>> Resume(Job& job, const StateList& list, RunAccess& run,
                                               PageBuffer& buffer) {
   Agreement ranks(job.communicator());
-  Candidates candidates(run);
+  Candidates candidates(job, run);
   while (true) {
     const absl::StatusOr<std::string> next = job.is_chief() ? candidates.Next() : "";
     CONVOY_ASSIGN_OR_RETURN(const auto offers, ranks.Exchange("choosing a checkpoint",

@@ -21,7 +21,7 @@
 namespace convoy {
 
 // Has a thread that keeps the mirror like the run directory. In a job, only the chief has one.
-// Thread-safe. Only Open waits for the network.
+// Thread-safe. Only Open and Mend wait for the network.
 class Mirror {
  public:
   // Checks that the mirror `url` belongs with `directory`, and can be written. If the run must go
@@ -37,6 +37,11 @@ class Mirror {
                                                       const std::function<bool()>& should_stop);
   // Gives up the upload that is under way.
   virtual ~Mirror() = default;
+
+  // Replaces the damaged checkpoint of `step` in `directory`, which is that of Open, with the
+  // mirror's copy. Returns false if the mirror has no good one, and an error if it cannot tell.
+  virtual absl::StatusOr<bool> Mend(int64_t step, RunDirectory& directory,
+                                    const std::function<bool()>& should_stop) const = 0;
 
   // Call it after each restore. The mirror's steps after the run directory's newest have then been
   // left behind, as by a rollback, and are withdrawn.

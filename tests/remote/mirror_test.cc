@@ -283,6 +283,35 @@ TEST_F(MirrorTest, ADamagedCheckpointIsPassedOverAndWithNoGoodOneNothingStarts) 
   EXPECT_THAT(StepsOn("c"), IsEmpty());
 }
 
+TEST_F(MirrorTest, ACheckpointThatIsDamagedOnDiskIsFetchedAgainAndNotWithdrawn) {
+  Save("a", {1, 2}, /*ranks=*/2);
+  const std::filesystem::path newest = folder_ / "a/checkpoints/step-2";
+  std::string bytes = ReadFile(newest / "rank-0.safetensors");
+  bytes.back() ^= 1;
+  WriteFile(newest / "rank-0.safetensors", bytes);
+  Refuse(503);
+  EXPECT_THAT(Save("a", {}, /*ranks=*/2).status, FailsWith(kUnavailable, "The mirror has a copy"));
+  s3_.Intercept({});
+  EXPECT_THAT(ExpectResume("a", 2, /*ranks=*/2).log, Contains(HasSubstr("the mirror's copy")));
+  std::filesystem::remove(newest / "manifest.pb");
+  ExpectResume("a", 2, /*ranks=*/2);
+  EXPECT_THAT(Steps(), ElementsAre(1, 2));
+
+  WriteFile(newest / "rank-0.safetensors", bytes);
+  s3_.Put("run/checkpoints/step-2/rank-0.safetensors", bytes);
+  ExpectResume("a", 1, /*ranks=*/2);
+}
+
+TEST_F(MirrorTest, ADamagedCheckpointIsNotReplacedWithOneThatWasRolledBack) {
+  Save("a", {1, 2});
+  RollBack("a", 1);
+  Refuse(503);
+  Save("a", {2});
+  s3_.Intercept({});
+  std::filesystem::remove(folder_ / "a/checkpoints/step-2/manifest.pb");
+  ExpectResume("a", 1);
+}
+
 TEST_F(MirrorTest, TheMirrorFollowsARollbackAndIsNeverEmpty) {
   options_.keep_last = 3;
   Save("a", {1, 2, 3});
