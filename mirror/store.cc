@@ -33,6 +33,7 @@ std::string Store::UrlOf(int64_t step) const { return RunPaths(url_).Committed(s
 
 absl::Status Store::CheckIsWritable(const std::string& token) {
   CONVOY_RETURN_IF_ERROR(Write("write-test.txt", token));
+  CONVOY_RETURN_IF_ERROR(Read("write-test.txt").status());
   return Write("write-test.txt", std::nullopt);
 }
 

@@ -56,7 +56,8 @@ class Store {
   const RemoteOptions& options() const { return client_.options(); }
   std::string UrlOf(int64_t step) const;
 
-  // Writes and deletes an object, so that keys that may only read are found before the first save.
+  // Writes, reads and deletes an object, so that keys that lack a right are found before the first
+  // save.
   absl::Status CheckIsWritable(const std::string& token);
 
   absl::StatusOr<Folders> List();

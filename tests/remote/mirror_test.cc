@@ -261,6 +261,8 @@ TEST_F(MirrorTest, WithoutItsServerARunGoesOnButAnEmptyDirectoryDoesNotStartOver
 TEST_F(MirrorTest, AMirrorThatCannotWorkIsRefusedBeforeTheFirstStep) {
   Refuse(403, "", "PUT");
   EXPECT_THAT(Save("a", {}).status, FailsWith(kPermissionDenied, "Cannot write s3://bucket/run/"));
+  Refuse(403, "run/", "GET");
+  EXPECT_THAT(Save("a", {}).status, FailsWith(kPermissionDenied, "Cannot read s3://bucket/run/"));
   for (const char* url : {"https://me:hush@host/x?hush", "s3://", "folder", "s3://k:hush@bucket"}) {
     options_.mirror = url;
     const absl::Status status = Save("a", {}).status;
