@@ -1,10 +1,9 @@
 // The objects of a mirror, and the order in which they are written and deleted:
 //
 //   checkpoints/step-N/rank-R.safetensors
-//   checkpoints/step-N/manifest.pb   It comes last and goes first. Without it, step N does not
-//   count. rollbacks.txt, run.json          These are the notes, copies of the run directory's
-//   small files. writer.txt                       It holds the token of the job that may change the
-//   mirror.
+//   checkpoints/step-N/manifest.pb   It comes last and goes first. Step N counts only with it.
+//   rollbacks.txt, convoy-run.json   These are the notes, copies of the run directory's files.
+//   writer.txt                       It holds the token of the job that may change the mirror.
 #pragma once
 
 #include <array>
@@ -23,7 +22,7 @@
 
 namespace convoy::mirror {
 
-inline constexpr std::array<const char*, 2> kNotes = {"rollbacks.txt", "run.json"};
+inline constexpr std::array<const char*, 2> kNotes = {"rollbacks.txt", "convoy-run.json"};
 
 // What a manifest says of its checkpoint.
 struct Checkpoint {

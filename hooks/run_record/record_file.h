@@ -1,5 +1,5 @@
-// run.json, which holds a run's id and a RunRecord for each of its starts. docs/monitors.md has the
-// format.
+// convoy-run.json, which holds a run's id and a RunRecord for each of its starts. docs/monitors.md
+// has the format.
 #pragma once
 
 #include <string>
@@ -25,7 +25,7 @@ class RecordFile {
  private:
   absl::Status Open(bool continues);
   absl::Status Append() const;
-  std::filesystem::path path() const { return record_.directory / "run.json"; }
+  std::filesystem::path path() const { return record_.directory / "convoy-run.json"; }
 
   Job& job_;
   RunRecord& record_;

@@ -18,10 +18,9 @@ class SpoolingSink final : public Sink {
   absl::Status Open(const RunRecord& run) override {
     if (run.id.empty()) {
       return absl::InvalidArgumentError(
-          "The sink for MLflow needs a run directory with a run.json, to keep unsent metrics and "
-          "to "
-          "find its MLflow run again. Give the job one. A session that you assemble yourself also "
-          "needs a RunRecordHook before its SummarySaverHook.");
+          "The sink for MLflow needs a run directory with a convoy-run.json, to keep unsent "
+          "metrics and to find its MLflow run again. Give the job one. A session that you assemble "
+          "yourself also needs a RunRecordHook before its SummarySaverHook.");
     }
     courier_.reset();
     resumed_from_ = run.resumed_from;

@@ -237,7 +237,7 @@ TEST_F(MlflowTest, ACopyWithoutTheRecordGetsARunOfItsOwnEvenWithTheSameRunId) {
   server_.Change([](auto& runs) { runs.push_back({.name = "made by hand"}); });
   const ScopedVariables variables({{"MLFLOW_RUN_ID", std::string("0")}});
   ASSERT_OK(tester_.RunTo(10).status);
-  fs::remove(tester_.run_dir() / "run.json");
+  fs::remove(tester_.run_dir() / "convoy-run.json");
   EXPECT_THAT(tester_.RunTo(15).log, Contains(HasSubstr("belongs to another training")));
   ASSERT_EQ(server_.runs().size(), 2U);
   EXPECT_EQ(server_.series("loss"), Line(1, 10));

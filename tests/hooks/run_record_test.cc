@@ -15,12 +15,14 @@ namespace {
 namespace fs = std::filesystem;
 using nlohmann::json;
 using ::testing::Contains;
+using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 class RunRecordTest : public ::testing::Test {
  protected:
-  fs::path path() const { return tester_.run_dir() / "run.json"; }
+  fs::path path() const { return tester_.run_dir() / "convoy-run.json"; }
   json Record() const { return json::parse(ReadFile(path())); }
 
   HookTester tester_{3, [](Program& program) {
@@ -60,7 +62,7 @@ TEST_F(RunRecordTest, ARunThatStartsOverIsANewRun) {
 
 TEST_F(RunRecordTest, AStoredRecordGoesOnAndKeepsItsFirstStartAmongAHundred) {
   ASSERT_OK(tester_.RunTo(1).status);
-  json stored = json::parse(ReadFile(CONVOY_FIXTURES "/record-v1/run.json"));
+  json stored = json::parse(ReadFile(CONVOY_FIXTURES "/record-v1/convoy-run.json"));
   while (stored["starts"].size() < 100) stored["starts"].push_back({{"job", "another"}});
   WriteFile(path(), stored.dump());
   ASSERT_OK(tester_.RunTo(2).status);
@@ -76,9 +78,22 @@ TEST_F(RunRecordTest, AFileOfThatNameThatConvoyDidNotWriteIsLeftAlone) {
     WriteFile(path(), text);
     const RunResult result = tester_.RunTo(5);
     EXPECT_OK(result.status);
-    EXPECT_THAT(result.log, Contains(HasSubstr("run.json is not a record that convoy wrote")));
+    EXPECT_THAT(result.log,
+                Contains(HasSubstr("convoy-run.json is not a record that convoy wrote")));
     EXPECT_EQ(ReadFile(path()), text);
   }
+}
+
+TEST_F(RunRecordTest, TheCommonNameRunJsonIsLeftToTheProgram) {
+  const fs::path own = tester_.run_dir() / "run.json";
+  ASSERT_OK(tester_.RunTo(5).status);
+  EXPECT_FALSE(fs::exists(own));
+  WriteFile(own, R"({"lr": 0.1})");
+  const RunResult result = tester_.RunTo(10);
+  EXPECT_OK(result.status);
+  EXPECT_THAT(result.log, Each(Not(HasSubstr("run.json"))));
+  EXPECT_EQ(ReadFile(own), R"({"lr": 0.1})");
+  EXPECT_EQ(Record()["starts"].size(), 2U);
 }
 
 TEST(RecordableCommandTest, CredentialsAreHiddenAndAllElseStays) {

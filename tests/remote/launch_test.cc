@@ -36,7 +36,7 @@ TEST_F(MirrorMpiTest, AJobThatIsPreemptedGoesOnUnderBareMpirunOnAnEmptyMachine) 
   ASSERT_THAT(resumed, ExitsWith(0, "Fetching s3://bucket/run/checkpoints/step-"));
   EXPECT_THAT(resumed.out, HasSubstr(absl::StrCat("rank 2 of 3 starts at step ", last)));
   ExpectTheBitsOfAnUndisturbedRun();
-  EXPECT_EQ(CountOccurrences(s3_.objects().at("run/run.json"), "\"resumed_from\""), 2);
+  EXPECT_EQ(CountOccurrences(s3_.objects().at("run/convoy-run.json"), "\"resumed_from\""), 2);
   EXPECT_THAT(RunProcess(Convoy("diff s3://bucket/run " + run_dir())), ExitsWith(0, ""));
 
   EXPECT_THAT(RunProcess(Convoy("export s3://bucket/run " + run_dir() + "/all")), ExitsWith(0, ""));
