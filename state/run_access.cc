@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "checkpoint/internal/rollback_marker.h"
 #include "collectives/internal/agreement.h"
 #include "control/internal/run_status.h"
 #include "core/internal/failure.h"
+#include "core/internal/files.h"
 #include "core/internal/macros.h"
 #include "job/internal/job_services.h"
 #include "state/job_mirror.h"
@@ -24,6 +27,17 @@ void WarnIfNotTheLaunchers(const std::filesystem::path& root, const JobSettings&
                            "alone; the program gets it as Job::run_dir()."));
 }
 
+absl::Status CheckNoRollbackIsUnfinished(const RunPaths& paths) {
+  constexpr uint64_t kLongestStep = 20;
+  const auto marker = MakePosixFileSystem()->OpenForReading(RollbackMarker(paths));
+  if (absl::IsNotFound(marker.status())) return absl::OkStatus();
+  CONVOY_RETURN_IF_ERROR(marker.status());
+  CONVOY_ASSIGN_OR_RETURN(const std::string step, ReadUpTo(**marker, kLongestStep));
+  return absl::FailedPreconditionError(
+      absl::StrCat("A rollback of it was cut short. Finish that with `convoy rollback ",
+                   paths.root().string(), " --step ", absl::StripAsciiWhitespace(step), "`."));
+}
+
 absl::Status Lock(const Job& job, RunAccess& run) {
   const JobSettings settings = job.services().vitals().settings();
   CONVOY_RETURN_IF_ERROR(CheckAttemptIsCurrent(settings));
@@ -31,8 +45,9 @@ absl::Status Lock(const Job& job, RunAccess& run) {
                                       {settings.attempt, settings.run_dir});
   // Check for another job's launcher too. It holds its run directory even between attempts, when no
   // chief has locked the checkpoints.
-  const absl::Status usable =
+  absl::Status usable =
       directory.ok() ? CheckNoOtherJobHolds(run.paths.root(), settings.job_id) : directory.status();
+  if (usable.ok()) usable = CheckNoRollbackIsUnfinished(run.paths);
   if (!usable.ok()) {
     return absl::FailedPreconditionError(absl::StrCat(
         "Cannot use the run directory ", run.paths.root().string(), ". ", usable.message()));

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "checkpoint/internal/checkpoint_source.h"
+#include "checkpoint/internal/rollback_marker.h"
 #include "checkpoint/internal/run_directory.h"
 #include "cli/held_signals.h"
 #include "cli/operate/commands.h"
@@ -12,6 +13,7 @@
 #include "cli/operate/running_job.h"
 #include "cli/sources.h"
 #include "core/internal/failure.h"
+#include "core/internal/files.h"
 #include "core/internal/macros.h"
 #include "core/internal/this_host.h"
 #include "core/internal/wording.h"
@@ -47,8 +49,15 @@ RunStatus AfterRollback(RunStatus status, int64_t step) {
   return status;
 }
 
-// Each change is durable before the next begins, and leaves a run that a job can resume without a
-// gap in its metrics. So after a kill at any point, the same command does the rest.
+absl::Status RemoveMarker(FileSystem& files, const RunPaths& paths) {
+  const absl::Status removed = files.Remove(RollbackMarker(paths));
+  if (absl::IsNotFound(removed)) return absl::OkStatus();
+  CONVOY_RETURN_IF_ERROR(removed);
+  return files.SyncDirectory(paths.checkpoints());
+}
+
+// Each change is durable before the next begins, and leaves no gap in the metrics of any checkpoint
+// that is still listed. So after a kill at any point, the same command does the rest.
 absl::Status GoBack(const std::string& run_dir, int64_t step) {
   const std::shared_ptr<FileSystem> files = MakePosixFileSystem();
   const HeldSignals signals;
@@ -63,14 +72,19 @@ absl::Status GoBack(const std::string& run_dir, int64_t step) {
   const bool is_there = later == 0 && status->status().step <= step;
 
   CONVOY_ASSIGN_OR_RETURN(const std::filesystem::path backup, BackUpMetricsAfter(run_dir, step));
+  const RunPaths& paths = (*directory)->paths();
+  if (later > 0) {
+    CONVOY_RETURN_IF_ERROR(ReplaceFile(*files, RollbackMarker(paths), absl::StrCat(step, "\n")));
+  }
   // The status goes first, so that it never calls a run finished that has lost its last step.
   if (!is_there) CONVOY_RETURN_IF_ERROR(status->Replace(AfterRollback(status->status(), step)));
   CONVOY_RETURN_IF_ERROR((*directory)->SetAsideAfter(step).status());
+  CONVOY_RETURN_IF_ERROR(RemoveMarker(*files, paths));
   CONVOY_RETURN_IF_ERROR(WithdrawMetricsAfter(run_dir, step));
 
   if (later > 0) {
     std::cout << "Set " << Counted(later, "checkpoint") << " aside as "
-              << ((*directory)->paths().checkpoints() / kRolledBackPrefix).string() << "step-N.\n";
+              << (paths.checkpoints() / kRolledBackPrefix).string() << "step-N.\n";
   }
   if (!backup.empty()) std::cout << "Kept the metrics so far in " << backup.string() << ".\n";
   std::cout << "The next job goes on from step " << step << ".\n";

@@ -110,13 +110,25 @@ TEST_F(HistoryTest, ARollbackThatIsKilledLeavesAWholeRunAndFinishesWhenRepeated)
   kill(rollback.pid(), SIGKILL);
   rollback.Wait();
   EXPECT_EQ(Status().state, State::kPreempted);
-  if (HasCheckpoint(20)) ExpectEachStepOnce(run_dir(), 30);
+  if (HasCheckpoint(20)) {
+    EXPECT_THAT(RunProcess(Alone("summary_every=1")),
+                ExitsWith(2, "cut short.*convoy rollback .*/run --step 10`"));
+    ExpectEachStepOnce(run_dir(), 30);
+  }
 
   EXPECT_THAT(Operate("rollback", "--step 10"), Prints("goes on from step 10"));
   EXPECT_EQ(StepsIn(InRun("rolled-back-metrics-1.jsonl")), OneTo(30));
   EXPECT_EQ(Status().lost_steps, 20);
   EXPECT_THAT(RunProcess(Alone("summary_every=1")), Prints("starts at step 10"));
   ExpectEachStepOnce(run_dir(), 30);
+}
+
+TEST_F(HistoryTest, ARollbackToTheNewestStepCallsOffOneThatWasKilled) {
+  Train();
+  WriteFile(InRun("checkpoints/unfinished-rollback"), "10\n");
+  EXPECT_THAT(RunProcess(Alone("steps=40")), ExitsWith(2, "cut short.* --step 10`"));
+  EXPECT_THAT(Operate("rollback", "--step 30"), Prints("goes on from step 30"));
+  EXPECT_THAT(RunProcess(Alone("steps=40")), Prints("starts at step 30"));
 }
 
 TEST_F(HistoryTest, ARollbackLeavesAloneAFileOfMetricsThatNoSinkWrote) {
