@@ -35,12 +35,18 @@ json LastJsonOf(const Command& command) {
   return json::parse(result.out.substr(result.out.rfind('\n', result.out.size() - 2) + 1));
 }
 
-// Follows the last child of each process, which leads from a launcher to one of its ranks.
-pid_t LastDescendantOf(pid_t pid) {
+// Returns the ranks among the descendants of a launcher.
+std::vector<pid_t> RanksUnder(pid_t pid) {
+  std::string name;
+  std::ifstream(absl::StrCat("/proc/", pid, "/comm")) >> name;
+  if (name == "convoy-train") return {pid};
+  std::vector<pid_t> ranks;
   std::ifstream children(absl::StrCat("/proc/", pid, "/task/", pid, "/children"));
-  pid_t last = 0;
-  for (pid_t child = 0; children >> child;) last = child;
-  return last == 0 ? pid : LastDescendantOf(last);
+  for (pid_t child = 0; children >> child;) {
+    const std::vector<pid_t> more = RanksUnder(child);
+    ranks.insert(ranks.end(), more.begin(), more.end());
+  }
+  return ranks;
 }
 
 class MpiTrainProgramTest : public ::testing::Test {
@@ -201,7 +207,9 @@ TEST_F(MpiTrainProgramTest, AfterAKillItEndsWithTheBitsOfAnUndisturbedRun) {
     // The run has no end, so that the kill cannot come too late. A signal stops it.
     Process job(launcher + Program(flags + "--steps 1000000000 --save-every 15 --keep-last 0"));
     ASSERT_TRUE(WaitUntil([&] { return fs::exists(here_ / "run/checkpoints/step-15"); }));
-    kill(LastDescendantOf(job.pid()), SIGKILL);
+    const std::vector<pid_t> ranks = RanksUnder(job.pid());
+    ASSERT_EQ(ranks.size(), 2U);
+    kill(ranks.back(), SIGKILL);
     ASSERT_TRUE(WaitUntil([&] { return job.err().find("Resuming from") != std::string::npos; }));
     kill(job.pid(), SIGTERM);
     const ProcessResult stopped = job.Wait();
