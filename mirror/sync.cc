@@ -38,7 +38,7 @@ absl::StatusOr<bool> Sync::Advance(bool only_newest) {
   if (!change) return false;
   // A job claims the mirror only when it has something to write. So a second job that was started
   // by mistake leaves the first alone, and gives way as soon as the first has uploaded again.
-  const absl::Status status = has_claimed_ ? change() : Claim();
+  absl::Status status = has_claimed_ ? change() : Claim();
   if (status.ok()) return true;
   knows_mirror_ = false;
   return status;

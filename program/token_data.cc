@@ -131,8 +131,9 @@ absl::Status TokenData::AddTo(Scaffold& scaffold, bool shuffle) {
     return files.Read(windows);
   };
   absl::StatusOr<Pipeline<Batch>> pipeline = AddPipeline(scaffold, training_, order_, read);
-  if (pipeline.ok()) pipeline_ = *std::move(pipeline);
-  return pipeline_ ? absl::OkStatus() : pipeline.status();
+  if (!pipeline.ok()) return pipeline.status();
+  pipeline_ = *std::move(pipeline);
+  return absl::OkStatus();
 }
 
 TokenData::Batch TokenData::Scored(std::span<const int64_t> indices) const {

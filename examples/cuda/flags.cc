@@ -14,9 +14,9 @@ absl::StatusOr<convoy::program::CommonFlags> ParseFlags(
        .default_run_dir = "runs/cuda",
        .lr = "Of SGD with momentum 0.9"},
       flags);
-  // This program generates its data, computes a rank's share at once and on one thread, and always
-  // shards its optimizer.
-  for (const char* name : {"--data", "--threads", "--no-shard", "--parts"}) {
+  // This program generates its data, computes a rank's share at once and on one thread, always
+  // shards its optimizer, and takes a mirror only from `convoy run`.
+  for (const char* name : {"--data", "--threads", "--no-shard", "--parts", "--mirror"}) {
     parser.app().remove_option(parser.app().get_option(name));
   }
   if (absl::Status parsed = parser.Parse(argc, argv); !parsed.ok()) return parsed;
