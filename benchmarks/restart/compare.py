@@ -29,16 +29,20 @@ def wait_until(condition: Callable[[], bool]) -> None:
         time.sleep(0.005)
 
 
-def is_tracker(pid: int) -> bool:
-    """Python's multiprocessing starts such a helper below each rank of torch.compile."""
-    return b"resource_tracker" in Path(f"/proc/{pid}/cmdline").read_bytes()
+def is_helper(pid: int) -> bool:
+    """The launcher's keeper and sweeper, or the tracker below each rank of torch.compile."""
+    command = Path(f"/proc/{pid}/cmdline").read_bytes()
+    return b"resource_tracker" in command or command.split(b"\0")[1:2] in (
+        [b"keeper"],
+        [b"sweeper"],
+    )
 
 
 def leaves(pid: int) -> list[int]:
-    """The ranks: the descendants that have no children, trackers aside."""
+    """The ranks: the descendants that have no children, helpers aside."""
     lists = Path(f"/proc/{pid}/task").glob("*/children")
     children = [int(child) for path in lists for child in path.read_text().split()]
-    return [leaf for child in children if not is_tracker(child) for leaf in leaves(child)] or [pid]
+    return [leaf for child in children if not is_helper(child) for leaf in leaves(child)] or [pid]
 
 
 def time_kills(
