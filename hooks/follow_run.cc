@@ -198,7 +198,7 @@ absl::Status OpenFollowersSinks(Scaffold& scaffold, const FollowOptions& options
                                                           {{"follows", options.run_dir.string()}}));
   if (job.is_chief() && !job.run_dir().empty()) {
     record.directory = job.run_dir() / "follower";
-    RecordFile file(job, record, /*continues=*/true);
+    RunRecordFile file(job, record, /*continues=*/true);
     file.AddStart();
   }
   return sinks.Open(options.sinks, record);

@@ -80,17 +80,17 @@ absl::Status WriteRecord(const std::filesystem::path& path, const RunRecord& rec
 
 }  // namespace
 
-RecordFile::RecordFile(Job& job, RunRecord& record, bool continues)
+RunRecordFile::RunRecordFile(Job& job, RunRecord& record, bool continues)
     : job_(job), record_(record), job_id_(job.services().vitals().settings().job_id) {
   if (const absl::Status opened = Open(continues); !opened.ok()) WarnOfNoRecord(job_, opened);
 }
 
-void RecordFile::AddStart() {
+void RunRecordFile::AddStart() {
   if (!std::exchange(is_due_, false)) return;
   if (const absl::Status added = Append(); !added.ok()) WarnOfNoRecord(job_, added);
 }
 
-absl::Status RecordFile::Open(bool continues) {
+absl::Status RunRecordFile::Open(bool continues) {
   CONVOY_ASSIGN_OR_RETURN(const RecordJson file, ReadRecord(path()));
   if (!file.is_null() &&
       (continues || (!job_id_.empty() && file["starts"].back()["job"] == job_id_))) {
@@ -102,7 +102,7 @@ absl::Status RecordFile::Open(bool continues) {
   return WriteRecord(path(), record_, job_id_, RecordJson::array());
 }
 
-absl::Status RecordFile::Append() const {
+absl::Status RunRecordFile::Append() const {
   CONVOY_ASSIGN_OR_RETURN(const RecordJson file, ReadRecord(path()));
   // The run directory may have been removed since, and its path may be another run's by now.
   if (file.is_null() || file["id"] != record_.id) return absl::OkStatus();

@@ -11,13 +11,13 @@ namespace convoy {
 
 // Only the chief has one. A fault causes a warning and no error, since training can do without the
 // file. Not thread-safe.
-class RecordFile {
+class RunRecordFile {
  public:
   // Reads the file in `record.directory`, and sets `record.id`. The id in the file is kept if this
   // start `continues` the run, or is another attempt of the same job. Otherwise the run gets a new
   // one, which is written at once. A file that convoy has not written is left alone, and the id
   // stays empty. `job` and `record` must outlive this object.
-  RecordFile(Job& job, RunRecord& record, bool continues);
+  RunRecordFile(Job& job, RunRecord& record, bool continues);
 
   // Adds this start to the file, unless it is there already.
   void AddStart();

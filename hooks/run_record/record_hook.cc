@@ -112,7 +112,7 @@ class RunRecorder final : public Hook {
   const std::map<std::string, std::string> options_;
   const StateList* saved_ = nullptr;
   std::shared_ptr<RunRecord> record_;
-  std::optional<RecordFile> file_;
+  std::optional<RunRecordFile> file_;
 };
 
 }  // namespace
