@@ -203,6 +203,9 @@ TEST_F(TokensTest, WhatIsNoTokenFileIsRefused) {
 }
 
 TEST_F(TokensTest, AFileThatIsCutWhileItIsMappedGivesAnErrorAndNoCrash) {
+#ifdef __SANITIZE_THREAD__
+  GTEST_SKIP() << "ThreadSanitizer blocks SIGBUS in a handler, and it stays blocked after a jump.";
+#endif
   const auto files = Open(Zeros("a.bin", 100'000), 299, 10);
   ASSERT_OK(ReadWindow(files));
   resize_file(here_ / "a.bin", 5000);

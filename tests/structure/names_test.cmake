@@ -1,0 +1,37 @@
+# Fails if two headers define a type of the same name in the same namespace. The linker would
+# silently give both types the inline members of one, such as its destructor.
+cmake_minimum_required(VERSION 3.25)
+
+file(STRINGS ${ROOT}/CMakeLists.txt folders REGEX "^ *add_subdirectory\\(")
+list(TRANSFORM folders REPLACE "^ *add_subdirectory\\(([a-z_]+).*" "\\1")
+list(REMOVE_DUPLICATES folders)
+list(REMOVE_ITEM folders benchmarks examples tests)  # Their programs are linked apart.
+list(APPEND folders include)
+list(TRANSFORM folders REPLACE "(.+)" "${ROOT}/\\1/*.h")
+file(GLOB_RECURSE headers RELATIVE ${ROOT} ${folders})
+
+set(count 0)
+foreach(header IN LISTS headers)
+  file(READ ${ROOT}/${header} text)
+  string(REGEX MATCHALL "\n(namespace [a-z_:]+ {|}  // namespace|(class|struct) [A-Za-z]+( final)? [{:])"
+    lines "${text}")
+  set(namespaces "")
+  foreach(line IN LISTS lines)
+    if(line MATCHES "^\nnamespace ([a-z_:]+)")
+      list(APPEND namespaces ${CMAKE_MATCH_1})
+    elseif(line MATCHES "^\n(class|struct) ([A-Za-z]+)")
+      string(JOIN "::" name ${namespaces} ${CMAKE_MATCH_2})
+      if(DEFINED "header_of_${name}")
+        set(first "header_of_${name}")
+        message(SEND_ERROR "${${first}} and ${header} both define ${name}. Rename one.")
+      endif()
+      set("header_of_${name}" ${header})
+      math(EXPR count "${count} + 1")
+    else()
+      list(POP_BACK namespaces)
+    endif()
+  endforeach()
+endforeach()
+if(count EQUAL 0)
+  message(FATAL_ERROR "No header under ${ROOT} defines a type.")
+endif()
