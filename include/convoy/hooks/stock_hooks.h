@@ -72,8 +72,8 @@ std::shared_ptr<Hook> SummarySaverHook(Sinks sinks, Every every = {.steps = 100}
                                        std::vector<AnyOp> ops = {});
 
 // Returns a hook that keeps the RunRecord, with these `options` in it, in the run directory's
-// run.json. Give it to every rank, before any SummarySaverHook, whose sinks then get the record. A
-// file that cannot be written causes only a warning.
+// convoy-run.json. Give it to every rank, before any SummarySaverHook, whose sinks then get the
+// record. A file that cannot be written causes only a warning.
 std::shared_ptr<Hook> RunRecordHook(std::map<std::string, std::string> options = {});
 
 // Returns a hook that runs `args` when the session closes, and passes the values to `receive`. That

@@ -12,9 +12,9 @@
 
 namespace convoy {
 
-// Describes the present start of a run. The chief adds it to run.json in the run directory, and
-// passes it to Sink::Open. Passwords, tokens and the signatures of URLs are left out of it. In a
-// session without a run directory or without a RunRecordHook, only `resumed_from` is set.
+// Describes the present start of a run. The chief adds it to convoy-run.json in the run directory,
+// and passes it to Sink::Open. Passwords, tokens and the signatures of URLs are left out of it. In
+// a session without a run directory or without a RunRecordHook, only `resumed_from` is set.
 struct RunRecord {
   // A host, and how many ranks it has.
   struct Host {
