@@ -16,7 +16,7 @@ from pathlib import Path
 from statistics import mean, median
 
 from benchmarks import harness
-from benchmarks.restart.compare import RANKS, torchrun, wait_until
+from benchmarks.restart.compare import RANKS, children, torchrun, wait_until
 from benchmarks.step_time.contestants import ENVIRONMENT
 
 WARM_UP = 20  # Steps before the first kill.
@@ -42,11 +42,6 @@ class PeerStep:
 class Job:
     read: Callable[[], Reading]
     ranks: Callable[[], list[int]]  # Their process ids.
-
-
-def children(pid: int) -> list[int]:
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for path in lists for child in path.read_text().split()]
 
 
 def descendants(pid: int) -> list[int]:

@@ -38,11 +38,16 @@ def is_helper(pid: int) -> bool:
     )
 
 
+def children(pid: int) -> list[int]:
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
 def leaves(pid: int) -> list[int]:
     """The ranks: the descendants that have no children, helpers aside."""
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(child) for path in lists for child in path.read_text().split()]
-    return [leaf for child in children if not is_helper(child) for leaf in leaves(child)] or [pid]
+    return [leaf for child in children(pid) if not is_helper(child) for leaf in leaves(child)] or [
+        pid
+    ]
 
 
 def time_kills(
